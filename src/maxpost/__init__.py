@@ -1,0 +1,134 @@
+"""Maximum-likelihood and maximum a posteriori estimation.
+
+Data + likelihood + prior → the most probable answer, how sure it is, and how many bits it explains.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from maxpost.errors import ConvergenceError, Error, FitWarning, InputError, NoEstimateError
+
+if TYPE_CHECKING:
+    from maxpost.distribution import Censored, fit_distribution, rank_distributions
+    from maxpost.estimate.base import Estimate
+    from maxpost.estimate.comparison import compare
+    from maxpost.fusion import bayes, fuse, maximize
+    from maxpost.information import (
+        Counts,
+        Logits,
+        Samples,
+        conditional_entropy,
+        cross_entropy,
+        entropy,
+        entropy_interval,
+        js,
+        kl,
+        log_loss,
+        max_entropy,
+        mutual_information,
+        surprisal,
+    )
+    from maxpost.laws import (
+        Bernoulli,
+        Beta,
+        Exponential,
+        Gamma,
+        Gumbel,
+        Laplace,
+        Law,
+        Logistic,
+        LogLogistic,
+        LogNormal,
+        NegativeBinomial,
+        Normal,
+        Poisson,
+        StudentT,
+        Weibull,
+    )
+    from maxpost.loading import load
+    from maxpost.priors.forms import Auto, ElasticNet
+    from maxpost.regression.fitting import fit
+    from maxpost.regression.path import path
+
+__version__ = "0.1.0"
+
+# A room is imported when one of its names is first used, so that a short script starts quickly.
+_ROOMS = {
+    "distribution": "Censored fit_distribution rank_distributions",
+    "estimate.base": "Estimate",
+    "estimate.comparison": "compare",
+    "fusion": "bayes fuse maximize",
+    "information": "Counts Logits Samples conditional_entropy cross_entropy entropy entropy_interval js kl "
+    "log_loss max_entropy mutual_information surprisal",
+    "laws": "Bernoulli Beta Exponential Gamma Gumbel Laplace Law Logistic LogLogistic LogNormal "
+    "NegativeBinomial Normal Poisson StudentT Weibull",
+    "loading": "load",
+    "priors.forms": "Auto ElasticNet",
+    "regression.fitting": "fit",
+    "regression.path": "path",
+}
+_ROOM_OF = {name: room for room, names in _ROOMS.items() for name in names.split()}
+
+__all__ = [
+    "Auto",
+    "Bernoulli",
+    "Beta",
+    "Censored",
+    "ConvergenceError",
+    "Counts",
+    "ElasticNet",
+    "Error",
+    "Estimate",
+    "Exponential",
+    "FitWarning",
+    "Gamma",
+    "Gumbel",
+    "InputError",
+    "Laplace",
+    "Law",
+    "LogLogistic",
+    "LogNormal",
+    "Logistic",
+    "Logits",
+    "NegativeBinomial",
+    "NoEstimateError",
+    "Normal",
+    "Poisson",
+    "Samples",
+    "StudentT",
+    "Weibull",
+    "bayes",
+    "compare",
+    "conditional_entropy",
+    "cross_entropy",
+    "entropy",
+    "entropy_interval",
+    "fit",
+    "fit_distribution",
+    "fuse",
+    "js",
+    "kl",
+    "load",
+    "log_loss",
+    "max_entropy",
+    "maximize",
+    "mutual_information",
+    "path",
+    "rank_distributions",
+    "surprisal",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _load_name(name: str) -> Any:
+    if name not in _ROOM_OF:
+        raise AttributeError(f"module 'maxpost' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"maxpost.{_ROOM_OF[name]}"), name)
+    return globals()[name]
+
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+    __getattr__ = _load_name

@@ -1,0 +1,1 @@
+"""Dense, sparse and categorical columns behind three products, in row blocks."""

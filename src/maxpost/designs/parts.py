@@ -1,0 +1,236 @@
+"""The kinds of column group that a design is made of, each with its own products.
+
+Coefficients have shape (columns,) or (sets, columns), and row values (rows,) or (sets, rows).
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+
+RowChoice: TypeAlias = slice | IntArray
+
+# `matmul` keeps the GIL unless its result has more elements than this.
+_MATMUL_GIL_THRESHOLD = 500
+# With more sets than this, one sparse product beats a count for each.
+_FEW_SETS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Ones:
+    """The intercept's column."""
+
+    n_rows: int
+    n_columns = 1
+
+    def matvec(self, coefficients: Array) -> Array:
+        return coefficients
+
+    def rmatvec(self, values: Array) -> Array:
+        total: Array = values.sum(axis=-1, keepdims=True)
+        return total
+
+    def squares(self, weights: Array) -> Array:
+        return self.rmatvec(weights)
+
+    def to_dense(self) -> Array:
+        return np.ones((self.n_rows, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """The columns `values − centre`. `values` is (rows, columns), of any real dtype and memory order."""
+
+    values: Array
+    centre: Array | None = None
+
+    @property
+    def n_columns(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def row_bytes(self) -> float:
+        return 8 * self.n_columns
+
+    def take(self, rows: RowChoice) -> Self:
+        return type(self)(self.values[rows], self.centre)
+
+    def matvec(self, coefficients: Array) -> Array:
+        product = coefficients @ self.values.T
+        if self.centre is not None:
+            product -= (coefficients @ self.centre)[..., None]
+        return product
+
+    def rmatvec(self, values: Array) -> Array:
+        product = _left_product(values, self.values)
+        if self.centre is not None:
+            product -= values.sum(axis=-1, keepdims=True) * self.centre
+        return product
+
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of the Gram matrix."""
+        return _left_product(weights, np.square(self.to_dense()))
+
+    def to_dense(self) -> Array:
+        return self.values if self.centre is None else self.values - self.centre
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Columns in a SciPy CSR array without duplicate entries."""
+
+    matrix: Any
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def row_bytes(self) -> float:
+        return float(12 * self.matrix.nnz / max(self.matrix.shape[0], 1))
+
+    def take(self, rows: RowChoice) -> Self:
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            return type(self)(self.matrix[rows])
+        first, last, _ = rows.indices(self.matrix.shape[0])
+        starts = self.matrix.indptr[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        # SciPy's slicing and its constructor would both copy the entries.
+        view = type(self.matrix)((last - first, self.n_columns), dtype=self.matrix.dtype)
+        view.data, view.indices = self.matrix.data[entries], self.matrix.indices[entries]
+        view.indptr = starts - starts[0]
+        return type(self)(view)
+
+    def matvec(self, coefficients: Array) -> Array:
+        product: Array = (self.matrix @ coefficients.T).T
+        return product
+
+    def rmatvec(self, values: Array) -> Array:
+        product: Array = values @ self.matrix
+        return product
+
+    def squares(self, weights: Array) -> Array:
+        product: Array = weights @ self.matrix.power(2, dtype=float)
+        return product
+
+    def to_dense(self) -> Array:
+        return np.asarray(self.matrix.toarray(), float)
+
+    def to_sparse(self) -> Any:
+        return self.matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Indicator columns held as one code a row: code k marks column k − 1, and code 0 marks none.
+
+    With `values`, the marked entry is that row's value and not 1: a category times a number.
+    """
+
+    codes: IntArray
+    n_columns: int
+    values: Array | None = None
+
+    @property
+    def row_bytes(self) -> float:
+        return 8 if self.values is None else 16
+
+    def take(self, rows: RowChoice) -> Self:
+        return type(self)(
+            self.codes[rows], self.n_columns, None if self.values is None else self.values[rows]
+        )
+
+    def scaled(self, values: Array) -> Array:
+        """Row values times each row's entry."""
+        return values if self.values is None else values * self.values
+
+    def matvec(self, coefficients: Array) -> Array:
+        by_code = np.zeros((*coefficients.shape[:-1], self.n_columns + 1))
+        by_code[..., 1:] = coefficients
+        return self.scaled(by_code.take(self.codes, axis=-1, mode="clip"))
+
+    def rmatvec(self, values: Array) -> Array:
+        if values.ndim == 1:
+            return np.bincount(self.codes, self.scaled(values), self.n_columns + 1)[1:].astype(
+                float, copy=False
+            )
+        if 0 < len(values) <= _FEW_SETS:
+            return np.array([self.rmatvec(row) for row in values])
+        product: Array = (values @ self._with_unmarked_column())[:, 1:]
+        return product
+
+    def squares(self, weights: Array) -> Array:
+        return self.rmatvec(self.scaled(weights))
+
+    def to_dense(self) -> Array:
+        return self.scaled(self.codes == np.arange(1, self.n_columns + 1)[:, None]).T.astype(float)
+
+    def to_sparse(self) -> Any:
+        return self._with_unmarked_column()[:, 1:]
+
+    def _with_unmarked_column(self) -> Any:
+        from scipy.sparse import csr_array
+
+        n_rows = len(self.codes)
+        entries = self.scaled(np.ones(n_rows)), self.codes, np.arange(n_rows + 1)
+        return csr_array(entries, shape=(n_rows, self.n_columns + 1))
+
+
+StoredPart: TypeAlias = Dense | Sparse | Coded
+Part: TypeAlias = Ones | StoredPart
+
+
+def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
+    """partᵀ · diag(weights) · part. Dense columns are multiplied in `dtype`."""
+    if isinstance(part, Sparse):
+        return cross_gram(part, part, weights)
+    if not isinstance(part, Dense):
+        return np.diag(part.squares(weights))
+    if weights.min(initial=0) < 0:
+        return cross_gram(part, part, weights)
+    # Both factors being one array lets BLAS compute half the product.
+    roots: Array = np.sqrt(weights, dtype=dtype)[:, None]
+    if part.centre is None:
+        scaled = np.multiply(part.values, roots, dtype=dtype)
+    else:
+        scaled = np.subtract(part.values, part.centre, out=np.empty_like(part.values, dtype))
+        scaled *= roots
+    product: Array = np.dot(scaled.T, scaled)
+    return product
+
+
+def cross_gram(left: Part, right: Part, weights: Array) -> Array:
+    """leftᵀ · diag(weights) · right."""
+    if isinstance(left, Ones):
+        return right.rmatvec(weights)[None]
+    if isinstance(right, Ones):
+        return cross_gram(right, left, weights).T
+    if isinstance(left, Dense):
+        return right.rmatvec(left.to_dense().T * weights)
+    if isinstance(right, Dense):
+        return cross_gram(right, left, weights).T
+    if isinstance(left, Coded) and isinstance(right, Coded):
+        shape = left.n_columns + 1, right.n_columns + 1
+        cells = left.codes * shape[1] + right.codes
+        counts = np.bincount(cells, left.scaled(right.scaled(weights)), shape[0] * shape[1])
+        return counts.astype(float, copy=False).reshape(shape)[1:, 1:]
+    product: Array = (left.to_sparse().T @ right.to_sparse().multiply(weights[:, None])).toarray()
+    return product
+
+
+def _left_product(values: Array, matrix: Array) -> Array:
+    """values @ matrix, with neither a copy of the matrix nor the GIL."""
+    if matrix.flags.forc:
+        product: Array = np.dot(values, matrix)
+        return product
+    # `dot` would copy these rows of a column-major array. As a batch, `matmul` lets go of the GIL.
+    batches = _MATMUL_GIL_THRESHOLD // max(matrix.shape[1], 1) + 1
+    length = len(matrix) // batches
+    if values.ndim > 1 or batches == 1 or length == 0:
+        return values @ matrix
+    end = batches * length
+    batched = values[:end].reshape(batches, 1, length) @ matrix[:end].reshape(batches, length, -1)
+    product = batched.sum(axis=(0, 1)) + values[end:] @ matrix[end:]
+    return product

@@ -1,0 +1,139 @@
+"""Who maps over the row blocks. A fit asks only for sums over them, and for a sample of rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from maxpost.arrays import IntArray
+from maxpost.designs.rows import Rows
+from maxpost.threads import map_threads, thread_count
+
+Item = TypeVar("Item")
+Item_co = TypeVar("Item_co", covariant=True)
+Mapped = TypeVar("Mapped")
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
+
+BLOCK_BYTES = 2**22
+"""A block stays in cache between its two products. Much smaller ones leave threads waiting on the GIL."""
+
+# The predictor, loss and derivatives of a row.
+_WORKING_BYTES_A_ROW = 64
+
+
+class Blocks(Protocol[Item_co]):
+    """Row blocks, wherever they are. A function given here may be sent to another process."""
+
+    def total(self, function: Callable[[Item_co], Sums]) -> Sums:
+        """One pass: the tuples that `function` gives for the blocks, added by `add_up`."""
+
+    def map(self, function: Callable[[Item_co], Mapped], *, keep: bool = False) -> "Blocks[Mapped]":
+        """The same blocks seen through `function`. `keep` allows holding results that are small."""
+
+
+class Source(Protocol):
+    """The rows of one fit."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def costly(self) -> bool:
+        """Whether a pass is a read of a file or a round trip, and so worth arithmetic to save."""
+
+    def blocks(self) -> Blocks[Rows]: ...
+
+    def sample(self, n_rows: int) -> Rows:
+        """About that many rows from all over the data, in memory; all of them if there are no more."""
+
+
+@dataclass(frozen=True)
+class Least:
+    """A number whose sum is the minimum."""
+
+    value: Any
+
+    def __add__(self, other: "Least") -> "Least":
+        return Least(np.minimum(self.value, other.value))
+
+
+def add_up(parts: Iterable[Sums]) -> Sums:
+    """Add tuples by position, in order. None stays None, and lists are joined."""
+
+    def add(left: Any, right: Any) -> Any:
+        if left is None:
+            return None
+        if not isinstance(left, tuple):
+            return left + right
+        return getattr(type(left), "_make", tuple)(map(add, left, right))
+
+    return reduce(add, parts)
+
+
+@dataclass(frozen=True)
+class ThreadedBlocks(Generic[Item]):
+    """Blocks in memory, mapped over the thread pool."""
+
+    stored: Sequence[Any]
+    view: Callable[[Any], Item] = lambda item: item
+
+    def total(self, function: Callable[[Item], Sums]) -> Sums:
+        if len(self.stored) == 1:
+            return function(self.view(self.stored[0]))
+        # A few lanes a thread: enough to balance the load, and few partial sums are held at once.
+        lanes = min(len(self.stored), 4 * thread_count())
+
+        def lane_total(lane: int) -> Sums:
+            return add_up(function(self.view(item)) for item in self.stored[lane::lanes])
+
+        return add_up(map_threads(lane_total, range(lanes)))
+
+    def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> "ThreadedBlocks[Mapped]":
+        def composed(item: Any) -> Mapped:
+            return function(self.view(item))
+
+        if keep or len(self.stored) == 1:
+            return ThreadedBlocks(map_threads(composed, self.stored))
+        return ThreadedBlocks(self.stored, composed)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Rows that are all at hand."""
+
+    rows: Rows
+    costly = False
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.design.n_rows
+
+    def blocks(self) -> ThreadedBlocks[Rows]:
+        return ThreadedBlocks(split(self.rows))
+
+    def sample(self, n_rows: int) -> Rows:
+        return self.rows if n_rows >= self.n_rows else self.rows.take(spread_out(n_rows, self.n_rows))
+
+
+def split(rows: Rows) -> list[Rows]:
+    """Views of the rows, each about the size of the cache."""
+    design = rows.design
+    # Each block also makes a result as wide as the design, which must stay the smaller cost.
+    block_bytes = max(BLOCK_BYTES, 128 * design.n_columns)
+    count = min(
+        int(design.n_rows * (design.row_bytes + _WORKING_BYTES_A_ROW) / block_bytes) + 1, design.n_rows
+    )
+    if count <= 1:
+        return [rows]
+    count += count % 2
+    length = -(-design.n_rows // count)
+    return [rows.take(slice(start, start + length)) for start in range(0, design.n_rows, length)]
+
+
+def spread_out(count: int, n_rows: int) -> IntArray:
+    """One row from each of `count` equal stretches, at varying places: real data come sorted, or in cycles."""
+    edges = np.arange(count + 1) * n_rows // count
+    places: IntArray = edges[:-1] + (np.random.default_rng(0).random(count) * np.diff(edges)).astype(np.intp)
+    return places

@@ -1,0 +1,189 @@
+"""The result of every fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy.special import stdtrit
+
+from maxpost.arrays import Array, checked_level
+from maxpost.errors import InputError, listed, unknown
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.later import Later
+from maxpost.estimate.live import Live
+from maxpost.estimate.profile import profile_limits
+from maxpost.priors.forms import JointNormal, Prior
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Estimate:
+    """The most probable parameters, how sure they are, and how well they explain the data. Immutable.
+
+    Attributes:
+        names: The parameters' names.
+        n: The number of observations: the sum of the weights.
+        residual_df: Degrees of freedom of t-based intervals; infinite where the noise is not estimated.
+        notes: What a reader of the summary should know, such as why a standard error is NaN.
+    """
+
+    kind: ClassVar[str]
+
+    names: tuple[str, ...]
+    n: float
+    residual_df: float = np.inf
+    notes: tuple[str, ...] = ()
+    _values: Array
+    _covariance: Covariance | None
+    _prior: Later[Prior]
+    _loglik: Later[float]
+    _effective_parameters: Later[float]
+    _log_evidence: Later[float]
+    _prior_conflict: Later[float | None]
+    # Order-free sums over the observations, by which `compare` knows them again; None if not comparable.
+    _fingerprint: Later[tuple[float, ...] | None]
+    _live: Live | None = field(default=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_live": None}
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, by name."""
+        return self._series(self._values, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard errors, by name. NaN where the normal approximation does not hold."""
+        return self._series(self._uncertainty("Standard errors").se, "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the estimates."""
+        root = self._root("The covariance")
+        undefined = np.isnan(self._uncertainty("The covariance").se)
+        matrix = np.where(undefined[:, None] | undefined, np.nan, root @ root.T)
+        return self._frame(matrix, self.names)
+
+    @property
+    def prior(self) -> Prior:
+        """The prior as used, with every automatic scale filled in."""
+        prior = self._prior()
+        return dict(prior) if isinstance(prior, dict) else prior
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimate, in nats, with all its constants."""
+        return self._loglik()
+
+    @property
+    def effective_parameters(self) -> float:
+        """What AIC and BIC count: each parameter by the share of its curvature that the data supply."""
+        return self._effective_parameters()
+
+    @property
+    def aic(self) -> float:
+        """−2·loglik + 2·effective parameters."""
+        return 2 * (self.effective_parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        """−2·loglik + log(n)·effective parameters."""
+        return float(np.log(self.n)) * self.effective_parameters - 2 * self.loglik
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(data) by Laplace's approximation. NaN without a smooth proper prior on all but an intercept."""
+        return self._log_evidence()
+
+    @property
+    def prior_conflict(self) -> float | None:
+        """The p-value of "these data could have come from this prior"; None without a stated proper prior."""
+        return self._prior_conflict()
+
+    def interval(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
+        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method."""
+        critical = self._critical(level)
+        se = self._uncertainty("Intervals").se
+        if method == "wald":
+            limits = self._values[:, None] + np.outer(se, [-critical, critical])
+        elif method == "profile":
+            limits = profile_limits(self._with_rows("A profile"), self._values, se, critical)
+        else:
+            raise unknown("method", method, ("wald", "profile"))
+        return self._frame(limits, ("lower", "upper"))
+
+    def prior_effect(self) -> pd.DataFrame:
+        """`mle`, `map`, and their difference `shift` in the MLE's standard errors. NaN where no MLE exists."""
+        mle, se = self._with_rows("prior_effect()").unaided()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shift = (self._values - mle) / se
+        return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """`n` draws, one a row, from the normal approximation of the posterior."""
+        import pandas as pd
+
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+            raise InputError(f"n must be a whole number of at least 0; got {n!r}.")
+        root = self._root("Sampling")
+        draws = self._values + np.random.default_rng(seed).standard_normal((n, root.shape[1])) @ root.T
+        return pd.DataFrame(draws, columns=list(self.names))
+
+    def _as_prior(self) -> JointNormal:
+        """The posterior's normal approximation. It is silent on parameters that have no estimate."""
+        root = self._root("Its use as a prior")
+        estimated = np.isfinite(self._values)
+        if (stuck := estimated & np.isnan(self._uncertainty("Its use as a prior").se)).any():
+            raise InputError(
+                f"This estimate cannot serve as a prior: {listed(np.array(self.names)[stuck].tolist())} "
+                "lie at an exact zero or on a bound, where the posterior is not normal. "
+                "Fit all the rows together, or use a normal prior."
+            )
+        return JointNormal(self.names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
+
+    def _critical(self, level: float) -> float:
+        """How many standard errors an interval reaches to each side."""
+        return -float(stdtrit(self.residual_df, (1 - checked_level(level)) / 2))
+
+    def _uncertainty(self, purpose: str) -> Covariance:
+        if self._covariance is not None:
+            return self._covariance
+        if len(self.names) > MAX_DENSE_PARAMETERS:
+            raise self._too_wide(purpose)
+        raise InputError(f"{purpose} cannot be had from a fit with cov=None. Fit again with cov='model'.")
+
+    def _root(self, purpose: str) -> Array:
+        root = self._uncertainty(purpose).root
+        if root is None:
+            raise self._too_wide(purpose)
+        return root
+
+    def _too_wide(self, purpose: str) -> InputError:
+        return InputError(
+            f"{purpose} cannot be had for {len(self.names):,} coefficients: past {MAX_DENSE_PARAMETERS:,} "
+            "no dense covariance is formed. Fit fewer terms, or merge rare levels."
+        )
+
+    def _with_rows(self, purpose: str) -> Live:
+        if self._live is None:
+            raise InputError(
+                f"{purpose} needs the rows, which a loaded, pickled or streamed estimate does not hold. "
+                "Fit the model again on data in memory."
+            )
+        return self._live
+
+    def _series(self, values: Array, name: str) -> pd.Series:
+        import pandas as pd
+
+        return pd.Series(values, index=pd.Index(self.names), name=name, copy=True)
+
+    def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(values, index=pd.Index(self.names), columns=pd.Index(columns))

@@ -1,0 +1,33 @@
+"""Could these data have come from this prior?"""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from maxpost.arrays import Array
+from maxpost.errors import warn
+from maxpost.estimate.live import Live
+from maxpost.priors.penalty import Penalty
+
+WARNING_LEVEL = 0.01
+
+
+def conflict_pvalue(live: Live, values: Array) -> float:
+    """The χ² tail of twice (least penalised objective − least negative log-likelihood).
+
+    The penalty is half the squared normal score of each parameter, which for a normal prior is its own.
+    """
+    penalty = live.penalty
+    freedom = live.identified(penalty.covered)
+    if freedom == 0:
+        return np.nan
+    with_prior = live.least(penalty.as_normal_scores(), values)[1]
+    without = live.least(Penalty.flat(len(values)), values)[1]
+    return float(chdtrc(freedom, 2 * max(with_prior - without, 0)))
+
+
+def warn_of_conflict(pvalue: float | None) -> None:
+    if pvalue is not None and pvalue < WARNING_LEVEL:
+        warn(
+            f"The data contradict the prior (p = {pvalue:.2g}), so it probably makes the estimate worse. "
+            "See prior_effect() for where, and widen or move the prior."
+        )

@@ -1,0 +1,26 @@
+"""What an estimate asks of the model behind it, for as long as the rows are at hand."""
+
+from typing import Protocol
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.priors.penalty import Penalty
+
+
+class Live(Protocol):
+    """A likelihood that can be minimised again. An estimated dispersion or noise stays as it was fitted."""
+
+    @property
+    def penalty(self) -> Penalty:
+        """The fit's own prior."""
+
+    def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        """The parameters that minimise negative log-likelihood + `penalty`, and that least value.
+
+        The value may leave out a constant. Where no minimum exists it is the infimum.
+        """
+
+    def unaided(self) -> tuple[Array, Array]:
+        """The maximum-likelihood estimate and its standard errors, NaN where they do not exist."""
+
+    def identified(self, covered: BoolArray) -> int:
+        """How many directions among the `covered` parameters the data determine, given the others."""

@@ -1,0 +1,1 @@
+"""From the user's `prior=` to a penalty with a value, a gradient and a curvature."""

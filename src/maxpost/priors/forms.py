@@ -1,0 +1,68 @@
+"""The priors that are not laws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import TypeAlias
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import InputError, unknown
+from maxpost.laws import Law
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """Adds `l1·|β| + l2·β²/2` to the summed negative log-likelihood, for each coefficient β."""
+
+    l1: float
+    l2: float
+
+    def __post_init__(self) -> None:
+        for name, value in (("l1", self.l1), ("l2", self.l2)):
+            if not (isinstance(value, Real) and 0 <= value < np.inf):
+                raise InputError(f"ElasticNet's {name} must be a finite number of at least 0; got {value!r}.")
+            object.__setattr__(self, name, float(value))
+
+
+@dataclass(frozen=True)
+class Auto:
+    """A zero-centred `"normal"` or `"laplace"` prior whose scales are chosen from the data.
+
+    The numeric columns, standardised, share one scale, and each categorical term has its own.
+    """
+
+    law: str = "normal"
+
+    def __post_init__(self) -> None:
+        if self.law not in ("normal", "laplace"):
+            raise unknown("automatic prior", self.law, ("normal", "laplace"))
+
+
+@dataclass(frozen=True)
+class Jeffreys:
+    """The prior `"jeffreys"`: the root of the determinant of the information."""
+
+
+@dataclass(frozen=True, eq=False)
+class JointNormal:
+    """A correlated normal prior on named parameters, with covariance `root @ root.T`."""
+
+    names: tuple[str, ...]
+    mean: Array
+    root: Array
+
+    def marginal(self, places: Sequence[int]) -> "JointNormal":
+        """The prior of some of the parameters, with a square root."""
+        root = self.root[list(places)]
+        if root.shape[1] > len(root):
+            root = np.linalg.qr(root.T, mode="r").T
+        return JointNormal(tuple(self.names[place] for place in places), self.mean[list(places)], root)
+
+    def __repr__(self) -> str:
+        return f"an earlier posterior on {len(self.names):,} parameter{'s' * (len(self.names) != 1)}"
+
+
+SinglePrior: TypeAlias = Law | ElasticNet | Auto | Jeffreys | JointNormal | None
+Prior: TypeAlias = SinglePrior | dict[str, SinglePrior]

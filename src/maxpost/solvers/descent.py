@@ -1,0 +1,120 @@
+"""The one descent loop. An objective proposes each step; this decides how far to go and when to stop."""
+
+from collections.abc import Callable
+from math import inf, isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array
+from maxpost.errors import ConvergenceError
+
+PROMISED_NATS = 1e-6
+"""How far from the optimum a returned estimate may be."""
+
+TO_ROUNDING = 1e-19
+"""A tolerance that asks for every digit, for objectives that are cheap to evaluate."""
+
+_SUFFICIENT_DECREASE = 1e-4
+_MAX_BACKTRACKS = 60
+
+
+class Step(NamedTuple):
+    """The way to the minimum of a local model, and the nats that the model expects to gain."""
+
+    direction: Array
+    gap: float
+
+
+class Point(NamedTuple):
+    """An objective at one place. `step` is called only if the place is accepted.
+
+    `value` is infinite or NaN outside the domain. `noise` is the rounding error of `value`, where that
+    is more than its size alone implies.
+    """
+
+    value: float
+    step: Callable[[], Step]
+    noise: float = 0.0
+
+
+class Optimum(NamedTuple):
+    """The last place evaluated, and the step that was too small to be worth evaluating."""
+
+    x: Array
+    value: float
+    step: Step
+
+
+Objective = Callable[[Array], Point]
+
+
+class StalledError(ConvergenceError):
+    """The descent ended early, at `x`. The caller, which knows the names, adds the diagnosis."""
+
+    def __init__(self, message: str, x: Array | None = None) -> None:
+        super().__init__(message)
+        self.x = x
+
+
+def newton_step(gradient: Array, solve: Callable[[Array], Array]) -> Step:
+    """The step of a quadratic model; `solve` applies the inverse of its curvature."""
+    direction = -solve(gradient)
+    return Step(direction, -float(gradient @ direction) / 2)
+
+
+def minimise(
+    objective: Objective,
+    start: Array,
+    *,
+    tolerance: float = TO_ROUNDING,
+    max_steps: int = 200,
+    slowest_rate: float = inf,
+) -> Optimum:
+    """Descend until the gap is under `tolerance` nats, or is negligible and no longer falls quickly.
+
+    A gap in nats has no units, so the scale of a parameter cannot affect stopping. A small gap does not
+    prove that a minimum exists: it also vanishes along a slope that flattens for ever.
+
+    A caller with a better method in reserve sets `slowest_rate`: the descent stalls as soon as two
+    steps together leave more than that share of the gap.
+    """
+    x, point = start, objective(start)
+    if not isfinite(point.value):
+        raise StalledError("The objective is not finite at the starting values.", x)
+    last_gap = gap_before_last = inf
+    for _ in range(max_steps):
+        step = point.step()
+        noise = point.noise + 16 * EPSILON * abs(point.value)
+        if not isfinite(step.gap) or step.gap < -max(noise, PROMISED_NATS):
+            raise StalledError("The curvature of the objective gives no way down.", x)
+        negligible = step.gap <= max(PROMISED_NATS / 100, noise)
+        if step.gap <= tolerance or (negligible and step.gap > gap_before_last / 10):
+            return Optimum(x, point.value, step)
+        if step.gap > slowest_rate * gap_before_last:
+            raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)
+        accepted = _backtrack(objective, x, point.value + noise, step)
+        if accepted is None:
+            if step.gap <= max(PROMISED_NATS, noise):
+                return Optimum(x, point.value, step)
+            raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.", x)
+        x, point = accepted
+        last_gap, gap_before_last = step.gap, last_gap
+    raise StalledError(f"About {last_gap:.2g} nats remain after {max_steps} steps.", x)
+
+
+def _backtrack(objective: Objective, x: Array, ceiling: float, step: Step) -> tuple[Array, Point] | None:
+    length = 1.0
+    for _ in range(_MAX_BACKTRACKS):
+        trial = x + length * step.direction
+        if length < 1 and np.array_equal(trial, x):
+            break
+        point = objective(trial)
+        rise = point.value - ceiling
+        if isfinite(rise) and rise <= -_SUFFICIENT_DECREASE * length * step.gap:
+            return trial, point
+        # The minimum of the parabola through both values and the first slope.
+        expected_fall = 2 * length * step.gap
+        shrink = expected_fall / (2 * (rise + expected_fall)) if isfinite(rise) else 0.25
+        length *= min(max(shrink, 0.1), 0.5)
+    return None
