@@ -16,9 +16,12 @@ from maxpost.estimate.later import Later
 from maxpost.estimate.live import Live
 from maxpost.estimate.profile import profile_limits
 from maxpost.priors.forms import JointNormal, Prior
+from maxpost.report.records import Description, Panel
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from maxpost.estimate.saved import Saved
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -45,7 +48,7 @@ class Estimate:
     _effective_parameters: Later[float]
     _log_evidence: Later[float]
     _prior_conflict: Later[float | None]
-    # Order-free sums over the observations, by which `compare` knows them again; None if not comparable.
+    # The sums of `fingerprint`, by which `compare` knows the observations again; None where they are unknown.
     _fingerprint: Later[tuple[float, ...] | None]
     _live: Live | None = field(default=None)
 
@@ -134,6 +137,25 @@ class Estimate:
         root = self._root("Sampling")
         draws = self._values + np.random.default_rng(seed).standard_normal((n, root.shape[1])) @ root.T
         return pd.DataFrame(draws, columns=list(self.names))
+
+    # Each kind of estimate fills in the next four methods.
+
+    def _description(self) -> Description:
+        """The title and this kind's own lines of the summary. It must work without the rows."""
+        return Description("Estimate")
+
+    def _panels(self) -> list[Panel]:
+        """This kind's own pictures. Leave out those that need the rows, if `_live` is None."""
+        return []
+
+    def _state(self) -> dict[str, object]:
+        """This kind's own entries of `to_dict()`: its public numbers, and all that `_restored` needs."""
+        return {}
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> dict[str, Any]:
+        """This kind's own dataclass fields, from the entries that `_state` wrote."""
+        return {}
 
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""

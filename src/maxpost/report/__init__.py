@@ -1,0 +1,1 @@
+"""Plain records, and their rendering as text, HTML and figures."""
