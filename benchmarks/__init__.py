@@ -1,0 +1,1 @@
+"""maxpost beside its fastest peers, at equal accuracy. Run `python -m benchmarks --help`."""
