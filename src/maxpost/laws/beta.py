@@ -1,0 +1,74 @@
+"""The law of a proportion."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import betaincinv
+
+from maxpost.arrays import Array
+from maxpost.laws.base import POSITIVE, Law
+from maxpost.laws.densities import beta_logpdf, gamma_log_peak, gamma_log_peak_derivatives
+from maxpost.laws.special import power_derivatives
+from maxpost.laws.tails import beta_fraction, from_smaller_tail, incomplete_beta, log_tail
+
+
+@dataclass(frozen=True, repr=False)
+class Beta(Law):
+    """Density x**(a − 1) · (1 − x)**(b − 1) / B(a, b), from 0 to 1. The mean is a / (a + b)."""
+
+    a: float
+    b: float
+
+    name = "beta"
+    support = (0.0, 1.0)
+    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
+
+    @property
+    def expectation(self) -> float:
+        return self.a / (self.a + self.b)
+
+    @property
+    def variance(self) -> float:
+        total = self.a + self.b
+        return self.expectation * (self.b / total) / (total + 1)
+
+    @np.errstate(all="ignore")
+    def entropy(self) -> float:
+        a, b = self.a, self.b
+        shapes = np.array([a, b, a + b])
+        log_gaps = gamma_log_peak_derivatives(shapes)[0] @ [a - 1, b - 1, 2 - a - b]
+        return float(log_gaps - gamma_log_peak(shapes) @ [1, 1, -1] - np.log1p(b / a) - np.log1p(a / b))
+
+    def _logpdf(self, x: Array) -> Array:
+        return beta_logpdf(x, self.a, self.b)
+
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        left, right = power_derivatives(self.a - 1, x), power_derivatives(self.b - 1, 1 - x)
+        return left[0] - right[0], left[1] + right[1]
+
+    def _logcdf(self, x: Array) -> Array:
+        return from_smaller_tail(x, self._below, self._above)
+
+    def _logsf(self, x: Array) -> Array:
+        return from_smaller_tail(x, self._above, self._below)
+
+    def _below(self, x: Array) -> Array:
+        direct = incomplete_beta(self.a, self.b, x, 1 - x)
+        return log_tail(x, direct, lambda x: self._kernel(x) - beta_fraction(self.a, self.b, x, 1 - x))
+
+    def _above(self, x: Array) -> Array:
+        direct = incomplete_beta(self.b, self.a, 1 - x, x)
+        return log_tail(x, direct, lambda x: self._kernel(x) - beta_fraction(self.b, self.a, 1 - x, x))
+
+    def _kernel(self, x: Array) -> Array:
+        return np.asarray(self._logpdf(x) + np.log(x) + np.log1p(-x))
+
+    def _quantile(self, q: Array) -> Array:
+        return np.asarray(betaincinv(self.a, self.b, q))
+
+    def _draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.beta(self.a, self.b, n)
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.beta(self.a, self.b)

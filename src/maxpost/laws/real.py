@@ -1,0 +1,154 @@
+"""Laws on the whole real line: a standard shape, moved and stretched."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.laws.base import POSITIVE, POSITIVE_OR_INFINITE, REAL, Law
+from maxpost.laws.shapes import BELL, MAXIMA, SIGMOID, TENT, Shape, student
+
+_LARGEST = float(np.finfo(float).max)
+
+
+class LocationScale(Law):
+    """The law of location + scale·Z."""
+
+    support = (-math.inf, math.inf)
+
+    @abstractmethod
+    def standard_form(self) -> tuple[Shape, float, float]:
+        """The law of Z, the location and the scale."""
+
+    @property
+    def expectation(self) -> float:
+        shape, location, scale = self.standard_form()
+        return math.nan if math.isnan(shape.variance) else location + scale * shape.mean
+
+    @property
+    def variance(self) -> float:
+        shape, _, scale = self.standard_form()
+        return shape.variance * scale * scale
+
+    @np.errstate(all="ignore")
+    def entropy(self) -> float:
+        shape, _, scale = self.standard_form()
+        return shape.entropy + math.log(scale)
+
+    def _standardised(self, x: Array) -> tuple[Shape, Array, float]:
+        shape, location, scale = self.standard_form()
+        return shape, np.minimum(np.maximum((x - location) / scale, -_LARGEST), _LARGEST), scale
+
+    def _logpdf(self, x: Array) -> Array:
+        shape, z, scale = self._standardised(x)
+        return shape.density(z)[0] - math.log(scale)
+
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        shape, z, scale = self._standardised(x)
+        _, first, second = shape.density(z)
+        return first / scale, second / scale / scale
+
+    def _logcdf(self, x: Array) -> Array:
+        shape, z, _ = self._standardised(x)
+        return shape.logcdf(z)
+
+    def _logsf(self, x: Array) -> Array:
+        shape, z, _ = self._standardised(x)
+        return shape.logsf(z)
+
+    def _quantile(self, q: Array) -> Array:
+        shape, location, scale = self.standard_form()
+        return location + scale * shape.quantile(q)
+
+    def _draw(self, generator: np.random.Generator, n: int) -> Array:
+        shape, location, scale = self.standard_form()
+        return location + scale * shape.draw(generator, n)
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(LocationScale):
+    """Density exp(−z²/2) / (sd·√(2π)), where z = (x − mean) / sd."""
+
+    mean: float
+    sd: float
+
+    name = "normal"
+    domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return BELL, self.mean, self.sd
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.norm(self.mean, self.sd)
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(LocationScale):
+    """Density ∝ (1 + z²/df)^(−(df + 1)/2), where z = (x − loc) / scale. At `df=inf`, the normal law."""
+
+    df: float
+    loc: float
+    scale: float
+
+    name = "student_t"
+    domains: ClassVar = {"df": POSITIVE_OR_INFINITE, "loc": REAL, "scale": POSITIVE}
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return student(self.df), self.loc, self.scale
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.t(self.df, self.loc, self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Laplace(LocationScale):
+    """Density exp(−|x − loc| / scale) / (2·scale). As a prior it is an L1 penalty of rate 1/scale."""
+
+    loc: float
+    scale: float
+
+    name = "laplace"
+    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return TENT, self.loc, self.scale
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.laplace(self.loc, self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Logistic(LocationScale):
+    """P(X ≤ x) = 1 / (1 + exp(−z)), where z = (x − loc) / scale."""
+
+    loc: float
+    scale: float
+
+    name = "logistic"
+    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return SIGMOID, self.loc, self.scale
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.logistic(self.loc, self.scale)
+
+
+@dataclass(frozen=True, repr=False)
+class Gumbel(LocationScale):
+    """The law of maxima: P(X ≤ x) = exp(−exp(−z)), where z = (x − loc) / scale."""
+
+    loc: float
+    scale: float
+
+    name = "gumbel"
+    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return MAXIMA, self.loc, self.scale
+
+    def _in_scipy(self, stats: Any) -> Any:
+        return stats.gumbel_r(self.loc, self.scale)

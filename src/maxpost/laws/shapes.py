@@ -1,0 +1,265 @@
+"""Laws of z = (x − location) / scale. Nine laws are one of these, in x or in log x.
+
+An `Expansion` is a logarithm with its first two derivatives in z. They share their costly parts, so they are
+computed together. Callers silence NumPy's warnings, and pass finite z.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import erfcx, log_ndtr, logit, ndtri, stdtr, stdtrit
+
+from maxpost.arrays import Array
+from maxpost.laws.densities import gamma_log_peak_derivatives, normal_logpdf
+from maxpost.laws.special import (
+    LOG_ROOT_TWO_PI,
+    LOG_TWO,
+    log1p_minus,
+    log_one_minus_exp,
+    stirling_error,
+    stirling_error_derivatives,
+)
+from maxpost.laws.tails import beta_fraction, log_tail
+
+Expansion: TypeAlias = tuple[Array, Array, Array]
+
+
+class Shape(ABC):
+    """A standardised law. Unless a subclass says otherwise it is symmetric about 0."""
+
+    mean = 0.0
+
+    @property
+    @abstractmethod
+    def variance(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def entropy(self) -> float: ...
+
+    @abstractmethod
+    def density(self, z: Array) -> Expansion:
+        """The log-density."""
+
+    @abstractmethod
+    def logsf(self, z: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, q: Array) -> Array: ...
+
+    @abstractmethod
+    def draw(self, generator: np.random.Generator, n: int) -> Array: ...
+
+    def logcdf(self, z: Array) -> Array:
+        return self.logsf(-z)
+
+    def above(self, z: Array) -> Expansion:
+        """log P(Z > z)."""
+        logsf, (logpdf, slope, _) = self.logsf(z), self.density(z)
+        hazard = np.exp(logpdf - logsf)
+        return logsf, -hazard, -hazard * (hazard + slope)
+
+    def below(self, z: Array) -> Expansion:
+        """log P(Z ≤ z)."""
+        return _mirrored(self.above(-z))
+
+
+def _mirrored(expansion: Expansion) -> Expansion:
+    return expansion[0], -expansion[1], expansion[2]
+
+
+class Bell(Shape):
+    """The standard normal law."""
+
+    variance = 1.0
+    entropy = LOG_ROOT_TWO_PI + 0.5
+
+    def density(self, z: Array) -> Expansion:
+        return normal_logpdf(z, 0, 1), -z, np.full_like(z, -1)
+
+    def logsf(self, z: Array) -> Array:
+        return np.asarray(log_ndtr(-z))
+
+    def above(self, z: Array) -> Expansion:
+        hazard = math.sqrt(2 / math.pi) / erfcx(z / math.sqrt(2))
+        return self.logsf(z), -hazard, -hazard * np.where(z < 1e4, hazard - z, 1 / z)
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(ndtri(q))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.standard_normal(n)
+
+
+class Tent(Shape):
+    """The Laplace law. At its kink the slope counts as 0."""
+
+    variance = 2.0
+    entropy = 1 + LOG_TWO
+
+    def density(self, z: Array) -> Expansion:
+        return -np.abs(z) - LOG_TWO, -np.sign(z), np.zeros_like(z)
+
+    def logsf(self, z: Array) -> Array:
+        return np.where(z > 0, -z - LOG_TWO, np.log1p(-np.exp(z) / 2))
+
+    def quantile(self, q: Array) -> Array:
+        return np.where(q <= 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.laplace(size=n)
+
+
+class Sigmoid(Shape):
+    """The logistic law."""
+
+    variance = math.pi**2 / 3
+    entropy = 2.0
+
+    def density(self, z: Array) -> Expansion:
+        logsf, slope, curvature = self.above(z)
+        return z + 2 * logsf, 1 + 2 * slope, 2 * curvature
+
+    def logsf(self, z: Array) -> Array:
+        return self.above(z)[0]
+
+    def above(self, z: Array) -> Expansion:
+        odds = np.exp(-np.abs(z))
+        larger = 1 / (1 + odds)
+        smaller = odds * larger
+        return -np.maximum(z, 0) - np.log1p(odds), -np.where(z > 0, larger, smaller), -smaller * larger
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(logit(q))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.logistic(size=n)
+
+
+class Minima(Shape):
+    """The extreme-value law of minima, P(Z > z) = exp(−exp(z)): the logarithm of an exponential variable."""
+
+    mean = -np.euler_gamma
+    variance = math.pi**2 / 6
+    entropy = 1 + np.euler_gamma
+
+    def density(self, z: Array) -> Expansion:
+        logsf = self.logsf(z)
+        return z + logsf, 1 + logsf, logsf
+
+    def logsf(self, z: Array) -> Array:
+        logsf: Array = -np.exp(z)
+        return logsf
+
+    def logcdf(self, z: Array) -> Array:
+        return np.where(z < -40, z, log_one_minus_exp(self.logsf(z)))
+
+    def above(self, z: Array) -> Expansion:
+        logsf = self.logsf(z)
+        return logsf, logsf, logsf
+
+    def below(self, z: Array) -> Expansion:
+        logcdf, (logpdf, slope, _) = self.logcdf(z), self.density(np.minimum(z, 700))
+        rate = np.exp(logpdf - logcdf)
+        return logcdf, rate, rate * (slope - rate)
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(np.log(-np.log1p(-q)))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return -generator.gumbel(size=n)
+
+
+class Maxima(Shape):
+    """The extreme-value law of maxima: the mirror image of `Minima`."""
+
+    mean = -Minima.mean
+    variance = Minima.variance
+    entropy = Minima.entropy
+
+    def density(self, z: Array) -> Expansion:
+        return _mirrored(MINIMA.density(-z))
+
+    def logsf(self, z: Array) -> Array:
+        return MINIMA.logcdf(-z)
+
+    def logcdf(self, z: Array) -> Array:
+        return MINIMA.logsf(-z)
+
+    def above(self, z: Array) -> Expansion:
+        return _mirrored(MINIMA.below(-z))
+
+    def below(self, z: Array) -> Expansion:
+        return _mirrored(MINIMA.above(-z))
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(-np.log(-np.log(q)))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.gumbel(size=n)
+
+
+@dataclass(frozen=True)
+class HeavyBell(Shape):
+    """Student's t law with finite degrees of freedom."""
+
+    df: float
+
+    @property
+    def variance(self) -> float:
+        return self.df / (self.df - 2) if self.df > 2 else math.inf if self.df > 1 else math.nan
+
+    @property
+    def entropy(self) -> float:
+        half = self.df / 2
+        gaps = gamma_log_peak_derivatives([half, half + 0.5])[0]
+        return float((half + 0.5) * (math.log1p(1 / self.df) + gaps[0] - gaps[1])) - self.log_peak()
+
+    def log_peak(self) -> float:
+        """The log-density at 0."""
+        half = self.df / 2
+        remainder = half * log1p_minus(1 / self.df) + stirling_error(half + 0.5) - stirling_error(half)
+        return float(remainder) - LOG_ROOT_TWO_PI
+
+    def log_peak_derivatives(self) -> tuple[float, float]:
+        """The first two derivatives of `log_peak` in df."""
+        df, u = self.df, 1 / self.df
+        upper, lower = stirling_error_derivatives(df / 2 + 0.5), stirling_error_derivatives(df / 2)
+        first = (log1p_minus(u) + u / (df + 1) + (upper[0] - lower[0])) / 2
+        return float(first), float(-u / (df + 1) / (df + 1) / 2 + (upper[1] - lower[1]) / 4)
+
+    def density(self, z: Array) -> Expansion:
+        spread = z * z / self.df
+        stretch = np.log1p(spread)
+        if not spread.max(initial=0) < np.inf:
+            stretch = np.where(spread < np.inf, stretch, 2 * np.log(np.abs(z)) - math.log(self.df))
+        share = 1 / (1 + spread)
+        weight = -(1 + 1 / self.df) * share
+        return self.log_peak() - (self.df + 1) / 2 * stretch, weight * z, weight * (2 * share - 1)
+
+    def logsf(self, z: Array) -> Array:
+        distance = np.abs(z)
+        outer = log_tail(distance, stdtr(self.df, -distance), self._far)
+        return np.where(z > 0, outer, log_one_minus_exp(outer))
+
+    def _far(self, z: Array) -> Array:
+        spread = z * z / self.df
+        fraction = beta_fraction(self.df / 2, 0.5, 1 / (1 + spread), 1 / (1 + 1 / spread))
+        return np.asarray(self.density(z)[0] + np.log(z) - fraction - LOG_TWO)
+
+    def quantile(self, q: Array) -> Array:
+        return np.asarray(stdtrit(self.df, q))
+
+    def draw(self, generator: np.random.Generator, n: int) -> Array:
+        return generator.standard_t(self.df, n)
+
+
+BELL, TENT, SIGMOID, MINIMA, MAXIMA = Bell(), Tent(), Sigmoid(), Minima(), Maxima()
+
+
+def student(df: float) -> Shape:
+    """Student's t law, which at infinite degrees of freedom is the normal."""
+    return HeavyBell(df) if df < math.inf else BELL

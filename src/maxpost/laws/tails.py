@@ -1,0 +1,86 @@
+"""Logarithms of tail probabilities where SciPy's incomplete gamma and beta functions run out.
+
+A far tail is the density times a continued fraction, which converges the faster the further out it is.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import betainc, betaincc
+
+from maxpost.arrays import EPSILON, Array
+from maxpost.laws.special import log_one_minus_exp
+
+Function = Callable[[Array], Array]
+
+_UNDERFLOW = 1e-250
+_MAX_TERMS = 500
+
+
+def log_tail(x: Array, probability: Array, far: Function, trusted_above: float = _UNDERFLOW) -> Array:
+    """log(probability), from `far(x)` where the probability is too small to be trusted."""
+    logarithm: Array = np.log(probability)
+    if (distant := probability < trusted_above).any():
+        logarithm[distant] = far(x[distant])
+    return logarithm
+
+
+def from_smaller_tail(x: Array, this: Function, other: Function) -> Array:
+    """A log-probability that keeps its digits near 0 too, from the logarithms of both tails."""
+    logarithm = this(x)
+    if (close := logarithm > -0.01).any():
+        logarithm[close] = log_one_minus_exp(other(x[close]))
+    return logarithm
+
+
+def gamma_trust(shape: float) -> float:
+    """Beyond about 4.5 standard deviations SciPy sums a series, which it cuts short for a large shape."""
+    return 1e-5 if shape > 1e4 else _UNDERFLOW
+
+
+def lower_gamma_fraction(a: Array | float, y: Array | float) -> Array:
+    """log(yᵃ·exp(−y) / γ(a, y)), for y well below a."""
+    gap = np.subtract(a, y)
+    return _log_fraction(gap, lambda m: (m * y, gap + m))
+
+
+def upper_gamma_fraction(a: Array | float, y: Array | float) -> Array:
+    """log(yᵃ·exp(−y) / Γ(a, y)), for y well above a."""
+    gap = np.subtract(y, a) + 1
+    return _log_fraction(gap, lambda m: (m * (a - m), gap + 2 * m))
+
+
+def incomplete_beta(a: Array | float, b: Array | float, x: Array | float, rest: Array | float) -> Array:
+    """Iₓ(a, b), from whichever of x and `rest` = 1 − x has more digits."""
+    a, b, x, rest = np.broadcast_arrays(a, b, x, rest)
+    result, low = np.empty(x.shape), x <= 0.75
+    result[low] = betainc(a[low], b[low], x[low])
+    result[~low] = betaincc(b[~low], a[~low], rest[~low])
+    return result
+
+
+def beta_fraction(a: Array | float, b: Array | float, x: Array | float, rest: Array | float) -> Array:
+    """log(xᵃ·(1 − x)ᵇ / (B(a, b)·Iₓ(a, b))), for x well below the mean (DiDonato and Morris)."""
+    gap = np.asarray(a * rest - b * x + 1)
+
+    def terms(m: int) -> tuple[Array | float, Array]:
+        share = m * x * (b - m) / (a + (2 * m - 1))
+        top = share * x * (a + (m - 1)) * ((a + b + (m - 1)) / (a + (2 * m - 1)))
+        return top, m + share + (a + m) / (a + 2 * m + 1) * (gap + m * (1 + rest))
+
+    return _log_fraction(gap * (a / (a + 1)), terms)
+
+
+def _log_fraction(first: Array, terms: Callable[[int], tuple[Array | float, Array]]) -> Array:
+    """log(first + a₁/(b₁ + a₂/(b₂ + …))) by Lentz's method, where `terms(m)` is (aₘ, bₘ)."""
+    value, forward, backward = first, first, np.zeros_like(first)
+    for m in range(1, _MAX_TERMS):
+        top, bottom = terms(m)
+        backward = 1 / (bottom + top * backward)
+        forward = bottom + top / forward
+        change = np.where(np.isfinite(forward), forward * backward, 1)
+        value = value * change
+        if not (np.abs(change - 1) > 2 * EPSILON).any():
+            break
+    logarithm: Array = np.log(value)
+    return logarithm
