@@ -1,0 +1,269 @@
+"""Three ways to hold a curvature: a dense matrix, an arrow, and a product with vectors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.solvers.dense import Cholesky
+
+# Shares of the diagonal that are added, in turn, to a matrix that has no usable factor.
+_DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-3, 1e-1, 1e1, 1e4)
+_SINGULAR_PIVOT = 1e-14
+
+
+class Addition(NamedTuple):
+    """The curvature `diag(diagonal) + rowsᵀ · diag(weights) · rows`."""
+
+    diagonal: Array
+    rows: Array | None = None
+    weights: Array | None = None
+
+    def product(self, vector: Array) -> Array:
+        result = self.diagonal * vector
+        return result if self.rows is None else result + (self.weights * (self.rows @ vector)) @ self.rows
+
+    def to_dense(self) -> Array:
+        matrix = np.diag(self.diagonal)
+        return matrix if self.rows is None else matrix + (self.rows.T * self.weights) @ self.rows
+
+    def positive(self) -> "Addition":
+        """The same with every bend turned upwards."""
+        weights = None if self.weights is None else np.abs(self.weights)
+        return Addition(np.abs(self.diagonal), self.rows, weights)
+
+
+class Factor(Protocol):
+    """The inverse of a curvature on its free parameters. Vectors have full length, with 0 at the others."""
+
+    @property
+    def least_pivot(self) -> float:
+        """As in `Cholesky`. At 0 the matrix was singular or indefinite, and has been damped."""
+
+    def solve(self, vector: Array) -> Array: ...
+    def inverse_diagonal(self) -> Array: ...
+    def log_determinant(self) -> float: ...
+
+
+class Curvature(Protocol):
+    @property
+    def diagonal(self) -> Array: ...
+    def product(self, vector: Array) -> Array: ...
+    def plus(self, scale: float, addition: Addition | None) -> Self:
+        """`scale` times this, plus an addition."""
+
+    def factor(self, free: BoolArray | None = None) -> Factor: ...
+
+
+class DenseFactor:
+    def __init__(self, matrix: Array, free: BoolArray | None = None) -> None:
+        self._size = len(matrix)
+        self._places = None if free is None else np.flatnonzero(free)
+        if self._places is not None:
+            matrix = matrix.take(self._places, 0).take(self._places, 1)
+        self._cholesky = Cholesky(matrix)
+        self.least_pivot = self._cholesky.least_pivot
+        if self.least_pivot < _SINGULAR_PIVOT:
+            self.least_pivot, sizes = 0.0, np.abs(matrix.diagonal())
+            for damping in _DAMPINGS:
+                self._cholesky = Cholesky(matrix + np.diag(np.where(sizes > 0, damping * sizes, 1e-100)))
+                if self._cholesky.least_pivot > 0:
+                    break
+
+    def solve(self, vector: Array) -> Array:
+        if self._places is None:
+            return self._cholesky.solve(vector)
+        return self._spread(self._cholesky.solve(vector[self._places]))
+
+    def inverse_root(self) -> Array:
+        """L, of shape (parameters, free parameters), with LLᵀ the inverse."""
+        root = self._cholesky.inverse_root()
+        return root if self._places is None else self._spread(root)
+
+    def inverse_diagonal(self) -> Array:
+        diagonal: Array = np.square(self.inverse_root()).sum(axis=1)
+        return diagonal
+
+    def log_determinant(self) -> float:
+        return self._cholesky.log_determinant()
+
+    def _spread(self, values: Array) -> Array:
+        full = np.zeros((self._size, *values.shape[1:]))
+        full[self._places] = values
+        return full
+
+
+@dataclass(frozen=True, eq=False)
+class DenseCurvature:
+    matrix: Array
+
+    @property
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+    def product(self, vector: Array) -> Array:
+        return self.matrix @ vector
+
+    def plus(self, scale: float, addition: Addition | None) -> Self:
+        if addition is None:
+            return self if scale == 1 else type(self)(scale * self.matrix)
+        return type(self)(scale * self.matrix + addition.to_dense())
+
+    def factor(self, free: BoolArray | None = None) -> DenseFactor:
+        return DenseFactor(self.matrix, free)
+
+
+@dataclass(frozen=True, eq=False)
+class BlindCurvature:
+    """A dense curvature over equal sets of parameters, blind to a shift of all the sets, plus an addition.
+
+    Only the addition bends along such a shift, and rounding would lose it beside a much larger `matrix`.
+    So the factor is taken over the first set and the others' differences from it.
+    """
+
+    matrix: Array
+    sets: int
+    addition: Array | None = None
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self.matrix if self.addition is None else self.matrix + self.addition
+
+    @property
+    def diagonal(self) -> Array:
+        return self._whole.diagonal()
+
+    def product(self, vector: Array) -> Array:
+        return self._whole @ vector
+
+    def plus(self, scale: float, addition: Addition | None) -> Self:
+        return type(self)(scale * self.matrix, self.sets, None if addition is None else addition.to_dense())
+
+    def factor(self, free: BoolArray | None = None) -> DenseFactor:
+        by_set = None if free is None else free.reshape(self.sets, -1)
+        if self.addition is None or (by_set is not None and (by_set[0] & ~by_set[1:]).any()):
+            return DenseFactor(self._whole, free)
+        return _DifferenceFactor(self.matrix, self.addition, self.sets, free)
+
+
+class _DifferenceFactor(DenseFactor):
+    def __init__(self, matrix: Array, addition: Array, sets: int, free: BoolArray | None) -> None:
+        self._sets, width = sets, len(matrix) // sets
+        turned = self._gathered(self._gathered(addition).T)
+        turned[width:, width:] += matrix[width:, width:]
+        super().__init__(turned, free)
+
+    def solve(self, vector: Array) -> Array:
+        return self._shifted(super().solve(self._gathered(vector)))
+
+    def inverse_root(self) -> Array:
+        return self._shifted(super().inverse_root())
+
+    def _gathered(self, values: Array) -> Array:
+        by_set = values.reshape(self._sets, -1, *values.shape[1:]).copy()
+        by_set[0] = by_set.sum(axis=0)
+        return by_set.reshape(values.shape)
+
+    def _shifted(self, values: Array) -> Array:
+        by_set = values.reshape(self._sets, -1, *values.shape[1:]).copy()
+        by_set[1:] += by_set[0]
+        return by_set.reshape(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowCurvature:
+    """Diagonal on the many parameters in `span`, as the levels of one category are, and dense on the rest."""
+
+    corner: Array
+    border: Array
+    shaft: Array
+    span: slice
+
+    @cached_property
+    def rest(self) -> IntArray:
+        return np.delete(np.arange(len(self.corner) + len(self.shaft)), self.span)
+
+    def joined(self, on_rest: Array, on_span: Array) -> Array:
+        return np.concatenate([on_rest[: self.span.start], on_span, on_rest[self.span.start :]])
+
+    @property
+    def diagonal(self) -> Array:
+        return self.joined(self.corner.diagonal(), self.shaft)
+
+    def product(self, vector: Array) -> Array:
+        few, many = vector[self.rest], vector[self.span]
+        return self.joined(self.corner @ few + self.border @ many, few @ self.border + self.shaft * many)
+
+    def plus(self, scale: float, addition: Addition | None) -> Self:
+        """The addition's rows must be 0 in `span`."""
+        corner, shaft = scale * self.corner, scale * self.shaft
+        if addition is not None:
+            rows = None if addition.rows is None else addition.rows[:, self.rest]
+            corner += Addition(addition.diagonal[self.rest], rows, addition.weights).to_dense()
+            shaft += addition.diagonal[self.span]
+        return type(self)(corner, scale * self.border, shaft, self.span)
+
+    def factor(self, free: BoolArray | None = None) -> "ArrowFactor":
+        return ArrowFactor(self, free)
+
+
+class ArrowFactor:
+    """Eliminates the diagonal part; `schur` is the curvature left on the rest."""
+
+    def __init__(self, arrow: ArrowCurvature, free: BoolArray | None) -> None:
+        self._arrow = arrow
+        on_span = np.ones(len(arrow.shaft), bool) if free is None else free[arrow.span]
+        on_rest = np.ones(len(arrow.corner), bool) if free is None else free[arrow.rest]
+        usable = on_span & (arrow.shaft > 0)
+        self._inverse = np.divide(1, arrow.shaft, out=np.zeros(len(usable)), where=usable)
+        self._carry = arrow.border * self._inverse
+        self.schur = arrow.corner - self._carry @ arrow.border.T
+        self._factor = DenseFactor(self.schur, on_rest)
+        left = np.min(self.schur.diagonal()[on_rest] / arrow.corner.diagonal()[on_rest], initial=1)
+        self.least_pivot = float(left) * self._factor.least_pivot if (usable == on_span).all() else 0.0
+
+    def solve(self, vector: Array) -> Array:
+        many = vector[self._arrow.span]
+        few = self._factor.solve(vector[self._arrow.rest] - self._carry @ many)
+        return self._arrow.joined(few, self._inverse * many - few @ self._carry)
+
+    def inverse_diagonal(self) -> Array:
+        root = self._factor.inverse_root()
+        through_rest = np.square(root.T @ self._carry).sum(axis=0)
+        return self._arrow.joined(np.square(root).sum(axis=1), self._inverse + through_rest)
+
+    def log_determinant(self) -> float:
+        return self._factor.log_determinant() - float(np.log(self._inverse[self._inverse > 0]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class ProductCurvature:
+    """Known by its product with a vector, and solved by conjugate gradients.
+
+    The preconditioner is the diagonal. `leading` holds, for each equal set of parameters, the row of the
+    set's first one; that one is eliminated first, which for an intercept is the same as centring.
+    """
+
+    product: Callable[[Array], Array]
+    diagonal: Array
+    leading: Array | None = None
+
+    def plus(self, scale: float, addition: Addition | None) -> Self:
+        added, product = addition or Addition(np.zeros_like(self.diagonal)), self.product
+        diagonal = scale * self.diagonal + added.diagonal
+        if added.rows is not None and added.weights is not None:
+            diagonal += added.weights @ np.square(added.rows)
+        return replace(
+            self,
+            product=lambda vector: scale * product(vector) + added.product(vector),
+            diagonal=diagonal,
+            leading=None if self.leading is None else scale * self.leading,
+        )
+
+    def factor(self, free: BoolArray | None = None) -> Factor:
+        from maxpost.solvers.conjugate import ConjugateGradients
+
+        return ConjugateGradients(self.product, self.diagonal, self.leading, free)
