@@ -1,4 +1,4 @@
-"""What every law can do. A subclass supplies formulas for values inside its support; the edges are met here."""
+"""What every law can do. A subclass has formulas for values inside its support; the edges are met here."""
 
 import math
 from abc import ABC, abstractmethod
@@ -24,7 +24,10 @@ class Domain(NamedTuple):
     def holds(self, value: object) -> bool:
         if isinstance(value, bool) or not isinstance(value, Real):
             return False
-        return self.lower < float(value) < self.upper or value in self.limits
+        try:
+            return self.lower < float(value) < self.upper or value in self.limits
+        except OverflowError:
+            return False
 
 
 REAL = Domain(-math.inf, math.inf, "a finite number")
@@ -129,7 +132,7 @@ class Law(ABC):
         return np.asarray(first)[()], np.asarray(second)[()]
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> Array:
-        """`n` independent draws, shape `(n,)`; integers for a law of counts. The same seed, the same draws."""
+        """`n` independent draws, shape `(n,)`; integers for a law of counts. A seed makes them repeatable."""
         if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
             raise InputError(f"n must be a whole number of at least 0; got {n!r}.")
         try:
@@ -189,7 +192,7 @@ def _numbers(values: ArrayLike, name: str) -> Array:
 def _piecewise(
     x: Array, inside: Any, formula: Callable[[Array], Array], below: float, above: float, split: float = 0.0
 ) -> Array:
-    """The formula, which sees a flat array of the values inside; elsewhere a constant each side of `split`."""
+    """The formula, on a flat array of the values inside; elsewhere a constant each side of `split`."""
     if inside.all():
         return formula(x.reshape(-1)).reshape(x.shape)[()]
     result = np.where(x <= split, below, np.where(x > split, above, np.nan))

@@ -10,7 +10,7 @@ from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, Law
 from maxpost.laws.densities import beta_logpdf, gamma_log_peak, gamma_log_peak_derivatives
 from maxpost.laws.special import power_derivatives
-from maxpost.laws.tails import beta_fraction, from_smaller_tail, incomplete_beta, log_tail
+from maxpost.laws.tails import beta_fraction, checked_quantile, from_smaller_tail, incomplete_beta, log_tail
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +65,7 @@ class Beta(Law):
         return np.asarray(self._logpdf(x) + np.log(x) + np.log1p(-x))
 
     def _quantile(self, q: Array) -> Array:
-        return np.asarray(betaincinv(self.a, self.b, q))
+        return checked_quantile(betaincinv(self.a, self.b, q), q, self.logcdf, self.logsf)
 
     def _draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.beta(self.a, self.b, n)

@@ -49,7 +49,7 @@ class Bernoulli(Law):
         return float(entr(self.p) - xlog1py(1 - self.p, -self.p))
 
     def _logpdf(self, x: Array) -> Array:
-        return np.where(x == 1, np.log(self.p), np.log1p(-self.p))
+        return np.asarray(np.where(x == 1, np.log(self.p), np.log1p(-self.p)))
 
     def _logcdf(self, x: Array) -> Array:
         return self._logpdf(x)
@@ -58,7 +58,7 @@ class Bernoulli(Law):
         return self._logpdf(x + 1)
 
     def _quantile(self, q: Array) -> Array:
-        return np.where(q <= max(1 - self.p, self.cdf(0)), 0.0, 1.0)
+        return np.where(q <= max(1 - self.p, float(self.cdf(0))), 0.0, 1.0)
 
     def _draw(self, generator: np.random.Generator, n: int) -> Any:
         return (generator.random(n) < self.p).astype(np.int64)
@@ -170,7 +170,7 @@ class Poisson(_Unbounded):
 
 @dataclass(frozen=True, repr=False)
 class NegativeBinomial(_Unbounded):
-    """Counts with variance mean + mean²/theta: Poisson, with a gamma rate. At `theta=inf`, the Poisson law."""
+    """Poisson counts with a gamma rate: variance mean + mean²/theta. At `theta=inf`, plain Poisson."""
 
     theta: float
     mean: float

@@ -14,6 +14,7 @@ from maxpost.laws.densities import gamma_log_peak, gamma_log_peak_derivatives, g
 from maxpost.laws.shapes import BELL, MINIMA, SIGMOID, Shape
 from maxpost.laws.special import log_one_minus_exp, log_ratio, power_derivatives
 from maxpost.laws.tails import (
+    checked_quantile,
     from_smaller_tail,
     gamma_trust,
     log_tail,
@@ -147,6 +148,11 @@ class Weibull(_PowerOfScaled):
     name = "weibull"
     _standard = MINIMA
 
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        if self.shape == 1:  # the mode is at 0, where the chain rule through log x fails
+            return Exponential(1 / self.scale)._derivatives(x)
+        return super()._derivatives(x)
+
     def _log_moment(self, power: float) -> float:
         return float(gammaln(1 + power))
 
@@ -163,6 +169,9 @@ class LogLogistic(_PowerOfScaled):
 
     name = "loglogistic"
     _standard = SIGMOID
+
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        return power_derivatives(-2, self.scale + x) if self.shape == 1 else super()._derivatives(x)
 
     def _log_moment(self, power: float) -> float:
         return -math.log(np.sinc(power)) if power < 1 else math.inf
@@ -270,7 +279,7 @@ class Gamma(Law):
         return log_tail(x, gammaincc(self.shape, self.rate * x), far, gamma_trust(self.shape))
 
     def _quantile(self, q: Array) -> Array:
-        return np.asarray(gammaincinv(self.shape, q) / self.rate)
+        return checked_quantile(gammaincinv(self.shape, q) / self.rate, q, self.logcdf, self.logsf)
 
     def _draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.standard_gamma(self.shape, n) / self.rate

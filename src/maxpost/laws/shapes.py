@@ -22,7 +22,7 @@ from maxpost.laws.special import (
     stirling_error,
     stirling_error_derivatives,
 )
-from maxpost.laws.tails import beta_fraction, log_tail
+from maxpost.laws.tails import beta_fraction, checked_quantile, log_tail
 
 Expansion: TypeAlias = tuple[Array, Array, Array]
 
@@ -104,7 +104,11 @@ class Tent(Shape):
         return -np.abs(z) - LOG_TWO, -np.sign(z), np.zeros_like(z)
 
     def logsf(self, z: Array) -> Array:
-        return np.where(z > 0, -z - LOG_TWO, np.log1p(-np.exp(z) / 2))
+        return np.where(z > 0, -z - LOG_TWO, np.log1p(-np.exp(-np.abs(z)) / 2))
+
+    def above(self, z: Array) -> Expansion:
+        hazard = 1 / (2 * np.exp(np.clip(-z, 0, 700)) - 1)
+        return self.logsf(z), -hazard, np.where(z > 0, 0, -hazard * (hazard + 1))
 
     def quantile(self, q: Array) -> Array:
         return np.where(q <= 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
@@ -251,7 +255,7 @@ class HeavyBell(Shape):
         return np.asarray(self.density(z)[0] + np.log(z) - fraction - LOG_TWO)
 
     def quantile(self, q: Array) -> Array:
-        return np.asarray(stdtrit(self.df, q))
+        return checked_quantile(stdtrit(self.df, q), q, self.logcdf, self.logsf)
 
     def draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.standard_t(self.df, n)

@@ -1,6 +1,6 @@
 """Small remainders of large terms, from which log-densities are built without cancellation.
 
-The approach is Loader's: Stirling's formula cancels the large parts on paper. Callers silence NumPy's warnings.
+Stirling's formula cancels the large parts on paper. Callers silence NumPy's warnings.
 """
 
 import math

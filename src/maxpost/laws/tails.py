@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import betainc, betaincc
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import EPSILON, Array, IntArray
 from maxpost.laws.special import log_one_minus_exp
 
 Function = Callable[[Array], Array]
@@ -31,6 +31,35 @@ def from_smaller_tail(x: Array, this: Function, other: Function) -> Array:
     if (close := logarithm > -0.01).any():
         logarithm[close] = log_one_minus_exp(other(x[close]))
     return logarithm
+
+
+def checked_quantile(guess: Array, q: Array, logcdf: Function, logsf: Function) -> Array:
+    """SciPy's quantiles, of which those in the tails are checked, and if wrong found again by bisection."""
+    for tail, log_level, sign, remote in (
+        (logcdf, np.log(q), 1, q < 0.5),
+        (logsf, np.log1p(-q), -1, q >= 0.5),
+    ):
+        places = np.flatnonzero(remote & ((log_level < -9) | np.isnan(guess)))
+        if len(places):
+            places = places[~(np.abs(tail(guess[places]) / log_level[places] - 1) < 1e-12)]
+        if len(places):
+            guess[places] = _first_reaching(tail, log_level[places], sign)
+    return guess
+
+
+def _first_reaching(function: Function, level: Array, sign: int) -> Array:
+    """The least x at which `function`, rising if `sign` is 1 and falling if it is −1, reaches `level`."""
+
+    def number(rank: IntArray) -> Array:  # the bits of a positive float, read as an integer, are its rank
+        return np.asarray(np.copysign(np.abs(rank).view(float), rank))
+
+    high = np.full(len(level), np.inf).view(np.int64)
+    low = -high
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        reached = sign * function(number(middle)) >= sign * level
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.where(number(low) > -np.inf, number(high), -np.inf)
 
 
 def gamma_trust(shape: float) -> float:
