@@ -1,0 +1,168 @@
+"""Find the best of several starts, and verify that it is a minimum that the data determine."""
+
+from collections.abc import Iterable, Sequence
+from math import inf, isfinite
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
+from maxpost.estimate.parametric_model import Posterior, on_kink
+from maxpost.priors.penalty import Penalty
+from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
+
+_PROBE_NATS = 5e-6
+_RUNAWAY_FACTOR = 1e10
+
+
+class Mode(NamedTuple):
+    """A verified minimum. `root` is the triangular root of the covariance of the `free` parameters."""
+
+    x: Array
+    value: float
+    loglik: float
+    free: BoolArray
+    root: Array
+    information: Curvature
+
+
+class _Failure(NamedTuple):
+    error: Error
+    value: float
+
+
+def with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
+    return information if penalty.is_flat else information.plus(penalty.smooth(x)[2], penalty.root)
+
+
+def inverse_root(upper: Array) -> Array:
+    root: Array = lapack.dtrtri(upper)[0] if upper.size else upper
+    return root
+
+
+def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
+    """The lowest verified minimum; a tie goes to the earliest start.
+
+    If the first start fails, a later one counts only if it gets as low: else it is not the optimum.
+    """
+    best = _best_of(objective, _attempt(objective, starts[0]), starts[1:])
+    retries = objective.likelihood.retries(starts[0], best.x if isinstance(best, Mode) else None)
+    best = _best_of(objective, best, retries)
+    if isinstance(best, _Failure):
+        raise best.error
+    return best
+
+
+def _best_of(objective: Posterior, best: Mode | _Failure, starts: Iterable[Array]) -> Mode | _Failure:
+    for start in starts:
+        found = _attempt(objective, start)
+        margin = PROMISED_NATS + 1e-12 * abs(found.value)
+        if isinstance(best, _Failure) and isinstance(found, Mode):
+            best = found if found.value <= best.value + margin else best
+        elif isinstance(best, _Failure) or isinstance(found, Mode):
+            best = found if found.value < best.value - margin else best
+    return best
+
+
+def _attempt(objective: Posterior, start: Array, escapes: int = 3) -> Mode | _Failure:
+    likelihood, start = objective.likelihood, objective.settled(start)
+    try:
+        x = likelihood.minimum(objective, start)
+    except StalledError as stall:
+        x = start if stall.x is None else objective.settled(stall.x)
+        value = objective.at(x).value
+        return _Failure(_stalled(objective, start, x, str(stall)), value if value < inf else inf)
+    local, penalty = objective.data_term(x), objective.penalty
+    value, free = objective.at(x).value, ~(objective.on_bound(x) | on_kink(penalty, x))
+    if value == -inf:
+        return _Failure(_runaway(objective, x, objective.on_bound(x)), value)
+    information = likelihood.information(x, local)
+    curvature = with_prior(information, penalty, x).among(free)
+    if not np.isfinite(curvature.dense()).all():
+        return _Failure(_stalled(objective, start, x, "The curvature there is not finite."), value)
+    noise = local.noise + 16 * EPSILON * (abs(value) + abs(local.value))
+    reach = np.sqrt(2 * max(_PROBE_NATS, 100 * noise))
+    if (upper := curvature.upper()) is None:
+        scale, curvatures, axes = curvature.spectrum()
+        if escapes and curvatures[0] < 0:
+            for side in (1, -1):  # a symmetric start can sit on a saddle
+                beside = x.copy()
+                beside[free] += side * 10 * reach * axes[:, 0] / scale / np.sqrt(-curvatures[0])
+                if objective.at(objective.settled(beside)).value < value - reach**2:
+                    return _attempt(objective, beside, escapes - 1)
+        flat = curvature.flat_axes()
+        loose = np.linalg.norm(flat if flat.size else axes[:, :1], axis=1) > 1e-3
+        return _Failure(_undetermined(objective, x, free, loose), value)
+    root = inverse_root(upper)
+    if not likelihood.regular:
+        loose = _not_quadratic(objective, x, value, free, root, reach)
+        if loose.size:
+            loose = (np.abs(loose) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
+            return _Failure(_undetermined(objective, x, free, loose), value)
+    return Mode(x, value, -local.value, free, root, information)
+
+
+def _not_quadratic(
+    objective: Posterior, x: Array, value: float, free: BoolArray, root: Array, reach: float
+) -> Array:
+    """The axes, as rows, along which the objective does not rise as its curvature says.
+
+    The gradient also vanishes along a curved ridge, and on a slope that flattens for ever. There the
+    standard error is so large that a small share of it already leaves the quadratic model behind.
+    """
+    flat, steep = [], []
+    for axis in root.T:
+        rises = []
+        for side in (reach, -reach):
+            probe = x.copy()
+            probe[free] += side * axis
+            if np.array_equal(probe, objective.settled(probe)) and not np.array_equal(probe, x):
+                rises.append((objective.at(probe).value - value) / (reach**2 / 2))
+        if any(rise < 0.2 for rise in rises):
+            flat.append(axis)
+        elif not any(rise < 5 for rise in rises) and rises:
+            steep.append(axis)
+    return np.array(flat or steep[:1])
+
+
+def _undetermined(objective: Posterior, x: Array, free: BoolArray, loose: BoolArray) -> NoEstimateError:
+    likelihood, places = objective.likelihood, np.flatnonzero(free)[loose]
+    names = [likelihood.names[place] for place in places]
+    how = "it moves" if len(names) == 1 else "they move together"
+    return NoEstimateError(
+        f"The data do not determine {listed(names)}: the fit is no worse as {how}, from "
+        f"{_shown(likelihood.names, x, places)}. {likelihood.advice}",
+        names,
+    )
+
+
+def _stalled(objective: Posterior, start: Array, x: Array, cause: str) -> Error:
+    likelihood, (lower, upper, *_) = objective.likelihood, objective.terrain
+    if isfinite(objective.at(start).value):
+        escaped = np.abs(x) > _RUNAWAY_FACTOR * np.where(start == 0, 1, np.abs(start))
+        for bound in (lower, upper):
+            escaped |= _RUNAWAY_FACTOR * np.abs(x - bound) < np.abs(start - bound)
+        if escaped.any():
+            return _runaway(objective, x, escaped)
+    where = _shown(likelihood.names, x, np.arange(len(x)))
+    return ConvergenceError(
+        f"The optimum was not reached; the search ended at {where}. {cause} {likelihood.advice}"
+    )
+
+
+def _runaway(objective: Posterior, x: Array, escaped: BoolArray) -> NoEstimateError:
+    likelihood, places = objective.likelihood, np.flatnonzero(escaped)
+    names = [likelihood.names[place] for place in places]
+    return NoEstimateError(
+        f"No finite optimum exists for {listed(names)}: the fit was still improving at "
+        f"{_shown(likelihood.names, x, places)}. {likelihood.advice}",
+        names,
+    )
+
+
+def _shown(names: Sequence[str], x: Array, places: Iterable[int]) -> str:
+    pairs = [f"{names[place]} = {x[place]:.6g}" for place in places]
+    return ", ".join(pairs[:8]) + ", …" * (len(pairs) > 8)

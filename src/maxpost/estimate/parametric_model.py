@@ -1,0 +1,144 @@
+"""A likelihood of a few named parameters, and the objective that it makes with a prior."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from math import inf, isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.priors.penalty import Penalty
+from maxpost.solvers.bounded import Terrain, bounded_step
+from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.descent import TO_ROUNDING, Point, Step, minimise
+
+Slopes = tuple[Array, Curvature]
+
+
+class Local(NamedTuple):
+    """A negative log-likelihood at one place, with all its constants. Infinite or NaN outside its domain.
+
+    `slopes` gives the gradient and curvature, and is called only where they are needed. `noise` is the
+    rounding error of `value`, where that is more than its size alone implies.
+    """
+
+    value: float
+    slopes: Callable[[], Slopes]
+    noise: float = 0.0
+
+
+class Likelihood(ABC):
+    """Subclasses set `names`, `lower` and `upper` (infinite for no bound), and give `at`.
+
+    They run with NumPy's floating-point warnings off. `at` is never called outside the bounds, but may
+    be called on one. Setting `regular` vouches that a minimum exists, and saves two evaluations a
+    parameter. `advice` ends the message of a failure.
+    """
+
+    names: tuple[str, ...]
+    lower: Array
+    upper: Array
+    regular: bool = False
+    tolerance: float = TO_ROUNDING
+    advice: str = "Give it a prior, or fix its value."
+
+    @abstractmethod
+    def at(self, x: Array) -> Local: ...
+
+    def minimum(self, objective: Posterior, start: Array) -> Array:
+        """Where `objective` is least. Override it to search in other coordinates, or across kinks."""
+        return objective.descend(start)
+
+    def information(self, x: Array, local: Local) -> Curvature:
+        """The curvature behind the standard errors. By default it is the one that the steps use."""
+        return local.slopes()[1]
+
+    def retries(self, start: Array, best: Array | None) -> Iterable[Array]:
+        """More starts, given the verified optimum so far. None are needed if that is convincing."""
+        return ()
+
+
+class Posterior:
+    """Negative log-likelihood + penalty, within the bounds of both."""
+
+    def __init__(self, likelihood: Likelihood, penalty: Penalty) -> None:
+        self.likelihood, self.penalty = likelihood, penalty
+        lower, upper = np.array(likelihood.lower, float), np.array(likelihood.upper, float)
+        for places, law in penalty.laws():
+            lower[places] = np.maximum(lower[places], law.support[0])
+            upper[places] = np.minimum(upper[places], law.support[1])
+        self.terrain = Terrain(lower, upper, penalty.rate, penalty.centre)
+        self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
+        self._last: tuple[bytes, Local] | None = None
+
+    def data_term(self, x: Array) -> Local:
+        """The likelihood at `x`. The last place is remembered, slopes and all."""
+        last, key = self._last, x.tobytes()
+        if last is None or last[0] != key:
+            local = self.likelihood.at(x)
+            last = self._last = key, Local(local.value, _once(local.slopes), local.noise)
+        return last[1]
+
+    def at(self, x: Array) -> Local:
+        """The whole objective. Its value includes the kinks, and its slopes do not."""
+        local, penalty = self.data_term(x), self.penalty
+        if penalty.is_flat or not isfinite(local.value):
+            return local
+        value, pull, diagonal = penalty.smooth(x)
+
+        def slopes() -> Slopes:
+            gradient, curvature = local.slopes()
+            return gradient + pull, curvature.plus(diagonal, penalty.root)
+
+        noise = local.noise + 16 * EPSILON * abs(local.value)
+        return Local(local.value + value + penalty.kinks(x), slopes, noise)
+
+    def settled(self, x: Array) -> Array:
+        """`x` within the bounds, and exactly on any bound or kink that it misses only by rounding."""
+        lower, upper, rate, centre = self.terrain
+        if self.penalty.has_kinks:
+            x = np.where((rate > 0) & (np.abs(x - centre) <= 4 * EPSILON * np.abs(centre)), centre, x)
+        return np.minimum(np.maximum(x, lower), upper) if self._bounded else x
+
+    def descend(self, start: Array) -> Array:
+        """Newton's method, to the likelihood's tolerance. Raises `StalledError`."""
+        optimum = minimise(self._point, self.settled(start), tolerance=self.likelihood.tolerance)
+        x = self.settled(optimum.x)
+        # The last step is too small to matter, unless it lands on a bound or a kink.
+        landed = self.settled(x + optimum.step.direction)
+        if (arrived := self.on_bound(landed) | on_kink(self.penalty, landed)).any():
+            landed = np.where(arrived, landed, x)
+            if self.at(landed).value < inf:
+                return landed
+        return x
+
+    def on_bound(self, x: Array) -> BoolArray:
+        return (x <= self.terrain.lower) | (x >= self.terrain.upper)
+
+    def _point(self, x: Array) -> Point:
+        x = self.settled(x)
+        local = self.at(x)
+
+        def step() -> Step:
+            return bounded_step(x, *local.slopes(), self.terrain)
+
+        return Point(local.value, step, local.noise)
+
+
+def on_kink(penalty: Penalty, x: Array) -> BoolArray:
+    held: BoolArray = (penalty.rate > 0) & (x == penalty.centre)
+    return held
+
+
+def _once(compute: Callable[[], Slopes]) -> Callable[[], Slopes]:
+    kept: list[Slopes] = []
+
+    def slopes() -> Slopes:
+        if not kept:
+            kept.append(compute())
+        return kept[0]
+
+    return slopes

@@ -1,0 +1,100 @@
+"""A small dense curvature, part of which may be known as a root."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.solvers.dense import Cholesky
+
+
+class Curvature(NamedTuple):
+    """The matrix `hessian + root.T @ root`. A root keeps the digits that squaring it would lose.
+
+    `accuracy` is the relative error of the root's columns or, without a root, of the Hessian's entries.
+    """
+
+    hessian: Array
+    root: Array | None = None
+    accuracy: float = EPSILON
+
+    def plus(self, diagonal: Array, root: Array | None) -> "Curvature":
+        hessian = self.hessian + np.diag(diagonal)
+        if root is None:
+            return Curvature(hessian, self.root, self.accuracy)
+        if self.root is None:
+            return Curvature(hessian + root.T @ root, None, self.accuracy)
+        return Curvature(hessian, np.vstack([self.root, root]), self.accuracy)
+
+    def among(self, kept: BoolArray) -> "Curvature":
+        if kept.all():
+            return self
+        root = None if self.root is None else self.root[:, kept]
+        return Curvature(self.hessian[kept][:, kept], root, self.accuracy)
+
+    def dense(self) -> Array:
+        return self.hessian if self.root is None else self.hessian + self.root.T @ self.root
+
+    def upper(self) -> Array | None:
+        """The triangular U with UᵀU = this, or None unless it is positive by more than its error."""
+        if self.root is None:
+            factor = Cholesky(self.hessian)
+            return factor.upper if factor.least_pivot > self._floor() else None
+        base, rest = self._split(self.root)
+        if not (np.abs(base.diagonal()) > self._floor() * np.linalg.norm(base, axis=0)).all():
+            return None
+        if not rest.any():
+            return base
+        inverse = lapack.dtrtri(base)[0]
+        factor = Cholesky(np.eye(len(base)) + inverse.T @ rest @ inverse)
+        return factor.upper @ base if factor.least_pivot > 16 * EPSILON else None
+
+    def convex_upper(self) -> Array:
+        """`upper`, or else that of a positive curvature of the same size, whose steps go downhill."""
+        if (upper := self.upper()) is not None:
+            return upper
+        if self.root is not None:
+            base = self._split(self.root)[0]
+            return triangle(np.vstack([base, np.diag(self._floor() ** 0.5 * _sizes(base))]))
+        scale, curvatures, axes = self.spectrum()
+        sizes = np.maximum(np.abs(curvatures), self._floor() * max(np.abs(curvatures).max(), 1))
+        return triangle(np.sqrt(sizes)[:, None] * axes.T * scale)
+
+    def spectrum(self) -> tuple[Array, Array, Array]:
+        """Each parameter's scale, and the rising eigenvalues and the eigenvectors of the scaled matrix."""
+        matrix = self.dense()
+        scale = np.sqrt(np.abs(matrix.diagonal()))
+        scale[scale == 0] = 1
+        return scale, *np.linalg.eigh(matrix / scale / scale[:, None])
+
+    def flat_axes(self) -> Array:
+        """Unit columns, in scaled parameters, that span the directions without curvature."""
+        if self.root is None:
+            _, curvatures, axes = self.spectrum()
+            return axes[:, np.abs(curvatures) <= self._floor()]
+        base = self._split(self.root)[0]
+        _, singular, rows = np.linalg.svd(base / _sizes(base))
+        flat: Array = rows[singular <= self._floor()].T
+        return flat
+
+    def _floor(self) -> float:
+        return 8 * (len(self.hessian) + 1) ** 0.5 * self.accuracy
+
+    def _split(self, root: Array) -> tuple[Array, Array]:
+        """The triangle of the root and the Hessian's positive diagonal, and the rest of the Hessian."""
+        diagonal = np.maximum(self.hessian.diagonal(), 0)
+        return triangle(np.vstack([root, np.diag(np.sqrt(diagonal))])), self.hessian - np.diag(diagonal)
+
+
+def triangle(matrix: Array) -> Array:
+    """R of a QR factorisation: RᵀR = matrixᵀmatrix, in no more rows than columns."""
+    if not matrix.size:
+        return matrix[:0]
+    columns = matrix.shape[1]
+    return np.triu(lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns])
+
+
+def _sizes(matrix: Array) -> Array:
+    sizes = np.linalg.norm(matrix, axis=0)
+    return np.where(sizes > 0, sizes, 1)
