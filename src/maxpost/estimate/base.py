@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,15 +13,18 @@ from scipy.special import stdtrit
 
 from maxpost.arrays import Array, checked_level
 from maxpost.errors import InputError, listed, unknown
+from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.later import Later
 from maxpost.estimate.live import Live
 from maxpost.estimate.profile import profile_limits
 from maxpost.priors.forms import JointNormal, Prior
+from maxpost.report import html, text
 from maxpost.report.records import Description, Panel
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from maxpost.estimate.saved import Saved
 
@@ -36,6 +41,8 @@ class Estimate:
     """
 
     kind: ClassVar[str]
+    # Whether the parameters are effects, of which a reader asks if they are zero.
+    _effects: ClassVar[bool] = False
 
     names: tuple[str, ...]
     n: float
@@ -51,6 +58,8 @@ class Estimate:
     # The sums of `fingerprint`, by which `compare` knows the observations again; None where they are unknown.
     _fingerprint: Later[tuple[float, ...] | None]
     _live: Live | None = field(default=None)
+    # `_unaided` as it was saved, so that a loaded estimate has the same summary.
+    _saved_unaided: tuple[Array, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_live": None}
@@ -101,7 +110,7 @@ class Estimate:
 
     @property
     def log_evidence(self) -> float:
-        """log p(data) by Laplace's approximation. NaN without a smooth proper prior on all but an intercept."""
+        """log p(data) by Laplace's method. NaN without a smooth proper prior on all but an intercept."""
         return self._log_evidence()
 
     @property
@@ -114,7 +123,7 @@ class Estimate:
         critical = self._critical(level)
         se = self._uncertainty("Intervals").se
         if method == "wald":
-            limits = self._values[:, None] + np.outer(se, [-critical, critical])
+            limits = self._wald_limits(level)
         elif method == "profile":
             limits = profile_limits(self._with_rows("A profile"), self._values, se, critical)
         else:
@@ -122,10 +131,9 @@ class Estimate:
         return self._frame(limits, ("lower", "upper"))
 
     def prior_effect(self) -> pd.DataFrame:
-        """`mle`, `map`, and their difference `shift` in the MLE's standard errors. NaN where no MLE exists."""
-        mle, se = self._with_rows("prior_effect()").unaided()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            shift = (self._values - mle) / se
+        """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
+        self._with_rows("prior_effect()")
+        mle, shift = self._unaided[0], self._shift()
         return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
@@ -137,6 +145,46 @@ class Estimate:
         root = self._root("Sampling")
         draws = self._values + np.random.default_rng(seed).standard_normal((n, root.shape[1])) @ root.T
         return pd.DataFrame(draws, columns=list(self.names))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """The summary's table, unabridged: `estimate`, `se`, and the Wald limits `lower` and `upper`.
+
+        A regression under a flat or Jeffreys prior also has `z` (or `t`) and its two-sided `p`. Under any
+        other prior there are `mle` and `shift`, as in `prior_effect()`, for up to 200 parameters.
+        """
+        columns = summaries.columns(self, level)
+        return self._frame(np.column_stack(list(columns.values())), tuple(columns))
+
+    def summary(self, level: float = 0.95) -> str:
+        """What was fitted, the parameters with intervals, what the prior did, and how well it all fits."""
+        return text.render(summaries.summarise(self, level))
+
+    def plot(self) -> Figure:
+        """A matplotlib figure of the parameters, the fit to the data, and what the prior did."""
+        from maxpost.report import figures
+
+        return figures.sheet(self._description().title, pictures.sections(self))
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the summary and the pictures as one HTML file that needs no other, and no network."""
+        html.write_page(path, summaries.summarise(self), pictures.sections(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that `save` writes, in strict JSON's types: NaN is None, and infinity is `"Infinity"`."""
+        return document.to_dict(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file for `mp.load`, completely or not at all. It holds no rows and no functions."""
+        document.write(self.to_dict(), path)
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def __repr__(self) -> str:
+        return summaries.one_line(self)
+
+    def _repr_html_(self) -> str:
+        return html.fragment(summaries.summarise(self))
 
     # Each kind of estimate fills in the next four methods.
 
@@ -168,6 +216,20 @@ class Estimate:
                 "Fit all the rows together, or use a normal prior."
             )
         return JointNormal(self.names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
+
+    @cached_property
+    def _unaided(self) -> tuple[Array, Array]:
+        """The maximum-likelihood estimate and its standard errors, which cost a second fit."""
+        return self._saved_unaided or self._with_rows("prior_effect()").unaided()
+
+    def _shift(self) -> Array:
+        mle, se = self._unaided
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return (self._values - mle) / se
+
+    def _wald_limits(self, level: float) -> Array:
+        critical = self._critical(level)
+        return self._values[:, None] + np.outer(self._uncertainty("Intervals").se, [-critical, critical])
 
     def _critical(self, level: float) -> float:
         """How many standard errors an interval reaches to each side."""

@@ -11,6 +11,8 @@ _FREQUENCIES = (0.0003, 0.7, 700.3, 700_000.3)
 _LARGEST_LOG = 800.0
 _TOLERANCE = 1e-9
 
+SIZE = 2 + len(_FREQUENCIES)
+
 
 def fingerprint(values: Array, weights: Array | None, discrete: bool | BoolArray) -> Array:
     """Weighted sums over a block of observations. Add the results of several blocks.
@@ -23,7 +25,7 @@ def fingerprint(values: Array, weights: Array | None, discrete: bool | BoolArray
     """
     columns = np.atleast_2d(np.asarray(values, dtype=float).T)
     counts = np.ones(columns.shape[1]) if weights is None else np.asarray(weights, dtype=float)
-    sums = np.zeros(2 + len(_FREQUENCIES))
+    sums = np.zeros(SIZE)
     sums[0] = np.sum(counts * discrete)
     for place, column in enumerate(columns, start=1):
         # Triangle waves in log|value| are bounded and continuous: they see a change in any of the first

@@ -76,7 +76,7 @@ class Saved:
         shape = packed.get("shape", list)
         try:
             flat = np.frombuffer(base64.b64decode(packed.get("float64", str), validate=True), dtype="<f8")
-            matrix = flat.reshape(shape).astype(float)
+            matrix: Array = flat.reshape(shape).astype(float)
         except (ValueError, TypeError):
             raise self.wrong(key) from None
         if matrix.ndim != 2 or rows not in (None, len(matrix)) or columns not in (None, matrix.shape[1]):

@@ -56,12 +56,16 @@ class Bars:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """A row for each name, with its estimate and interval along the horizontal axis."""
+    """A row for each name, with its estimate and interval along the horizontal axis.
+
+    Where `captions` are given, the rows share only their zero, and these say what the axis cannot.
+    """
 
     names: Sequence[str]
     estimate: Array
     lower: Array
     upper: Array
+    captions: Sequence[str] = ()
 
 
 Layer = Curve | Points | Bars | Intervals
@@ -79,3 +83,24 @@ class Panel:
     diagonal: bool = False
     log_x: bool = False
     log_y: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Everything that a summary says, as text. `columns` maps a heading to a cell for each of `names`."""
+
+    title: str
+    facts: Mapping[str, str]
+    names: Sequence[str]
+    columns: Mapping[str, Sequence[str]]
+    measures: Mapping[str, str]
+    notes: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """Panels under one heading. `caption` holds for all of them, or says why there are none."""
+
+    heading: str
+    panels: Sequence[Panel]
+    caption: str = ""

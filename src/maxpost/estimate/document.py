@@ -1,0 +1,165 @@
+"""The saved form of an estimate: the entries that every kind has, the checksum, and the limits."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from maxpost.atomic import replacing
+from maxpost.errors import InputError
+from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.fingerprint import SIZE
+from maxpost.estimate.later import known
+from maxpost.estimate.saved import Saved, plain
+from maxpost.estimate.summaries import shows_prior_effect
+from maxpost.laws import LAWS, Law
+from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
+
+if TYPE_CHECKING:
+    from maxpost.estimate.base import Estimate
+
+FORMAT, VERSION = "maxpost", 1
+# The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
+
+
+def to_dict(estimate: Estimate) -> dict[str, Any]:
+    covariance, names = estimate._covariance, estimate.names
+    unaided = (
+        dict(zip(("mle", "se"), estimate._unaided, strict=True)) if shows_prior_effect(estimate) else None
+    )
+    public = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": estimate.kind,
+        "params": dict(zip(names, estimate._values.tolist(), strict=True)),
+        "se": covariance and dict(zip(names, covariance.se.tolist(), strict=True)),
+        "n": float(estimate.n),
+        "residual_df": float(estimate.residual_df),
+        "loglik": float(estimate.loglik),
+        "effective_parameters": float(estimate.effective_parameters),
+        "aic": estimate.aic,
+        "bic": estimate.bic,
+        "log_evidence": float(estimate.log_evidence),
+        "prior": prior_entry(estimate._prior()),
+        "prior_conflict": estimate.prior_conflict,
+        "notes": estimate.notes,
+    }
+    internal = {
+        "prior_effect": unaided,
+        "prior_is_tested": estimate.prior_conflict is not None,
+        "covariance_root": covariance and covariance.root,
+        "fingerprint": estimate._fingerprint(),
+    }
+    entries: dict[str, Any] = plain(public | estimate._state() | internal)
+    return entries | {"checksum": checksum(entries)}
+
+
+def common_fields(saved: Saved) -> dict[str, Any]:
+    """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
+    params = saved.section("params").numbers()
+    size, covariance, unaided = len(params), None, None
+    if saved.has("se"):
+        se = saved.section("se").numbers()
+        if list(se) != list(params):
+            raise saved.wrong("se")
+        root = saved.matrix("covariance_root", size) if saved.has("covariance_root") else None
+        covariance = Covariance(np.array(list(se.values())), root)
+    if saved.has("prior_effect"):
+        effect = saved.section("prior_effect")
+        unaided = effect.vector("mle", size), effect.vector("se", size)
+    if saved.number("n") <= 0:
+        raise saved.wrong("n")
+    return {
+        "names": tuple(params),
+        "n": saved.number("n"),
+        "residual_df": saved.number("residual_df"),
+        "notes": saved.texts("notes"),
+        "_values": np.array(list(params.values())),
+        "_covariance": covariance,
+        "_prior": known(read_prior(saved, "prior")),
+        "_loglik": known(saved.number("loglik")),
+        "_effective_parameters": known(saved.number("effective_parameters")),
+        "_log_evidence": known(saved.number("log_evidence")),
+        "_prior_conflict": known(
+            saved.number("prior_conflict") if saved.get("prior_is_tested", bool) else None
+        ),
+        "_fingerprint": known(tuple(saved.vector("fingerprint", SIZE)) if saved.has("fingerprint") else None),
+        "_saved_unaided": unaided,
+    }
+
+
+def checksum(entries: dict[str, Any]) -> str:
+    """It covers the entries and their order, and not the layout of the file."""
+    compact = json.dumps(entries, separators=(",", ":"), allow_nan=False)
+    return "sha256:" + hashlib.sha256(compact.encode("ascii")).hexdigest()
+
+
+def write(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    content = (json.dumps(entries, indent=1, allow_nan=False) + "\n").encode("ascii")
+    if excess := past_limits(content):
+        raise InputError(f"This model cannot be saved, since it could not be loaded again. {excess}")
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def past_limits(content: bytes) -> str | None:
+    """The limit that a file breaks, found without parsing it."""
+    if len(content) > MAX_BYTES:
+        return f"A model file has at most {MAX_BYTES:,} bytes."
+    if sum(map(content.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        return f"A model file has at most {MAX_VALUES:,} values."
+    return None
+
+
+def prior_entry(prior: Prior) -> dict[str, Any] | None:
+    """A prior or a law as JSON."""
+    match prior:
+        case None:
+            return None
+        case dict():
+            return {
+                "form": "by_name",
+                "priors": {name: prior_entry(single) for name, single in prior.items()},
+            }
+        case Law():
+            return {"form": prior.name, "parameters": prior.parameters}
+        case ElasticNet():
+            return {"form": "elastic_net", "parameters": asdict(prior)}
+        case Auto():
+            return {"form": "auto", "law": prior.law}
+        case Jeffreys():
+            return {"form": "jeffreys"}
+        case JointNormal():
+            return {"form": "joint_normal", "names": prior.names, "mean": prior.mean, "root": prior.root}
+
+
+def read_prior(saved: Saved, key: str) -> Prior:
+    if saved.has(key) and saved.section(key).get("form", str) == "by_name":
+        priors = saved.section(key).section("priors")
+        return {name: _read_single_prior(priors, name) for name in priors.entries}
+    return _read_single_prior(saved, key)
+
+
+def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
+    if not saved.has(key):
+        return None
+    entry = saved.section(key)
+    match entry.get("form", str):
+        case "elastic_net":
+            return ElasticNet(**entry.section("parameters").numbers())
+        case "auto":
+            return Auto(entry.get("law", str))
+        case "jeffreys":
+            return Jeffreys()
+        case "joint_normal":
+            names = entry.texts("names")
+            return JointNormal(names, entry.vector("mean", len(names)), entry.matrix("root", len(names)))
+        case form if form in LAWS:
+            return LAWS[form](**entry.section("parameters").numbers())
+    raise saved.wrong(key)

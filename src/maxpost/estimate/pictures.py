@@ -1,0 +1,121 @@
+"""The pictures that every kind of estimate has: its intervals, and what its prior did."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.estimate.summaries import shows_prior_effect
+from maxpost.priors.penalty import Penalty
+from maxpost.report.numbers import number, resolving_digits
+from maxpost.report.records import Curve, Intervals, Panel, Section
+
+if TYPE_CHECKING:
+    from maxpost.estimate.base import Estimate
+
+_MOST_INTERVALS, _MOST_PRIOR_PANELS = 25, 4
+# Effects share an axis, unless the longest would leave the shortest a mere dot.
+_SHARED_AXIS_RATIO = 40
+
+
+def sections(estimate: Estimate) -> list[Section]:
+    found = [Section("Estimates", [_intervals(estimate)])]
+    if own := estimate._panels():
+        found.append(Section("The fit to the data", own))
+    elif estimate._live is None:
+        reason = "These pictures need the rows, which a loaded or streamed estimate does not hold."
+        found.append(Section("The fit to the data", [], reason))
+    if estimate._live is not None and shows_prior_effect(estimate):
+        found += _prior_section(estimate, estimate._live.penalty)
+    return found
+
+
+def _intervals(estimate: Estimate) -> Panel:
+    values, certain = estimate._values, estimate._covariance is None
+    se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance.se
+    lower, upper = (se, se) if certain else estimate._wald_limits(0.95).T
+    rows, caption = np.flatnonzero(np.isfinite(values)), ""
+    slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
+    if 0 < len(slopes) < len(rows):
+        rows, caption = np.array(slopes), "The intercept is left out. "
+    if len(rows) > _MOST_INTERVALS:
+        which = "largest" if certain else "farthest from 0, in standard errors,"
+        caption += f"These are the {_MOST_INTERVALS} {which} of {len(rows):,}. "
+        with np.errstate(divide="ignore", invalid="ignore"):
+            size = np.abs(values[rows]) / (1 if certain else se[rows])
+        rows = np.sort(rows[np.argsort(-size, kind="stable")[:_MOST_INTERVALS]])
+    names, ends = [estimate.names[row] for row in rows], np.array([values[rows], lower[rows], upper[rows]])
+    title = "Estimates" if certain else "95% intervals"
+    reach = np.nanmax(np.abs(ends), axis=0)
+    reach[reach == 0] = reach.max(initial=0) or 1
+    if estimate._effects and reach.max(initial=0) <= _SHARED_AXIS_RATIO * reach.min(initial=np.inf):
+        return Panel(title, "coefficient", "", [Intervals(names, ends[0], ends[1], ends[2])], caption)
+    captions = [_interval_text(values[row], se[row], lower[row], upper[row]) for row in rows]
+    ends /= reach
+    layer = Intervals(names, ends[0], ends[1], ends[2], captions)
+    return Panel(title, "each row on its own scale", "", [layer], caption)
+
+
+def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
+    digits = resolving_digits(value, se) - 1
+    limits = f" ({number(lower, digits)} to {number(upper, digits)})"
+    return number(value, digits) + ("" if np.isnan(se) else limits)
+
+
+def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:
+    covered = np.flatnonzero(penalty.covered) if not penalty.is_flat else np.arange(len(estimate.names))
+    most_moved = covered[
+        np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")
+    ]
+    panels = [
+        _prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])
+    ]
+    caption = (
+        "The posterior weighs the prior against the likelihood, which is what the data alone say. "
+        "Posterior and likelihood are drawn as normal approximations, and each curve is scaled to height 1."
+    )
+    if len(covered) > _MOST_PRIOR_PANELS:
+        caption += (
+            f" These are the {_MOST_PRIOR_PANELS} of {len(covered)} parameters that the prior moved most."
+        )
+    return [Section("What the prior did", panels, caption)]
+
+
+def _prior_panel(estimate: Estimate, penalty: Penalty, place: int) -> Panel:
+    mle, mle_se = estimate._unaided
+    bells = {
+        "posterior": (estimate._values[place], estimate._uncertainty("A plot").se[place]),
+        "likelihood": (mle[place], mle_se[place]),
+    }
+    steps = np.linspace(-4, 4, 121)
+    near = np.concatenate([centre + np.nan_to_num(sd) * steps for centre, sd in bells.values()])
+    low, high = np.nanmin(near), np.nanmax(near)
+    margin = (high - low) / 4  # a wide prior shown whole would make spikes of the other curves
+    x = np.union1d(near[np.isfinite(near)], np.linspace(low - margin, high + margin, 200))
+    curves = []
+    for label, (centre, sd) in bells.items():
+        if sd > 0:
+            curves.append(Curve(x, np.exp(-(((x - centre) / sd) ** 2) / 2), label))
+        elif np.isfinite(centre):
+            curves.append(Curve(np.array([centre, centre]), np.array([0.0, 1.0]), label))
+    if penalty.covered[place]:
+        log_prior = _log_prior(penalty, place, x)
+        peak = np.max(log_prior, where=np.isfinite(log_prior), initial=-np.finfo(float).max)
+        curves.append(Curve(x, np.exp(log_prior - peak), "prior", guide=True))
+    caption = "" if np.isfinite(mle[place]) else "The data alone give no estimate."
+    return Panel(estimate.names[place], "value", "relative density", curves, caption)
+
+
+def _log_prior(penalty: Penalty, place: int, x: Array) -> Array:
+    """The marginal log-prior of one parameter, less a constant."""
+    distance = x - penalty.centre[place]
+    total: Array = -penalty.precision[place] * distance**2 / 2 - penalty.rate[place] * np.abs(distance)
+    for places, density in penalty.densities:
+        if place in places:
+            total += density.logpdf(x)
+    for places, mean, whitener in penalty.joints:
+        for own in np.flatnonzero(places == place):
+            total -= ((x - mean[own]) / np.linalg.norm(np.linalg.inv(whitener)[own])) ** 2 / 2
+    return total

@@ -1,0 +1,161 @@
+"""From an estimate to the facts of its summary."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtr
+
+from maxpost.arrays import Array, IntArray, checked_level
+from maxpost.estimate.conflict import WARNING_LEVEL
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.forms import Jeffreys, Prior
+from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
+from maxpost.report.records import Summary
+from maxpost.report.text import printable
+
+if TYPE_CHECKING:
+    from maxpost.estimate.base import Estimate
+
+MOST_ROWS = 200
+"""A summary of more parameters shows the first and the last few, and spares the fit without the prior."""
+
+_FIRST_ROWS, _LAST_ROWS = 20, 10
+_MOST_PRIORS, _MOST_NAMES = 6, 3
+
+
+def summarise(estimate: Estimate, level: float = 0.95) -> Summary:
+    description, table = estimate._description(), columns(estimate, level)
+    shown = _shown_rows(estimate._values)
+    names = [estimate.names[row] for row in shown]
+    cells = _cells({heading: column[shown] for heading, column in table.items()}, level)
+    if len(estimate.names) > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
+        for column in (names, *cells.values()):
+            column.insert(_FIRST_ROWS, "..." if column is names else "")
+    return Summary(
+        title=description.title,
+        facts={**description.facts, "Prior": description.facts.get("Prior") or prior_text(estimate._prior())},
+        names=names,
+        columns=cells,
+        measures={**description.measures, **_measures(estimate)},
+        notes=[*estimate.notes, *_notes(estimate, table, len(shown))],
+    )
+
+
+def one_line(estimate: Estimate) -> str:
+    """A short description that costs no pass over the data."""
+    pairs = [f"{name}={value:.4g}" for name, value in zip(estimate.names[:6], estimate._values, strict=False)]
+    rest = f" and {len(estimate.names) - 6:,} more" if len(estimate.names) > 6 else ""
+    return printable(f"<{estimate.kind} estimate: {', '.join(pairs)}{rest}>")
+
+
+def columns(estimate: Estimate, level: float) -> dict[str, Array]:
+    checked_level(level)
+    table = {"estimate": estimate._values}
+    if estimate._covariance is not None:
+        table["se"] = estimate._covariance.se
+        table["lower"], table["upper"] = estimate._wald_limits(level).T
+        # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
+        if estimate._effects and all(isinstance(prior, Jeffreys) for prior in _stated(estimate._prior())):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                statistic = estimate._values / table["se"]
+            table["z" if estimate.residual_df == np.inf else "t"] = statistic
+            table["p"] = 2 * stdtr(estimate.residual_df, -np.abs(statistic))
+    if shows_prior_effect(estimate):
+        table["mle"], table["shift"] = estimate._unaided[0], estimate._shift()
+    return table
+
+
+def shows_prior_effect(estimate: Estimate) -> bool:
+    if estimate._live is None:
+        return estimate._saved_unaided is not None
+    cheap = estimate._covariance is not None and len(estimate.names) <= MOST_ROWS
+    return cheap and bool(_stated(estimate._prior()))
+
+
+def prior_text(prior: Prior) -> str:
+    if not _stated(prior):
+        return "flat (maximum likelihood)"
+    if not isinstance(prior, dict):
+        return _single_text(prior)
+    names_by_text = defaultdict(list)
+    for name, single in prior.items():
+        names_by_text[_single_text(single)].append("the rest" if name == "*" else name)
+    parts = [f"{text} on {_few(names, _MOST_NAMES, ', ')}" for text, names in names_by_text.items()]
+    return _few(parts, _MOST_PRIORS, "; ")
+
+
+def _single_text(prior: object) -> str:
+    return "flat" if prior is None else "Jeffreys (Firth's estimate)" if prior == Jeffreys() else repr(prior)
+
+
+def _few(items: list[str], most: int, separator: str) -> str:
+    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _stated(prior: Prior) -> list[object]:
+    singles = prior.values() if isinstance(prior, dict) else [prior]
+    return [single for single in singles if single is not None]
+
+
+def _shown_rows(values: Array) -> IntArray:
+    if len(values) <= MOST_ROWS:
+        return np.arange(len(values))
+    rows = np.flatnonzero(values != 0)
+    return rows if len(rows) < _FIRST_ROWS + _LAST_ROWS else np.r_[rows[:_FIRST_ROWS], rows[-_LAST_ROWS:]]
+
+
+def _cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
+    errors = table.get("se", table["estimate"])
+    digits = [resolving_digits(*pair) for pair in zip(table["estimate"], errors, strict=True)]
+    headings = {"lower": f"{50 * (1 - level):.6g}%", "upper": f"{50 * (1 + level):.6g}%"}
+
+    def cell(heading: str, value: float, digits: int) -> str:
+        if np.isnan(value):
+            return MISSING
+        if heading in ("z", "t", "shift"):
+            return f"{value:z.2f}" if abs(value) < 1e5 else f"{value:.1e}"
+        return pvalue(value) if heading == "p" else number(value, 4 if heading == "se" else digits)
+
+    return {
+        headings.get(heading, heading): [cell(heading, *pair) for pair in zip(column, digits, strict=True)]
+        for heading, column in table.items()
+    }
+
+
+def _measures(estimate: Estimate) -> dict[str, str]:
+    criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
+    measures = {"Log-likelihood": f"{estimate.loglik:z,.2f} nats"}
+    if known := {name: f"{value:z,.2f}" for name, value in criteria.items() if not np.isnan(value)}:
+        counted = count(estimate.effective_parameters)
+        noun = "effective parameter" if "." in counted else "parameter"
+        measures[", ".join(known)] = f"{', '.join(known.values())} ({counted} {noun}{'s' * (counted != '1')})"
+    if not _stated(estimate._prior()):
+        return measures
+    if not np.isnan(estimate.log_evidence):
+        measures["Log evidence"] = f"{estimate.log_evidence:z,.2f} nats"
+    if (conflict := estimate.prior_conflict) is not None and not np.isnan(conflict):
+        verdict = "the data CONTRADICT the prior" if conflict < WARNING_LEVEL else "no clear conflict"
+        measures["Prior conflict"] = f"p = {pvalue(conflict)}: {verdict}".replace("= <", "< ")
+    return measures
+
+
+def _notes(estimate: Estimate, table: dict[str, Array], shown: int) -> list[str]:
+    notes, size = [], len(estimate.names)
+    if shown < size:
+        zeros = np.count_nonzero(estimate._values == 0)
+        reason = f", and {zeros:,} are exactly 0" if zeros else ""
+        notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
+    if "se" not in table:
+        cause = (
+            f"past {MAX_DENSE_PARAMETERS:,} parameters" if size > MAX_DENSE_PARAMETERS else "with cov=None"
+        )
+        notes.append(f"No standard errors are computed {cause}.")
+    if "mle" in table:
+        notes.append(
+            "mle is the estimate without the prior, and shift is how far the prior moved it, in the mle's "
+            "standard errors." + " NaN: the data alone give no estimate." * bool(np.isnan(table["mle"]).any())
+        )
+    return notes

@@ -1,0 +1,106 @@
+"""Opening a saved model. The file is only ever data."""
+
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from maxpost.errors import InputError
+from maxpost.estimate import document
+from maxpost.estimate.base import Estimate
+from maxpost.estimate.saved import Saved
+
+# The module that defines each kind. Only the one that is needed gets imported.
+_MODULES = {
+    "regression": "maxpost.regression.fitting",
+    "distribution": "maxpost.distribution",
+    "fusion": "maxpost.fusion",
+    "likelihood": "maxpost.fusion",
+}
+_AGAIN = "Restore the file from a copy, or fit and save the model again."
+
+
+def load(path: str | os.PathLike[str]) -> Estimate:
+    """The estimate that `save` wrote. It has no rows, so it gives no profiles and no `prior_effect()`.
+
+    A file that is cut off, edited, past the limits or from a newer release is an `InputError`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the name of a file that save() wrote; got a {type(path).__name__}.")
+    try:
+        return _restored(_verified(_parsed(Path(path).expanduser())))
+    except InputError as error:
+        raise InputError(f"Cannot load {os.fspath(path)!r}. {error}") from error.__cause__
+
+
+def _parsed(path: Path) -> Any:
+    try:
+        if path.stat().st_size > document.MAX_BYTES:
+            raise InputError(f"A model file has at most {document.MAX_BYTES:,} bytes.")
+        with path.open("rb") as file:
+            content = file.read(document.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{error.strerror}.") from None
+    if excess := document.past_limits(content):
+        raise InputError(excess)
+    too_deep = InputError(f"A model file is nested at most {document.MAX_DEPTH} deep.")
+    try:
+        parsed = json.loads(content)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        if document.FORMAT.encode() in content[:100] or len(content) < 30:
+            raise InputError(f"It is cut off or damaged: it is not complete JSON. {_AGAIN}") from None
+        return None
+    level = [parsed]
+    for _ in range(document.MAX_DEPTH + 1):
+        nested = (
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        )
+        level = [inner for item in nested for inner in item]
+    if level:
+        raise too_deep
+    return parsed
+
+
+def _verified(parsed: Any) -> Saved:
+    if not isinstance(parsed, dict) or parsed.get("format") != document.FORMAT:
+        raise InputError("It is not a saved maxpost model. Name a file that save() or --save wrote.")
+    saved, stated = Saved(parsed), parsed.pop("checksum", None)
+    if (version := saved.get("version", int)) > document.VERSION:
+        raise InputError(
+            f"It has format version {version}, from a newer maxpost, and this one reads up to version "
+            f"{document.VERSION}. Upgrade maxpost."
+        )
+    try:
+        intact = stated == document.checksum(parsed)
+    except ValueError:  # NaN and Infinity as bare words, which save() never writes
+        intact = False
+    if not intact:
+        raise InputError(
+            f"It was edited or damaged after it was saved: its checksum does not match. {_AGAIN}"
+        )
+    if version < 1:
+        raise saved.wrong("version")
+    return saved
+
+
+def _restored(saved: Saved) -> Estimate:
+    kind = saved.get("kind", str)
+    if kind not in _MODULES:
+        raise saved.wrong("kind")
+    import_module(_MODULES[kind])
+    made = next(known for known in _kinds(Estimate) if vars(known).get("kind") == kind)
+    try:
+        return made(**document.common_fields(saved) | made._restored(saved))
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        raise InputError(f"Its entries do not make a {kind} model. {_AGAIN}") from error
+
+
+def _kinds(base: type[Estimate]) -> list[type[Estimate]]:
+    return [kind for direct in base.__subclasses__() for kind in (direct, *_kinds(direct))]
