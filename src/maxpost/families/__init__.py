@@ -1,0 +1,26 @@
+"""A response's loss and its derivatives in the linear predictor."""
+
+from maxpost.errors import InputError, listed, unknown
+from maxpost.families.base import Family
+from maxpost.families.links import LINKS, Link
+from maxpost.families.scalar import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
+from maxpost.families.softmax import Softmax
+
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family for family in (Gaussian, Binomial, Softmax, Poisson, Gamma, NegativeBinomial, Tweedie)
+}
+
+
+def family_named(name: str) -> type[Family]:
+    if not isinstance(name, str) or name not in FAMILIES:
+        raise unknown("family", name, FAMILIES)
+    return FAMILIES[name]
+
+
+def link_for(family: type[Family], name: str | None) -> Link:
+    if name is not None and (not isinstance(name, str) or name not in LINKS):
+        raise unknown("link", name, LINKS)
+    if name is not None and name not in family.links:
+        raise InputError(f"The {family.name} family has no {name} link. Choose from {listed(family.links)}.")
+    # Softmax has one link under two names.
+    return LINKS[family.links[0] if name is None or family is Softmax else name]

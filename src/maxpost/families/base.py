@@ -1,0 +1,142 @@
+"""What a family provides. It sees responses and linear predictors; weights and priors live elsewhere."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.families.links import Link, Scale
+
+
+class Terms(NamedTuple):
+    """Each row's loss at dispersion 1, its slope in the predictor, and two versions of its curvature.
+
+    The loss is the negative log-likelihood, less whatever does not depend on the predictor.
+    """
+
+    loss: Array
+    slope: Array
+    expected: Array
+    observed: Array
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A response with one linear predictor a row. A subclass writes its loss once, on the `scale` that suits it.
+
+    Arrays have rows on their last axis. Call the methods under `np.errstate`: a predictor outside the
+    family's range gives NaN.
+    """
+
+    link: Link
+
+    name: ClassVar[str]
+    scale: ClassVar[Scale]
+    links: ClassVar[tuple[str, ...]]
+    """The default comes first."""
+    convex_links: ClassVar[tuple[str, ...]]
+    """Those under which the loss is convex and finite for every predictor."""
+    requirement: ClassVar[str] = ""
+    has_dispersion: ClassVar[bool] = False
+    has_trials: ClassVar[bool] = False
+    canonical_scale: ClassVar[bool] = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row's predictor."""
+        return ()
+
+    @property
+    def sets(self) -> int:
+        """How many coefficients each column has."""
+        return 1
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the observed curvature is the expected one."""
+        return self.canonical_scale and self.link.is_direct(self.scale)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.scale == "mean" and self.is_canonical
+
+    @property
+    def is_convex(self) -> bool:
+        return self.link.name in self.convex_links
+
+    def terms(self, y: Array, eta: Array) -> Terms:
+        if self.link.is_direct(self.scale):
+            return self._terms_on_scale(y, eta)
+        value, first, second = self.link.jet(eta, self.scale)
+        loss, slope, expected, observed = self._terms_on_scale(y, value)
+        stretch = first**2
+        return Terms(loss, slope * first, expected * stretch, observed * stretch + slope * second)
+
+    def mean(self, eta: Array) -> Array:
+        return self.link.mean(eta)
+
+    def predictor(self, mean: Array) -> Array:
+        """The predictor that gives this mean; not finite if none does."""
+        return self.link.of_mean(mean)
+
+    def bend(self, curvature: Array, change: Array) -> Array:
+        """How each row's slope changes with its predictor."""
+        return curvature * change
+
+    def pair(self, curvature: Array, first: int, second: int) -> Array:
+        """Each row's curvature between two of its predictors."""
+        return curvature
+
+    def information_slope(self, eta: Array, variances: Array) -> Array:
+        """The slope of tr(expected curvature · variances), with `variances` of shape (sets, sets, rows)."""
+        direct = self.link.is_direct(self.scale)
+        value, first, second = (eta, 1.0, 0.0) if direct else self.link.jet(eta, self.scale)
+        expected = self._terms_on_scale(np.zeros_like(eta), value).expected
+        slope: Array = expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
+        return slope * variances[0, 0]
+
+    def escapes(self, y: Array) -> tuple[IntArray, Array, BoolArray]:
+        """What a direction must do to each row's predictor, if the loss is never to rise along it.
+
+        Each condition is a row's number, a contrast of shape (sets,), and whether that contrast may grow.
+        Otherwise it must stay as it is.
+        """
+        ways = self._escape_ways(y)
+        return np.arange(len(y)), np.where(ways == 0, 1.0, ways)[None], ways != 0
+
+    def held(self, y: Array, terms: Terms, least: Array | float) -> Array:
+        """A curvature that is 0 where a row may be escaping: at a limit, and a Pearson χ² under `least`."""
+        escaping = (self._escape_ways(y) != 0) & (terms.slope**2 <= least * terms.expected)
+        return np.asarray(~escaping, float)
+
+    def _escape_ways(self, y: Array) -> Array:
+        return np.where(y <= 0, float(self.link.to_zero), 0.0)
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        """Which rows of the response, as the user gave it, break `requirement`."""
+        return np.zeros(len(y), bool)
+
+    def is_discrete(self, y: Array) -> bool | BoolArray:
+        return not self.has_dispersion
+
+    def log_arrangements(self, y: Array, trials: Array) -> Array:
+        """The logarithm of the binomial or multinomial coefficient, which `log_probability` leaves out."""
+        return np.zeros(len(trials))
+
+    @abstractmethod
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
+
+    @abstractmethod
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        """Of a new outcome whose mean is itself uncertain, by matching the first two moments."""
+
+    @abstractmethod
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms: ...
+
+    def _log_information_slope(self, value: Array) -> Array | float:
+        """The slope, on `scale`, of the logarithm of the expected curvature, where that is not constant."""
+        return 0.0

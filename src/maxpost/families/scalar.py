@@ -1,0 +1,216 @@
+"""The families with one linear predictor a row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.families.base import Family, Terms
+from maxpost.laws import densities
+from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
+
+
+
+def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
+    """Loss, slope and curvature of a share `y` of successes, to full relative accuracy in both tails."""
+    odds = np.abs(logit)
+    np.exp(np.negative(odds, out=odds), out=odds)
+    likelier = 1 / (1 + odds)
+    rarer = odds * likelier
+    miss = np.copysign(0.5, logit)
+    miss += 0.5
+    miss -= y
+    loss = np.log1p(odds, out=odds)
+    loss += miss * logit
+    miss -= np.copysign(rarer, logit)
+    rarer *= likelier
+    return loss, miss, rarer
+
+
+def log_multinomial(counts: Array) -> Array:
+    """The logarithm of the number of ways to order these counts; 0 where they are not whole numbers."""
+    whole = (np.abs(counts - np.rint(counts)) <= 1e-9 * (1 + counts)).all(axis=0)
+    counts = np.rint(counts)
+    return np.where(whole, special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0), 0)
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    name = "gaussian"
+    scale = "mean"
+    links = ("identity", "log", "inverse")
+    convex_links = ("identity",)
+    has_dispersion = canonical_scale = True
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        slope, ones = value - y, np.ones(len(y))
+        return Terms(0.5 * np.square(slope), slope, ones, ones)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return densities.normal_logpdf(y, self.mean(eta), np.sqrt(dispersion))
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return mean + float(special.ndtri(probability)) * np.sqrt(variance + dispersion)
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    """The response is the share of successes."""
+
+    name = "binomial"
+    scale = "logit"
+    links = ("logit", "probit", "cloglog", "log", "identity")
+    convex_links = ("logit", "probit", "cloglog")
+    requirement = (
+        "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
+    )
+    has_trials = canonical_scale = True
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        return (y < 0) | (y > (1 if trials is None else trials))
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        loss, slope, curvature = _logistic_terms(y, value)
+        return Terms(loss, slope, curvature, curvature)
+
+    def _log_information_slope(self, value: Array) -> Array:
+        return -np.tanh(value / 2)
+
+    def _escape_ways(self, y: Array) -> Array:
+        return super()._escape_ways(y) + self.link.to_one * (y >= 1)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return -self.terms(y, eta).loss / dispersion
+
+    def log_arrangements(self, y: Array, trials: Array) -> Array:
+        return log_multinomial(np.array([y, 1 - y]) * trials)
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        from scipy.stats import betabinom
+
+        trials, mean = np.maximum(np.rint(1 / dispersion), 1), np.clip(mean, 1e-15, 1 - 1e-15)
+        certainty = np.clip(mean * (1 - mean) / variance - 1, 1e-3, 1e9)
+        successes: Array = betabinom.ppf(probability, trials, mean * certainty, (1 - mean) * certainty)
+        return successes / trials
+
+
+@dataclass(frozen=True)
+class _Positive(Family):
+    scale = "log"
+    links = ("log", "identity", "inverse")
+    convex_links = ("log",)
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        return y < 0
+
+
+def _count_quantile(probability: float, mean: Array, excess: Array, dispersion: Array) -> Array:
+    """Of a rate whose count, over an exposure 1 / dispersion, has variance count + excess · count²."""
+    from scipy.stats import nbinom
+
+    count = mean / dispersion
+    theta = 1 / np.maximum(excess, 1e-9 / count)
+    counts: Array = nbinom.ppf(probability, theta, theta / (theta + count))
+    return counts * dispersion
+
+
+@dataclass(frozen=True)
+class Poisson(_Positive):
+    name = "poisson"
+    requirement = "A Poisson response cannot be negative. Correct it, or use family='gaussian'."
+    canonical_scale = True
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        mean = np.exp(value)
+        return Terms(mean - y * value, mean - y, mean, mean)
+
+    def _log_information_slope(self, value: Array) -> float:
+        return 1.0
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return densities.poisson_logpdf(y / dispersion, self.mean(eta) / dispersion)
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return _count_quantile(probability, mean, variance / mean**2, dispersion)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_Positive):
+    """Variance mean + mean²/theta, for a finite theta."""
+
+    theta: float
+
+    name = "negative_binomial"
+    requirement = "A negative binomial response cannot be negative. Correct it, or use family='gaussian'."
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        # The loss is that of y successes in y + theta trials, at odds mean / theta.
+        trials, logit = y + self.theta, value - np.log(self.theta)
+        loss, slope, curvature = _logistic_terms(y / trials, logit)
+        return Terms(trials * loss, trials * slope, self.theta / (1 + np.exp(-logit)), trials * curvature)
+
+    def _log_information_slope(self, value: Array) -> Array:
+        return 1 / (1 + np.exp(value) / self.theta)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return densities.negative_binomial_logpdf(
+            y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion
+        )
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        excess = (1 + dispersion / self.theta) * (1 + variance / mean**2) - 1
+        return _count_quantile(probability, mean, excess, dispersion)
+
+
+@dataclass(frozen=True)
+class Gamma(_Positive):
+    name = "gamma"
+    requirement = "A gamma response must be above 0. For amounts with exact zeros use family='tweedie'."
+    has_dispersion = True
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        return y <= 0
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        ratio = y * np.exp(-value)
+        return Terms(ratio + value, 1 - ratio, np.ones(len(y)), ratio)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return densities.gamma_logpdf(y, 1 / dispersion, 1 / (dispersion * self.mean(eta)))
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        spread = dispersion + (1 + dispersion) * variance / mean**2
+        quantile: Array = special.gammaincinv(1 / spread, probability) * mean * spread
+        return np.where(spread > 0, quantile, mean)
+
+
+@dataclass(frozen=True)
+class Tweedie(_Positive):
+    """Variance dispersion · mean**power, for a power between 1 and 2."""
+
+    power: float
+
+    name = "tweedie"
+    requirement = "A Tweedie response cannot be negative. Correct it, or use family='gaussian'."
+    has_dispersion = True
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        rise, fall = 2 - self.power, self.power - 1
+        expected, seen = np.exp(rise * value), y * np.exp(-fall * value)
+        return Terms(expected / rise + seen / fall, expected - seen, expected, rise * expected + fall * seen)
+
+    def _log_information_slope(self, value: Array) -> float:
+        return 2 - self.power
+
+    def is_discrete(self, y: Array) -> BoolArray:
+        return y <= 0
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return tweedie_logpdf(y, self.mean(eta), dispersion, self.power)
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return tweedie_quantile(probability, mean, dispersion + variance / mean**self.power, self.power)

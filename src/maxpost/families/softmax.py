@@ -1,0 +1,111 @@
+"""The family with a linear predictor for each class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.errors import InputError
+from maxpost.families.base import Family, Terms
+from maxpost.families.scalar import log_multinomial
+
+SUM_TOLERANCE = 1e-5
+"""Probabilities that were stored in float32, or printed to six places, still sum to 1 within this."""
+
+
+@dataclass(frozen=True)
+class Softmax(Family):
+    """The response is each class's share, shape (classes, rows).
+
+    With `reference`, the first class has the predictor 0 and no coefficients. A row's curvature,
+    diag(p) − ppᵀ, is held as its probabilities p, for all the classes.
+    """
+
+    n_classes: int
+    reference: bool
+
+    name = "softmax"
+    scale = "log"
+    links = convex_links = ("log", "logit")
+    requirement = (
+        "A softmax response is labels, or a matrix whose rows are whole counts or probabilities that sum to 1. "
+        "Divide other rows by their sums, and pass the sums as `weights`."
+    )
+    has_trials = canonical_scale = True
+
+    @property
+    def sets(self) -> int:
+        return self.n_classes - self.reference
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.sets,)
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        counts = (y == np.rint(y)).all(axis=1)
+        invalid: BoolArray = (y < 0).any(axis=1) | ~(counts | (np.abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE))
+        return invalid
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        logits = self._lowered(value)
+        loss = -np.einsum("kn,kn->n", y, logits)
+        probabilities = np.exp(logits, out=logits)
+        total = probabilities.sum(axis=0)
+        probabilities *= 1 / total
+        loss += np.log(total)
+        return Terms(loss, self._own(probabilities) - self._own(y), probabilities, probabilities)
+
+    def _lowered(self, eta: Array) -> Array:
+        """The logits of all the classes, less each row's largest."""
+        logits = np.empty((self.n_classes, eta.shape[1]))
+        largest = eta.max(axis=0, initial=0 if self.reference else -np.inf)
+        logits[0] = -largest
+        np.subtract(eta, largest, out=self._own(logits))
+        return logits
+
+    def _own(self, by_class: Array) -> Array:
+        """The part for the classes that have a predictor."""
+        return by_class[int(self.reference) :]
+
+    def mean(self, eta: Array) -> Array:
+        return self.terms(np.zeros((self.n_classes, eta.shape[1])), eta).expected
+
+    def predictor(self, mean: Array) -> Array:
+        return self._own(np.log(mean / mean[0]))
+
+    def bend(self, curvature: Array, change: Array) -> Array:
+        moved = self._own(curvature) * change
+        bent: Array = moved - self._own(curvature) * moved.sum(axis=0)
+        return bent
+
+    def pair(self, curvature: Array, first: int, second: int) -> Array:
+        own = self._own(curvature)
+        pair: Array = own[first] * ((first == second) - own[second])
+        return pair
+
+    def information_slope(self, eta: Array, variances: Array) -> Array:
+        probabilities = self.mean(eta)
+        toward = np.einsum("kln,ln->kn", variances, self._own(probabilities))
+        return self.bend(probabilities, np.einsum("kkn->kn", variances) - 2 * toward)
+
+    def escapes(self, y: Array) -> tuple[IntArray, Array, BoolArray]:
+        # Each class against the row's commonest: an absent class may fall behind, a present one may not.
+        commonest = y.argmax(axis=0)
+        classes, rows = np.nonzero(np.arange(self.n_classes)[:, None] != commonest)
+        identity = self._own(np.eye(self.n_classes))
+        return rows, identity[:, commonest[rows]] - identity[:, classes], y[classes, rows] == 0
+
+    def held(self, y: Array, terms: Terms, least: Array | float) -> Array:
+        holding = (y > 0) | (terms.expected > least)
+        shares: Array = holding / holding.sum(axis=0)
+        return shares
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return -self.terms(y, eta).loss / dispersion
+
+    def log_arrangements(self, y: Array, trials: Array) -> Array:
+        return log_multinomial(y * trials)
+
+    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
