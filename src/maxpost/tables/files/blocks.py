@@ -1,0 +1,61 @@
+"""What every format gives: blocks of rows that know where in the file they stand."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+from maxpost.errors import InputError
+from maxpost.tables.files.storage import Stored
+
+
+@dataclass
+class Block:
+    """Consecutive rows of one file, without its empty rows."""
+
+    columns: dict[int, pa.Array]  # by position in the file
+    file: str
+    line_of: Callable[[int], int] | None = None
+    last_cells: Callable[[], Sequence[str]] = field(default=tuple)  # the whole last row, where totals stand
+    first_row: int = 0  # how many rows of the file come before
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def where(self, row: int) -> str:
+        number = f"row {self.first_row + row + 1:,}"
+        if self.line_of is None:
+            return f"{number} of {self.file}"
+        return f"{number} (line {self.line_of(row):,} of {self.file})"
+
+
+class Source(Protocol):
+    """One file in one format."""
+
+    stored: Stored
+    names: Sequence[str]  # "" where a column has no name
+    rows_estimate: int
+    decimal_hint: str | None  # the mark that the file's other numbers use; "?" where 1.234 may be thousands
+
+    def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
+        """For each block, a function that parses it and may run on any thread.
+
+        Cells are text as written, unless the format has types. A text in `missing` may come as null.
+        """
+
+
+def text_block(
+    rows: Sequence[Sequence[str]], lines: Sequence[int], positions: Sequence[int], file: str
+) -> Block:
+    """A block from rows of text, each of which has a cell at every position."""
+    try:
+        columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in positions}
+    except UnicodeError as error:
+        raise InputError(f"{file} holds text that is not valid Unicode ({error}).") from None
+    last = rows[-1] if rows else ()
+    return Block(columns, file, lines.__getitem__, lambda: last)
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not "".join(cells).strip()

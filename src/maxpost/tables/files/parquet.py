@@ -1,0 +1,75 @@
+"""Parquet, whose columns keep the types that they were written with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from maxpost.errors import InputError
+from maxpost.tables.files.blocks import Block
+from maxpost.tables.files.columns import LABELS
+from maxpost.tables.files.storage import Stored
+
+BATCH_CELLS = 1 << 21
+
+
+class Parquet:
+    decimal_hint: str | None = None
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored = stored
+        with stored.reading(pa.ArrowException), pa.OSFile(stored.path) as raw:
+            reader = pyarrow.parquet.ParquetFile(raw)
+            self.schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
+        self.names: Sequence[str] = [
+            "" if name.startswith("__index_level_") else name for name in self.schema.names
+        ]
+
+    def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
+        names = [self.schema.names[at] for at in positions]
+        texts = [name for at, name in zip(positions, names, strict=True) if _is_text(self.schema.types[at])]
+        with self.stored.reading(pa.ArrowException), pa.OSFile(self.stored.path) as raw:
+            # Without a buffer size Arrow holds a whole row group, which may be the whole file.
+            reader = pyarrow.parquet.ParquetFile(
+                raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False
+            )
+            for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=names):
+                columns = {at: batch[name] for at, name in zip(positions, names, strict=True)}
+                yield partial(Block, columns, self.stored.name)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def common_type(name: str, files: Sequence[Parquet]) -> pa.DataType:
+    """The one type that holds this column of every file."""
+    common = pa.null()
+    for file in files:
+        kind = file.schema.types[file.names.index(name)]
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        kind = LABELS if _is_text(kind) else pa.float64() if pa.types.is_decimal(kind) else kind
+        try:
+            schemas = [pa.schema([(name, common)]), pa.schema([(name, kind)])]
+            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            before, here = ("text" if each == LABELS else each for each in (common, kind))
+            raise InputError(
+                f"Column {name!r} holds {here} in {file.stored.name}, but {before} in the files before it. "
+                "Write it with one type."
+            ) from None
+    return pa.float64() if common == pa.null() else common
+
+
+def cast(values: pa.Array, kind: pa.DataType, name: str, file: str) -> pa.Array:
+    if values.type == kind:
+        return values
+    try:
+        if (
+            pa.types.is_decimal(values.type) or kind == LABELS
+        ):  # only the way through text finds the nearest float
+            values = values.cast(pa.string())
+        return values.dictionary_encode() if kind == LABELS else values.cast(kind)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {name!r} of {file} cannot be read as {kind}: {error}.") from None
