@@ -1,0 +1,1 @@
+"""Files, tables, arrays and formulas, turned into designs."""

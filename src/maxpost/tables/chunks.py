@@ -1,0 +1,231 @@
+"""Some rows of the data, read and checked, with the incomplete ones left out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.parts import Dense, Sparse
+from maxpost.errors import InputError
+from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
+from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
+from maxpost.threads import map_threads
+
+_CELLS_WORTH_THREADS = 200_000
+_RANGES = {
+    "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
+    "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
+    "trials": (
+        lambda values: (values < 0) | (values != np.rint(values)),
+        "Trials must be whole numbers, 0 or more.",
+    ),
+}
+
+
+class RowError(InputError):
+    """A fault in one row. Whoever knows where the data came from may name that row better."""
+
+    def __init__(self, before: str, row: int, after: str, partition: int | None = None) -> None:
+        super().__init__(before, row, after, partition)
+        self.row = row
+
+    def naming(self, place: str) -> str:
+        return f"{self.args[0]} in {place}{self.args[2]}"
+
+    def __str__(self) -> str:
+        partition = self.args[3]
+        return self.naming(f"row {self.row}" + ("" if partition is None else f" of partition {partition}"))
+
+
+class Request(NamedTuple):
+    """What to read from a table. A role is "y", "weights", "precision", "trials", "offset" or "cluster"."""
+
+    columns: tuple[str, ...]
+    named: Mapping[str, str]
+    """The column that plays each role, for the roles that were given by name."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys((*self.columns, *self.named.values())))
+
+
+@dataclass(eq=False, slots=True)
+class Chunk:
+    n_rows: int
+    columns: dict[str, Column]
+    roles: dict[str, Column]
+    matrix: Dense | Sparse | None
+    first: int
+    """The place of the first input row, in the whole data or else in the partition."""
+    partition: int | None
+    kept: BoolArray | None = None
+    dropped: int = 0
+    labelled: dict[Any, Labels] = field(default_factory=dict)
+    """Numbers that were already turned into labels."""
+
+    @property
+    def weights(self) -> Array | None:
+        weights: Any = self.roles.get("weights")
+        return weights  # type: ignore[no-any-return]
+
+    def numeric_roles(self) -> dict[str, Any]:
+        return {role: values for role, values in self.roles.items() if role not in ("y", "cluster")}
+
+    def clusters(self) -> Labels:
+        if "cluster" not in self.labelled:
+            self.labelled["cluster"] = as_labels(self.roles["cluster"])
+        return self.labelled["cluster"]
+
+    def fault(self, before: str, row: Any, after: str) -> RowError:
+        """The error "`before` in row N`after`", for a row counted among those kept."""
+        place = row if self.kept is None else np.flatnonzero(self.kept)[row]
+        return RowError(before, self.first + int(place), after, self.partition)
+
+
+def read_chunk(
+    data: Table | Dense | Sparse,
+    request: Request,
+    given: Mapping[str, Any],
+    first: int = 0,
+    partition: int | None = None,
+) -> Chunk:
+    """`given` has the values of the roles that were not given by name."""
+    if isinstance(data, Table):
+        chunk = Chunk(data.n_rows, {}, {}, None, first, partition)
+        shared_index(given.items(), data.index)
+        gaps = _read_columns(chunk, data, request)
+    else:
+        n_rows = len(data.values) if isinstance(data, Dense) else data.matrix.shape[0]
+        chunk, gaps = Chunk(n_rows, {}, {}, data, first, partition), None
+        if len(given) > 1:
+            shared_index(given.items())
+    array_gaps = {}
+    for role, values in given.items():
+        chunk.roles[role], missing = _checked(chunk, role, _read_role(role, values, chunk.n_rows))
+        if missing is None:
+            continue
+        if chunk.matrix is None and (is_series(values) or as_table(values)):
+            gaps = missing if gaps is None else gaps | missing
+        else:
+            array_gaps[role] = missing
+    for role, missing in array_gaps.items():
+        if (unexcused := missing if gaps is None else missing & ~gaps).any():
+            remedy = ". Leave out such rows, or pass columns of a table, whose incomplete rows are dropped."
+            raise chunk.fault(f"{role} is missing or NaN", unexcused.argmax(), remedy)
+    if gaps is not None or len(chunk.roles) > ("y" in chunk.roles):
+        _check_roles(chunk, request, gaps)
+        _leave_out(chunk, gaps)
+    return chunk
+
+
+def role_name(role: str, named: Mapping[str, str]) -> str:
+    return f"The {role} column {named[role]!r}" if role in named else role
+
+
+def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | None:
+    def read(item: tuple[str, Any]) -> Cells:
+        name = f"Column {item[0]!r}"
+        return _checked(chunk, name, read_cells(item[1], name))
+
+    names = request.names
+    items = [(name, table.column(name)) for name in names]
+    threaded = table.n_rows * len(items) > _CELLS_WORTH_THREADS and table.n_rows > 20_000
+    cells = dict(zip(names, map_threads(read, items) if threaded else map(read, items), strict=True))
+    chunk.columns = {name: cells[name].column for name in request.columns}
+    chunk.roles = {role: cells[name].column for role, name in request.named.items()}
+    gaps = None
+    for _, missing in cells.values():
+        if missing is not None:
+            gaps = missing if gaps is None else gaps | missing
+    return gaps
+
+
+def _read_role(role: str, values: Any, n_rows: int) -> Cells:
+    if type(values) is np.ndarray and values.ndim == 1:
+        cells = read_cells(values, role)
+    elif is_single(values):
+        if role in ("y", "cluster") or np.asarray(values).dtype.kind not in "biuf":
+            raise InputError(f"{role} must have a value for each row; got {values!r:.80}.")
+        cells = Cells(np.full(n_rows, values, float))
+    else:
+        cells = _read_response(values) if role == "y" else read_cells(values, role)
+    if len(cells.column) != n_rows:
+        raise InputError(f"{role} has {len(cells.column):,} rows, but the data have {n_rows:,}.")
+    return cells
+
+
+def _read_response(values: Any) -> Cells:
+    """Unlike other roles, it may be a matrix with a column for each class."""
+    if is_series(values):
+        return read_cells(values, "y")
+    table = None if isinstance(values, Mapping) and not values else as_table(values)
+    if table is None:
+        if hasattr(values, "toarray"):
+            values = values.toarray()
+        elif not hasattr(values, "ndim"):
+            values = as_array(values, "y")
+        if values.ndim != 2 or values.shape[1] < 2:
+            return read_cells(values, "y")
+        if type(values) is np.ndarray and values.dtype.kind in "biuf":
+            return Cells(values)
+        columns = [read_cells(column, "y") for column in np.ma.asarray(values).T]
+    else:
+        columns = [read_cells(table.fetch(place), "y") for place in range(len(table.names))]
+    if len(columns) == 1:
+        return columns[0]
+    if not columns or any(isinstance(column, Labels) for column, _ in columns):
+        raise InputError("y must be one column, or a matrix of class probabilities or counts.")
+    filled = [np.where(False if gaps is None else gaps, np.nan, column) for column, gaps in columns]
+    return Cells(np.column_stack(filled))
+
+
+def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
+    """Refuse infinity and count NaN as missing. A column without gaps gets no mask."""
+    column, missing = cells
+    if not isinstance(column, Labels) and column.dtype.kind == "f" and not np.isfinite(column).all():
+        by_row = column.reshape(len(column), -1)
+        infinite = np.isinf(by_row).any(axis=1) & (True if missing is None else ~missing)
+        if infinite.any():
+            raise chunk.fault(f"{name} is infinite", infinite.argmax(), ". Correct or leave out such rows.")
+        not_numbers = np.isnan(by_row).any(axis=1)
+        return Cells(column, not_numbers if missing is None else missing | not_numbers)
+    return cells if missing is None or missing.any() else Cells(column)
+
+
+def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None:
+    for role, column in chunk.roles.items():
+        if role in ("y", "cluster"):
+            continue
+        name = role_name(role, request.named)
+        if isinstance(column, Labels):
+            if len(column) and (gaps is None or not gaps.all()):
+                raise InputError(f"{name} must hold numbers, but holds labels such as {column.levels[0]!r}.")
+            column = np.zeros(len(column))
+        chunk.roles[role] = values = column.astype(float, copy=False)
+        if role in _RANGES:
+            out_of_range, requirement = _RANGES[role]
+            wrong = out_of_range(values) if gaps is None else out_of_range(values) & ~gaps
+            if wrong.any():
+                raise chunk.fault(f"{name} is {values[wrong.argmax()]:g}", wrong.argmax(), f". {requirement}")
+
+
+def _leave_out(chunk: Chunk, gaps: BoolArray | None) -> None:
+    """Drop the incomplete rows, and see that a row of weight 0 counts for nothing."""
+    counted = None if chunk.weights is None or chunk.weights.all() else chunk.weights != 0
+    if gaps is not None:
+        chunk.dropped = int(np.count_nonzero(gaps if counted is None else gaps & counted))
+        counted = ~gaps if counted is None else counted & ~gaps
+    if counted is None:
+        return
+    rows = np.flatnonzero(counted)
+    if chunk.matrix is not None and len(rows):
+        # To spare a copy of X, such a row stays, and borrows all but its weight from a row that counts.
+        donors = np.where(counted, np.arange(chunk.n_rows), rows[0])
+        chunk.roles = {role: own if role == "weights" else own[donors] for role, own in chunk.roles.items()}
+        return
+    chunk.n_rows, chunk.kept = len(rows), counted
+    chunk.columns = {name: column[rows] for name, column in chunk.columns.items()}
+    chunk.roles = {role: column[rows] for role, column in chunk.roles.items()}
+    chunk.matrix = chunk.matrix and chunk.matrix.take(rows)

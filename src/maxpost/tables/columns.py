@@ -1,0 +1,260 @@
+"""One column of any container, as plain numbers or as codes into its labels."""
+
+import datetime
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maxpost.arrays import BoolArray, IntArray
+from maxpost.errors import InputError
+
+_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+# Arrow hashes text faster than NumPy sorts it, which repays its import from here on.
+_MANY_STRINGS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Row i holds `levels[codes[i]]`. The levels are plain values in any order, and some may be unused."""
+
+    codes: IntArray
+    levels: Sequence[Any]
+    temporal: bool = False
+    """The levels are dates or durations, written as text."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels, self.temporal)
+
+    def used(self) -> set[Any]:
+        counts = np.bincount(self.codes, minlength=len(self.levels))
+        return {self.levels[code] for code in np.flatnonzero(counts).tolist()}
+
+    def lookup(self, index: dict[Any, int]) -> IntArray:
+        """Each level's place in `index`, or −1."""
+        return np.array([index.get(level, -1) for level in self.levels], np.intp)
+
+
+Column: TypeAlias = NDArray[Any] | Labels
+
+
+class Cells(NamedTuple):
+    """A column and its missing rows, whose entries mean nothing. Among floats, NaN is missing too."""
+
+    column: Column
+    missing: BoolArray | None = None
+
+
+def is_from(library: str, value: object) -> bool:
+    """Whether the value's class, or one of its bases, is that library's. It imports nothing."""
+    return library in sys.modules and any(
+        base.__module__.partition(".")[0] == library for base in type(value).__mro__
+    )
+
+
+def read_cells(values: Any, name: str) -> Cells:
+    """Numbers come back as a view where the container allows it."""
+    if isinstance(values, np.ndarray):
+        return _from_numpy(values, name)
+    if is_from("pandas", values):
+        return _from_pandas(values, name)
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return _from_arrow(values, name)
+    return _from_numpy(as_array(values, name), name)
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """`np.asarray`, except that a number or a NaN beside text does not become text."""
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{name} cannot be read as an array. Are its rows of one length? ({error})"
+        ) from None
+    return np.asarray(values, object) if array.dtype.kind in "US" and not hasattr(values, "dtype") else array
+
+
+def as_labels(column: Column) -> Labels:
+    """Treat each distinct number as a label."""
+    if isinstance(column, Labels):
+        return column
+    if column.dtype.kind == "b":
+        return Labels(column.view(np.uint8), [False, True])
+    low, high = column.min(initial=0).item(), column.max(initial=0).item()
+    if high - low <= 2 * len(column) + 256:
+        steps = column.astype(np.intp)
+        if column.dtype.kind != "f" or (steps == column).all():
+            steps -= int(low)
+            present = np.bincount(steps) > 0
+            levels = (np.flatnonzero(present) + int(low)).astype(column.dtype)
+            return Labels(steps if present.all() else (np.cumsum(present) - 1).take(steps), levels.tolist())
+    levels, codes = np.unique(column, return_inverse=True)
+    return Labels(codes, levels.tolist())
+
+
+def _from_numpy(values: NDArray[Any], name: str) -> Cells:
+    if isinstance(values, np.ma.MaskedArray):
+        column, missing = _from_numpy(values.data, name)
+        masked = np.ma.getmaskarray(values).reshape(len(column), -1).any(axis=1)
+        return Cells(column, masked if missing is None else masked | missing)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = np.asarray(values)[:, 0]
+    if values.ndim != 1:
+        raise InputError(f"{name} must have one value a row; its shape is {values.shape}.")
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Cells(np.asarray(values))
+    if kind in "Mm":
+        times, codes = np.unique(values, return_inverse=True)
+        return Cells(Labels(codes, _times_as_text(times), temporal=True), np.isnat(values))
+    if kind == "U" and len(values) > _MANY_STRINGS:
+        import pyarrow as pa
+
+        return _from_arrow(pa.array(values), name)
+    if kind not in "OUST":
+        raise InputError(f"{name} holds {values.dtype} values. Pass real numbers or text.")
+    items = values.tolist()
+    try:
+        index = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    except TypeError:
+        raise InputError(f"{name} holds lists or other containers. Pass one number or label a row.") from None
+    return _from_distinct(np.fromiter(map(index.__getitem__, items), np.intp, len(items)), list(index), name)
+
+
+def _from_pandas(series: Any, name: str) -> Cells:
+    import pandas as pd
+
+    if series.ndim != 1:
+        return _from_numpy(series.to_numpy(), name)
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_numpy(series.to_numpy(), name)
+    values = getattr(series, "array", series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _categories(values.codes, _from_pandas(dtype.categories, name))
+    if isinstance(values, pd.arrays.ArrowExtensionArray):
+        return _from_arrow(values.__arrow_array__(), name)
+    if isinstance(dtype, pd.SparseDtype):
+        return _from_numpy(values.to_dense(), name)
+    if dtype.kind in "biuf":
+        return Cells(values.to_numpy(dtype.numpy_dtype, na_value=0), values.isna())
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return _from_numpy(values.tz_convert(None).to_numpy(), name)
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        return _from_numpy(series.to_numpy(), name)
+    if isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype):
+        levels = [str(level) for level in distinct]
+        return _categories(codes, Cells(Labels(np.arange(len(levels)), levels, dtype.type is pd.Period)))
+    return _from_distinct(codes, [*distinct.tolist(), None], name)
+
+
+def _from_arrow(values: Any, name: str) -> Cells:
+    import pyarrow as pa
+
+    chunked = pa.chunked_array([values] if isinstance(values, pa.Array) else values)
+    kind = chunked.type
+    if pa.types.is_null(kind) or len(chunked) == 0:
+        return Cells(np.full(len(chunked), np.nan))
+    if pa.types.is_dictionary(kind):
+        return _from_dictionary(chunked.combine_chunks(), name)
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return _from_dictionary(chunked.dictionary_encode().combine_chunks(), name)
+    if pa.types.is_decimal(kind):
+        chunked = chunked.cast(pa.float64())
+    elif chunked.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        filled = chunked.fill_null(pa.scalar(0).cast(kind))
+        return Cells(filled.to_numpy(), chunked.is_null().to_numpy())
+    return _from_numpy(chunked.to_numpy(), name)
+
+
+def _from_dictionary(array: Any, name: str) -> Cells:
+    import pyarrow as pa
+
+    indices = array.indices.cast(pa.int32()).fill_null(-1) if array.null_count else array.indices
+    values = array.dictionary
+    if values.type in (pa.string(), pa.large_string(), pa.string_view()) and not values.null_count:
+        codes = indices.to_numpy()
+        return Cells(Labels(codes, values.to_pylist()), codes < 0 if array.null_count else None)
+    return _categories(indices.to_numpy(), _from_arrow(values, name))
+
+
+def _categories(codes: IntArray, distinct: Cells) -> Cells:
+    """A column that its container calls categorical. Code −1 is missing."""
+    column, absent = distinct
+    if not len(column):
+        return Cells(np.full(len(codes), np.nan))
+    if not isinstance(column, Labels):
+        absent = np.isnan(column) if absent is None else absent | np.isnan(column)
+        column = Labels(np.arange(len(column)), column.tolist())
+    missing = codes < 0 if absent is None else (codes < 0) | absent[codes]
+    levels = [column.levels[code] for code in column.codes.tolist()]
+    return Cells(Labels(codes, levels, column.temporal), missing)
+
+
+def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
+    """Python objects must be all numbers, all text or all times, apart from the missing ones."""
+    kinds = np.array([_kind_of(value) for value in distinct], "U7")
+    absent = kinds == "missing"
+    missing = absent[codes] if absent.any() else None
+    firsts = {kind: distinct[np.argmax(kinds == kind)] for kind in np.unique(kinds[~absent]).tolist()}
+    if "other" in firsts:
+        raise InputError(f"{name} holds {firsts['other']!r}, which is neither a real number nor text.")
+    if len(firsts) > 1:
+        kind = min(firsts, key=lambda kind: np.count_nonzero((kinds == kind)[codes]))
+        usual = next(value for other, value in firsts.items() if other != kind)
+        raise InputError(
+            f"{name} mixes kinds of value: row {np.argmax((kinds == kind)[codes])} holds {firsts[kind]!r}, "
+            f"and others hold values like {usual!r}. Make them all numbers or all text."
+        )
+    filler = next(iter(firsts.values()), 0.0)
+    values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
+    if "text" in firsts:
+        return Cells(Labels(codes, [_plain_text(value) for value in values]), missing)
+    if "time" in firsts:
+        return Cells(Labels(codes, [_time_as_text(value) for value in values], temporal=True), missing)
+    numbers = np.array(values)
+    try:
+        return Cells((numbers.astype(float) if numbers.dtype == object else numbers)[codes], missing)
+    except OverflowError:
+        raise InputError(f"{name} holds a number too large for floating point. Rescale it.") from None
+
+
+def _kind_of(value: object) -> str:
+    if isinstance(value, str | bytes):
+        return "text"
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return "missing"
+    if isinstance(value, (*_TIMES, float, Integral, Real, Decimal, np.bool_)):
+        return "missing" if value != value else "time" if isinstance(value, _TIMES) else "number"
+    return "other"
+
+
+def _plain_text(value: str | bytes) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str.__str__(value)
+
+
+def _time_as_text(value: Any) -> str:
+    if isinstance(value, datetime.time):
+        return value.isoformat()
+    if getattr(value, "tzinfo", None):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    convert = np.timedelta64 if isinstance(value, datetime.timedelta | np.timedelta64) else np.datetime64
+    return _times_as_text(np.array([convert(value)]))[0]
+
+
+def _times_as_text(times: NDArray[Any]) -> list[str]:
+    """The same text whatever unit the container counts in."""
+    if times.dtype.kind == "m":
+        return [f"{seconds} s" for seconds in (times / np.timedelta64(1, "s")).tolist()]
+    texts: list[str] = np.datetime_as_string(times, unit="auto").tolist()
+    return texts

@@ -1,0 +1,120 @@
+"""From the arguments of a fit to its rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from maxpost.errors import InputError
+from maxpost.tables.chunks import Request
+from maxpost.tables.coding import choose_codings
+from maxpost.tables.containers import as_table, is_series
+from maxpost.tables.encoder import Encoder, Learned, encode_all, split_roles
+from maxpost.tables.expressions import columns_used
+from maxpost.tables.feeds import Held, open_feed
+from maxpost.tables.formulas import Formula, formula_of_columns, parse_formula
+from maxpost.tables.layout import CodedTerm, Factor, Layout
+from maxpost.tables.responses import Response, ResponseRule
+from maxpost.tables.survey import Survey, learn_states, sorted_levels, take_survey, transforms_in
+
+__all__ = ["Learned", "ResponseRule", "learn"]
+
+_NO_FORMULA = Formula((), (), (), True)
+
+
+def learn(
+    first: Any,
+    second: Any,
+    *,
+    intercept: bool,
+    extras: Mapping[str, object],
+    rule: ResponseRule,
+    every_level: Callable[[str], bool],
+) -> Learned:
+    """Read (formula, table) or (X, y), learn its levels and transforms, and encode it.
+
+    `extras` has weights, precision, trials, offset and cluster: None, a column's name, values or one number.
+    `every_level` says, by a categorical term's name, whether it gets a column for every level.
+    A plain matrix is neither copied nor searched for NaN.
+    """
+    text = first if isinstance(first, str) and ("~" in first or not isinstance(second, str)) else None
+    if second is None:
+        raise InputError("Pass a formula and a table, or X and y.")
+    if text is None and isinstance(second, str) and "~" in second:
+        raise InputError("The formula comes first, then the table.")
+    feed = open_feed(first if text is None else second)
+    named, given = split_roles(extras if text else {"y": second, **extras}, feed)
+    if text is not None:
+        if feed.names is None:
+            raise InputError(
+                "A formula needs a table with named columns: a DataFrame, a dict or a file's path."
+            )
+        formula = parse_formula(text, tuple(feed.names), tuple(named.values()))
+        response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
+    else:
+        formula = _NO_FORMULA
+        if feed.names is not None:
+            formula = formula_of_columns(name for name in feed.names if name not in named.values())
+        name = named.get("y") or getattr(second, "name", None)
+        response = Response(name if name and isinstance(name, str) and not hasattr(second, "chunks") else "y")
+    intercept = bool(intercept) and formula.intercept
+    variables = formula.responses + formula.variables
+
+    def surveyed(held: Held) -> tuple[Encoder, Survey]:
+        states = {}
+        if calls := transforms_in(variables):
+            take_survey(held.chunks, (), None, rule.kind, {})  # refuses data without rows
+            states = learn_states(held.chunks, calls)
+        survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
+        layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
+        extra_columns = {role: column for role, column in named.items() if role != "y"}
+        encoder = Encoder(
+            intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states
+        )
+        if not encoder.names:
+            raise InputError("The model has no coefficients. Add a column or an intercept.")
+        return encoder, survey
+
+    return encode_all(feed, Request(columns_used(variables), named), given, rule, surveyed)
+
+
+def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Callable[[str], bool]) -> Layout:
+    factors = []
+    for place, variable in enumerate(formula.variables):
+        found = survey.levels[place]
+        factors.append(
+            Factor(variable, None if found is None else sorted_levels(found, variable.name, variable))
+        )
+    naming = Layout(tuple(factors), ())
+    in_full = [
+        any(factors[place].levels for place in term) and every_level(naming.name_of(term))
+        for term in formula.terms
+    ]
+    codings = choose_codings(
+        formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept
+    )
+    return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
+
+
+def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> Response:
+    """The response with its labels, or the classes of its columns."""
+    if found := survey.levels["y"]:
+        response.check_count(len(found))
+        variable = response.variables[0] if response.variables else None
+        labels = sorted_levels(found, response.name, variable)
+        if variable is not None and variable.reference is not None:
+            labels = tuple(sorted(labels, key=lambda label: label != variable.reference))
+        return response._replace(labels=labels)
+    if not survey.y_width:
+        return response
+    if rule.kind in ("number", "binary"):
+        raise InputError(
+            f"The response {response.name!r} has {survey.y_width} columns, which only family='softmax' takes. "
+            "Write a sum as I(a + b), and give successes out of a total with trials=."
+        )
+    response.check_count(survey.y_width)
+    classes: Any = [variable.name for variable in response.variables]
+    if not classes:
+        table = None if is_series(y) else as_table(y)
+        classes = range(survey.y_width) if table is None else table.names
+    if list(classes) == [str(place) for place in range(survey.y_width)]:
+        classes = range(survey.y_width)
+    return response._replace(classes=tuple(classes))

@@ -1,0 +1,20 @@
+"""The sizes past which a formula or a response is refused, and not attempted."""
+
+from maxpost.errors import InputError
+
+FORMULA_CHARACTERS = 200_000
+NESTING = 100
+TERMS = 50_000
+FACTORS_IN_A_TERM = 16
+COLUMNS = 2_000_000
+COMPUTED_COLUMNS = 50_000
+"""Columns of transforms and numeric products. Unlike those of a category, each is held in full."""
+BASIS_COLUMNS = 1_000
+DEGREE = 30
+CLASSES = 10_000
+EXPANSION_STEPS = 500_000
+
+
+def enforce(amount: int, limit: int, what: str, remedy: str) -> None:
+    if amount > limit:
+        raise InputError(f"{what} is past the limit of {limit:,}. {remedy}")

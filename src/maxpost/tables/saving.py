@@ -1,0 +1,146 @@
+"""An encoder as plain JSON. Terms are saved expanded, so a later release need not parse a formula alike."""
+
+from math import isfinite
+from typing import Any
+
+from maxpost.errors import InputError
+from maxpost.tables import limits
+from maxpost.tables.encoder import Encoder
+from maxpost.tables.expressions import Variable, column_variable, parse_variable
+from maxpost.tables.layout import CodedTerm, Factor, Layout
+from maxpost.tables.responses import Response
+from maxpost.tables.survey import transforms_in
+
+_ROLES = {"weights", "precision", "trials", "offset", "cluster"}
+
+
+def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
+    outcome, layout = encoder.outcome, encoder.layout
+    state: dict[str, Any] = {
+        "formula": encoder.formula,
+        "intercept": encoder.intercept,
+        "response": {
+            "name": outcome.name,
+            "variables": [_variable_to_dict(variable) for variable in outcome.variables],
+            "labels": outcome.labels and list(outcome.labels),
+            "classes": outcome.classes and list(outcome.classes),
+        },
+        "extra_columns": dict(encoder.extra_columns),
+        "transforms": {
+            text: {name: list(values) for name, values in state.items()}
+            for text, state in encoder.states.items()
+        },
+    }
+    if isinstance(layout, int):
+        return state | {"width": layout}
+    factors = [
+        _variable_to_dict(factor.variable) | {"levels": factor.levels and list(factor.levels)}
+        for factor in layout.factors
+    ]
+    terms = [
+        {
+            "factors": list(places),
+            "codings": [list(map(list, run)) for run in codings],
+            "every_level": in_full,
+        }
+        for places, codings, in_full in layout.coded_terms
+    ]
+    return state | {"factors": factors, "terms": terms}
+
+
+def encoder_from_dict(state: Any) -> Encoder:
+    try:
+        return _encoder(state)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"The saved description of the columns is damaged: {reason}.") from None
+
+
+def _encoder(state: Any) -> Encoder:
+    saved = state["response"]
+    outcome = Response(
+        _typed(saved["name"], str),
+        tuple(map(_variable, _typed(saved["variables"], list))),
+        _levels(saved["labels"]),
+        _levels(saved["classes"]),
+    )
+    outcome.check_count(len(outcome.labels or outcome.classes or ()))
+    variables = list(outcome.variables)
+    layout: Layout | int
+    if "width" in state:
+        layout = _typed(state["width"], int)
+        _require(0 <= state["width"] <= 10 * limits.COLUMNS and not variables, "the width is out of range")
+    else:
+        factors = tuple(map(_factor, _typed(state["factors"], list)))
+        layout = Layout(factors, tuple(_term(term, factors) for term in _typed(state["terms"], list)))
+        variables += [factor.variable for factor in factors]
+    states = {}
+    for call in transforms_in(variables):
+        learnt = state["transforms"][call.text]
+        states[call.text] = {name: [float(_typed(n, float, int)) for n in learnt[name]] for name in learnt}
+        sizes = {name: len(values) for name, values in learnt.items() if all(map(isfinite, values))}
+        _require(sizes == call.transform.state_sizes, f"the state of {call.text} is incomplete")
+        knots = learnt.get("knots", [0, 1])
+        _require(
+            knots == sorted(knots) and knots[0] < knots[-1], f"the knots of {call.text} are out of order"
+        )
+    extra_columns = {role: _typed(name, str) for role, name in state["extra_columns"].items()}
+    _require(extra_columns.keys() <= _ROLES, "an extra column has an unknown role")
+    formula = _typed(state["formula"], str, type(None))
+    return Encoder(_typed(state["intercept"], bool), outcome, layout, formula, extra_columns, states)
+
+
+def _variable_to_dict(variable: Variable) -> dict[str, Any]:
+    return {"expression" if variable.is_code else "column": variable.name}
+
+
+def _variable(saved: Any) -> Variable:
+    if "expression" in saved:
+        return parse_variable(_typed(saved["expression"], str))
+    return column_variable(_typed(saved["column"], str))
+
+
+def _factor(saved: Any) -> Factor:
+    variable, levels = _variable(saved), _levels(saved["levels"])
+    _require(
+        not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels"
+    )
+    _require(variable.reference in (None, *(levels or ())), f"{variable.name} lacks its base")
+    return Factor(variable, levels)
+
+
+def _term(saved: Any, factors: tuple[Factor, ...]) -> CodedTerm:
+    places = tuple(_typed(place, int) for place in saved["factors"])
+    _require(0 < len(places) <= limits.FACTORS_IN_A_TERM, "a term has too few or too many factors")
+    _require(all(0 <= place < len(factors) for place in places), "a term has an unknown factor")
+    codings = tuple(
+        tuple((_typed(at, int), _typed(cut, bool)) for at, cut in run) for run in saved["codings"]
+    )
+    for run in codings:
+        fits = all(at in places and (factors[at].spans_intercept or not cut) for at, cut in run)
+        _require(fits and 0 < len(run) <= len(places), "a term's columns do not match its factors")
+    every_level = _typed(saved["every_level"], bool)
+    _require(not every_level or len(codings) == 1, "a term's columns do not match its factors")
+    return CodedTerm(places, codings, every_level)
+
+
+def _levels(saved: Any) -> tuple[Any, ...] | None:
+    if saved is None:
+        return None
+    kinds = set(map(type, _typed(saved, list)))
+    _require(
+        bool(kinds) and (kinds == {str} or kinds <= {int, float, bool}), "levels must be text or numbers"
+    )
+    _require(len(set(saved)) == len(saved), "a level is repeated")
+    return tuple(saved)
+
+
+def _typed(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise TypeError(f"{value!r:.40} is not of type {kinds[0].__name__}")
+    return value
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
