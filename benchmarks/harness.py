@@ -29,7 +29,7 @@ REPEATS = 3
 # A quick call is repeated for at least the first time, and a slow one no longer than the second.
 LEAST_SECONDS, MOST_SECONDS = 0.3, 3.0
 # A peer this many times slower than another cannot win by other threads or by luck, and is not repeated.
-OUT_OF_REACH = 2.5
+OUT_OF_REACH = 2.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Peer:
 
     Attributes:
         run: Returns the answer. It imports its library itself, so that a missing one is reported.
-        tolerances: Loosest first. If there are any, `run` takes one, and counts at the first that is accurate.
+        tolerances: Loosest first. If there are any, `run` takes one, and counts at the first accurate one.
+        begin_at: The tolerance to try first, which saves time: the search goes either way from there.
         blas_threads: The limits to try; None is all cores. Give one only where BLAS plays no part.
         warm_up: A cheap call that imports and compiles, for a peer too slow to be run twice.
     """
@@ -57,6 +58,7 @@ class Peer:
     tolerances: Sequence[float] = ()
     blas_threads: Sequence[int | None] = (1, None)
     warm_up: Callable[[], Any] | None = None
+    begin_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -148,24 +150,33 @@ def measure(contest: Contest, log: Callable[[str], None], *, with_peers: bool = 
 
 
 def _challenge(peer: Peer, contest: Contest, outcome: Outcome, log: Callable[[str], None]) -> None:
-    """Find the peer's loosest accurate tolerance and best threads, and keep it if it is the fastest so far."""
+    """Find the peer's loosest accurate tolerance and best threads, and keep it if it is the fastest yet."""
     to_beat = OUT_OF_REACH * outcome.peer.seconds if outcome.peer else math.inf
-    calls = {f", tol {tolerance:g}": partial(peer.run, tolerance) for tolerance in peer.tolerances}
-    calls = calls or {"": peer.run}
-    (peer.warm_up or next(iter(calls.values())))()
-    for setting, call in calls.items():
+    calls = [(f", tol {tolerance:g}", partial(peer.run, tolerance)) for tolerance in peer.tolerances]
+    calls = calls or [("", peer.run)]
+    place = peer.tolerances.index(peer.begin_at) if peer.begin_at else 0
+    (peer.warm_up or calls[place][1])()
+    tried, accurate = set(), None
+    while 0 <= place < len(calls) and place not in tried:
+        tried.add(place)
+        setting, call = calls[place]
         with threadpool_limits(peer.blas_threads[0], user_api="blas"):
             trial = _timed(call)
         score = contest.objective(trial.answer)
         outcome.optimum = min(outcome.optimum, score)
         gap = score - outcome.optimum
         log(f"{peer.name}{setting}: {trial.seconds:.3g} s, gap {gap:.1e}")
-        if trial.seconds > to_beat:
-            return
         if gap <= contest.allowed:
-            break
-    else:
+            accurate, place = (setting, call, trial, score), place - 1
+        elif trial.seconds > to_beat and accurate is None:
+            return
+        else:
+            place += 1
+    if accurate is None:
         outcome.remarks.append(f"{peer.name} was not accurate (gap {gap:.1e} after {trial.seconds:.3g} s)")
+        return
+    setting, call, trial, score = accurate
+    if trial.seconds > to_beat:
         return
     times = {peer.blas_threads[0]: trial.seconds}
     for threads in peer.blas_threads[1:]:
