@@ -1,6 +1,6 @@
 """Some rows of the data, read and checked, with the incomplete ones left out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,10 +11,11 @@ from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError
 from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
+from maxpost.tables.expressions import Variable, columns_used
 from maxpost.threads import map_threads
 
 _CELLS_WORTH_THREADS = 200_000
-_RANGES = {
+_RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
     "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
     "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
     "trials": (
@@ -45,6 +46,20 @@ class Request(NamedTuple):
     columns: tuple[str, ...]
     named: Mapping[str, str]
     """The column that plays each role, for the roles that were given by name."""
+    predictors: Sequence[Variable] = ()
+    responses: Sequence[Variable] = ()
+    text: Sequence[str] = ()
+    """Columns that the model knows as text, though a new file may hold only digits in them."""
+
+    @classmethod
+    def of(
+        cls,
+        predictors: Sequence[Variable],
+        responses: Sequence[Variable],
+        named: Mapping[str, str],
+        text: Sequence[str] = (),
+    ) -> "Request":
+        return cls(columns_used([*responses, *predictors]), named, predictors, responses, text)
 
     @property
     def names(self) -> list[str]:
@@ -170,11 +185,11 @@ def _read_response(values: Any) -> Cells:
             return read_cells(values, "y")
         if type(values) is np.ndarray and values.dtype.kind in "biuf":
             return Cells(values)
-        columns = [read_cells(column, "y") for column in np.ma.asarray(values).T]
+        columns: list[Any] = [read_cells(column, "y") for column in np.ma.asarray(values).T]
     else:
         columns = [read_cells(table.fetch(place), "y") for place in range(len(table.names))]
     if len(columns) == 1:
-        return columns[0]
+        return Cells(*columns[0])
     if not columns or any(isinstance(column, Labels) for column, _ in columns):
         raise InputError("y must be one column, or a matrix of class probabilities or counts.")
     filled = [np.where(False if gaps is None else gaps, np.nan, column) for column, gaps in columns]
@@ -189,7 +204,7 @@ def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
         infinite = np.isinf(by_row).any(axis=1) & (True if missing is None else ~missing)
         if infinite.any():
             raise chunk.fault(f"{name} is infinite", infinite.argmax(), ". Correct or leave out such rows.")
-        not_numbers = np.isnan(by_row).any(axis=1)
+        not_numbers: Any = np.isnan(by_row).any(axis=1)
         return Cells(column, not_numbers if missing is None else missing | not_numbers)
     return cells if missing is None or missing.any() else Cells(column)
 
@@ -229,3 +244,18 @@ def _leave_out(chunk: Chunk, gaps: BoolArray | None) -> None:
     chunk.columns = {name: column[rows] for name, column in chunk.columns.items()}
     chunk.roles = {role: column[rows] for role, column in chunk.roles.items()}
     chunk.matrix = chunk.matrix and chunk.matrix.take(rows)
+
+
+def rows_of(given: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:
+    """The stretch of each role's values that goes with one chunk of a larger table."""
+    return {
+        role: values if is_single(values) else getattr(values, "iloc", values)[start:stop]
+        for role, values in given.items()
+    }
+
+
+def check_lengths(given: Mapping[str, Any], n_rows: int, *, so_far: bool = False) -> None:
+    for role, values in given.items():
+        if not is_single(values) and (len(values) < n_rows if so_far else len(values) != n_rows):
+            count = "more" if so_far else f"{n_rows:,}"
+            raise InputError(f"{role} has {len(values):,} rows, but the data have {count}.")

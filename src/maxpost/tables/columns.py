@@ -103,7 +103,7 @@ def as_labels(column: Column) -> Labels:
 def _from_numpy(values: NDArray[Any], name: str) -> Cells:
     if isinstance(values, np.ma.MaskedArray):
         column, missing = _from_numpy(values.data, name)
-        masked = np.ma.getmaskarray(values).reshape(len(column), -1).any(axis=1)
+        masked: Any = np.ma.getmaskarray(values).reshape(len(column), -1).any(axis=1)
         return Cells(column, masked if missing is None else masked | missing)
     if values.ndim == 2 and values.shape[1] == 1:
         values = np.asarray(values)[:, 0]
@@ -216,7 +216,7 @@ def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
             f"{name} mixes kinds of value: row {np.argmax((kinds == kind)[codes])} holds {firsts[kind]!r}, "
             f"and others hold values like {usual!r}. Make them all numbers or all text."
         )
-    filler = next(iter(firsts.values()), 0.0)
+    filler: Any = next(iter(firsts.values()), 0.0)
     values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
     if "text" in firsts:
         return Cells(Labels(codes, [_plain_text(value) for value in values]), missing)

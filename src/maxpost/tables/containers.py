@@ -78,7 +78,7 @@ def is_series(values: object) -> bool:
 
 
 def shared_index(named: Iterable[tuple[str, Any]], index: Any = None) -> Any:
-    """The row labels of the pandas objects among these, which must agree since rows are paired by position."""
+    """The row labels of the pandas objects among these. They must agree, as rows are paired by position."""
     for name, values in named:
         if isinstance(values, np.ndarray) or not (is_from("pandas", values) and hasattr(values, "index")):
             continue
@@ -170,3 +170,8 @@ def _from_records(rows: Sequence[Mapping[Any, Any]]) -> Table:
 
 def is_single(value: object) -> bool:
     return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def is_lazy(value: object) -> bool:
+    """Whether this is a Dask collection."""
+    return hasattr(type(value), "__dask_graph__")

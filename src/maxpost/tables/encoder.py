@@ -87,7 +87,7 @@ class Encoder:
         feed, matched = self._open(data)
         named, given = split_roles(extras, feed)
         try:
-            for chunk in feed.chunks(Request(matched.columns, named), given):
+            for chunk in feed.chunks(matched._request(named), given):
                 design, unseen = matched._design(chunk, alone=True)
                 yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
@@ -95,18 +95,18 @@ class Encoder:
 
     def rows(self, data: Any, y: Any, extras: Mapping[str, object], rule: ResponseRule) -> Learned:
         """Rows with their response, to score or update on. With `y` None, the response is in the table."""
-        feed, matched = self._open(data, with_response=y is None)
+        feed, matched = self._open(data)
         if y is None and not self.outcome.variables:
             if self.response not in (feed.names or ()):
                 raise InputError("This model was fitted to X and y, so pass both.")
             y = self.response
         named, given = split_roles({"y": self._in_class_order(y), **extras}, feed)
-        columns = matched.columns + (columns_used(self.outcome.variables) if y is None else ())
+        request = matched._request(named, with_response=y is None)
 
         def surveyed(held: Held) -> tuple[Encoder, Survey]:
             return matched, take_survey(held.chunks, (), None, rule.kind, self.states)
 
-        return encode_all(feed, Request(columns, named), given, rule, surveyed)._replace(encoder=self)
+        return encode_all(feed, request, given, rule, surveyed)._replace(encoder=self)
 
     def widened(self, data: Any) -> Self:
         """With columns for the new levels in the data, of the categories that only "auto" terms use."""
@@ -122,7 +122,7 @@ class Encoder:
             return self
         feed, _ = self._open(data)
         try:
-            for chunk in feed.chunks(Request(self.columns, {}), {}):
+            for chunk in feed.chunks(self._request({}), {}):
                 for place, levels in found.items() if chunk.n_rows else ():
                     levels |= labels(layout.factors[place].variable.expression, chunk, self.states).used()
         except RowError as error:
@@ -150,19 +150,23 @@ class Encoder:
     def _factors(self) -> tuple[Factor, ...]:
         return () if isinstance(self.layout, int) else self.layout.factors
 
-    def _open(self, data: Any, *, with_response: bool = False) -> tuple[Feed, "Encoder"]:
-        """The data, and an encoder for their form: tables match by name, and matrices by position."""
-        known = [(factor.variable, factor.levels) for factor in self._factors if factor.levels]
-        if with_response and self.labels:
-            known.append(((self.outcome.variables or [column_variable(self.response)])[0], self.labels))
+    def _request(self, named: Mapping[str, str], *, with_response: bool = False) -> Request:
+        responses = self.outcome.variables if with_response and "y" not in named else ()
+        known = [(factor.variable.expression, factor.levels) for factor in self._factors]
+        known += [(variable.expression, self.labels) for variable in responses]
+        known += [(Name(named["y"]), self.labels)] if "y" in named else []
         text = [
-            variable.expression.column
-            for variable, levels in known
-            if isinstance(variable.expression, Name) and isinstance(levels[0], str)
+            name.column
+            for name, levels in known
+            if levels and isinstance(name, Name) and type(levels[0]) is str
         ]
+        return Request.of([factor.variable for factor in self._factors], responses, named, text)
+
+    def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
+        """The data, and an encoder for their form: tables match by name, and matrices by position."""
         if is_series(data) and self.columns and set(self.columns) <= set(getattr(data, "index", ())):
             data = data.to_dict()  # one row of a pandas table
-        feed = open_feed(data, text)
+        feed = open_feed(data)
         if feed.names is not None and isinstance(self.layout, Layout):
             return feed, self
         if self.formula is not None or any(factor.levels for factor in self._factors):
@@ -230,7 +234,7 @@ def encode_all(
             found = survey.levels.get("cluster")
             clusters = found and {name: code for code, name in enumerate(sorted_levels(found, "cluster"))}
             encode = partial(encoder._encode, rule, clusters or None, held.alone)
-            return Learned(encoder, held.source(encode, survey.n_rows), survey.dropped, held.close)
+            return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:
             held.close()
             raise

@@ -91,8 +91,9 @@ def _operated(operation: Operation, chunk: Chunk, states: States) -> Column:
         if isinstance(found, str) != isinstance(last.value, str):
             raise InputError(f"{operation.text} compares text with a number: the column holds {found!r}.")
         if isinstance(column, Labels):
-            column = (column.lookup({last.value: 1}) == 1).take(column.codes)
-            return column if operator == "==" else ~column
+            equal = np.equal(column.lookup({last.value: 1}), 1)
+            matches: Column = (equal if operator == "==" else ~equal).take(column.codes)
+            return matches
         compared: Column = _ARITHMETIC[operator](column, np.float64(last.value))
         return compared
     operands: list[tuple[Expression, Any]] = [

@@ -3,21 +3,25 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, InMemory, Source, ThreadedBlocks
 from maxpost.tables.chunks import Chunk, Request, RowError, read_chunk
-from maxpost.tables.containers import Table, as_matrix, as_table
+from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy
+
+if TYPE_CHECKING:
+    from maxpost.designs.streamed import Record, Spill
 
 
 class Held(NamedTuple):
     """Chunks that can be passed over many times."""
 
     chunks: Blocks[Chunk]
-    source: Callable[[Callable[[Chunk], Rows], int], Source]
-    """Takes the encoding of a chunk and the number of rows, and encodes every chunk."""
+    source: Callable[[Callable[[Chunk], Rows]], Source]
+    """Encodes every chunk with the function given."""
     alone: bool = False
     close: Callable[[], None] = lambda: None
 
@@ -58,17 +62,30 @@ class MemoryFeed:
 
 
 def held_alone(chunk: Chunk) -> Held:
-    return Held(ThreadedBlocks([chunk]), lambda encode, _: InMemory(encode(chunk)), alone=True)
+    blocks: ThreadedBlocks[Chunk] = ThreadedBlocks([chunk])
+    return Held(blocks, lambda encode: InMemory(encode(chunk)), alone=True)
 
 
-def open_feed(data: Any, text_columns: Sequence[str] = ()) -> Feed:
-    """A file's `text_columns` are read as text, even where they look like numbers."""
+def held_on_disk(fill: Callable[["Spill"], Sequence["Record"]]) -> Held:
+    """`fill` writes the chunks."""
+    from maxpost.designs.streamed import Spill, Spilled
+
+    spill = Spill()
+    try:
+        store = Spilled(spill, fill(spill))
+    except BaseException:
+        spill.close()
+        raise
+    return Held(store, lambda encode: StoredRows(store.map(encode)), close=spill.close)
+
+
+def open_feed(data: Any) -> Feed:
     files = sys.modules.get("maxpost.tables.files")
     if isinstance(data, str | os.PathLike) or (files and isinstance(data, files.File)):
         from maxpost.tables.file_feed import FileFeed
 
-        return FileFeed(data, text_columns)
-    if hasattr(type(data), "__dask_graph__"):
+        return FileFeed(data)
+    if is_lazy(data):
         from maxpost.tables.dask_feed import DaskFeed
 
         return DaskFeed(data)

@@ -118,7 +118,7 @@ def _response_places(node: Any) -> list[int]:
 
 
 class _Expansion:
-    """formulaic's algebra of terms, in its order, at a cost that is linear for sums and capped for products."""
+    """formulaic's algebra of terms, in its order, at a cost linear for sums and capped for products."""
 
     def __init__(self, variables: Sequence[Variable], others: Sequence[int]) -> None:
         self.variables, self.others = variables, others

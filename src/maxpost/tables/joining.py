@@ -15,7 +15,7 @@ _MANY_PARTS = 256
 
 
 def joined(pieces: list[Any], *, alone: bool) -> list[StoredPart]:
-    """Pieces are parts, or arrays of shape (rows, columns). Only `alone` may the result depend on the data."""
+    """Pieces are parts or 2-D arrays. Unless the chunk is `alone`, its size and strides change nothing."""
     parts: list[StoredPart] = []
     for is_dense, group in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
         run = list(group)

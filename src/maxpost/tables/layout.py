@@ -198,7 +198,7 @@ class Layout:
         return entries.T
 
     def _pieces(self, coding: Coding, values: list[Any], chunk: Chunk) -> list[Any]:
-        """Parts for one run of columns. Dense columns are left as arrays, to be joined with their neighbours."""
+        """Parts for one run of columns. Dense ones are left as arrays, to be joined with their neighbours."""
         entries = self._entries(coding, values, chunk)
         codes: Any = None
         shifts, stride, category_stride = np.zeros(1, np.intp), 1, 0

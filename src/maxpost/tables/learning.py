@@ -8,7 +8,6 @@ from maxpost.tables.chunks import Request
 from maxpost.tables.coding import choose_codings
 from maxpost.tables.containers import as_table, is_series
 from maxpost.tables.encoder import Encoder, Learned, encode_all, split_roles
-from maxpost.tables.expressions import columns_used
 from maxpost.tables.feeds import Held, open_feed
 from maxpost.tables.formulas import Formula, formula_of_columns, parse_formula
 from maxpost.tables.layout import CodedTerm, Factor, Layout
@@ -54,7 +53,7 @@ def learn(
         if feed.names is not None:
             formula = formula_of_columns(name for name in feed.names if name not in named.values())
         name = named.get("y") or getattr(second, "name", None)
-        response = Response(name if name and isinstance(name, str) and not hasattr(second, "chunks") else "y")
+        response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
     intercept = bool(intercept) and formula.intercept
     variables = formula.responses + formula.variables
 
@@ -73,7 +72,7 @@ def learn(
             raise InputError("The model has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
-    return encode_all(feed, Request(columns_used(variables), named), given, rule, surveyed)
+    return encode_all(feed, Request.of(formula.variables, formula.responses, named), given, rule, surveyed)
 
 
 def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Callable[[str], bool]) -> Layout:
@@ -107,7 +106,7 @@ def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> 
         return response
     if rule.kind in ("number", "binary"):
         raise InputError(
-            f"The response {response.name!r} has {survey.y_width} columns, which only family='softmax' takes. "
+            f"The response {response.name!r} has {survey.y_width} columns, which only softmax takes. "
             "Write a sum as I(a + b), and give successes out of a total with trials=."
         )
     response.check_count(survey.y_width)

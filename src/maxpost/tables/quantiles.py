@@ -131,7 +131,8 @@ def _at_weight(values: Array, weights: Array, targets: Any) -> Array:
     """The least value at which the running weight passes each target."""
     order = np.argsort(values)
     places = np.searchsorted(np.cumsum(weights[order]), targets, "right")
-    return values[order[np.minimum(places, len(values) - 1)]]
+    found: Array = values[order[np.minimum(places, len(values) - 1)]]
+    return found
 
 
 def _between(neighbours: Array, fractions: Array) -> Array:

@@ -21,8 +21,8 @@ class ResponseRule:
     """What a family accepts as its response.
 
     `kind` says when the response is labels. "infer": if it is text, boolean or categorical. "labels": always,
-    but a matrix stays numbers. "binary": unless it is numbers from 0 to 1, or comes with trials. "number": never.
-    `invalid` takes numbers and trials, and marks the rows that `requirement`, a sentence, rules out.
+    but a matrix stays numbers. "binary": unless it is numbers from 0 to 1, or comes with trials. "number":
+    never. `invalid` takes numbers and trials, and marks the rows that `requirement` rules out.
     """
 
     kind: Literal["infer", "number", "labels", "binary"]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.designs.sources import Blocks, add_up
+from maxpost.designs.groups import MaybeSums
+from maxpost.designs.sources import Blocks
 from maxpost.errors import InputError, listed
 from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Labels
@@ -106,6 +107,8 @@ def _check_not_temporal(variable: Variable, column: Any) -> None:
 
 def sorted_levels(found: set[Any], name: str, variable: Variable | None = None) -> tuple[Any, ...]:
     """The levels in use, sorted unless the variable states their order."""
+    if not isinstance(next(iter(found)), str) and set(map(type, found)) == {int, float}:
+        found = set(map(float, found))  # chunks may differ in type, and their order must not name a level
     if variable is not None and variable.order is not None:
         if others := found.difference(variable.order):
             raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
@@ -151,22 +154,12 @@ def learn_states(chunks: Blocks[Chunk], calls: Sequence[Transformed]) -> dict[st
     return states
 
 
-@dataclass(frozen=True)
-class _Answers:
-    """None from a chunk without rows."""
-
-    sums: Any
-
-    def __add__(self, other: "_Answers") -> "_Answers":
-        return _Answers(add_up(item.sums for item in (self, other) if item.sums)) if self.sums else other
-
-
-def _answer(questions: Mapping[Transformed, Question], states: States, chunk: Chunk) -> tuple[_Answers]:
+def _answer(questions: Mapping[Transformed, Question], states: States, chunk: Chunk) -> tuple[MaybeSums]:
     if not chunk.n_rows:
-        return (_Answers(None),)
+        return (MaybeSums(),)
     weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights
     with np.errstate(all="ignore"):
         sums = [
             ask(numbers(call.operand, chunk, states, call.text), weights) for call, ask in questions.items()
         ]
-    return (_Answers(tuple(sums)),)
+    return (MaybeSums(tuple(sums)),)

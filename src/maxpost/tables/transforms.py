@@ -113,7 +113,7 @@ class Polynomial(Transform):
     def learn(self) -> Lesson[State]:
         if self.raw:
             return {}
-        count, mean, low, high = yield from _overview()
+        _, mean, low, high = yield from _overview()
         state = {"centre": [mean], "spread": [high - low or 1.0], "shifts": [], "norms": []}
         for degree in range(self.degree + 1):
             squares, moment = yield partial(self._next_sums, {**state, "norms": [*state["norms"], 1.0]})

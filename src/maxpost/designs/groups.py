@@ -1,0 +1,104 @@
+"""Rows that are kept outside this process's memory, in groups of many blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Generic, Protocol, Self
+
+import numpy as np
+
+from maxpost.arrays import IntArray
+from maxpost.designs.design import Design
+from maxpost.designs.parts import Coded, Dense, Sparse, StoredPart
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Blocks, Item, Mapped, Sums, add_up, split, spread_out
+
+
+class Store(Protocol):
+    """A sequence of large values, on disk or on workers."""
+
+    def total(self, function: Callable[[Any], Sums]) -> Sums: ...
+
+    def map(self, function: Callable[[Any], Any], *, keep: bool = False) -> Self:
+        """The results, which are stored in turn."""
+
+    def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
+        """`function(value)`, or `function(value, argument)`, for every value, in order."""
+
+
+@dataclass(frozen=True)
+class _Blocks(Generic[Item]):
+    store: Store
+    view: Callable[[Any], Item] = lambda rows: rows
+
+    def total(self, function: Callable[[Item], Sums]) -> Sums:
+        sums: Sums = self.store.total(partial(_group_total, function, self.view))[0].sums
+        return sums
+
+    def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> Blocks[Mapped]:
+        view = self.view
+        return _Blocks(self.store, lambda rows: function(view(rows)))
+
+
+@dataclass(frozen=True)
+class MaybeSums:
+    """The sums of some rows, or None where there were no rows."""
+
+    sums: Any = None
+
+    def __add__(self, other: "MaybeSums") -> "MaybeSums":
+        if self.sums is None or other.sums is None:
+            return other if self.sums is None else self
+        return MaybeSums(add_up([self.sums, other.sums]))
+
+
+def _group_total(
+    function: Callable[[Any], Sums], view: Callable[[Rows], Any], rows: Rows
+) -> tuple[MaybeSums]:
+    return (
+        MaybeSums(add_up(function(view(block)) for block in split(rows)) if rows.design.n_rows else None),
+    )
+
+
+class StoredRows:
+    """A source whose store holds `Rows`."""
+
+    costly = True
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._starts = np.cumsum([0, *store.each(lambda rows: rows.design.n_rows)])
+        self.n_rows = int(self._starts[-1])
+
+    def blocks(self) -> Blocks[Rows]:
+        return _Blocks(self._store)
+
+    def sample(self, n_rows: int) -> Rows:
+        """The same rows that data in memory would give."""
+        places = spread_out(min(n_rows, self.n_rows), self.n_rows)
+        by_group = np.split(places, np.searchsorted(places, self._starts[1:-1]))
+        own: list[IntArray] = [rows - start for rows, start in zip(by_group, self._starts[:-1], strict=True)]
+        return stacked([rows for rows in self._store.each(Rows.take, own) if rows.design.n_rows])
+
+
+def stacked(groups: Sequence[Rows]) -> Rows:
+    """One below the other."""
+    designs = [rows.design for rows in groups]
+    parts = tuple(map(_stacked_parts, zip(*(design.parts for design in designs), strict=True)))
+    design = Design(sum(design.n_rows for design in designs), parts, designs[0].intercept)
+    return Rows(design, *(_stacked(groups, item.name) for item in fields(Rows)[1:]))
+
+
+def _stacked_parts(parts: Sequence[Any]) -> StoredPart:
+    if isinstance(parts[0], Dense):
+        return Dense(_stacked(parts, "values"))
+    if isinstance(parts[0], Coded):
+        return Coded(_stacked(parts, "codes"), parts[0].n_columns, _stacked(parts, "values"))
+    from scipy.sparse import vstack
+
+    return Sparse(vstack([part.matrix for part in parts], format="csr"))
+
+
+def _stacked(owners: Sequence[Any], name: str) -> Any:
+    arrays = [getattr(owner, name) for owner in owners]
+    return None if arrays[0] is None else np.concatenate(arrays)

@@ -1,0 +1,141 @@
+"""Chunks from a Dask DataFrame or array: one for each partition, made where the partition lives."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import dask
+import numpy as np
+
+from maxpost.designs.clustered import Clustered, Job, Kept
+from maxpost.designs.design import Design
+from maxpost.designs.groups import StoredRows
+from maxpost.designs.rows import Rows
+from maxpost.errors import InputError
+from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
+from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
+from maxpost.tables.feeds import Held, held_on_disk
+
+_delayed: Any = dask.delayed  # type: ignore[attr-defined]
+_compute: Any = dask.compute  # type: ignore[attr-defined]
+
+
+class DaskFeed:
+    def __init__(self, data: Any) -> None:
+        self.names: Sequence[str] | None = None
+        if hasattr(data, "npartitions") and hasattr(data, "divisions"):
+            self.data = data if data.ndim == 2 else data.to_frame()
+            self.names = [str(label) for label in self.data.columns]
+            self.width = len(self.names)
+        elif hasattr(data, "chunks") and data.ndim in (1, 2) and not np.isnan(data.shape[1:]).any():
+            self.data = _in_row_blocks(data)
+            self.width = data.shape[1] if data.ndim == 2 else 1
+        else:
+            raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
+
+    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+        for task in self._tasks(request, given, lambda chunk: chunk):
+            yield task.compute().result()
+
+    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+        client = _current_client()
+        if client is None:
+
+            def fill(spill: Any) -> list[Any]:
+                written = _compute(*self._tasks(request, given, spill.write), scheduler="threads")
+                return [record.result() for record in written]
+
+            return held_on_disk(fill)
+        store = Clustered(client, client.compute(self._tasks(request, given, lambda chunk: chunk)))
+
+        def source(encode: Callable[[Chunk], Rows]) -> StoredRows:
+            rows = StoredRows(store.map(encode))
+            store.release()
+            return rows
+
+        return Held(store, source, close=store.close)
+
+    def describe(self, error: RowError) -> str:
+        return str(error)
+
+    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+        data = self.data
+        if self.names is not None:
+            labels = Table(self.names, 0, list(data.columns).__getitem__)
+            data = data[[labels.column(name) for name in request.names]]
+        inputs = [_partitions(data), *(self._alongside(role, values) for role, values in given.items())]
+        job = _delayed(Job(partial(_read_partition, request, list(given), finish)), traverse=False)
+        return [
+            _delayed(Job.run)(job, partition, *pieces)
+            for partition, pieces in enumerate(zip(*inputs, strict=True))
+        ]
+
+    @cached_property
+    def _lengths(self) -> tuple[int, ...]:
+        return _known_lengths(self.data) or _compute(*map(_delayed(len), _partitions(self.data)))
+
+    def _alongside(self, role: str, values: Any) -> list[Any]:
+        """The values, cut as the data are."""
+        if not is_lazy(values):
+            if is_single(values):
+                return [Kept(values)] * self.data.npartitions
+            check_lengths({role: values}, sum(self._lengths))
+            edges = np.cumsum([0, *self._lengths])
+            pieces = [rows_of({role: values}, *edge)[role] for edge in pairwise(edges.tolist())]
+            return [Kept(piece) for piece in pieces]
+        if not hasattr(values, "divisions"):
+            values = _in_row_blocks(values)
+        own, wanted = _known_lengths(values), _known_lengths(self.data)
+        if values.npartitions == self.data.npartitions and (own == wanted or own is None or wanted is None):
+            return _partitions(values)
+        array = (
+            values.copy().compute_chunk_sizes()
+            if not hasattr(values, "divisions")
+            else values.to_dask_array(True)
+        )
+        check_lengths({role: array}, sum(self._lengths))
+        return _partitions(array.rechunk({0: self._lengths}))
+
+
+def _read_partition(
+    request: Request,
+    roles: list[str],
+    finish: Callable[[Chunk], Any],
+    partition: int,
+    data: Any,
+    *values: Any,
+) -> Any:
+    data = as_table(data) or as_matrix(data, may_densify=False)
+    chunk = read_chunk(data, request, dict(zip(roles, values, strict=True)), 0, partition)
+    if chunk.matrix is not None and (
+        found := Design(chunk.n_rows, (chunk.matrix,), False).first_non_finite()
+    ):
+        row, column, value = found
+        raise chunk.fault(f"Column {column} of X is {value}", row, ". Correct or leave out such rows.")
+    return finish(chunk)
+
+
+def _in_row_blocks(array: Any) -> Any:
+    return array.rechunk({1: -1}) if array.ndim == 2 and len(array.chunks[1]) > 1 else array
+
+
+def _partitions(collection: Any) -> list[Any]:
+    partitions = collection.to_delayed()
+    return partitions if isinstance(partitions, list) else list(partitions.ravel())
+
+
+def _known_lengths(collection: Any) -> tuple[int, ...] | None:
+    if hasattr(collection, "divisions") or np.isnan(collection.shape[0]):
+        return None
+    return tuple(collection.chunks[0])
+
+
+def _current_client() -> Any:
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].get_client()
+    except ValueError:
+        return None

@@ -1,0 +1,120 @@
+"""Chunks from files. What is too large to hold is parsed once, and kept in binary form on disk."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
+from maxpost.tables.containers import Table
+from maxpost.tables.expressions import FUNCTIONS, Name, Operation, Transformed, walk
+from maxpost.tables.feeds import Held, held_alone, held_on_disk
+from maxpost.tables.files import open_table
+from maxpost.tables.files.columns import TextAfterAllError
+
+MEMORY_BYTES = 2**28
+"""Rows that take more than this, at 8 bytes a value, are streamed."""
+CHUNK_BYTES = 2**25
+
+
+class FileFeed:
+    def __init__(self, path: Any) -> None:
+        self.file = open_table(path)
+        self.names = self.file.columns
+        self.width = len(self.names)
+
+    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+        return self._read(self._batches(request), request, given)
+
+    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+        while True:
+            try:
+                return self._hold(request, given)
+            except TextAfterAllError as late:
+                request = request._replace(text=[*request.text, late.column])
+
+    def describe(self, error: RowError) -> str:
+        return error.naming(self.file.describe_row(error.row))
+
+    def _hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+        most_rows = MEMORY_BYTES // _row_bytes(request)
+        batches, waiting = self._batches(request), []
+        # The estimate can be far too low for a compressed file, so the rows are counted too.
+        if self.file.rows_estimate <= most_rows:
+            for batch in batches:
+                waiting.append(batch)
+                if (most_rows := most_rows - len(batch)) < 0:
+                    break
+            else:
+                (chunk,) = self._read([pa.concat_tables(waiting)], request, given)
+                return held_alone(chunk)
+        waiting.reverse()
+        freed = (waiting.pop() for _ in range(len(waiting)))
+        chunks = self._read(chain(freed, batches), request, given)
+        return held_on_disk(lambda spill: [spill.write(chunk) for chunk in chunks])
+
+    def _batches(self, request: Request) -> Iterator[pa.Table]:
+        """Batches that stay small once their computed columns are added."""
+        most_rows = max(CHUNK_BYTES // _row_bytes(request), 1)
+        for batch in self.file.batches(request.names, text=request.text, **_known_kinds(request)):
+            for start in range(0, max(len(batch), 1), most_rows):
+                yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
+
+    def _read(
+        self, batches: Iterable[pa.Table], request: Request, given: Mapping[str, Any]
+    ) -> Iterator[Chunk]:
+        labelled = set() if self.file.is_typed else _maybe_labels(request)
+        start = 0
+        for batch in batches:
+            stop = start + len(batch)
+            check_lengths(given, stop, so_far=True)
+            columns = [
+                _whole_as_integers(column) if name in labelled else column
+                for name, column in zip(batch.column_names, batch.columns, strict=True)
+            ]
+            table = Table(batch.column_names, len(batch), columns.__getitem__)
+            yield read_chunk(table, request, rows_of(given, start, stop), start)
+            start = stop
+        check_lengths(given, start)
+
+
+def _row_bytes(request: Request) -> int:
+    computed = [variable.expression for variable in request.predictors if variable.is_code]
+    widths = [len(call.transform.fields or "1") if isinstance(call, Transformed) else 1 for call in computed]
+    return 8 * max(len(request.names) + sum(widths), 1)
+
+
+def _known_kinds(request: Request) -> dict[str, set[str]]:
+    """The columns that must be numbers, and those that serve only as labels."""
+    numbers = {request.named[role] for role in ("precision", "trials", "offset") if role in request.named}
+    uses = Counter(request.named.values())
+    as_labels = Counter(name for role, name in request.named.items() if role == "cluster")
+    for variable in (*request.responses, *request.predictors):
+        if variable.as_category and isinstance(variable.expression, Name):
+            as_labels[variable.expression.column] += 1
+        for part in walk(variable.expression):
+            if isinstance(part, Name):
+                uses[part.column] += 1
+            elif isinstance(part, Operation) and part.operator in FUNCTIONS:
+                numbers.update(operand.column for operand in part.operands if isinstance(operand, Name))
+    return {"numbers": numbers, "labels": {name for name, count in as_labels.items() if count == uses[name]}}
+
+
+def _maybe_labels(request: Request) -> set[str]:
+    variables = [*request.responses, *(variable for variable in request.predictors if variable.as_category)]
+    names = {variable.expression.column for variable in variables if isinstance(variable.expression, Name)}
+    return names | {name for role, name in request.named.items() if role == "y"}
+
+
+def _whole_as_integers(column: Any) -> Any:
+    """A text file's 2008 is the level 2008, not 2008.0."""
+    if column.type != pa.float64():
+        return column
+    values = column.to_numpy()
+    present = values[~np.isnan(values)]
+    if not ((present == np.rint(present)) & (np.abs(present) <= 2**53)).all():
+        return column
+    return np.ma.masked_array(np.nan_to_num(values).astype(np.int64), np.isnan(values))
