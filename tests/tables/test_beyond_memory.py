@@ -14,6 +14,7 @@ from table_helpers import all_rows, dense, learned, predicted
 
 import maxpost as mp
 from maxpost.tables import file_feed, quantiles
+from maxpost.tables.dask_feed import OnWorkers
 from maxpost.tables.files import FileTable
 
 FORMULA = (
@@ -226,3 +227,18 @@ def test_dask_x_and_y_are_paired_by_row(make):
     result.close()
     np.testing.assert_array_equal(dense(rows.design)[:, 1:], X)
     np.testing.assert_array_equal(rows.y, Y)
+
+
+@pytest.mark.parametrize("pattern", ["*.csv", "*.parquet"])
+def test_files_read_by_the_workers(folder, client, pattern):
+    result = learned(FORMULA, OnWorkers(folder / pattern), **EXTRAS)
+    assert_same_rows(result, learned(FORMULA, TABLE, **EXTRAS))
+    with pytest.raises(mp.InputError, match=rf"sqrt\(6 - z\).*2\.{pattern[2:]}"):
+        learned("y ~ sqrt(6 - z)", OnWorkers(folder / pattern))
+
+
+def test_a_sample_stays_on_the_workers(client):
+    result = learned("y ~ z", with_empty_partitions())
+    process, n_rows = result.source.on_sample(100, lambda rows: (os.getpid(), rows.design.n_rows))
+    result.close()
+    assert (process != os.getpid(), n_rows) == (True, 100)

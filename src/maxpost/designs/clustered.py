@@ -14,11 +14,11 @@ from maxpost.threads import single_threaded_blas
 _FAN_IN = 8
 
 
-@dataclass(frozen=True, eq=False)
 class Kept:
-    """A task's result, or the maxpost error that it raised, which Dask would log as a crash."""
+    """A value that Dask does not look into, or a maxpost error that it would otherwise log as a crash."""
 
-    value: Any
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
     def __sizeof__(self) -> int:
         """Dask decides by this what to move to disk, and where to run a task."""
@@ -74,6 +74,16 @@ class Clustered:
 
     def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
         return [kept.result() for kept in self.client.gather(self._submit(function, arguments))]
+
+    def together(
+        self,
+        pick: Callable[[Any, Any], Any],
+        arguments: Sequence[Any],
+        function: Callable[[list[Any]], Mapped],
+    ) -> Mapped:
+        job, picked = Job(lambda *parts: function(list(parts))), self._submit(pick, arguments)
+        result: Mapped = self.client.submit(Job.run, job, *picked, pure=False).result().result()
+        return result
 
     def release(self) -> None:
         """Let the workers forget these values, unless others are yet to be computed from them."""

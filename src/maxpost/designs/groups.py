@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, Generic, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -25,9 +25,17 @@ class Store(Protocol):
     def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
         """`function(value)`, or `function(value, argument)`, for every value, in order."""
 
+    def together(
+        self,
+        pick: Callable[[Any, Any], Any],
+        arguments: Sequence[Any],
+        function: Callable[[list[Any]], Mapped],
+    ) -> Mapped:
+        """`function(self.each(pick, arguments))`, computed where the values are kept."""
+
 
 @dataclass(frozen=True)
-class _Blocks(Generic[Item]):
+class _Blocks(Blocks[Item]):
     store: Store
     view: Callable[[Any], Item] = lambda rows: rows
 
@@ -74,15 +82,19 @@ class StoredRows:
         return _Blocks(self._store)
 
     def sample(self, n_rows: int) -> Rows:
-        """The same rows that data in memory would give."""
+        return self.on_sample(n_rows, lambda rows: rows)
+
+    def on_sample(self, n_rows: int, function: Callable[[Rows], Mapped]) -> Mapped:
+        """`function` of the same sample that data in memory would give. Only its result comes back."""
         places = spread_out(min(n_rows, self.n_rows), self.n_rows)
         by_group = np.split(places, np.searchsorted(places, self._starts[1:-1]))
         own: list[IntArray] = [rows - start for rows, start in zip(by_group, self._starts[:-1], strict=True)]
-        return stacked([rows for rows in self._store.each(Rows.take, own) if rows.design.n_rows])
+        return self._store.together(Rows.take, own, lambda groups: function(stacked(groups)))
 
 
 def stacked(groups: Sequence[Rows]) -> Rows:
     """One below the other."""
+    groups = [rows for rows in groups if rows.design.n_rows]
     designs = [rows.design for rows in groups]
     parts = tuple(map(_stacked_parts, zip(*(design.parts for design in designs), strict=True)))
     design = Design(sum(design.n_rows for design in designs), parts, designs[0].intercept)

@@ -104,6 +104,14 @@ class Spilled:
 
         return map_threads(apply, range(len(self.records)))
 
+    def together(
+        self,
+        pick: Callable[[Any, Any], Any],
+        arguments: Sequence[Any],
+        function: Callable[[list[Any]], Mapped],
+    ) -> Mapped:
+        return function(self.each(pick, arguments))
+
 
 def _place_among(regions: list[memoryview], buffer: memoryview) -> tuple[int, int] | None:
     for place, region in enumerate(regions):

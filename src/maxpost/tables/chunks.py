@@ -30,13 +30,13 @@ class RowError(InputError):
 
     def __init__(self, before: str, row: int, after: str, partition: int | None = None) -> None:
         super().__init__(before, row, after, partition)
-        self.row = row
+        self.row, self.partition = row, partition
 
     def naming(self, place: str) -> str:
         return f"{self.args[0]} in {place}{self.args[2]}"
 
     def __str__(self) -> str:
-        partition = self.args[3]
+        partition = self.partition
         return self.naming(f"row {self.row}" + ("" if partition is None else f" of partition {partition}"))
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maxpost.arrays import BoolArray, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import InputError
 
 _TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
@@ -25,14 +25,22 @@ class Labels:
 
     codes: IntArray
     levels: Sequence[Any]
-    temporal: bool = False
-    """The levels are dates or durations, written as text."""
+    kind: Literal["text", "category", "time"] = "category"
+    """Plain text, values that someone declared a category, or dates and durations written as text."""
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.temporal)
+        return Labels(self.codes[rows], self.levels, self.kind)
+
+    @property
+    def first(self) -> Any:
+        return self.levels[self.codes[0]]
+
+    def numbers(self) -> Array:
+        """The values of a category of numbers."""
+        return np.array(self.levels, float).take(self.codes)
 
     def used(self) -> set[Any]:
         counts = np.bincount(self.codes, minlength=len(self.levels))
@@ -88,8 +96,8 @@ def as_labels(column: Column) -> Labels:
         return column
     if column.dtype.kind == "b":
         return Labels(column.view(np.uint8), [False, True])
-    low, high = column.min(initial=0).item(), column.max(initial=0).item()
-    if high - low <= 2 * len(column) + 256:
+    low, high = column.min().item(), column.max().item()
+    if high - low <= 2 * len(column) + 256 and max(high, -low) < 2**53:
         steps = column.astype(np.intp)
         if column.dtype.kind != "f" or (steps == column).all():
             steps -= int(low)
@@ -114,7 +122,7 @@ def _from_numpy(values: NDArray[Any], name: str) -> Cells:
         return Cells(np.asarray(values))
     if kind in "Mm":
         times, codes = np.unique(values, return_inverse=True)
-        return Cells(Labels(codes, _times_as_text(times), temporal=True), np.isnat(values))
+        return Cells(Labels(codes, _times_as_text(times), "time"), np.isnat(values))
     if kind == "U" and len(values) > _MANY_STRINGS:
         import pyarrow as pa
 
@@ -154,21 +162,29 @@ def _from_pandas(series: Any, name: str) -> Cells:
         return _from_numpy(series.to_numpy(), name)
     if isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype):
         levels = [str(level) for level in distinct]
-        return _categories(codes, Cells(Labels(np.arange(len(levels)), levels, dtype.type is pd.Period)))
+        return _categories(
+            codes,
+            Cells(Labels(np.arange(len(levels)), levels, "time" if dtype.type is pd.Period else "category")),
+        )
     return _from_distinct(codes, [*distinct.tolist(), None], name)
 
 
 def _from_arrow(values: Any, name: str) -> Cells:
     import pyarrow as pa
 
-    chunked = pa.chunked_array([values] if isinstance(values, pa.Array) else values)
+    try:
+        chunked = pa.chunked_array([values] if isinstance(values, pa.Array) else values)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{name} has a type that cannot be read ({error}). Cast it to floats or text."
+        ) from None
     kind = chunked.type
     if pa.types.is_null(kind) or len(chunked) == 0:
         return Cells(np.full(len(chunked), np.nan))
     if pa.types.is_dictionary(kind):
-        return _from_dictionary(chunked.combine_chunks(), name)
+        return _from_dictionary(chunked.combine_chunks(), name, "category")
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return _from_dictionary(chunked.dictionary_encode().combine_chunks(), name)
+        return _from_dictionary(chunked.dictionary_encode().combine_chunks(), name, "text")
     if pa.types.is_decimal(kind):
         chunked = chunked.cast(pa.float64())
     elif chunked.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
@@ -177,14 +193,15 @@ def _from_arrow(values: Any, name: str) -> Cells:
     return _from_numpy(chunked.to_numpy(), name)
 
 
-def _from_dictionary(array: Any, name: str) -> Cells:
+def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"]) -> Cells:
     import pyarrow as pa
 
-    indices = array.indices.cast(pa.int32()).fill_null(-1) if array.null_count else array.indices
+    indices = array.indices.cast(pa.int32())
+    indices = indices.fill_null(-1) if array.null_count else indices
     values = array.dictionary
     if values.type in (pa.string(), pa.large_string(), pa.string_view()) and not values.null_count:
         codes = indices.to_numpy()
-        return Cells(Labels(codes, values.to_pylist()), codes < 0 if array.null_count else None)
+        return Cells(Labels(codes, values.to_pylist(), kind), codes < 0 if array.null_count else None)
     return _categories(indices.to_numpy(), _from_arrow(values, name))
 
 
@@ -198,7 +215,7 @@ def _categories(codes: IntArray, distinct: Cells) -> Cells:
         column = Labels(np.arange(len(column)), column.tolist())
     missing = codes < 0 if absent is None else (codes < 0) | absent[codes]
     levels = [column.levels[code] for code in column.codes.tolist()]
-    return Cells(Labels(codes, levels, column.temporal), missing)
+    return Cells(Labels(codes, levels, "time" if column.kind == "time" else "category"), missing)
 
 
 def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
@@ -219,9 +236,9 @@ def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
     filler: Any = next(iter(firsts.values()), 0.0)
     values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
     if "text" in firsts:
-        return Cells(Labels(codes, [_plain_text(value) for value in values]), missing)
+        return Cells(Labels(codes, [_plain_text(value) for value in values], "text"), missing)
     if "time" in firsts:
-        return Cells(Labels(codes, [_time_as_text(value) for value in values], temporal=True), missing)
+        return Cells(Labels(codes, [_time_as_text(value) for value in values], "time"), missing)
     numbers = np.array(values)
     try:
         return Cells((numbers.astype(float) if numbers.dtype == object else numbers)[codes], missing)

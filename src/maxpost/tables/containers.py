@@ -49,7 +49,7 @@ def as_table(data: Any) -> Table | None:
         return _from_mapping({name: data[name] for name in data.dtype.names}) if data.dtype.names else None
     if isinstance(data, Table):
         return data
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not hasattr(data, "tocsr"):  # a sparse DOK matrix is a dict too
         return _from_mapping(data)
     if isinstance(data, list | tuple):
         return _from_records(data) if data and all(isinstance(row, Mapping) for row in data) else None

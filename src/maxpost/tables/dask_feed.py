@@ -1,7 +1,10 @@
 """Chunks from a Dask DataFrame or array: one for each partition, made where the partition lives."""
 
+import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -17,23 +20,19 @@ from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
 from maxpost.tables.feeds import Held, held_on_disk
+from maxpost.tables.file_feed import FileFeed
+from maxpost.tables.files import open_table
 
 _delayed: Any = dask.delayed  # type: ignore[attr-defined]
 _compute: Any = dask.compute  # type: ignore[attr-defined]
 
 
-class DaskFeed:
-    def __init__(self, data: Any) -> None:
-        self.names: Sequence[str] | None = None
-        if hasattr(data, "npartitions") and hasattr(data, "divisions"):
-            self.data = data if data.ndim == 2 else data.to_frame()
-            self.names = [str(label) for label in self.data.columns]
-            self.width = len(self.names)
-        elif hasattr(data, "chunks") and data.ndim in (1, 2) and not np.isnan(data.shape[1:]).any():
-            self.data = _in_row_blocks(data)
-            self.width = data.shape[1] if data.ndim == 2 else 1
-        else:
-            raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
+class _TaskFeed(ABC):
+    """Without a distributed client, the partitions are computed once and kept on disk, as a stream's are."""
+
+    @abstractmethod
+    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+        """For each partition, a delayed `Kept(finish(chunk))`."""
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
         for task in self._tasks(request, given, lambda chunk: chunk):
@@ -56,6 +55,44 @@ class DaskFeed:
             return rows
 
         return Held(store, source, close=store.close)
+
+
+class OnWorkers(_TaskFeed):
+    """Files that Dask's workers read, one task a file, with the checks that one machine would make.
+
+    Pass it where a table goes. The workers must see the files at the same paths.
+    """
+
+    def __init__(self, path: Any) -> None:
+        table = open_table(path)
+        self.names, self.width = table.columns, len(table.columns)
+        if any(stored.is_copy for stored in table.file.stored):
+            raise InputError("Workers cannot read this process's standard input. Give a file's path.")
+        self._files = [replace(table.file, path=os.path.abspath(stored.path)) for stored in table.file.stored]
+
+    def describe(self, error: RowError) -> str:
+        return FileFeed(self._files[error.partition or 0]).describe(error)
+
+    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+        for role, values in given.items():
+            if not is_single(values):
+                raise InputError(f"With files that the workers read, {role} must be a column's name.")
+        job = _delayed(Job(lambda file, at: finish(FileFeed(file).whole(request, given, at))), traverse=False)
+        return [_delayed(Job.run)(job, Kept(file), at) for at, file in enumerate(self._files)]
+
+
+class DaskFeed(_TaskFeed):
+    def __init__(self, data: Any) -> None:
+        self.names: Sequence[str] | None = None
+        if hasattr(data, "npartitions") and hasattr(data, "divisions"):
+            self.data = data if data.ndim == 2 else data.to_frame()
+            self.names = [str(label) for label in self.data.columns]
+            self.width = len(self.names)
+        elif hasattr(data, "chunks") and data.ndim in (1, 2) and not np.isnan(data.shape[1:]).any():
+            self.data = _in_row_blocks(data)
+            self.width = data.shape[1] if data.ndim == 2 else 1
+        else:
+            raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
 
     def describe(self, error: RowError) -> str:
         return str(error)

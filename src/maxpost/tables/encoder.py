@@ -52,6 +52,11 @@ class Encoder:
     extra_columns: dict[str, str] = field(default_factory=dict)
     states: States = field(default_factory=dict)
 
+    @property
+    def n_columns(self) -> int:
+        """The number of `names`, without making them."""
+        return self.intercept + (self.layout if isinstance(self.layout, int) else self.layout.width)
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         if isinstance(self.layout, int):
@@ -171,7 +176,7 @@ class Encoder:
             return feed, self
         if self.formula is not None or any(factor.levels for factor in self._factors):
             raise InputError(f"The new data must be a table with the columns {listed(self.columns)}.")
-        width = len(self.names) - self.intercept
+        width = self.n_columns - self.intercept
         if feed.names is None and feed.width == 1 < width and np.shape(data) == (width,):
             feed = open_feed([data])
         if feed.names is not None:

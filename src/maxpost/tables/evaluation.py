@@ -41,26 +41,24 @@ def evaluate(expression: Expression, chunk: Chunk, states: States) -> Column:
         return _operated(expression, chunk, states)
 
 
-def numbers(expression: Expression, chunk: Chunk, states: States, user: str) -> Array:
-    """The value as float64. `user` is the text of whatever needs numbers."""
+def numbers(expression: Expression, chunk: Chunk, states: States, user: str, *, widen: bool = True) -> Array:
+    """The value as float64, or else as it is stored. `user` names whatever needs numbers."""
     values = evaluate(expression, chunk, states)
     if isinstance(values, Labels):
-        raise needs_numbers(user, expression, values)
-    return values.astype(float, copy=False)
+        if isinstance(found := values.first, str):
+            kind = "dates or times" if values.kind == "time" else "text"
+            raise InputError(
+                f"{user} needs numbers, but column {_text(expression)!r} holds {kind}, such as {found!r}. "
+                "Convert it to numbers."
+            )
+        values = values.numbers()
+    return values.astype(float, copy=False) if widen else values
 
 
 def labels(expression: Expression, chunk: Chunk, states: States) -> Labels:
     if expression not in chunk.labelled:
         chunk.labelled[expression] = as_labels(evaluate(expression, chunk, states))
     return chunk.labelled[expression]
-
-
-def needs_numbers(user: str, expression: Expression, values: Labels) -> InputError:
-    kind = "dates or times" if values.temporal else "labels"
-    return InputError(
-        f"{user} needs numbers, but column {_text(expression)!r} holds {kind}, such as "
-        f"{values.levels[values.codes[0]]!r}. Convert it to numbers."
-    )
 
 
 def _transformed(call: Transformed, chunk: Chunk, states: States) -> Array:
@@ -87,7 +85,7 @@ def _operated(operation: Operation, chunk: Chunk, states: States) -> Column:
         return joined
     if operator in ("==", "!=") and isinstance(last, Constant):
         column = evaluate(operation.operands[0], chunk, states)
-        found = column.levels[column.codes[0]] if isinstance(column, Labels) else column[0].item()
+        found = column.first if isinstance(column, Labels) else column[0].item()
         if isinstance(found, str) != isinstance(last.value, str):
             raise InputError(f"{operation.text} compares text with a number: the column holds {found!r}.")
         if isinstance(column, Labels):

@@ -20,7 +20,7 @@ _OPERATORS: dict[type, str] = {
 _ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', *TRANSFORMS, *FUNCTIONS))}."
 _REFERENCE_KEYWORDS = {"contr.treatment": "base", "Treatment": "reference"}
 
-QUOTED = r"""`[^`]*`|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+QUOTED = r"""`[^`]*`|(?<!\\)(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")"""
 _WORDS = re.compile(rf"{QUOTED}|\.?\d[\w.]*|[^\W\d][\w.]*+(?:\s*\()?")
 _PYTHON_WORDS = {"True", "False", "None", "and", "or", "not", "if", "else", "in", "is"}
 

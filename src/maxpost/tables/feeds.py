@@ -85,6 +85,9 @@ def open_feed(data: Any) -> Feed:
         from maxpost.tables.file_feed import FileFeed
 
         return FileFeed(data)
+    if hasattr(type(data), "hold"):  # a feed already
+        feed: Feed = data
+        return feed
     if is_lazy(data):
         from maxpost.tables.dask_feed import DaskFeed
 

@@ -36,6 +36,12 @@ class FileFeed:
             except TextAfterAllError as late:
                 request = request._replace(text=[*request.text, late.column])
 
+    def whole(self, request: Request, given: Mapping[str, Any], partition: int) -> Chunk:
+        """All rows, as one partition of several."""
+        table = self.file.read(request.names, text=request.text, **_known_kinds(request))
+        (chunk,) = self._read([table], request, given, partition)
+        return chunk
+
     def describe(self, error: RowError) -> str:
         return error.naming(self.file.describe_row(error.row))
 
@@ -64,7 +70,11 @@ class FileFeed:
                 yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
 
     def _read(
-        self, batches: Iterable[pa.Table], request: Request, given: Mapping[str, Any]
+        self,
+        batches: Iterable[pa.Table],
+        request: Request,
+        given: Mapping[str, Any],
+        partition: int | None = None,
     ) -> Iterator[Chunk]:
         labelled = set() if self.file.is_typed else _maybe_labels(request)
         start = 0
@@ -76,7 +86,7 @@ class FileFeed:
                 for name, column in zip(batch.column_names, batch.columns, strict=True)
             ]
             table = Table(batch.column_names, len(batch), columns.__getitem__)
-            yield read_chunk(table, request, rows_of(given, start, stop), start)
+            yield read_chunk(table, request, rows_of(given, start, stop), start, partition)
             start = stop
         check_lengths(given, start)
 

@@ -48,12 +48,15 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
     known = set(columns)
     for name in columns_used(written):
         if name not in known:
-            raise unknown("column", name, columns)
+            raise _unquoted(text, columns, name) or unknown("column", name, columns)
     responses = tuple(dict.fromkeys(written[place] for place in _response_places(left)))
     taken = {*columns_used(responses), *reserved}
     others = [places.setdefault(column_variable(name), len(places)) for name in columns if name not in taken]
     variables = list(places)
-    products = sorted(_Expansion(variables, others).of(right).values(), key=len)
+    try:
+        products = sorted(_Expansion(variables, others).of(right).values(), key=len)
+    except RecursionError:
+        raise InputError("The formula's signs are nested too deeply. Join its terms with +.") from None
     for response in responses:
         if (places[response],) in products:
             raise InputError(f"The response {response.name!r} is on both sides of the formula. Remove one.")
@@ -82,11 +85,14 @@ def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str])
                 depth += 1 if word == "(" else -1
                 limits.enforce(depth, limits.NESTING, "The formula's nesting", "Use fewer brackets.")
             elif not (kind == "value" and re.fullmatch(r"\.|0|[1-9]\d{0,5}", word, re.ASCII)):
-                raise _stray(word)
+                raise _unquoted(text, columns) or _stray(word)
             words.append(word)
         tree = _parser().get_ast(" ".join(words), context={})
     except (FormulaicError, IndexError, KeyError):
-        raise _unreadable(text, columns) from None
+        advice = "Check its brackets, and that + joins its terms."
+        raise _unquoted(text, columns) or InputError(
+            f"The formula {text!r:.200} cannot be read. {advice}"
+        ) from None
     if _symbol(tree) != "~" or len(tree.args) != 2:
         raise InputError(f"The formula {text!r:.80} needs a response on the left of ~, as in 'y ~ a + b'.")
     return tree.args[0], tree.args[1]
@@ -220,7 +226,10 @@ def _stray(word: str) -> InputError:
     )
 
 
-def _unreadable(text: str, columns: Sequence[str]) -> InputError:
-    odd = next((name for name in columns if " " in name and name in text and f"`{name}`" not in text), None)
-    advice = f"Write `{odd}` in backticks." if odd else "Check its brackets, and that + joins its terms."
-    return InputError(f"The formula {text!r:.200} cannot be read. {advice}")
+def _unquoted(text: str, columns: Sequence[str], piece: str = "") -> InputError | None:
+    """The error for a column with a space or a mark in its name, if the formula has one outside backticks."""
+    bare = re.sub(QUOTED, "", text[:10_000])
+    for name in columns:
+        if piece in name and not re.fullmatch(r"[\w.]*|\W*", name) and name in bare:
+            return InputError(f"Write the column {name!r} in backticks in the formula: `{name}`.")
+    return None

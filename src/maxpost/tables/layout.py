@@ -15,9 +15,8 @@ from maxpost.errors import InputError, listed
 from maxpost.tables import limits
 from maxpost.tables.chunks import Chunk
 from maxpost.tables.coding import Coding
-from maxpost.tables.columns import Labels
-from maxpost.tables.evaluation import States, evaluate, labels, needs_numbers
-from maxpost.tables.expressions import Name, Transformed, Variable
+from maxpost.tables.evaluation import States, labels, numbers
+from maxpost.tables.expressions import Transformed, Variable
 from maxpost.tables.formulas import Product
 from maxpost.tables.joining import joined
 
@@ -104,6 +103,10 @@ class Layout:
                 limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or interactions.")
                 limits.enforce(computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer.")
 
+    @property
+    def width(self) -> int:
+        return sum(self._width(coding) for term in self.coded_terms for coding in term.codings)
+
     def name_of(self, term: Product) -> str:
         return ":".join(self.factors[place].variable.name for place in term)
 
@@ -165,9 +168,7 @@ class Layout:
             nothing = np.empty(0, np.intp)
             return _Levelled(nothing, nothing) if factor.levels else np.empty((0, factor.width(False)))
         if factor.levels is None:
-            values = evaluate(expression, chunk, states)
-            if isinstance(values, Labels):
-                values = _numbers_in(values, name, expression)
+            values = numbers(expression, chunk, states, f"The term {name!r}", widen=False)
             return values if values.ndim == 2 else values[:, None]
         column = labels(expression, chunk, states)
         found = _Levelled(column.codes, column.lookup(factor.index))
@@ -235,14 +236,6 @@ def _new_rows(values: Sequence[Array | _Levelled]) -> BoolArray | None:
             own = (item.places < 0).take(item.codes)
             new = own if new is None else new | own
     return new if new is not None and new.any() else None
-
-
-def _numbers_in(column: Labels, name: str, expression: Any) -> Array:
-    """A number to the fit, which this container happens to store as a category."""
-    if not isinstance(expression, Name) or isinstance(column.levels[0], str):
-        raise needs_numbers(f"The fitted term {name!r}", expression, column)
-    numbers: Array = np.array(column.levels, float).take(column.codes)
-    return numbers
 
 
 def _interleaved(codes: IntArray, shifts: IntArray, entries: Array, width: int) -> Sparse:

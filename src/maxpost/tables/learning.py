@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from maxpost.errors import InputError
 from maxpost.tables.chunks import Request
 from maxpost.tables.coding import choose_codings
@@ -12,7 +14,14 @@ from maxpost.tables.feeds import Held, open_feed
 from maxpost.tables.formulas import Formula, formula_of_columns, parse_formula
 from maxpost.tables.layout import CodedTerm, Factor, Layout
 from maxpost.tables.responses import Response, ResponseRule
-from maxpost.tables.survey import Survey, learn_states, sorted_levels, take_survey, transforms_in
+from maxpost.tables.survey import (
+    Survey,
+    learn_states,
+    sorted_levels,
+    take_survey,
+    transforms_in,
+    warn_of_numbers_as_text,
+)
 
 __all__ = ["Learned", "ResponseRule", "learn"]
 
@@ -34,7 +43,7 @@ def learn(
     `every_level` says, by a categorical term's name, whether it gets a column for every level.
     A plain matrix is neither copied nor searched for NaN.
     """
-    text = first if isinstance(first, str) and ("~" in first or not isinstance(second, str)) else None
+    text = first if _is_formula(first, second) else None
     if second is None:
         raise InputError("Pass a formula and a table, or X and y.")
     if text is None and isinstance(second, str) and "~" in second:
@@ -68,11 +77,18 @@ def learn(
         encoder = Encoder(
             intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states
         )
-        if not encoder.names:
+        if not (encoder.n_columns if feed.names is None else encoder.names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
     return encode_all(feed, Request.of(formula.variables, formula.responses, named), given, rule, surveyed)
+
+
+def _is_formula(first: Any, second: Any) -> bool:
+    """Text is a file's path where a response follows it."""
+    if not isinstance(first, str) or (first.startswith("~/") and first.count("~") == 1):
+        return False
+    return "~" in first or not (isinstance(second, str | list | np.ndarray) or is_series(second))
 
 
 def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Callable[[str], bool]) -> Layout:
@@ -87,6 +103,9 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
         any(factors[place].levels for place in term) and every_level(naming.name_of(term))
         for term in formula.terms
     ]
+    for term, pooled in zip(formula.terms, in_full, strict=True):
+        if len(term) == 1 and term[0] in survey.plain_text and not pooled:
+            warn_of_numbers_as_text(naming.name_of(term), factors[term[0]].levels or ())
     codings = choose_codings(
         formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept
     )

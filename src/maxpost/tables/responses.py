@@ -53,6 +53,8 @@ class Response(NamedTuple):
         return chunk.labelled["y"]
 
     def used_labels(self, chunk: Chunk, column: Column) -> set[Any]:
+        if isinstance(column, Labels) and column.kind == "time":
+            raise InputError(f"The response {self.name!r} holds dates or times. Convert it to numbers.")
         found = self.labelled(chunk, column).used()
         self.check_count(len(found))
         return found
@@ -74,10 +76,10 @@ class Response(NamedTuple):
             expected = f"{len(known)}, one for each class" if known else "one"
             raise InputError(f"The response has {column.shape[1]} columns, but the model takes {expected}.")
         if isinstance(column, Labels):
-            if isinstance(column.levels[0], str):
-                found = f"The response {self.name!r} is {column.levels[column.codes[0]]!r}"
+            if isinstance(column.first, str):
+                found = f"The response {self.name!r} is {column.first!r}"
                 raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial' or 'softmax'.")
-            column = np.array(column.levels).take(column.codes)
+            column = column.numbers()
         y = column.astype(float, copy=False)
         trials: Any = chunk.roles.get("trials")
         if rule.invalid and (wrong := rule.invalid(y, trials)).any():

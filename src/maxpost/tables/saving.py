@@ -69,7 +69,7 @@ def _encoder(state: Any) -> Encoder:
     layout: Layout | int
     if "width" in state:
         layout = _typed(state["width"], int)
-        _require(0 <= state["width"] <= 10 * limits.COLUMNS and not variables, "the width is out of range")
+        _require(0 <= state["width"] < 2**31 and not variables, "the width is out of range")
     else:
         factors = tuple(map(_factor, _typed(state["factors"], list)))
         layout = Layout(factors, tuple(_term(term, factors) for term in _typed(state["terms"], list)))

@@ -1,5 +1,6 @@
 """What a fit learns from all its chunks before it can encode any: transform state, levels and labels."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from maxpost.designs.groups import MaybeSums
 from maxpost.designs.sources import Blocks
-from maxpost.errors import InputError, listed
+from maxpost.errors import InputError, listed, warn
 from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Labels
 from maxpost.tables.evaluation import States, evaluate, labels, numbers
@@ -17,6 +18,8 @@ from maxpost.tables.expressions import Transformed, Variable, walk
 from maxpost.tables.quantiles import Lesson, Question
 from maxpost.tables.responses import Response
 from maxpost.tables.transforms import State
+
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -28,6 +31,8 @@ class Survey:
     """By a variable's place, "y" and "cluster": the values used, or None for numbers."""
     y_width: int = 0
     y_beyond_one: bool = False
+    plain_text: frozenset[int] = frozenset()
+    """The places of the categories that nobody declared as such."""
 
     def __add__(self, other: "Survey") -> "Survey":
         levels = other.levels | self.levels
@@ -46,6 +51,7 @@ class Survey:
             levels,
             self.y_width or other.y_width,
             self.y_beyond_one or other.y_beyond_one,
+            self.plain_text | other.plain_text,
         )
 
 
@@ -82,6 +88,8 @@ def _survey_chunk(
             if variable.as_category or isinstance(column, Labels):
                 _check_not_temporal(variable, column)
                 found = labels(variable.expression, chunk, states).used()
+            if not variable.as_category and isinstance(column, Labels) and column.kind == "text":
+                survey.plain_text |= {place}
         survey.levels[place] = found
     if "cluster" in chunk.roles:
         survey.levels["cluster"] = chunk.clusters().used()
@@ -98,7 +106,7 @@ def _survey_chunk(
 
 
 def _check_not_temporal(variable: Variable, column: Any) -> None:
-    if isinstance(column, Labels) and column.temporal and not variable.as_category:
+    if isinstance(column, Labels) and column.kind == "time" and not variable.as_category:
         raise InputError(
             f"Column {variable.name!r} holds dates or times. For a trend, convert it to a number, such as "
             f"days since a start. For a separate effect of each value, write C({variable.name}) in a formula."
@@ -123,6 +131,19 @@ def sorted_levels(found: set[Any], name: str, variable: Variable | None = None) 
             f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}."
         )
     return levels
+
+
+def warn_of_numbers_as_text(name: str, levels: Sequence[str]) -> None:
+    """One dirty cell makes a table library read a whole column of measurements as text."""
+    some = levels[:: len(levels) // 200 + 1]
+    numeric = [level for level in some if _NUMBER.fullmatch(level)]
+    measured = len(numeric) < len(some) or not all(map(str.isdecimal, numeric))
+    if len(numeric) >= max(10, 0.8 * len(some)) and measured:
+        example = next((level for level in some if level not in numeric), numeric[0])
+        warn(
+            f"Column {name!r} holds text that is mostly numbers, and {example!r} is one of its "
+            f"{len(levels):,} levels. Convert it to numbers, or write C({name}) if it is a category."
+        )
 
 
 def transforms_in(variables: Sequence[Variable]) -> list[Transformed]:
