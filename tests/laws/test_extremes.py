@@ -160,7 +160,7 @@ def test_infinite_theta_is_poisson():
 @pytest.mark.parametrize("df", [0.01, 1, 23, 25, 1e5, 1e13])
 def test_peak_of_student_t_in_df(df):
     expected = [mpmath.diff(lambda v: LOGPDF["student_t"](0, v, 0, 1), mpf(df), order) for order in (1, 2)]
-    assert_allclose(shapes.HeavyBell(df).log_peak_derivatives(), np.array(expected, dtype=float), rtol=1e-11)
+    assert_allclose(shapes.HeavyBell(df).log_peak_derivatives, np.array(expected, dtype=float), rtol=1e-11)
 
 
 @pytest.mark.parametrize(

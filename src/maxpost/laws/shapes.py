@@ -7,6 +7,7 @@ computed together. Callers silence NumPy's warnings, and pass finite z.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -220,14 +221,16 @@ class HeavyBell(Shape):
     def entropy(self) -> float:
         half = self.df / 2
         gaps = gamma_log_peak_derivatives([half, half + 0.5])[0]
-        return float((half + 0.5) * (math.log1p(1 / self.df) + gaps[0] - gaps[1])) - self.log_peak()
+        return float((half + 0.5) * (math.log1p(1 / self.df) + gaps[0] - gaps[1])) - self.log_peak
 
+    @cached_property
     def log_peak(self) -> float:
         """The log-density at 0."""
         half = self.df / 2
         remainder = half * log1p_minus(1 / self.df) + stirling_error(half + 0.5) - stirling_error(half)
         return float(remainder) - LOG_ROOT_TWO_PI
 
+    @cached_property
     def log_peak_derivatives(self) -> tuple[float, float]:
         """The first two derivatives of `log_peak` in df."""
         df, u = self.df, 1 / self.df
@@ -236,13 +239,29 @@ class HeavyBell(Shape):
         return float(first), float(-u / (df + 1) / (df + 1) / 2 + (upper[1] - lower[1]) / 4)
 
     def density(self, z: Array) -> Expansion:
+        return self._density(z, *self._shared(z)[1:])
+
+    def density_and_df_derivatives(self, z: Array) -> tuple[Expansion, Expansion]:
+        """`density`; then its first two derivatives in df, and the mixed one in df and z."""
+        spread, stretch, share = self._shared(z)
+        rest, inverse, peak = spread * share, 1 / self.df, self.log_peak_derivatives
+        gap = rest - stretch if self.df < 1000 else log1p_minus(-rest, -stretch)
+        first = peak[0] + (gap + inverse * rest) / 2
+        second = peak[1] + inverse / 2 * rest * (rest - inverse * (1 + share))
+        mixed = inverse * z * share * (inverse * share - rest)
+        return self._density(z, stretch, share), (first, second, mixed)
+
+    def _shared(self, z: Array) -> Expansion:
+        """z²/df, the logarithm of 1 plus that, and 1 over 1 plus that."""
         spread = z * z / self.df
         stretch = np.log1p(spread)
         if not spread.max(initial=0) < np.inf:
             stretch = np.where(spread < np.inf, stretch, 2 * np.log(np.abs(z)) - math.log(self.df))
-        share = 1 / (1 + spread)
+        return spread, stretch, 1 / (1 + spread)
+
+    def _density(self, z: Array, stretch: Array, share: Array) -> Expansion:
         weight = -(1 + 1 / self.df) * share
-        return self.log_peak() - (self.df + 1) / 2 * stretch, weight * z, weight * (2 * share - 1)
+        return self.log_peak - (self.df + 1) / 2 * stretch, weight * z, weight * (2 * share - 1)
 
     def logsf(self, z: Array) -> Array:
         distance = np.abs(z)

@@ -43,11 +43,11 @@ def checked_quantile(guess: Array, q: Array, logcdf: Function, logsf: Function) 
         if len(places):
             places = places[~(np.abs(tail(guess[places]) / log_level[places] - 1) < 1e-12)]
         if len(places):
-            guess[places] = _first_reaching(tail, log_level[places], sign)
+            guess[places] = first_reaching(tail, log_level[places], sign)
     return guess
 
 
-def _first_reaching(function: Function, level: Array, sign: int) -> Array:
+def first_reaching(function: Function, level: Array, sign: int) -> Array:
     """The least x at which `function`, rising if `sign` is 1 and falling if it is −1, reaches `level`."""
 
     def number(rank: IntArray) -> Array:  # the bits of a positive float, read as an integer, are its rank

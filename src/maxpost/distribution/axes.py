@@ -1,0 +1,149 @@
+"""Working coordinates: each parameter as a function of an unbounded t, in which a step of 1 is a large one.
+
+In them the ridges of a likelihood are nearly straight, and units do not matter.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import asinh, cosh, exp, hypot, inf, log, sinh, sqrt
+
+INFINITE = 1e30
+"""Stands for an infinite df or theta inside the search."""
+
+
+class Axis(ABC):
+    lower, upper = 0.0, inf
+
+    @abstractmethod
+    def place(self, value: float) -> float:
+        """t."""
+
+    @abstractmethod
+    def moved(self, value: float, step: float) -> float:
+        """The value at t + step. May raise `OverflowError`."""
+
+    @abstractmethod
+    def slopes(self, value: float) -> tuple[float, float]:
+        """The first two derivatives of the value in t."""
+
+    def side(self, value: float, step: float) -> float:
+        """−1 where the step has passed a fold in the axis."""
+        return 1.0
+
+    def limit(self, value: float) -> float | None:
+        """The end of the axis, if the law exists there and `value` has nearly reached it."""
+        return None
+
+    def inside(self, value: float) -> float:
+        """`value`, or if it is at an end, one from which a search can leave that end."""
+        return value
+
+
+@dataclass(frozen=True)
+class Positive(Axis):
+    """t = log(value). `rare` is a small value, for a parameter that may be 0."""
+
+    rare: float = 0.0
+
+    def place(self, value: float) -> float:
+        return log(value)
+
+    def moved(self, value: float, step: float) -> float:
+        return value * exp(step)
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        return value, value
+
+    def limit(self, value: float) -> float | None:
+        return 0.0 if value < 1e-3 * self.rare else None
+
+    def inside(self, value: float) -> float:
+        return value or self.rare
+
+
+@dataclass(frozen=True)
+class Probability(Axis):
+    """t = log(p / (1 − p)). `rare` is a small probability."""
+
+    rare: float
+    upper = 1.0
+
+    def place(self, value: float) -> float:
+        return log(value / (1 - value))
+
+    def moved(self, value: float, step: float) -> float:
+        return value / (value + (1 - value) * exp(-step)) if step else value
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        return value * (1 - value), value * (1 - value) * (1 - 2 * value)
+
+    def limit(self, value: float) -> float | None:
+        return float(value > 0.5) if min(value, 1 - value) < 1e-3 * self.rare + 1e-15 else None
+
+    def inside(self, value: float) -> float:
+        return value if 0 < value < 1 else abs(value - max(self.rare, 1e-12))
+
+
+@dataclass(frozen=True)
+class Location(Axis):
+    """value = centre + unit·sinh t: linear near the data, logarithmic far from them."""
+
+    centre: float
+    unit: float
+    lower = -inf
+
+    def place(self, value: float) -> float:
+        return asinh((value - self.centre) / self.unit)
+
+    def moved(self, value: float, step: float) -> float:
+        return value + self.shift(value, step)
+
+    def shift(self, value: float, step: float) -> float:
+        return 2 * self.unit * cosh(self.place(value) + step / 2) * sinh(step / 2)
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        return hypot(self.unit, value - self.centre), value - self.centre
+
+
+@dataclass(frozen=True)
+class LogLocation(Axis):
+    """log(value) lies on the axis `logarithm`."""
+
+    logarithm: Location
+
+    def place(self, value: float) -> float:
+        return self.logarithm.place(log(value))
+
+    def moved(self, value: float, step: float) -> float:
+        return value * exp(self.logarithm.shift(log(value), step))
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        first, second = self.logarithm.slopes(log(value))
+        return value * first, value * (second + first * first)
+
+
+@dataclass(frozen=True)
+class Unbounded(Axis):
+    """value = unit / sinh² t. An infinite value is the ordinary point t = 0, about which all is even."""
+
+    unit: float
+    upper = INFINITE
+
+    def place(self, value: float) -> float:
+        return asinh(sqrt(self.unit / value))
+
+    def moved(self, value: float, step: float) -> float:
+        return self.unit / max(sinh(self.place(value) + step) ** 2, self.unit / INFINITE) if step else value
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        ratio = value / self.unit
+        return -2 * value * sqrt(1 + ratio), value * (4 + 6 * ratio)
+
+    def side(self, value: float, step: float) -> float:
+        return -1.0 if self.place(value) + step < 0 else 1.0
+
+    def limit(self, value: float) -> float | None:
+        return INFINITE if value > 1e3 * self.unit else None
+
+    def inside(self, value: float) -> float:
+        return value if value < 1e8 * self.unit else 100 * self.unit

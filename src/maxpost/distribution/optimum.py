@@ -1,0 +1,184 @@
+"""The best verified optimum of several starts, or the reason why there is none."""
+
+from math import inf, isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.distribution.chart import Chart
+from maxpost.distribution.existence import no_estimate, not_reached, refuse_known_cases
+from maxpost.distribution.kernel import Kernel
+from maxpost.distribution.kinks import across_kinks
+from maxpost.distribution.observations import THINNED_ROWS, Group
+from maxpost.distribution.robust import Kinked
+from maxpost.distribution.search import COSTLY_ROWS, Descent, Named, descend
+from maxpost.errors import Error
+from maxpost.estimate.parametric import Posterior
+from maxpost.priors.penalty import Penalty
+from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.descent import PROMISED_NATS
+
+# An optimum is probed if it lies this far from the start, or has so large an error, in working coordinates.
+_SUSPECT_TRAVEL, _SUSPECT_ERROR, _SUSPECT_ERROR_OF_ONE_ROW = 2.5, 10.0, 300.0
+_PROBE_STEP, _PROBE_NATS, _MOST_PROBES = 0.3, 1e-7, 4
+
+
+class Optimum(NamedTuple):
+    """`root @ root.T` is the covariance of the `free` parameters."""
+
+    x: Array
+    value: float
+    free: BoolArray
+    root: Array
+
+
+class _Failure(NamedTuple):
+    """`value` is infinite where it should not count against a local optimum."""
+
+    error: Error
+    value: float
+
+
+def search(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) -> Descent:
+    if isinstance(kernel, Kinked) and not held[0]:
+        return across_kinks(kernel, penalty, start, held)
+    return descend(kernel, penalty, start, held)
+
+
+def best_optimum(kernel: Kernel, penalty: Penalty, fixed: Array) -> Optimum:
+    """`fixed` is NaN for the parameters to estimate. Raises `NoEstimateError` or `ConvergenceError`."""
+    held = fixed == fixed
+    if penalty.is_flat and not held.any():
+        refuse_known_cases(kernel)
+    starts = all_starts(kernel, penalty, fixed)
+    if (warm := _warm_start(kernel, penalty, starts, held)) is not None:
+        found = _verified(kernel, penalty, search(kernel, penalty, warm, held), starts[0], held)
+        if isinstance(found, Optimum):
+            return found
+    results: list[Optimum | _Failure] = []
+    for start in starts:
+        descent = search(kernel, penalty, start, held)
+        if not any(
+            isinstance(old, Optimum) and old.value <= descent.value + descent.noise for old in results
+        ):
+            results.append(_verified(kernel, penalty, descent, start, held))
+    best = min(results, key=lambda found: found.value + PROMISED_NATS * isinstance(found, _Failure))
+    if isinstance(best, _Failure):
+        raise best.error
+    return best
+
+
+def all_starts(kernel: Kernel, penalty: Penalty, fixed: Array) -> list[Array]:
+    """Those that the data suggest, and the prior's centre: far from the data it can make a second mode."""
+    if penalty.is_flat:
+        return kernel.starts(fixed)
+    centre = np.where(penalty.covered, penalty.centre, np.nan)
+    for places, mean, _ in penalty.joints:
+        centre[places] = mean
+    for places, law in penalty.laws():
+        centre[places] = law.quantile(0.5)
+    lower, upper, *_ = Posterior(Named(kernel, fixed, fixed == fixed), penalty).terrain
+    centre = np.where((centre > lower) & (centre < upper), centre, fixed)
+    starts = []
+    for start in kernel.starts(fixed):
+        outside = ((start <= lower) | (start >= upper)) & (centre == centre) & (fixed != fixed)
+        starts += kernel.starts(np.where(outside, centre, fixed))[:1] if outside.any() else [start]
+    return starts + kernel.starts(centre)[:1] * (not np.array_equal(centre, fixed, equal_nan=True))
+
+
+def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: BoolArray) -> Array | None:
+    """The best end of searches on a few rows that stand for many, if these leave no doubt."""
+    if kernel.rows <= COSTLY_ROWS or isinstance(kernel, Kinked):
+        return None
+    if not any(len(group) > 4 * THINNED_ROWS for group in kernel.data.groups):
+        return None
+    light = type(kernel)(kernel.law, kernel.data.changed(Group.thinned))
+    if light.rows > kernel.rows / 2:
+        return None
+    light.tolerance = 1e-6 * kernel.data.n
+    ends = [descend(light, penalty, start, held) for start in starts]
+    ends = [end for end in ends if end.trouble != "unbounded"]
+    best = min(ends, key=lambda end: end.value, default=None)
+    if best is None or any(end.trouble or end.value > best.value + 1e-4 * kernel.data.n for end in ends):
+        return None
+    return best.x
+
+
+def _verified(
+    kernel: Kernel, penalty: Penalty, found: Descent, start: Array, fixed: BoolArray
+) -> Optimum | _Failure:
+    """A vanishing gradient is not enough: it also vanishes on a ridge, and on a slope that flattens for ever."""
+    for _ in range(_MOST_PROBES):
+        if found.trouble in ("endless", "unbounded") or not isfinite(found.value):
+            break
+        free, n = ~found.held, kernel.data.n
+        chart = found.chart or Chart(kernel, penalty, found.x, free)
+        root = _root(chart)
+        if root is not None and not found.trouble:
+            error = float(np.abs(root).max(initial=0))
+            weak = error * min(n, 1) ** 0.5 > _SUSPECT_ERROR or error * n**0.5 > _SUSPECT_ERROR_OF_ONE_ROW
+            if not weak and (
+                found.chart or max(map(abs, _travel(kernel, start, found)), default=0) < _SUSPECT_TRAVEL
+            ):
+                return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
+        beside = _lowest_neighbour(kernel, penalty, found)
+        margin = _PROBE_NATS * min(n, 1) + found.noise + (beside.noise if beside else 0)
+        if beside is None or beside.value > found.value + margin:
+            if root is None and isinstance(kernel, Kinked):
+                free = free & np.array([False, True])
+                root = _root(chart := Chart(kernel, penalty, found.x, free))
+            if root is None or found.trouble:
+                return _Failure(not_reached(kernel, found.x), found.value)
+            return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
+        if beside.value > found.value - margin:
+            step = _travel(kernel, found.x, beside)
+            travel = _travel(kernel, start, found)
+            went = [far if abs(near) > 0.02 else 0.0 for near, far in zip(step, travel, strict=True)]
+            return _Failure(no_estimate(kernel, penalty, start, found.x, went, step), found.value)
+        found = search(kernel, penalty, beside.x, fixed)
+    if found.value == inf:
+        return _Failure(not_reached(kernel, found.x), inf)
+    travel = _travel(kernel, start, found)
+    error_found = no_estimate(kernel, penalty, start, found.x, travel, travel)
+    return _Failure(error_found, inf if found.trouble == "unbounded" else found.value)
+
+
+def _root(chart: Chart) -> Array | None:
+    if not chart.size:
+        return np.zeros((0, 0))
+    factor = Cholesky(chart.curvature())
+    return factor.inverse_root() if factor.least_pivot > 1e-14 else None
+
+
+def _travel(kernel: Kernel, start: Array, end: Descent) -> list[float]:
+    """The change in each working coordinate; 0 for a parameter at an end of its axis."""
+    return [
+        axis.place(to) - axis.place(origin)
+        if axis.lower < min(origin, to) <= max(origin, to) < axis.upper
+        else 0.0
+        for axis, origin, to in zip(kernel.axes, start.tolist(), end.x.tolist(), strict=True)
+    ]
+
+
+def _lowest_neighbour(kernel: Kernel, penalty: Penalty, found: Descent) -> Descent | None:
+    """The best fit with one parameter held a step to one side, and the others free to adapt."""
+    neighbours = []
+    for place in np.flatnonzero(~found.held):
+        held, axis = found.held.copy(), kernel.axes[place]
+        held[place] = True
+        for step in (_PROBE_STEP, -_PROBE_STEP):
+            x = found.x.copy()
+            try:
+                x[place] = axis.moved(float(x[place]), step)
+            except OverflowError:
+                continue
+            mirrored = (
+                abs(axis.place(x[place]) - axis.place(found.x[place])) < _PROBE_STEP / 2
+                if kernel.allows(x.tolist())
+                else True
+            )
+            if not mirrored and isfinite(penalty.value(x)):
+                neighbours.append(search(kernel, penalty, x, held))
+    usable = [each for each in neighbours if each.trouble != "unbounded" and isfinite(each.value)]
+    return min(usable, key=lambda each: each.value, default=None)
