@@ -11,9 +11,11 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.robust import Kinked
 from maxpost.distribution.search import Descent, Named, descend
 from maxpost.estimate.parametric import Posterior
+from maxpost.estimate.parametric_model import on_kink
 from maxpost.priors.penalty import Penalty
 
-_DOUBLINGS = 100
+_FARTHEST = 4.0 ** np.arange(20)
+_ENDLESS_SCALE = 1e6
 
 
 def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray) -> Descent:
@@ -48,6 +50,8 @@ def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray
     best = profile(knots[first])
     if best.trouble in ("stalled", "unbounded"):
         return best
+    if not (held[1] or penalty.covered[1]) and best.x[1] > _ENDLESS_SCALE * (knots[-1] - knots[0]) > 0:
+        return best._replace(held=held, trouble="endless")
     tie, level = best.value + 4 * best.noise + 1e-14 * abs(best.value), 1e-11 * kernel.data.n
     while first > 0 and profile(knots[first - 1]).value <= tie:
         first -= 1
@@ -62,11 +66,11 @@ def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray
             edge, side = (right, -1) if left == -inf else (left, 1)
             if side * slope(edge, side * inf) > level:
                 continue
-            for doubling in range(_DOUBLINGS):
-                if side * slope(beyond := edge + side * best.x[1] * 2.0**doubling) > level:
+            for scales in _FARTHEST:
+                if side * slope(beyond := edge + side * best.x[1] * scales) > level:
                     break
-            else:
-                return profile(edge + side * 1e3 * best.x[1])._replace(held=held, trouble="endless")
+                if abs(slope(beyond)) <= level or scales == _FARTHEST[-1]:
+                    return profile(beyond)._replace(held=held, trouble="endless")
             left, right = sorted((edge, beyond))
         if left < right and slope(left, right) < -level and slope(right, left) > level:
             from scipy.optimize import brentq
@@ -74,7 +78,7 @@ def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray
             inner = np.nextafter(left, right), np.nextafter(right, left)
             found = profile(brentq(slope, *inner, xtol=1e-14 * best.x[1], rtol=1e-15, disp=False))
             best = found if found.value <= best.value + best.noise else best
-    on_edge = objective.on_bound(best.x) | objective.on_kink(best.x)
+    on_edge = objective.on_bound(best.x) | on_kink(penalty, best.x)
     return best._replace(held=np.array([on_edge[0], best.held[1]]), chart=None)
 
 

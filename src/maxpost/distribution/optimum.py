@@ -84,7 +84,14 @@ def all_starts(kernel: Kernel, penalty: Penalty, fixed: Array) -> list[Array]:
     for start in kernel.starts(fixed):
         outside = ((start <= lower) | (start >= upper)) & (centre == centre) & (fixed != fixed)
         starts += kernel.starts(np.where(outside, centre, fixed))[:1] if outside.any() else [start]
-    return starts + kernel.starts(centre)[:1] * (not np.array_equal(centre, fixed, equal_nan=True))
+    if not np.array_equal(centre, fixed, equal_nan=True):
+        starts.append(kernel.starts(centre)[0])
+    for place in np.flatnonzero((penalty.rate > 0) & (centre == penalty.centre)):
+        held = fixed == fixed
+        held[place] = True  # a first step could leap over a mode at the kink
+        if not (on_kink := search(kernel, penalty, starts[-1], held)).trouble:
+            starts.insert(-1, on_kink.x)
+    return starts
 
 
 def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: BoolArray) -> Array | None:
