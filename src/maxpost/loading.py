@@ -13,10 +13,10 @@ from maxpost.estimate.saved import Saved
 
 # The module that defines each kind. Only the one that is needed gets imported.
 _MODULES = {
-    "regression": "maxpost.regression.fitting",
-    "distribution": "maxpost.distribution",
-    "fusion": "maxpost.fusion",
-    "likelihood": "maxpost.fusion",
+    "regression": "maxpost.regression.result",
+    "distribution": "maxpost.distribution.result",
+    "fusion": "maxpost.fusion.estimates",
+    "likelihood": "maxpost.fusion.estimates",
 }
 _AGAIN = "Restore the file from a copy, or fit and save the model again."
 

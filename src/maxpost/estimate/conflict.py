@@ -27,7 +27,9 @@ def conflict_pvalue(live: Live, values: Array) -> float:
 
 def warn_of_conflict(pvalue: float | None) -> None:
     if pvalue is not None and pvalue < WARNING_LEVEL:
+        # Far out in the tail, a large regression passes an approximation.
+        size = "p < 1e-06" if pvalue < 1e-6 else f"p = {pvalue:.2g}"
         warn(
-            f"The data contradict the prior (p = {pvalue:.2g}), so it probably makes the estimate worse. "
+            f"The data contradict the prior ({size}), so it probably makes the estimate worse. "
             "See prior_effect() for where, and widen or move the prior."
         )
