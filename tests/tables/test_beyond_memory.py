@@ -169,7 +169,7 @@ def test_temporary_files_go_away(folder, streaming, monkeypatch, tmp_path, failu
 
         with pytest.raises(failure):
             learned(FORMULA, folder / "*.csv", auto=Failing())
-    assert [file.closed for file in opened] == [True]
+    assert {file.closed for file in opened} == {True}
     assert not os.listdir(tmp_path)
 
 

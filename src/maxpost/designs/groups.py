@@ -35,7 +35,9 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class _Blocks(Blocks[Item]):
+class StoredBlocks(Blocks[Item]):
+    """Each stored group is split into blocks that fit the cache, where it lies."""
+
     store: Store
     view: Callable[[Any], Item] = lambda rows: rows
 
@@ -45,7 +47,7 @@ class _Blocks(Blocks[Item]):
 
     def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> Blocks[Mapped]:
         view = self.view
-        return _Blocks(self.store, lambda rows: function(view(rows)))
+        return StoredBlocks(self.store, lambda rows: function(view(rows)))
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class StoredRows:
         self.n_rows = int(self._starts[-1])
 
     def blocks(self) -> Blocks[Rows]:
-        return _Blocks(self._store)
+        return StoredBlocks(self._store)
 
     def sample(self, n_rows: int) -> Rows:
         return self.on_sample(n_rows, lambda rows: rows)

@@ -1,64 +1,92 @@
-"""Values that are written once to a temporary file, and mapped into memory one at a time."""
+"""Values that are written once to temporary files, and mapped into memory one at a time."""
 
 import mmap
+import os
 import pickle
 import tempfile
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from queue import SimpleQueue
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.designs.sources import Mapped, Sums, ThreadedBlocks
 from maxpost.errors import Error
-from maxpost.threads import map_threads
+from maxpost.threads import map_threads, thread_count
 
 _ALIGNMENT = 64
+_MOST_WRITERS = 4
+
+
+class Region(NamedTuple):
+    file: IO[bytes]
+    offset: int
+    length: int
+
+    def mapped(self) -> memoryview:
+        return memoryview(
+            mmap.mmap(self.file.fileno(), self.length, access=mmap.ACCESS_READ, offset=self.offset)
+        )
 
 
 class Record(NamedTuple):
-    """Where one value lies in the file."""
+    """Where one value lies on disk."""
 
-    regions: tuple[tuple[int, int], ...]
-    """The offset and length of each stretch of the file that it uses."""
+    regions: tuple[Region, ...]
     buffers: NDArray[np.int64]
     """The region, start and length of its pickle, then of each of its arrays."""
 
+    def read(self) -> Any:
+        return self.read_from([region.mapped() for region in self.regions])
+
+    def read_from(self, mapped: list[memoryview]) -> Any:
+        header, *arrays = (mapped[at][start : start + size] for at, start, size in self.buffers.tolist())
+        return pickle.loads(header, buffers=arrays)
+
 
 class Spill:
-    """A file without a name: no one else can write to it, and it is freed however the process ends."""
+    """Files without names: no one else can write to them, and they are freed however the process ends."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="maxpost-")  # noqa: SIM115  see `close`
-        self._lock = threading.Lock()
+        self._folder = _folder_on_disk()
+        self._files: list[IO[bytes]] = []
+        # Writes to one file take turns, so there are several.
+        self._idle: SimpleQueue[IO[bytes]] = SimpleQueue()
+        with self._writing():
+            for _ in range(min(thread_count(), _MOST_WRITERS)):
+                self._files.append(tempfile.TemporaryFile(prefix="maxpost-", dir=self._folder))  # noqa: SIM115
+                self._idle.put(self._files[-1])
 
     def write(self, value: object) -> Record:
         return self._write(value, (), [])
 
-    def read(self, record: Record) -> Any:
-        return self._read(record)[0]
+    def write_all(self, values: Iterable[object]) -> list[Record]:
+        """In their order. The next value is made while threads write the last few."""
+        pending: deque[Future[Record]] = deque()
+        records = []
+        with ThreadPoolExecutor(len(self._files), "maxpost-spill") as pool:
+            for value in values:
+                pending.append(pool.submit(self.write, value))
+                if len(pending) > len(self._files):
+                    records.append(pending.popleft().result())
+        return records + [last.result() for last in pending]
 
     def derive(self, function: Callable[[Any], Any], record: Record) -> Record:
         """Store a function of a stored value. Arrays that the two share are not written again."""
-        value, mapped = self._read(record)
-        return self._write(function(value), record.regions, mapped)
+        mapped = [region.mapped() for region in record.regions]
+        return self._write(function(record.read_from(mapped)), record.regions, mapped)
 
     def close(self) -> None:
-        with self._lock, suppress(OSError):  # a full disk was reported by the write
-            self._file.close()
+        for file in self._files:
+            with suppress(OSError):  # a full disk was reported by the write
+                file.close()
 
-    def _read(self, record: Record) -> tuple[Any, list[memoryview]]:
-        mapped = [
-            memoryview(mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ, offset=offset))
-            for offset, length in record.regions
-        ]
-        header, *arrays = (mapped[at][start : start + size] for at, start, size in record.buffers.tolist())
-        return pickle.loads(header, buffers=arrays), mapped
-
-    def _write(self, value: object, regions: tuple[tuple[int, int], ...], mapped: list[memoryview]) -> Record:
+    def _write(self, value: object, regions: tuple[Region, ...], mapped: list[memoryview]) -> Record:
         arrays: list[pickle.PickleBuffer] = []
         header = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
         places, new, length = [], [], 0
@@ -69,19 +97,27 @@ class Spill:
                 new.append((length, buffer))
                 length += _rounded_up(len(buffer), _ALIGNMENT)
             places.append((*place, len(buffer)))
+        file = self._idle.get()
         try:
-            with self._lock:
-                offset = _rounded_up(self._file.seek(0, 2), mmap.ALLOCATIONGRANULARITY)
+            with self._writing():
+                offset = _rounded_up(file.seek(0, os.SEEK_END), mmap.ALLOCATIONGRANULARITY)
                 for start, buffer in new:
-                    self._file.seek(offset + start)
-                    self._file.write(buffer)
-                self._file.truncate(offset + length)
+                    file.seek(offset + start)
+                    file.write(buffer)
+                file.truncate(offset + length)
+        finally:
+            self._idle.put(file)
+        return Record((*regions, Region(file, offset, length)), np.array(places))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise Error(
-                f"The rows do not fit in memory, and cannot be kept in {tempfile.gettempdir()}: "
-                f"{error.strerror}. Set TMPDIR to a folder with room for 8 bytes a value."
+                f"The rows are too many for memory, and cannot be kept in {self._folder}: {error.strerror}. "
+                "Set TMPDIR to a folder with room for 8 bytes a value."
             ) from None
-        return Record((*regions, (offset, length)), np.array(places))
 
 
 @dataclass(frozen=True)
@@ -92,14 +128,14 @@ class Spilled:
     records: Sequence[Record]
 
     def total(self, function: Callable[[Any], Sums]) -> Sums:
-        return ThreadedBlocks(self.records, self.spill.read).total(function)
+        return ThreadedBlocks(self.records, Record.read).total(function)
 
     def map(self, function: Callable[[Any], Any], *, keep: bool = False) -> "Spilled":
         return Spilled(self.spill, map_threads(lambda item: self.spill.derive(function, item), self.records))
 
     def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
         def apply(place: int) -> Mapped:
-            value = self.spill.read(self.records[place])
+            value = self.records[place].read()
             return function(value) if arguments is None else function(value, arguments[place])
 
         return map_threads(apply, range(len(self.records)))
@@ -111,6 +147,13 @@ class Spilled:
         function: Callable[[list[Any]], Mapped],
     ) -> Mapped:
         return function(self.each(pick, arguments))
+
+
+def _folder_on_disk() -> str:
+    """Many systems keep /tmp in memory, and have /var/tmp for large files."""
+    folder = tempfile.gettempdir()
+    unchosen = folder == "/tmp" and "TMPDIR" not in os.environ
+    return "/var/tmp" if unchosen and os.access("/var/tmp", os.W_OK) else folder
 
 
 def _place_among(regions: list[memoryview], buffer: memoryview) -> tuple[int, int] | None:

@@ -60,7 +60,7 @@ class FileFeed:
         waiting.reverse()
         freed = (waiting.pop() for _ in range(len(waiting)))
         chunks = self._read(chain(freed, batches), request, given)
-        return held_on_disk(lambda spill: [spill.write(chunk) for chunk in chunks])
+        return held_on_disk(lambda spill: spill.write_all(chunks))
 
     def _batches(self, request: Request) -> Iterator[pa.Table]:
         """Batches that stay small once their computed columns are added."""
