@@ -1,13 +1,19 @@
 """What every format gives: blocks of rows that know where in the file they stand."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Protocol
 
 import pyarrow as pa
 
 from maxpost.errors import InputError
 from maxpost.tables.files.storage import Stored
+from maxpost.threads import thread_count
+
+_MOST_PARSERS = 4  # one thread types what they parse, so more would only hold more blocks in memory
 
 
 @dataclass
@@ -34,7 +40,7 @@ class Source(Protocol):
     """One file in one format."""
 
     stored: Stored
-    names: Sequence[str]  # "" where a column has no name
+    names: list[str]  # "" where a column has no name
     rows_estimate: int
     decimal_hint: str | None  # the mark that the file's other numbers use; "?" where 1.234 may be thousands
 
@@ -59,3 +65,29 @@ def text_block(
 
 def is_blank(cells: Sequence[str]) -> bool:
     return not "".join(cells).strip()
+
+
+def read_blocks(source: Source, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Block]:
+    rows = 0
+    for block in _run_ahead(source.jobs(positions, missing)):
+        block.first_row = rows
+        rows += len(block)
+        if len(block):
+            yield block
+
+
+def _run_ahead(jobs: Iterator[Callable[[], Block]]) -> Iterator[Block]:
+    """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
+    first = list(islice(jobs, 2))
+    threads = min(thread_count(), _MOST_PARSERS)
+    if len(first) < 2 or threads == 1:
+        yield from (job() for job in chain(first, jobs))
+        return
+    with ThreadPoolExecutor(threads, "maxpost-parse") as pool:
+        pending: deque[Future[Block]] = deque()
+        for job in chain(first, jobs):
+            pending.append(pool.submit(job))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

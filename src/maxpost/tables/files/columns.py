@@ -12,6 +12,7 @@ from maxpost.tables.files.numbers import NUMBER_LIKE, NumberReader, first_identi
 from maxpost.tables.files.options import File, option
 
 Kind = Literal["number", "truth", "text"]
+Use = Literal["number", "text", "labels", "survey"]
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 LABELS = pa.dictionary(pa.int32(), pa.string())
@@ -38,9 +39,11 @@ def missing_texts(file: File) -> tuple[str, ...]:
 class Column:
     """One column through all blocks and files. `kind` is None until `settle` has seen a value."""
 
-    def __init__(self, name: str, file: File, kind: Kind | None, *, only_labels: bool) -> None:
-        self.name, self.kind = name, kind
-        self._file, self._only_labels, self._is_stated = file, only_labels, kind is not None
+    def __init__(self, name: str, file: File, use: Use | None) -> None:
+        use = "text" if name in file.categorical else "number" if name in file.numeric else use
+        self.name, self._file, self._use = name, file, use
+        self.kind: Kind | None = use if use in ("text", "number") else None
+        self._is_stated = self.kind is not None
         self._missing = missing_texts(file)
         self._spellings: dict[str, str] = {}
         self._labels: set[str] = set()
@@ -55,11 +58,7 @@ class Column:
         if _looks_numeric(values):
             self.kind = "number"
         else:
-            self.kind = (
-                "truth"
-                if _truth_values(self._tidy(spread)).null_count == self._tidy(spread).null_count
-                else "text"
-            )
+            self.kind = "text" if _truth_values(values).null_count else "truth"
 
     def start_file(self, source: Source) -> None:
         self._numbers = NumberReader(self.name, self._file, source.decimal_hint, self._missing)
@@ -83,17 +82,15 @@ class Column:
         try:
             numbers = self._numbers.read(cells, block)
         except InputError as error:
-            raise (TextAfterAllError(str(error), self.name) if self._only_labels else error) from None
+            raise (TextAfterAllError(str(error), self.name) if self._use == "labels" else error) from None
         if self._is_stated or (row := first_identifier(cells, numbers)) is None:
             return numbers
-        error = self._text_after_all(
+        doubt = self._text_after_all(
             cells, block, row, "which looks like an identifier and would change as a number"
         )
-        raise (
-            error
-            if self._only_labels
-            else InputError(f"{error} For numbers, pass {option('numeric', [self.name])}.")
-        )
+        if self._use is None:
+            raise InputError(f"{doubt} For numbers, pass {option('numeric', [self.name])}.")
+        raise doubt
 
     def _text_after_all(self, cells: pa.Array, block: Block, row: int, remark: str) -> TextAfterAllError:
         return TextAfterAllError(
@@ -125,7 +122,7 @@ class Column:
         distinct = labels.dictionary[: _MOST_LABELS_COMPARED + 1].to_pylist()
         new = [label for label in distinct if label not in self._labels]
         self._labels.update(new)
-        if new and not self._only_labels and _looks_numeric(pa.array(self._labels, pa.string())):
+        if new and self._use != "labels" and _looks_numeric(pa.array(self._labels, pa.string())):
             is_number = pc.match_substring_regex(labels.dictionary, NUMBER_LIKE).take(labels.indices)
             row = max(pc.index(is_number, True).as_py(), 0)
             word = next((text for text in self._labels if not any(map(str.isdigit, text))), "?")

@@ -35,8 +35,8 @@ class Delimited:
         told = re.fullmatch(r'"?sep=([!#-~\t])"?[,;\s]*', lines[0]) if lines else None  # Excel's own hint
         if told:
             lines[0] = "\n"
-        self._sep = file.sep or (told[1] if told else _separator(lines[max((file.header_row or 1) - 1, 0) :]))
-        records = (record for record in _records(lines, 1, self._sep) if record[0] not in file.skip_rows)
+        self.sep = file.sep or (told[1] if told else _separator(lines[max((file.header_row or 1) - 1, 0) :]))
+        records = (record for record in _records(lines, 1, self.sep) if record[0] not in file.skip_rows)
         head = list(islice(records, HEAD_ROWS + (file.header_row or 0)))
         self.header_line, self.names = find_header(head, file.header_row, stored.name)
         require_decoded(" ".join(self.names), f"Line {self.header_line:,} of {stored.name}", file.encoding)
@@ -45,7 +45,7 @@ class Delimited:
         body = [record for record in head if record[0] > self.header_line]
         self._first_line = body[0][0] if body else self.header_line + 1
         self._width = max(len(self.names), _commonest([len(cells) for _, cells in body])[0])
-        self.decimal_hint = "." if self._sep == "," else decimal_hint(body, continental=self._sep == ";")
+        self.decimal_hint = "." if self.sep == "," else decimal_hint(body, continental=self.sep == ";")
         self.rows_estimate = stored.content_bytes * top.lines // len(top.data)
 
     def _top(self) -> Chunk:
@@ -70,7 +70,7 @@ class Delimited:
         """Leave a quoted cell that is still open, with the rest of its row, for the next chunk."""
         if b'"' not in lines or lines.count(b'"') % 2 == 0:
             return len(lines)
-        sep = re.escape(self._sep).encode()
+        sep = re.escape(self.sep).encode()
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\r\n%b]*+' % sep
         rows = re.match(rb"(?:%b(?:%b%b)*+(?:\r\n?|\n))*+" % (cell, sep, cell), lines)
         return rows.end() if rows else 0
@@ -92,7 +92,7 @@ class Delimited:
         data, quoted = chunk.data, b'"' in chunk.data
         if any(0 <= line - chunk.first_line < chunk.lines for line in self._file.skip_rows):
             return None
-        if self._sep == " " or (quoted and (f'{self._sep} "'.encode() in data or b'  "' in data)):
+        if self.sep == " " or (quoted and (f'{self.sep} "'.encode() in data or b'  "' in data)):
             return None
         try:
             if not data.isascii():
@@ -121,7 +121,7 @@ class Delimited:
                 use_threads=False,
                 block_size=len(data) + 1,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._sep),
+            pyarrow.csv.ParseOptions(delimiter=self.sep),
             pyarrow.csv.ConvertOptions(
                 include_columns=names,
                 column_types=dict.fromkeys(names, pa.string()),
@@ -137,7 +137,7 @@ class Delimited:
         lines = io.StringIO(text, newline="").readlines()
         width, undecoded = len(self.names), not text.isascii()
         numbers, rows = [], []
-        for line, cells in _records(lines, chunk.first_line, self._sep, strict_in=self.stored.name):
+        for line, cells in _records(lines, chunk.first_line, self.sep, strict_in=self.stored.name):
             if line in self._file.skip_rows or (len(cells) < width and cells[0].startswith("#")):
                 continue
             if len(cells) < width or not is_blank(cells[width:]):
@@ -151,13 +151,13 @@ class Delimited:
         return numbers, rows
 
     def _last_cells(self, chunk: Chunk) -> list[str]:
-        last = _last_line(chunk.data, padding=f" {self._sep}")
-        return next(csv.reader([last.decode(errors="replace")], delimiter=self._sep))
+        last = _last_line(chunk.data, padding=f" {self.sep}")
+        return next(csv.reader([last.decode(errors="replace")], delimiter=self.sep))
 
     def _ragged(self, line: int, cells: Sequence[str]) -> InputError:
         remedy = f"Mend it, or leave it out with {option('skip_rows', [*self._file.skip_rows, line])}."
         if len(cells) > len(self.names):
-            remedy = f"A cell that holds {self._sep!r} needs quotation marks around it. {remedy}"
+            remedy = f"A cell that holds {self.sep!r} needs quotation marks around it. {remedy}"
         if line == self._first_line:
             remedy += (
                 f" If the header is another line or the separator another character, say so, as in "
@@ -165,7 +165,7 @@ class Delimited:
             )
         return InputError(
             f"Line {line:,} of {self.stored.name} has {len(cells):,} cell{'s' * (len(cells) != 1)}, but the "
-            f"header on line {self.header_line:,} has {len(self.names):,}: {self._sep.join(cells)[:80]!r}. "
+            f"header on line {self.header_line:,} has {len(self.names):,}: {self.sep.join(cells)[:80]!r}. "
             f"{remedy}"
         )
 

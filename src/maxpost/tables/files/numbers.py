@@ -48,9 +48,7 @@ class NumberReader:
     def read(self, cells: pa.Array, block: Block) -> pa.Array:
         if self._mark == "." and not self._file.thousands:
             try:
-                numbers = cells.cast(pa.float64())
-                if not pc.any(pc.is_nan(numbers)).as_py():
-                    return numbers
+                return _floats(cells)
             except pa.ArrowInvalid:
                 pass
         tidy = plain = pc.replace_substring(without(cells, self._missing), "−", "-")
@@ -62,13 +60,26 @@ class NumberReader:
         if self._mark == ",":
             plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
         try:
-            return plain.cast(pa.float64())
+            return _floats(plain)
         except pa.ArrowInvalid:
             is_number = pc.match_substring_regex(
                 plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
             )
             row = pc.index(is_number, False).as_py()
             raise self._not_a_number(tidy[row].as_py(), block, row) from None
+
+    def lossless_type(self, cells: pa.Array, block: Block, so_far: pa.DataType) -> pa.DataType:
+        """The first of int64, float64 and string that holds these cells, and those of type `so_far`."""
+        if so_far == pa.string():
+            return so_far
+        try:
+            numbers = self.read(cells, block)
+        except InputError:
+            return pa.string()
+        if first_identifier(cells, numbers) is not None:
+            return pa.string()
+        is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), _EXACT_INTEGERS))
+        return so_far if pc.all(is_whole, min_count=0).as_py() else pa.float64()
 
     def _find_mark(self, cells: pa.Array, block: Block) -> str | None:
         counts = {mark: pc.sum(pc.match_substring(cells, mark)).as_py() or 0 for mark in ".,"}
@@ -105,15 +116,27 @@ class NumberReader:
                 f"{found}. If {other!r} is the decimal mark of the whole file, pass "
                 f"{option('decimal', other)}; {as_labels}; otherwise mend the cell."
             )
-        remedy = f"if it means a missing value, pass {option('na', [*self._file.na, cell[:80]])}; {as_labels}"
+        remedies = [
+            f"if it means a missing value, pass {option('na', [*self._file.na, cell[:80]])}",
+            as_labels,
+        ]
         if block.line_of and (block.first_row + row == 0 or row >= len(block) - 3):
-            skipped = [*self._file.skip_rows, block.line_of(row)]
-            remedy += f"; if the row holds units, totals or a note, pass {option('skip_rows', skipped)}"
-        return InputError(f"{found}, which is not a plain number. Mend it, or {remedy}.")
+            line = block.line_of(row)
+            skip = option("skip_rows", [*self._file.skip_rows, line])
+            remedies.append(f"if the row holds units, totals or a note, pass {skip}")
+            if block.first_row + row == 0 and not any(map(str.isdigit, cell)):
+                remedies.append(f"if it holds the column names, pass {option('header_row', line)}")
+        return InputError(f"{found}, which is not a plain number. Mend it, or: {'; '.join(remedies)}.")
+
+
+def _floats(cells: pa.Array) -> pa.Array:
+    numbers = cells.cast(pa.float64())
+    is_nan = pc.is_nan(numbers)
+    return pc.if_else(is_nan, None, numbers) if is_nan.true_count else numbers
 
 
 def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
-    """The first row that a float would alter, such as 007 or a 19-digit number, in a column of whole numbers."""
+    """In a column of whole numbers, the first row that a float would alter: 007, or 19 digits."""
     for part in (numbers[:32], numbers):
         if not pc.all(pc.equal(pc.floor(part), part), min_count=0).as_py():
             return None

@@ -2,31 +2,33 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from maxpost.errors import InputError
 from maxpost.tables.files.blocks import Block
 from maxpost.tables.files.columns import LABELS
 from maxpost.tables.files.storage import Stored
 
-BATCH_CELLS = 1 << 21
+BATCH_CELLS = 1 << 20
 
 
 class Parquet:
     decimal_hint: str | None = None
 
     def __init__(self, stored: Stored) -> None:
+        import pyarrow.parquet
+
         self.stored = stored
         with stored.reading(pa.ArrowException), pa.OSFile(stored.path) as raw:
             reader = pyarrow.parquet.ParquetFile(raw)
             self.schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
-        self.names: Sequence[str] = [
-            "" if name.startswith("__index_level_") else name for name in self.schema.names
-        ]
+        self.names = ["" if name.startswith("__index_level_") else name for name in self.schema.names]
 
     def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
+        import pyarrow.parquet
+
         names = [self.schema.names[at] for at in positions]
         texts = [name for at, name in zip(positions, names, strict=True) if _is_text(self.schema.types[at])]
         with self.stored.reading(pa.ArrowException), pa.OSFile(self.stored.path) as raw:
@@ -43,13 +45,19 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def common_type(name: str, files: Sequence[Parquet]) -> pa.DataType:
-    """The one type that holds this column of every file."""
+def common_type(name: str, places: Sequence[tuple[Any, int]], *, keep_decimals: bool = False) -> pa.DataType:
+    """The one type that holds a column, given each file and its position there."""
     common = pa.null()
-    for file in files:
-        kind = file.schema.types[file.names.index(name)]
+    for file, at in places:
+        kind = file.schema.types[at]
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        kind = LABELS if _is_text(kind) else pa.float64() if pa.types.is_decimal(kind) else kind
+        kind = (
+            LABELS
+            if _is_text(kind)
+            else pa.float64()
+            if pa.types.is_decimal(kind) and not keep_decimals
+            else kind
+        )
         try:
             schemas = [pa.schema([(name, common)]), pa.schema([(name, kind)])]
             common = pa.unify_schemas(schemas, promote_options="permissive").types[0]

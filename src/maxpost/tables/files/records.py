@@ -41,7 +41,7 @@ class Records:
                 self._kept.append((lines, columns))
         if not keys:
             raise InputError(f"{stored.name} is empty.")
-        self.names: Sequence[str] = list(keys)
+        self.names = list(keys)
 
     def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
         for lines, columns in self._kept or self._parsed():
@@ -50,7 +50,12 @@ class Records:
             yield partial(Block, chosen, self.stored.name, None if self._is_array else lines.__getitem__)
 
     def _parsed(self) -> Iterator[tuple[list[int], dict[str, pa.Array]]]:
-        pieces = chunks(self.stored, self._file.encoding)
+        try:
+            yield from self._decoded(chunks(self.stored, self._file.encoding))
+        except RecursionError:
+            raise InputError(f"{self.stored.name} is nested too deeply to be a table.") from None
+
+    def _decoded(self, pieces: Iterator[Chunk]) -> Iterator[tuple[list[int], dict[str, pa.Array]]]:
         if self._is_array:
             whole = Chunk(b"".join(chunk.data for chunk in pieces), 1, 0)
             rows = self._value(whole.text(), 1)
@@ -74,10 +79,6 @@ class Records:
             raise InputError(
                 f"Line {line + error.lineno - 1:,} of {self.stored.name} is not valid JSON: {error.msg} at "
                 f"character {error.colno:,}. Each line needs one whole object."
-            ) from None
-        except RecursionError:
-            raise InputError(
-                f"Line {line:,} of {self.stored.name} is nested too deeply to be a row."
             ) from None
 
     def _columns(self, lines: list[int], rows: list[Any]) -> tuple[list[int], dict[str, pa.Array]]:

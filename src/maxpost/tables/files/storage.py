@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from maxpost.errors import InputError
@@ -21,11 +23,11 @@ _USUAL_COMPRESSION_RATIO = 4
 
 @dataclass(frozen=True)
 class Stored:
-    """One file on disk. `name` is what messages call it; `copy` keeps a pipe's temporary copy alive."""
+    """One file on disk. `name` is what messages call it."""
 
     path: str
     name: str
-    copy: IO[bytes] | None = None
+    is_copy: bool = False
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -39,11 +41,12 @@ class Stored:
     @contextmanager
     def reading(self, *failures: type[BaseException]) -> Iterator[None]:
         """Turn a library's failure to read this file into an `InputError`."""
+        expected: tuple[type[BaseException], ...] = (OSError, *failures)
         try:
             yield
         except InputError:
             raise
-        except (OSError, *failures) as error:
+        except expected as error:
             if reason := getattr(error, "strerror", None):
                 raise InputError(f"{self.name} cannot be read: {reason}.") from None
             raise InputError(f"{self.name} is cut off or damaged ({error}). Export it again.") from None
@@ -97,7 +100,10 @@ def _locate(pattern: str) -> list[Stored]:
 
 
 def _copied(pipe: IO[bytes], name: str) -> Stored:
-    copy = tempfile.NamedTemporaryFile(prefix="maxpost-")  # noqa: SIM115  it goes when the last reference does
-    shutil.copyfileobj(pipe, copy)
-    copy.flush()
-    return Stored(copy.name, name, copy)
+    """The copy goes with the last reference to it, or when the program ends."""
+    handle, path = tempfile.mkstemp(prefix="maxpost-")
+    stored = Stored(path, name, is_copy=True)
+    weakref.finalize(stored, Path(path).unlink, missing_ok=True)
+    with stored.reading(), open(handle, "wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    return stored

@@ -1,23 +1,25 @@
 """`FileTable`: one or many files as one table, read whole or in batches."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
-from typing import Any
+from contextvars import ContextVar
+from typing import TypeVar
 
 import pyarrow as pa
 
 from maxpost.errors import InputError, listed, unknown
-from maxpost.tables.files.blocks import Block, Source
-from maxpost.tables.files.columns import LABELS, Column, Kind, TextAfterAllError, missing_texts
+from maxpost.tables.files.blocks import Block, Source, read_blocks
+from maxpost.tables.files.columns import LABELS, Column, TextAfterAllError, Use, missing_texts
+from maxpost.tables.files.numbers import NumberReader
 from maxpost.tables.files.options import File, PathLike
+from maxpost.tables.files.parquet import Parquet, cast, common_type
 from maxpost.tables.files.storage import Stored
 from maxpost.tables.files.totals import TotalsCheck
-from maxpost.threads import thread_count
 
-_MOST_PARSERS = 4  # one thread types what they parse, so more would only hold more blocks in memory
+Result = TypeVar("Result")
+
+# Told the share of the rows read so far, for a progress bar.
+watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
 
 
 def open_table(file: PathLike | File) -> "FileTable":
@@ -29,8 +31,6 @@ class FileTable:
     """Only the columns that are asked for are typed and checked.
 
     In text formats a column is float64, bool or dictionary-encoded text; Parquet keeps its own types.
-    A caller that knows what a column is for says so: `text` and `numbers` fix its type, and a column in
-    `labels` serves only as categories, so it is numbers where that alters no cell and text otherwise.
     """
 
     def __init__(self, file: File) -> None:
@@ -40,29 +40,33 @@ class FileTable:
         self.columns = tuple(dict.fromkeys(name for name in first.names if name))
         self.rows_estimate = sum(source.rows_estimate for source in self._sources)
         self.size_bytes = 8 * len(self.columns) * self.rows_estimate
-        self.is_typed = hasattr(first, "schema")
+        self.is_typed = isinstance(first, Parquet)
+        self.sep: str | None = getattr(first, "sep", None)
+        self.decimal = file.decimal or ("," if first.decimal_hint == "," or file.thousands == "." else ".")
         for source in self._sources:
-            if hasattr(source, "schema") != self.is_typed:
+            if isinstance(source, Parquet) != self.is_typed:
                 raise InputError(f"{first.stored.name} and {source.stored.name} are not of one format.")
             below_header = getattr(source, "header_line", 0) + 1
             if len(self._sources) > 1 and max(file.skip_rows, default=0) > below_header:
                 raise InputError("skip_rows would leave that line out of every file. Delete the row instead.")
         self._positions(first, [*file.categorical, *file.numeric])
 
-    def read(
+    def read(self, columns: Sequence[str] | None = None, **uses: Collection[str]) -> pa.Table:
+        """All rows. A text column has one dictionary. `uses` are those of `batches`."""
+        return self.scan(pa.concat_tables, columns, **uses).unify_dictionaries()
+
+    def scan(
         self,
+        consume: Callable[[Iterator[pa.Table]], Result],
         columns: Sequence[str] | None = None,
-        *,
-        text: Collection[str] = (),
-        numbers: Collection[str] = (),
-        labels: Collection[str] = (),
-    ) -> pa.Table:
-        """All rows. A text column has one dictionary."""
-        try:
-            table = pa.concat_tables(self.batches(columns, text=text, numbers=numbers, labels=labels))
-        except TextAfterAllError as late:
-            return self.read(columns, text=[*text, late.column], numbers=numbers, labels=labels)
-        return table.unify_dictionaries()
+        **uses: Collection[str],
+    ) -> Result:
+        """`consume(batches)`, begun again if a late cell shows that a column is text."""
+        while True:
+            try:
+                return consume(self.batches(columns, **uses))
+            except TextAfterAllError as late:
+                uses["text"] = [*uses.get("text", ()), late.column]
 
     def batches(
         self,
@@ -71,41 +75,89 @@ class FileTable:
         text: Collection[str] = (),
         numbers: Collection[str] = (),
         labels: Collection[str] = (),
+        surveyed: Collection[str] = (),
     ) -> Iterator[pa.Table]:
-        """The rows in at least one batch of a few megabytes, with the same types in each."""
-        names = list(dict.fromkeys(self.columns if columns is None else columns))
-        kinds: dict[str, Kind] = dict.fromkeys(numbers, "number")
-        kinds |= dict.fromkeys(text, "text")
-        kinds |= dict.fromkeys(self.file.numeric, "number")
-        kinds |= dict.fromkeys(self.file.categorical, "text")
-        if self.is_typed:
-            return self._typed_batches(names)
-        return self._text_batches(
-            [Column(name, self.file, kinds.get(name), only_labels=name in labels) for name in names]
-        )
+        """The rows in at least one batch of a few megabytes, with the same types in each.
 
-    def cells(self) -> Iterator[pa.Table]:
-        """Every column as it is written, in batches, with the rows that `batches` gives."""
+        A caller that knows what a column is for says so. `text` and `numbers` fix its type. A column in
+        `labels` serves only as categories, so it is numbers where that alters no cell, and otherwise text.
+        One in `surveyed` may serve as either: identifiers make it text, but a dirty cell is still an error.
+        """
+        names = list(dict.fromkeys(self.columns if columns is None else columns))
+        if self.is_typed:
+            return self._watched(self._typed_batches(names))
+        uses: dict[str, Use] = dict.fromkeys(surveyed, "survey")
+        uses.update(dict.fromkeys(labels, "labels"))
+        uses.update(dict.fromkeys(numbers, "number"))
+        uses.update(dict.fromkeys(text, "text"))
+        return self._watched(self._text_batches([Column(name, self.file, uses.get(name)) for name in names]))
+
+    def _watched(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        rows, report = 0, watcher.get()
+        for batch in batches:
+            rows += len(batch)
+            report(min(rows / max(self.rows_estimate, 1), 0.99))
+            yield batch
+        report(1)
+
+    def cells(self, *, typed: bool = False) -> Iterator[pa.Table]:
+        """Every column as it is written, in batches, with the rows that `batches` gives. Nothing is refused.
+
+        With `typed`, a column of nothing but plain numbers is int64 or float64, which costs one more parse.
+        """
+        names = list(self._sources[0].names)
+        types = self._lossless_types() if typed or self.is_typed else [pa.string()] * len(names)
+        for source, positions in self._aligned():
+            readers = [self._number_reader(source, name) for name in names]
+            for block in read_blocks(source, positions, ()):
+                columns = [block.columns[at] for at in positions]
+                for at, kind in enumerate(types):
+                    if columns[at].type != kind and not self.is_typed:
+                        columns[at] = readers[at].read(columns[at], block).cast(kind)
+                    columns[at] = cast(columns[at], kind, names[at], block.file)
+                yield pa.Table.from_arrays(columns, names)
+
+    def _aligned(self) -> Iterator[tuple[Source, Sequence[int]]]:
+        """Each file, and where it has the columns of the first."""
         first = self._sources[0]
         for source in self._sources:
-            positions: Sequence[int] = range(len(first.names))
-            if source.names != first.names:
-                if sorted(source.names) != sorted(first.names) or len(set(first.names)) < len(first.names):
-                    differing = sorted(set(source.names) ^ set(first.names))
-                    raise InputError(
-                        f"{first.stored.name} and {source.stored.name} differ in the columns "
-                        f"{listed(differing)}, so their rows cannot go into one table. Take them one at a "
-                        "time."
-                    )
-                positions = [source.names.index(name) for name in first.names]
-            for block in _blocks(source, positions, ()):
-                yield pa.Table.from_arrays([block.columns[at] for at in positions], list(first.names))
+            if source.names == first.names:
+                yield source, range(len(first.names))
+            elif sorted(source.names) == sorted(set(first.names)):
+                yield source, [source.names.index(name) for name in first.names]
+            else:
+                raise InputError(
+                    f"{first.stored.name} and {source.stored.name} differ in the columns "
+                    f"{listed(sorted(set(source.names) ^ set(first.names)))}, "
+                    "so their rows cannot go into one table. Take them one at a time."
+                )
+
+    def _number_reader(self, source: Source, name: str) -> NumberReader:
+        return NumberReader(name, self.file, source.decimal_hint, missing_texts(self.file))
+
+    def _lossless_types(self) -> list[pa.DataType]:
+        names = self._sources[0].names
+        if self.is_typed:
+            files = list(self._aligned())
+            return [
+                common_type(
+                    name, [(source, positions[at]) for source, positions in files], keep_decimals=True
+                )
+                for at, name in enumerate(names)
+            ]
+        types = [pa.string() if name in self.file.categorical else pa.int64() for name in names]
+        for source, positions in self._aligned():
+            readers = [self._number_reader(source, name) for name in names]
+            for block in read_blocks(source, positions, ()):
+                for at, reader in enumerate(readers):
+                    types[at] = reader.lossless_type(block.columns[positions[at]], block, types[at])
+        return types
 
     def describe_row(self, index: int) -> str:
         """Where the row with this index, counted from 0 through all files, is: "row 7 (line 8 of a.csv)"."""
         rest = index
         for source in self._sources:
-            for block in _blocks(source, [0], ()):
+            for block in read_blocks(source, [0], ()):
                 if rest < len(block):
                     return block.where(rest)
                 rest -= len(block)
@@ -125,11 +177,16 @@ class FileTable:
         return [where[name][0] for name in names]
 
     def _typed_batches(self, names: list[str]) -> Iterator[pa.Table]:
-        from maxpost.tables.files.parquet import cast, common_type
-
-        files: list[Any] = self._sources
+        files = self._sources
         positions = [self._positions(source, names) for source in files]
-        types = [LABELS if name in self.file.categorical else common_type(name, files) for name in names]
+        types = [
+            LABELS
+            if name in self.file.categorical
+            else common_type(
+                name, [(source, places[at]) for source, places in zip(files, positions, strict=True)]
+            )
+            for at, name in enumerate(names)
+        ]
         types = [
             pa.float64() if name in self.file.numeric else kind
             for name, kind in zip(names, types, strict=True)
@@ -137,7 +194,7 @@ class FileTable:
         if not self.rows_estimate:
             yield pa.schema(zip(names, types, strict=True)).empty_table()
         for source, places in zip(files, positions, strict=True):
-            for block in _blocks(source, places or [0], ()):
+            for block in read_blocks(source, places or [0], ()):
                 parts = zip(names, places, types, strict=True)
                 yield _table(
                     {name: cast(block.columns[at], kind, name, block.file) for name, at, kind in parts}, block
@@ -151,7 +208,7 @@ class FileTable:
             totals = TotalsCheck(self.file)
             for column in columns:
                 column.start_file(source)
-            for block in _blocks(source, sorted({0, *places}), missing_texts(self.file)):
+            for block in read_blocks(source, sorted({0, *places}), missing_texts(self.file)):
                 if is_first:
                     self._settle(columns, [block.columns[at] for at in places])
                     is_first = False
@@ -173,7 +230,7 @@ class FileTable:
             if not (unsettled := [column for column in columns if column.kind is None]):
                 return
             places = self._positions(source, [column.name for column in unsettled])
-            for block in _blocks(source, places, missing_texts(self.file)):
+            for block in read_blocks(source, places, missing_texts(self.file)):
                 for column, at in zip(unsettled, places, strict=True):
                     if column.kind is None:
                         column.settle(block.columns[at])
@@ -191,8 +248,6 @@ def _open_source(stored: Stored, file: File) -> Source:
     """The content tells the format, as standard input has no name and names are often wrong."""
     start = stored.start(1024)
     if start.startswith(b"PAR1"):
-        from maxpost.tables.files.parquet import Parquet
-
         return Parquet(stored)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         from maxpost.tables.files.workbook import Workbook
@@ -208,29 +263,3 @@ def _open_source(stored: Stored, file: File) -> Source:
     from maxpost.tables.files.delimited import Delimited
 
     return Delimited(stored, file)
-
-
-def _blocks(source: Source, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Block]:
-    rows = 0
-    for block in _run_ahead(source.jobs(positions, missing)):
-        block.first_row = rows
-        rows += len(block)
-        if len(block):
-            yield block
-
-
-def _run_ahead(jobs: Iterator[Callable[[], Block]]) -> Iterator[Block]:
-    """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
-    first = list(islice(jobs, 2))
-    threads = min(thread_count(), _MOST_PARSERS)
-    if len(first) < 2 or threads == 1:
-        yield from (job() for job in chain(first, jobs))
-        return
-    with ThreadPoolExecutor(threads, "maxpost-parse") as pool:
-        pending: deque[Future[Block]] = deque()
-        for job in chain(first, jobs):
-            pending.append(pool.submit(job))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

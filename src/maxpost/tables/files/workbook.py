@@ -1,25 +1,41 @@
 """One sheet of an Excel or OpenDocument workbook, as the text that its cells would have in a CSV."""
 
 import datetime
+import io
+import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from maxpost.errors import InputError, listed, unknown
 from maxpost.tables.files.blocks import Block, is_blank, text_block
 from maxpost.tables.files.header import HEAD_ROWS, decimal_hint, find_header
 from maxpost.tables.files.options import File, option
-from maxpost.tables.files.storage import Stored
+from maxpost.tables.files.storage import CHUNK_BYTES, Stored
+
+MAX_CELLS = 50_000_000
+MAX_UNPACKED_BYTES = 2 << 30
+
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</c>)')
 
 
 class Workbook:
     def __init__(self, stored: Stored, file: File) -> None:
         self.stored = stored
-        with stored.open() as stream, stored.reading(CalamineError):
-            sheet = _choose_sheet(CalamineWorkbook.from_filelike(stream), file.sheet, stored.name)
-            values = sheet.to_python()
+        with (
+            stored.open() as stream,
+            stored.reading(CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError),
+        ):
+            content = io.BytesIO(stream.read())
+            _check_size(content, stored.name)
+            content.seek(0)
+            sheet = _choose_sheet(CalamineWorkbook.from_filelike(content), file.sheet, stored.name)
+            values = sheet.to_python(preserve_errors=True)
+        _fill_merged_rows(sheet, values)
         rows = enumerate(
             ([_text(value) for value in row] for row in values), sheet.start[0] + 1 if values else 1
         )
@@ -38,14 +54,38 @@ class Workbook:
         yield partial(text_block, rows, lines, positions, self.stored.name)
 
 
+def _check_size(content: io.BytesIO, file: str) -> None:
+    """A sheet is loaded as a full rectangle, so one stray cell far away would take all the memory."""
+    if not zipfile.is_zipfile(content):
+        return
+    with zipfile.ZipFile(content) as archive:
+        if not {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
+            raise InputError(f"{file} is a zip archive, and no workbook. Unpack it.")
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise InputError(f"{file} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save it as CSV.")
+        for name in (name for name in archive.namelist() if "worksheets/" in name):
+            widest, height = b"", 0
+            with archive.open(name) as xml:
+                while piece := xml.read(CHUNK_BYTES):
+                    if cells := _FILLED_CELL.findall(piece):
+                        widest = max(widest, *{column for column, _ in cells}, key=lambda at: (len(at), at))
+                        height = max(height, int(cells[-1][1]))
+            width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(widest)))
+            if width * height > MAX_CELLS:
+                raise InputError(
+                    f"A sheet of {file} reaches to {widest.decode()}{height}, past the limit of "
+                    f"{MAX_CELLS:,} cells. Delete stray cells outside the table, or save it as CSV."
+                )
+
+
 def _choose_sheet(book: CalamineWorkbook, stated: str | None, file: str) -> Any:
     """The stated sheet, or else the only one with a table on it; a sheet of notes has one column."""
     if stated is not None:
         if stated not in book.sheet_names:
             raise unknown(f"sheet in {file} called", stated, book.sheet_names)
-        return book.get_sheet_by_name(stated)
+        return book.get_sheet_by_name(stated, load_merged_cells=True)
     sheets = [
-        book.get_sheet_by_name(sheet.name)
+        book.get_sheet_by_name(sheet.name, load_merged_cells=True)
         for sheet in book.sheets_metadata
         if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
     ]
@@ -61,7 +101,18 @@ def _choose_sheet(book: CalamineWorkbook, stated: str | None, file: str) -> Any:
     return tables[0]
 
 
+def _fill_merged_rows(sheet: Any, values: list[list[Any]]) -> None:
+    """A label that is merged down its group's rows is stored in the first of them only."""
+    for (top, left), (bottom, _) in (sheet.merged_cell_ranges or ()) if values else ():
+        first, column = top - sheet.start[0], left - sheet.start[1]
+        if first >= 0 and 0 <= column < sheet.width:
+            for row in values[first + 1 : bottom - sheet.start[0] + 1]:
+                row[column] = values[first][column]
+
+
 def _text(value: object) -> str:
+    if isinstance(value, CellError):
+        return value.value
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     if isinstance(value, datetime.datetime):
