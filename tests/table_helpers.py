@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from maxpost.designs.groups import stacked
+from maxpost.designs.sources import InMemory
 from maxpost.tables.learning import ResponseRule, learn
 
 
@@ -10,8 +12,13 @@ def learned(first, second, kind="infer", *, intercept=True, auto=(), **extras):
     return learn(first, second, intercept=intercept, extras=extras, rule=rule, every_level=auto.__contains__)
 
 
-def all_rows(result):
-    return result.source.sample(result.source.n_rows)
+def all_rows(result, count=None):
+    source = result.source.sampled(count or result.source.n_rows)
+    return (
+        source.rows
+        if isinstance(source, InMemory)
+        else stacked(source.blocks().total(lambda rows: ([rows],))[0])
+    )
 
 
 def dense(design):

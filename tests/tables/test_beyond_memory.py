@@ -95,7 +95,7 @@ def assert_same_rows(result, expected):
         for text, state in expected.encoder.states.items():
             assert result.encoder.states[text].get("knots") == state.get("knots")
         for count in (50, result.source.n_rows):
-            rows, wanted = result.source.sample(count), expected.source.sample(count)
+            rows, wanted = all_rows(result, count), all_rows(expected, count)
             np.testing.assert_allclose(dense(rows.design), dense(wanted.design), atol=1e-12)
             for name in ("y", "weights", "offset", "cluster"):
                 np.testing.assert_array_equal(getattr(rows, name), getattr(wanted, name))
@@ -239,6 +239,8 @@ def test_files_read_by_the_workers(folder, client, pattern):
 
 def test_a_sample_stays_on_the_workers(client):
     result = learned("y ~ z", with_empty_partitions())
-    process, n_rows = result.source.on_sample(100, lambda rows: (os.getpid(), rows.design.n_rows))
+    process, n_rows = (
+        result.source.sampled(100).blocks().total(lambda rows: (os.getpid(), rows.design.n_rows))
+    )
     result.close()
     assert (process != os.getpid(), n_rows) == (True, 100)

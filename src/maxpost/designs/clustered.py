@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.designs.sources import Mapped, Sums, add_up
+from maxpost.arrays import IntArray
+from maxpost.designs.groups import StoredRows, stacked
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Source, Sums, add_up
 from maxpost.errors import Error
 from maxpost.threads import single_threaded_blas
 
@@ -69,21 +72,13 @@ class Clustered:
         return sums
 
     def map(self, function: Callable[[Any], Any], *, keep: bool = False) -> "Clustered":
-        self.derived.append(Clustered(self.client, self._submit(function)))
-        return self.derived[-1]
+        return self._derived(self._submit(function))
 
-    def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
-        return [kept.result() for kept in self.client.gather(self._submit(function, arguments))]
-
-    def together(
-        self,
-        pick: Callable[[Any, Any], Any],
-        arguments: Sequence[Any],
-        function: Callable[[list[Any]], Mapped],
-    ) -> Mapped:
-        job, picked = Job(lambda *parts: function(list(parts))), self._submit(pick, arguments)
-        result: Mapped = self.client.submit(Job.run, job, *picked, pure=False).result().result()
-        return result
+    def sample(self, places: Sequence[IntArray]) -> Source:
+        """The sample stays on one worker."""
+        pieces = self._submit(Rows.take, places)
+        joined = self.client.submit(Job.run, Job(lambda *groups: stacked(groups)), *pieces, pure=False)
+        return StoredRows(self._derived([joined]), [sum(map(len, places))], costly=False)
 
     def release(self) -> None:
         """Let the workers forget these values, unless others are yet to be computed from them."""
@@ -91,12 +86,19 @@ class Clustered:
             self.futures.pop().release()
 
     def close(self) -> None:
-        for store in (self, *self.derived):
-            store.release()
+        self.release()
+        for store in self.derived:
+            store.close()
+
+    def _derived(self, futures: list[Any]) -> "Clustered":
+        self.derived.append(Clustered(self.client, futures))
+        return self.derived[-1]
 
     def _submit(self, function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> list[Any]:
-        # As a task's result, a function with large state goes once to each worker, and survives their loss.
-        job = self.client.submit(Job.itself, Job(function), pure=False)
+        job = Job(function)
+        if len(self.futures) > 1:
+            # As a task's result, a function with large state goes once to each worker, and outlives any.
+            job = self.client.submit(Job.itself, job, pure=False)
         inputs = [self.futures] if arguments is None else [self.futures, [Kept(item) for item in arguments]]
         futures: list[Any] = self.client.map(Job.run, [job] * len(self.futures), *inputs, pure=False)
         return futures

@@ -1,8 +1,8 @@
 """Rows that are kept outside this process's memory, in groups of many blocks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -11,27 +11,20 @@ from maxpost.arrays import IntArray
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense, Sparse, StoredPart
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Item, Mapped, Sums, add_up, split, spread_out
+from maxpost.designs.sources import Blocks, Item, Mapped, Source, Sums, add_up, split, spread_out
 
 
 class Store(Protocol):
     """A sequence of large values, on disk or on workers."""
 
-    def total(self, function: Callable[[Any], Sums]) -> Sums: ...
+    def total(self, function: Callable[[Any], Sums]) -> Sums:
+        """The results for the values, added in order."""
 
     def map(self, function: Callable[[Any], Any], *, keep: bool = False) -> Self:
         """The results, which are stored in turn."""
 
-    def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
-        """`function(value)`, or `function(value, argument)`, for every value, in order."""
-
-    def together(
-        self,
-        pick: Callable[[Any, Any], Any],
-        arguments: Sequence[Any],
-        function: Callable[[list[Any]], Mapped],
-    ) -> Mapped:
-        """`function(self.each(pick, arguments))`, computed where the values are kept."""
+    def sample(self, places: Sequence[IntArray]) -> Source:
+        """These rows of each stored `Rows`, brought together where they are cheap to pass over."""
 
 
 @dataclass(frozen=True)
@@ -70,28 +63,36 @@ def _group_total(
     )
 
 
+@dataclass(frozen=True, eq=False)
 class StoredRows:
-    """A source whose store holds `Rows`."""
+    """A source whose store holds `Rows` of these lengths."""
 
-    costly = True
+    store: Store
+    lengths: Sequence[int]
+    costly: bool = True
+    _samples: dict[int, Source] = field(default_factory=dict, init=False, repr=False)
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._starts = np.cumsum([0, *store.each(lambda rows: rows.design.n_rows)])
-        self.n_rows = int(self._starts[-1])
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        return cls(store, store.total(lambda rows: ([rows.design.n_rows],))[0])
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(self.lengths)
 
     def blocks(self) -> Blocks[Rows]:
-        return StoredBlocks(self._store)
+        return StoredBlocks(self.store)
 
-    def sample(self, n_rows: int) -> Rows:
-        return self.on_sample(n_rows, lambda rows: rows)
-
-    def on_sample(self, n_rows: int, function: Callable[[Rows], Mapped]) -> Mapped:
-        """`function` of the same sample that data in memory would give. Only its result comes back."""
-        places = spread_out(min(n_rows, self.n_rows), self.n_rows)
-        by_group = np.split(places, np.searchsorted(places, self._starts[1:-1]))
-        own: list[IntArray] = [rows - start for rows, start in zip(by_group, self._starts[:-1], strict=True)]
-        return self._store.together(Rows.take, own, lambda groups: function(stacked(groups)))
+    def sampled(self, n_rows: int) -> Source:
+        """The same rows that data in memory would give."""
+        n_rows = min(n_rows, self.n_rows)
+        if n_rows == self.n_rows and not self.costly:
+            return self
+        if n_rows not in self._samples:
+            places, starts = spread_out(n_rows, self.n_rows), np.cumsum([0, *self.lengths[:-1]])
+            by_group = np.split(places, np.searchsorted(places, starts[1:]))
+            self._samples[n_rows] = self.store.sample(list(map(np.subtract, by_group, starts)))
+        return self._samples[n_rows]
 
 
 def stacked(groups: Sequence[Rows]) -> Rows:

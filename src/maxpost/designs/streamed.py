@@ -15,7 +15,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maxpost.designs.sources import Mapped, Sums, ThreadedBlocks
+from maxpost.arrays import IntArray
+from maxpost.designs.groups import stacked
+from maxpost.designs.sources import InMemory, Source, Sums, ThreadedBlocks
 from maxpost.errors import Error
 from maxpost.threads import map_threads, thread_count
 
@@ -133,20 +135,9 @@ class Spilled:
     def map(self, function: Callable[[Any], Any], *, keep: bool = False) -> "Spilled":
         return Spilled(self.spill, map_threads(lambda item: self.spill.derive(function, item), self.records))
 
-    def each(self, function: Callable[..., Mapped], arguments: Sequence[Any] | None = None) -> list[Mapped]:
-        def apply(place: int) -> Mapped:
-            value = self.records[place].read()
-            return function(value) if arguments is None else function(value, arguments[place])
-
-        return map_threads(apply, range(len(self.records)))
-
-    def together(
-        self,
-        pick: Callable[[Any, Any], Any],
-        arguments: Sequence[Any],
-        function: Callable[[list[Any]], Mapped],
-    ) -> Mapped:
-        return function(self.each(pick, arguments))
+    def sample(self, places: Sequence[IntArray]) -> Source:
+        wanted = [(record, rows) for record, rows in zip(self.records, places, strict=True) if len(rows)]
+        return InMemory(stacked(map_threads(lambda item: item[0].read().take(item[1]), wanted)))
 
 
 def _folder_on_disk() -> str:

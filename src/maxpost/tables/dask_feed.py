@@ -50,7 +50,7 @@ class _TaskFeed(ABC):
         store = Clustered(client, client.compute(self._tasks(request, given, lambda chunk: chunk)))
 
         def source(encode: Callable[[Chunk], Rows]) -> StoredRows:
-            rows = StoredRows(store.map(encode))
+            rows = StoredRows.of(store.map(encode))
             store.release()
             return rows
 

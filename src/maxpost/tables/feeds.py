@@ -76,7 +76,7 @@ def held_on_disk(fill: Callable[["Spill"], Sequence["Record"]]) -> Held:
     except BaseException:
         spill.close()
         raise
-    return Held(store, lambda encode: StoredRows(store.map(encode)), close=spill.close)
+    return Held(store, lambda encode: StoredRows.of(store.map(encode)), close=spill.close)
 
 
 def open_feed(data: Any) -> Feed:
