@@ -1,0 +1,140 @@
+"""Bringing two operands onto the same outcomes, by label where they have labels."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import IntArray
+from maxpost.errors import InputError, listed, warn
+from maxpost.information.operands import Operand
+
+
+def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:
+    """The two operands with the same outcome in each place. A label absent from one has probability 0."""
+    if p.index is not None and q.index is not None and not p.index.equals(q.index):
+        q = replace(q, values=q.values[_row_order(p.index, q.index, "p and q")], index=p.index)
+    if p.labels is not None and q.labels is not None:
+        return _on_union(p, q)
+    if p.labels is not None:
+        return _on_positions(p, q), q
+    if q.labels is not None:
+        return p, _on_positions(q, p)
+    if p.values.shape[-1] != q.values.shape[-1]:
+        raise _mismatch(p, q)
+    return p, q
+
+
+def _mismatch(p: Operand, q: Operand) -> InputError:
+    return InputError(
+        f"{p.name} has {p.values.shape[-1]:,} outcomes and {q.name} has {q.values.shape[-1]:,}: the shapes do "
+        "not match. Pass the same outcomes in the same order, or dicts or Series, which align by label."
+    )
+
+
+def _row_order(index: Any, other: Any, names: str) -> IntArray:
+    """Where each entry of one pandas index lies in the other."""
+    if len(index) == len(other) and index.is_unique and other.is_unique:
+        rows: IntArray = other.get_indexer(index)
+        if rows.min() >= 0:
+            return rows
+    raise InputError(
+        f"{names} have different indexes, so their rows cannot be paired by label. "
+        "Give them the same index, or pass one through .to_numpy() to pair them by position."
+    )
+
+
+def in_order_of(leader: Any, other: Any, names: str, axis: int = 0) -> Any:
+    """`other` with its observations in the order of `leader`'s, if both are pandas objects of one length.
+
+    An index that only numbers the rows, beside one with other labels, pairs by position.
+    """
+    if not (hasattr(leader, "axes") and hasattr(other, "axes")) or axis not in (0, -1, 1):
+        return other
+    index, along = leader.axes[axis % leader.ndim], axis % other.ndim
+    theirs = other.axes[along]
+    if len(index) != len(theirs) or index.equals(theirs):
+        return other
+    if _numbers_rows(index) or _numbers_rows(theirs):
+        if index.sort_values().equals(theirs.sort_values()):
+            raise InputError(
+                f"{names} have the same index in different orders, so they could be paired by label or by "
+                "position. Call .sort_index() on both for the first, or .to_numpy() for the second."
+            )
+        return other
+    return other.take(_row_order(index, theirs, names), axis=along)
+
+
+def _numbers_rows(index: Any) -> bool:
+    return bool(index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index))))
+
+
+def places_of(labels: list[Any], name: str) -> dict[Any, int]:
+    """The position of each label; none may repeat."""
+    places = {label: place for place, label in enumerate(labels)}
+    if len(places) < len(labels):
+        repeated = next(label for place, label in enumerate(labels) if places[label] != place)
+        raise InputError(f"{name} has the label {repeated!r} more than once. Give each outcome one entry.")
+    return places
+
+
+def _on_union(p: Operand, q: Operand) -> tuple[Operand, Operand]:
+    if hasattr(p.labels, "equals") and p.labels.equals(q.labels):
+        return p, q
+    places = places_of(p.labels.tolist(), p.name)
+    own, theirs = len(places), places_of(q.labels.tolist(), q.name)
+    q_places = np.array([places.setdefault(label, len(places)) for label in theirs])
+    first, other = next(iter(places)), next(iter(theirs))
+    if q_places.min() >= own and isinstance(first, str) != isinstance(other, str):
+        warn(
+            f"{p.name} and {q.name} share no label: one has labels like {first!r}, the other like {other!r}. "
+            "If they mean the same outcomes, give them the same type."
+        )
+    labels = np.fromiter(places, object, len(places))
+    return spread(p, np.arange(own), len(labels), labels), spread(q, q_places, len(labels), labels)
+
+
+def spread(operand: Operand, places: IntArray, size: int, labels: Any = None) -> Operand:
+    """Move the entries to `places` among `size` outcomes, of which the others are impossible."""
+    shape = (*operand.values.shape[:-1], size)
+    values = np.full(shape, -np.inf) if operand.kind == "logits" else np.zeros(shape, operand.values.dtype)
+    values[..., places] = operand.values
+    unseen = max(operand.unseen + len(places) - size, 0)
+    return replace(operand, values=values, labels=labels, unseen=unseen)
+
+
+def _on_positions(labelled: Operand, bare: Operand) -> Operand:
+    size, labels = bare.values.shape[-1], labelled.labels.tolist()
+    if labelled.kind != "counts" and len(labels) != size:
+        raise _mismatch(labelled, bare)
+    places_of(labels, labelled.name)
+    places = implied_places(labels, size)
+    # Text labels in an order of their own leave it open which order the bare array follows.
+    if places is None or not (
+        labelled.sampled or _are_positions(labels, size) or (np.diff(places) > 0).all()
+    ):
+        raise InputError(
+            f"{labelled.name} has the {len(labels):,} labels {listed(labels, 4)}, but the {size:,} entries of "
+            f"{bare.name} have none, so they cannot be matched. Pass {bare.name} as a dict or Series by label."
+        )
+    return spread(labelled, places, size)
+
+
+def _are_positions(labels: list[Any], size: int) -> bool:
+    return all(isinstance(label, int | float | np.number | np.bool_) for label in labels) and all(
+        0 <= label < size and label % 1 == 0 for label in labels
+    )
+
+
+def implied_places(labels: list[Any], size: int) -> IntArray | None:
+    """Where distinct labels lie among `size` unlabelled entries, or None if that cannot be told.
+
+    Whole numbers below `size` are positions. Other labels take their sorted order, if all are present.
+    """
+    if _are_positions(labels, size):
+        return np.array(labels).astype(np.intp)
+    if len(labels) == size:
+        with suppress(TypeError):  # labels of mixed types have no order
+            return np.argsort(sorted(range(size), key=labels.__getitem__))
+    return None

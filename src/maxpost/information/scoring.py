@@ -1,0 +1,240 @@
+"""The log loss of predicted probabilities."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.errors import InputError, listed
+from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of
+from maxpost.information.kinds import Counts, Logits, Samples
+from maxpost.information.operands import Operand, numbers, read, refuse_entry
+from maxpost.information.tally import as_array, as_column, encode_rows, row_blocks
+from maxpost.information.terms import cross_entropy_terms
+from maxpost.information.tiles import TILE, is_short, open_strip, spans_of, sum_terms
+from maxpost.information.units import nats_per_unit
+from maxpost.threads import map_threads
+
+
+def log_loss(
+    labels: Any, probabilities: Any, classes: Any = None, weights: Any = None, *, base: float | None = None
+) -> float:
+    """−Σ w·log p(label) / Σ w: the cross-entropy from the labels to the predictions, in nats per row.
+
+    Nothing is clipped: a label that was given probability 0 costs `inf`.
+
+    Args:
+        labels: Shape `(n,)`, numbers or text. Or soft labels: a matrix `(n, classes)` of probabilities or
+            counts, or proportions `(n,)` beside predictions of that shape.
+        probabilities: Shape `(n, classes)`, each row summing to 1; or shape `(n,)`, the probability of the
+            second of two classes. `Logits` of either shape are scores, or log-odds.
+        classes: The label of each column, in order. Left out, they are a table's column names; else whole
+            numbers are positions; else the labels in sorted order, all of which must then occur.
+        weights: How many rows each row counts as.
+        base: 2 gives bits.
+    """
+    unit = nats_per_unit(base)
+    labels = labels.values if isinstance(labels, Samples | Counts) else labels
+    table = probabilities.values if isinstance(probabilities, Logits | Counts) else probabilities
+    weights = in_order_of(table, weights, "probabilities and weights")
+    labels = in_order_of(table, labels, "probabilities and labels")
+    predicted, column = _read_predictions(probabilities, classes), as_column(labels, "labels")
+    if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if len(column) != len(predicted.values):
+        raise InputError(
+            f"There are {len(column):,} labels and {len(predicted.values):,} rows of probabilities. "
+            "Pass one row for each label, with a column for each class."
+        )
+    row_weights = None if weights is None else _read_weights(weights, len(column))
+    with np.errstate(all="ignore"):
+        if getattr(column, "ndim", 1) > 1:
+            return _soft_loss(read(Counts(labels), "labels"), predicted, row_weights) / unit
+        if predicted.values.ndim == 1 and predicted.labels is None and _has_fractions(column):
+            return _soft_loss(_read_proportions(column), predicted, row_weights) / unit
+        return _hard_loss(column, predicted, row_weights) / unit
+
+
+def _read_predictions(probabilities: Any, classes: Any) -> Operand:
+    if isinstance(probabilities, Mapping):  # a dict of columns
+        predicted = replace(read(list(probabilities.values()), "probabilities", 0), axis=-1)
+        predicted.labels = np.fromiter(probabilities, object)
+    else:
+        predicted = read(probabilities, "probabilities")
+    values = predicted.values
+    if values.ndim > 2 or not len(values) or (values.ndim == 1 and predicted.kind == "counts"):
+        raise InputError(
+            f"probabilities must have the shape (rows, classes), or (rows,) for two classes; got {values.shape}."
+        )
+    if values.ndim == 1 or (values.shape[1] == 1 and predicted.kind != "counts"):
+        predicted = predicted.with_values(values.reshape(-1), None)
+    elif predicted.labels is not None and predicted.labels.tolist() == list(range(values.shape[1])):
+        predicted.labels = None  # a table made from an array: its columns are numbered, not named
+    if classes is None:
+        return predicted
+    if isinstance(classes, set | frozenset | str) or not np.iterable(classes):
+        raise InputError(f"classes must list the label of each column, in order; got {classes!r:.60}.")
+    stated = np.fromiter(classes, object)
+    if len(stated) != _class_count(predicted):
+        raise InputError(
+            f"classes has {len(stated):,} entries, but probabilities are given for {_class_count(predicted):,} "
+            "classes. List the label of each column, in order."
+        )
+    named = predicted.labels is not None and set(predicted.labels.tolist()) == set(stated)
+    if named and predicted.labels.tolist() != stated.tolist():
+        raise InputError(
+            f"classes has the order {listed(stated)}, but the columns of probabilities are named "
+            f"{listed(predicted.labels.tolist())}. Leave classes out to go by the names."
+        )
+    return predicted.with_values(predicted.values, stated)
+
+
+def _class_count(predicted: Operand) -> int:
+    return 2 if predicted.values.ndim == 1 else int(predicted.values.shape[1])
+
+
+def _read_weights(weights: Any, rows: int) -> Array:
+    values = numbers(weights, "weights")
+    if values.shape != (rows,):
+        raise InputError(
+            f"weights must have one entry for each of the {rows:,} rows; got shape {values.shape}."
+        )
+    if not (values.min() >= 0 and values.max() < np.inf):
+        bad = ~((values >= 0) & (values < np.inf))
+        refuse_entry(Operand("weights", "counts", values), bad, "A weight is a finite number of at least 0.")
+    if not values.any():
+        raise InputError("All weights are 0. At least one row must count.")
+    return values
+
+
+def _weighted_sum(costs: Array, weights: Array | None) -> float:
+    """A row of weight 0 is no row, even where it costs inf."""
+    if weights is None:
+        return float(costs.sum())
+    total = costs @ weights.astype(float, copy=False)
+    return float(costs[weights > 0] @ weights[weights > 0] if np.isnan(total) else total)
+
+
+def _two_columns(predicted: Operand, rows: slice) -> Array:
+    """Both classes' probabilities or logits, from the second one's."""
+    events = predicted.values[rows]
+    both = np.zeros((len(events), 2), order="F")
+    if predicted.kind == "logits":  # with the larger at 0, so that log-odds of +inf can be said
+        both[:, 0], both[:, 1] = np.minimum(-events.astype(float), 0), np.minimum(events, 0)
+    else:
+        both[:, 1] = events
+        np.subtract(1, both[:, 1], out=both[:, 0])
+    if not both.min() >= (-np.inf if predicted.kind == "logits" else 0):
+        values = predicted.values
+        bad = np.isnan(values) if predicted.kind == "logits" else ~((values >= 0) & (values <= 1))
+        remedy = "A probability lies between 0 and 1; for log-odds pass mp.Logits(...), without NaN."
+        refuse_entry(predicted.with_values(values, None), bad, remedy)
+    return both
+
+
+def _hard_loss(column: Any, predicted: Operand, weights: Array | None) -> float:
+    classes = _class_count(predicted)
+    blocks = row_blocks(len(column), max(min(2 * TILE // classes, TILE // 4), 1))
+    columns_of = _LabelColumns(column, blocks, predicted)
+
+    def block_loss(number: int) -> float:
+        rows = blocks[number]
+        values = _two_columns(predicted, rows) if predicted.values.ndim == 1 else predicted.values[rows]
+        spans, chosen = spans_of(classes), columns_of(number)
+        strip = open_strip(predicted, values, spans, is_short(classes) and predicted.kind == "logits")
+        logs = np.empty(len(chosen))
+        for span in spans:
+            tile = strip.tile(span)
+            if len(spans) == 1:
+                logs = tile.logs_at(chosen)
+            else:
+                inside = (chosen >= span.start) & (chosen < span.stop)
+                logs[inside] = tile.logs_at(np.where(inside, chosen - span.start, 0))[inside]
+        strip.finish()
+        return -_weighted_sum(logs, None if weights is None else weights[rows])
+
+    total = sum(map_threads(block_loss, range(len(blocks))))
+    return max(0.0, total / (len(column) if weights is None else float(weights.sum(dtype=float))))
+
+
+class _LabelColumns:
+    """The column of each row's label, block by block. The labels are hashed once, and kept as small codes."""
+
+    def __init__(self, column: Any, blocks: list[slice], predicted: Operand) -> None:
+        def encode_block(rows: slice) -> tuple[IntArray, IntArray, list[Any]]:
+            codes, labels = encode_rows(column, rows, "labels")
+            used = np.flatnonzero(np.bincount(codes))
+            return codes.astype(np.min_scalar_type(len(labels))), used, as_array(labels)[used].tolist()
+
+        # Whole blocks of rows, but enough of them to be worth a call.
+        self.step = blocks[0].stop
+        self.together = max(2 * TILE // self.step, 1)
+        self.parts = map_threads(encode_block, row_blocks(len(column), self.step * self.together))
+        seen = list(dict.fromkeys(label for _, _, labels in self.parts for label in labels))
+        column_of = _columns_by_label(seen, predicted)
+        self.lookups = [np.zeros(used[-1] + 1, np.intp) for _, used, _ in self.parts]
+        for lookup, (_, used, labels) in zip(self.lookups, self.parts, strict=True):
+            lookup[used] = [column_of[label] for label in labels]
+
+    def __call__(self, block: int) -> IntArray:
+        part, place = divmod(block, self.together)
+        return self.lookups[part].take(self.parts[part][0][place * self.step :][: self.step])
+
+
+def _columns_by_label(seen: list[Any], predicted: Operand) -> dict[Any, int]:
+    classes = _class_count(predicted)
+    if predicted.labels is not None:
+        known = places_of(predicted.labels.tolist(), "classes")
+        if strangers := [label for label in seen if label not in known]:
+            raise InputError(
+                f"The labels {listed(strangers)} are not among the classes {listed(known)}. "
+                "Pass classes=[...] with the label of each column, in order."
+            )
+        return known
+    places = implied_places(seen, classes)
+    if places is None:
+        raise InputError(
+            f"The {len(seen):,} labels {listed(seen)} cannot be matched to {classes:,} unnamed classes. "
+            "Pass classes=[...] with the label of each column, in order."
+        )
+    return dict(zip(seen, places.tolist(), strict=True))
+
+
+def _has_fractions(column: Any) -> bool:
+    """Whether the labels are proportions, and not two classes."""
+    if isinstance(column, list):
+        return any(isinstance(label, float) and 0 < label < 1 for label in set(column))
+    is_float = (
+        str(getattr(column, "dtype", getattr(column, "type", ""))).lower().startswith(("float", "double"))
+    )
+    return is_float and bool(((np.asarray(column) > 0) & (np.asarray(column) < 1)).any())
+
+
+def _read_proportions(column: Any) -> Operand:
+    proportions = read(np.asarray(column), "labels")
+    return proportions.with_values(_two_columns(proportions, slice(None)), None)
+
+
+def _soft_loss(observed: Operand, predicted: Operand, weights: Array | None) -> float:
+    """A row of counts weighs as much as the observations in it."""
+    if predicted.values.ndim == 1:
+        predicted = predicted.with_values(_two_columns(predicted, slice(None)), predicted.labels)
+    if observed.values.ndim != 2:
+        raise InputError(
+            f"labels must have the shape (rows,) or (rows, classes); got {observed.values.shape}."
+        )
+    if observed.labels is None or predicted.labels is None:
+        observed.labels = predicted.labels = None
+    observed.index = None
+    observed, predicted = aligned(observed, predicted)
+    totals = observed.values.sum(axis=1, dtype=float)
+    empty = ~observed.values.any(axis=1)
+    if empty.any() and not empty.all():
+        observed.values = np.where(empty[:, None], 1, observed.values)
+    costs = sum_terms(cross_entropy_terms, observed, predicted)
+    totals = totals if weights is None else totals * weights
+    if not totals.any():
+        raise InputError("Every row has weight 0 or no counts. At least one row must count.")
+    return max(0.0, _weighted_sum(costs, totals) / float(totals.sum()))

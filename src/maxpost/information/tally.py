@@ -1,0 +1,263 @@
+"""Counting the distinct values of one column, or the distinct pairs of two, block by block."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maxpost.arrays import IntArray
+from maxpost.errors import InputError
+from maxpost.threads import map_threads
+
+BLOCK = 1 << 16
+_BLOCKS_AT_ONCE = 16
+_FEW = 2048  # up to here sorting costs less than a call to Arrow
+
+
+class Tally(NamedTuple):
+    """The occupied cells of a table of counts. Cell i has `labels[c][codes[c][i]]` in column c."""
+
+    labels: list[Any]
+    codes: list[IntArray]
+    counts: IntArray
+
+    def margin(self, column: int) -> IntArray:
+        """How often each label of one column was seen."""
+        return np.bincount(self.codes[column], self.counts).astype(np.int64)
+
+
+def library_of(values: object) -> str:
+    """The package that made a container, found without importing it."""
+    return type(values).__module__.partition(".")[0]
+
+
+def as_column(values: Any, name: str) -> Any:
+    """Observations as a list, a NumPy array (of any shape), an Arrow array or a Polars Series."""
+    library = library_of(values)
+    if library == "pandas" and values.ndim == 1:
+        if isinstance(values.dtype, np.dtype) or "arrow" not in str(type(getattr(values, "array", values))):
+            return _pandas_column(values)
+        import pyarrow as pa
+
+        return pa.array(values)
+    if library in ("polars", "pyarrow") and not hasattr(values, "columns"):
+        return values
+    if isinstance(values, dict | set | frozenset) or not isinstance(values, Iterable):
+        raise InputError(
+            f"{name} must be a sequence with one entry for each observation; got {type(values).__name__}. "
+            "For outcomes that are already counted, pass mp.Counts(...)."
+        )
+    if hasattr(values, "__array__"):
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise InputError(f"{name} has masked entries. Leave them out with .compressed().")
+        return np.atleast_1d(np.asarray(values))
+    entries = values if isinstance(values, list) else list(values)
+    if entries and isinstance(entries[0], list | np.ndarray):
+        nested = np.array(entries, dtype=object)
+        if nested.ndim == 1:
+            raise InputError(
+                f"The rows of {name} differ in length. Join them into one list, or pass each alone."
+            )
+        return nested
+    return entries
+
+
+def _pandas_column(values: Any) -> Any:
+    if str(values.dtype) != "category":
+        return np.asarray(values)
+    categorical = getattr(values, "array", values)
+    return _Categories(categorical.codes, np.asarray(categorical.categories))
+
+
+class _Categories:
+    """A pandas categorical, whose categories may be of any type. Code −1 is a missing value."""
+
+    def __init__(self, codes: IntArray, labels: NDArray[Any]) -> None:
+        self.codes, self.labels = codes, labels
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice) -> "_Categories":
+        return _Categories(self.codes[rows], self.labels)
+
+
+class MissingValueError(Exception):
+    """Raised by `encode` with the position in its block; the caller knows the name and the offset."""
+
+
+def encode(block: Any) -> tuple[IntArray, Any]:
+    """Codes, and the labels (a NumPy or Arrow array) that they index. Some labels may be unused."""
+    if isinstance(block, _Categories):
+        _refuse(block.codes < 0)
+        codes, used = encode(block.codes)
+        return codes, block.labels[used]
+    if isinstance(block, list):
+        return _encode_objects(block)
+    if isinstance(block, np.ndarray):
+        return _encode_array(block)
+    return _encode_arrow(block.to_arrow() if library_of(block) == "polars" else block)
+
+
+def _refuse(missing: Any) -> None:
+    if missing.any():
+        raise MissingValueError(int(missing.argmax()))
+
+
+def _encode_array(block: NDArray[Any]) -> tuple[IntArray, Any]:
+    kind = block.dtype.kind
+    if kind == "b":
+        return block.astype(np.intp), np.array([False, True])
+    if kind in "iu":
+        low, high = int(block.min()), int(block.max())
+        if high - low <= 2 * len(block) and high < 2**63 - 1:
+            codes = np.subtract(block, low, dtype=np.intp) if low else block.astype(np.intp, copy=False)
+            return codes, np.arange(low, high + 1).astype(block.dtype)
+    elif kind in "fcmM":
+        _refuse(np.isnan(block))
+    elif kind not in "US":
+        return _encode_objects(block.tolist())
+    if len(block) > _FEW and kind in "iufU" and block.dtype.isnative and block.dtype != np.longdouble:
+        import pyarrow as pa
+
+        # Adding zero makes −0.0 and 0.0 one value.
+        encoded = pa.array(np.add(block, 0.0, dtype=float) if kind == "f" else block).dictionary_encode()
+        return encoded.indices.to_numpy(), as_array(encoded.dictionary).astype(block.dtype)
+    labels, codes = np.unique(block, return_inverse=True)
+    return codes, labels
+
+
+def _encode_objects(block: list[Any]) -> tuple[IntArray, Any]:
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(code_of.__getitem__, block), np.intp, len(block))
+    except TypeError as error:
+        raise InputError(f"An outcome must be a number, text or a tuple of these ({error}).") from None
+    for code, label in enumerate(code_of):
+        if type(label) is not str and (label is None or type(label).__name__ == "NAType" or label != label):
+            _refuse(codes == code)
+    return codes, np.fromiter(code_of, object, len(code_of))
+
+
+def _encode_arrow(block: Any) -> tuple[IntArray, Any]:
+    import pyarrow as pa
+
+    if isinstance(block, pa.ChunkedArray):
+        block = block.chunk(0) if block.num_chunks == 1 else block.combine_chunks()
+    if block.null_count:
+        _refuse(as_array(block.is_null()))
+    if pa.types.is_dictionary(block.type):
+        codes, used = encode(block.indices.to_numpy())
+        return codes, block.dictionary.take(used)
+    if pa.types.is_primitive(block.type):
+        return encode(as_array(block))
+    if pa.types.is_nested(block.type):
+        raise InputError(f"An outcome must be a number or text; got values of type {block.type}.")
+    encoded = block.dictionary_encode()
+    labels = encoded.dictionary
+    return encoded.indices.to_numpy(), labels.cast("large_string") if labels.type == "string_view" else labels
+
+
+def as_array(labels: Any) -> NDArray[Any]:
+    """Labels as a NumPy array."""
+    return labels if isinstance(labels, np.ndarray) else np.asarray(labels.to_numpy(zero_copy_only=False))
+
+
+def encode_rows(column: Any, rows: slice, name: str) -> tuple[IntArray, Any]:
+    """`encode` for a range of a user's column, which must have no missing value."""
+    try:
+        return encode(column[rows])
+    except MissingValueError as error:
+        raise InputError(
+            f"{name} has a missing value (None or NaN) at position {rows.start + error.args[0]:,}. "
+            "Leave such observations out, or give them a label of their own."
+        ) from None
+
+
+def row_blocks(rows: int, size: int = BLOCK) -> list[slice]:
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | None = None) -> Tally:
+    """Tally one or two encoded columns, keeping only the labels that occur."""
+    sizes = [len(labels) for _, labels in encoded]
+    keys = encoded[0][0]
+    if len(encoded) == 2:
+        keys = np.multiply(keys, sizes[1], dtype=np.intp)
+        keys += encoded[1][0]
+    if prod(sizes) <= 2 * len(keys) + _FEW:
+        counts = np.bincount(keys, weights)
+        cells = np.flatnonzero(counts)
+        counts = counts[cells]
+    elif weights is None:
+        cells, counts = np.unique(keys, return_counts=True)
+    else:
+        order = keys.argsort()
+        keys = keys[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        cells, counts = keys[starts], np.add.reduceat(weights[order], starts)
+    result = Tally([], [], counts.astype(np.int64, copy=False))
+    first = cells // sizes[1] if len(encoded) == 2 else cells
+    for column, (_, labels) in enumerate(encoded):
+        codes = cells - first * sizes[1] if column else first
+        used = np.zeros(len(labels), bool)
+        used[codes] = True
+        if not used.all():
+            codes, labels = (used.cumsum() - 1)[codes], labels.take(np.flatnonzero(used))
+        result.labels.append(labels)
+        result.codes.append(codes)
+    return result
+
+
+def merged(parts: Sequence[Tally]) -> Tally:
+    """The sum of tallies whose labels may differ, or repeat."""
+    encoded = []
+    for column in range(len(parts[0].labels)):
+        pieces = [part.labels[column] for part in parts]
+        new_codes, labels = encode(_joined(pieces))
+        starts = np.cumsum([0, *map(len, pieces)])
+        recoded = [new_codes[start:][part.codes[column]] for start, part in zip(starts, parts, strict=False)]
+        encoded.append((np.concatenate(recoded), labels))
+    return count_cells(encoded, np.concatenate([part.counts for part in parts]))
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    import pyarrow as pa
+
+    return pa.concat_arrays(pieces)
+
+
+def tally(columns: dict[str, Any]) -> Tally:
+    """Tally one or two columns (from `as_column`) of equal length; the keys name them in messages.
+
+    Memory follows the number of occupied cells, not of rows.
+    """
+
+    def count_block(rows: slice) -> Tally:
+        return count_cells([encode_rows(column, rows, name) for name, column in columns.items()])
+
+    name, column = next(iter(columns.items()))
+    if not len(column):
+        raise InputError(f"{name} is empty: there must be at least one observation.")
+    blocks = row_blocks(len(column))
+    parts: list[Tally] = []
+    for wave in row_blocks(len(blocks), _BLOCKS_AT_ONCE):
+        parts += map_threads(count_block, blocks[wave])
+        # Merging only once the new cells outnumber the old keeps the total work linear.
+        worthwhile = sum(len(part.counts) for part in parts) > 2 * len(parts[0].counts) + BLOCK
+        if len(parts) > 1 and (worthwhile or wave.stop == len(blocks)):
+            parts = [merged(parts)]
+    return parts[0]
+
+
+def looks_continuous(labels: Any, observations: int) -> bool:
+    """Whether the values are measurements, which hardly ever repeat, and not the names of outcomes."""
+    if observations < 30 or 2 * len(labels) <= observations:
+        return False
+    return any(isinstance(label, float) and label % 1 > 0 for label in as_array(labels[:100]).tolist())

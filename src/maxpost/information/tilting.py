@@ -1,0 +1,170 @@
+"""The distribution nearest to a prior among those under which some functions have mean zero.
+
+It is p ∝ prior·exp(multipliers · excess), and the multipliers minimise the logarithm of the normaliser. That
+has a minimum only for targets inside what can be met. On the edge some outcomes lose all probability, and the
+search goes on among the others. Beyond the edge it falls without limit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.errors import ConvergenceError
+from maxpost.solvers.dense import downhill_step
+from maxpost.solvers.descent import Point, StalledError, Step, minimise
+
+_ROUNDING = 16 * EPSILON
+_MET = 1e-10  # the share of a function's mean deviation from its target that may be left over
+_ROUNDS = 400
+_VANISHED = 1e-13
+
+
+class Tilt(NamedTuple):
+    log_probabilities: Array
+    multipliers: Array
+
+
+class _UnmetError(Exception):
+    """The multipliers in hand prove that no distribution meets the targets."""
+
+
+@np.errstate(all="ignore")
+def tilt(values: Array, targets: Array, log_prior: Array) -> Tilt | None:
+    """`values` has a row for each function and a column for each outcome. None if the targets cannot be met."""
+    excess = values - targets[:, None]
+    sizes = np.abs(excess).max(axis=1, initial=0, where=log_prior > -np.inf)
+    sizes[sizes == 0] = 1
+    excess /= sizes[:, None]
+    blur = _ROUNDING * (np.abs(values) + np.abs(targets)[:, None]) / sizes[:, None]
+    live, runaway = log_prior > -np.inf, np.zeros(len(targets))
+    try:
+        while True:
+            _keep_to_extremes(excess, blur, live, runaway)
+            logs, multipliers, vanishing = _descend(excess[:, live], blur[:, live], log_prior[live])
+            if not vanishing.any():
+                break
+            runaway += np.where(
+                (runaway == 0) & (abs(multipliers) > 1e-6 * abs(multipliers).max()), multipliers, 0
+            )
+            live[np.flatnonzero(live)[vanishing]] = False
+    except _UnmetError:
+        return None
+    result = np.full(len(live), -np.inf)
+    result[live] = logs
+    return Tilt(result, np.where(runaway == 0, multipliers / sizes, runaway * np.inf))
+
+
+def _keep_to_extremes(excess: Array, blur: Array, live: BoolArray, runaway: Array) -> None:
+    """A target at a function's least or greatest value leaves only the outcomes that have that value."""
+    settled = False
+    while not settled:
+        settled = True
+        for row, (own, slack) in enumerate(zip(excess, blur, strict=True)):
+            above, below = (own > slack) & live, (own < -slack) & live
+            if above.any() != below.any():
+                live &= ~(above | below)
+                runaway[row] = runaway[row] or (1 if below.any() else -1)
+                settled = False
+        if not live.any():
+            raise _UnmetError
+
+
+def _normalised(logs: Array) -> tuple[Array, Array, float]:
+    """The probabilities, their logarithms, and the logarithm of what they were divided by."""
+    top = logs.argmax()
+    shifted = logs - logs[top]
+    p = np.exp(shifted)
+    p[top] = 0
+    rest = p.sum()
+    p[top] = 1
+    return p / (1 + rest), shifted - np.log1p(rest), float(logs[top] + np.log1p(rest))
+
+
+def _basis(excess: Array, blur: Array, p: Array) -> tuple[Array, BoolArray]:
+    """Combinations of the functions that are uncorrelated under p, and which functions add anything new."""
+    root = np.sqrt(p)
+    centred = (excess - (excess @ p)[:, None]) * root
+    mixing, independent = np.eye(len(excess)), np.zeros(len(excess), bool)
+    floors = np.linalg.norm(blur * root, axis=1)
+    for row in range(len(excess)):
+        for _ in range(2):  # Gram–Schmidt is accurate the second time
+            overlaps = (centred[:row] @ centred[row]) * independent[:row]
+            centred[row] -= overlaps @ centred[:row]
+            mixing[row] -= overlaps @ mixing[:row]
+        length = np.linalg.norm(centred[row])
+        if length > abs(mixing[row]) @ floors:
+            centred[row] /= length
+            mixing[row] /= length
+            independent[row] = True
+    return mixing[independent], independent
+
+
+def _descend(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array, BoolArray]:
+    """The log-probabilities and multipliers; or, if any outcomes are vanishing, the multipliers' direction."""
+    mixing, independent = _basis(excess, blur, np.full(len(log_prior), 1 / len(log_prior)))
+    p, logs, _ = _normalised(log_prior)
+    multipliers, nothing = np.zeros(len(excess)), np.zeros(len(logs), bool)
+    if not independent.any():
+        _check_dependent(excess, blur, p)
+        return logs, multipliers, nothing
+    for _ in range(_ROUNDS):
+        moved, ahead = _round(mixing, excess, blur, logs)
+        multipliers += moved
+        p, logs, _ = _normalised(logs + moved @ excess)
+        change = ahead @ excess
+        change -= change @ p
+        left, allowed = abs(excess @ p), _MET * (abs(excess) @ p) + blur @ p
+        if (left <= allowed)[independent].all():
+            # On the edge, Newton's step goes on shrinking some outcomes by e or more, and moves no others.
+            falling = change < -0.5
+            on_edge = falling.any() and abs(change[~falling]).max() < 1e-3
+            if on_edge and p[falling].sum() < _VANISHED:
+                return logs, ahead, falling
+            if abs(change) @ p < 1e-9 and not on_edge:
+                p, logs, _ = _normalised(logs + change * (abs(change) < 0.5))
+                _check_dependent(excess, blur, p)
+                return logs, multipliers + ahead, nothing
+        # Near the edge the curvature spans too many powers of ten, unless the functions are mixed afresh.
+        fresh, found = _basis(excess[independent], blur[independent], p)
+        if found.all():
+            mixing = np.zeros_like(mixing)
+            mixing[:, independent] = fresh
+    raise ConvergenceError(
+        "The constraints were not met to rounding: they are nearly dependent, or nearly impossible. "
+        "Leave out one that the others almost imply, or centre the support."
+    )
+
+
+def _check_dependent(excess: Array, blur: Array, p: Array) -> None:
+    """A function that the others determine is met by itself, or cannot be met."""
+    if (abs(excess @ p) > 10 * _MET * (abs(excess) @ p) + 10 * (blur @ p)).any():
+        raise _UnmetError
+
+
+def _round(mixing: Array, excess: Array, blur: Array, logs: Array) -> tuple[Array, Array]:
+    """One run of the descent from the distribution `logs`: how far the multipliers moved, and their next step."""
+    features = mixing @ excess
+
+    def objective(x: Array) -> Point:
+        scores = x @ features
+        if scores.max() < 0 and (scores < -(abs(x @ mixing) @ blur)).all():
+            raise _UnmetError
+        p, tilted, value = _normalised(logs + scores)
+
+        def step() -> Step:
+            mean = features @ p
+            centred = features - mean[:, None]
+            newton = downhill_step(mean, (centred * p) @ centred.T)
+            # Where nearly all probability sits on one outcome, the curvature says nothing about distance.
+            share = 1 / max((newton.direction @ centred / (30 - tilted)).max(), 1)
+            return Step(newton.direction * share, newton.gap * share)
+
+        return Point(value, step, _ROUNDING * float((abs(scores) + abs(logs)) @ p))
+
+    try:
+        optimum = minimise(objective, np.zeros(len(features)), tolerance=0, max_steps=40)
+        return optimum.x @ mixing, optimum.step.direction @ mixing
+    except StalledError as stalled:
+        assert stalled.x is not None
+        return stalled.x @ mixing, objective(stalled.x).step().direction @ mixing
