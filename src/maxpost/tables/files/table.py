@@ -139,12 +139,13 @@ class FileTable:
         names = self._sources[0].names
         if self.is_typed:
             files = list(self._aligned())
-            return [
+            types = [
                 common_type(
                     name, [(source, positions[at]) for source, positions in files], keep_decimals=True
                 )
                 for at, name in enumerate(names)
             ]
+            return [pa.string() if kind == LABELS else kind for kind in types]
         types = [pa.string() if name in self.file.categorical else pa.int64() for name in names]
         for source, positions in self._aligned():
             readers = [self._number_reader(source, name) for name in names]

@@ -1,0 +1,3 @@
+from maxpost.cli import main
+
+main()

@@ -1,0 +1,238 @@
+"""The commands of regression and classification, and `compare`."""
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import maxpost as mp
+from maxpost.cli import results
+from maxpost.cli.arguments import (
+    Json,
+    Level,
+    Model,
+    Offset,
+    Precision,
+    Priors,
+    Report,
+    Save,
+    Trials,
+    Weights,
+    combined_prior,
+    number_or_column,
+    prior_files,
+    require_level,
+)
+from maxpost.cli.progress import progress
+from maxpost.cli.showing import show, show_json
+from maxpost.errors import InputError
+
+if TYPE_CHECKING:
+    from maxpost.tables.files import File
+
+_FAMILIES = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
+_LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
+
+
+def _one_of(names: tuple[str, ...], remark: str) -> Any:
+    return Option(metavar="NAME", help=f"{', '.join(names)}. {remark}", autocompletion=lambda: list(names))
+
+
+def fit(
+    data: "File",
+    formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + log(z) + group", in quotes.')],
+    family: Annotated[
+        str | None, _one_of(_FAMILIES, "By default gaussian for numbers, else by the labels.")
+    ] = None,
+    link: Annotated[str | None, _one_of(_LINKS, "By default the family's usual one.")] = None,
+    prior: Priors = None,
+    weights: Weights = None,
+    precision: Precision = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    cluster: Annotated[
+        str | None, Option(metavar="COLUMN", help="Cluster the standard errors by it.")
+    ] = None,
+    cov: Annotated[str, _one_of(("model", "robust", "none"), "The kind of standard errors.")] = "model",
+    dispersion: Annotated[
+        float | None, Option(metavar="NUMBER", help="The noise variance, if known.")
+    ] = None,
+    theta: Annotated[
+        float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")
+    ] = None,
+    power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
+    intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
+    level: Level = 0.95,
+    save: Save = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a regression or a classifier, and print its summary.
+
+    \b
+    Examples:
+      maxpost fit penguins.csv "body_mass_g ~ flipper_length_mm + species"
+      maxpost fit penguins.csv "species ~ bill_length_mm + bill_depth_mm" --prior auto --save species.json
+      maxpost fit "data/*.parquet" "n ~ age + region" --family poisson --offset log_years --prior region=auto
+    """
+    require_level(level)
+    if "~" not in formula and formula.lower().endswith(
+        (".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")
+    ):
+        raise InputError('DATA comes first and FORMULA second, as in: maxpost fit data.csv "y ~ x".')
+    results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
+    options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
+    options |= {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
+    options |= {"cluster": cluster, "cov": None if cov.lower() == "none" else cov}
+    options |= {"dispersion": dispersion, "theta": theta, "power": power}
+    with progress("Fitting"), ExitStack() as connections:
+        table: Any = data
+        if scheduler is not None:
+            from maxpost.cli.cluster import on_cluster
+
+            table = connections.enter_context(on_cluster(data, scheduler))
+        estimate = mp.fit(formula, table, **options)
+        results.write(estimate, save, report)
+    results.present(estimate, level, as_json=as_json)
+
+
+def predict(
+    model: Model,
+    data: "File",
+    output: Annotated[
+        str | None,
+        Option(
+            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."
+        ),
+    ] = None,
+    kind: Annotated[str, _one_of(("mean", "observation", "none"), "What the interval covers.")] = "mean",
+    level: Level = 0.95,
+    precision: Precision = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Put no apostrophe before CSV cells that a spreadsheet would run.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+) -> None:
+    """Add the prediction and its interval to each row.
+
+    The rows, the columns and the text of the cells stay as they are. The new columns are estimate, lower and
+    upper; a softmax model adds these for each class, and most_probable.
+
+    \b
+    Examples:
+      maxpost predict mass.json new.csv
+      maxpost predict mass.json new.xlsx --kind observation --level 0.9 -o predicted.xlsx
+    """
+    from maxpost.cli.predictions import beside_input
+    from maxpost.cli.writers import choose_writer, write_rows
+    from maxpost.tables.files import open_table
+
+    require_level(level)
+    output = None if output == "-" else output
+    estimate = _regression(model, "predict")
+    results.check_outputs({"-o": output}, data, [model])
+    with progress("Predicting"):
+        table = open_table(data)
+        writer = choose_writer(output, table, as_json=as_json, verbatim=verbatim)
+        options = _row_options(data, precision=precision, trials=trials, offset=offset)
+        options |= {"level": None} if kind == "none" else {"level": level, "kind": kind}
+        rows = beside_input(table.cells(typed=writer.is_typed), estimate.predict_chunks(data, **options))
+        deliver = write_rows(rows, writer, output)
+    deliver()
+
+
+def score(
+    model: Model,
+    data: "File",
+    weights: Weights = None,
+    precision: Precision = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    as_json: Json = False,
+) -> None:
+    """Print a model's cross-entropy on other data: less is better.
+
+    \b
+    Example:
+      maxpost score mass.json held_out.csv
+    """
+    from maxpost.information.units import nats_per_unit
+    from maxpost.report.numbers import number
+
+    estimate = _regression(model, "score")
+    with progress("Scoring"):
+        options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
+        nats = estimate.score(data, **options)
+    if as_json:
+        show_json({"cross_entropy": nats, "unit": "nats"})
+        return
+    for label, value in (("Cross-entropy", nats), ("On the fitted data", estimate.cross_entropy)):
+        show(f"{label:<20}{number(value, 6)} nats ({number(value / nats_per_unit(2), 6)} bits)")
+
+
+def update(
+    model: Model,
+    data: "File",
+    save: Annotated[str, Option(metavar="NEW", help="Save the updated model to this JSON file.")],
+    weights: Weights = None,
+    precision: Precision = None,
+    trials: Trials = None,
+    offset: Offset = None,
+    level: Level = 0.95,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Fit new rows, with a saved model's posterior as the prior.
+
+    \b
+    Example:
+      maxpost update january.json february.csv --save february.json
+    """
+    require_level(level)
+    earlier = _regression(model, "update")
+    results.check_outputs({"--save": save, "--report": report}, data, [model])
+    with progress("Updating"):
+        options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
+        estimate = earlier.update(data, **options)
+        results.write(estimate, save, report)
+    results.present(estimate, level, as_json=as_json)
+
+
+def compare(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Files that --save wrote.")],
+    as_json: Json = False,
+) -> None:
+    """Rank saved models of the same observations by AIC.
+
+    \b
+    Example:
+      maxpost compare small.json large.json
+    """
+    ranking = mp.compare({path: mp.load(path) for path in models})
+    if as_json:
+        show_json(ranking.to_dict("index"))
+    else:
+        results.show_ranking("Models by AIC, best first", ranking)
+
+
+def _regression(path: str, command: str) -> Any:
+    estimate = mp.load(path)
+    if estimate.kind != "regression":
+        advice = f" To build on it, give --prior {path} to dist or fuse." if command == "update" else ""
+        raise InputError(
+            f"{command} needs a model from maxpost fit, but {path} is a {estimate.kind} model.{advice}"
+        )
+    return estimate
+
+
+def _row_options(data: "File", **given: str | None) -> dict[str, Any]:
+    """Those that were given, each as a column's name or as one number for all rows."""
+    from maxpost.tables.files import open_table
+
+    stated = {name: text for name, text in given.items() if text is not None}
+    has_numbers = any(number_or_column(text, ()) != text for text in stated.values())
+    columns = open_table(data).columns if has_numbers else ()
+    return {name: number_or_column(text, columns) for name, text in stated.items()}

@@ -1,0 +1,58 @@
+"""Predictions beside the rows that they are for."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import pandas as pd
+import pyarrow as pa
+
+from maxpost.errors import InputError, warn
+
+
+def beside_input(cells: Iterator[pa.Table], predictions: Iterator[pd.DataFrame]) -> Iterator[pa.Table]:
+    """Join two streams of the same rows, which are cut into batches at different places."""
+    waiting: pa.Table | None = None
+    rows = unpredicted = 0
+    for frame in predictions:
+        added = _as_columns(frame)
+        rows, unpredicted = rows + len(added), unpredicted + added.column(0).null_count
+        while len(added):
+            if (waiting is None or not len(waiting)) and (waiting := next(cells, None)) is None:
+                raise _changed()
+            size = min(len(waiting), len(added))
+            names = waiting.column_names + _unused(added.column_names, waiting.column_names)
+            yield pa.Table.from_arrays(waiting[:size].columns + added[:size].columns, names)
+            waiting, added = waiting[size:], added[size:]
+    if (waiting is not None and len(waiting)) or next(cells, None) is not None:
+        raise _changed()
+    if not rows:
+        raise InputError("The data have no rows.")
+    if unpredicted:
+        warn(
+            f"{unpredicted:,} of {rows:,} rows have no prediction, as a value that the model needs is "
+            "missing."
+        )
+
+
+def _as_columns(frame: pd.DataFrame) -> pa.Table:
+    columns = {}
+    if frame.columns.nlevels > 1:
+        probabilities = frame.xs("estimate", axis="columns", level=1)
+        best = pa.array(
+            probabilities.to_numpy().argmax(axis=1), mask=probabilities.isna().any(axis=1).to_numpy()
+        )
+        columns["most_probable"] = pa.array([str(label) for label in probabilities.columns]).take(best)
+    for name, values in frame.items():
+        heading = f"{name[0]}:{name[1]}" if isinstance(name, tuple) else name
+        columns[heading] = pa.array(values.to_numpy(), from_pandas=True)
+    return pa.table(columns)
+
+
+def _unused(names: Sequence[str], taken: Sequence[str]) -> list[str]:
+    """The names, with _2, _3, … after each if the input has one of them, as an earlier prediction does."""
+    choices = ([name if number == 1 else f"{name}_{number}" for name in names] for number in count(1))
+    return next(choice for choice in choices if set(taken).isdisjoint(choice))
+
+
+def _changed() -> InputError:
+    return InputError("The data changed while they were read. Run the command again.")

@@ -1,0 +1,78 @@
+"""Whole columns of a file as arrays, for the commands that take no formula."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.errors import InputError, warn
+from maxpost.tables.files import FileTable
+
+_YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
+
+
+class Values:
+    """Columns as float64, with NaN where a cell is missing. A column in `flags` says yes or no."""
+
+    def __init__(
+        self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = ()
+    ) -> None:
+        self._table = table
+        cells = table.read([name for name in (*names, *flags) if name is not None])
+        self._columns = {
+            name: self._as_flags(name, cells[name]) if name in flags else self._as_numbers(name, cells[name])
+            for name in cells.column_names
+        }
+        self._rows = np.arange(len(cells))
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name]
+
+    def get(self, name: str | None) -> Array | None:
+        return None if name is None else self[name]
+
+    def drop(self, missing: BoolArray, what: str) -> None:
+        """Leave rows out, and say so."""
+        if missing.all():
+            raise InputError(f"No row has a value in {what}.")
+        if count := int(missing.sum()):
+            warn(f"Left out {count:,} of {len(missing):,} rows, which have no value in {what}.")
+            self._rows = self._rows[~missing]
+            self._columns = {name: values[~missing] for name, values in self._columns.items()}
+
+    def drop_missing(self, *names: str | None) -> None:
+        for name in names:
+            if name is not None:
+                self.drop(np.isnan(self[name]), f"column {name!r}")
+                self.require(name, np.isfinite(self[name]), "Values must be finite.")
+
+    def require(self, name: str, holds: BoolArray, requirement: str) -> None:
+        if not holds.all():
+            row = int(holds.argmin())
+            raise self._wrong(name, f"{self[name][row]:.15g}", int(self._rows[row]), requirement)
+
+    def _as_numbers(self, name: str, cells: pa.ChunkedArray) -> Array:
+        if pa.types.is_dictionary(cells.type) and cells.null_count < len(cells):
+            row = pc.index(cells.is_valid(), True).as_py()
+            raise self._wrong(name, repr(cells[row].as_py()), row, "This needs a column of numbers.")
+        if not any(
+            is_kind(cells.type)
+            for is_kind in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+        ):
+            raise InputError(f"Column {name!r} holds {cells.type}. This needs a column of numbers.")
+        values: Array = cells.cast(pa.float64(), safe=False).to_numpy()
+        return values
+
+    def _as_flags(self, name: str, cells: pa.ChunkedArray) -> Array:
+        words = pc.ascii_lower(cells.cast(pa.string()))
+        place = pc.index_in(words, pa.array([*_YES, *_NO]))
+        if (row := pc.index(pc.and_(place.is_null(), words.is_valid()), True).as_py()) >= 0:
+            raise self._wrong(
+                name, repr(words[row].as_py()), row, "It must hold 1 or 0, true or false, or yes or no."
+            )
+        return self._as_numbers(name, pc.less(place, len(_YES)))
+
+    def _wrong(self, name: str, value: str, row: int, requirement: str) -> InputError:
+        return InputError(f"Column {name!r} holds {value} in {self._table.describe_row(row)}. {requirement}")
