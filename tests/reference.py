@@ -22,4 +22,4 @@ def cases(kind, folder="."):
 
 
 def table(case):
-    return pd.read_csv(case["data"], float_precision="round_trip")
+    return pd.read_csv(case["data"], engine="pyarrow")

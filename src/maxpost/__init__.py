@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from maxpost.priors.forms import Auto, ElasticNet
     from maxpost.regression.fitting import fit
     from maxpost.regression.path import path
+    from maxpost.tables.files import File
 
 __version__ = "0.1.0"
 
@@ -66,6 +67,7 @@ _ROOMS = {
     "priors.forms": "Auto ElasticNet",
     "regression.fitting": "fit",
     "regression.path": "path",
+    "tables.files": "File",
 }
 _ROOM_OF = {name: room for room, names in _ROOMS.items() for name in names.split()}
 
@@ -80,6 +82,7 @@ __all__ = [
     "Error",
     "Estimate",
     "Exponential",
+    "File",
     "FitWarning",
     "Gamma",
     "Gumbel",

@@ -14,7 +14,7 @@ from maxpost.designs.parts import Coded, Dense, Ones, Part, Sparse, cross_gram, 
 Places: TypeAlias = slice | IntArray
 
 # Up to this many cells, the cost of a product is all in the call, so one plain matrix is quickest.
-_TINY_CELLS = 2**16
+TINY_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Block:
         n_rows, n_columns = design.n_rows, design.n_columns
         placed: list[tuple[slice, Part]] = [(slice(0, 1), Ones(n_rows))] if design.intercept else []
         placed += zip(design.spans, design.parts, strict=True)
-        tiny = n_rows * n_columns <= _TINY_CELLS
+        tiny = n_rows * n_columns <= TINY_CELLS
         dense = [(span, part) for span, part in placed if tiny or isinstance(part, Dense)]
         pieces: list[tuple[Places, Part]] = [
             (span, _for_arithmetic(part)) for span, part in placed if not (tiny or isinstance(part, Dense))
@@ -118,7 +118,12 @@ class Block:
 
 
 def _suits_blas(values: Array) -> bool:
-    return values.dtype == np.float64 and values.flags.aligned and 8 in values.strides and min(values.strides) > 0
+    return (
+        values.dtype == np.float64
+        and values.flags.aligned
+        and 8 in values.strides
+        and min(values.strides) > 0
+    )
 
 
 def _copied(arrays: Sequence[Array], shift: Array | None) -> Array:
@@ -163,4 +168,6 @@ def _as_slice(ascending: IntArray) -> Places:
 
 
 def _cells(rows: Places, columns: Places) -> tuple[Places, Places]:
-    return (rows, columns) if isinstance(rows, slice) or isinstance(columns, slice) else (rows[:, None], columns)
+    return (
+        (rows, columns) if isinstance(rows, slice) or isinstance(columns, slice) else (rows[:, None], columns)
+    )

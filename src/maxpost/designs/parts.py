@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
 
@@ -55,7 +56,7 @@ class Dense:
         return 8 * self.n_columns
 
     def take(self, rows: RowChoice) -> Self:
-        return type(self)(self.values[rows], self.centre)
+        return type(self)(taken_rows(self.values, rows), self.centre)
 
     def matvec(self, coefficients: Array) -> Array:
         product = coefficients @ self.values.T
@@ -180,6 +181,11 @@ class Coded:
 
 StoredPart: TypeAlias = Dense | Sparse | Coded
 Part: TypeAlias = Ones | StoredPart
+
+
+def taken_rows(values: NDArray[Any], rows: RowChoice) -> NDArray[Any]:
+    """`take` is quicker than indexing, but would first copy an array that is not row-major."""
+    return values[rows] if isinstance(rows, slice) or not values.flags.c_contiguous else values.take(rows, 0)
 
 
 def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:

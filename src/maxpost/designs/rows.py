@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.design import Design
-from maxpost.designs.parts import RowChoice
+from maxpost.designs.parts import RowChoice, taken_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,5 +28,8 @@ class Rows:
 
     def take(self, rows: RowChoice) -> Self:
         columns = self.y, self.weights, self.precision, self.trials, self.offset, self.cluster
-        taken: list[Any] = [None if column is None else column[rows] for column in columns]
+        taken: list[Any] = [None if column is None else taken_rows(column, rows) for column in columns]
         return type(self)(self.design.take(rows), *taken)
+
+    def copy(self) -> Self:
+        return self.take(np.arange(self.design.n_rows))

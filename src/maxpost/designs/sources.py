@@ -1,8 +1,8 @@
 """Who maps over the row blocks. A fit asks only for sums over them, and for a sample of rows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -45,8 +45,8 @@ class Source(Protocol):
 
     def blocks(self) -> Blocks[Rows]: ...
 
-    def sample(self, n_rows: int) -> Rows:
-        """About that many rows from all over the data, in memory; all of them if there are no more."""
+    def sampled(self, n_rows: int) -> "Source":
+        """About that many rows from all over the data, cheap to pass over; all of them if there are no more."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,12 @@ class ThreadedBlocks(Generic[Item]):
         lanes = min(len(self.stored), 4 * thread_count())
 
         def lane_total(lane: int) -> Sums:
-            return add_up(function(self.view(item)) for item in self.stored[lane::lanes])
+            first, last = (edge * len(self.stored) // lanes for edge in (lane, lane + 1))
+            return add_up(function(self.view(item)) for item in self.stored[first:last])
 
         return add_up(map_threads(lane_total, range(lanes)))
 
-    def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> "ThreadedBlocks[Mapped]":
+    def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> Blocks[Mapped]:
         def composed(item: Any) -> Mapped:
             return function(self.view(item))
 
@@ -104,17 +105,49 @@ class InMemory:
     """Rows that are all at hand."""
 
     rows: Rows
-    costly = False
+    _samples: dict[int, Source] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def costly(self) -> bool:
+        return False
 
     @property
     def n_rows(self) -> int:
         return self.rows.design.n_rows
 
-    def blocks(self) -> ThreadedBlocks[Rows]:
+    @cached_property
+    def _blocks(self) -> ThreadedBlocks[Rows]:
         return ThreadedBlocks(split(self.rows))
 
-    def sample(self, n_rows: int) -> Rows:
-        return self.rows if n_rows >= self.n_rows else self.rows.take(spread_out(n_rows, self.n_rows))
+    def blocks(self) -> Blocks[Rows]:
+        return self._blocks
+
+    def sampled(self, n_rows: int) -> Source:
+        if n_rows < self.n_rows and n_rows not in self._samples:
+            self._samples[n_rows] = InMemory(self.rows.take(spread_out(n_rows, self.n_rows)))
+        return self._samples.get(n_rows, self)
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """Another source's rows, seen through a function."""
+
+    source: Source
+    view: Callable[[Rows], Rows]
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    @property
+    def costly(self) -> bool:
+        return self.source.costly
+
+    def blocks(self) -> Blocks[Rows]:
+        return self.source.blocks().map(self.view)
+
+    def sampled(self, n_rows: int) -> Source:
+        return Viewed(self.source.sampled(n_rows), self.view)
 
 
 def split(rows: Rows) -> list[Rows]:

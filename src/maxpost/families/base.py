@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.arrays import Array, BoolArray
 from maxpost.families.links import Link, Scale
 
 
@@ -59,12 +59,22 @@ class Family(ABC):
         return self.canonical_scale and self.link.is_direct(self.scale)
 
     @property
+    def is_blind(self) -> bool:
+        """Whether adding the same to all of a row's predictors changes nothing."""
+        return False
+
+    @property
     def is_quadratic(self) -> bool:
         return self.scale == "mean" and self.is_canonical
 
     @property
     def is_convex(self) -> bool:
         return self.link.name in self.convex_links
+
+    @property
+    def can_escape(self) -> bool:
+        """Whether some response is fitted best by an infinite predictor."""
+        return self.link.to_zero != 0
 
     def terms(self, y: Array, eta: Array) -> Terms:
         if self.link.is_direct(self.scale):
@@ -97,19 +107,19 @@ class Family(ABC):
         slope: Array = expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
         return slope * variances[0, 0]
 
-    def escapes(self, y: Array) -> tuple[IntArray, Array, BoolArray]:
-        """What a direction must do to each row's predictor, if the loss is never to rise along it.
+    def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
+        """What changes in the predictors, shape (changes, sets, rows), do to each row's fit.
 
-        Each condition is a row's number, a contrast of shape (sets,), and whether that contrast may grow.
-        Otherwise it must stay as it is.
+        The loss never rises along a change whose margins are at least 0 where the second result is true,
+        and 0 elsewhere. Margins have shape (changes, conditions, rows).
         """
         ways = self._escape_ways(y)
-        return np.arange(len(y)), np.where(ways == 0, 1.0, ways)[None], ways != 0
+        return changes * np.where(ways == 0, 1.0, ways), ways[None] != 0
 
-    def held(self, y: Array, terms: Terms, least: Array | float) -> Array:
-        """A curvature that is 0 where a row may be escaping: at a limit, and a Pearson χ² under `least`."""
-        escaping = (self._escape_ways(y) != 0) & (terms.slope**2 <= least * terms.expected)
-        return np.asarray(~escaping, float)
+    def holding(self, y: Array, terms: Terms, least: Array | float) -> Array:
+        """A curvature that is 0 where a row may be escaping: at a limit, with a Pearson χ² under `least`."""
+        tight = terms.slope**2 <= least * terms.expected
+        return np.asarray(~(tight & (self._escape_ways(y) != 0)) if tight.any() else ~tight, float)
 
     def _escape_ways(self, y: Array) -> Array:
         return np.where(y <= 0, float(self.link.to_zero), 0.0)
@@ -131,8 +141,8 @@ class Family(ABC):
         """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
 
     @abstractmethod
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        """Of a new outcome whose mean is itself uncertain, by matching the first two moments."""
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        """At this normal score, of a new outcome whose mean is itself uncertain, by matching the first two moments."""
 
     @abstractmethod
     def _terms_on_scale(self, y: Array, value: Array) -> Terms: ...

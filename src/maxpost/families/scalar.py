@@ -11,7 +11,6 @@ from maxpost.laws import densities
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
 
-
 def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     """Loss, slope and curvature of a share `y` of successes, to full relative accuracy in both tails."""
     odds = np.abs(logit)
@@ -28,11 +27,17 @@ def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     return loss, miss, rarer
 
 
+def _probability(score: float) -> float:
+    return float(special.ndtr(np.clip(score, -7, 7)))
+
+
 def log_multinomial(counts: Array) -> Array:
     """The logarithm of the number of ways to order these counts; 0 where they are not whole numbers."""
     whole = (np.abs(counts - np.rint(counts)) <= 1e-9 * (1 + counts)).all(axis=0)
     counts = np.rint(counts)
-    return np.where(whole, special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0), 0)
+    return np.where(
+        whole, special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0), 0
+    )
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,8 @@ class Gaussian(Family):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.normal_logpdf(y, self.mean(eta), np.sqrt(dispersion))
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return mean + float(special.ndtri(probability)) * np.sqrt(variance + dispersion)
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return mean + score * np.sqrt(variance + dispersion)
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,7 @@ class Binomial(Family):
     scale = "logit"
     links = ("logit", "probit", "cloglog", "log", "identity")
     convex_links = ("logit", "probit", "cloglog")
-    requirement = (
-        "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
-    )
+    requirement = "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
     has_trials = canonical_scale = True
 
     @staticmethod
@@ -87,12 +90,14 @@ class Binomial(Family):
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(np.array([y, 1 - y]) * trials)
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
         from scipy.stats import betabinom
 
         trials, mean = np.maximum(np.rint(1 / dispersion), 1), np.clip(mean, 1e-15, 1 - 1e-15)
         certainty = np.clip(mean * (1 - mean) / variance - 1, 1e-3, 1e9)
-        successes: Array = betabinom.ppf(probability, trials, mean * certainty, (1 - mean) * certainty)
+        successes: Array = betabinom.ppf(
+            _probability(score), trials, mean * certainty, (1 - mean) * certainty
+        )
         return successes / trials
 
 
@@ -133,8 +138,8 @@ class Poisson(_Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.poisson_logpdf(y / dispersion, self.mean(eta) / dispersion)
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return _count_quantile(probability, mean, variance / mean**2, dispersion)
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return _count_quantile(_probability(score), mean, variance / mean**2, dispersion)
 
 
 @dataclass(frozen=True)
@@ -160,9 +165,9 @@ class NegativeBinomial(_Positive):
             y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion
         )
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
         excess = (1 + dispersion / self.theta) * (1 + variance / mean**2) - 1
-        return _count_quantile(probability, mean, excess, dispersion)
+        return _count_quantile(_probability(score), mean, excess, dispersion)
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,10 @@ class Gamma(_Positive):
     name = "gamma"
     requirement = "A gamma response must be above 0. For amounts with exact zeros use family='tweedie'."
     has_dispersion = True
+
+    @property
+    def can_escape(self) -> bool:
+        return False
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
@@ -182,9 +191,9 @@ class Gamma(_Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.gamma_logpdf(y, 1 / dispersion, 1 / (dispersion * self.mean(eta)))
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
         spread = dispersion + (1 + dispersion) * variance / mean**2
-        quantile: Array = special.gammaincinv(1 / spread, probability) * mean * spread
+        quantile: Array = special.gammaincinv(1 / spread, _probability(score)) * mean * spread
         return np.where(spread > 0, quantile, mean)
 
 
@@ -212,5 +221,7 @@ class Tweedie(_Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return tweedie_logpdf(y, self.mean(eta), dispersion, self.power)
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return tweedie_quantile(probability, mean, dispersion + variance / mean**self.power, self.power)
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+        return tweedie_quantile(
+            _probability(score), mean, dispersion + variance / mean**self.power, self.power
+        )

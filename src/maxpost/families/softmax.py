@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.arrays import Array, BoolArray
 from maxpost.errors import InputError
 from maxpost.families.base import Family, Terms
 from maxpost.families.scalar import log_multinomial
@@ -40,6 +40,10 @@ class Softmax(Family):
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.sets,)
+
+    @property
+    def is_blind(self) -> bool:
+        return not self.reference
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
@@ -89,14 +93,12 @@ class Softmax(Family):
         toward = np.einsum("kln,ln->kn", variances, self._own(probabilities))
         return self.bend(probabilities, np.einsum("kkn->kn", variances) - 2 * toward)
 
-    def escapes(self, y: Array) -> tuple[IntArray, Array, BoolArray]:
+    def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
         # Each class against the row's commonest: an absent class may fall behind, a present one may not.
-        commonest = y.argmax(axis=0)
-        classes, rows = np.nonzero(np.arange(self.n_classes)[:, None] != commonest)
-        identity = self._own(np.eye(self.n_classes))
-        return rows, identity[:, commonest[rows]] - identity[:, classes], y[classes, rows] == 0
+        by_class = np.pad(changes, ((0, 0), (int(self.reference), 0), (0, 0)))
+        return np.take_along_axis(by_class, y.argmax(axis=0)[None, None], axis=1) - by_class, y == 0
 
-    def held(self, y: Array, terms: Terms, least: Array | float) -> Array:
+    def holding(self, y: Array, terms: Terms, least: Array | float) -> Array:
         holding = (y > 0) | (terms.expected > least)
         shares: Array = holding / holding.sum(axis=0)
         return shares
@@ -107,5 +109,5 @@ class Softmax(Family):
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(y * trials)
 
-    def outcome_quantile(self, probability: float, mean: Array, variance: Array, dispersion: Array) -> Array:
+    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
         raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")

@@ -15,18 +15,23 @@ class Residuals(NamedTuple):
     """Column j of `vectors` takes from column j what the earlier sound columns explain of it."""
 
     vectors: Array
-    norms: Array
-    """Upper bounds on the length of what is left."""
     doubtful: BoolArray
+    """Too little is left for this Gram matrix to say how much."""
+    vanishing: BoolArray
+    """What is left is certainly no more than the columns' own rounding."""
 
 
-def residuals(gram: Array, skipped: BoolArray) -> Residuals:
-    """Gram-Schmidt in the given order. A doubtful or skipped column explains nothing of later ones."""
+def residuals(gram: Array, skipped: BoolArray, rounding: Array | float = 0.0) -> Residuals:
+    """Gram-Schmidt in the given order. Only sound columns, and no skipped ones, explain later ones.
+
+    `rounding` is the length of each column's rounding errors.
+    """
     size = len(gram)
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
     unit = gram / np.outer(scale, scale)
     vectors, inverse_squares = np.eye(size), np.zeros(size)
-    norms, doubtful = np.zeros(size), np.zeros(size, bool)
+    floors = rounding / scale
+    doubtful, vanishing = np.zeros(size, bool), np.zeros(size, bool)
     for start in range(0, size, _PANEL):
         done, panel = slice(0, start), slice(start, start + _PANEL)
         overlaps = vectors[done, done].T @ unit[done, panel]
@@ -37,12 +42,13 @@ def residuals(gram: Array, skipped: BoolArray) -> Residuals:
             if skipped[column]:
                 continue
             square, growth = left[local, local], vectors[:, column] @ vectors[:, column]
-            norms[column] = np.sqrt(max(square, 0) + 64 * EPSILON * growth * unit[column, column])
-            if square <= _RESOLUTION * growth:
-                doubtful[column] = True
+            longest = np.sqrt(max(square, 0) + 64 * EPSILON * growth * unit[column, column])
+            vanishing[column] = longest <= floors @ np.abs(vectors[:, column])
+            doubtful[column] = square <= _RESOLUTION * growth and not vanishing[column]
+            if vanishing[column] or doubtful[column]:
                 continue
             inverse_squares[column] = 1 / square
             share = left[local, local + 1 :] / square
             vectors[:, column + 1 : panel.stop] -= np.outer(vectors[:, column], share)
             left[local + 1 :, local + 1 :] -= np.outer(left[local, local + 1 :], share)
-    return Residuals(vectors * scale / scale[:, None], norms * scale, doubtful)
+    return Residuals(vectors * scale / scale[:, None], doubtful, vanishing)

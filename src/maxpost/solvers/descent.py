@@ -70,8 +70,9 @@ def minimise(
     tolerance: float = TO_ROUNDING,
     max_steps: int = 200,
     slowest_rate: float = inf,
+    negligible: float = PROMISED_NATS / 100,
 ) -> Optimum:
-    """Descend until the gap is under `tolerance` nats, or is negligible and no longer falls quickly.
+    """Descend until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly.
 
     A gap in nats has no units, so the scale of a parameter cannot affect stopping. A small gap does not
     prove that a minimum exists: it also vanishes along a slope that flattens for ever.
@@ -88,8 +89,7 @@ def minimise(
         noise = point.noise + 16 * EPSILON * abs(point.value)
         if not isfinite(step.gap) or step.gap < -max(noise, PROMISED_NATS):
             raise StalledError("The curvature of the objective gives no way down.", x)
-        negligible = step.gap <= max(PROMISED_NATS / 100, noise)
-        if step.gap <= tolerance or (negligible and step.gap > gap_before_last / 10):
+        if step.gap <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
             return Optimum(x, point.value, step)
         if step.gap > slowest_rate * gap_before_last:
             raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)

@@ -1,0 +1,1 @@
+"""Regression and classification: rows and a family become an objective, and its optimum an `Estimate`."""

@@ -1,0 +1,187 @@
+"""From an optimum to the `Estimate` that the user gets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from maxpost.errors import listed, warn
+from maxpost.estimate.conflict import warn_of_conflict
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.later import Later, known
+from maxpost.priors.forms import Prior
+from maxpost.regression.fitted import Fitted
+from maxpost.regression.measures import Measures, baseline_cross_entropy, loglik_at_dispersion, measure
+from maxpost.regression.prediction import Predictor
+from maxpost.regression.refits import Refits
+from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.scales import data_shares, residual_freedom
+from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, wide_covariance
+from maxpost.regression.vetting import describe_aliasing
+from maxpost.regression.wording import coefficient_names
+
+Value = TypeVar("Value")
+
+
+class Chosen(NamedTuple):
+    """What an automatic prior settled on."""
+
+    prior: Callable[[Prior], Prior]
+    """Fills in the user's prior."""
+    level_variances: dict[str, float]
+    note: str
+
+
+def assemble(
+    fitted: Fitted,
+    family: str,
+    prior: Prior,
+    chosen: Chosen | None,
+    cov_kind: str | None,
+    dropped: int,
+    has_offset: bool,
+) -> RegressionEstimate:
+    solution, live = fitted.solution, Refits(fitted)
+    problem, posterior = solution.problem, solution.posterior
+    basis, estimates_dispersion = (
+        problem.basis,
+        problem.family.has_dispersion and fitted.noise.dispersion is None,
+    )
+
+    def later(compute: Callable[[], Value]) -> Later[Value]:
+        def guarded() -> Value:
+            live.check_unchanged()
+            with np.errstate(all="ignore"):
+                return compute()
+
+        # A stream's rows go when the fit returns.
+        return known(compute()) if problem.source.costly else Later(guarded)
+
+    covariance, model_covariance = _covariances(fitted, cov_kind)
+    freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
+    if fitted.is_exact and covariance is not None:
+        covariance = _without_noise(covariance, freedom, posterior.penalty.is_flat or freedom >= 0.5)
+    values = solution.values.copy()
+    values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
+    measures = later(lambda: measure(fitted))
+    noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
+    is_tested = not posterior.penalty.is_flat and chosen is None
+    conflict: Later[float | None] = later(live.conflict) if is_tested else known(None)
+    names = coefficient_names(problem.encoder, problem.family)
+    warnings = _warnings(fitted)
+    estimate = RegressionEstimate(
+        names=names,
+        n=problem.totals.n,
+        residual_df=freedom if freedom > 1e-6 else np.inf,
+        notes=(*warnings, *_notes(fitted, covariance, names, is_tested), *([chosen.note] if chosen else [])),
+        family=family,
+        dispersion=0.0 if fitted.is_exact else posterior.dispersion,
+        dropped=dropped,
+        rows=problem.totals.rows,
+        cov_kind=cov_kind,
+        _values=values,
+        _covariance=covariance,
+        _model_covariance=model_covariance,
+        _levelled=tuple(basis.levelled.tolist()),
+        _predictor=Predictor(
+            problem.encoder,
+            problem.family,
+            has_offset,
+            np.zeros((basis.width, 0)) if problem.null_vectors is None else problem.null_vectors,
+            np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
+            chosen.level_variances if chosen else {},
+        ),
+        _prior=Later(lambda: chosen.prior(prior) if chosen else prior),
+        _loglik=Later(lambda: measures().loglik),
+        _cross_entropy=Later(lambda: measures().cross_entropy),
+        _scoring_dispersion=Later(
+            lambda: measures().dispersion if estimates_dispersion else posterior.dispersion
+        ),
+        _fingerprint=Later(lambda: measures().fingerprint),
+        _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted)),
+        _effective_parameters=later(lambda: _effective_number(fitted) + noise_parameters),
+        _log_evidence=later(lambda: _log_evidence(fitted, measures)),
+        _prior_conflict=conflict,
+        _live=None if problem.source.costly else live,
+    )
+    for message in warnings:
+        warn(message)
+    if is_tested:
+        suspected = live.suspected_conflict()
+        warn_of_conflict(conflict() if suspected is None else suspected)
+    return estimate
+
+
+def _covariances(fitted: Fitted, kind: str | None) -> tuple[Covariance | None, Covariance | None]:
+    """The one to report, and the model's own if that is another."""
+    solution = fitted.solution
+    if kind is None:
+        return None, None
+    if len(solution.values) > MAX_DENSE_PARAMETERS:
+        return wide_covariance(solution), None
+    root = model_root(solution)
+    model = in_user_terms(solution, root)
+    if kind == "model" or root is None:
+        return model, None
+    return in_user_terms(solution, sandwich_root(solution, root, kind == "cluster")), model
+
+
+def _without_noise(covariance: Covariance, freedom: float, is_determined: bool) -> Covariance:
+    if not is_determined:
+        return covariance  # what is left is the prior's, in the directions that the rows do not reach
+    scale = 0.0 if freedom > 0 else np.nan
+    return replace(
+        covariance, se=scale * covariance.se, root=None if covariance.root is None else 0 * covariance.root
+    )
+
+
+def _effective_number(fitted: Fitted) -> float:
+    solution = fitted.reduced or fitted.solution
+    penalty = solution.posterior.penalty
+    is_a_count = not (penalty.precision.any() or penalty.densities or penalty.joints)
+    return data_shares(solution.place if is_a_count else solution.measured)[1]
+
+
+def _log_evidence(fitted: Fitted, measures: Later[Measures]) -> float:
+    solution = fitted.reduced or fitted.solution
+    problem, penalty = solution.problem, solution.posterior.penalty
+    proper = penalty.covered.reshape(problem.basis.sets, -1)[:, int(problem.intercept) :].all()
+    if not proper or penalty.has_kinks or solution.posterior.jeffreys or fitted.is_exact:
+        return np.nan
+    factor = solution.measured.factor
+    volume = (problem.basis.n_free * np.log(2 * np.pi) - factor.log_determinant()) / 2
+    if factor.least_pivot == 0 or np.isnan(volume):
+        return np.nan
+    return loglik_at_dispersion(fitted, measures()) + penalty.log_density(solution.values) + float(volume)
+
+
+def _warnings(fitted: Fitted) -> list[str]:
+    problem, messages = fitted.solution.problem, []
+    if len(problem.basis.aliased):
+        messages.append(describe_aliasing(problem))
+    if fitted.noise.estimates_theta and problem.family.name == "poisson":
+        messages.append(
+            "The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit."
+        )
+    return messages
+
+
+def _notes(
+    fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_tested: bool
+) -> list[str]:
+    solution, notes = fitted.solution, []
+    penalty = solution.posterior.penalty
+    if fitted.is_exact:
+        notes.append("The fit is exact: no residuals are left from which to estimate the noise.")
+    if covariance is not None and penalty.has_kinks:
+        if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
+            notes.append(
+                f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
+                "posterior has a kink and no standard error. The other errors take that choice as given."
+            )
+    elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
+        notes.append("The curvature at the optimum is singular, so there are no standard errors.")
+    if is_tested and len(names) > MAX_DENSE_PARAMETERS:
+        notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
+    return notes

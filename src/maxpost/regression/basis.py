@@ -1,0 +1,167 @@
+"""The coordinates in which a fit is solved, and the linear map from them to the user's coefficients."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.designs.block import Block
+from maxpost.designs.design import Design
+from maxpost.solvers.curvatures import Addition
+
+# In spreads: a column nearer to 0 than the first needs no centring, and one beyond the second needs a copy.
+_NEAR, _FAR = 2.0, 1e6
+
+_NONE: IntArray = np.zeros(0, np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Coefficients are flat vectors: for each of `sets`, one for each column.
+
+    Attributes:
+        width: How many columns the user's design has.
+        centre: What is taken from each column, and given back through the intercept.
+        remoteness: Each centre in spreads, where it is taken off inside the products. None where blocks
+            are centred as they are copied.
+        replaced: Columns so nearly dependent on earlier ones that their residuals stand in for them.
+        corrections: For each replaced column, what is added of the others, shape (width, replaced).
+        aliased: Columns that depend exactly on earlier ones, and keep the coefficient 0.
+        levelled: Columns whose softmax coefficients, one for every class, are made to sum to 0.
+        columns: The only columns in use, or None for all.
+    """
+
+    width: int
+    sets: int = 1
+    centre: Array | None = None
+    remoteness: Array | None = None
+    replaced: IntArray = field(default_factory=lambda: _NONE)
+    corrections: Array | None = None
+    aliased: IntArray = field(default_factory=lambda: _NONE)
+    levelled: IntArray = field(default_factory=lambda: _NONE)
+    columns: IntArray | None = None
+
+    @classmethod
+    def centred(cls, centre: Array, spread: Array | None, sets: int) -> Self:
+        """Without a `spread`, blocks are centred as they are copied."""
+        if spread is None:
+            return cls(len(centre), sets, centre)
+        remoteness = np.where(centre == 0, 0, np.abs(centre) / spread)
+        if remoteness.max() <= _NEAR:
+            return cls(len(centre), sets)
+        return cls(len(centre), sets, centre, remoteness if remoteness.max() <= _FAR else None)
+
+    @property
+    def n_columns(self) -> int:
+        return self.width if self.columns is None else len(self.columns)
+
+    @property
+    def size(self) -> int:
+        return self.sets * self.n_columns
+
+    @cached_property
+    def free(self) -> BoolArray | None:
+        """Which coordinates the solver may move; None for all."""
+        if not len(self.aliased) and not len(self.levelled):
+            return None
+        free = np.ones((self.sets, self.width), bool)
+        free[:, self.aliased] = free[0, self.levelled] = False
+        return free.ravel()[self.places]
+
+    @property
+    def n_free(self) -> int:
+        return self.size if self.free is None else int(self.free.sum())
+
+    @cached_property
+    def places(self) -> IntArray | slice:
+        """Where the coordinates lie among the user's coefficients."""
+        if self.columns is None:
+            return slice(None)
+        places: IntArray = (self.width * np.arange(self.sets)[:, None] + self.columns).ravel()
+        return places
+
+    @cached_property
+    def rounding(self) -> Array | float:
+        """How many times larger than its column each coordinate's terms are inside a product."""
+        return 1.0 if self.remoteness is None else np.tile(1 + self.remoteness, self.sets)[self.places]
+
+    def block(self, design: Design) -> Block:
+        block = Block.gather(
+            design, self.centre, subtract=self.centre is not None and self.remoteness is None
+        )
+        if self.corrections is not None:
+            block = block.replace(self.replaced, block.matvec(self.combinations().T).T)
+        return block if self.columns is None else block.select(self.columns)
+
+    def combinations(self) -> Array:
+        """Each replaced column as a combination of the centred ones, shape (width, replaced)."""
+        vectors = np.zeros((self.width, 0)) if self.corrections is None else self.corrections.copy()
+        vectors[self.replaced, np.arange(len(self.replaced))] += 1
+        return vectors
+
+    def only(self, columns: IntArray | None) -> Self:
+        return replace(self, columns=columns)
+
+    def to_user(self, theta: Array) -> Array:
+        """The user's coefficients at these coordinates. Both lie along the last axis."""
+        values = np.zeros((*theta.shape[:-1], self.sets * self.width))
+        values[..., self.places] = theta
+        by_set = values.reshape(*theta.shape[:-1], self.sets, self.width)
+        if self.corrections is not None:
+            by_set += by_set[..., self.replaced] @ self.corrections.T
+        if self.centre is not None:
+            by_set[..., 0] -= by_set @ self.centre
+        self._level(by_set)
+        return values
+
+    def from_user(self, values: Array) -> Array:
+        by_set = values.reshape(self.sets, self.width).copy()
+        if self.centre is not None:
+            by_set[:, 0] += by_set @ self.centre
+        if self.corrections is not None:
+            own = np.linalg.solve(self.combinations()[self.replaced], by_set[:, self.replaced].T)
+            by_set -= (self.corrections @ own).T
+        by_set[:, self.levelled] -= by_set[0, self.levelled]
+        by_set[:, self.aliased] = 0
+        return by_set.ravel()[self.places]
+
+    def pull_back(self, gradient: Array) -> Array:
+        """A gradient in the user's coefficients, as one in these coordinates."""
+        by_set = gradient.reshape(*gradient.shape[:-1], self.sets, self.width).copy()
+        self._level(by_set)
+        if self.centre is not None:
+            by_set -= by_set[..., :1] * self.centre
+        if self.corrections is not None:
+            by_set[..., self.replaced] += by_set @ self.corrections
+        return by_set.reshape(gradient.shape)[..., self.places]
+
+    def curvature(self, diagonal: Array, root: Array | None = None) -> Addition:
+        """The curvature `diag(diagonal) + rootᵀ·root` in the user's coefficients, in these coordinates."""
+        mixed = self.mixed[diagonal[self.mixed] != 0]
+        if root is None and not len(mixed):
+            return Addition(diagonal[self.places])
+        rows, weights, diagonal = self.rows(mixed), diagonal[mixed], diagonal.copy()
+        diagonal[mixed] = 0
+        if root is not None:
+            rows, weights = np.vstack([rows, self.pull_back(root)]), np.r_[weights, np.ones(len(root))]
+        return Addition(diagonal[self.places], rows, weights)
+
+    @cached_property
+    def mixed(self) -> IntArray:
+        """The user's coefficients that are more than one coordinate."""
+        mixed = np.zeros((self.sets, self.width), bool)
+        mixed[:, :1] = self.centre is not None
+        mixed[:, self.levelled] = True
+        if self.corrections is not None:
+            mixed |= self.corrections.any(axis=1)
+        return np.flatnonzero(mixed)
+
+    def rows(self, coefficients: IntArray) -> Array:
+        """These of the user's coefficients, each as a combination of the coordinates."""
+        return self.pull_back(np.asarray(coefficients[:, None] == np.arange(self.sets * self.width), float))
+
+    def _level(self, by_set: Array) -> None:
+        if len(self.levelled):
+            by_set[..., self.levelled] -= by_set[..., self.levelled].mean(axis=-2, keepdims=True)

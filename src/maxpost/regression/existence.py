@@ -1,0 +1,166 @@
+"""Does the optimum exist, or does the likelihood rise for ever along some direction?
+
+Such a direction moves only rows that it fits ever better, and by the end of a descent their residuals are
+next to nothing. So an ordinary fit, which has no such rows, needs no more than a look at its residuals.
+Otherwise the directions that the other rows leave free are tried, exactly, against all the rows.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.designs.sources import Least
+from maxpost.errors import NoEstimateError, listed
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.cases import Cases
+from maxpost.regression.likelihood import block_hessian
+from maxpost.regression.posterior import Posterior
+from maxpost.regression.problem import Problem
+from maxpost.regression.separation import rows_moved, separating_direction
+from maxpost.regression.solving import Solution, sample_size
+from maxpost.regression.vetting import flat_columns
+from maxpost.regression.wording import class_labels, terms_of
+from maxpost.solvers.dependence import residuals
+
+# A Newton step that still moves a predictor this far, for no gain, is running away.
+_RUNAWAY_STEP = 0.02
+_PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
+
+
+def check_response(posterior: Posterior) -> None:
+    """Raise if a flat intercept alone runs away."""
+    problem = posterior.problem
+    family, mean, response = problem.family, problem.totals.mean, problem.encoder.response
+    if posterior.jeffreys or not problem.intercept or not family.can_escape:
+        return
+    if not (mean == 0).any() and not (family.link.to_one and mean == 1):
+        return
+    if not flat_columns(posterior)[0] or not (family.is_convex or family.has_trials):
+        return
+    cause = f"every row has the same {response!r}"
+    if family.shape:
+        absent = [
+            label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share
+        ]
+        cause = f"the classes {listed(absent)} of {response!r} never occur"
+    raise NoEstimateError(
+        f"No finite estimate exists: {cause}, so the intercept grows without limit. Add rows with other "
+        "outcomes, or pass a prior that covers the intercept, such as prior='jeffreys'.",
+        ["Intercept"],
+    )
+
+
+def check_existence(solution: Solution) -> bool:
+    """Raise `NoEstimateError` if there is no optimum. True if there is one, but on a very flat slope."""
+    problem, posterior = solution.problem, solution.posterior
+    if posterior.jeffreys or not problem.family.can_escape:
+        return False
+    flat = flat_columns(posterior)
+    if not problem.family.is_convex:
+        return _check_last_step(solution)
+    if flat.sum() <= (problem.intercept and flat[0]):
+        return False
+    is_exact = solution.place.form is not None and solution.place.factor.least_pivot > 0
+    least = max(1000 * solution.step.gap, 1e-12 * problem.lightness) if is_exact else 1e-4 * problem.lightness
+    least *= posterior.dispersion
+    flat[0] |= problem.intercept
+    columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
+    rows = sample_size(problem)
+    is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
+    if rows and is_narrow and (problem.is_all_dense or problem.source.costly):
+        if not len(_free_directions(problem.sampled(rows), solution, columns, least)[0]):
+            return False
+    if problem.cases.total(partial(_count_escaping, solution.place.theta, least)) == (0,):
+        return False
+    if not is_narrow:
+        return _check_last_step(solution)
+    directions, own = _free_directions(problem, solution, columns, least)
+    if not len(directions):
+        return False
+    fitted = solution.theta.reshape(problem.basis.sets, -1)[:, columns].ravel()[own]
+    cases = problem.cases.map(partial(Cases.only, columns=columns))
+    is_intercept = problem.intercept & (own % len(columns) == 0)
+    found = separating_direction(cases, directions, fitted, is_intercept)
+    if found is None:
+        return True
+    direction = np.zeros((problem.basis.sets, problem.basis.n_columns))
+    direction[:, columns] = found.reshape(problem.basis.sets, -1)
+    raise _separated(problem, direction.ravel())
+
+
+def _free_directions(
+    problem: Problem, solution: Solution, columns: IntArray, least: float
+) -> tuple[Array, IntArray]:
+    """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
+    basis, covered = problem.basis, solution.posterior.penalty.covered
+    [gram] = problem.cases.total(partial(_holding_gram, solution.place.theta, least, columns))
+    places = (basis.n_columns * np.arange(basis.sets)[:, None] + columns).ravel()
+    # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
+    mixed = basis.mixed[covered[basis.mixed]]
+    rows = basis.rows(mixed)[:, places]
+    gram += problem.totals.rows * rows.T @ rows
+    held = covered.copy()
+    held[mixed] = False
+    skipped = held[basis.places] if basis.free is None else held[basis.places] | ~basis.free
+    found = residuals(gram, skipped[places])
+    own = np.flatnonzero(found.doubtful | found.vanishing)
+    return found.vectors.T[own], own
+
+
+def _holding(theta: Array, least: float, cases: Cases) -> Array:
+    weight = cases.responses.weight
+    with np.errstate(all="ignore"):
+        return cases.family.holding(
+            cases.responses.y, cases.terms(theta), least if weight is None else least / weight
+        )
+
+
+def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:
+    holding = _holding(theta, least, cases)
+    return (holding.size - np.count_nonzero(holding),)
+
+
+def _holding_gram(theta: Array, least: float, columns: IntArray, cases: Cases) -> tuple[Array]:
+    return (block_hessian(cases.only(columns), _holding(theta, least, cases)),)
+
+
+def _check_last_step(solution: Solution) -> bool:
+    [longest] = solution.problem.cases.total(
+        partial(_longest_move, solution.place.theta, solution.step.direction)
+    )
+    if -longest.value > _RUNAWAY_STEP:
+        raise _separated(solution.problem, solution.step.direction, share=1e-2)
+    return False
+
+
+def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:
+    move = cases.change(step)
+    if cases.family.link.scale == "mean":
+        move /= cases.predictor(theta)
+    return (Least(-np.abs(move).max(initial=0)),)
+
+
+def _separated(problem: Problem, direction: Array, share: float = 1e-7) -> NoEstimateError:
+    encoder, basis = problem.encoder, problem.basis
+    [reach] = problem.cases.total(_column_reach)
+    sizes = np.abs(direction).reshape(basis.sets, -1).max(axis=0) * -reach.value
+    order = np.flatnonzero(sizes > share * sizes.max())
+    columns = order if basis.columns is None else basis.columns[order]
+    terms = terms_of(encoder, columns)
+    names = [encoder.names[column] for column in columns if column or not problem.intercept]
+    detail = f" (through {listed(names, 4)})" if names and names != terms else ""
+    rows = rows_moved(problem.cases, direction, share)
+    outcome = "perfectly" if problem.family.has_trials else "as exactly zero"
+    advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
+    return NoEstimateError(
+        f"No finite estimate exists (separation): {listed(terms)}{detail} can predict {encoder.response!r} "
+        f"{outcome} in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
+        f"{advice}; or drop the term, or merge its rare levels.",
+        terms,
+    )
+
+
+def _column_reach(cases: Cases) -> tuple[Least]:
+    """Minus the length of each column in its longest block."""
+    return (Least(-np.sqrt(cases.block.squares(np.ones(cases.block.n_rows)))),)

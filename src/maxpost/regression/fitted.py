@@ -1,0 +1,60 @@
+"""A whole fit under stated priors: the optimum, with the noise settled."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.optimum import find_optimum
+from maxpost.regression.posterior import Posterior
+from maxpost.regression.problem import Problem
+from maxpost.regression.scales import Unknowns, settle
+from maxpost.regression.solving import Solution
+from maxpost.regression.starts import baseline_start, flat_dispersion, rough_dispersion
+
+# Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
+_LEAST_DISPERSION_SHARE = 1e-9
+
+
+class Noise(NamedTuple):
+    """`dispersion` is None where it is estimated, or the family has none."""
+
+    dispersion: float | None = None
+    estimates_theta: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`is_exact` says that no residuals are left. The posterior's dispersion is then only a working value.
+
+    `reduced` is the same fit in fewer coordinates, which gives the effective number and the evidence exactly.
+    """
+
+    solution: Solution
+    noise: Noise
+    is_exact: bool = False
+    reduced: Solution | None = None
+
+
+def first_posterior(
+    problem: Problem, penalty: Penalty, noise: Noise, jeffreys: bool = False
+) -> tuple[Posterior, Unknowns]:
+    """The posterior at a first dispersion, and what is still to be settled."""
+    posterior = Posterior(problem, penalty, noise.dispersion or 1.0, jeffreys)
+    if noise.dispersion is not None or not problem.family.has_dispersion:
+        return posterior, Unknowns(theta=noise.estimates_theta)
+    theta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
+    dispersion = rough_dispersion(problem, theta)
+    least = _LEAST_DISPERSION_SHARE * dispersion
+    # Starting from the flat-prior value lets a wrong prior show as conflict, and not as noise.
+    if not penalty.is_flat and (flat := flat_dispersion(problem, theta, dispersion)) is not None:
+        dispersion = max(flat, 1e-31 * dispersion)
+        least = min(least, dispersion / 1000)
+    return replace(posterior, dispersion=dispersion), Unknowns(least)
+
+
+def fit_stated(
+    problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
+) -> Fitted:
+    posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
+    solution, is_exact = settle(find_optimum(posterior, exact=exact), unknowns, exact=exact)
+    return Fitted(solution, noise, is_exact)

@@ -1,0 +1,135 @@
+"""`mp.fit`: regression and classification."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from maxpost.designs.sources import InMemory
+from maxpost.errors import InputError, NoEstimateError
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.parsing import parse_prior
+from maxpost.regression.assembly import assemble
+from maxpost.regression.fitted import fit_stated
+from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_automatic, plan_prior
+from maxpost.regression.problem import SMALL_CELLS, Problem
+from maxpost.regression.result import RegressionEstimate
+from maxpost.tables.encoder import Learned
+from maxpost.tables.learning import learn
+from maxpost.threads import single_threaded_blas
+
+
+def fit(
+    X: Any,
+    y: Any = None,
+    *,
+    family: str | None = None,
+    link: str | None = None,
+    prior: object = None,
+    weights: Any = None,
+    precision: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    dispersion: float | None = None,
+    theta: float | None = None,
+    power: float | None = None,
+    cov: str | None = "model",
+    cluster: Any = None,
+) -> RegressionEstimate:
+    """Minimise negative log-likelihood + negative log-prior of a generalised linear model.
+
+    Call it as `fit("y ~ a + b", table)` or `fit(X, y)`.
+
+    Args:
+        X: A formula; or an array, sparse matrix, Dask array or table with a column for each predictor.
+        y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
+            Otherwise the response.
+        family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial` or `tweedie`.
+            Left out, labels give `binomial` or `softmax`, and numbers `gaussian`.
+        link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for
+            gaussian, `logit` for binomial, and `log` for the rest.
+        prior: None for maximum likelihood; a law or `ElasticNet` on every coefficient but the intercept;
+            `"auto"`; `"jeffreys"`; an earlier estimate; any of these as text; or a dict of them by name.
+        weights: How many times each row counts. Like the next three and `cluster`, values or a column's name.
+        precision: Divides each row's variance, and adds no rows.
+        trials: The number of trials behind each binomial count of successes.
+        offset: Added to the linear predictor, such as the logarithm of an exposure.
+        intercept: Whether to add one.
+        dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
+        theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
+        power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
+        cov: `"model"`, `"robust"` (HC0), or None to skip the covariance.
+        cluster: Gives the clustered sandwich covariance.
+
+    Raises:
+        InputError: The data or an argument cannot be used as given.
+        NoEstimateError: No finite optimum exists, as under separation.
+        ConvergenceError: The optimum was not reached.
+    """
+    choice, parsed = FamilyChoice(family, link, dispersion, theta, power), parse_prior(prior)
+    cov_kind = covariance_kind(cov, cluster)
+    extras = {
+        "weights": weights,
+        "precision": precision,
+        "trials": trials,
+        "offset": offset,
+        "cluster": cluster,
+    }
+    rule = choice.rule(trials is not None)
+    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_automatic(parsed))
+    with working_on(learned):
+        if isinstance(prior, RegressionEstimate):
+            prior._check_as_prior_of(learned.encoder)
+        likelihood, noise = choice.settled(learned.encoder, extras)
+        plan = plan_prior(parsed, learned.encoder, likelihood)
+        problem = posed(learned, plan, cov_kind)
+        if plan.automatic:
+            from maxpost.regression.automatic import fit_automatic
+
+            fitted, chosen = fit_automatic(problem, plan, noise)
+        else:
+            fitted, chosen = (
+                fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=bool(cov)),
+                None,
+            )
+        name = family or likelihood.name
+        return assemble(fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None)
+
+
+@contextmanager
+def working_on(learned: Learned) -> Iterator[None]:
+    """Overflow is found from the results, not from warnings. Temporary files go when the work ends."""
+    # BLAS's own threads spin for a while after each call, and would starve the pool's.
+    has_blocks = (
+        learned.source.n_rows > 20 * len(learned.encoder.names) > 20 * SMALL_CELLS / learned.source.n_rows
+    )
+    try:
+        with np.errstate(all="ignore"), single_threaded_blas() if has_blocks else nullcontext():
+            yield
+    finally:
+        learned.close()
+
+
+def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
+    encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
+    if plan.family.shape and plan.family.sets + (not plan.family.is_blind) < 2:
+        raise NoEstimateError(
+            f"Every row has the same {encoder.response!r}. Classes need at least two labels."
+        )
+    if size > MAX_DENSE_PARAMETERS and (plan.jeffreys or cov_kind in ("robust", "cluster")):
+        what, remedy = ("Jeffreys' prior", "prior='auto'") if plan.jeffreys else ("A sandwich", "cov='model'")
+        raise InputError(
+            f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
+            f"none is formed. Use {remedy}, or fewer terms."
+        )
+    if isinstance(source, InMemory) and source.n_rows * size <= SMALL_CELLS:
+        source = InMemory(source.rows.copy())  # results that are computed later must not see later changes
+    problem = Problem.of(source, encoder, plan.family)
+    if len(plan.levelled):
+        problem = replace(problem, basis=replace(problem.basis, levelled=plan.levelled))
+    if encoder.intercept and plan.penalty.rate[:: len(encoder.names)].any():
+        problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
+    return problem

@@ -1,0 +1,125 @@
+"""How well a fit explains its rows: the log-likelihood with all its constants, and the cross-entropies."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.designs.design import Design
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Blocks, Viewed
+from maxpost.errors import Error, NoEstimateError
+from maxpost.estimate.fingerprint import fingerprint
+from maxpost.families import NegativeBinomial, Poisson
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.basis import Basis
+from maxpost.regression.cases import Cases
+from maxpost.regression.fitted import Fitted, fit_stated
+from maxpost.regression.problem import Problem
+from maxpost.solvers.dense import dense_point
+from maxpost.solvers.descent import Point, minimise
+
+_LOG_STEP = 1e-3
+
+
+class Measures(NamedTuple):
+    """`dispersion` is the one at which the others are taken: the stated, or else the likeliest."""
+
+    loglik: float
+    cross_entropy: float
+    dispersion: float
+    fingerprint: tuple[float, ...]
+
+
+class Scores(NamedTuple):
+    log_probability: Array
+    """For each dispersion asked for."""
+    log_arrangements: float
+    outcomes: float
+    """Rows or trials."""
+    fingerprint: Array
+
+
+def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float], *, identify: bool = False) -> Scores:
+    return cases.total(partial(_block_scores, theta, dispersions, identify))
+
+
+def measure(fitted: Fitted) -> Measures:
+    solution, dispersion = fitted.solution, fitted.solution.posterior.dispersion
+    problem = solution.problem
+    if fitted.noise.dispersion is None and problem.family.has_dispersion and not fitted.is_exact:
+        dispersion = _likeliest_dispersion(problem, solution.theta, solution.place.sums.pearson)
+    found = scores(problem.cases, solution.theta, [] if fitted.is_exact else [dispersion], identify=True)
+    total = np.inf if fitted.is_exact else float(found.log_probability[0])
+    return Measures(
+        total + found.log_arrangements,
+        -total / found.outcomes,
+        0.0 if fitted.is_exact else dispersion,
+        tuple(found.fingerprint.tolist()),
+    )
+
+
+def baseline_cross_entropy(fitted: Fitted) -> float:
+    """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
+    problem, family = fitted.solution.problem, fitted.solution.problem.family
+    totals = problem.totals
+    if family.has_trials and not totals.offset_square:
+        shares = totals.mean if family.shape else np.array([totals.mean, 1 - totals.mean])
+        return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
+    if fitted.noise.estimates_theta and isinstance(family, NegativeBinomial):
+        family = Poisson(family.link)
+    source, skeleton = Viewed(problem.source, _intercept_only), Design(0, (), True)
+    alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, skeleton, 0)
+    try:
+        return measure(fit_stated(alone, Penalty.flat(family.sets), fitted.noise)).cross_entropy
+    except NoEstimateError:
+        return 0.0 if family.is_convex else np.nan  # the same outcome in every row is predicted for certain
+    except Error:
+        return np.nan
+
+
+def loglik_at_dispersion(fitted: Fitted, measures: Measures) -> float:
+    """At the dispersion that the fit used, which is not the likeliest where it was estimated."""
+    solution = fitted.solution
+    if measures.dispersion == solution.posterior.dispersion or fitted.is_exact:
+        return measures.loglik
+    return float(scores(solution.problem.cases, solution.theta, [solution.posterior.dispersion])[0][0])
+
+
+def _intercept_only(rows: Rows) -> Rows:
+    return replace(rows, design=Design(rows.design.n_rows, (), True))
+
+
+def _likeliest_dispersion(problem: Problem, theta: Array, pearson: float) -> float:
+    if problem.family.scale == "mean":
+        return problem.likelihood.sums(theta).pearson / problem.totals.n
+
+    def objective(log: Array) -> Point:
+        around = np.exp(log + np.array([-_LOG_STEP, 0, _LOG_STEP])).tolist()
+        below, here, above = -scores(problem.cases, theta, around).log_probability
+        slope, bend = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
+        # Far from the optimum the bend fades, and would send a step out of range.
+        return dense_point(
+            here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n
+        )
+
+    optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)
+    return float(np.exp(optimum.x + optimum.step.direction)[0])
+
+
+def _block_scores(theta: Array, dispersions: list[float], identify: bool, cases: Cases) -> Scores:
+    family, responses = cases.family, cases.responses
+    y, trials, eta = responses.y, responses.trials, cases.predictor(theta)
+    with np.errstate(all="ignore"):
+        totals = [
+            responses.count(family.log_probability(y, eta, responses.dispersions(each)))
+            for each in dispersions
+        ]
+        strength = responses.strength if family.has_trials else None
+        arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
+    outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)
+    observed = np.asarray(responses.rows.y, float)
+    sums = fingerprint(observed, responses.copies, family.is_discrete(y)) if identify else np.zeros(0)
+    return Scores(np.array(totals), float(arrangements), float(outcomes), sums)

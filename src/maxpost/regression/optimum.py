@@ -1,0 +1,226 @@
+"""From a posterior to its verified optimum, or to the reason why there is none."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from math import isfinite
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.existence import check_existence, check_response
+from maxpost.regression.likelihood import DENSE
+from maxpost.regression.posterior import DoubtfulColumnsError, Posterior
+from maxpost.regression.solving import Solution, solve, walk
+from maxpost.regression.starts import baseline_start, least_squares_start, prior_start, sample_start
+from maxpost.regression.vetting import vetted, vetted_without_matrix
+from maxpost.regression.wording import coefficient_names, search_non_finite
+from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING, StalledError
+
+# Below this at the optimum, standard errors would keep too few digits.
+_LEAST_FINAL_PIVOT = 1e-9
+_SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
+_MOST_FLIPPED = 30
+
+
+def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
+    """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
+    check_response(posterior)
+    solution = lowest_point(posterior, exact=exact)
+    if check_existence(solution):
+        solution = _on_to_the_end(solution)
+    place = solution.place
+    is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
+    if is_dense and place.factor.least_pivot < _LEAST_FINAL_PIVOT:
+        if solution.problem.family.is_convex and not posterior.penalty.densities:
+            problem = vetted(solution.posterior, fitted=place)
+            rebased = replace(solution.posterior, problem=problem)
+            return _descended(rebased, problem.basis.from_user(solution.values), exact)
+        if place.factor.least_pivot == 0:
+            raise ConvergenceError(
+                "The descent ended where the objective is flat or curves down, which is no verified optimum. "
+                "Use the family's default link, or a normal prior."
+            )
+    return solution
+
+
+def lowest_point(posterior: Posterior, *, exact: bool = False) -> Solution:
+    """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
+    problem, penalty = posterior.problem, posterior.penalty
+    if penalty.has_kinks or problem.form(penalty).kind != "dense":
+        problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
+        return _best_of_starts(replace(posterior, problem=problem), exact)
+    try:
+        return _best_of_starts(replace(posterior, vetted=False), exact)
+    except DoubtfulColumnsError:
+        return _best_of_starts(replace(posterior, problem=vetted(posterior)), exact)
+
+
+def _best_of_starts(posterior: Posterior, exact: bool) -> Solution:
+    is_convex = posterior.problem.family.is_convex and not posterior.penalty.densities
+    best, failure = None, None
+    for theta in _starts(posterior):
+        try:
+            found = _descended(posterior, sample_start(posterior, theta), exact)
+        except (ConvergenceError, NoEstimateError) as error:
+            failure = failure or error
+            continue
+        if is_convex:
+            return found
+        posterior = replace(posterior, vetted=True)
+        best = _better(best, found)
+    if best is None:
+        assert failure is not None
+        raise failure
+    return _improved(best) if posterior.penalty.densities else best
+
+
+def _starts(posterior: Posterior) -> Iterator[Array]:
+    problem, penalty = posterior.problem, posterior.penalty
+    if penalty.joints or penalty.densities:
+        yield prior_start(problem, penalty)
+    if not problem.intercept and not problem.family.is_quadratic and not problem.family.has_trials:
+        yield from least_squares_start(problem, penalty)
+    yield baseline_start(problem, penalty)
+    if not problem.family.is_convex:
+        yield from least_squares_start(problem, penalty)
+    if penalty.densities:
+        yield from _weakened_start(posterior)
+
+
+def _weakened_start(posterior: Posterior) -> Iterator[Array]:
+    """Near the likelihood's own optimum: a heavy-tailed prior has a second mode there if it is far out."""
+    penalty = posterior.penalty
+    centre, precision = penalty.centre.copy(), penalty.precision.copy()
+    for places, law in penalty.laws():
+        lower, centre[places], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
+        precision[places] = (1e3 * (upper - lower)) ** -2
+    weak = replace(
+        posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), vetted=True
+    )
+    try:
+        found = solve(weak, baseline_start(weak.problem, weak.penalty))
+    except StalledError:
+        return
+    yield posterior.problem.basis.from_user(found.values)
+
+
+def _improved(best: Solution) -> Solution:
+    """Leave a saddle, and try each coefficient of a small fit in its other mode."""
+    if best.problem.basis.size > MAX_DENSE_PARAMETERS:
+        return best
+    for _ in range(10):
+        before = best
+        for theta in chain(_off_saddle(best), _flips(best) if best.problem.is_small else ()):
+            try:
+                best = _better(best, solve(replace(before.posterior, vetted=True), theta))
+            except StalledError:
+                continue
+        if best is before:
+            break
+    return best
+
+
+def _off_saddle(solution: Solution) -> Iterator[Array]:
+    place = solution.place
+    if place.factor.least_pivot == 0:
+        free = np.arange(len(place.theta)) if place.active is None else np.flatnonzero(place.active)
+        hessian = np.array([place.curvature.product(unit) for unit in np.eye(len(place.theta))[free]])[
+            :, free
+        ]
+        scale = np.sqrt(np.abs(hessian.diagonal()))
+        bends, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
+        if bends[0] < 0:
+            theta = place.theta.copy()
+            theta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-bends[0])
+            yield theta
+
+
+def _flips(solution: Solution) -> Iterator[Array]:
+    """Starts with one coefficient at its prior's middle, or where the data alone would put it."""
+    place, basis, penalty = solution.place, solution.problem.basis, solution.posterior.penalty
+    laws = [(int(own), law) for places, law in penalty.laws() for own in places]
+    if len(laws) > _MOST_FLIPPED or basis.columns is not None or place.addition is None:
+        return
+    information = place.information.plus(1 / solution.posterior.dispersion, place.addition.positive())
+    for own, law in laws:
+        row = basis.rows(np.array([own]))[0]
+        along = information.factor(basis.free).solve(row)
+        variance, value = float(row @ along), solution.values[own]
+        slope, bend = (float(part[0]) for part in law.logpdf_derivatives(np.array([value])))
+        unaided = value - slope / max(1 / variance - abs(bend), 1e-3 / variance) if variance > 0 else value
+        for target in (float(law.quantile(0.5)), unaided):
+            if abs(target - value) > np.sqrt(variance) > 0:
+                yield solution.theta + along * (target - value) / variance
+
+
+def _better(best: Solution | None, found: Solution) -> Solution:
+    return found if best is None or found.value < best.value - PROMISED_NATS / 10 else best
+
+
+def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
+    try:
+        return solve(posterior, theta, exact=exact)
+    except StalledError as stalled:
+        problem = posterior.problem
+        search_non_finite(problem.source, problem.encoder)
+        if not posterior.vetted and isfinite(
+            posterior.at(theta, None if not posterior.jeffreys else DENSE).value
+        ):
+            raise DoubtfulColumnsError from None
+        if problem.family.is_convex or problem.family.scale == "mean":
+            raise _diagnosis(posterior, stalled) from None
+        return _from_inside(posterior, theta, stalled)
+
+
+def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> Solution:
+    """Newton's method can stick to the edge of the mean's range. Softened responses keep it off."""
+    problem = posterior.problem
+    try:
+        for softening in _SOFTENINGS:
+            softened = replace(posterior, problem=replace(problem, softening=softening), vetted=True)
+            theta = solve(softened, theta).place.theta
+    except StalledError:
+        raise _diagnosis(posterior, stalled) from None
+    try:
+        return walk(
+            posterior, theta, problem.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8
+        )
+    except StalledError:
+        family = problem.family
+        edge = "0 or 1" if family.has_trials else "0"
+        raise NoEstimateError(
+            f"With the {family.link.name} link the optimum lies on the edge of the {family.name} family's range: "
+            f"some rows of {problem.encoder.response!r} would have a mean of exactly {edge}, where no standard "
+            f"error holds. Use link={family.links[0]!r}, which keeps the mean inside."
+        ) from None
+
+
+def _on_to_the_end(solution: Solution) -> Solution:
+    """A far outlier that is fitted ever better hides the pull of the other rows, until it is far enough."""
+    posterior = replace(solution.posterior, vetted=True)
+    form = posterior.problem.form(posterior.penalty)
+    try:
+        return walk(posterior, solution.place.theta, form, tolerance=TO_ROUNDING, negligible=0)
+    except StalledError as stalled:
+        raise _diagnosis(posterior, stalled) from None
+
+
+def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
+    problem, family = posterior.problem, posterior.problem.family
+    if stalled.x is not None and len(stalled.x) == problem.basis.size:
+        values, names = problem.basis.to_user(stalled.x), coefficient_names(problem.encoder, family)
+        for places, law in posterior.penalty.laws():
+            distance = np.minimum(values[places] - law.support[0], law.support[1] - values[places])
+            if len(stuck := places[distance < 1e-8 * float(law.quantile(0.75) - law.quantile(0.25))]):
+                return NoEstimateError(
+                    f"The posterior of {listed(names[place] for place in stuck)} is highest on the edge of the "
+                    f"prior {law!r}. Use a prior whose density is 0 there, such as mp.Gamma(2, rate).",
+                    [names[place] for place in stuck],
+                )
+    remedy = "Look for extreme values in the columns and the offset, or pass a prior such as 'auto'."
+    if not family.is_convex:
+        remedy = f"The {family.link.name} link may not suit these data: try link={family.links[0]!r}."
+    return ConvergenceError(f"The optimum was not reached. {stalled} {remedy}")

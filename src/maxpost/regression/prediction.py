@@ -1,0 +1,163 @@
+"""From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.block import Block
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import split
+from maxpost.errors import warn
+from maxpost.families import Family
+from maxpost.regression.cases import predictor_variances
+from maxpost.regression.wording import refuse_non_finite
+from maxpost.tables.encoder import Encoded, Encoder
+from maxpost.threads import map_threads
+
+
+class Spread(NamedTuple):
+    """What an interval needs. `dispersion` is None for an interval of the mean."""
+
+    root: Array
+    critical: float
+    dispersion: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """
+    Attributes:
+        null_vectors: Combinations of the columns that were 0 in every row of the fit, shape (columns, aliased).
+        null_tolerances: How far from 0 each may be in a row that the fit can predict.
+        level_variances: By term, the prior variance of the effect of a level that the fit never saw.
+    """
+
+    encoder: Encoder
+    family: Family
+    has_offset: bool
+    null_vectors: Array
+    null_tolerances: Array
+    level_variances: Mapping[str, float]
+
+    def chunks(
+        self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None
+    ) -> Iterator[Array]:
+        """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
+        unknowable = outside = first_row = 0
+        for encoded in self.encoder.chunks(new, extras):
+            blocks = split(encoded.rows)
+            edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
+            unseen = self._unseen_variance(encoded)
+            jobs = [
+                (rows, unseen[start : start + rows.design.n_rows])
+                for rows, start in zip(blocks, edges, strict=False)
+            ]
+            results, doubts = zip(*map_threads(partial(self._predicted, values, spread), jobs), strict=True)
+            result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)
+            if not np.isfinite(result[0]).all() or doubtful.any():
+                refuse_non_finite(encoded.rows.design, self.encoder, first_row)
+            if not self.family.is_convex:
+                outside += int(np.count_nonzero(self.family.invalid(result[0], None)))
+            result[..., doubtful], unknowable = np.nan, unknowable + int(doubtful.sum())
+            if encoded.kept is not None:
+                complete, result = result, np.full((*result.shape[:-1], len(encoded.kept)), np.nan)
+                result[..., encoded.kept] = complete
+            first_row += result.shape[-1]
+            yield result
+        warn_of_unknowable(unknowable)
+        if outside:
+            warn(
+                f"The {self.family.link.name} link puts the mean of {outside:,} rows outside the {self.family.name} "
+                f"family's range. The {self.family.links[0]} link would keep it inside."
+            )
+
+    def unknowable(self, block: Block) -> BoolArray:
+        """The rows that depend on an aliased column."""
+        departures = np.abs(block.matvec(self.null_vectors.T))
+        unknowable: BoolArray = (departures > self.null_tolerances[:, None]).any(axis=0)
+        return unknowable
+
+    def _unseen_variance(self, encoded: Encoded) -> Array:
+        variance = np.zeros(encoded.rows.design.n_rows)
+        for term, squares in encoded.unseen.items():
+            variance += self.level_variances[term] * squares
+        return variance
+
+    @np.errstate(all="ignore")
+    def _predicted(
+        self, values: Array, spread: Spread | None, job: tuple[Rows, Array]
+    ) -> tuple[Array, BoolArray]:
+        (rows, unseen), family = job, self.family
+        block = Block.gather(rows.design)
+        eta = block.matvec(values.reshape(*family.shape, block.n_columns))
+        if rows.offset is not None:
+            eta += rows.offset
+        doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
+        doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
+        mean = family.mean(eta)
+        if spread is None:
+            return mean[None], doubtful
+        variances = (
+            predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
+        )
+        if spread.dispersion is not None:
+            limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
+        elif family.shape:
+            limits = _class_limits(mean, variances, spread.critical)
+        else:
+            limits = _mean_limits(family, eta, spread.critical * np.sqrt(variances[0, 0]))
+        return np.array([mean, *limits]), doubtful
+
+
+def warn_of_unknowable(count: int) -> None:
+    if count:
+        warn(
+            f"{count:,} of the new rows depend on an aliased coefficient, of which the data said nothing, "
+            "so the result is NaN. Fit with a prior to predict them."
+        )
+
+
+def _mean_limits(family: Family, eta: Array, reach: Array) -> Array:
+    limits = np.sort([family.mean(eta - reach), family.mean(eta + reach)], axis=0)
+    if family.link.name == "inverse":  # an interval across 0 holds the pole
+        limits = np.where(
+            reach < np.abs(eta),
+            limits,
+            np.where(eta > 0, [limits[1], eta + np.inf], [eta - np.inf, limits[0]]),
+        )
+    return limits
+
+
+def _class_limits(probabilities: Array, variances: Array, critical: float) -> Array:
+    """Symmetric in each class's logit against all the others, by the delta method."""
+    n_classes, sets = len(probabilities), len(variances)
+    limits = np.empty((2, *probabilities.shape))
+    floored = np.maximum(probabilities, 1e-300)
+    for label in range(n_classes):
+        rest = np.delete(floored, label, axis=0).sum(axis=0)
+        slope = -floored / rest
+        slope[label] = 1
+        reach = critical * np.sqrt(np.einsum("kn,kln,ln->n", slope[-sets:], variances, slope[-sets:]))
+        limits[:, label] = expit(np.log(floored[label] / rest) + np.array([-reach, reach]))
+    return limits
+
+
+def _outcome_limits(
+    family: Family, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
+) -> Array:
+    dispersions = np.full(len(variance), dispersion)
+    for strength in (rows.precision, rows.trials):
+        dispersions = dispersions if strength is None else dispersions / strength
+    # The moments of the mean, by three-point Gauss-Hermite quadrature.
+    means = np.array([family.mean(eta + node * np.sqrt(3 * variance)) for node in (-1, 0, 1)])
+    shares = np.array([1, 4, 1]) / 6
+    mean = np.tensordot(shares, means, 1)
+    spread = np.tensordot(shares, (means - mean) ** 2, 1)
+    return np.array(
+        [family.outcome_quantile(score, mean, spread, dispersions) for score in (-critical, critical)]
+    )

@@ -1,0 +1,216 @@
+"""A regression's rows, family and coordinates, and the choices that follow from their shape."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.designs.block import TINY_CELLS
+from maxpost.designs.design import Design
+from maxpost.designs.parts import Coded, Dense
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Blocks, Source
+from maxpost.errors import InputError
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.families import Family
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.basis import Basis
+from maxpost.regression.cases import Cases, Responses
+from maxpost.regression.likelihood import Form, Likelihood
+from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
+from maxpost.tables.encoder import Encoder
+
+_GLIMPSE_ROWS = 1024
+# In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
+SMALL_CELLS, _MEDIUM_CELLS = 200_000, 4_000_000
+# A category with more levels than this is eliminated from the curvature, not factored with the rest.
+_MANY_LEVELS = 400
+_MAX_BORDER_CELLS = 30_000_000
+_KEPT_BYTES = 2**25
+
+
+class Totals(NamedTuple):
+    """Sums over the rows: their copies, trials and weights, and the weighted response and offset."""
+
+    rows: int
+    n: float
+    outcomes: float
+    weight: float
+    y: Array
+    offset: float
+    offset_square: float
+
+    @property
+    def mean(self) -> Array:
+        return self.y / self.weight
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """
+    Attributes:
+        skeleton: The design without its rows.
+        row_bytes: What a row of the design takes, roughly.
+        null_vectors: For each aliased column, the combination of the user's columns that vanishes.
+        null_tolerances: How far from 0 each of those may be in a new row.
+        softening: The share by which each response is moved towards the mean response.
+    """
+
+    source: Source
+    encoder: Encoder
+    family: Family
+    basis: Basis
+    totals: Totals
+    skeleton: Design
+    row_bytes: float
+    null_vectors: Array | None = None
+    null_tolerances: Array | None = None
+    softening: float = 0.0
+
+    @classmethod
+    def of(cls, source: Source, encoder: Encoder, family: Family) -> Self:
+        totals = source.blocks().total(partial(_block_totals, family))
+        if totals.weight == 0:
+            raise InputError("No row has any trials or counts, so there is nothing to fit.")
+        is_copied = source.n_rows * len(encoder.names) <= TINY_CELLS
+        glimpse = source.sampled(_GLIMPSE_ROWS).blocks().total(partial(_glimpse, not is_copied))
+        rows, sums, deviations, stored_bytes, (skeleton, *_) = glimpse
+        basis = Basis(skeleton.n_columns, family.sets)
+        if skeleton.intercept and rows:
+            basis = Basis.centred(sums / rows, None if is_copied else deviations / rows, family.sets)
+        return cls(source, encoder, family, basis, totals, skeleton, stored_bytes / max(rows, 1))
+
+    @property
+    def intercept(self) -> bool:
+        return self.skeleton.intercept
+
+    @property
+    def cells(self) -> int:
+        return self.totals.rows * self.basis.size
+
+    @property
+    def is_small(self) -> bool:
+        return self.cells <= SMALL_CELLS and not self.source.costly
+
+    @property
+    def is_all_dense(self) -> bool:
+        return all(isinstance(part, Dense) for part in self.skeleton.parts)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """In nats. Weights under 1 shrink the objective, and the tolerance with it."""
+        if self.is_small:
+            return TO_ROUNDING
+        stored = self.totals.rows * min(self.row_bytes / 8, self.basis.n_columns) * self.basis.sets
+        quick = stored <= _MEDIUM_CELLS and not self.source.costly
+        return PROMISED_NATS * (1e-5 if quick else 0.2) * self.lightness
+
+    @property
+    def lightness(self) -> float:
+        return min(1.0, self.totals.weight / self.totals.rows)
+
+    @cached_property
+    def typical_curvature(self) -> float:
+        """Of one row of weight 1, at the mean response."""
+        mean = self.totals.mean[..., None]
+        curvature = self.family.terms(mean, self.family.predictor(mean)).expected
+        typical = float(self.family.pair(curvature, 0, 0)[0])
+        return typical if 0 < typical < np.inf else 1.0
+
+    @cached_property
+    def cases(self) -> Blocks[Cases]:
+        prepare = partial(_prepared, self.family, self.basis, self.softening, self.totals.mean)
+        # Picking columns costs more than a product, so a few picked ones are kept.
+        keep = self.basis.columns is not None and self._picked_bytes() <= _KEPT_BYTES
+        return self.source.blocks().map(prepare, keep=keep)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
+        return Likelihood(self.cases, self.family, intercept, extrapolate=not self.is_small)
+
+    def sampled(self, n_rows: int) -> Self:
+        """The same problem on about that many of the rows."""
+        if n_rows >= self.source.n_rows and not self.source.costly:
+            return self
+        source = self.source.sampled(n_rows)
+        return replace(self, source=source, totals=source.blocks().total(partial(_block_totals, self.family)))
+
+    def only(self, columns: IntArray | None) -> Self:
+        return replace(self, basis=self.basis.only(columns))
+
+    def form(self, penalty: Penalty) -> Form:
+        """The cheapest curvature with which to take exact Newton steps."""
+        size, observed = self.basis.size, not self.family.is_canonical
+        # Only a dense matrix tells which flat columns depend on which.
+        needs_matrix = size <= MAX_DENSE_PARAMETERS and (~penalty.covered).sum() > _MANY_LEVELS
+        if size <= _MANY_LEVELS or needs_matrix:
+            return Form("dense", observed)
+        if (span := self.arrow_span(penalty)) is not None:
+            return Form("arrow", observed, span)
+        return Form("dense" if self._dense_pays(penalty) else "product", observed)
+
+    def arrow_span(self, penalty: Penalty) -> slice | None:
+        """The columns of a category that has most of the coefficients, if nothing ties its levels together."""
+        placed = zip(self.skeleton.spans, self.skeleton.parts, strict=True)
+        spans = [span for span, part in placed if isinstance(part, Coded)]
+        if not spans or self.family.shape or self.basis.columns is not None or penalty.has_kinks:
+            return None
+        span = max(spans, key=lambda span: span.stop - span.start)
+        levels = span.stop - span.start
+        rest = self.basis.width - levels
+        tied = [self.basis.mixed, self.basis.replaced, *(places for places, *_ in penalty.joints)]
+        if any(((span.start <= places) & (places < span.stop)).any() for places in tied):
+            return None
+        return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
+
+    def _dense_pays(self, penalty: Penalty) -> bool:
+        size, sets = self.basis.size, self.basis.sets
+        if size > MAX_DENSE_PARAMETERS:
+            return False
+        entries = min(self.row_bytes / 8, self.basis.n_columns)
+        # In multiplications by BLAS. Sparse ones, and those that wait on memory, cost about 30 of these.
+        gram = self.totals.rows * (entries * sets) ** 2 / 2 * (1 if self.is_all_dense else 30) + size**3 / 6
+        products = 50 * 30 * self.totals.rows * entries * np.sqrt(sets)
+        # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
+        return self.source.costly or self.family.has_dispersion or bool(penalty.joints) or gram < products
+
+    def _picked_bytes(self) -> float:
+        whole = self.row_bytes * self.totals.rows
+        picked = 8 * self.basis.n_columns * self.totals.rows
+        return 0 if picked <= whole / 4 or not self.is_all_dense else picked
+
+
+def _block_totals(family: Family, rows: Rows) -> Totals:
+    responses = Responses.of(rows, family)
+    n_rows, offset = responses.y.shape[-1], responses.rows.offset
+    sums: list[Any] = [
+        n_rows if part is None else part.sum() for part in (responses.copies, responses.weight)
+    ]
+    outcomes = float(sums[0] if responses.trials is None else responses.count(responses.trials))
+    offsets = (0.0, 0.0) if offset is None else (responses.total(offset), responses.total(offset * offset))
+    return Totals(
+        n_rows, float(sums[0]), outcomes, float(sums[1]), responses.total(responses.y), *map(float, offsets)
+    )
+
+
+def _glimpse(with_spread: bool, rows: Rows) -> tuple[int, Array, Array, float, list[Design]]:
+    """The dense columns' sums and absolute deviations, and how the design is stored."""
+    design = rows.design if rows.weights is None else rows.design.take(np.flatnonzero(rows.weights))
+    sums, deviations = np.zeros((2, design.n_columns))
+    for span, part in zip(design.spans, design.parts, strict=True):
+        if isinstance(part, Dense) and design.n_rows:
+            sums[span] = np.ones(design.n_rows) @ part.values
+            if with_spread:
+                deviations[span] = np.abs(part.values - sums[span] / design.n_rows).sum(axis=0)
+    return design.n_rows, sums, deviations, design.n_rows * design.row_bytes, [design.take(slice(0))]
+
+
+def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows: Rows) -> Cases:
+    cases = Cases.of(rows, family, basis)
+    if not softening:
+        return cases
+    y = cases.responses.y
+    return replace(cases, responses=replace(cases.responses, y=y + softening * (mean - y)))

@@ -1,0 +1,196 @@
+"""The fit's rows under other priors: for profiles, the prior's effect, and its conflict with the data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtrc
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.errors import Error, InputError
+from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.families import NegativeBinomial, Poisson
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.fitted import Fitted, fit_stated
+from maxpost.regression.optimum import lowest_point
+from maxpost.regression.posterior import Place, Posterior
+from maxpost.regression.problem import Problem
+from maxpost.regression.solving import Solution, solve
+from maxpost.regression.uncertainty import in_user_terms, model_root
+from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
+
+# With this many rows a coefficient, the likelihood is as good as quadratic.
+_QUADRATIC_ROWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """The `Live` side of a regression."""
+
+    fitted: Fitted
+
+    @property
+    def solution(self) -> Solution:
+        return self.fitted.solution
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.solution.posterior.penalty
+
+    def check_unchanged(self) -> None:
+        """A large fit keeps the user's own arrays, and not a copy."""
+        place = self.solution.place
+        problem = place.posterior.problem
+        if problem.is_small or problem.source.costly:
+            return
+        with np.errstate(all="ignore"):
+            loss = replace(problem).likelihood.sums(place.theta).loss
+        if (
+            not abs(loss - place.sums.loss)
+            <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion
+        ):
+            raise InputError(
+                "The data have been changed in place since the fit, and this result still needs them. "
+                "Ask for it before you change them, or fit a copy."
+            )
+
+    @np.errstate(all="ignore")
+    def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        self.check_unchanged()
+        if penalty.is_flat and not self.penalty.is_flat:
+            found = self._flat
+        else:
+            posterior = replace(self.solution.posterior, problem=self._whole, penalty=penalty, vetted=True)
+            try:
+                found = solve(posterior, self._whole.basis.from_user(np.nan_to_num(start)))
+            except StalledError as stalled:
+                if stalled.x is None or len(stalled.x) != self._whole.basis.size:
+                    raise
+                # Held by the edge of a prior or of the mean's range.
+                return self._whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
+        return found.values, found.value
+
+    @np.errstate(all="ignore")
+    def unaided(self) -> tuple[Array, Array]:
+        self.check_unchanged()
+        size, problem = len(self.solution.values), self._unconstrained()
+        nothing = np.full(size, np.nan), np.full(size, np.nan)
+        if size > MAX_DENSE_PARAMETERS:
+            return nothing
+        if self.fitted.noise.estimates_theta and isinstance(problem.family, NegativeBinomial):
+            problem = replace(problem, family=Poisson(problem.family.link))
+        try:
+            flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
+        except Error:
+            return nothing
+        solution = flat.solution
+        values, se = (
+            solution.values.copy(),
+            in_user_terms(solution, model_root(solution)).se * (not flat.is_exact),
+        )
+        # A coefficient that the data can trade against an aliased one has no estimate of its own.
+        basis, vectors = solution.problem.basis, solution.problem.null_vectors
+        if vectors is not None:
+            tangled = vectors[:, ~np.isin(basis.aliased, self._whole.basis.aliased)].any(axis=1)
+            tangled[basis.aliased] = True
+            values[np.tile(tangled, basis.sets)] = se[np.tile(tangled, basis.sets)] = np.nan
+        return values, se
+
+    def identified(self, covered: BoolArray) -> int:
+        return self._flat.problem.basis.n_free - self._flat_coordinates(covered)
+
+    def conflict(self) -> float:
+        if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
+            return np.nan
+        if self.solution.problem.source.costly and self._is_nearly_quadratic:
+            return self._approximate_conflict(1)
+        return conflict_pvalue(self, self.solution.values)
+
+    def suspected_conflict(self) -> float | None:
+        """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
+        if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
+            return 1.0
+        sure = self._is_nearly_quadratic
+        if self.solution.problem.is_small and self._flat_factor_is_singular():
+            return None
+        if self._approximate_conflict(1.2 if sure else 3) > 2 * WARNING_LEVEL:
+            return 1.0
+        mildest = self._approximate_conflict(0.8 if sure else 0)
+        return mildest if mildest < 1e-7 else None
+
+    @cached_property
+    def _whole(self) -> Problem:
+        problem = self.solution.problem
+        return problem if problem.basis.columns is None else problem.only(None)
+
+    def _unconstrained(self) -> Problem:
+        """The problem as a flat prior needs it."""
+        basis = self._whole.basis
+        levelled = np.arange(basis.width if self._whole.family.is_blind else 0)
+        return replace(self._whole, basis=replace(basis, levelled=levelled))
+
+    @cached_property
+    def _flat(self) -> Solution:
+        flat = Penalty.flat(len(self.solution.values))
+        with np.errstate(all="ignore"):
+            return lowest_point(Posterior(self._unconstrained(), flat, self.solution.posterior.dispersion))
+
+    def _flat_coordinates(self, covered: BoolArray) -> int:
+        free = self._whole.basis.free
+        return int((~covered if free is None else ~covered & free).sum())
+
+    @property
+    def _is_nearly_quadratic(self) -> bool:
+        problem = self._whole
+        events = problem.totals.rows * (
+            1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1)
+        )
+        return problem.family.is_quadratic or events >= _QUADRATIC_ROWS * problem.basis.width
+
+    def _flat_factor_is_singular(self) -> bool:
+        """Then the degrees of freedom are fewer than the coefficients, and only a refit counts them."""
+        place, basis = (
+            self.solution.place,
+            self._unconstrained().basis.only(self.solution.problem.basis.columns),
+        )
+        return (
+            basis.n_columns < self._whole.totals.rows
+            and place.information.factor(basis.free).least_pivot < 1e-9
+        )
+
+    @np.errstate(all="ignore")
+    def _approximate_conflict(self, stretch: float) -> float:
+        """With a quadratic likelihood, whose fall to its own optimum is multiplied by `stretch`."""
+        problem, (with_prior, fall) = self._whole, self._quadratic_conflict
+        rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
+        freedom = rank - self._flat_coordinates(self.penalty.covered)
+        unseen = max(freedom - self.solution.problem.basis.size, 0)  # columns outside a working set
+        return (
+            float(chdtrc(freedom, 2 * max(with_prior + stretch * fall, 0) + unseen)) if freedom > 0 else 1.0
+        )
+
+    @cached_property
+    def _quadratic_conflict(self) -> tuple[float, float]:
+        """The least penalised objective, and minus the least loss, both measured from the fit's own loss."""
+        place, basis = self.solution.place, self.solution.problem.basis
+        information = place.information.plus(1 / place.posterior.dispersion, None)
+        slope = place.sums.gradient / place.posterior.dispersion
+        fall = newton_step(
+            slope, information.factor(self._unconstrained().basis.only(basis.columns).free).solve
+        ).gap
+        scored = replace(place.posterior, penalty=self.penalty.as_normal_scores())
+        if scored.penalty is self.penalty:
+            return self.penalty.value(self.solution.values), fall
+
+        def objective(theta: Array) -> Point:
+            bend = information.product(theta - place.theta)
+            change = float((slope + bend / 2) @ (theta - place.theta))
+            sums = place.sums._replace(loss=change, gradient=slope + bend)
+            model = Place(replace(scored, dispersion=1), theta, sums, information, None)
+            return Point(model.value, model.step)
+
+        try:
+            return minimise(objective, place.theta, tolerance=1e-3).value, fall
+        except StalledError:
+            return objective(place.theta).value, fall

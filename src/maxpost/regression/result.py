@@ -1,0 +1,241 @@
+"""The estimate that `mp.fit` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import InputError, listed, unknown
+from maxpost.estimate.base import Estimate
+from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.later import Later
+from maxpost.families import Binomial, NegativeBinomial, Tweedie
+from maxpost.priors.forms import JointNormal
+from maxpost.regression.prediction import Predictor, Spread
+from maxpost.regression.wording import class_labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maxpost.estimate.saved import Saved
+    from maxpost.report.records import Description, Panel
+    from maxpost.tables.encoder import Encoder
+
+_LIMITS = ("estimate", "lower", "upper")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class RegressionEstimate(Estimate):
+    """A fitted regression or classifier.
+
+    Attributes:
+        family: The family's name.
+        dispersion: As stated or estimated; 1 for the families that have none, and 0 for an exact fit.
+        dropped: How many rows were left out for a missing value.
+        rows: How many rows were used, whatever their weights.
+        cov_kind: `"model"`, `"robust"`, `"cluster"` or None.
+    """
+
+    kind = "regression"
+    _effects = True
+
+    family: str
+    dispersion: float
+    dropped: int
+    rows: int
+    cov_kind: str | None
+    _predictor: Predictor
+    # Beside a sandwich: the posterior's own.
+    _model_covariance: Covariance | None
+    # The columns whose softmax coefficients sum to 0 over the classes.
+    _levelled: tuple[int, ...]
+    _cross_entropy: Later[float]
+    _baseline_cross_entropy: Later[float]
+    _scoring_dispersion: Later[float]
+
+    @property
+    def link(self) -> str:
+        return self._predictor.family.link.name
+
+    @property
+    def formula(self) -> str | None:
+        return self._predictor.encoder.formula
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's variance is mean + mean²/theta. None for other families."""
+        family = self._predictor.family
+        if isinstance(family, NegativeBinomial):
+            return family.theta
+        return np.inf if self.family == NegativeBinomial.name else None
+
+    @property
+    def power(self) -> float | None:
+        family = self._predictor.family
+        return family.power if isinstance(family, Tweedie) else None
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels in order. A binomial fit predicts the probability of the later one."""
+        labels = class_labels(self._predictor.encoder)
+        return list(labels) if labels else [0, 1] if self.family == Binomial.name else None
+
+    @property
+    def aliased(self) -> list[str]:
+        """The coefficients whose columns depend exactly on earlier ones."""
+        return [self.names[place] for place in np.flatnonzero(np.isnan(self._values))]
+
+    @property
+    def cross_entropy(self) -> float:
+        """The negative log-likelihood in nats per row or trial, without binomial coefficients."""
+        return self._cross_entropy()
+
+    @property
+    def baseline_cross_entropy(self) -> float:
+        """The cross-entropy of a fit with the intercept and the offset alone."""
+        return self._baseline_cross_entropy()
+
+    def predict(self, new: Any, offset: Any = None) -> Array:
+        """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row."""
+        means = np.concatenate(list(self._chunks(new, None, offset=offset)), axis=-1)[0]
+        return np.ascontiguousarray(means.T)
+
+    def predict_interval(
+        self,
+        new: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        precision: Any = None,
+    ) -> pd.DataFrame:
+        """`estimate`, `lower` and `upper` of each new row; for softmax, under each class.
+
+        `kind="mean"` bounds the mean. `kind="observation"` bounds a new outcome, of that many `trials` (as a
+        proportion) or with that `precision`; both are 1 unless given.
+        """
+        import pandas as pd
+
+        chunks = self.predict_chunks(new, level, kind, offset=offset, trials=trials, precision=precision)
+        table = pd.concat(chunks, ignore_index=True)
+        return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
+
+    def predict_chunks(
+        self,
+        new: Any,
+        level: float | None = 0.95,
+        kind: str = "mean",
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        precision: Any = None,
+    ) -> Iterator[pd.DataFrame]:
+        """`predict_interval` piece by piece, for a file too large to hold. `level=None` leaves out the limits."""
+        import pandas as pd
+
+        if kind not in ("mean", "observation"):
+            raise unknown("kind", kind, ("mean", "observation"))
+        spread, headings = None, pd.Index(_LIMITS[: 1 if level is None else 3])
+        if level is not None:
+            noise = self.dispersion if kind == "observation" else None
+            spread = Spread(self._root("An interval"), self._critical(level), noise)
+            if np.isnan(self._uncertainty("An interval").se).all():
+                spread = spread._replace(critical=np.nan)
+        if self._predictor.family.shape:
+            headings = pd.MultiIndex.from_product([self.classes, headings])
+        for chunk in self._chunks(new, spread, offset=offset, trials=trials, precision=precision):
+            yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        precision: Any = None,
+        trials: Any = None,
+        offset: Any = None,
+    ) -> float:
+        """The cross-entropy on other data, in nats per row or trial: `score(table)` or `score(X, y)`.
+
+        Columns that the fit took by name, such as its weights, are taken from the table again.
+        """
+        from maxpost.regression.new_data import score
+
+        return score(
+            self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
+        )
+
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        precision: Any = None,
+        trials: Any = None,
+        offset: Any = None,
+    ) -> RegressionEstimate:
+        """A fit of new rows whose prior is this posterior's normal approximation, intercept included.
+
+        The transforms, the dispersion, theta and any automatic scales stay as they are.
+        """
+        from maxpost.regression.new_data import update
+
+        return update(
+            self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
+        )
+
+    def _chunks(self, new: Any, spread: Spread | None, *, offset: Any, **others: Any) -> Iterator[Array]:
+        extras = {"offset": self._extras(offset=offset)["offset"], **others}
+        return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread)
+
+    def _extras(self, **given: Any) -> dict[str, Any]:
+        named = self._predictor.encoder.extra_columns
+        extras = {role: named.get(role) if value is None else value for role, value in given.items()}
+        if self._predictor.has_offset and extras["offset"] is None:
+            raise InputError("This model was fitted with an offset, so new rows need one too. Pass offset=.")
+        if self._predictor.family.shape and extras["offset"] is not None:
+            raise InputError("A softmax model takes no offset.")
+        return extras
+
+    def _as_prior(self) -> JointNormal:
+        from maxpost.regression.new_data import posterior_of
+
+        if self.aliased:
+            raise InputError(
+                f"The earlier fit could not tell {listed(self.aliased)} from the other columns, so its other "
+                "coefficients include their effect. Use its update(), or drop those columns from it."
+            )
+        return posterior_of(self)
+
+    def _check_as_prior_of(self, encoder: Encoder) -> None:
+        from maxpost.regression.new_data import check_same_meaning
+
+        check_same_meaning(self._predictor.encoder, encoder)
+
+    def _description(self) -> Description:
+        from maxpost.regression.presentation import describe
+
+        return describe(self)
+
+    def _panels(self) -> list[Panel]:
+        from maxpost.regression.presentation import panels
+
+        return panels(self)
+
+    def _state(self) -> dict[str, object]:
+        from maxpost.regression.saving import state_of
+
+        return state_of(self)
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> dict[str, Any]:
+        from maxpost.regression.saving import fields_from
+
+        return fields_from(saved)

@@ -1,0 +1,88 @@
+"""A regression's own entries in a saved model."""
+
+from typing import Any
+
+import numpy as np
+
+from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.later import known
+from maxpost.estimate.saved import Saved
+from maxpost.families import Softmax
+from maxpost.regression.plan import FamilyChoice
+from maxpost.regression.prediction import Predictor
+from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.wording import coefficient_names
+from maxpost.tables.encoder import Encoder
+
+
+def state_of(fit: RegressionEstimate) -> dict[str, object]:
+    predictor = fit._predictor
+    return {
+        "family": fit.family,
+        "link": fit.link,
+        "formula": fit.formula,
+        "classes": fit.classes
+        and [label if isinstance(label, str | int | float) else str(label) for label in fit.classes],
+        "dispersion": float(fit.dispersion),
+        "theta": fit.theta,
+        "power": fit.power,
+        "rows": fit.rows,
+        "dropped": fit.dropped,
+        "aliased": fit.aliased,
+        "cov_kind": fit.cov_kind,
+        "cross_entropy": fit.cross_entropy,
+        "baseline_cross_entropy": fit.baseline_cross_entropy,
+        "model": {
+            "encoder": predictor.encoder.to_dict(),
+            "has_offset": predictor.has_offset,
+            "every_class": predictor.family.is_blind,
+            "levelled": fit._levelled,
+            "level_variances": predictor.level_variances,
+            "null_vectors": predictor.null_vectors,
+            "null_tolerances": predictor.null_tolerances,
+            "scoring_dispersion": fit._scoring_dispersion(),
+            "posterior_root": fit._model_covariance and fit._model_covariance.root,
+        },
+    }
+
+
+def fields_from(saved: Saved) -> dict[str, Any]:
+    model = saved.section("model")
+    encoder = Encoder.from_dict(model.get("encoder", dict))
+    theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
+    choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
+    family = choice.settled(encoder, {"trials": None, "offset": None})[0]
+    if isinstance(family, Softmax):
+        family = Softmax(family.link, family.n_classes, reference=not model.get("every_class", bool))
+    names, width = coefficient_names(encoder, family), len(encoder.names)
+    if names != tuple(saved.section("params").entries):
+        raise saved.wrong("params")
+    null_vectors, levelled = model.matrix("null_vectors", width), model.vector("levelled")
+    if not np.isin(levelled, np.arange(width)).all():
+        raise model.wrong("levelled")
+    variances = model.section("level_variances").numbers()
+    if {term.name for term in encoder.terms if term.every_level} - set(variances):
+        raise model.wrong("level_variances")
+    posterior = None
+    if model.has("posterior_root"):
+        root = model.matrix("posterior_root", len(names))
+        posterior = Covariance.from_root(root, ~root.any(axis=1))
+    cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
+    if cov_kind not in (None, "model", "robust", "cluster"):
+        raise saved.wrong("cov_kind")
+    tolerances = model.vector("null_tolerances", null_vectors.shape[1])
+    return {
+        "family": choice.family,
+        "dispersion": saved.number("dispersion"),
+        "dropped": saved.get("dropped", int),
+        "rows": saved.get("rows", int),
+        "cov_kind": cov_kind,
+        "_predictor": Predictor(
+            encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances
+        ),
+        "_model_covariance": posterior,
+        "_levelled": tuple(int(column) for column in levelled),
+        "_cross_entropy": known(saved.number("cross_entropy")),
+        "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
+        "_scoring_dispersion": known(model.number("scoring_dispersion")),
+    }

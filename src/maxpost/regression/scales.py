@@ -1,0 +1,235 @@
+"""The dispersion, the negative binomial's theta and pooled prior scales: a fixed point with the coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, IntArray
+from maxpost.errors import InputError
+from maxpost.families import NegativeBinomial, Poisson
+from maxpost.laws.densities import negative_binomial_theta_derivatives
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.cases import Cases
+from maxpost.regression.posterior import Place
+from maxpost.regression.solving import Solution, sample_size
+from maxpost.solvers.fixed_point import fixed_point
+
+# Beyond this many times the mean count, theta adds nothing to a Poisson variance.
+_LARGEST_THETA = 1e12
+_TRIAL_THETAS = np.logspace(-3, 4, 8)
+
+
+class Pool(NamedTuple):
+    """Coefficients that share one automatic scale: each has the precision `strength · units`."""
+
+    term: str | None
+    """A categorical term's name, or None for the numeric columns."""
+    places: IntArray
+    units: Array
+    law: str
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """`least_dispersion` is set where the dispersion is estimated. A fit that ends there is exact."""
+
+    least_dispersion: float | None = None
+    theta: bool = False
+    pools: Sequence[Pool] = ()
+
+
+def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) -> Penalty:
+    precision = penalty.precision.copy()
+    for pool, strength in zip(pools, strengths, strict=True):
+        precision[pool.places] = strength * pool.units
+    return replace(penalty, precision=precision)
+
+
+def data_shares(place: Place) -> tuple[Array, float]:
+    """The share of each coordinate's curvature that the data supply, and their total: the effective number."""
+    shares = np.ones(len(place.theta)) if place.active is None else place.active.astype(float)
+    addition = place.addition
+    if addition is None:
+        return shares, float(shares.sum())
+    if addition.diagonal.any():
+        shares -= addition.diagonal * place.factor.inverse_diagonal()
+    total = float(shares.sum())
+    if addition.rows is not None and addition.weights is not None:
+        total -= float(addition.weights @ [row @ place.factor.solve(row) for row in addition.rows])
+    return shares, max(total, 0.0)
+
+
+def residual_freedom(solution: Solution) -> float:
+    place = solution.place
+    rough = (
+        place.addition is None
+        or place.form is None
+        or (place.form.kind != "product" and not place.form.observed)
+    )
+    return solution.problem.totals.n - data_shares(place if rough else solution.measured)[1]
+
+
+def rounding_pearson(place: Place) -> float:
+    """Pearson's χ² of residuals that are nothing but rounding."""
+    problem = place.posterior.problem
+    relative = 0 if problem.family.link.scale == "mean" else problem.totals.weight * problem.typical_curvature
+    return 16 * (place.rounding**2 + EPSILON**2 * relative)
+
+
+def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
+    """The solution with every unknown at its fixed point, and whether the fit leaves no residuals."""
+    posterior = solution.posterior
+    if unknowns.theta:
+        solution = _with_first_theta(solution)
+        unknowns = replace(unknowns, theta=isinstance(solution.problem.family, NegativeBinomial))
+    if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
+        return _with_flat_dispersion(solution, exact)
+    if unknowns.least_dispersion is None and not unknowns.theta and not unknowns.pools:
+        return solution, False
+    iteration = _Iteration(solution, unknowns)
+    start, lower, upper = iteration.start_and_bounds()
+    fixed_point(iteration.update, start, lower, upper, 1e-10 if solution.problem.is_small else 1e-6)
+    solution = iteration.solution
+    is_exact = (
+        unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
+    )
+    return solution, bool(is_exact)
+
+
+def _with_flat_dispersion(solution: Solution, exact: bool) -> tuple[Solution, bool]:
+    """The coefficients do not depend on it, but a gap in nats does."""
+    for _ in range(10):
+        before, pearson = solution.posterior.dispersion, solution.place.sums.pearson
+        floor, freedom = rounding_pearson(solution.place), residual_freedom(solution)
+        dispersion = max(pearson, floor) / (freedom if freedom > 0 else 1) or before
+        solution = solution.again(dispersion=dispersion, exact=exact)
+        if solution.place.sums.pearson == pearson or pearson <= floor:
+            break
+    is_exact = solution.place.sums.pearson <= rounding_pearson(solution.place)
+    if freedom <= 0 and not is_exact:
+        raise _too_few_rows(solution)
+    return solution, is_exact
+
+
+def _too_few_rows(solution: Solution) -> InputError:
+    return InputError(
+        f"The weights sum to {solution.problem.totals.n:.4g}, which leaves no rows to estimate the dispersion "
+        "from. Weights count rows: pass relative weights as precision=, or state the dispersion."
+    )
+
+
+class _Iteration:
+    """The logarithms of the unknowns, in the order dispersion, theta, pools."""
+
+    def __init__(self, solution: Solution, unknowns: Unknowns) -> None:
+        self.solution, self._unknowns = solution, unknowns
+        self._has_dispersion = unknowns.least_dispersion is not None
+        self._first_pool = self._has_dispersion + unknowns.theta
+
+    def start_and_bounds(self) -> tuple[Array, Array, Array]:
+        solution, rows = self.solution, []
+        problem, dispersion = solution.problem, solution.posterior.dispersion
+        if self._unknowns.least_dispersion is not None:
+            floor = rounding_pearson(solution.place) / problem.totals.n
+            rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
+        if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
+            rows.append((problem.family.theta, 1e-12, _LARGEST_THETA * (1 + problem.totals.mean)))
+        # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
+        one_row = problem.typical_curvature / dispersion
+        for pool in self._unknowns.pools:
+            strength = solution.posterior.penalty.precision[pool.places[0]] / pool.units[0]
+            rows.append((strength, 1e-8 * min(one_row, strength), 1e8 * one_row * problem.totals.weight))
+        start, lower, upper = np.log(np.array(rows, float).T)
+        return start, lower, upper
+
+    def update(self, logs: Array) -> Array:
+        solution, unknowns, scales = self.solution, self._unknowns, np.exp(logs)
+        posterior = solution.posterior
+        if self._has_dispersion:
+            posterior = replace(posterior, dispersion=float(scales[0]))
+        if unknowns.theta:
+            family = NegativeBinomial(posterior.problem.family.link, float(scales[0]))
+            posterior = replace(posterior, problem=replace(posterior.problem, family=family))
+        penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
+        self.solution = solution = solution.again(
+            problem=posterior.problem,
+            dispersion=posterior.dispersion,
+            penalty=penalty,
+            exact=bool(unknowns.pools),
+        )
+        updated = logs.copy()
+        if unknowns.theta:
+            slope, bend = solution.problem.cases.total(partial(_theta_derivatives, solution.theta, scales[0]))
+            updated[0] += np.clip(slope / -bend, -1.5, 1.5) if bend < 0 else np.sign(slope)
+        freedom = self._update_pools(updated) if unknowns.pools else None
+        if self._has_dispersion:
+            freedom = residual_freedom(solution) if freedom is None else freedom
+            totals = solution.problem.totals
+            if freedom <= 1e-9 and totals.n < totals.rows:
+                raise _too_few_rows(solution)
+            updated[0] = np.log(solution.place.sums.pearson / freedom) if freedom > 1e-9 else logs[0] - 3
+        return updated
+
+    def _update_pools(self, updated: Array) -> float:
+        """MacKay's step towards the greatest evidence: a pool's effective number over its sum of squares."""
+        solution = self.solution
+        basis, place = solution.problem.basis, solution.measured
+        shares, effective = data_shares(place)
+        by_coefficient = np.zeros(len(solution.values))
+        by_coefficient[basis.places] = shares
+        precision = solution.posterior.penalty.precision
+        mixed = basis.mixed[precision[basis.mixed] > 0]
+        by_coefficient[mixed] = 1 - precision[mixed] * [
+            row @ place.factor.solve(row) for row in basis.rows(mixed)
+        ]
+        for number, pool in enumerate(self._unknowns.pools, self._first_pool):
+            count, square = by_coefficient[pool.places].sum(), pool.units @ solution.values[pool.places] ** 2
+            informed = count > 1e-13 * len(pool.places) and square > 0
+            updated[number] = np.log(count / square) if informed else updated[number] + 3
+        return solution.problem.totals.n - effective
+
+
+def _with_first_theta(poisson: Solution) -> Solution:
+    """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
+    problem, link = poisson.problem, poisson.problem.family.link
+    [excess] = problem.cases.total(partial(_excess_spread, poisson.theta))
+    # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
+    thetas = np.r_[
+        _TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)
+    ]
+    sample = problem if excess <= 0 else problem.sampled(sample_size(problem) or problem.source.n_rows)
+    [gains] = sample.cases.total(partial(_gains_over_poisson, poisson.theta, thetas))
+    if excess <= 0 and gains.max() <= 1e-9:
+        return poisson
+    family = NegativeBinomial(link, float(thetas[gains.argmax()]))
+    return poisson.again(problem=replace(problem, family=family))
+
+
+def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:
+    responses = cases.responses
+    residuals = responses.y - cases.family.mean(cases.predictor(theta))
+    return (float(responses.total(residuals**2) - responses.count(responses.y)),)
+
+
+def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Array]:
+    responses, link, eta = cases.responses, cases.family.link, cases.predictor(theta)
+    families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
+    dispersions = responses.dispersions(1)
+    logliks = np.array(
+        [responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families]
+    )
+    return (logliks[1:] - logliks[0],)
+
+
+def _theta_derivatives(theta: Array, shape: float, cases: Cases) -> tuple[float, float]:
+    """Of the log-likelihood, in log theta."""
+    responses = cases.responses
+    exposure, mean = 1 / responses.dispersions(1), cases.family.mean(cases.predictor(theta))
+    first, second = negative_binomial_theta_derivatives(
+        responses.y * exposure, shape * exposure, mean * exposure
+    )
+    slope = first * shape * exposure
+    return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

@@ -1,0 +1,118 @@
+"""Where a descent begins."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.cases import Cases
+from maxpost.regression.likelihood import DENSE, Form
+from maxpost.regression.posterior import Posterior
+from maxpost.regression.problem import Problem
+from maxpost.regression.solving import guided, sample_size, walk
+from maxpost.solvers.curvatures import DenseFactor
+from maxpost.solvers.descent import StalledError
+
+
+def baseline_start(problem: Problem, penalty: Penalty) -> Array:
+    """The mean response in every row, but for coefficients whose prior does not allow 0."""
+    basis, totals = problem.basis, problem.totals
+    theta = np.zeros(basis.size)
+    if problem.intercept:
+        intercept = problem.family.predictor(totals.mean[..., None])
+        if not np.isfinite(intercept).all():
+            neutral = 1 / totals.mean.size if problem.family.shape else 0.5
+            inside = (np.abs(totals.y) + neutral) / (totals.weight + 1)
+            intercept = problem.family.predictor(inside[..., None])
+        theta[:: basis.n_columns] = intercept.ravel() - totals.offset / totals.weight
+    return _within_support(theta, problem, penalty)
+
+
+def prior_start(problem: Problem, penalty: Penalty) -> Array:
+    """The baseline, with the coefficients under a correlated or non-normal prior at that prior's middle."""
+    theta = baseline_start(problem, penalty)
+    values, moved = np.zeros(len(penalty.centre)), np.zeros(len(penalty.centre), bool)
+    for places, law in penalty.laws():
+        values[places], moved[places] = law.quantile(0.5), True
+    for places, mean, _ in penalty.joints:
+        values[places], moved[places] = mean, True
+    return np.where(moved[problem.basis.places], problem.basis.from_user(values), theta)
+
+
+def least_squares_start(problem: Problem, penalty: Penalty) -> Iterator[Array]:
+    """The fit of the predictor to the linked responses themselves, where that can be had."""
+    if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS:
+        sample = problem.sampled(sample_size(problem) or problem.source.n_rows)
+        gram, moment = sample.cases.total(partial(_linked_moments, problem.totals.mean))
+        yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
+
+
+def sample_start(posterior: Posterior, theta: Array) -> Array:
+    """The optimum of a sample of the rows, roughly; `theta` itself where a sample says too little."""
+    problem = posterior.problem
+    rows = sample_size(problem)
+    if rows is None or problem.form(posterior.penalty).kind != "dense" or not problem.family.is_convex:
+        return theta
+    sample = problem.sampled(rows)
+    share = sample.totals.weight / problem.totals.weight
+    events = sample.totals.weight * problem.typical_curvature * problem.basis.sets / problem.lightness
+    if not share or not (problem.family.has_dispersion or events > 3 * problem.basis.size):
+        return theta
+    scaled = Posterior(sample, posterior.penalty, posterior.dispersion * share)
+    # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
+    tolerance = 0.03 * problem.basis.size / share * problem.lightness
+    try:
+        found = guided(scaled, theta, None, 10 * tolerance, Form("dense", dtype=np.float32))
+    except StalledError:
+        return theta
+    # A row far outside the sample can make that optimum a very bad place for all the rows.
+    form = problem.form(posterior.penalty) if problem.source.costly or problem.family.is_quadratic else None
+    expected, loss = found.place.sums.loss / share, problem.likelihood.sums(found.theta, form).loss
+    return found.theta if loss - expected < 10 * (abs(expected) + problem.totals.weight) else theta
+
+
+def rough_dispersion(problem: Problem, theta: Array) -> float:
+    """From a sample's residuals at `theta`. Never 0, since a gap in nats is divided by it."""
+    sample = problem.sampled(sample_size(problem) or problem.source.n_rows)
+    dispersion = sample.likelihood.sums(theta).pearson / sample.totals.n if sample.totals.n else np.nan
+    return dispersion if 0 < dispersion < np.inf else float(problem.totals.mean**2 * 1e-20) or 1.0
+
+
+def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | None:
+    """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
+    sample, size = problem.sampled(sample_size(problem) or problem.source.n_rows), problem.basis.size
+    if size >= min(sample.totals.n, sample.totals.rows) or size > MAX_DENSE_PARAMETERS // 2:
+        return None
+    flat = Posterior(sample, Penalty.flat(size), rough)
+    try:
+        found = walk(flat, theta, DENSE, tolerance=1e-3)
+    except StalledError:
+        return None
+    return flat.at(found.theta, DENSE).sums.pearson / (sample.totals.n - size)
+
+
+def _within_support(theta: Array, problem: Problem, penalty: Penalty) -> Array:
+    if not penalty.densities:
+        return theta
+    values = problem.basis.to_user(theta)
+    outside = np.zeros(len(values), bool)
+    for places, law in penalty.laws():
+        outside[places] = (values[places] <= law.support[0]) | (values[places] >= law.support[1])
+        values[places] = np.where(outside[places], law.quantile(0.5), values[places])
+    placed = problem.basis.from_user(values)
+    # Leaving a flat intercept's coordinate alone keeps the mean predictor.
+    return np.where(penalty.covered[problem.basis.places], placed, theta)
+
+
+def _linked_moments(mean: Array, cases: Cases) -> tuple[Array, Array]:
+    responses, family = cases.responses, cases.family
+    with np.errstate(all="ignore"):
+        linked = family.predictor(0.9 * responses.y + 0.1 * mean)
+        weights = responses.weighted(family.terms(responses.y, linked).expected)
+    usable = np.isfinite(linked) & np.isfinite(weights)
+    target = linked if responses.rows.offset is None else linked - responses.rows.offset
+    weights = np.where(usable, weights, 0)
+    return cases.block.gram(weights), cases.block.rmatvec(weights * np.where(usable, target, 0))
