@@ -50,7 +50,7 @@ def _parsed(path: Path) -> Any:
     except RecursionError:
         raise too_deep from None
     except ValueError:
-        if document.FORMAT.encode() in content[:100] or len(content) < 30:
+        if content.lstrip()[:1] in (b"", b"{"):
             raise InputError(f"It is cut off or damaged: it is not complete JSON. {_AGAIN}") from None
         return None
     level = [parsed]
@@ -95,11 +95,13 @@ def _restored(saved: Saved) -> Estimate:
     import_module(_MODULES[kind])
     made = next(known for known in _kinds(Estimate) if vars(known).get("kind") == kind)
     try:
-        return made(**document.common_fields(saved) | made._restored(saved))
+        estimate = made(**document.common_fields(saved) | made._restored(saved))
+        estimate._description()  # it reads the kind's own numbers, and so finds those that are out of range
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, OverflowError) as error:
         raise InputError(f"Its entries do not make a {kind} model. {_AGAIN}") from error
+    return estimate
 
 
 def _kinds(base: type[Estimate]) -> list[type[Estimate]]:

@@ -62,7 +62,8 @@ class Estimate:
     _saved_unaided: tuple[Array, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_live": None}
+        unaided = self._unaided if summaries.shows_prior_effect(self) else None
+        return {**self.__dict__, "_live": None, "_saved_unaided": unaided}
 
     @property
     def params(self) -> pd.Series:

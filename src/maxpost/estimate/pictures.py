@@ -48,7 +48,7 @@ def _intervals(estimate: Estimate) -> Panel:
         rows = np.sort(rows[np.argsort(-size, kind="stable")[:_MOST_INTERVALS]])
     names, ends = [estimate.names[row] for row in rows], np.array([values[rows], lower[rows], upper[rows]])
     title = "Estimates" if certain else "95% intervals"
-    reach = np.nanmax(np.abs(ends), axis=0)
+    reach = np.fmax.reduce(np.abs(ends))
     reach[reach == 0] = reach.max(initial=0) or 1
     if estimate._effects and reach.max(initial=0) <= _SHARED_AXIS_RATIO * reach.min(initial=np.inf):
         return Panel(title, "coefficient", "", [Intervals(names, ends[0], ends[1], ends[2])], caption)
@@ -89,27 +89,37 @@ def _prior_panel(estimate: Estimate, penalty: Penalty, place: int) -> Panel:
         "posterior": (estimate._values[place], estimate._uncertainty("A plot").se[place]),
         "likelihood": (mle[place], mle_se[place]),
     }
-    steps = np.linspace(-4, 4, 121)
-    near = np.concatenate([centre + np.nan_to_num(sd) * steps for centre, sd in bells.values()])
-    low, high = np.nanmin(near), np.nanmax(near)
-    margin = (high - low) / 4  # a wide prior shown whole would make spikes of the other curves
-    x = np.union1d(near[np.isfinite(near)], np.linspace(low - margin, high + margin, 200))
+    near = np.concatenate(
+        [centre + np.nan_to_num(sd) * np.linspace(-4, 4, 121) for centre, sd in bells.values()]
+    )
+    x = _grid(near[np.isfinite(near)], penalty, place)
     curves = []
     for label, (centre, sd) in bells.items():
         if sd > 0:
-            curves.append(Curve(x, np.exp(-(((x - centre) / sd) ** 2) / 2), label))
+            bell = np.exp(-(((x - centre) / sd) ** 2) / 2)
+            shading = (np.zeros(len(x)), bell) if label == "posterior" else (None, None)
+            curves.append(Curve(x, bell, label, *shading))
         elif np.isfinite(centre):
             curves.append(Curve(np.array([centre, centre]), np.array([0.0, 1.0]), label))
     if penalty.covered[place]:
-        log_prior = _log_prior(penalty, place, x)
-        peak = np.max(log_prior, where=np.isfinite(log_prior), initial=-np.finfo(float).max)
-        curves.append(Curve(x, np.exp(log_prior - peak), "prior", guide=True))
+        curves.append(Curve(x, _relative_prior(penalty, place, x), "prior", guide=True))
     caption = "" if np.isfinite(mle[place]) else "The data alone give no estimate."
     return Panel(estimate.names[place], "value", "relative density", curves, caption)
 
 
-def _log_prior(penalty: Penalty, place: int, x: Array) -> Array:
-    """The marginal log-prior of one parameter, less a constant."""
+def _grid(near: Array, penalty: Penalty, place: int) -> Array:
+    """A wide prior shown whole would make spikes of the other curves, but a distant one must be seen."""
+    low, high = near.min(), near.max()
+    wide = low + (high - low) * np.linspace(-10, 11, 841)
+    likely = wide[_relative_prior(penalty, place, wide) > 0.02]
+    if len(likely) and not likely[0] < np.median(near) < likely[-1]:
+        low, high = min(low, likely[0]), max(high, likely[-1])
+    return np.union1d(near, low + (high - low) * np.linspace(-0.1, 1.1, 200))
+
+
+@np.errstate(all="ignore")
+def _relative_prior(penalty: Penalty, place: int, x: Array) -> Array:
+    """The marginal prior density of one parameter, over its largest value at `x`."""
     distance = x - penalty.centre[place]
     total: Array = -penalty.precision[place] * distance**2 / 2 - penalty.rate[place] * np.abs(distance)
     for places, density in penalty.densities:
@@ -118,4 +128,5 @@ def _log_prior(penalty: Penalty, place: int, x: Array) -> Array:
     for places, mean, whitener in penalty.joints:
         for own in np.flatnonzero(places == place):
             total -= ((x - mean[own]) / np.linalg.norm(np.linalg.inv(whitener)[own])) ** 2 / 2
-    return total
+    relative: Array = np.exp(total - np.max(total, where=np.isfinite(total), initial=-np.finfo(float).max))
+    return relative

@@ -65,7 +65,9 @@ def _draw(axes: Axes, panel: Panel) -> None:
     axes.set_ylabel(_label(panel.y_label), **_LITERAL)
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9, color=_GREY)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    places = [layer.x for layer in panel.layers if isinstance(layer, Points | Curve)]
+    whole = bool(places) and all(np.array_equal(x, np.rint(x)) for x in places)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     if panel.log_x:
         axes.set_xscale("log")
     if panel.log_y:
@@ -127,10 +129,11 @@ def _draw_intervals(axes: Axes, intervals: Intervals) -> None:
     axes.set_axisbelow(True)
     if intervals.captions:
         axes.set_xticks([0])
-        axes.set_xlim(-1.08, 1.08)
+        ends = np.array([intervals.estimate, intervals.lower, intervals.upper])
+        axes.set_xlim(-1.08 if (ends < 0).any() else -0.05, 1.08 if (ends > 0).any() else 0.05)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
     for row, caption in enumerate(intervals.captions):
-        end, side = (-1, "left") if intervals.estimate[row] < 0 else (1, "right")
+        end, side = (-1, "left") if intervals.estimate[row] < 0 or axes.get_xlim()[1] < 1 else (1, "right")
         axes.text(end, row - 0.2, caption, ha=side, va="bottom", fontsize=8, color="#4d5661", bbox=backing)
 
 

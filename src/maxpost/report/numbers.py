@@ -14,7 +14,7 @@ def number(value: float, digits: int = 4) -> str:
     if value == 0:
         return "0"
     scientific = f"{value:.{digits - 1}e}"
-    if not 1e-4 <= abs(value) < 1e9:
+    if not 1e-4 <= abs(value) < 10 ** max(digits, 7):
         return scientific
     return f"{value:,.{max(digits - 1 - int(scientific.partition('e')[2]), 0)}f}"
 

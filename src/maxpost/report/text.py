@@ -41,7 +41,8 @@ def _table(summary: Summary) -> list[str]:
     widest = max(map(_width, names))
     lines = [name + " " * (widest - _width(name)) for name in names]
     for heading, cells in summary.columns.items():
-        column = [heading, *on_decimal_points(cells)]
+        padded = on_decimal_points(cells)
+        column = [f"{heading:^{max(map(len, padded), default=0)}}", *padded]
         width = max(map(len, column))
         lines = [f"{line}  {cell:>{width}}" for line, cell in zip(lines, column, strict=True)]
     return [lines[0], "-" * _width(lines[0]), *lines[1:]]

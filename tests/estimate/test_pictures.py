@@ -1,0 +1,100 @@
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from scipy import stats
+
+import maxpost as mp
+from maxpost.estimate.pictures import sections
+
+pyplot.switch_backend("agg")
+
+AWKWARD = ["<script>x()</script>", r"$\frac{$", "_{{ 7*7 }}", "\x1b[31m\n", "東京"]
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def panel(fit, title):
+    return next(found for section in sections(fit) for found in section.panels if found.title == title)
+
+
+def test_every_fit_can_be_plotted(any_fit):
+    figure = any_fit.plot()
+    pyplot.close(figure)
+    assert figure.axes
+    assert all(axes.has_data() for axes in figure.axes)
+
+
+def test_names_stay_text_in_a_self_contained_report(tmp_path):
+    rng = np.random.default_rng(0)
+    data = {"y": rng.choice(AWKWARD[1:3], 200), "g": rng.choice(["0", *AWKWARD], 200)}
+    fit = mp.fit("y ~ g", data, prior=mp.Normal(0, 1))
+    fit.report(tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert all(address.startswith("data:image/svg+xml;base64,") for address in page.addresses)
+    images = [ElementTree.fromstring(base64.b64decode(address.split(",")[1])) for address in page.addresses]
+    drawn = "".join(text for image in images for text in image.itertext())
+    for shown in (page.text, Page(fit._repr_html_()).text, drawn, fit.summary()):
+        assert all(name in shown for name in (*AWKWARD[:3], AWKWARD[4]))
+        assert "\x1b" not in shown
+    assert not page.tags & {"script", "link", "iframe"}
+    assert not re.search(r"url\(|@import", page.text)
+
+
+def test_a_loaded_model_says_why_it_has_fewer_pictures(made, tmp_path):
+    made("logistic").save(tmp_path / "model.json")
+    mp.load(tmp_path / "model.json").report(tmp_path / "report.html")
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert len(page.addresses) == 1
+    assert "need the rows" in page.text
+
+
+def test_prior_likelihood_and_posterior_are_the_conjugate_ones(made):
+    precision = 2 / 0.25 + 1 / 4
+    expected = {
+        "prior": (0, 2),
+        "likelihood": (9.95, 0.5 / 2**0.5),
+        "posterior": (79.6 / precision, precision**-0.5),
+    }
+    curves = {curve.label: curve for curve in panel(made("fused"), "x").layers}
+    for label, (mean, sd) in expected.items():
+        bell = np.exp(-(((curves[label].x - mean) / sd) ** 2) / 2)
+        np.testing.assert_allclose(curves[label].y, bell, atol=1e-3)  # the grid may miss the very peak
+
+
+def test_calibration_shows_each_group_with_wilsons_interval():
+    fit = mp.fit("k ~ g", {"k": [5, 20, 45], "g": list("abc")}, family="binomial", trials=[50] * 3)
+    (points,) = panel(fit, "Calibration").layers
+    np.testing.assert_allclose([points.x, points.y], [[0.1, 0.4, 0.9]] * 2)
+    wilson = [stats.binomtest(k, 50).proportion_ci(method="wilson") for k in (5, 20, 45)]
+    np.testing.assert_allclose(np.transpose([points.lower, points.upper]), wilson)
+
+
+def test_residuals_are_pearsons(table):
+    fit = mp.fit("k ~ x", table, family="poisson")
+    points, mean = panel(fit, "Residuals").layers[1], fit.predict(table)
+    np.testing.assert_allclose(points.y, (table.k - mean) / np.sqrt(mean))
+
+
+def test_thinning_keeps_an_outlier():
+    y = np.random.default_rng(0).standard_normal(20_000)
+    y[12_345] = 30
+    points = panel(mp.fit(np.arange(20_000.0)[:, None], y), "Residuals").layers[1]
+    assert len(points.y) < 2000
+    assert points.y.max() == pytest.approx(30, rel=0.05)  # the outlier widens the noise by 2%
