@@ -15,6 +15,7 @@ Places: TypeAlias = slice | IntArray
 
 # Up to this many cells, the cost of a product is all in the call, so one plain matrix is quickest.
 TINY_CELLS = 2**16
+_KERNEL_COLUMNS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,20 @@ class Block:
         for places, part in self.pieces:
             cross[places] = cross_gram(part, other, weights)
         return cross
+
+    def kernel(self, weights: Array) -> Array:
+        """X · diag(weights) · Xᵀ, for a few rows and weights of at least 0."""
+        kernel = np.zeros((self.n_rows, self.n_rows))
+        for places, part in self.pieces:
+            roots = np.sqrt(weights[places])
+            if isinstance(part, Sparse | Coded):
+                scaled = part.to_sparse().multiply(roots).tocsr()
+                kernel += (scaled @ scaled.T).toarray()
+                continue
+            for columns in np.array_split(np.arange(part.n_columns), part.n_columns // _KERNEL_COLUMNS + 1):
+                scaled = _columns_of(part, columns).to_dense() * roots[columns]
+                kernel += scaled @ scaled.T
+        return kernel
 
     def select(self, columns: IntArray) -> Self:
         """Only these columns, which are in ascending order."""

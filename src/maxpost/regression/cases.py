@@ -89,6 +89,13 @@ class Cases:
             eta += self.responses.rows.offset
         return eta
 
+    def predictors(self, thetas: Array) -> Array:
+        """`predictor` for each of a stack of coordinates."""
+        etas = self.changes(thetas).reshape(len(thetas), *self.family.shape, self.block.n_rows)
+        if self.responses.rows.offset is not None:
+            etas += self.responses.rows.offset
+        return etas
+
     def terms(self, theta: Array) -> Terms:
         return self.family.terms(self.responses.y, self.predictor(theta))
 

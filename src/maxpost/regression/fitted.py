@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.kernel import Reduction
 from maxpost.regression.optimum import find_optimum
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
@@ -55,6 +56,10 @@ def first_posterior(
 def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
+    estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
+    if estimates_dispersion and (reduction := Reduction.of(problem, penalty)) is not None:
+        small = fit_stated(reduction.problem, reduction.penalty, noise)
+        return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
     solution, is_exact = settle(find_optimum(posterior, exact=exact), unknowns, exact=exact)
     return Fitted(solution, noise, is_exact)

@@ -74,10 +74,12 @@ class Problem:
         totals = source.blocks().total(partial(_block_totals, family))
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
-        is_copied = source.n_rows * len(encoder.names) <= TINY_CELLS
-        glimpse = source.sampled(_GLIMPSE_ROWS).blocks().total(partial(_glimpse, not is_copied))
+        glimpse = source.sampled(_GLIMPSE_ROWS).blocks().total(partial(_glimpse, source.n_rows))
         rows, sums, deviations, stored_bytes, (skeleton, *_) = glimpse
-        basis = Basis(skeleton.n_columns, family.sets)
+        basis, is_copied = (
+            Basis(skeleton.n_columns, family.sets),
+            source.n_rows * skeleton.n_columns <= TINY_CELLS,
+        )
         if skeleton.intercept and rows:
             basis = Basis.centred(sums / rows, None if is_copied else deviations / rows, family.sets)
         return cls(source, encoder, family, basis, totals, skeleton, stored_bytes / max(rows, 1))
@@ -196,14 +198,14 @@ def _block_totals(family: Family, rows: Rows) -> Totals:
     )
 
 
-def _glimpse(with_spread: bool, rows: Rows) -> tuple[int, Array, Array, float, list[Design]]:
+def _glimpse(all_rows: int, rows: Rows) -> tuple[int, Array, Array, float, list[Design]]:
     """The dense columns' sums and absolute deviations, and how the design is stored."""
     design = rows.design if rows.weights is None else rows.design.take(np.flatnonzero(rows.weights))
     sums, deviations = np.zeros((2, design.n_columns))
     for span, part in zip(design.spans, design.parts, strict=True):
         if isinstance(part, Dense) and design.n_rows:
             sums[span] = np.ones(design.n_rows) @ part.values
-            if with_spread:
+            if all_rows * design.n_columns > TINY_CELLS:
                 deviations[span] = np.abs(part.values - sums[span] / design.n_rows).sum(axis=0)
     return design.n_rows, sums, deviations, design.n_rows * design.row_bytes, [design.take(slice(0))]
 

@@ -23,13 +23,20 @@ _TRIAL_THETAS = np.logspace(-3, 4, 8)
 
 
 class Pool(NamedTuple):
-    """Coefficients that share one automatic scale: each has the precision `strength · units`."""
+    """Coefficients that share one automatic scale.
+
+    Each has the precision `strength · units`, or under a Laplace law the rate `strength · √units`.
+    """
 
     term: str | None
     """A categorical term's name, or None for the numeric columns."""
     places: IntArray
     units: Array
     law: str
+
+    def strength_in(self, penalty: Penalty) -> float:
+        first, unit = self.places[0], self.units[0]
+        return float(penalty.rate[first] / np.sqrt(unit) + penalty.precision[first] / unit)
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,13 @@ class Unknowns:
 
 
 def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) -> Penalty:
-    precision = penalty.precision.copy()
+    precision, rate = penalty.precision.copy(), penalty.rate.copy()
     for pool, strength in zip(pools, strengths, strict=True):
-        precision[pool.places] = strength * pool.units
-    return replace(penalty, precision=precision)
+        if pool.law == "laplace":
+            rate[pool.places] = strength * np.sqrt(pool.units)
+        else:
+            precision[pool.places] = strength * pool.units
+    return replace(penalty, precision=precision, rate=rate)
 
 
 def data_shares(place: Place) -> tuple[Array, float]:
@@ -99,19 +109,27 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
     return solution, bool(is_exact)
 
 
+def pearson_dispersion(solution: Solution) -> float:
+    """Pearson's χ² over the residual degrees of freedom. For an exact fit, a working value above 0."""
+    pearson, floor, freedom = (
+        solution.place.sums.pearson,
+        rounding_pearson(solution.place),
+        residual_freedom(solution),
+    )
+    if freedom <= 0 and pearson > floor and solution.problem.totals.n < solution.problem.totals.rows:
+        raise _too_few_rows(solution)
+    return max(pearson, floor) / (freedom if freedom > 0 else 1) or solution.posterior.dispersion
+
+
 def _with_flat_dispersion(solution: Solution, exact: bool) -> tuple[Solution, bool]:
     """The coefficients do not depend on it, but a gap in nats does."""
     for _ in range(10):
-        before, pearson = solution.posterior.dispersion, solution.place.sums.pearson
-        floor, freedom = rounding_pearson(solution.place), residual_freedom(solution)
-        dispersion = max(pearson, floor) / (freedom if freedom > 0 else 1) or before
-        solution = solution.again(dispersion=dispersion, exact=exact)
-        if solution.place.sums.pearson == pearson or pearson <= floor:
+        before = solution.place.sums.pearson
+        solution = solution.again(dispersion=pearson_dispersion(solution), exact=exact)
+        is_exact = solution.place.sums.pearson <= rounding_pearson(solution.place)
+        if is_exact or abs(solution.place.sums.pearson - before) <= 1e-12 * before:
             break
-    is_exact = solution.place.sums.pearson <= rounding_pearson(solution.place)
-    if freedom <= 0 and not is_exact:
-        raise _too_few_rows(solution)
-    return solution, is_exact
+    return solution, is_exact or residual_freedom(solution) <= 0
 
 
 def _too_few_rows(solution: Solution) -> InputError:
@@ -140,7 +158,7 @@ class _Iteration:
         # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
         one_row = problem.typical_curvature / dispersion
         for pool in self._unknowns.pools:
-            strength = solution.posterior.penalty.precision[pool.places[0]] / pool.units[0]
+            strength = pool.strength_in(solution.posterior.penalty)
             rows.append((strength, 1e-8 * min(one_row, strength), 1e8 * one_row * problem.totals.weight))
         start, lower, upper = np.log(np.array(rows, float).T)
         return start, lower, upper

@@ -17,8 +17,10 @@ from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
 from maxpost.solvers.proximal import on_kink
 
 # With more columns than this, a Laplace prior is solved on those that matter.
-_SCREENED_WIDTH = 300
+SCREENED_WIDTH = 300
 _MAX_GUIDES = 6
+# How far to trust the exact information of a place nearby.
+_STALE_TRUST = 0.1
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
 
@@ -72,8 +74,10 @@ class Solution:
     def again(self, *, exact: bool = False, **changes: Any) -> "Solution":
         """The optimum after changing fields of the posterior, started from this one."""
         posterior = replace(self.posterior, vetted=True, **changes)
-        guide = None if self.problem.is_small else (self.place.information, min(self.trust, 0.1))
-        return solve(posterior, self.place.theta, guide=guide, exact=exact)
+        return solve(posterior, self.place.theta, guide=self.as_guide(), exact=exact)
+
+    def as_guide(self) -> "Guide":
+        return self.place.information, min(self.trust, _STALE_TRUST)
 
 
 Guide = tuple[Curvature, float]
@@ -90,15 +94,13 @@ def sample_size(problem: Problem) -> int | None:
 
 def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:
     """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted."""
-    if not posterior.penalty.has_kinks:
-        return _descend(posterior, theta, guide, exact)
-    if posterior.problem.basis.width <= _SCREENED_WIDTH:
-        return _descend_to_kinks(posterior, theta, guide, exact)
+    if not posterior.penalty.has_kinks or posterior.problem.basis.width <= SCREENED_WIDTH:
+        return solve_unscreened(posterior, theta, guide=guide, exact=exact)
     rounds = working_sets(posterior, theta)
     narrowed, theta = next(rounds)
     while True:
         same = narrowed.problem is posterior.problem
-        solution = _descend_to_kinks(narrowed, theta, guide if same else None, exact)
+        solution = solve_unscreened(narrowed, theta, guide=guide if same else None, exact=exact)
         try:
             narrowed, theta = rounds.send(solution.theta)
         except StopIteration:
@@ -123,7 +125,7 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
             fresh = walk(posterior, theta, form, tolerance=np.inf)
             if fresh.step.gap <= tolerance:
                 return fresh
-            posterior, guide = replace(posterior, vetted=True), (fresh.place.information, 0.1)
+            posterior, guide = replace(posterior, vetted=True), (fresh.place.information, _STALE_TRUST)
         information, trust = guide
         try:
             limits = {"tolerance": tolerance * trust, "slowest_rate": _SLOWEST_RATE, "negligible": 0}
@@ -152,15 +154,19 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
     return guided(near.posterior, near.theta, None, tolerance, form)
 
 
-def _descend_to_kinks(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
-    """The last step must leave the same coefficients on their kinks as the last place has."""
+def solve_unscreened(
+    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False
+) -> Solution:
+    """The optimum over the problem's own columns, at a place with the optimum's own coefficients on their kinks."""
+    if not posterior.penalty.has_kinks:
+        return _descend(posterior, theta, guide, exact)
     places, penalty = posterior.problem.basis.places, posterior.penalty
     rate, centre = penalty.rate[places], penalty.centre[places]
     for _ in range(3):
         solution = _descend(posterior, theta, guide, exact)
         if (on_kink(solution.theta, rate, centre) == on_kink(solution.place.theta, rate, centre)).all():
             break
-        theta, guide = solution.theta, (solution.place.information, min(solution.trust, 0.1))
+        theta, guide = solution.theta, solution.as_guide()
     return solution
 
 

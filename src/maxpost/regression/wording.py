@@ -34,7 +34,7 @@ def refuse_non_finite(design: Design, encoder: Encoder, first_row: int = 0) -> N
     if (found := design.first_non_finite()) is not None:
         row, column, value = found
         raise InputError(
-            f"X has {value} in row {first_row + row:,} (counting from 0), column {encoder.names[column]!r}. "
+            f"X has {'NaN' if value != value else value} in row {first_row + row:,} (counting from 0), column {encoder.names[column]!r}. "
             "Remove or fill that row. In a table, rows with a missing value are left out for you."
         )
 

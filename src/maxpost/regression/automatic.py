@@ -1,0 +1,173 @@
+"""Priors whose scales are chosen from the data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import InputError
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.laws import Laplace, Normal
+from maxpost.priors.forms import Auto, Prior, SinglePrior
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.assembly import Chosen
+from maxpost.regression.cases import Cases
+from maxpost.regression.fitted import Fitted, Noise, first_posterior, fit_stated
+from maxpost.regression.kernel import Reduction
+from maxpost.regression.leave_one_out import best_laplace, best_normal
+from maxpost.regression.optimum import find_optimum
+from maxpost.regression.path import HOLDING_STRENGTH
+from maxpost.regression.plan import PriorPlan
+from maxpost.regression.problem import Problem
+from maxpost.regression.scales import Pool, pearson_dispersion, rounding_pearson, settle, with_strengths
+from maxpost.regression.wording import coefficient_names, search_non_finite
+
+
+def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
+    pools = _pools(problem, plan)
+    is_lone = len(pools) == 1 and pools[0].term is None
+    reduction = None
+    if is_lone and pools[0].law == "normal" and plan.penalty.is_flat:
+        reduction = Reduction.of(problem, with_strengths(plan.penalty, pools, np.ones(1)))
+    if reduction is not None:
+        places = np.flatnonzero(reduction.penalty.precision)
+        pool, flat = (
+            Pool(None, places, np.ones(len(places)), "normal"),
+            Penalty.flat(reduction.problem.basis.size),
+        )
+        small = _by_leaving_out(reduction.problem, flat, pool, noise, _first_strength(problem, pools[0]))
+        fitted = Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
+    elif is_lone := is_lone and _has_leverages(problem, pools[0]):
+        fitted = _by_leaving_out(problem, plan.penalty, pools[0], noise, _first_strength(problem, pools[0]))
+    else:
+        fitted = _by_evidence(problem, plan.penalty, pools, noise)
+    penalty = fitted.solution.posterior.penalty
+    variances = {term.name: 0.0 for term in problem.encoder.terms if term.every_level}
+    variances |= {
+        pool.term: _law(pool, pool.strength_in(penalty), pool.units[0]).variance
+        for pool in pools
+        if pool.term
+    }
+    method = "approximate leave-one-out cross-entropy" if is_lone else "the evidence"
+    note = f"The prior's scales were chosen by {method}. Standard errors take them as given."
+    return fitted, Chosen(
+        partial(_filled_in, coefficient_names(problem.encoder, problem.family), pools, penalty),
+        variances,
+        note,
+    )
+
+
+def _has_leverages(problem: Problem, pool: Pool) -> bool:
+    """Whether the curvature fits in a dense matrix. A lasso uses no more columns than there are rows."""
+    columns = min(problem.basis.width, problem.totals.rows) if pool.law == "laplace" else problem.basis.width
+    return columns * problem.basis.sets <= MAX_DENSE_PARAMETERS
+
+
+def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float) -> Fitted:
+    posterior, unknowns = first_posterior(problem, stated, noise)
+    strength = HOLDING_STRENGTH if pool.law == "laplace" else first / posterior.dispersion
+    solution = find_optimum(
+        replace(posterior, penalty=with_strengths(stated, [pool], np.array([strength]))), exact=True
+    )
+    # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
+    is_separate = stated.is_flat and unknowns.least_dispersion is not None
+    if not is_separate:
+        solution = settle(solution, unknowns)[0]
+    solution = (best_laplace if pool.law == "laplace" else best_normal)(solution, pool)
+    if not is_separate:
+        solution, is_exact = settle(solution, unknowns)
+        return Fitted(solution, noise, is_exact)
+    place, dispersion = solution.place, pearson_dispersion(solution)
+    strength = pool.strength_in(place.posterior.penalty) * place.posterior.dispersion / dispersion
+    solution = solution.again(
+        dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength]))
+    )
+    return Fitted(solution, noise, place.sums.pearson <= rounding_pearson(place))
+
+
+def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise: Noise) -> Fitted:
+    """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
+    posterior, unknowns = first_posterior(problem, stated, noise)
+    smooth = [pool._replace(law="normal") for pool in pools]
+    first = np.array([_first_strength(problem, pool) for pool in pools]) / posterior.dispersion
+    solution = find_optimum(replace(posterior, penalty=with_strengths(stated, smooth, first)), exact=True)
+    solution, is_exact = settle(solution, replace(unknowns, pools=smooth))
+    if all(pool.law == "normal" for pool in pools):
+        return Fitted(solution, noise, is_exact)
+    found = np.array([pool.strength_in(solution.posterior.penalty) for pool in smooth])
+    strengths = np.where([pool.law == "laplace" for pool in pools], np.sqrt(2 * found), found)
+    return fit_stated(problem, with_strengths(stated, pools, strengths), noise)
+
+
+def _first_strength(problem: Problem, pool: Pool) -> float:
+    """At dispersion 1: the pool as a whole explains about as much as one row's noise."""
+    return problem.typical_curvature * (2 if pool.term else len(pool.places) / problem.basis.sets)
+
+
+def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
+    width, pools = problem.basis.width, []
+    squares, variances = _column_moments(problem)
+    for law in ("normal", "laplace"):
+        chosen = np.zeros(problem.basis.size, bool)
+        for _, places, prior in plan.automatic:
+            chosen[places] = prior == Auto(law)
+        if problem.intercept and chosen[::width].any():
+            raise InputError(
+                "The intercept cannot have an automatic prior. Leave it flat, or state a law for it."
+            )
+        for term in problem.encoder.terms:
+            if term.categorical:
+                columns = np.arange(term.columns.start, term.columns.stop)
+                places = (np.arange(0, len(chosen), width)[:, None] + columns).ravel()
+                if len(places := places[chosen[places]]):
+                    pools.append(
+                        Pool(term.name, places, np.full(len(places), squares[columns].sum() or 1), law)
+                    )
+                    chosen[places] = False
+        if len(places := np.flatnonzero(chosen)):
+            pools.append(Pool(None, places, variances[places % width], law))
+    return pools
+
+
+def _column_moments(problem: Problem) -> tuple[Array, Array]:
+    """Each column's mean square, and the variance by which it is standardised."""
+    means, squares = (total / problem.totals.weight for total in problem.cases.total(_block_moments))
+    if not np.isfinite(squares).all():
+        search_non_finite(problem.source, problem.encoder)
+    centre = 0 if problem.basis.centre is None else problem.basis.centre
+    variances, raw = squares - means**2, squares + centre * (centre + 2 * means)
+    # A constant column gets the coefficient 0 whatever its scale, which only must not be rounding noise.
+    varies = (variances > 1e-12 * squares) & (variances > 1e-28 * raw) & problem.intercept
+    return raw, np.where(varies, variances, np.where(raw > 0, raw, 1))
+
+
+def _block_moments(cases: Cases) -> tuple[Array, Array]:
+    weights = cases.responses.weighted(np.ones(cases.block.n_rows))
+    with np.errstate(all="ignore"):
+        return cases.block.rmatvec(weights), cases.block.squares(weights)
+
+
+def _law(pool: Pool, strength: float, unit: float) -> Normal | Laplace:
+    if pool.law == "laplace":
+        return Laplace(0, float(1 / (strength * np.sqrt(unit))))
+    return Normal(0, float(1 / np.sqrt(strength * unit)))
+
+
+def _filled_in(names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, prior: Prior) -> Prior:
+    """The user's prior, with a law for each automatic categorical term and numeric column."""
+    by_name = prior if isinstance(prior, dict) else {}
+    filled: dict[str, SinglePrior] = {
+        key: each for key, each in by_name.items() if not isinstance(each, Auto)
+    }
+    for pool in pools:
+        strength = pool.strength_in(penalty)
+        if pool.term:
+            filled[pool.term] = _law(pool, strength, pool.units[0])
+        else:
+            filled |= {
+                names[place]: _law(pool, strength, unit)
+                for place, unit in zip(pool.places, pool.units, strict=True)
+            }
+    return filled

@@ -1,0 +1,164 @@
+"""Choose a prior's strength by approximate leave-one-out cross-entropy (Rad and Maleki, 2020).
+
+Without one row, the optimum is a single Newton step away, and that step needs only the variance of the
+row's predictor. For a linear normal model this is exact. A row of weight 3 loses one of its three
+copies, and a row of ten trials loses one trial.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.regression.cases import Cases
+from maxpost.regression.likelihood import DENSE
+from maxpost.regression.path import strongest_that_matters
+from maxpost.regression.posterior import Place
+from maxpost.regression.scales import Pool, with_strengths
+from maxpost.regression.solving import Solution
+from maxpost.solvers.curvatures import DenseFactor
+
+# The grids of strengths are even in the logarithm.
+_NORMAL_STEP, _LAPLACE_STEP = 0.75, 0.3
+# One fit also judges the strengths that would move its predictors by less than this, on average.
+_REACH = 0.03
+# A lasso's curve is jagged, so the search goes this many steps past the best.
+_PATIENCE = 5
+_WEAKEST_LASSO = 1e-6
+
+
+def best_normal(solution: Solution, pool: Pool) -> Solution:
+    """Walk a grid from the solution's own strength to a minimum, and interpolate there."""
+    problem, posterior = solution.problem, solution.posterior
+    start = pool.strength_in(posterior.penalty)
+    one_row = problem.typical_curvature / posterior.dispersion
+    bounds = np.log(
+        np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.weight, start)]) / start
+    )
+    lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
+    window = (12 if problem.is_small else 5) if not problem.family.shape else 2
+
+    def at(position: float) -> Solution:
+        strengths = np.array([start * np.exp(_NORMAL_STEP * position)])
+        return solution.again(penalty=with_strengths(posterior.penalty, [pool], strengths), exact=True)
+
+    losses: dict[int, float] = {}
+    anchor = 0
+    while True:
+        positions = [
+            each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest
+        ]
+        ratios = {each: np.exp(_NORMAL_STEP * (each - anchor)) for each in positions if each not in losses}
+        losses |= _losses_around(solution, pool, ratios)
+        best = min(losses, key=lambda each: (losses[each], -each))
+        untried = [each for each in (best - 1, best + 1) if lowest <= each <= highest and each not in losses]
+        if not untried:
+            break
+        anchor = untried[0] if np.isfinite(losses[best]) else untried[-1]
+        solution = at(anchor)
+    below, above = (losses.get(best + side, np.inf) - losses[best] for side in (-1, 1))
+    return at(best + ((below - above) / (2 * (below + above)) if 0 < below + above < np.inf else 0))
+
+
+def best_laplace(null: Solution, pool: Pool) -> Solution:
+    """Weaken the prior from the strongest that matters. `null` holds all the pool's coefficients at 0."""
+    penalty = null.posterior.penalty
+    strongest = strongest_that_matters(null, with_strengths(penalty, [pool], np.ones(1)).rate, pool.places)
+    best = solution = null
+    least, best_step = np.inf, 0
+    for step in count():
+        share = np.exp(-_LAPLACE_STEP * step)
+        if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
+            break
+        solution = solution.again(
+            penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
+        )
+        place = solution.in_form(DENSE)
+        [loss] = _losses(place, solution.theta[None], _root(place), None)
+        if loss < least:
+            best, least, best_step = solution, loss, step
+    return best
+
+
+def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> dict[int, float]:
+    """The criterion at those multiples of the pool's strength that one curvature can judge."""
+    place, problem, penalty = solution.in_form(DENSE), solution.problem, solution.posterior.penalty
+    precision = np.zeros(len(penalty.precision))
+    precision[pool.places] = penalty.precision[pool.places]
+    own, root = problem.basis.curvature(precision), _root(place)
+    pull = own.product(solution.theta)
+    if not problem.family.is_quadratic:
+        drift = place.factor.solve(pull)
+        spread = np.sqrt(
+            drift @ place.information.product(drift) / (problem.totals.weight * problem.typical_curvature)
+        )
+        ratios = {
+            key: ratio for key, ratio in ratios.items() if ratio == 1 or spread * abs(ratio - 1) < _REACH
+        }
+    changes = np.array(list(ratios.values()))[:, None] - 1
+    if not changes.any():
+        return dict(zip(ratios, _losses(place, solution.theta[None], root, None), strict=True))
+    # In the axes that diagonalise both curvatures, another strength only rescales each axis.
+    shares, axes = np.linalg.eigh(root.T @ own.to_dense() @ root)
+    root, spectra = root @ axes, 1 / (1 + changes * np.clip(shares, 0, 1))
+    thetas = solution.theta - (changes * spectra * (pull @ root)) @ root.T
+    return dict(zip(ratios, _losses(place, thetas, root, spectra), strict=True))
+
+
+def _root(place: Place) -> Array:
+    assert isinstance(place.factor, DenseFactor)
+    return place.factor.inverse_root()
+
+
+def _losses(place: Place, thetas: Array, root: Array, spectra: Array | None) -> Sequence[float]:
+    posterior = place.posterior
+    [losses] = posterior.problem.cases.total(
+        partial(_block_losses, thetas, root / np.sqrt(posterior.dispersion), spectra)
+    )
+    return [loss if np.isfinite(loss) else np.inf for loss in losses.tolist()]
+
+
+@np.errstate(all="ignore")
+def _block_losses(thetas: Array, root: Array, spectra: Array | None, cases: Cases) -> tuple[Array]:
+    family, responses = cases.family, cases.responses
+    etas = cases.predictors(thetas)
+    losses = np.zeros(len(thetas))
+    for number, (eta, variances) in enumerate(zip(etas, cases.variances(root, spectra), strict=True)):
+        for y, share in _outcomes(cases):
+            copies = share * (1 if responses.weight is None else responses.weight)
+            precision = 1 if responses.rows.precision is None else responses.rows.precision
+            removed = np.minimum(copies, precision)
+            shifted = eta + _shift(cases, y, eta, removed * variances)
+            losses[number] += np.sum(np.where(copies > 0, copies * family.terms(y, shifted).loss, 0))
+    return (losses,)
+
+
+def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array | float]]:
+    """Each outcome that one observation can have had, with its share of the row."""
+    y = cases.responses.y
+    if not cases.family.has_trials or ((y == 0) | (y == 1)).all():
+        yield y, 1.0
+    elif y.ndim == 1:
+        yield from ((np.ones_like(y), y), (np.zeros_like(y), 1 - y))
+    else:
+        yield from (
+            (np.broadcast_to(unit[:, None], y.shape), share)
+            for unit, share in zip(np.eye(len(y)), y, strict=True)
+        )
+
+
+def _shift(cases: Cases, y: Array, eta: Array, variances: Array) -> Array:
+    """Newton's step in each row's own predictor, once that row no longer pulls or bends."""
+    family = cases.family
+    terms = family.terms(y, eta)
+    if not family.shape:
+        left = 1 - variances[0, 0] * terms.expected
+        return np.where(left > 0, variances[0, 0] * terms.slope / left, np.nan)
+    bent = np.array([family.bend(terms.expected, row) for row in variances])
+    pulled = np.einsum("kln,ln->nk", variances, terms.slope)
+    try:
+        return np.linalg.solve(np.eye(family.sets) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T
+    except np.linalg.LinAlgError:
+        return np.full_like(eta, np.nan)

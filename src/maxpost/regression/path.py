@@ -1,0 +1,256 @@
+"""`mp.path`: the coefficients under a whole range of prior strengths."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray, checked_positive
+from maxpost.errors import InputError, NoEstimateError, warn
+from maxpost.priors.parsing import parse_prior
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.cases import Cases
+from maxpost.regression.fitted import Noise, first_posterior, fit_stated
+from maxpost.regression.fitting import posed, working_on
+from maxpost.regression.optimum import find_optimum
+from maxpost.regression.plan import FamilyChoice, plan_prior
+from maxpost.regression.posterior import Posterior
+from maxpost.regression.problem import Problem
+from maxpost.regression.scales import settle
+from maxpost.regression.screening import needed_columns, pull_on_columns, widened
+from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve_unscreened
+from maxpost.regression.vetting import describe_aliasing
+from maxpost.regression.wording import coefficient_names
+from maxpost.tables.learning import learn
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HOLDING_STRENGTH = 1e100
+"""A Laplace prior this strong holds any coefficient at its centre."""
+
+MAX_STEPS = 10_000
+_STEPS_A_CHECK = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Row k of `params` is what `fit` gives under the prior with scale `scales[k]`, at this `dispersion` and `theta`.
+
+    Attributes:
+        scales: Ascending: a Laplace prior's scale, a normal prior's sd, or 1/l1 of an elastic net.
+    """
+
+    names: tuple[str, ...]
+    scales: Array
+    dispersion: float
+    theta: float | None
+    _values: Array
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """A row for each step and a column for each coefficient, in the columns' own units."""
+        import pandas as pd
+
+        return pd.DataFrame(self._values, columns=pd.Index(self.names), copy=True)
+
+    def __repr__(self) -> str:
+        return f"<path of {len(self.names):,} coefficients over {len(self.scales)} scales, {self.scales[0]:.4g} to {self.scales[-1]:.4g}>"
+
+
+def path(
+    X: Any,
+    y: Any = None,
+    *,
+    family: str | None = None,
+    link: str | None = None,
+    prior: object = "laplace",
+    steps: int = 50,
+    ratio: float = 0.01,
+    weights: Any = None,
+    precision: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    intercept: bool = True,
+    dispersion: float | None = None,
+    theta: float | None = None,
+    power: float | None = None,
+) -> Path:
+    """Fit from the strongest prior that matters down to `ratio` times its strength, in `steps` even steps of its logarithm.
+
+    The data and the family are given as to `fit`. A dispersion or theta that is not stated is estimated once and
+    then held: without a prior where the rows are more than twice the coefficients, and otherwise at the first step.
+
+    Args:
+        prior: `"laplace"` (the lasso), `"normal"` (ridge), an `ElasticNet` whose two parts keep their proportion,
+            or a dict of these by name, in which None leaves a term unpenalised.
+    """
+    if isinstance(steps, bool) or not isinstance(steps, Integral) or not 1 <= steps <= MAX_STEPS:
+        raise InputError(f"steps must be a whole number from 1 to {MAX_STEPS:,}; got {steps!r}.")
+    if checked_positive("ratio", ratio) >= 1:
+        raise InputError(f"ratio must lie between 0 and 1, such as 0.01; got {ratio!r}.")
+    choice = FamilyChoice(family, link, dispersion, theta, power)
+    extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
+    parsed = parse_prior(_with_unit_scales(prior))
+    learned = learn(
+        X,
+        y,
+        intercept=intercept,
+        extras=extras,
+        rule=choice.rule(trials is not None),
+        every_level=lambda _: False,
+    )
+    with working_on(learned):
+        likelihood, noise = choice.settled(learned.encoder, extras)
+        plan = plan_prior(parsed, learned.encoder, likelihood)
+        shape = plan.penalty
+        if (
+            plan.automatic
+            or shape.is_flat
+            or shape.densities
+            or shape.joints
+            or (shape.has_kinks and not shape.rate[shape.covered].all())
+        ):
+            raise InputError(
+                "A path needs prior='laplace', prior='normal' or an ElasticNet, on at least one coefficient."
+            )
+        null = _null_solution(posed(learned, plan), shape, noise)
+        strongest = _strongest(null, shape)
+        strengths = strongest * ratio ** np.linspace(0, 1, steps)
+        values = _along(null, shape, strengths)
+    problem = null.problem
+    if len(problem.basis.aliased):
+        warn(describe_aliasing(problem))
+        values.reshape(steps, problem.basis.sets, -1)[..., problem.basis.aliased] = np.nan
+    scales = (
+        1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
+    )
+    used_theta = getattr(problem.family, "theta", np.inf) if family == "negative_binomial" else None
+    return Path(
+        coefficient_names(problem.encoder, problem.family),
+        scales,
+        null.posterior.dispersion,
+        used_theta,
+        values,
+    )
+
+
+def strongest_that_matters(null: Solution, rate: Array, places: IntArray) -> float:
+    """The least multiple of `rate` that holds these coefficients where `null` has them."""
+    return float(np.max(np.abs(_gradients(null.problem.only(None), [null])[0, places]) / rate[places]))
+
+
+def _with_unit_scales(prior: object) -> object:
+    if isinstance(prior, Mapping):
+        return {name: _with_unit_scales(single) for name, single in prior.items()}
+    return f"{prior}(0, 1)" if isinstance(prior, str) and prior.lower() in ("laplace", "normal") else prior
+
+
+def _scaled(shape: Penalty, strength: float) -> Penalty:
+    return replace(shape, rate=strength * shape.rate, precision=strength * shape.precision)
+
+
+def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
+    """The fit of everything unpenalised, with the others at their priors' centres."""
+    flat = Penalty.flat(problem.basis.size)
+    if (
+        noise.dispersion is None
+        and problem.family.has_dispersion
+        and problem.totals.n > 2 * problem.basis.size
+    ):
+        try:
+            unaided = fit_stated(problem, flat, noise)
+            noise = noise if unaided.is_exact else Noise(unaided.solution.posterior.dispersion)
+        except (NoEstimateError, InputError):
+            pass
+    posterior, unknowns = first_posterior(problem, flat, noise)
+    holding = replace(flat, centre=shape.centre, rate=HOLDING_STRENGTH * shape.covered)
+    return settle(
+        find_optimum(replace(posterior, penalty=holding), exact=problem.family.is_quadratic), unknowns
+    )[0]
+
+
+def _strongest(null: Solution, shape: Penalty) -> float:
+    places = np.flatnonzero(shape.covered)
+    if shape.has_kinks:
+        # A hair more, so that rounding cannot let a coefficient go at the first step.
+        strongest = strongest_that_matters(null, shape.rate, places) * (1 + 1e-11)
+    else:
+        # A normal prior holds nothing exactly. This one leaves the best coefficient a tenth of a nat to gain.
+        pulls = _gradients(null.problem.only(None), [null])[0, places]
+        strongest = 5 * float(np.max(pulls**2 / shape.precision[places]))
+    if not strongest > 0:
+        raise InputError(
+            "No penalised column explains anything of the response, so every prior gives the same fit."
+        )
+    return strongest
+
+
+def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
+    """With many columns, several steps share one working set, and one pass checks them against the others."""
+    whole = null.problem if null.problem.basis.columns is None else null.problem.only(None)
+    if whole.basis.width <= SCREENED_WIDTH or not shape.has_kinks:
+        posterior = replace(null.posterior, problem=whole, vetted=True)
+        return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
+    rows: list[Array] = []
+    last, gradient = null, _gradients(whole, [null])[0]
+    chosen = np.zeros(whole.basis.width, bool)
+    while len(rows) < len(strengths):
+        ahead = strengths[len(rows) :][:_STEPS_A_CHECK]
+        chosen |= needed_columns(_everywhere(last), shape, whole.basis)
+        pulls = pull_on_columns(gradient, _scaled(shape, ahead[-1]), whole.basis)
+        chosen = widened(chosen, pulls, max(100, int(chosen.sum())))
+        posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), vetted=True)
+        found = _steps(posterior, last, shape, ahead)
+        for solution, gradient in zip(found, _gradients(whole, found), strict=True):
+            if (pull_on_columns(gradient, solution.posterior.penalty, whole.basis)[~chosen] > 1).any():
+                chosen &= solution is found[0]
+                break
+            rows.append(solution.values)
+            last = solution
+        else:
+            chosen[:] = False
+    return np.array(rows)
+
+
+def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Array) -> list[Solution]:
+    """Each step starts where the last two point."""
+    found: list[Solution] = []
+    theta = _everywhere(last)[posterior.problem.basis.places]
+    for number, strength in enumerate(strengths):
+        guide = found[-1].as_guide() if found else None
+        if number > 1 and not posterior.problem.family.is_quadratic and posterior.problem.family.is_convex:
+            ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
+            theta = np.where(ahead * theta > 0, ahead, 0)
+        found.append(
+            solve_unscreened(replace(posterior, penalty=_scaled(shape, strength)), theta, guide=guide)
+        )
+        theta = found[-1].theta
+    return found
+
+
+def _everywhere(solution: Solution) -> Array:
+    basis = solution.problem.basis
+    theta = np.zeros(basis.sets * basis.width)
+    theta[basis.places] = solution.theta
+    return theta
+
+
+def _gradients(whole: Problem, solutions: list[Solution]) -> Array:
+    """Of the loss in all the columns, at each solution, from one pass."""
+    thetas = np.array([_everywhere(solution) for solution in solutions])
+    return whole.cases.total(partial(_block_gradients, thetas))[0] / solutions[0].posterior.dispersion
+
+
+@np.errstate(all="ignore")
+def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
+    responses = cases.responses
+    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in cases.predictors(thetas)])
+    return (
+        cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),
+    )

@@ -1,0 +1,198 @@
+"""maxpost's regression as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from maxpost.arrays import Array
+from maxpost.errors import InputError
+from maxpost.regression.fitting import fit
+from maxpost.regression.result import RegressionEstimate
+
+# maxpost finds NaN in X during its own first pass, which saves a read of the data.
+_MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
+
+
+class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
+    prior: object
+    link: str | None
+    fit_intercept: bool
+    cov: str | None
+    estimate_: RegressionEstimate
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, y: Any, weights: Array | None, **settings: Any) -> Array:
+        """The coefficients, a row for each set with the intercept first."""
+        if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
+            import pandas as pd
+
+            if not np.isfinite(X.sum()):
+                check_array(X)  # a table's incomplete rows would be left out, where scikit-learn refuses them
+            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+        self.estimate_ = fit(
+            X,
+            y,
+            link=self.link,
+            prior=self.prior,
+            weights=weights,
+            intercept=self.fit_intercept,
+            cov=self.cov,
+            **settings,
+        )
+        values = np.nan_to_num(self.estimate_._values).reshape(
+            -1, self.n_features_in_ + bool(self.fit_intercept)
+        )
+        return values if self.fit_intercept else np.pad(values, ((0, 0), (1, 0)))
+
+    def _new_rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **_MATRIX)
+
+
+class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
+    """Logistic regression, or softmax for more than two classes, under a prior.
+
+    Args:
+        prior: As for `maxpost.fit`. A dict names a DataFrame's columns, or `x0`, `x1`, … of an array.
+        link: For two classes: `logit`, `probit` or `cloglog`.
+        class_weight: A weight by label, or `"balanced"`. It multiplies `sample_weight`.
+        cov: As for `maxpost.fit`. Standard errors in `estimate_` need `"model"` or `"robust"`.
+
+    Attributes:
+        coef_: Shape (1, features) for two classes, otherwise (classes, features). An aliased one is 0.
+        estimate_: The full fit.
+    """
+
+    def __init__(
+        self,
+        prior: object = "auto",
+        *,
+        link: str | None = None,
+        class_weight: Any = None,
+        fit_intercept: bool = True,
+        cov: str | None = None,
+    ) -> None:
+        self.prior = prior
+        self.link = link
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+        self.cov = cov
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = validate_data(self, X, y, **_MATRIX)
+        weights = _checked_weights(sample_weight, len(y))
+        check_classification_targets(y)
+        labels = np.unique(y)
+        codes = np.searchsorted(labels, y)
+        if self.class_weight is not None:
+            by_class = compute_class_weight(self.class_weight, classes=labels, y=y, sample_weight=weights)
+            weights = np.nan_to_num(by_class, posinf=0)[codes] * (1 if weights is None else weights)
+        self._present = np.flatnonzero(np.bincount(codes, weights, len(labels)))
+        if len(self._present) < 2:
+            raise InputError(
+                "y has only one class among the rows that have weight. A classifier needs two or more."
+            )
+        values = self._fit(X, y, weights, family="softmax" if len(self._present) > 2 else "binomial")
+        if len(labels) > 2:
+            by_class = np.zeros((len(labels), values.shape[1]))
+            by_class[np.delete(np.arange(len(labels)), self._present), 0] = -np.inf
+            by_class[self._present[-len(values) :]] = values
+            values = by_class
+        self.classes_, self.intercept_, self.coef_ = labels, values[:, 0], values[:, 1:]
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """The linear predictor: shape (rows,) for two classes, otherwise (rows, classes)."""
+        scores: Array = check_array(self._new_rows(X), accept_sparse=True) @ self.coef_.T + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        means = self.estimate_.predict(rows)
+        probabilities = np.zeros((len(means), len(self.classes_)))
+        probabilities[:, self._present] = means if means.ndim == 2 else np.column_stack([1 - means, means])
+        return probabilities
+
+    def predict_log_proba(self, X: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        probabilities = self.predict_proba(X)
+        if np.isnan(probabilities).any():
+            raise InputError(
+                "Some rows depend on an aliased coefficient and have no class. Fit with a prior."
+            )
+        return self.classes_[probabilities.argmax(axis=1)]
+
+
+class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
+    """A generalised linear model under a prior. The arguments are those of `maxpost.fit`.
+
+    Attributes:
+        coef_: Shape (features,). An aliased one is 0.
+        estimate_: The full fit.
+    """
+
+    def __init__(
+        self,
+        family: str = "gaussian",
+        prior: object = "auto",
+        *,
+        link: str | None = None,
+        dispersion: float | None = None,
+        theta: float | None = None,
+        power: float | None = None,
+        fit_intercept: bool = True,
+        cov: str | None = None,
+    ) -> None:
+        self.family = family
+        self.prior = prior
+        self.link = link
+        self.dispersion = dispersion
+        self.theta = theta
+        self.power = power
+        self.fit_intercept = fit_intercept
+        self.cov = cov
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if self.family == "softmax":
+            raise InputError("The softmax family predicts classes. Use MAPClassifier.")
+        X, y = validate_data(self, X, y, y_numeric=True, **_MATRIX)
+        settings = {
+            "family": self.family,
+            "dispersion": self.dispersion,
+            "theta": self.theta,
+            "power": self.power,
+        }
+        [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), **settings)
+        self.intercept_, self.coef_ = float(values[0]), values[1:]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return self.estimate_.predict(rows)
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, float)
+    if weights.shape not in ((), (n_rows,)):
+        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows:,} rows.")
+    if not weights.any():
+        raise InputError("Every sample_weight is zero, so no row counts.")
+    return np.broadcast_to(weights, n_rows)
