@@ -47,6 +47,13 @@ class Group:
     def greatest(self) -> float:
         return float(self.values.max())
 
+    @cached_property
+    def narrowness(self) -> float:
+        """The sum of 1 / width, over intervals with two ends."""
+        return (
+            weighted_sum(1 / (self.values[1] - self.values[0]), self.weights) if self.kind == "between" else 0
+        )
+
     def with_values(self, values: Array) -> "Group":
         return Group(self.kind, values, self.weights, self.sign)
 

@@ -1,5 +1,7 @@
 """The best verified optimum of several starts, or the reason why there is none."""
 
+from contextlib import suppress
+from itertools import product
 from math import inf, isfinite
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from maxpost.solvers.descent import PROMISED_NATS
 # An optimum is probed if it lies this far from the start, or has so large an error, in working coordinates.
 _SUSPECT_TRAVEL, _SUSPECT_ERROR, _SUSPECT_ERROR_OF_ONE_ROW = 2.5, 10.0, 300.0
 _PROBE_STEP, _PROBE_NATS, _MOST_PROBES = 0.3, 1e-7, 4
+_VAGUE, _HOP = 0.3, 1.5
 
 
 class Optimum(NamedTuple):
@@ -63,10 +66,29 @@ def best_optimum(kernel: Kernel, penalty: Penalty, fixed: Array) -> Optimum:
             isinstance(old, Optimum) and old.value <= descent.value + descent.noise for old in results
         ):
             results.append(_verified(kernel, penalty, descent, start, held))
-    best = min(results, key=lambda found: found.value + PROMISED_NATS * isinstance(found, _Failure))
+    best = min(results, key=_rank)
+    if isinstance(best, Optimum) and _may_have_rivals(kernel, penalty, best):
+        for beside in _neighbours(kernel, penalty, best.x, ~best.free, _HOP):
+            if (descent := search(kernel, penalty, beside.x, held)).value < best.value - PROMISED_NATS:
+                results.append(_verified(kernel, penalty, descent, starts[0], held))
+    best = min(results, key=_rank)
     if isinstance(best, _Failure):
         raise best.error
     return best
+
+
+def _rank(found: Optimum | _Failure) -> float:
+    return found.value + PROMISED_NATS * isinstance(found, _Failure)
+
+
+def _may_have_rivals(kernel: Kernel, penalty: Penalty, optimum: Optimum) -> bool:
+    """Whether a vague optimum has the prior or the truncation that could make another one nearby."""
+    if not (kernel.data.intervals and (kernel.data.truncated or not penalty.is_flat)) or isinstance(
+        kernel, Kinked
+    ):
+        return False
+    slopes = [kernel.axes[place].slopes(optimum.x[place])[0] for place in np.flatnonzero(optimum.free)]
+    return bool((np.abs(optimum.root).sum(axis=1) > _VAGUE * np.abs(slopes)).any())
 
 
 def all_starts(kernel: Kernel, penalty: Penalty, fixed: Array) -> list[Array]:
@@ -129,7 +151,8 @@ def _verified(
                 found.chart or max(map(abs, _travel(kernel, start, found)), default=0) < _SUSPECT_TRAVEL
             ):
                 return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
-        beside = _lowest_neighbour(kernel, penalty, found)
+        neighbours = _neighbours(kernel, penalty, found.x, found.held, _PROBE_STEP)
+        beside = min(neighbours, key=lambda each: each.value, default=None)
         margin = _PROBE_NATS * min(n, 1) + found.noise + (beside.noise if beside else 0)
         if beside is None or beside.value > found.value + margin:
             if root is None and isinstance(kernel, Kinked):
@@ -168,24 +191,17 @@ def _travel(kernel: Kernel, start: Array, end: Descent) -> list[float]:
     ]
 
 
-def _lowest_neighbour(kernel: Kernel, penalty: Penalty, found: Descent) -> Descent | None:
-    """The best fit with one parameter held a step to one side, and the others free to adapt."""
+def _neighbours(kernel: Kernel, penalty: Penalty, x: Array, held: BoolArray, step: float) -> list[Descent]:
+    """The fits with one more parameter held, a step to one side of `x`, and the others free to adapt."""
     neighbours = []
-    for place in np.flatnonzero(~found.held):
-        held, axis = found.held.copy(), kernel.axes[place]
-        held[place] = True
-        for step in (_PROBE_STEP, -_PROBE_STEP):
-            x = found.x.copy()
-            try:
-                x[place] = axis.moved(float(x[place]), step)
-            except OverflowError:
-                continue
-            mirrored = (
-                abs(axis.place(x[place]) - axis.place(found.x[place])) < _PROBE_STEP / 2
-                if kernel.allows(x.tolist())
-                else True
-            )
-            if not mirrored and isfinite(penalty.value(x)):
-                neighbours.append(search(kernel, penalty, x, held))
-    usable = [each for each in neighbours if each.trouble != "unbounded" and isfinite(each.value)]
-    return min(usable, key=lambda each: each.value, default=None)
+    for place, side in product(np.flatnonzero(~held), (step, -step)):
+        moved, pinned, axis, value = x.copy(), held.copy(), kernel.axes[place], float(x[place])
+        with suppress(OverflowError):
+            moved[place], pinned[place] = axis.moved(value, side), True
+            if (
+                axis.side(value, side) > 0
+                and kernel.allows(moved.tolist())
+                and isfinite(penalty.value(moved))
+            ):
+                neighbours.append(search(kernel, penalty, moved, pinned))
+    return [each for each in neighbours if each.trouble != "unbounded" and isfinite(each.value)]

@@ -105,15 +105,11 @@ class Kinked(Shaped):
 
     def _prepare(self) -> None:
         self.shape = TENT
-        if (exact := self.data.exact) is None:
-            return
-        ordered = exact.with_values(np.sort(exact.values)) if exact.weights is None else exact.merged()
-        self.work = replace(self.data, exact=ordered)
-        middle = len(ordered) // 2
-        if ordered.weights is None:
-            self.median = float(ordered.values[middle] + ordered.values[-middle - 1]) / 2
-        else:
-            self.median = quantiles(ordered, [0.5])[0]
+
+    def _typical(self) -> tuple[float, float]:
+        if self.work.intervals:
+            return super()._typical()
+        return self._median, self._about_median[0] / self.work.n
 
     @cached_property
     def knots(self) -> Array:
@@ -121,39 +117,55 @@ class Kinked(Shaped):
         return np.unique(np.concatenate([group.values.ravel() for group in self.work.groups]))
 
     @cached_property
-    def _running(self) -> tuple[Array, Array]:
-        """The weight of the first so many values, and their summed distance above the median."""
-        exact = self.work.exact
-        assert exact is not None
-        weights = np.ones(len(exact)) if exact.weights is None else exact.weights
-        return np.r_[0, np.cumsum(weights)], np.r_[0, np.cumsum(weights * (exact.values - self.median))]
+    def _ordered(self) -> Group:
+        return self.work.groups[0].merged()
 
     @cached_property
-    def _distance_from_median(self) -> float:
-        exact = self.work.exact
-        assert exact is not None
-        return float(
-            over_blocks(lambda x, w: weighted_sum(np.abs(x - self.median), w), exact.values, exact.weights)
-        )
+    def _median(self) -> float:
+        exact = self.work.groups[0]
+        if exact.weights is not None:
+            return quantiles(self._ordered, [0.5])[0]
+        middle = len(exact) // 2
+        parted = np.partition(exact.values, middle)
+        return float(parted[middle] if len(exact) % 2 else (parted[:middle].max() + parted[middle]) / 2)
 
-    def _distances(self, exact: Group, location: float) -> tuple[float, float]:
-        """The summed distance of the values from `location`, and the weight above it less that below."""
-        below, through = exact.values.searchsorted(location), exact.values.searchsorted(location, "right")
-        if location == self.median and exact.weights is None:
-            return self._distance_from_median, float(len(exact) - through - below)
-        weight, moment = self._running
-        balance = weight[-1] - weight[through] - weight[below]
-        return moment[-1] - moment[through] - moment[below] - balance * (location - self.median), balance
+    @cached_property
+    def _about_median(self) -> tuple[float, float]:
+        """`_distances` from the median, which need no sorting."""
+
+        def sums(values: Array, weights: Array | None) -> Array:
+            above = values - self._median
+            return np.array([weighted_sum(np.abs(above), weights), weighted_sum(np.sign(above), weights)])
+
+        exact = self.work.groups[0]
+        distance, balance = over_blocks(sums, exact.values, exact.weights, light=True).tolist()
+        return distance, balance
+
+    @cached_property
+    def _running(self) -> Array:
+        """The weight of the first so many values, and their summed distance above the median."""
+        values, weights = self._ordered.values, self._ordered.weights
+        return np.pad(np.cumsum([weights, (values - self._median) * weights], axis=1), ((0, 0), (1, 0)))
+
+    def _distances(self, location: float) -> tuple[float, float]:
+        """The summed distance of the exact values from `location`, and the weight above it less that below."""
+        if location == self._median:
+            return self._about_median
+        below, through = (self._ordered.values.searchsorted(location, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        balance, moment = (
+            self._running[:, -1] - self._running[:, through] - self._running[:, below]
+        ).tolist()
+        return moment - balance * (location - self._median), balance
 
     def starts(self, known: Array) -> list[Array]:
         exact = self.work.exact
         if exact is None or self.work.intervals:
             return super().starts(known)
-        location = self.median if isnan(known[0]) else known[0]
-        return [filled(known, location, self._distances(exact, location)[0] / exact.n or self.spread)]
+        location = self._median if isnan(known[0]) else known[0]
+        return [filled(known, location, self._distances(location)[0] / exact.n or self.spread)]
 
     def _exact_sums(self, exact: Group, shape: Shape, location: float, scale: float) -> Array:
-        distance, balance = self._distances(exact, location)
+        distance, balance = self._distances(location)
         distance /= scale
         peak = exact.n * float(shape.density(np.zeros(1))[0][0])
         return np.array([peak - distance, balance, distance, 0, -balance, -distance])

@@ -11,7 +11,7 @@ from maxpost.arrays import EPSILON, Array
 from maxpost.distribution.axes import Location, LogLocation, Positive
 from maxpost.distribution.kernel import Kernel, Terms, filled
 from maxpost.distribution.observations import Group, Observations
-from maxpost.distribution.standardised import group_sums
+from maxpost.distribution.standardised import cancellation, group_sums
 from maxpost.distribution.sums import moments, weighted_sum
 from maxpost.laws import Law, LogNormal
 from maxpost.laws.shapes import BELL, MAXIMA, MINIMA, SIGMOID, Shape
@@ -128,11 +128,12 @@ class Shaped(Kernel):
     def _assembled(self, parts: list[Array], n: float, scale: float, axis: tuple[float, float]) -> Terms:
         value, m, s, mm, ms, ss = sum(parts[1:], parts[0]).tolist()
         first, second, jacobian = axis[0] / scale, axis[1] / scale, self.constant - n * log(scale)
+        lost = sum(cancellation(group, self.shape, scale) for group in self.work.intervals)
         return Terms(
             value + jacobian,
             np.array([m * first, s - n]),
             np.array([[mm * first * first + m * second, ms * first], [ms * first, ss]]),
-            16 * EPSILON * (abs(jacobian) + sum(abs(part[0]) for part in parts)),
+            16 * EPSILON * (abs(jacobian) + sum(abs(part[0]) for part in parts) + lost / 4),
         )
 
 

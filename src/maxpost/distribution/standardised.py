@@ -11,11 +11,11 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.distribution.observations import Group
 from maxpost.distribution.sums import over_blocks, weighted_sum
-from maxpost.laws.shapes import Expansion, Shape
+from maxpost.laws.shapes import TENT, Expansion, Shape
 from maxpost.laws.special import log_one_minus_exp
 
 # An interval with less than this share of its tail counts as its width times the density at its middle.
-_NARROW = 1e-5
+_NARROW, _NARROW_AT_KINK = 1e-5, 1e-8
 
 
 def group_sums(group: Group, shape: Shape, location: float, scale: float) -> Array:
@@ -53,7 +53,10 @@ def _between(shape: Shape, z: Array, widths: Array, weights: Array | None) -> Ar
     log_mass, log_share = _log_mass(shape, z)
     counts = np.ones(len(widths)) if weights is None else weights
     total = np.zeros(6)
-    if (narrow := ~(log_share < -_NARROW) & (widths < 1e-3)).any():
+    narrow = ~(log_share < -_NARROW) & (widths < 1e-3)
+    if shape is TENT:
+        narrow &= (z[0] * z[1] > 0) | (widths < _NARROW_AT_KINK)
+    if narrow.any():
         middle = z[:, narrow].mean(axis=0)
         logpdf, first, second = shape.density(middle)
         total += point_sums((logpdf + np.log(widths[narrow]), first, second), middle, counts[narrow])
@@ -66,6 +69,11 @@ def _between(shape: Shape, z: Array, widths: Array, weights: Array | None) -> Ar
     weighted = counts * shift
     total[3:] -= weighted @ shift, weighted @ stretch, (counts * stretch) @ stretch
     return total
+
+
+def cancellation(group: Group, shape: Shape, scale: float) -> float:
+    """The rounding error, in units of the last digit, of intervals' probabilities as differences of tails."""
+    return min(scale * group.narrowness, group.n / (_NARROW_AT_KINK if shape is TENT else _NARROW))
 
 
 def squared_location_scores(group: Group, shape: Shape, location: float, scale: float) -> float:

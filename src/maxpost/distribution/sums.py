@@ -9,8 +9,10 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.laws.special import log1p_minus, log_ratio
+from maxpost.threads import map_threads, single_threaded_blas
 
-BLOCK = 1 << 15
+BLOCK = 1 << 16
+_BLAS_STAYS_SERIAL = 10_000
 _FACTORS = 16
 
 
@@ -19,28 +21,44 @@ def weighted_sum(values: Array, weights: Array | None) -> float:
     return float(np.einsum("i->", values) if weights is None else np.einsum("i,i->", values, weights))
 
 
-def over_blocks(function: Callable[[Array, Array | None], Any], values: Array, weights: Array | None) -> Any:
-    """The sum of `function(values, weights)` over blocks of the last axis."""
+def over_blocks(
+    function: Callable[[Array, Array | None], Any], values: Array, weights: Array | None, light: bool = False
+) -> Any:
+    """The sum of `function(values, weights)` over blocks of the last axis. `light` work gets no threads."""
     size = values.shape[-1]
-    if size <= BLOCK:
+    if size <= _BLAS_STAYS_SERIAL:
         return function(values, weights)
-    blocks = (slice(start, start + BLOCK) for start in range(0, size, BLOCK))
-    return sum(function(values[..., block], None if weights is None else weights[block]) for block in blocks)
+
+    def part(start: int) -> Any:
+        block = slice(start, start + BLOCK)
+        return function(values[..., block], None if weights is None else weights[block])
+
+    starts = range(0, size, BLOCK)
+    with single_threaded_blas():
+        return sum(map(part, starts) if light or len(starts) < 3 else map_threads(part, starts))
 
 
-def moments(values: Array, weights: Array | None, n: float, near_mean: float) -> tuple[float, float]:
-    """The mean's distance from `near_mean`, and the standard deviation with divisor n."""
+def moments(values: Array, weights: Array | None, n: float, mean: float) -> tuple[float, float]:
+    """The rounding error of `mean`, where that matters, and the standard deviation with divisor n."""
 
-    def sums(block: Array, counts: Array | None) -> Array:
-        distance = block - near_mean
-        weighted = distance if counts is None else distance * counts
-        return np.array([weighted_sum(weighted, None), weighted @ distance])
+    def squares(block: Array, counts: Array | None) -> float:
+        distance = block - origin if origin else block
+        return float(distance @ (distance if counts is None else distance * counts))
 
-    first, second = (over_blocks(sums, values, weights) / n).tolist()
-    if not 1e-280 < second < 1e280 and 0 < (unit := float(np.abs(values - near_mean).max())) != 1:
-        first, spread = moments((values - near_mean) / unit, weights, n, 0.0)
-        return first * unit, spread * unit
-    return first, math.sqrt(max(second - first * first, 0))
+    # Subtracting the mean is most of the work, and values that are not far from 0 can do without it.
+    near_zero = len(values) > BLOCK and abs(mean) < 10 * values[:: len(values) // 64].std()
+    for origin in (0.0, mean)[not near_zero :]:
+        variance = over_blocks(squares, values, weights, light=True) / n - (mean - origin) * (mean - origin)
+        if variance > mean * mean / 1000:
+            break
+    if not 1e-280 < variance < 1e280 and 0 < (unit := float(np.abs(values - mean).max())) != 1:
+        scaled = (values - mean) / unit
+        excess = weighted_sum(scaled, weights) / n
+        return excess * unit, moments(scaled, weights, n, excess)[1] * unit
+    if variance > mean * mean / 1e6:
+        return 0.0, math.sqrt(variance)
+    excess = over_blocks(lambda x, counts: weighted_sum(x - mean, counts), values, weights, light=True) / n
+    return excess, math.sqrt(max(variance - excess * excess, 0))
 
 
 def log_gap(values: Array, weights: Array | None, n: float, mean: float, from_one: bool = False) -> float:
@@ -63,4 +81,4 @@ def _log_sum(values: Array, weights: Array | None) -> float:
         whole = len(values) // _FACTORS * _FACTORS
         with contextlib.suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
             values = np.concatenate([values[:whole].reshape(_FACTORS, -1).prod(axis=0), values[whole:]])
-    return float(over_blocks(lambda x, counts: weighted_sum(np.log(x), counts), values, weights))
+    return float(over_blocks(lambda x, counts: weighted_sum(np.log(x), counts), values, weights, light=True))

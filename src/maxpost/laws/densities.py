@@ -17,10 +17,13 @@ from maxpost.laws.special import (
 )
 
 
+def standard_normal_logpdf(z: Array) -> Array:
+    return -0.5 * z * z - LOG_ROOT_TWO_PI
+
+
 @np.errstate(all="ignore")
 def normal_logpdf(x: ArrayLike, mean: ArrayLike, sd: ArrayLike) -> Array:
-    z = (as_floats(x) - as_floats(mean)) / as_floats(sd)
-    logpdf: Array = -0.5 * z * z - (np.log(sd) + LOG_ROOT_TWO_PI)
+    logpdf: Array = standard_normal_logpdf((as_floats(x) - as_floats(mean)) / as_floats(sd)) - np.log(sd)
     return logpdf
 
 

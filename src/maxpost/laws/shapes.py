@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import erfcx, log_ndtr, logit, ndtri, stdtr, stdtrit
 
 from maxpost.arrays import Array
-from maxpost.laws.densities import gamma_log_peak_derivatives, normal_logpdf
+from maxpost.laws.densities import gamma_log_peak_derivatives, standard_normal_logpdf
 from maxpost.laws.special import (
     LOG_ROOT_TWO_PI,
     LOG_TWO,
@@ -79,7 +79,7 @@ class Bell(Shape):
     entropy = LOG_ROOT_TWO_PI + 0.5
 
     def density(self, z: Array) -> Expansion:
-        return normal_logpdf(z, 0, 1), -z, np.full_like(z, -1)
+        return standard_normal_logpdf(z), -z, np.full(z.shape, -1.0)
 
     def logsf(self, z: Array) -> Array:
         return np.asarray(log_ndtr(-z))
@@ -134,8 +134,8 @@ class Sigmoid(Shape):
     def above(self, z: Array) -> Expansion:
         odds = np.exp(-np.abs(z))
         larger = 1 / (1 + odds)
-        smaller = odds * larger
-        return -np.maximum(z, 0) - np.log1p(odds), -np.where(z > 0, larger, smaller), -smaller * larger
+        hazard = np.maximum(odds, z > 0) * larger
+        return -np.maximum(z, 0) - np.log1p(odds), -hazard, -odds * larger * larger
 
     def quantile(self, q: Array) -> Array:
         return np.asarray(logit(q))

@@ -82,9 +82,12 @@ def upper_gamma_fraction(a: Array | float, y: Array | float) -> Array:
 def incomplete_beta(a: Array | float, b: Array | float, x: Array | float, rest: Array | float) -> Array:
     """Iₓ(a, b), from whichever of x and `rest` = 1 − x has more digits."""
     a, b, x, rest = np.broadcast_arrays(a, b, x, rest)
-    result, low = np.empty(x.shape), x <= 0.75
+    result, low = np.empty(x.shape), rest > 1 / 64
     result[low] = betainc(a[low], b[low], x[low])
-    result[~low] = betaincc(b[~low], a[~low], rest[~low])
+    if not low.all():
+        result[~low] = 1 - betainc(b[~low], a[~low], rest[~low])
+        small = ~low & (result < 0.1)  # betaincc takes ten times as long
+        result[small] = betaincc(b[small], a[small], rest[small])
     return result
 
 
