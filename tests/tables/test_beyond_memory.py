@@ -1,7 +1,9 @@
 """A stream of files and a Dask cluster give the rows that the same table gives in memory."""
 
 import os
+import signal
 import tempfile
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -13,6 +15,7 @@ from scipy import sparse
 from table_helpers import all_rows, dense, learned, predicted
 
 import maxpost as mp
+from maxpost.designs.groups import StoredBlocks
 from maxpost.tables import file_feed, quantiles
 from maxpost.tables.dask_feed import OnWorkers
 from maxpost.tables.files import FileTable
@@ -244,3 +247,106 @@ def test_a_sample_stays_on_the_workers(client):
     )
     result.close()
     assert (process != os.getpid(), n_rows) == (True, 100)
+
+
+FITS = {
+    "gaussian": ("amount ~ g*x + bs(z, df=5)", {"precision": "k"}),
+    "logistic": ("y ~ g + x + z", {"weights": "w", "offset": "o"}),
+    "probit": ("y ~ g + x", {"link": "probit", "cov": "robust"}),
+    "clustered": ("y ~ g + x", {"cluster": "firm"}),
+    "trials": ("count ~ g + x", {"family": "binomial", "trials": "k"}),
+    "softmax": ("g ~ x + h", {"prior": mp.Normal(0, 1)}),
+    "poisson": ("count ~ g + x", {"family": "poisson", "offset": "o"}),
+    "negative binomial": ("count ~ g + x", {"family": "negative_binomial"}),
+    "gamma": ("amount ~ g + x", {"family": "gamma", "weights": "w"}),
+    "tweedie": ("claim ~ g + x", {"family": "tweedie", "power": 1.5}),
+    "laplace": ("y ~ g + x + z + o + h", {"prior": mp.Laplace(0, 0.1)}),
+    "elastic net": ("amount ~ g + x + z + o + h", {"prior": mp.ElasticNet(30, 5)}),
+    "student t": ("y ~ g + x", {"prior": mp.StudentT(3, 0, 1)}),
+    "jeffreys": ("y ~ g + x", {"prior": "jeffreys"}),
+    "auto": ("y ~ x + z + o", {"prior": "auto"}),
+    "auto laplace": ("y ~ x + z + o", {"prior": mp.Auto("laplace")}),
+    "pooled": ("amount ~ x + g + C(firm)", {"prior": {"g": "auto", "C(firm)": "auto"}}),
+}
+
+
+def assert_same_fit(name, table):
+    formula, options = FITS[name]
+    fit, expected = mp.fit(formula, table, **options), mp.fit(formula, TABLE, **options)
+    assert (list(fit.params.index), fit.dropped) == (list(expected.params.index), expected.dropped)
+    # Two fits within 1e-6 nats of one optimum may lie 0.003 standard errors apart.
+    assert (np.abs(fit.params - expected.params) <= 0.003 * expected.se.fillna(0)).all()
+    np.testing.assert_allclose(fit.se, expected.se, rtol=1e-3)
+    for measure in ("loglik", "aic", "cross_entropy", "baseline_cross_entropy", "dispersion", "log_evidence"):
+        assert getattr(fit, measure) == pytest.approx(getattr(expected, measure), rel=1e-5, nan_ok=True)
+    assert fit.prior_conflict == pytest.approx(expected.prior_conflict, abs=0.01)
+    return fit, expected
+
+
+@pytest.mark.filterwarnings("ignore:.*prior.*:maxpost.errors.FitWarning")
+@pytest.mark.parametrize("name", FITS)
+def test_streamed_fits(folder, streaming, name):
+    fit, expected = assert_same_fit(name, folder / "*.parquet")
+    offset = {"offset": "o"} if "offset" in FITS[name][1] else {}
+    np.testing.assert_allclose(fit.predict(folder / "*.csv", **offset), fit.predict(TABLE, **offset))
+    assert fit.score(folder / "*.csv") == pytest.approx(expected.score(TABLE), rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*prior.*:maxpost.errors.FitWarning")
+@pytest.mark.parametrize("name", ["clustered", "softmax", "negative binomial", "laplace", "auto"])
+def test_fits_on_a_cluster(client, name):
+    assert_same_fit(name, with_empty_partitions())
+
+
+def test_separation_is_found_in_one_partition(client, tmp_path, streaming):
+    table = TABLE.assign(h=TABLE.h.where((TABLE.index < 1490) | (TABLE.y == "pass"), "rare"))
+    table.to_parquet(tmp_path / "rare.parquet")
+    for data in (tmp_path / "rare.parquet", with_empty_partitions(table)):
+        with pytest.raises(mp.NoEstimateError) as error:
+            mp.fit("y ~ z + h", data)
+        assert error.value.columns == ["h"]
+
+
+def before_each_pass(monkeypatch, action):
+    """Calls `action` with the number of each pass over all the rows."""
+    passes, total = [], StoredBlocks.total
+
+    def counted(blocks, function):
+        if len(getattr(blocks.store, "futures", "many")) > 1:
+            passes.append(function)
+            action(len(passes))
+        return total(blocks, function)
+
+    monkeypatch.setattr(StoredBlocks, "total", counted)
+    return passes
+
+
+def test_few_passes(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400_000, 20)), columns=list("abcdefghijklmnopqrst"))
+    table["y"] = rng.logistic(size=len(table)) < table.a - table.b / 2 - 1
+    passes = before_each_pass(monkeypatch, lambda number: None)
+    assert mp.fit("y ~ .", dd.from_pandas(table, 4)).se.notna().all()
+    assert 0 < len(passes) <= 6
+
+
+def test_workers_keep_nothing_after_a_fit(client):
+    mp.fit("y ~ z", with_empty_partitions())
+    deadline = time.monotonic() + 10  # the workers hear of it a moment later
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not any(client.has_what().values())
+
+
+def test_a_worker_killed_during_the_fit(client, monkeypatch):
+    def kill(number):
+        if number == 2:
+            holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            killed.append(client.run(os.getpid)[holder])
+            os.kill(killed[0], getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    killed = []
+    before_each_pass(monkeypatch, kill)
+    assert_same_fit("logistic", with_empty_partitions())
+    assert len(killed) == 1
+    assert killed[0] not in client.run(os.getpid).values()

@@ -1,6 +1,7 @@
 """Values that stay on the workers of a Dask cluster. Functions go out, and sums come back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.designs.groups import StoredRows, stacked
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Source, Sums, add_up
+from maxpost.designs.sources import BLOCK_BYTES, Source, Sums, add_up
 from maxpost.errors import Error
 from maxpost.threads import single_threaded_blas
 
 # Sums are added on the workers, this many at a time, so the client receives only one.
 _FAN_IN = 8
+_BELOW_MMAP_THRESHOLD = 120_000
+_HOLE_BYTES = 6 * BLOCK_BYTES
 
 
 class Kept:
@@ -46,7 +49,7 @@ class Job:
     def run(self, *inputs: Any) -> Kept:
         try:
             values = [item.result() if isinstance(item, Kept) else item for item in inputs]
-            with np.errstate(**self._floating_point_errors), single_threaded_blas():
+            with np.errstate(**self._floating_point_errors), single_threaded_blas(), _reusable_memory():
                 return Kept(self._function(*values))
         except Error as error:
             return Kept(error.with_traceback(None))
@@ -102,6 +105,18 @@ class Clustered:
         inputs = [self.futures] if arguments is None else [self.futures, [Kept(item) for item in arguments]]
         futures: list[Any] = self.client.map(Job.run, [job] * len(self.futures), *inputs, pure=False)
         return futures
+
+
+@contextmanager
+def _reusable_memory() -> Iterator[None]:
+    """Leave a hole in the heap for a block's temporary arrays, which halves the time of a pass.
+
+    Dask's workers tell glibc to hand freed memory back at once, so that every temporary array would start with
+    page faults. Memory freed below a live allocation cannot be handed back, and is used again.
+    """
+    top = [np.empty(_BELOW_MMAP_THRESHOLD, np.uint8) for _ in range(_HOLE_BYTES // _BELOW_MMAP_THRESHOLD)][-1]
+    yield
+    del top
 
 
 def _array_bytes(value: Any) -> int:
