@@ -58,6 +58,7 @@ class Problem:
                 prior=self.prior or None,
             )
 
+    @np.errstate(all="ignore")
     def loglik(self, values):
         peer, arguments, _ = PEERS[self.name]
         discrete, arguments = LAWS[self.name].discrete, arguments(*values)

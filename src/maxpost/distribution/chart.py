@@ -45,12 +45,14 @@ class Chart:
             self.to_axes = _UNPAIRING
         # So that tolerances in nats suit weights that add up to very little.
         self._magnified = 1 / min(kernel.data.n, 1)
+        self.evaluations, self.accepted_v, self.accepted_x = 0, np.zeros(self.size), origin
         self._last: tuple[bytes, Objective] | None = None
 
     def at(self, v: Array) -> Objective:
         key = v.tobytes()
         if self._last is None or self._last[0] != key:
             self._last = key, self._evaluate(v)
+            self.evaluations += 1
         return self._last[1]
 
     def point(self, v: Array) -> Point:
@@ -58,6 +60,7 @@ class Chart:
         gradient, hessian, factor = here.gradient, here.hessian, self._magnified
 
         def step() -> Step:
+            self.accepted_v, self.accepted_x = v, here.x
             direction, gap = downhill_step(gradient, hessian)
             if max(map(abs, direction.tolist())) > _LONGEST_STEP:
                 direction, gap = downhill_step(gradient, hessian + np.diag(np.abs(gradient) / _LONGEST_STEP))

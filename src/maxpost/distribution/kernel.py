@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from math import inf, isfinite
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import INFINITE, Axis
 from maxpost.distribution.observations import Observations
 from maxpost.laws import Law
 
 _SMALLEST, _LARGEST = 1e-305, 1e305
+
+# "endless": the objective flattens out for ever. "unbounded": it falls without limit.
+Trouble = Literal["", "stalled", "endless", "unbounded"]
 
 
 class Terms(NamedTuple):
@@ -71,6 +74,10 @@ class Kernel(ABC):
             or (value in domain.limits and value < inf)
             for value, domain in zip(values, self.law.domains.values(), strict=True)
         )
+
+    def hopeless(self, x: Array, held: BoolArray) -> Trouble:
+        """Why a search that has come here can stop, if it can."""
+        return ""
 
     def expected_information(self, x: Array) -> Array | None:
         """What stands in for the negative Hessian, where that says nothing of the uncertainty."""

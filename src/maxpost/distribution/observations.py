@@ -48,14 +48,22 @@ class Group:
         return float(self.values.max())
 
     @cached_property
+    def widths(self) -> Array:
+        """Of intervals with two ends. Whoever transforms the ends sets them, to keep their digits."""
+        widths: Array = self.values[1] - self.values[0]
+        return widths
+
+    @cached_property
     def narrowness(self) -> float:
         """The sum of 1 / width, over intervals with two ends."""
-        return (
-            weighted_sum(1 / (self.values[1] - self.values[0]), self.weights) if self.kind == "between" else 0
-        )
+        return weighted_sum(1 / self.widths, self.weights) if self.kind == "between" else 0
 
-    def with_values(self, values: Array) -> "Group":
-        return Group(self.kind, values, self.weights, self.sign)
+    def transformed(self, function: Callable[[Array], Array], logarithmic: bool) -> "Group":
+        """The group after a shift of its values, or of their logarithms."""
+        group = Group(self.kind, function(self.values), self.weights, self.sign)
+        if self.kind == "between":
+            group.widths = np.log1p(self.widths / self.values[0]) if logarithmic else self.widths
+        return group
 
     def thinned(self) -> "Group":
         """Evenly spaced rows that stand for all of them."""

@@ -15,7 +15,7 @@ from maxpost.distribution.kinks import across_kinks
 from maxpost.distribution.observations import THINNED_ROWS, Group
 from maxpost.distribution.robust import Kinked
 from maxpost.distribution.search import COSTLY_ROWS, Descent, Named, descend
-from maxpost.errors import Error
+from maxpost.errors import Error, InputError
 from maxpost.estimate.parametric import Posterior
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.dense import Cholesky
@@ -24,7 +24,7 @@ from maxpost.solvers.descent import PROMISED_NATS
 # An optimum is probed if it lies this far from the start, or has so large an error, in working coordinates.
 _SUSPECT_TRAVEL, _SUSPECT_ERROR, _SUSPECT_ERROR_OF_ONE_ROW = 2.5, 10.0, 300.0
 _PROBE_STEP, _PROBE_NATS, _MOST_PROBES = 0.3, 1e-7, 4
-_VAGUE, _HOP = 0.3, 1.5
+_VAGUE, _HOP, _ASTRAY = 0.3, 1.5, 5.0
 
 
 class Optimum(NamedTuple):
@@ -158,7 +158,9 @@ def _verified(
             if root is None and isinstance(kernel, Kinked):
                 free = free & np.array([False, True])
                 root = _root(chart := Chart(kernel, penalty, found.x, free))
-            if root is None or found.trouble:
+            if root is None or found.trouble or any(each.trouble == "stalled" for each in neighbours):
+                if kernel.data.intervals and max(map(abs, _travel(kernel, start, found))) > _ASTRAY:
+                    break  # rounding has stopped a search that would have gone on
                 return _Failure(not_reached(kernel, found.x), found.value)
             return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
         if beside.value > found.value - margin:
@@ -168,6 +170,11 @@ def _verified(
             return _Failure(no_estimate(kernel, penalty, start, found.x, went, step), found.value)
         found = search(kernel, penalty, beside.x, fixed)
     if found.value == inf:
+        if fixed.all():
+            law = kernel.law_at(found.x)
+            return _Failure(
+                InputError(f"{law!r} gives these data probability 0. Check the fixed values."), inf
+            )
         return _Failure(not_reached(kernel, found.x), inf)
     travel = _travel(kernel, start, found)
     error_found = no_estimate(kernel, penalty, start, found.x, travel, travel)

@@ -41,6 +41,7 @@ def rank_distributions(
     """
     import pandas as pd
 
+    asked = not (laws is None or (isinstance(laws, str) and laws in _KINDS))
     rows, failures = {}, dict[str, Error]()
     with np.errstate(all="ignore"):
         sample = read_sample(x, weights, truncation)
@@ -53,14 +54,14 @@ def rank_distributions(
                 continue
             seen = seen or empirical(sample)
             rows[law.name] = fit.loglik, fit.aic, fit.bic, seen.distance(fit.law)
-    if not rows:
+    # The exponential law fits even constant data, but there is nothing to rank it against.
+    if not rows or (list(rows) == ["exponential"] and not asked and not sample.censored):
         raise next(
             (error for error in failures.values() if not isinstance(error, InputError)),
             next(iter(failures.values())),
         )
-    asked = not (laws is None or (isinstance(laws, str) and laws in _KINDS))
     for name, failure in failures.items():
-        if asked or isinstance(failure, ConvergenceError):
+        if asked or isinstance(failure, ConvergenceError) or (name == "weibull" and len(rows) == 1):
             warn(f"The ranking leaves out {name!r}. {failure}")
     table = pd.DataFrame(
         list(rows.values()), pd.Index(list(rows), name="law"), ["loglik", "aic", "bic", "ks"]

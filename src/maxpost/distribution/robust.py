@@ -7,9 +7,9 @@ from math import isnan
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import Positive, Unbounded
-from maxpost.distribution.kernel import Terms, filled
+from maxpost.distribution.kernel import Terms, Trouble, filled
 from maxpost.distribution.observations import Group, Observations
 from maxpost.distribution.shaped import Shaped
 from maxpost.distribution.standardised import group_sums, point_sums, squared_location_scores, standardise
@@ -18,6 +18,8 @@ from maxpost.laws import Law
 from maxpost.laws.shapes import TENT, HeavyBell, Shape, student
 
 _DF_STEP = 2e-4
+# With fewer degrees of freedom, half the law lies beyond the largest float.
+_LEAST_DF = 1e-3
 
 
 def quantiles(group: Group, levels: list[float]) -> list[float]:
@@ -62,6 +64,11 @@ class Student(Shaped):
         first = int(np.argmin(np.subtract(clusters[6:], clusters[:7])))
         width = (clusters[first + 6] - clusters[first]) / 2
         return [*starts, filled(known, 1, clusters[first + 3], width or self.spread)]
+
+    def hopeless(self, x: Array, held: BoolArray) -> Trouble:
+        if held[0] or x[0] > _LEAST_DF:
+            return ""
+        return "unbounded" if x[2] < 1e-6 * self.spread else "endless"
 
     def _terms(self, x: list[float]) -> Terms:
         df, location, scale = x

@@ -131,7 +131,7 @@ class Sample:
 
     def describe(self, wrong: BoolArray) -> str:
         """The first of some rows, and how many others there are."""
-        first, others = int(wrong.argmax()), np.count_nonzero(wrong) - 1
+        first, others = int(wrong.argmax()), int(np.count_nonzero(wrong)) - 1
         lower, upper = self.lower[first], self.upper[first]
         value = f"{lower:.15g}" if not lower < upper else f"({lower:.15g}, {upper:.15g}]"
         row = first if self.rows is None else self.rows[first]

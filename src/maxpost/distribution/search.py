@@ -1,13 +1,13 @@
 """One descent from one start: to a minimum, to a limit of the law, or towards an infimum."""
 
 from math import inf
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.distribution.chart import PAIRING, Chart
-from maxpost.distribution.kernel import Kernel
+from maxpost.distribution.chart import PAIRING, Chart, Objective
+from maxpost.distribution.kernel import Kernel, Trouble
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior
 from maxpost.estimate.parametric_model import on_kink
 from maxpost.priors.penalty import Penalty
@@ -16,10 +16,8 @@ from maxpost.solvers.descent import TO_ROUNDING, Point, StalledError, minimise
 COSTLY_ROWS = 20_000
 _COSTLY_TOLERANCE = 1e-10
 _FAR = 120.0
+_MOST_EVALUATIONS = 300
 _RESTART_BEYOND = 5.0
-
-# "endless": the objective flattens out for ever. "unbounded": it falls without limit.
-Trouble = Literal["", "stalled", "endless", "unbounded"]
 
 
 class Descent(NamedTuple):
@@ -94,34 +92,43 @@ def _has_edges(kernel: Kernel, penalty: Penalty, held: BoolArray) -> bool:
 
 
 def _on_chart(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray, restarts: int = 1) -> Descent:
-    chart, trouble = Chart(kernel, penalty, start, ~held), ""
+    chart, stalled = Chart(kernel, penalty, start, ~held), False
     v = np.zeros(chart.size)
     tolerance = kernel.tolerance or (_COSTLY_TOLERANCE if kernel.rows > COSTLY_ROWS else TO_ROUNDING)
 
     def point(v: Array) -> Point:
-        if max(map(abs, v.tolist())) > _FAR:
-            raise StalledError("The search has left the data far behind.", v)
+        if chart.evaluations > 1:
+            lost = chart.evaluations > _MOST_EVALUATIONS or kernel.hopeless(chart.accepted_x, held)
+            if lost or max(map(abs, chart.accepted_v.tolist())) > _FAR:
+                raise StalledError("The search has left the data far behind.", chart.accepted_v)
         return chart.point(v)
 
     if chart.size:
         try:
             v = minimise(point, v, tolerance=tolerance).x
         except StalledError as stall:
-            v, trouble = v if stall.x is None else stall.x, "stalled"
+            v, stalled = v if stall.x is None else stall.x, True
     here, travel = chart.at(v), max(map(abs, v.tolist()), default=0.0)
-    n, sizes = kernel.data.n, [abs(here.x[place]) for place in chart.places if kernel.axes[place].lower == 0]
     if here.value == inf:
         return Descent(here.x, inf, 0.0, held, "stalled")
-    if travel > 1 and here.grain > n / 2:  # the law has shrunk to the last digit of its location
-        trouble = "unbounded"
-    elif travel > _FAR:
-        trouble = "unbounded" if np.abs(here.gradient).max() > 1e-3 * min(n, 1) else "endless"
-    elif trouble and not all(1e-250 < size < 1e250 for size in sizes):
-        trouble = "endless"
-    elif travel > _RESTART_BEYOND and restarts:  # far from a chart's origin, its steps are coarse
-        return _on_chart(kernel, penalty, here.x, held, restarts - 1)
-    unmoved = chart if travel == 0 else None
-    return Descent(here.x, here.value, here.noise + here.grain, held, trouble, unmoved)  # type: ignore[arg-type]
+    trouble = _trouble(chart, here, travel, stalled) if travel or stalled else ""
+    if trouble in ("", "stalled") and travel > _RESTART_BEYOND and restarts:
+        return _on_chart(
+            kernel, penalty, here.x, held, restarts - 1
+        )  # far from its origin, a chart is coarse
+    return Descent(here.x, here.value, here.noise + here.grain, held, trouble, None if travel else chart)
+
+
+def _trouble(chart: Chart, end: Objective, travel: float, stalled: bool) -> Trouble:
+    kernel, data = chart.kernel, chart.kernel.data
+    if travel > 1 and end.grain > (data.exact or data).n / 4:
+        return "unbounded"  # the law has shrunk to the last digit of its location
+    if travel > _FAR:
+        return "unbounded" if np.abs(end.gradient).max() > 1e-3 * min(data.n, 1) else "endless"
+    sizes = [end.x[place] for place in chart.places if kernel.axes[place].lower == 0]
+    if stalled and not all(1e-290 < size < 1e290 for size in sizes):
+        return "endless"
+    return kernel.hopeless(end.x, ~chart.free) or ("stalled" if stalled else "")
 
 
 def _by_name(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) -> Descent:

@@ -50,7 +50,7 @@ class Shaped(Kernel):
             mean = exact.mean
             excess, sd = moments(exact.values, exact.weights, exact.n, mean)
             pair = Group("exact", np.array([excess - sd, excess + sd]), np.array([exact.n / 2, exact.n / 2]))
-            intervals = tuple(group.with_values(group.values - mean) for group in self.work.intervals)
+            intervals = tuple(group.transformed(lambda y: y - mean, False) for group in self.work.intervals)
             self.work, self.origin = Observations(pair, intervals, self.data.n), self.origin + mean
             self._moments = excess, sd
 
@@ -60,7 +60,7 @@ class Shaped(Kernel):
         self.reference = 1.0
         if first.greatest < 2 * first.least:
             self.reference, self.origin = first.least, log(first.least)
-        self.work = self.work.changed(lambda group: group.with_values(self._logarithm(group.values)))
+        self.work = self.work.changed(lambda group: group.transformed(self._logarithm, True))
         if (exact := self.work.exact) is not None:
             self.constant = -exact.n * (exact.mean + self.origin)
 
@@ -170,7 +170,9 @@ class Memoryless(Shaped):
     def _prepare(self) -> None:
         if (exact := self.data.exact) is not None:
             # A mean of 0 has no logarithm, but one far below every other value gives the same likelihood.
-            mean = exact.mean or 1e-40 * min((group.least for group in self.data.intervals), default=1.0)
+            mean = exact.mean or max(
+                1e-100 * min((each.least for each in self.data.intervals), default=1.0), 1e-300
+            )
             self.work = replace(self.data, exact=Group("exact", np.array([mean]), np.array([exact.n])))
         self._take_logarithms()
 

@@ -24,12 +24,13 @@ def group_sums(group: Group, shape: Shape, location: float, scale: float) -> Arr
     formula = {"exact": shape.density, "above": shape.above, "below": shape.below}.get(group.kind)
 
     def sums(values: Array, weights: Array | None) -> Array:
-        z = standardise(values, location, scale)
         if formula is None:
-            return _between(shape, z, (values[1] - values[0]) / scale, weights)
+            return _between(shape, standardise(values[:2], location, scale), values[2] / scale, weights)
+        z = standardise(values, location, scale)
         return point_sums(formula(z), z, weights)
 
-    total: Array = over_blocks(sums, group.values, group.weights)
+    rows = np.vstack([group.values, group.widths]) if formula is None else group.values
+    total: Array = over_blocks(sums, rows, group.weights)
     return total if group.sign > 0 else -total
 
 

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri
 
 from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, Law
 from maxpost.laws.densities import beta_logpdf, gamma_log_peak, gamma_log_peak_derivatives
 from maxpost.laws.special import power_derivatives
 from maxpost.laws.tails import beta_fraction, checked_quantile, from_smaller_tail, incomplete_beta, log_tail
+
+_NEARLY_NORMAL = 1e12
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +67,11 @@ class Beta(Law):
         return np.asarray(self._logpdf(x) + np.log(x) + np.log1p(-x))
 
     def _quantile(self, q: Array) -> Array:
-        return checked_quantile(betaincinv(self.a, self.b, q), q, self.logcdf, self.logsf)
+        if min(self.a, self.b) < _NEARLY_NORMAL:
+            return checked_quantile(betaincinv(self.a, self.b, q), q, self.logcdf, self.logsf)
+        # SciPy's search goes astray here, where a correction for skewness leaves less than rounding.
+        z, skew = ndtri(q), (self.b - self.a) / (self.a + self.b) / (self.a + self.b + 2) / 3
+        return np.asarray(self.expectation + z * self.variance**0.5 + skew * (z * z - 1))
 
     def _draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.beta(self.a, self.b, n)
