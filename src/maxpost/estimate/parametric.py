@@ -12,12 +12,12 @@ from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.later import Later, known
 from maxpost.estimate.parametric_mode import Mode, best_mode, inverse_root, with_prior
-from maxpost.estimate.parametric_model import Likelihood, Local, Posterior, on_kink
+from maxpost.estimate.parametric_model import Likelihood, Posterior, on_kink
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.curvature import Curvature, Local
 
 __all__ = ["Curvature", "Likelihood", "Local", "Posterior", "Solution", "least", "solve", "stated_prior"]
 
@@ -167,7 +167,7 @@ class Solution:
 
     def _log_evidence(self) -> float:
         mode = self.mode
-        if not (self.penalty.covered.all() and mode.free.all()):
+        if not (self.penalty.covered.all() and mode.free.all() and mode.root.diagonal().all()):
             return np.nan
         volume = len(mode.x) * np.log(2 * np.pi) / 2 + np.log(np.abs(mode.root.diagonal())).sum()
         return float(mode.loglik + self.penalty.log_density(mode.x) + volume)

@@ -1,6 +1,7 @@
 """Find the best of several starts, and verify that it is a minimum that the data determine."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from math import inf, isfinite
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from maxpost.solvers.curvature import Curvature
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
 _PROBE_NATS = 5e-6
+_LEEWAY = 3.0
 _RUNAWAY_FACTOR = 1e10
 
 
@@ -48,22 +50,17 @@ def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
 
     If the first start fails, a later one counts only if it gets as low: else it is not the optimum.
     """
-    best = _best_of(objective, _attempt(objective, starts[0]), starts[1:])
-    retries = objective.likelihood.retries(starts[0], best.x if isinstance(best, Mode) else None)
-    best = _best_of(objective, best, retries)
-    if isinstance(best, _Failure):
-        raise best.error
-    return best
-
-
-def _best_of(objective: Posterior, best: Mode | _Failure, starts: Iterable[Array]) -> Mode | _Failure:
-    for start in starts:
+    best = _attempt(objective, starts[0])
+    retries = objective.likelihood.retries(starts[0], lambda: best.x if isinstance(best, Mode) else None)
+    for start in chain(starts[1:], retries):
         found = _attempt(objective, start)
         margin = PROMISED_NATS + 1e-12 * abs(found.value)
         if isinstance(best, _Failure) and isinstance(found, Mode):
             best = found if found.value <= best.value + margin else best
         elif isinstance(best, _Failure) or isinstance(found, Mode):
             best = found if found.value < best.value - margin else best
+    if isinstance(best, _Failure):
+        raise best.error
     return best
 
 
@@ -114,18 +111,36 @@ def _not_quadratic(
     standard error is so large that a small share of it already leaves the quadratic model behind.
     """
     flat, steep = [], []
-    for axis in root.T:
+    for place, axis in enumerate(root.T):
         rises = []
         for side in (reach, -reach):
             probe = x.copy()
             probe[free] += side * axis
             if np.array_equal(probe, objective.settled(probe)) and not np.array_equal(probe, x):
-                rises.append((objective.at(probe).value - value) / (reach**2 / 2))
-        if any(rise < 0.2 for rise in rises):
+                ceiling = value + _LEEWAY * reach**2 / 2
+                floor = _valley_floor(objective, probe, free, np.delete(root, place, axis=1), ceiling)
+                rises.append((floor - value) / (reach**2 / 2))
+        if any(rise < 1 / _LEEWAY for rise in rises):
             flat.append(axis)
-        elif not any(rise < 5 for rise in rises) and rises:
+        elif rises and not any(rise < _LEEWAY for rise in rises):
             steep.append(axis)
     return np.array(flat or steep[:1])
+
+
+def _valley_floor(
+    objective: Posterior, probe: Array, free: BoolArray, across: Array, ceiling: float
+) -> float:
+    """The value at `probe`. If it is over the ceiling, a straight line may have left a curved valley."""
+    local = objective.at(probe)
+    if ceiling < local.value < inf and across.size:
+        for _ in range(3):
+            probe = probe.copy()
+            probe[free] -= across @ (local.slopes()[0][free] @ across)
+            lower = objective.at(probe := objective.settled(probe))
+            if not lower.value < local.value:
+                break
+            local = lower
+    return local.value
 
 
 def _undetermined(objective: Posterior, x: Array, free: BoolArray, loose: BoolArray) -> NoEstimateError:
@@ -141,10 +156,16 @@ def _undetermined(objective: Posterior, x: Array, free: BoolArray, loose: BoolAr
 
 def _stalled(objective: Posterior, start: Array, x: Array, cause: str) -> Error:
     likelihood, (lower, upper, *_) = objective.likelihood, objective.terrain
-    if isfinite(objective.at(start).value):
+    if isfinite(first := objective.at(start).value):
         escaped = np.abs(x) > _RUNAWAY_FACTOR * np.where(start == 0, 1, np.abs(start))
+        escaped |= _RUNAWAY_FACTOR**2 * np.abs(x) < np.abs(start)
         for bound in (lower, upper):
             escaped |= _RUNAWAY_FACTOR * np.abs(x - bound) < np.abs(start - bound)
+        # Beside a huge gain, rounding lets the other parameters wander too.
+        last = objective.at(x).value
+        for place in np.flatnonzero(escaped):
+            undone = objective.at(np.where(np.arange(len(x)) == place, start, x)).value
+            escaped[place] = not undone - last < (first - last) / 100 < inf
         if escaped.any():
             return _runaway(objective, x, escaped)
     where = _shown(likelihood.names, x, np.arange(len(x)))

@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from math import inf, isfinite
-from typing import NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.bounded import Terrain, bounded_step
-from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.curvature import Curvature, Local, Slopes
 from maxpost.solvers.descent import TO_ROUNDING, Point, Step, minimise
-
-Slopes = tuple[Array, Curvature]
-
-
-class Local(NamedTuple):
-    """A negative log-likelihood at one place, with all its constants. Infinite or NaN outside its domain.
-
-    `slopes` gives the gradient and curvature, and is called only where they are needed. `noise` is the
-    rounding error of `value`, where that is more than its size alone implies.
-    """
-
-    value: float
-    slopes: Callable[[], Slopes]
-    noise: float = 0.0
 
 
 class Likelihood(ABC):
@@ -46,7 +31,8 @@ class Likelihood(ABC):
     advice: str = "Give it a prior, or fix its value."
 
     @abstractmethod
-    def at(self, x: Array) -> Local: ...
+    def at(self, x: Array) -> Local:
+        """The negative log-likelihood, with all its constants."""
 
     def minimum(self, objective: Posterior, start: Array) -> Array:
         """Where `objective` is least. Override it to search in other coordinates, or across kinks."""
@@ -56,9 +42,9 @@ class Likelihood(ABC):
         """The curvature behind the standard errors. By default it is the one that the steps use."""
         return local.slopes()[1]
 
-    def retries(self, start: Array, best: Array | None) -> Iterable[Array]:
-        """More starts, given the verified optimum so far. None are needed if that is convincing."""
-        return ()
+    def retries(self, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+        """More starts, for as long as `best()`, the verified optimum so far, is not convincing."""
+        yield from ()
 
 
 class Posterior:
@@ -73,6 +59,10 @@ class Posterior:
         self.terrain = Terrain(lower, upper, penalty.rate, penalty.centre)
         self._bounded = bool(np.isfinite(lower).any() or np.isfinite(upper).any())
         self._last: tuple[bytes, Local] | None = None
+
+    def forget(self) -> None:
+        """For a likelihood that has changed how it measures its slopes."""
+        self._last = None
 
     def data_term(self, x: Array) -> Local:
         """The likelihood at `x`. The last place is remembered, slopes and all."""

@@ -1,5 +1,7 @@
 """A small dense curvature, part of which may be known as a root."""
 
+from collections.abc import Callable
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +81,7 @@ class Curvature(NamedTuple):
         return flat
 
     def _floor(self) -> float:
-        return 8 * (len(self.hessian) + 1) ** 0.5 * self.accuracy
+        return 8 * sqrt(len(self.hessian) + 1) * self.accuracy
 
     def _split(self, root: Array) -> tuple[Array, Array]:
         """The triangle of the root and the Hessian's positive diagonal, and the rest of the Hessian."""
@@ -87,12 +89,28 @@ class Curvature(NamedTuple):
         return triangle(np.vstack([root, np.diag(np.sqrt(diagonal))])), self.hessian - np.diag(diagonal)
 
 
+Slopes = tuple[Array, Curvature]
+
+
+class Local(NamedTuple):
+    """An objective at one place. Infinite or NaN outside its domain.
+
+    `slopes` gives the gradient and curvature, and is called only where they are needed. `noise` is the
+    rounding error of `value`, where that is more than its size alone implies.
+    """
+
+    value: float
+    slopes: Callable[[], Slopes]
+    noise: float = 0.0
+
+
 def triangle(matrix: Array) -> Array:
     """R of a QR factorisation: RᵀR = matrixᵀmatrix, in no more rows than columns."""
     if not matrix.size:
         return matrix[:0]
     columns = matrix.shape[1]
-    return np.triu(lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns])
+    upper: Array = np.triu(lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns])
+    return upper
 
 
 def _sizes(matrix: Array) -> Array:

@@ -1,0 +1,60 @@
+"""Do the readings agree with each other, within their stated noise?"""
+
+from math import inf, nan
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc
+
+from maxpost.errors import warn
+from maxpost.estimate.conflict import WARNING_LEVEL
+from maxpost.fusion.kept import Kept
+from maxpost.fusion.readings import Readings
+
+_OUTLYING_SCORE = 3.0
+
+
+class Agreement(NamedTuple):
+    chi2: float = nan
+    df: float = nan
+    pvalue: float = nan
+    notes: tuple[str, ...] = ()
+
+
+def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
+    """χ² at the estimate, and a test of the readings' own best fit. It warns if they fail.
+
+    The prior's pull adds to χ², but is tested by `prior_conflict`: so each test blames only its own cause.
+    """
+    assert kept.rows is not None
+    scores = kept.rows.scores
+    chi2 = float(scores @ scores)
+    free = kept.mode.free if kept.penalty.is_flat else np.ones_like(kept.mode.free)
+    df = len(scores) - (int(free.sum()) if kept.penalty.is_flat else kept.identified(free))
+    if df <= 0 or kept.without_prior is None:
+        return Agreement(chi2, max(df, 0))
+    if not kept.penalty.is_flat:
+        scores = readings.noise.scores(readings.standardised(kept.without_prior[0]))
+    squares = np.square(scores)
+    pvalue = _tail(squares.sum(), df, noise_df)
+    if not pvalue < WARNING_LEVEL:
+        return Agreement(chi2, df, pvalue)
+    outlying = squares > _OUTLYING_SCORE**2
+    count = int(outlying.sum())
+    worst = f"z[{squares.argmax()}]" if readings.noise.upper is None else ""
+    if readings.noise.resists_outliers and 0 < count < min(df, len(scores) / 2):
+        rest = _tail(squares[~outlying].sum(), df - count, noise_df)
+        if rest >= WARNING_LEVEL:
+            note = f"This noise discounts {count:,} of the readings, {worst} the most. The rest agree."
+            return Agreement(chi2, df, pvalue, (note,))
+    note = (
+        f"The readings disagree by more than their stated noise (chi2 = {squares.sum():.4g} on {df:,} "
+        f"degree{'s' * (df > 1)} of freedom, p = {pvalue:.2g}), so the standard errors are too small or the "
+        f"model is wrong.{f' The furthest is {worst}.' * bool(worst)}"
+    )
+    warn(f"{note} Check them, or estimate the noise with noise=None, or resist outliers with mp.StudentT.")
+    return Agreement(chi2, df, pvalue, (note,))
+
+
+def _tail(squares: float, df: int, noise_df: float) -> float:
+    return float(chdtrc(df, squares) if noise_df == inf else fdtrc(df, noise_df, squares / df))

@@ -1,0 +1,175 @@
+"""The user's numbers, starts, bounds and functions, checked."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array
+from maxpost.errors import InputError, listed, unknown
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
+
+
+def real_numbers(values: object, name: str) -> Array:
+    """`values` as float64, which may be the user's own array."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Leave them out, with whatever belongs to them.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biuf" or (array.dtype.kind == "O" and values is not None):
+            return array.astype(float, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{name} must be a real number or a rectangular array of them; got {values!r:.80}.")
+
+
+def finite_numbers(values: object, name: str) -> Array:
+    array = real_numbers(values, name)
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        refuse(array, ~np.isfinite(array), name, "Every entry must be finite: mend it, or leave it out.")
+    return array
+
+
+def refuse(array: Array, wrong: Any, name: str, remedy: str) -> None:
+    """Raise for the first `wrong` entry, if there is one."""
+    if np.any(wrong):
+        index = np.unravel_index(np.argmax(wrong), array.shape)
+        where = f"[{', '.join(map(str, index))}]" if index else ""
+        raise InputError(f"{name}{where} is {array[index]:g}. {remedy}")
+
+
+def check_same_order(z: object, other: object, name: str) -> None:
+    """Readings are matched by position, which is surely a mistake if their labels are only shuffled."""
+    if not (hasattr(z, "reindex") and hasattr(other, "reindex")):
+        return
+    ours, theirs = z.index, other.index  # type: ignore[attr-defined]
+    if len(ours) == len(theirs) and not ours.equals(theirs) and theirs.isin(ours).all():
+        raise InputError(
+            f"z and {name} have the same labels in different orders. Put them in one order with "
+            ".loc[z.index], or match them by position with .to_numpy()."
+        )
+
+
+def named_start(start: object, function: Callable[..., Any] | None = None) -> dict[str, float]:
+    """A dict, a Series, or numbers in the order of the function's arguments."""
+    if start is not None and function is not None and not hasattr(start, "items"):
+        numbers = real_numbers(start, "start").reshape(-1)
+        names = argument_names(function) or ()
+        if len(names) > len(numbers):
+            names = argument_names(function, required=True) or ()
+        start = dict(zip(names, numbers, strict=True)) if len(names) == len(numbers) else None
+    if not hasattr(start, "items") or not (named := dict(start.items())):
+        raise InputError(
+            "start must give a first guess for each of the function's arguments by name, such as "
+            "start={'a': 1, 'b': 0.1} for a function of a and b."
+        )
+    for name, value in named.items():
+        if not isinstance(name, str):
+            raise InputError(f"The keys of start must be names, such as 'a'; got {name!r}.")
+        if finite_numbers(value, f"start[{name!r}]").size != 1:
+            raise InputError(f"start[{name!r}] must be one number. Give each parameter a name of its own.")
+    return {name: float(np.asarray(value).item()) for name, value in named.items()}
+
+
+def argument_names(function: Callable[..., Any], *, required: bool = False) -> tuple[str, ...] | None:
+    """The names that a function takes, or None if it takes any, or will not say."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) for parameter in parameters):
+        return None
+    return tuple(
+        parameter.name for parameter in parameters if not required or parameter.default is parameter.empty
+    )
+
+
+def checked_bounds(bounds: object, names: Sequence[str], start: Mapping[str, float]) -> tuple[Array, Array]:
+    """Lower and upper bounds in the order of `names`, infinite where there is none."""
+    limits = np.array([[-np.inf], [np.inf]]).repeat(len(names), axis=1)
+    if bounds is None:
+        return limits[0], limits[1]
+    example = f"such as bounds={{{names[0]!r}: (0, None)}}"
+    if not isinstance(bounds, Mapping):
+        raise InputError(f"bounds must be a dict of (lower, upper) by name, {example}.")
+    for name, pair in bounds.items():
+        if name not in names:
+            raise unknown("parameter to bound", name, names)
+        try:
+            low, high = pair
+            low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"bounds[{name!r}] must be (lower, upper), {example}; got {pair!r:.60}."
+            ) from None
+        if not low < high:
+            raise InputError(
+                f"bounds[{name!r}] is {pair!r}, but lower must be less than upper. To hold a parameter "
+                "fixed, write its value into the model."
+            )
+        if name in start and not low <= start[name] <= high:
+            raise InputError(
+                f"start[{name!r}] is {start[name]:g}, outside its bounds {pair!r}. Move it inside."
+            )
+        limits[:, names.index(name)] = low, high
+    return limits[0], limits[1]
+
+
+class UserFunction:
+    """A function of named numbers, called with a vector. It gives NaN where the function has no value.
+
+    The arguments are NumPy floats: unlike Python's they do not raise on overflow or turn complex, and they
+    lift float32 arithmetic to float64.
+
+    Attributes:
+        first: What it returned at the start, as it was returned.
+        precision: The rounding of that type.
+    """
+
+    def __init__(self, function: Callable[..., Any], start: Mapping[str, float], role: str) -> None:
+        self._function, self.names, self._role = function, tuple(start), role
+        self.start = np.array(list(start.values()))
+        with np.errstate(all="ignore"):
+            self.first = self._first_call()
+            values = real_numbers(self.first, f"What {role} returns").copy()
+            self.shape = values.shape
+            if not np.isfinite(values).all():
+                remedy = f"Choose a start where it is finite; it is now {dict(start)}."
+                refuse(values, ~np.isfinite(values), f"At the start, {role}(…)", remedy)
+            again = self(self.start)
+            if not np.abs(again - values).max(initial=0) <= 1e-6 * np.abs(values).max(initial=0):
+                raise InputError(
+                    f"{role} gave two answers for the same parameters. If it draws random numbers, draw them "
+                    "once, outside it. If it changes an array in place, let it work on a copy."
+                )
+        dtype = np.asarray(self.first).dtype
+        self.precision = max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
+
+    def __call__(self, x: Array) -> Array:
+        try:
+            values = np.array(self._function(**dict(zip(self.names, x, strict=True))))
+        except (ArithmeticError, ValueError):  # such as math.log(-1): outside the function's domain
+            return np.full(self.shape, np.nan)
+        if values.dtype.kind == "c":
+            return np.full(self.shape, np.nan)
+        if values.shape != self.shape:  # such as an early `return -np.inf`, or a solver that gave up
+            return np.full(self.shape, np.nan)
+        return values.astype(float, copy=False)
+
+    def _first_call(self) -> Any:
+        arguments = dict(zip(self.names, self.start, strict=True))
+        try:
+            return self._function(**arguments)
+        except TypeError:
+            try:
+                inspect.signature(self._function).bind(**arguments)
+            except TypeError as mismatch:
+                raise InputError(
+                    f"{self._role} is called with the names in start, {listed(self.names)}, and no others: "
+                    f"{mismatch}. Let it take the data from outside, as in `lambda a, b: f(t, a, b)`."
+                ) from None
+            except ValueError:  # it has no signature
+                pass
+            raise

@@ -1,0 +1,77 @@
+"""What an estimate keeps of the user's data and function, for profiles and pictures."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import isclose
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError, InputError
+from maxpost.estimate.parametric import Solution
+from maxpost.priors.penalty import Penalty
+
+
+class Rows(NamedTuple):
+    """The readings, their predictions, the noise's scale, and the residuals on a standard normal scale."""
+
+    z: Array
+    fitted: Array
+    scale: Array | float
+    scores: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Solution):
+    """A function sees the variables around it as they are now, and a loop may have rebound them.
+
+    So all that a summary shows is computed at once, and a later fit first checks that nothing has changed.
+    """
+
+    rows: Rows | None
+    _value: float
+    _unaided: list[tuple[Array, Array]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, solution: Solution, rows: Rows | None, *, eager: bool) -> Self:
+        value = solution.likelihood.at(solution.mode.x).value
+        kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value)
+        if eager and not solution.penalty.is_flat:
+            kept.unaided()
+        return kept
+
+    def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        if penalty.is_flat and self.without_prior is not None:
+            return self.without_prior
+        self._check_unchanged()
+        return super().least(penalty, start)
+
+    def unaided(self) -> tuple[Array, Array]:
+        if not self._unaided:
+            if not self.penalty.is_flat:
+                self._check_unchanged()
+            self._unaided.append(super().unaided())
+        return self._unaided[0]
+
+    @cached_property
+    def without_prior(self) -> tuple[Array, float] | None:
+        """The place and value of the least negative log-likelihood, or None if it was not found."""
+        if self.penalty.is_flat:
+            return self.mode.x, self._value
+        start = (
+            self._unaided[0][0] if self._unaided and np.isfinite(self._unaided[0][0]).all() else self.mode.x
+        )
+        try:
+            return super().least(Penalty.flat(len(start)), start)
+        except ConvergenceError:
+            return None
+
+    def _check_unchanged(self) -> None:
+        with np.errstate(all="ignore"):
+            now = self.likelihood.at(self.mode.x)
+        if not isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise):
+            raise InputError(
+                "The model no longer gives what it gave when it was fitted: an array or a variable that it "
+                "uses has changed since. Fit again, or bind the data, as in `lambda a, t=t: …`."
+            )

@@ -1,0 +1,222 @@
+"""What `noise=` means: how residuals are standardised, and what they then cost in nats."""
+
+from dataclasses import dataclass, replace
+from math import inf, log, pi, sqrt
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from maxpost.arrays import EPSILON, Array
+from maxpost.errors import InputError
+from maxpost.fusion.arguments import finite_numbers, refuse
+from maxpost.laws import Laplace, Law, Normal, StudentT
+from maxpost.priors.parsing import parse_prior_text
+from maxpost.priors.scores import NormalScores
+from maxpost.solvers.dense import Cholesky
+
+_NORMAL_QUARTILES = 1.349
+_EDGE_PROBABILITY = 1e-12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Noise:
+    """Normal noise. A residual is standardised as `whiten(z − offset − prediction)`.
+
+    Attributes:
+        scale: The standard deviation, one or one for each reading.
+        upper: U, where UᵀU is the correlation matrix; None for independent readings.
+        log_scales: Half the log-determinant of the covariance.
+        stated: The one number or law that describes it, if there is one.
+    """
+
+    is_normal: ClassVar[bool] = True
+    resists_outliers: ClassVar[bool] = False
+
+    count: int
+    scale: Array | float = 1.0
+    upper: Array | None = None
+    offset: float = 0.0
+    log_scales: float = 0.0
+    stated: float | Law | None = None
+
+    def whiten(self, values: Array) -> Array:
+        """Standardise along the last axis."""
+        if self.upper is None:
+            return values / self.scale
+        whitened: Array = solve_triangular(
+            self.upper, (values / self.scale).T, trans="T", check_finite=False
+        ).T
+        return whitened
+
+    def loss(self, u: Array) -> tuple[float, float]:
+        """The negative log-likelihood, and the length of its gradient in u."""
+        squares = float(u @ u)
+        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, sqrt(squares)
+
+    def slopes(self, u: Array) -> tuple[Array, Array | float]:
+        """The first and second derivatives of the loss in each u."""
+        return u, 1.0
+
+    def scores(self, u: Array) -> Array:
+        """The residuals on a standard normal scale."""
+        return u
+
+    def as_normal(self) -> "Noise":
+        return Noise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnknownNoise(Noise):
+    """Normal noise whose variance is, at every place, the one that fits best. So nats have no units.
+
+    `floor` is added to the sum of squares. It moves no minimum, and keeps an exact fit finite.
+    """
+
+    floor: float
+
+    def loss(self, u: Array) -> tuple[float, float]:
+        squares = float(u @ u) + self.floor
+        return self.count * log(squares / self.count) / 2, self.count / sqrt(squares)
+
+    def slopes(self, u: Array) -> tuple[Array, float]:
+        precision = self.count / (float(u @ u) + self.floor)
+        return u * precision, precision
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LawNoise(Noise):
+    """Independent draws from a smooth law.
+
+    Past `edges`, just inside a bounded support, the loss goes on as a parabola, which leads the search back.
+    """
+
+    is_normal = False
+
+    law: Law
+    edges: tuple[float, float] = (-inf, inf)
+
+    def loss(self, u: Array) -> tuple[float, float]:
+        residuals, inside = self._residuals(u)
+        loss = -self.law.logpdf(inside).sum()
+        if inside is not residuals:
+            beyond, (first, second) = residuals - inside, self.law.logpdf_derivatives(inside)
+            loss -= beyond @ (first + second * beyond / 2)
+        return float(loss), sqrt(self.count)
+
+    def slopes(self, u: Array) -> tuple[Array, Array]:
+        residuals, inside = self._residuals(u)
+        first, second = self.law.logpdf_derivatives(inside)
+        if inside is not residuals:
+            first = first + second * (residuals - inside)
+        return -first * self.scale, -second * self.scale * self.scale
+
+    def scores(self, u: Array) -> Array:
+        return NormalScores(self.law).scores(self._residuals(u)[0])
+
+    def impossible(self, u: Array) -> Any:
+        return np.not_equal(*self._residuals(u))
+
+    def _residuals(self, u: Array) -> tuple[Array, Array]:
+        residuals = self.offset + self.scale * u
+        return residuals, residuals if self.edges == (-inf, inf) else np.clip(residuals, *self.edges)
+
+
+class StudentNoise(LawNoise):
+    resists_outliers = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LaplaceNoise(Noise):
+    """The loss |u|, or √(u² + rounded²) while a search sharpens its corner."""
+
+    is_normal = False
+    resists_outliers = True
+
+    rounded: float = 0.0
+
+    def loss(self, u: Array) -> tuple[float, float]:
+        lengths = np.sqrt(u * u + self.rounded**2)
+        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), sqrt(self.count)
+
+    def slopes(self, u: Array) -> tuple[Array, Array | float]:
+        if not self.rounded:
+            return np.sign(u), 1.0  # the expected curvature
+        inverse = 1 / np.sqrt(u * u + self.rounded**2)
+        return u * inverse, inverse * (self.rounded * inverse) ** 2
+
+    def scores(self, u: Array) -> Array:
+        return NormalScores(Laplace(0, 1)).scores(u)
+
+
+def same_noise(sd: float, count: int) -> Noise:
+    return Noise(count=count, scale=sd, log_scales=count * log(sd), stated=sd)
+
+
+def stated_noise(noise: object, shape: tuple[int, ...]) -> Noise:
+    """The noise of readings of this shape."""
+    count = int(np.prod(shape))
+    if isinstance(noise, str):
+        noise = _law_from_text(noise)
+    if isinstance(noise, Law):
+        return _from_law(noise, count)
+    values = finite_numbers(noise, "noise")
+    if values.shape == (count, count):
+        return _from_covariance(values)
+    refuse(values, values <= 0, "noise", "A standard deviation must be above 0.")
+    if values.ndim == 0:
+        return same_noise(float(values), count)
+    if values.squeeze().shape != tuple(length for length in shape if length != 1):
+        raise InputError(
+            f"noise has shape {values.shape}, and z has {shape}. Pass one standard deviation, one for each "
+            f"reading, or a covariance matrix of shape ({count}, {count})."
+        )
+    return Noise(count=count, scale=values.flatten(), log_scales=float(np.log(values).sum()))
+
+
+def _law_from_text(text: str) -> Law:
+    try:
+        if isinstance(law := parse_prior_text(text), Law):
+            return law
+    except InputError:
+        pass
+    raise InputError(f"noise={text!r:.80} is not a law. Pass numbers, or text like 'student_t(4, 0, 0.5)'.")
+
+
+def _from_covariance(matrix: Array) -> Noise:
+    refuse(matrix.diagonal(), matrix.diagonal() <= 0, "noise.diagonal()", "A variance must be above 0.")
+    sd = np.sqrt(matrix.diagonal())
+    correlation = matrix / sd
+    correlation /= sd[:, None]
+    remedy = "That differs from its mirror image, but a covariance matrix is symmetric."
+    refuse(matrix, np.abs(correlation - correlation.T) > 1e-6, "noise", remedy)
+    factor = Cholesky(correlation)
+    if factor.least_pivot <= 4 * len(sd) * EPSILON:
+        raise InputError(
+            "noise is not a positive definite covariance matrix: it gives some combination of the readings "
+            "a variance of 0 or less. Check the correlations, or add each reading's own variance."
+        )
+    log_scales = float(np.log(sd).sum()) + factor.log_determinant() / 2
+    return Noise(count=len(sd), scale=sd, upper=factor.upper, log_scales=log_scales)
+
+
+def _from_law(law: Law, count: int) -> Noise:
+    if law.discrete:
+        raise InputError(f"noise={law!r} is a law of counts. For counts, use mp.fit or mp.maximize.")
+    if isinstance(law, Normal):
+        return replace(same_noise(law.sd, count), offset=law.mean, stated=law)
+    if isinstance(law, Laplace):
+        return LaplaceNoise(count=count, scale=law.scale, offset=law.loc, stated=law)
+    low, median, high = law.quantile([0.25, 0.5, 0.75]).tolist()
+    edges = list(law.support)
+    for side, level in enumerate((_EDGE_PROBABILITY, 1 - _EDGE_PROBABILITY)):
+        if np.isfinite(edges[side]):
+            edges[side] = float(law.quantile(level))
+            if not law.logpdf_derivatives(edges[side])[0] * (median - edges[side]) > 0:
+                raise InputError(
+                    f"noise={law!r} is densest at the edge of its support, so the estimate would rest on "
+                    "that edge, with no standard error. Use a law whose density falls to 0 there."
+                )
+    kind = StudentNoise if isinstance(law, StudentT) else LawNoise
+    scale = (high - low) / _NORMAL_QUARTILES
+    return kind(count=count, scale=scale, offset=median, stated=law, law=law, edges=(edges[0], edges[1]))

@@ -1,0 +1,78 @@
+"""Levenberg and Marquardt's search, for a start so far off that Newton's direction is useless."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.solvers.bounded import Terrain, bounded_step
+from maxpost.solvers.curvature import Curvature, Local
+from maxpost.solvers.dense import Cholesky
+
+_CLOSE_NATS, _NEAR_NATS = 1e-9, 1e-3
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-15
+_SHARPEST_TURN = 0.5
+
+
+class Landscape(NamedTuple):
+    """What a damped search needs to know.
+
+    Attributes:
+        settled: Where a trial really goes: within the bounds, with the `undamped` parameters at their best.
+        surprise: The change of gradient due to the model's bending over the last move tried. It turns the
+            step along a curved valley, and refuses one that leaps onto a plateau (geodesic acceleration).
+    """
+
+    at: Callable[[Array], Local]
+    terrain: Terrain
+    settled: Callable[[Array], Array]
+    surprise: Callable[[Array], Array] | None = None
+    undamped: BoolArray | bool = False
+
+
+def approach(land: Landscape, start: Array, max_steps: int) -> tuple[Array, bool]:
+    """Where damped steps lead, and whether they ended by themselves. The caller finishes, and verifies."""
+    x, here = start, land.at(start)
+    damping, scale, last_gap = _FIRST_DAMPING, np.zeros(len(x)), inf
+    shares = np.where(land.undamped, 1e-12, 1)
+    for _ in range(max_steps):
+        gradient, curvature = here.slopes()
+        matrix = curvature.dense()
+        # A parameter whose effect fades is held by the memory of it, or it would run off.
+        scale = np.maximum(scale / 2, np.abs(matrix.diagonal()))
+        springs = np.diag(np.where(scale > 0, scale * shares, 1))
+        floor, refusals = max(_CLOSE_NATS, here.noise), 0
+        while True:
+            damped = matrix + damping * springs
+            direction, gap = bounded_step(x, gradient, Curvature(damped), land.terrain)
+            if not floor < gap < inf:
+                if refusals or damping <= _LEAST_DAMPING:
+                    return x, True
+                damping = max(damping * 1e-4, _LEAST_DAMPING)
+                continue
+            trial = land.settled(x + direction)
+            there = land.at(trial)
+            if land.surprise and there.value < inf and (factor := Cholesky(damped)).least_pivot:
+                turn = -factor.solve(land.surprise(trial - x))
+                if not scale @ turn**2 <= _SHARPEST_TURN**2 * (scale @ direction**2):
+                    there = here
+                elif here.value - there.value < 0.75 * gap:
+                    turned = land.settled(trial + turn)
+                    if (beside := land.at(turned)).value < there.value:
+                        trial, there = turned, beside
+            if (gain := (here.value - there.value) / gap) > 1e-3:
+                break
+            refusals += 1
+            damping *= 2 + refusals
+        # Where this curvature makes the last digits slow to come, the caller's exact one is quicker.
+        slow = last_gap / 30 < gap < _NEAR_NATS
+        if there.value == -inf or (
+            slow and bounded_step(x, gradient, curvature, land.terrain).gap < _NEAR_NATS
+        ):
+            return trial, True
+        x, here, last_gap = trial, there, gap
+        if gain > 0.5:
+            damping = max(damping / (3 if refusals else 10), _LEAST_DAMPING)
+    return x, False

@@ -1,0 +1,149 @@
+"""The Jacobian of a function whose units, smoothness and precision are all unknown.
+
+No rule for the step fits them all: a peak's centre may be a Unix time, an offset may be nearly 0, and the
+function may round to float32 inside. So each step is chosen by trial, as one that agrees with its neighbour.
+"""
+
+from collections.abc import Callable
+from math import inf, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array
+
+# Not a round number, so that rounding cannot fall the same way on two rungs.
+_RUNG = 5.3
+_MOST_RUNGS = 48
+_USELESS = 0.02
+_LONGEST = 1e9
+_DRIFT = 10.0
+
+
+class _Trial(NamedTuple):
+    error: float
+    step: float
+    slope: Array
+
+
+class Differences:
+    """Keeps a step for each parameter. Jacobians have a row for each parameter.
+
+    Attributes:
+        steps: The step of a central difference.
+        errors: Its relative error. A parameter with no measurable, smooth effect has a row and an error of 0.
+    """
+
+    def __init__(
+        self, function: Callable[[Array], Array], lower: Array, upper: Array, precision: float
+    ) -> None:
+        self._function, self._lower, self._upper = function, lower.tolist(), upper.tolist()
+        self.precision = precision
+        self.forget()
+
+    def forget(self) -> None:
+        size = len(self._lower)
+        self.steps, self.errors, self._tuned_at = [0.0] * size, [0.0] * size, [0.0] * size
+
+    def tuned(self, x: Array, values: Array, *, finest: bool = False) -> Array:
+        """Central differences, choosing every step afresh: one that is good enough, or the `finest`."""
+        return np.array([self._tune(x, values, place, finest) for place in range(len(x))])
+
+    def central(self, x: Array, values: Array) -> Array:
+        return np.array(
+            [
+                self._tune(x, values, place)
+                if self._is_stale(at, place)
+                else self._central(x, values, place, self.steps[place])
+                for place, at in enumerate(x.tolist())
+            ]
+        )
+
+    def forward(self, x: Array, values: Array) -> Array:
+        """Half the digits of `central`, for half the work."""
+        rows = np.empty((len(x), len(values)))
+        for place, at in enumerate(x.tolist()):
+            step = self.steps[place] * self.errors[place] ** 0.25
+            moved = at + step if at + step <= self._upper[place] else at - step
+            if self._is_stale(at, place) or moved == at or moved < self._lower[place]:
+                rows[place] = self._tune(x, values, place)
+            else:
+                rows[place] = (self._moved(x, place, moved) - values) / (moved - at)
+        if not np.isfinite(rows.sum()):
+            return self.tuned(x, values)
+        return rows
+
+    def _is_stale(self, at: float, place: int) -> bool:
+        before = self._tuned_at[place]
+        return not self.errors[place] or abs(at) > _DRIFT * before or _DRIFT * abs(at) < before
+
+    def _moved(self, x: Array, place: int, to: float) -> Array:
+        moved = x.copy()
+        moved[place] = to
+        return self._function(moved)
+
+    def _central(self, x: Array, values: Array, place: int, step: float) -> Array:
+        """The slope of a parabola through three points, all on one side if a bound is in the way."""
+        at, lower, upper = float(x[place]), self._lower[place], self._upper[place]
+        step = (abs(at) + step) - abs(at)
+        if lower <= at - step and at + step <= upper:
+            return (self._moved(x, place, at + step) - self._moved(x, place, at - step)) / (2 * step)
+        step = step if upper - at > at - lower else -step
+        if not lower <= at + 2 * step <= upper:
+            return np.full_like(values, np.nan)
+        near, far = self._moved(x, place, at + step), self._moved(x, place, at + 2 * step)
+        return (4 * (near - values) - (far - values)) / (2 * step)
+
+    def _tune(self, x: Array, values: Array, place: int, finest: bool = False) -> Array:
+        size = abs(float(x[place]))
+        first = self._first_step(size, place)
+        slopes: dict[int, Array] = {}
+
+        def trial(rung: int) -> _Trial:
+            for other in set(slopes) - {0, 1, rung - 1, rung, rung + 1, -rung, 1 - rung, 2 - rung}:
+                del slopes[other]
+            for needed in {rung, rung + 1} - set(slopes):
+                slopes[needed] = self._central(x, values, place, first * _RUNG**needed)
+            slope, change = slopes[rung], slopes[rung] - slopes[rung + 1]
+            squares = slope @ slope
+            error = sqrt(change @ change / squares) if 0 < squares < inf else inf
+            return _Trial(error if error < inf else inf, first * _RUNG**rung, slope)
+
+        best, enough = trial(0), 0.0 if finest else sqrt(self.precision)
+        shortest, longest = 4 * EPSILON * size, max(_LONGEST * size, first, 1.0) if size else inf
+        ways = [1, -1] if best.error < inf or self._has_effect(x, values, place, first, longest) else []
+        for distance in range(1, _MOST_RUNGS):
+            for way in list(ways):
+                if best.error <= enough or not shortest < first * _RUNG ** (way * distance) < longest:
+                    ways.remove(way)
+                    continue
+                found = trial(way * distance)
+                if best.error < _USELESS and not found.error < best.error * (1 if finest else 2):
+                    ways.remove(way)
+                best = found if found.error < best.error else best
+            if not ways:
+                break
+        self._tuned_at[place] = size
+        if not best.error < _USELESS:
+            self.steps[place], self.errors[place] = 0.0, 0.0
+            return np.zeros_like(values)
+        self.steps[place] = best.step
+        self.errors[place] = max(best.error, EPSILON if finest else EPSILON ** (2 / 3))
+        return best.slope
+
+    def _first_step(self, size: float, place: int) -> float:
+        """The last step, kept in proportion to the parameter unless it was unusually long or short."""
+        share: float = self.precision ** (1 / 3)
+        last, before = self.steps[place], self._tuned_at[place]
+        if not last or not size:
+            return last or share * (size or 1.0)
+        if last > 2 * share * before:
+            return max(last, share * size)
+        return max(last * size / before, 8 * EPSILON * size)
+
+    def _has_effect(self, x: Array, values: Array, place: int, shortest: float, longest: float) -> bool:
+        """A quick look, as a rate has no effect at all while its amplitude is 0."""
+        steps = [sign * step for step in shortest * 1e5 ** np.arange(8) for sign in (1, -1) if step < longest]
+        places = np.unique(np.clip(x[place] + np.array(steps), self._lower[place], self._upper[place]))
+        moved = (self._moved(x, place, to) for to in sorted(places, key=lambda to: abs(to - x[place])))
+        return any((np.isfinite(other) & (other != values)).any() for other in moved)

@@ -1,0 +1,224 @@
+"""The gradient and curvature of an objective in nats, from its values alone.
+
+Each step is sized by the nats that it costs, so units and origins do not matter. Where parameters are
+correlated the steps follow the valley, so a weak direction is measured as well as a strong one.
+"""
+
+from collections.abc import Callable
+from math import inf, isfinite, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.dense import Cholesky
+
+_USUAL_NATS, _MOST_NATS = 1e-5, 0.5
+_MOST_TRIES, _MOST_TURNS = 60, 4
+
+
+class _Pattern:
+    """Four offsets, and the weights that give a quartic's coefficients from the rises there."""
+
+    def __init__(self, *offsets: float) -> None:
+        self.offsets = offsets
+        self.weights = np.linalg.inv(np.power.outer(offsets, np.arange(1, 5)))
+        self.weights[3] /= np.abs(self.weights[3]).sum()
+
+
+# Uneven, so that rounding cannot mimic a smooth function.
+_CENTRAL = _Pattern(1, -1, 1.83, -1.83)
+_FORWARD, _BACKWARD = _Pattern(1, 2, 0.47, 1.53), _Pattern(-1, -2, -0.47, -1.53)
+
+
+class _Line(NamedTuple):
+    """The objective along one axis, per step. `roughness` is its departure from a cubic, in nats."""
+
+    step: float
+    pattern: _Pattern
+    rises: list[float]
+    slope: float = 0.0
+    bend: float = 0.0
+    roughness: float = inf
+    smooth: bool = False
+
+
+class _Survey(NamedTuple):
+    x: Array
+    moves: Array
+    lines: list[_Line]
+    bends: Array
+
+
+class Stencil:
+    """Remembers its steps from one place to the next. The function is never called outside the bounds."""
+
+    def __init__(
+        self, function: Callable[[Array], float], lower: Array, upper: Array, precision: float
+    ) -> None:
+        self._function, self._lower, self._upper, self._precision = function, lower, upper, precision
+        self.forget()
+
+    def forget(self) -> None:
+        self._steps: list[float] = []
+        self._roughness = 0.0
+        self._last: _Survey | None = None
+
+    def noise(self, value: float) -> float:
+        """The rounding error of a value, by its type or as measured."""
+        return max(4 * self._precision * abs(value), 4 * self._roughness)
+
+    def slopes(self, x: Array, value: float) -> tuple[Array, Curvature]:
+        survey = self._survey(x, value)
+        inverse = _inverse(survey.moves)
+        return np.array([line.slope for line in survey.lines]) @ inverse, _curvature(survey.bends, inverse)
+
+    def trusted(self, x: Array, value: float) -> tuple[Curvature, BoolArray]:
+        """The curvature, as 0 along axes with no parabola; and the parameters that have a corner."""
+        survey = self._survey(x, value)
+        inside = (x > self._lower) & (x < self._upper)
+        smooth = np.array([line.smooth for line in survey.lines])
+        corners = np.array([_is_corner(line) for line in survey.lines]) & ~smooth & inside
+        curvature = _curvature(survey.bends * np.outer(smooth, smooth), _inverse(survey.moves))
+        return curvature, corners
+
+    def _survey(self, x: Array, value: float) -> _Survey:
+        if self._last is not None and np.array_equal(self._last.x, x):
+            return self._last
+        if not self._steps:
+            self._steps = (1e-4 * np.where(x == 0, 1, np.abs(x))).tolist()
+        axes = np.eye(len(x))
+        lines = [self._line(x, value, axis, step) for axis, step in zip(axes, self._steps, strict=True)]
+        self._steps = [line.step for line in lines]
+        self._roughness = max((line.roughness for line in lines if line.smooth), default=0.0)
+        survey = self._crossed(x, value, axes, lines)
+        turning = np.array([line.pattern is _CENTRAL and line.smooth for line in lines])
+        for _ in range(_MOST_TURNS):
+            if (turn := _conjugate(survey.bends, turning)) is None:
+                break
+            axes = (survey.moves @ turn).T
+            lines = [
+                self._line(x, value, axis, 1.0) if turned else line._replace(step=1.0)
+                for axis, line, turned in zip(axes, lines, turning, strict=True)
+            ]
+            survey = self._crossed(x, value, axes, lines)
+            if not all(line.smooth for line, turned in zip(lines, turning, strict=True) if turned):
+                break
+        self._last = survey
+        return survey
+
+    def _crossed(self, x: Array, value: float, axes: Array, lines: list[_Line]) -> _Survey:
+        moves = axes * np.array([line.step for line in lines])[:, None]
+        bends = np.diag([line.bend for line in lines])
+        for first, one in enumerate(lines):
+            for second, other in enumerate(lines[:first]):
+                estimates = []
+                for end in (0, 1):
+                    here, there = one.pattern.offsets[end], other.pattern.offsets[end]
+                    rise = self._rise(x + here * moves[first] + there * moves[second], value)
+                    estimates.append((rise - one.rises[end] - other.rises[end]) / (here * there))
+                finite = [estimate for estimate in estimates if isfinite(estimate)]
+                bends[first, second] = bends[second, first] = sum(finite) / max(len(finite), 1)
+        return _Survey(x, moves.T, lines, bends)
+
+    def _rise(self, place: Array, value: float) -> float:
+        return self._function(place) - value if self._holds(place) else inf
+
+    def _holds(self, place: Array) -> bool:
+        return bool(((place >= self._lower) & (place <= self._upper)).all())
+
+    def _line(self, x: Array, value: float, axis: Array, step: float) -> _Line:
+        """The shortest step on which the function is smooth: hidden rounding needs longer ones."""
+        rounding = max(self._precision * abs(value), self._roughness / 4)
+        nats = max(
+            _USUAL_NATS, min((1e3 * rounding) ** (2 / 3), _MOST_NATS), 2e3 * self._precision * abs(value)
+        )
+        first = line = self._sized(x, value, axis, step, nats)
+        while not line.smooth and nats < _MOST_NATS and any(line.rises):
+            nats = min(30 * nats, _MOST_NATS)
+            line = self._sized(x, value, axis, 5 * line.step, nats)
+        return line if line.smooth else first
+
+    def _sized(self, x: Array, value: float, axis: Array, step: float, nats: float) -> _Line:
+        """A step whose second difference is about `nats`, or whose first is already large."""
+        short, long, found = 0.0, inf, _Line(step, _CENTRAL, [0.0, 0.0], roughness=0.0, smooth=True)
+        steep = max(1e3 * nats, 1e-2 * abs(value))
+        moved = axis != 0
+        least = 4 * EPSILON * np.abs(x[moved] / axis[moved]).max()
+        for _ in range(_MOST_TRIES):
+            step = max(step, least)
+            if moved.sum() == 1:  # a step that the parameter's own digits can hold
+                size = abs(float(x[moved][0] / axis[moved][0]))
+                step = (size + step) - size
+            pattern = _FORWARD if self._holds(x + 2 * step * axis) else _BACKWARD
+            if pattern is _FORWARD and self._holds(x - 2 * step * axis):
+                pattern = _CENTRAL
+            rises = [self._rise(x + offset * step * axis, value) for offset in pattern.offsets[:2]]
+            second = rises[0] + rises[1] if pattern is _CENTRAL else rises[1] - 2 * rises[0]
+            excess = max(sqrt(abs(second) / nats), abs(rises[0]) / steep) if isfinite(second) else inf
+            if excess < 3 or (step <= least and excess < inf):
+                found, short = _Line(step, pattern, rises), step
+            else:
+                long = step
+            if 0.3 < excess < 3 or long < 2 * max(short, least) or step > 1e30:
+                break
+            step *= min(max(1 / excess if excess else inf, 1e-2), 1e2)
+            if not short < step < long:
+                step = sqrt(short * long)
+        if not any(found.rises):
+            return found._replace(roughness=0.0, smooth=long == inf)
+        rises = found.rises + [
+            self._rise(x + offset * found.step * axis, value) for offset in found.pattern.offsets[2:]
+        ]
+        slope, half_bend, _, roughness = (found.pattern.weights @ rises).tolist()
+        smooth = abs(roughness) <= min(0.005 * sqrt(nats), 0.004) * nats
+        if not smooth:
+            near, far = rises[:2]
+            slope, half_bend = (
+                ((near - far) / 2, (near + far) / 2)
+                if found.pattern is _CENTRAL
+                else (near / found.pattern.offsets[0], 0.0)
+            )
+        return _Line(found.step, found.pattern, rises, slope, 2 * half_bend, abs(roughness), smooth)
+
+
+def _is_corner(line: _Line) -> bool:
+    """Whether the objective rises on both sides, and more like |x| than like x²."""
+    if line.pattern is not _CENTRAL or len(line.rises) < 4:
+        return False
+    near, far = sum(line.rises[:2]), sum(line.rises[2:])
+    return min(line.rises[2:]) > 0 and far < 3 * near
+
+
+def _conjugate(bends: Array, turning: BoolArray) -> Array | None:
+    """The triangular change of axes that uncouples those `turning`, or None if they are hardly coupled."""
+    turning = turning & (bends.diagonal() > 0)
+    if turning.sum() < 2:
+        return None
+    block = bends[turning][:, turning]
+    if Cholesky(block).least_pivot > 1e-2:
+        return None
+    sizes = np.sqrt(block.diagonal())
+    correlation = block / sizes / sizes[:, None]
+    if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-4:
+        return None
+    factor = Cholesky(correlation + (2 * max(-least, 0) + 1e-10) * np.eye(len(block)))
+    turn = np.eye(len(bends))
+    turn[np.ix_(turning, turning)] = factor.inverse_root() * sizes / sizes[:, None]
+    return turn
+
+
+def _inverse(moves: Array) -> Array:
+    inverse: Array = lapack.dtrtri(moves)[0]
+    return inverse
+
+
+def _curvature(bends: Array, inverse: Array) -> Curvature:
+    """From steps to parameters; as a root where there is one."""
+    live = bends.any(axis=0)
+    factor = Cholesky(bends[live][:, live])
+    if factor.least_pivot > 1e-6:
+        return Curvature(np.zeros_like(bends), factor.upper @ inverse[live], 1e-13)
+    return Curvature(inverse.T @ bends @ inverse, None, 1e-10)
