@@ -6,11 +6,13 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import warnings
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.harness import WORKLOADS, Outcome, Timing, Workload, cleanup, measure
+from maxpost import FitWarning
 
 GROUPS = ("regression", "priors", "information", "distributions", "measurements", "files", "beyond_memory")
 COLUMNS = (
@@ -38,6 +40,7 @@ def main() -> int:
     if arguments.outcome:
         group, name = arguments.names
         import_module(f"benchmarks.{group}")
+        warnings.simplefilter("ignore", FitWarning)  # a prior made strong on purpose contradicts its data
         with cleanup:
             outcome = measure(WORKLOADS[name].prepare(), log, with_peers=not arguments.ours)
         arguments.outcome.write_bytes(pickle.dumps(outcome))

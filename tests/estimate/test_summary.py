@@ -79,3 +79,10 @@ def test_a_bad_level_is_refused(made):
 def test_text_needs_neither_pandas_nor_rich():
     script = "import sys, maxpost as mp; str(mp.fuse([1, 2])); print({'pandas', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_changing_a_result_changes_no_other():
+    fit = mp.fuse([1, 3], noise=1)
+    params = fit.params
+    params.iloc[0], params.index.name = 7, "renamed"
+    assert (fit.params["x"], fit.se.index.name) == (pytest.approx(2), None)

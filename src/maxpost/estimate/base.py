@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -266,9 +266,21 @@ class Estimate:
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd
 
-        return pd.Series(values, index=pd.Index(self.names), name=name, copy=True)
+        return pd.Series(values.copy(), index=_index(self.names), name=name, copy=False)
 
     def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values, index=pd.Index(self.names), columns=pd.Index(columns))
+        return pd.DataFrame(values, index=_index(self.names), columns=_index(columns))
+
+
+def _index(names: tuple[str, ...]) -> pd.Index:
+    """Building an index is a fifth of a small fit, so short ones are kept. A copy lets no rename leak."""
+    return _kept_index(names).copy(deep=True) if len(names) <= 1000 else _kept_index.__wrapped__(names)
+
+
+@lru_cache(maxsize=64)
+def _kept_index(names: tuple[str, ...]) -> pd.Index:
+    import pandas as pd
+
+    return pd.Index(names)

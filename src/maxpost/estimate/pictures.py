@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -39,7 +40,7 @@ def _intervals(estimate: Estimate) -> Panel:
     rows, caption = np.flatnonzero(np.isfinite(values)), ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
     if 0 < len(slopes) < len(rows):
-        rows, caption = np.array(slopes), "The intercept is left out. "
+        rows, caption = np.array(slopes), "Intercepts are left out. "
     if len(rows) > _MOST_INTERVALS:
         which = "largest" if certain else "farthest from 0, in standard errors,"
         caption += f"These are the {_MOST_INTERVALS} {which} of {len(rows):,}. "
@@ -53,9 +54,12 @@ def _intervals(estimate: Estimate) -> Panel:
     if estimate._effects and reach.max(initial=0) <= _SHARED_AXIS_RATIO * reach.min(initial=np.inf):
         return Panel(title, "coefficient", "", [Intervals(names, ends[0], ends[1], ends[2])], caption)
     captions = [_interval_text(values[row], se[row], lower[row], upper[row]) for row in rows]
-    ends /= reach
+    # The levels of one term have one unit.
+    terms = np.array([re.sub(r"\[.*\]", "", name) for name in names])
+    ends /= [reach[terms == term].max() for term in terms]
+    own = "term" if estimate._effects else "parameter"
     layer = Intervals(names, ends[0], ends[1], ends[2], captions)
-    return Panel(title, "each row on its own scale", "", [layer], caption)
+    return Panel(title, f"each {own} on its own scale", "", [layer], caption)
 
 
 def _interval_text(value: float, se: float, lower: float, upper: float) -> str:

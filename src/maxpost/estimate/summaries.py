@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
@@ -59,8 +60,7 @@ def columns(estimate: Estimate, level: float) -> dict[str, Array]:
         table["lower"], table["upper"] = estimate._wald_limits(level).T
         # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
         if estimate._effects and all(isinstance(prior, Jeffreys) for prior in _stated(estimate._prior())):
-            with np.errstate(divide="ignore", invalid="ignore"):
-                statistic = estimate._values / table["se"]
+            statistic = estimate._values / np.where(table["se"] > 0, table["se"], np.nan)
             table["z" if estimate.residual_df == np.inf else "t"] = statistic
             table["p"] = 2 * stdtr(estimate.residual_df, -np.abs(statistic))
     if shows_prior_effect(estimate):
@@ -88,7 +88,10 @@ def prior_text(prior: Prior) -> str:
 
 
 def _single_text(prior: object) -> str:
-    return "flat" if prior is None else "Jeffreys (Firth's estimate)" if prior == Jeffreys() else repr(prior)
+    if prior is None or isinstance(prior, Jeffreys):
+        return "flat" if prior is None else "Jeffreys (Firth's estimate)"
+    # Only a computed number, such as an automatic scale, has this many digits.
+    return re.sub(r"\d+\.\d{11,}(e[-+]\d+)?", lambda found: f"{float(found[0]):.4g}", repr(prior))
 
 
 def _few(items: list[str], most: int, separator: str) -> str:

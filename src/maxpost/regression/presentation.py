@@ -27,7 +27,9 @@ def describe(fit: RegressionEstimate) -> Description:
     columns = len(encoder.names) - encoder.intercept
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
     if family.shape:
-        reference = "" if family.is_blind else "; the first is the reference"
+        reference = "; the first is the reference"
+        if family.is_blind:
+            reference = "; the data measure only the differences between them"
         facts["Classes"] = listed(fit.classes or ()) + reference
     elif encoder.labels:
         facts["Event"] = f"{encoder.labels[-1]!r}, against {encoder.labels[0]!r}"
@@ -58,7 +60,11 @@ def _noise(fit: RegressionEstimate) -> dict[str, str]:
         return {"Theta": f"{number(fit.theta)} (variance = mean + mean^2 / theta)"}
     if not fit._predictor.family.has_dispersion:
         return {}
-    freedom = f" on {count(fit.residual_df)} degrees of freedom" if math.isfinite(fit.residual_df) else ""
+    freedom = (
+        f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
+        if math.isfinite(fit.residual_df)
+        else ""
+    )
     if fit.family == "gaussian":
         return {"Residual sd": number(math.sqrt(fit.dispersion)) + freedom}
     return {"Dispersion": number(fit.dispersion) + freedom}

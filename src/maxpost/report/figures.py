@@ -31,7 +31,8 @@ def sheet(title: str, sections: Sequence[Section]) -> Figure:
     panels = [panel for section in sections for panel in section.panels]
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     heights = [max(map(_height, panels[start : start + across])) for start in range(0, len(panels), across)]
-    figure = pyplot.figure(figsize=(_WIDTH * across, sum(heights) + 0.4), layout="constrained")
+    figure = pyplot.figure(figsize=(_WIDTH * across, sum(heights) + 0.4))
+    figure.set_layout_engine("constrained", h_pad=0.1, w_pad=0.08)
     figure.suptitle(_label(title, 45 * across), fontweight="bold", **_LITERAL)
     # In a subfigure of its own, one panel's long names do not narrow the panels below it.
     cells = figure.subfigures(len(heights), across, squeeze=False, height_ratios=heights)
@@ -134,7 +135,7 @@ def _draw_intervals(axes: Axes, intervals: Intervals) -> None:
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
     for row, caption in enumerate(intervals.captions):
         end, side = (-1, "left") if intervals.estimate[row] < 0 or axes.get_xlim()[1] < 1 else (1, "right")
-        axes.text(end, row - 0.2, caption, ha=side, va="bottom", fontsize=8, color="#4d5661", bbox=backing)
+        axes.text(end, row - 0.16, caption, ha=side, va="bottom", fontsize=8, color="#4d5661", bbox=backing)
 
 
 def _label(text: str, longest: int = _LONGEST_LABEL) -> str:

@@ -1,0 +1,56 @@
+"""Files of format version 1 open in every release. Never rewrite them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import maxpost as mp
+
+FOLDER = Path(__file__).with_name("version_1")
+
+
+@pytest.fixture(scope="module")
+def penguins():
+    return pd.read_csv(Path(__file__).parents[2] / "examples" / "penguins.csv").dropna()
+
+
+def test_regression(penguins):
+    loaded = mp.load(FOLDER / "regression.json")
+    # The same space of curves as the saved scale(), poly() and bs() span.
+    terms = (
+        "bs(flipper_length_mm, df=4) + bill_length_mm + I(bill_length_mm**2) + bill_depth_mm + species * sex"
+    )
+    peer = smf.ols(f"body_mass_g ~ {terms}", penguins).fit()
+    expected = peer.get_prediction(penguins[::40]).summary_frame()[["mean", "mean_ci_lower", "mean_ci_upper"]]
+    np.testing.assert_allclose(loaded.predict_interval(penguins[::40]), expected, rtol=1e-8)
+    np.testing.assert_allclose(loaded.update(penguins).params, loaded.params, rtol=1e-8)
+    assert "333 used" in loaded.summary()
+
+
+def test_a_pooled_term_still_predicts_a_new_level():
+    loaded = mp.load(FOLDER / "pooled.json")
+    expected = 1 / (1 + np.exp(-loaded.params["Intercept"] - 4000 * loaded.params["body_mass_g"]))
+    assert loaded.predict({"body_mass_g": [4000], "species": ["Emperor"]}) == pytest.approx([expected])
+
+
+def test_distribution(penguins):
+    loaded = mp.load(FOLDER / "distribution.json")
+    shape, _, scale = stats.gamma.fit(penguins.body_mass_g, floc=0)
+    np.testing.assert_allclose(loaded.params, [shape, 1 / scale], rtol=1e-6)
+    assert mp.compare({"then": loaded, "now": mp.fit("body_mass_g ~ 1", penguins)}).index[0] == "then"
+
+
+def test_fusion():
+    loaded = mp.load(FOLDER / "fusion.json")
+    assert loaded.params["x"] == pytest.approx((1.2 + 0.7) / (2 + 0.25 / 4))
+    assert loaded.update([1.0]).params["x"] == pytest.approx((1.2 + 0.7 + 1.0) / (3 + 0.25 / 4))
+
+
+def test_likelihood():
+    loaded = mp.load(FOLDER / "likelihood.json")
+    assert loaded.params["p"] == pytest.approx((7 + 1) / (10 + 2))
+    assert loaded.prior == {"p": mp.Beta(2, 2)}
