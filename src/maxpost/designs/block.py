@@ -64,6 +64,8 @@ class Block:
         return np.zeros((*coefficients.shape[:-1], self.n_rows)) if total is None else total
 
     def rmatvec(self, values: Array) -> Array:
+        if len(self.pieces) == 1:
+            return self.pieces[0][1].rmatvec(values)
         product = np.empty((*values.shape[:-1], self.n_columns))
         for places, part in self.pieces:
             product[..., places] = part.rmatvec(values)
@@ -78,6 +80,8 @@ class Block:
 
     def gram(self, weights: Array, dtype: type = float) -> Array:
         """Xᵀ · diag(weights) · X. With float32 as `dtype` it is quicker, and good for a preconditioner."""
+        if len(self.pieces) == 1:
+            return own_gram(self.pieces[0][1], weights, dtype)
         gram = np.empty((self.n_columns, self.n_columns))
         for places, part in self.pieces:
             gram[_cells(places, places)] = own_gram(part, weights, dtype)
@@ -103,7 +107,7 @@ class Block:
                 kernel += (scaled @ scaled.T).toarray()
                 continue
             for columns in np.array_split(np.arange(part.n_columns), part.n_columns // _KERNEL_COLUMNS + 1):
-                scaled = _columns_of(part, columns).to_dense() * roots[columns]
+                scaled = part.select(columns).to_dense() * roots[columns]
                 kernel += scaled @ scaled.T
         return kernel
 
@@ -115,7 +119,7 @@ class Block:
         for places, part in self.pieces:
             kept = np.flatnonzero(position[places] >= 0)
             if len(kept):
-                chosen = part if len(kept) == part.n_columns else _columns_of(part, kept)
+                chosen = part.select(kept) if len(kept) < part.n_columns else part
                 pieces.append((_as_slice(position[places][kept]), chosen))
         return type(self)(self.n_rows, len(columns), tuple(pieces))
 
@@ -158,17 +162,6 @@ def _for_arithmetic(part: Part) -> Part:
     if isinstance(part, Sparse):
         return Sparse(part.matrix.astype(float, copy=False))
     return part
-
-
-def _columns_of(part: Part, kept: IntArray) -> Part:
-    if isinstance(part, Dense):
-        values = part.values.take(kept, axis=1) if part.values.flags.c_contiguous else part.values[:, kept]
-        return Dense(values, None if part.centre is None else part.centre[kept])
-    if isinstance(part, Coded):
-        new_codes = np.zeros(part.n_columns + 1, np.intp)
-        new_codes[kept + 1] = np.arange(1, len(kept) + 1)
-        return Coded(new_codes[part.codes], len(kept), part.values)
-    return Sparse(part.matrix[:, kept]) if isinstance(part, Sparse) else part
 
 
 def _joined(spans: Sequence[slice]) -> Places:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from maxpost.arrays import IntArray
 from maxpost.designs.parts import Coded, Dense, RowChoice, StoredPart
 
 
@@ -41,6 +42,16 @@ class Design:
         """Some of the rows: a view for a slice, a copy for indices."""
         n_rows = len(range(self.n_rows)[rows]) if isinstance(rows, slice) else len(rows)
         return type(self)(n_rows, tuple(part.take(rows) for part in self.parts), self.intercept)
+
+    def select(self, columns: IntArray) -> Self:
+        """Some of the columns, which are in ascending order."""
+        edges = np.searchsorted(columns, [*(span.start for span in self.spans), self.n_columns])
+        parts = [
+            part if end - start == part.n_columns else part.select(columns[start:end] - span.start)
+            for span, part, start, end in zip(self.spans, self.parts, edges, edges[1:], strict=False)
+            if end > start
+        ]
+        return type(self)(self.n_rows, tuple(parts), bool(edges[0]))
 
     def first_non_finite(self) -> tuple[int, int, float] | None:
         """The row, column and value of a NaN or an infinity, if there is one."""

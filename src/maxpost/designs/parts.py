@@ -4,6 +4,7 @@ Coefficients have shape (columns,) or (sets, columns), and row values (rows,) or
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,7 +17,9 @@ RowChoice: TypeAlias = slice | IntArray
 # `matmul` keeps the GIL unless its result has more elements than this.
 _MATMUL_GIL_THRESHOLD = 500
 # With more sets than this, one sparse product beats a count for each.
-_FEW_SETS = 4
+_FEW_SETS = 8
+# How much of a dense part is scaled at a time.
+_GRAM_ROWS, _GRAM_CELLS = 2048, 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,9 @@ class Ones:
 
     n_rows: int
     n_columns = 1
+
+    def select(self, columns: IntArray) -> Self:
+        return self
 
     def matvec(self, coefficients: Array) -> Array:
         return coefficients
@@ -57,6 +63,10 @@ class Dense:
 
     def take(self, rows: RowChoice) -> Self:
         return type(self)(taken_rows(self.values, rows), self.centre)
+
+    def select(self, columns: IntArray) -> Self:
+        values = self.values.take(columns, 1) if self.values.flags.c_contiguous else self.values[:, columns]
+        return type(self)(values, None if self.centre is None else self.centre[columns])
 
     def matvec(self, coefficients: Array) -> Array:
         product = coefficients @ self.values.T
@@ -98,23 +108,30 @@ class Sparse:
         first, last, _ = rows.indices(self.matrix.shape[0])
         starts = self.matrix.indptr[first : last + 1]
         entries = slice(starts[0], starts[-1])
-        # SciPy's slicing and its constructor would both copy the entries.
-        view = type(self.matrix)((last - first, self.n_columns), dtype=self.matrix.dtype)
-        view.data, view.indices = self.matrix.data[entries], self.matrix.indices[entries]
-        view.indptr = starts - starts[0]
-        return type(self)(view)
+        stored = self.matrix.data[entries], self.matrix.indices[entries], starts - starts[0]
+        return type(self)(_compressed(type(self.matrix), (last - first, self.n_columns), *stored))
+
+    def select(self, columns: IntArray) -> Self:
+        return type(self)(self.matrix[:, columns])
 
     def matvec(self, coefficients: Array) -> Array:
         product: Array = (self.matrix @ coefficients.T).T
         return product
 
     def rmatvec(self, values: Array) -> Array:
-        product: Array = values @ self.matrix
+        product: Array = (self._transposed(self.matrix.data) @ values.T).T
         return product
 
     def squares(self, weights: Array) -> Array:
-        product: Array = weights @ self.matrix.power(2, dtype=float)
+        product: Array = (self._transposed(np.square(self.matrix.data, dtype=float)) @ weights.T).T
         return product
+
+    def _transposed(self, entries: Array) -> Any:
+        from scipy.sparse import csc_array
+
+        return _compressed(
+            csc_array, self.matrix.shape[::-1], entries, self.matrix.indices, self.matrix.indptr
+        )
 
     def to_dense(self) -> Array:
         return np.asarray(self.matrix.toarray(), float)
@@ -142,6 +159,11 @@ class Coded:
         return type(self)(
             self.codes[rows], self.n_columns, None if self.values is None else self.values[rows]
         )
+
+    def select(self, columns: IntArray) -> Self:
+        new_codes = np.zeros(self.n_columns + 1, np.intp)
+        new_codes[columns + 1] = np.arange(1, len(columns) + 1)
+        return type(self)(new_codes[self.codes], len(columns), self.values)
 
     def scaled(self, values: Array) -> Array:
         """Row values times each row's entry."""
@@ -183,6 +205,15 @@ StoredPart: TypeAlias = Dense | Sparse | Coded
 Part: TypeAlias = Ones | StoredPart
 
 
+def _compressed(
+    kind: type, shape: tuple[int, int], entries: Array, indices: IntArray, starts: IntArray
+) -> Any:
+    """A sparse array over these arrays. SciPy's constructor would copy any that is a view of a larger one."""
+    matrix = kind(shape, dtype=entries.dtype)
+    matrix.data, matrix.indices, matrix.indptr = entries, indices, starts
+    return matrix
+
+
 def taken_rows(values: NDArray[Any], rows: RowChoice) -> NDArray[Any]:
     """`take` is quicker than indexing, but would first copy an array that is not row-major."""
     return values[rows] if isinstance(rows, slice) or not values.flags.c_contiguous else values.take(rows, 0)
@@ -194,17 +225,22 @@ def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
         return cross_gram(part, part, weights)
     if not isinstance(part, Dense):
         return np.diag(part.squares(weights))
-    if weights.min(initial=0) < 0:
+    least = weights.min(initial=1)
+    if least < 0:
         return cross_gram(part, part, weights)
-    # Both factors being one array lets BLAS compute half the product.
-    roots: Array = np.sqrt(weights, dtype=dtype)[:, None]
-    if part.centre is None:
-        scaled = np.multiply(part.values, roots, dtype=dtype)
+    length = max(_GRAM_ROWS, _GRAM_CELLS // max(part.n_columns, 1))
+    if part.centre is None and dtype is float and least == 1 == weights.max(initial=1):
+        scaled = part.values
+    elif len(weights) > length:
+        stretches = (slice(start, start + length) for start in range(0, len(weights), length))
+        return reduce(np.add, (own_gram(part.take(rows), weights[rows], dtype) for rows in stretches))
+    elif part.centre is None:
+        scaled = np.multiply(part.values, np.sqrt(weights, dtype=dtype)[:, None], dtype=dtype)
     else:
         scaled = np.subtract(part.values, part.centre, out=np.empty_like(part.values, dtype))
-        scaled *= roots
-    product: Array = np.dot(scaled.T, scaled)
-    return product
+        scaled *= np.sqrt(weights, dtype=dtype)[:, None]
+    # With one array as both factors, BLAS computes half the product.
+    return (scaled.T @ scaled).astype(float, copy=False)
 
 
 def cross_gram(left: Part, right: Part, weights: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def add_up(parts: Iterable[Sums]) -> Sums:
 
 
 @dataclass(frozen=True)
-class ThreadedBlocks(Generic[Item]):
+class ThreadedBlocks(Blocks[Item]):
     """Blocks in memory, mapped over the thread pool."""
 
     stored: Sequence[Any]
@@ -122,6 +122,9 @@ class InMemory:
     def blocks(self) -> Blocks[Rows]:
         return self._blocks
 
+    def coarse_blocks(self, least_rows: int) -> Blocks[Rows]:
+        return ThreadedBlocks(split(self.rows, least_rows))
+
     def sampled(self, n_rows: int) -> Source:
         if n_rows < self.n_rows and n_rows not in self._samples:
             self._samples[n_rows] = InMemory(self.rows.take(spread_out(n_rows, self.n_rows)))
@@ -150,7 +153,7 @@ class Viewed:
         return Viewed(self.source.sampled(n_rows), self.view)
 
 
-def split(rows: Rows) -> list[Rows]:
+def split(rows: Rows, least_rows: int = 1) -> list[Rows]:
     """Views of the rows, each about the size of the cache."""
     design = rows.design
     # Each block also makes a result as wide as the design, which must stay the smaller cost.
@@ -158,6 +161,7 @@ def split(rows: Rows) -> list[Rows]:
     count = min(
         int(design.n_rows * (design.row_bytes + _WORKING_BYTES_A_ROW) / block_bytes) + 1, design.n_rows
     )
+    count = min(count, design.n_rows // least_rows)
     if count <= 1:
         return [rows]
     count += count % 2

@@ -88,9 +88,11 @@ class Basis:
         return 1.0 if self.remoteness is None else np.tile(1 + self.remoteness, self.sets)[self.places]
 
     def block(self, design: Design) -> Block:
-        block = Block.gather(
-            design, self.centre, subtract=self.centre is not None and self.remoteness is None
-        )
+        subtract = self.centre is not None and self.remoteness is None
+        if self.columns is not None and self.corrections is None:
+            centre = None if self.centre is None else self.centre[self.columns]
+            return Block.gather(design.select(self.columns), centre, subtract)
+        block = Block.gather(design, self.centre, subtract)
         if self.corrections is not None:
             block = block.replace(self.replaced, block.matvec(self.combinations().T).T)
         return block if self.columns is None else block.select(self.columns)

@@ -46,7 +46,7 @@ class Responses:
         elif isinstance(family, Softmax):
             y = (y == np.arange(family.n_classes)[:, None]).astype(float)
         else:
-            y = y.astype(float) if trials is None else y / trials
+            y = y.astype(float, copy=False) if trials is None else y / trials
         strength = _product(rows.precision, trials)
         return cls(rows, y, trials, rows.weights, strength, _product(rows.weights, strength))
 

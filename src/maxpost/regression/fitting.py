@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.sources import InMemory
 from maxpost.errors import InputError, NoEstimateError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
@@ -103,9 +104,7 @@ def fit(
 def working_on(learned: Learned) -> Iterator[None]:
     """Overflow is found from the results, not from warnings. Temporary files go when the work ends."""
     # BLAS's own threads spin for a while after each call, and would starve the pool's.
-    has_blocks = (
-        learned.source.n_rows > 20 * len(learned.encoder.names) > 20 * SMALL_CELLS / learned.source.n_rows
-    )
+    has_blocks = learned.source.n_rows * len(learned.encoder.names) > TINY_CELLS
     try:
         with np.errstate(all="ignore"), single_threaded_blas() if has_blocks else nullcontext():
             yield

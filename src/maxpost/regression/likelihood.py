@@ -62,7 +62,7 @@ class Likelihood:
     def sums(self, theta: Array, form: Form | None = None) -> Sums:
         if self._last is not None and form in (None, self._last[1]):
             place, known_form, known = self._last
-            if place is theta or np.array_equal(place, theta):
+            if place is theta or (place == theta).all():
                 return known
             if (information := self.constant_information) is not None:
                 if self._extrapolate:

@@ -63,7 +63,7 @@ def _best_of_starts(posterior: Posterior, exact: bool) -> Solution:
     best, failure = None, None
     for theta in _starts(posterior):
         try:
-            found = _descended(posterior, sample_start(posterior, theta), exact)
+            found = _descended(posterior, sample_start(posterior, theta, exact), exact)
         except (ConvergenceError, NoEstimateError) as error:
             failure = failure or error
             continue

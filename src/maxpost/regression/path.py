@@ -164,7 +164,7 @@ def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
         and problem.totals.n > 2 * problem.basis.size
     ):
         try:
-            unaided = fit_stated(problem, flat, noise)
+            unaided = fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)
             noise = noise if unaided.is_exact else Noise(unaided.solution.posterior.dispersion)
         except (NoEstimateError, InputError):
             pass

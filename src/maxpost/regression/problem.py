@@ -11,7 +11,7 @@ from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Source
+from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import Family
@@ -24,11 +24,11 @@ from maxpost.tables.encoder import Encoder
 
 _GLIMPSE_ROWS = 1024
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
-SMALL_CELLS, _MEDIUM_CELLS = 200_000, 4_000_000
+SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
 # A category with more levels than this is eliminated from the curvature, not factored with the rest.
 _MANY_LEVELS = 400
 _MAX_BORDER_CELLS = 30_000_000
-_KEPT_BYTES = 2**25
+_KEPT_BYTES = 2**24
 
 
 class Totals(NamedTuple):
@@ -104,10 +104,10 @@ class Problem:
     def tolerance(self) -> float:
         """In nats. Weights under 1 shrink the objective, and the tolerance with it."""
         if self.is_small:
-            return TO_ROUNDING
+            return 100 * TO_ROUNDING
         stored = self.totals.rows * min(self.row_bytes / 8, self.basis.n_columns) * self.basis.sets
         quick = stored <= _MEDIUM_CELLS and not self.source.costly
-        return PROMISED_NATS * (1e-5 if quick else 0.2) * self.lightness
+        return PROMISED_NATS * (1e-5 if quick else 0.4) * self.lightness
 
     @property
     def lightness(self) -> float:
@@ -124,9 +124,7 @@ class Problem:
     @cached_property
     def cases(self) -> Blocks[Cases]:
         prepare = partial(_prepared, self.family, self.basis, self.softening, self.totals.mean)
-        # Picking columns costs more than a product, so a few picked ones are kept.
-        keep = self.basis.columns is not None and self._picked_bytes() <= _KEPT_BYTES
-        return self.source.blocks().map(prepare, keep=keep)
+        return self._blocks().map(prepare, keep=self._copied_bytes() <= self._bytes_to_spare())
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -179,10 +177,38 @@ class Problem:
         # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
         return self.source.costly or self.family.has_dispersion or bool(penalty.joints) or gram < products
 
-    def _picked_bytes(self) -> float:
-        whole = self.row_bytes * self.totals.rows
-        picked = 8 * self.basis.n_columns * self.totals.rows
-        return 0 if picked <= whole / 4 or not self.is_all_dense else picked
+    def _blocks(self) -> Blocks[Rows]:
+        """Each block makes a whole Gram matrix, which must not cost more to add up than to compute."""
+        basis, least_rows = self.basis, 1
+        if _MANY_LEVELS < basis.n_columns <= MAX_DENSE_PARAMETERS:
+            least_rows = min(basis.n_columns, 1000)
+        if basis.columns is not None and basis.corrections is None and self.is_all_dense:
+            least_rows = max(
+                least_rows, min(BLOCK_BYTES // (8 * basis.n_columns + 64), self.totals.rows // 2)
+            )
+        if least_rows > 1 and isinstance(self.source, InMemory):
+            return self.source.coarse_blocks(least_rows)
+        return self.source.blocks()
+
+    def _copied_bytes(self) -> float:
+        """Roughly what the prepared blocks hold of dense columns and classes, beside views of the user's data."""
+        basis = self.basis
+        dense = [part for part in self.skeleton.parts if isinstance(part, Dense)]
+        is_view = len(dense) == 1 and dense[0].values.dtype == np.float64 and basis.columns is None
+        is_view &= basis.corrections is None and (basis.centre is None or basis.remoteness is not None)
+        columns = (
+            0
+            if is_view and self.totals.rows == self.source.n_rows
+            else min(sum(part.n_columns for part in dense), basis.n_columns)
+        )
+        return 8 * self.totals.rows * (columns + self.totals.y.size - 1)
+
+    def _bytes_to_spare(self) -> float:
+        """Gathering columns costs as much as a product, so the result is kept where it is small."""
+        stored = self.row_bytes * self.totals.rows
+        if self.basis.columns is not None:
+            return max(2 * _KEPT_BYTES, stored / 5)
+        return stored / 8 if self.is_all_dense else _KEPT_BYTES
 
 
 def _block_totals(family: Family, rows: Rows) -> Totals:

@@ -1,24 +1,30 @@
 """Descend from a start to the optimum, in as few passes and curvatures as the problem's size calls for."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.designs.rows import Rows
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.regression.likelihood import DENSE, Form
+from maxpost.families import Family
+from maxpost.regression.basis import Basis
+from maxpost.regression.cases import Cases
+from maxpost.regression.likelihood import DENSE, Form, block_hessian, dense_information
 from maxpost.regression.posterior import DOUBTFUL_PIVOT, Place, Posterior, Walk
 from maxpost.regression.problem import Problem
 from maxpost.regression.screening import working_sets
 from maxpost.solvers.curvatures import Curvature
+from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
 from maxpost.solvers.proximal import on_kink
 
 # With more columns than this, a Laplace prior is solved on those that matter.
 SCREENED_WIDTH = 300
 _MAX_GUIDES = 6
+_FAIR_PART = 0.25
 # How far to trust the exact information of a place nearby.
 _STALE_TRUST = 0.1
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
@@ -29,12 +35,12 @@ _SLOWEST_RATE = 0.15
 class Solution:
     """The last place evaluated and the step from it to the optimum.
 
-    A stand-in for the information may understate the gap: the true one is at most `step.gap / trust`.
+    `guide` is what stood in for the information, if anything did.
     """
 
     place: Place
     step: Step
-    trust: float = 1.0
+    guide: "Guide | None" = None
 
     @property
     def posterior(self) -> Posterior:
@@ -77,19 +83,28 @@ class Solution:
         return solve(posterior, self.place.theta, guide=self.as_guide(), exact=exact)
 
     def as_guide(self) -> "Guide":
-        return self.place.information, min(self.trust, _STALE_TRUST)
+        return self.guide or Guide(self.place.information, _STALE_TRUST)
 
 
-Guide = tuple[Curvature, float]
-"""A stand-in for the information, and how far to trust it."""
+class Guide(NamedTuple):
+    """A stand-in for the information. The true gap is at most the one that it shows, over `trust`.
+
+    `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
+    """
+
+    information: Curvature
+    trust: float
+    is_steady: bool = False
 
 
 def sample_size(problem: Problem) -> int | None:
     """How many rows stand in well for all of them; None if that would save too little."""
-    rows = max(12_000, 30 * problem.basis.size)
+    size, n_rows = problem.basis.size, problem.totals.rows
+    rows = max(6000, 30 * size)
     if problem.source.costly:
-        return max(rows, min(250_000, 4_000_000 // problem.basis.size))
-    return max(rows, problem.totals.rows // 40) if 3 * rows <= problem.totals.rows else None
+        return max(rows, min(250_000, 4_000_000 // size))
+    # The sample's curvature should cost a fraction of one pass over all the rows.
+    return max(rows, n_rows // max(12, size // 5)) if 3 * rows <= n_rows else None
 
 
 def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:
@@ -125,11 +140,19 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
             fresh = walk(posterior, theta, form, tolerance=np.inf)
             if fresh.step.gap <= tolerance:
                 return fresh
-            posterior, guide = replace(posterior, vetted=True), (fresh.place.information, _STALE_TRUST)
-        information, trust = guide
+            posterior, guide = replace(posterior, vetted=True), fresh.as_guide()
         try:
-            limits = {"tolerance": tolerance * trust, "slowest_rate": _SLOWEST_RATE, "negligible": 0}
-            return replace(walk(posterior, theta, None, information, **limits), trust=trust)
+            found = walk(
+                posterior,
+                theta,
+                None,
+                guide.information,
+                tolerance=tolerance * guide.trust,
+                slowest_rate=_SLOWEST_RATE,
+                negligible=0,
+                foresight=guide.is_steady,
+            )
+            return replace(found, guide=guide)
         except StalledError as stalled:
             theta, guide = theta if stalled.x is None else stalled.x, None
     return walk(posterior, theta, form, tolerance=tolerance)
@@ -141,17 +164,24 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
     if posterior.jeffreys or posterior.penalty.densities:
         # Their curvature is not exact, so the last digits come more slowly.
         return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
-    if problem.is_small or problem.source.costly or form.kind == "product" or not problem.family.is_convex:
-        return walk(posterior, theta, form, tolerance=tolerance)
-    if problem.family.is_quadratic:
-        return walk(posterior, theta, form, tolerance=tolerance)
-    form, guide = form._replace(observed=False), guide or _sampled_guide(posterior, theta, form)
+    if not takes_cheap_passes(problem, form, exact):
+        return walk(posterior, theta, form, tolerance=tolerance, foresight=form.kind == "product")
+    form, guide = form._replace(observed=False), guide or sampled_guide(posterior, theta, form)
     if not exact:
         return guided(posterior, theta, guide, tolerance, form)
-    near = guided(posterior, theta, guide, 100 * tolerance, form)
+    near = guided(posterior, theta, guide, tolerance * (1 if guide and guide.is_steady else 100), form)
     if near.place.form is not None and near.step.gap <= tolerance:
         return near
     return guided(near.posterior, near.theta, None, tolerance, form)
+
+
+def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
+    """Whether passes without a curvature, under a guide, beat Newton's method."""
+    if problem.is_small or problem.source.costly or form.kind == "product" or not problem.family.is_convex:
+        return False
+    # One curvature solves a quadratic loss for good.
+    is_final = exact or problem.likelihood.constant_information is not None or problem.basis.size < 80
+    return not (problem.family.is_quadratic and is_final)
 
 
 def solve_unscreened(
@@ -170,7 +200,7 @@ def solve_unscreened(
     return solution
 
 
-def _sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | None:
+def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | None:
     """The information of a sample, scaled up. That of all rows is at least the sample's own, hence the trust."""
     problem = posterior.problem
     rows = sample_size(problem)
@@ -178,15 +208,29 @@ def _sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | No
     if rows is None or form.kind != "dense" or not problem.is_all_dense:
         return None
     sample = problem.sampled(rows)
-    if sample.totals.weight == 0:
-        return None
     share = sample.totals.weight / problem.totals.weight
-    information = sample.likelihood.sums(theta, Form("dense", dtype=np.float32)).information
-    assert information is not None
-    information = information.plus(1 / share, None)
+    if share == 0:
+        return None
+    halves = sample.source.blocks().total(partial(_half_hessians, problem.family, problem.basis, theta))
+    information = dense_information(problem.family, (halves[0] + halves[1]) / share)
     addition = None if posterior.penalty.is_flat else posterior.prior_terms(theta)[2]
     factor = information.plus(1 / posterior.dispersion, addition).factor(problem.basis.free)
-    sound = factor.least_pivot > 10 * DOUBTFUL_PIVOT or (
+    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (
         posterior.penalty.has_kinks and problem.family.is_blind
-    )
-    return (information, share) if sound else None
+    ):
+        return None
+    # If each half has a fair part of the curvature in every direction, then none rests on a few rows.
+    seen = slice(problem.basis.n_columns * problem.family.is_blind, None)
+    first, second = (half[seen, seen] for half in halves)
+    if all(
+        Cholesky(one - _FAIR_PART * other).least_pivot > DOUBTFUL_PIVOT
+        for one, other in ((first, second), (second, first))
+    ):
+        return Guide(information, 1, is_steady=True)
+    return Guide(information, share)
+
+
+@np.errstate(all="ignore")
+def _half_hessians(family: Family, basis: Basis, theta: Array, rows: Rows) -> tuple[Array, ...]:
+    halves = (Cases.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
+    return tuple(block_hessian(half, half.terms(theta).expected, np.float32) for half in halves)

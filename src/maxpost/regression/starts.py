@@ -12,7 +12,7 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE, Form
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import guided, sample_size, walk
+from maxpost.regression.solving import guided, sample_size, sampled_guide, takes_cheap_passes, walk
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
@@ -45,16 +45,19 @@ def prior_start(problem: Problem, penalty: Penalty) -> Array:
 def least_squares_start(problem: Problem, penalty: Penalty) -> Iterator[Array]:
     """The fit of the predictor to the linked responses themselves, where that can be had."""
     if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS:
-        sample = problem.sampled(sample_size(problem) or problem.source.n_rows)
+        sample = _small_sample(problem)
         gram, moment = sample.cases.total(partial(_linked_moments, problem.totals.mean))
         yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
 
 
-def sample_start(posterior: Posterior, theta: Array) -> Array:
+def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     """The optimum of a sample of the rows, roughly; `theta` itself where a sample says too little."""
     problem = posterior.problem
-    rows = sample_size(problem)
-    if rows is None or problem.form(posterior.penalty).kind != "dense" or not problem.family.is_convex:
+    rows, form = sample_size(problem), problem.form(posterior.penalty)
+    if rows is None or form.kind != "dense" or not problem.family.is_convex:
+        return theta
+    is_guided = takes_cheap_passes(problem, form, exact)
+    if problem.family.is_quadratic and not is_guided and not problem.source.costly:
         return theta
     sample = problem.sampled(rows)
     share = sample.totals.weight / problem.totals.weight
@@ -63,27 +66,30 @@ def sample_start(posterior: Posterior, theta: Array) -> Array:
         return theta
     scaled = Posterior(sample, posterior.penalty, posterior.dispersion * share)
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
-    tolerance = 0.03 * problem.basis.size / share * problem.lightness
+    tolerance = 0.3 * problem.basis.size / share * problem.lightness
     try:
-        found = guided(scaled, theta, None, 10 * tolerance, Form("dense", dtype=np.float32))
+        start = sample_start(scaled, theta, exact=False)
+        found = guided(
+            scaled, start, sampled_guide(scaled, start, DENSE), tolerance, Form("dense", dtype=np.float32)
+        )
     except StalledError:
         return theta
     # A row far outside the sample can make that optimum a very bad place for all the rows.
-    form = problem.form(posterior.penalty) if problem.source.costly or problem.family.is_quadratic else None
-    expected, loss = found.place.sums.loss / share, problem.likelihood.sums(found.theta, form).loss
+    first_pass = None if is_guided and problem.is_all_dense else form
+    expected, loss = found.place.sums.loss / share, problem.likelihood.sums(found.theta, first_pass).loss
     return found.theta if loss - expected < 10 * (abs(expected) + problem.totals.weight) else theta
 
 
 def rough_dispersion(problem: Problem, theta: Array) -> float:
     """From a sample's residuals at `theta`. Never 0, since a gap in nats is divided by it."""
-    sample = problem.sampled(sample_size(problem) or problem.source.n_rows)
+    sample = _small_sample(problem)
     dispersion = sample.likelihood.sums(theta).pearson / sample.totals.n if sample.totals.n else np.nan
     return dispersion if 0 < dispersion < np.inf else float(problem.totals.mean**2 * 1e-20) or 1.0
 
 
 def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | None:
     """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
-    sample, size = problem.sampled(sample_size(problem) or problem.source.n_rows), problem.basis.size
+    sample, size = _small_sample(problem), problem.basis.size
     if size >= min(sample.totals.n, sample.totals.rows) or size > MAX_DENSE_PARAMETERS // 2:
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
@@ -92,6 +98,10 @@ def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | Non
     except StalledError:
         return None
     return flat.at(found.theta, DENSE).sums.pearson / (sample.totals.n - size)
+
+
+def _small_sample(problem: Problem) -> Problem:
+    return problem if problem.is_small else problem.sampled(max(3000, 10 * problem.basis.size))
 
 
 def _within_support(theta: Array, problem: Problem, penalty: Penalty) -> Array:

@@ -71,6 +71,7 @@ def minimise(
     max_steps: int = 200,
     slowest_rate: float = inf,
     negligible: float = PROMISED_NATS / 100,
+    foresight: bool = False,
 ) -> Optimum:
     """Descend until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly.
 
@@ -78,7 +79,9 @@ def minimise(
     prove that a minimum exists: it also vanishes along a slope that flattens for ever.
 
     A caller with a better method in reserve sets `slowest_rate`: the descent stalls as soon as two
-    steps together leave more than that share of the gap.
+    steps together leave more than that share of the gap. A caller that takes the last step without
+    looking, and knows that the gap shrinks steadily, sets `foresight`: the tolerance then applies to the
+    gap expected after that step.
     """
     x, point = start, objective(start)
     if not isfinite(point.value):
@@ -89,7 +92,8 @@ def minimise(
         noise = point.noise + 16 * EPSILON * abs(point.value)
         if not isfinite(step.gap) or step.gap < -max(noise, PROMISED_NATS):
             raise StalledError("The curvature of the objective gives no way down.", x)
-        if step.gap <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
+        shrinkage = min(max(3 * step.gap / last_gap, 1e-3), 1) if foresight and last_gap < inf else 1
+        if step.gap * shrinkage <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
             return Optimum(x, point.value, step)
         if step.gap > slowest_rate * gap_before_last:
             raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)
