@@ -1,5 +1,6 @@
 """`maxpost fit` on a CSV file beside the script that a user would write, each as a whole process."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+import maxpost
 from benchmarks.harness import Contest, Measured, Peer, cleanup, workload
 
 # Every process reports its own peak memory as it ends, where Linux tells it.
@@ -56,6 +58,8 @@ def _logistic_file(n_rows: int, n_columns: int, n_regions: int, prior_precision:
     import pyarrow as pa
     import pyarrow.csv
 
+    # An installed package comes compiled, as the peers do; a checkout may not be.
+    compileall.compile_dir(Path(maxpost.__file__).parent, quiet=1)
     random = np.random.default_rng(0)
     x = (random.normal(size=(n_rows, n_columns)) + 0.7 * random.normal(size=(n_rows, 1))).round(5)
     region, labels = random.integers(n_regions, size=n_rows), [f"r{code:02}" for code in range(n_regions)]

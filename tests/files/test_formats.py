@@ -64,14 +64,15 @@ def test_a_stray_cell_far_away_is_refused_before_it_fills_the_memory(tmp_path):
 
 def test_json(saved):
     lines = '{"x": 1, "g": "a"}\n\n{"g": null, "x": 2.5, "more": [1.10, {"k": "v"}]}\n'
-    expected = {"x": [1, 2.5], "g": ["a", None], "more": [None, '[1.10, {"k": "v"}]']}
+    expected = {"x": [1, 2.5], "g": ["a", None], "more": [None, '[1.1, {"k": "v"}]']}
     assert read(saved(lines, "a.jsonl")) == expected
     assert read(saved("[" + lines.replace("\n\n", ",") + "]", "a.json")) == expected
     assert read(saved('{"id": 9007199254740993}'), categorical="id") == {"id": ["9007199254740993"]}
     with pytest.raises(mp.InputError, match=r"Line 4 .* not valid JSON"):
         read(saved(lines + '{"x": '))
+    assert read(saved('{"x": -99.0}\n{"x": 1}'), na="-99") == {"x": [None, 1]}
     with pytest.raises(mp.InputError, match="nested too deeply"):
-        read(saved('{"x": ' + "[" * 700 + "]" * 700 + "}"))
+        read(saved('{"x": ' + "[" * 100_000 + "]" * 100_000 + "}"))
 
 
 def test_parquet_files_get_one_type(tmp_path):

@@ -9,11 +9,12 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from maxpost.errors import InputError
 from maxpost.tables.files.storage import Stored
 from maxpost.threads import thread_count
 
-_MOST_PARSERS = 4  # one thread types what they parse, so more would only hold more blocks in memory
+Job = Callable[[], "Block"]
+
+_MOST_PARSERS = 6  # one thread reads the file for them, so more would only hold more blocks in memory
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Block:
     file: str
     line_of: Callable[[int], int] | None = None
     last_cells: Callable[[], Sequence[str]] = field(default=tuple)  # the whole last row, where totals stand
+    numbers: dict[str, pa.Array] = field(default_factory=dict)  # by name, those that needed no second look
     first_row: int = 0  # how many rows of the file come before
 
     def __len__(self) -> int:
@@ -55,10 +57,7 @@ def text_block(
     rows: Sequence[Sequence[str]], lines: Sequence[int], positions: Sequence[int], file: str
 ) -> Block:
     """A block from rows of text, each of which has a cell at every position."""
-    try:
-        columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in positions}
-    except UnicodeError as error:
-        raise InputError(f"{file} holds text that is not valid Unicode ({error}).") from None
+    columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in positions}
     last = rows[-1] if rows else ()
     return Block(columns, file, lines.__getitem__, lambda: last)
 
@@ -67,26 +66,32 @@ def is_blank(cells: Sequence[str]) -> bool:
     return not "".join(cells).strip()
 
 
-def read_blocks(source: Source, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Block]:
+def read_blocks(
+    source: Source,
+    positions: Sequence[int],
+    missing: Sequence[str],
+    prepare: Callable[[Block], Block] = lambda block: block,
+) -> Iterator[Block]:
+    """The blocks that have rows. `prepare` runs on the thread that parsed each."""
     rows = 0
-    for block in _run_ahead(source.jobs(positions, missing)):
+    for block in _run_ahead(source.jobs(positions, missing), lambda job: prepare(job())):
         block.first_row = rows
         rows += len(block)
         if len(block):
             yield block
 
 
-def _run_ahead(jobs: Iterator[Callable[[], Block]]) -> Iterator[Block]:
+def _run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Block]:
     """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
     first = list(islice(jobs, 2))
     threads = min(thread_count(), _MOST_PARSERS)
     if len(first) < 2 or threads == 1:
-        yield from (job() for job in chain(first, jobs))
+        yield from map(run, chain(first, jobs))
         return
     with ThreadPoolExecutor(threads, "maxpost-parse") as pool:
         pending: deque[Future[Block]] = deque()
         for job in chain(first, jobs):
-            pending.append(pool.submit(job))
+            pending.append(pool.submit(run, job))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

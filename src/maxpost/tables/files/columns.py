@@ -63,6 +63,11 @@ class Column:
     def start_file(self, source: Source) -> None:
         self._numbers = NumberReader(self.name, self._file, source.decimal_hint, self._missing)
 
+    def prepare(self, cells: pa.Array, block: Block) -> None:
+        """Do ahead of `convert`, on any thread, the part that does not depend on the blocks before."""
+        if self.kind == "number" and (numbers := self._numbers.read_plain(cells)) is not None:
+            block.numbers[self.name] = numbers
+
     def convert(self, cells: pa.Array, block: Block) -> pa.Array:
         """float64, bool or dictionary-encoded text, with null for a missing value."""
         if self.kind in ("number", None):
@@ -80,7 +85,7 @@ class Column:
 
     def _as_numbers(self, cells: pa.Array, block: Block) -> pa.Array:
         try:
-            numbers = self._numbers.read(cells, block)
+            numbers = block.numbers.get(self.name) or self._numbers.read(cells, block)
         except InputError as error:
             raise (TextAfterAllError(str(error), self.name) if self._use == "labels" else error) from None
         if self._is_stated or (row := first_identifier(cells, numbers)) is None:

@@ -1,6 +1,7 @@
 """Text → the nearest float64, in the spelling that the file uses, or an error that says what is in doubt."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +46,20 @@ class NumberReader:
         if self._mark is None and hint in (".", None):
             self._mark = "." if hint else None
 
+    def read_plain(self, cells: pa.Array) -> pa.Array | None:
+        """The numbers, if no cell needs a second look. Safe on any thread, as a mark once found is kept."""
+        if self._mark is None or self._file.thousands:
+            return None
+        try:
+            if self._mark == "." or not pc.match_substring(cells, ".").true_count:
+                return self._floats(cells if self._mark == "." else pc.replace_substring(cells, ",", "."))
+        except pa.ArrowInvalid:
+            pass
+        return None
+
     def read(self, cells: pa.Array, block: Block) -> pa.Array:
-        if self._mark == "." and not self._file.thousands:
-            try:
-                return _floats(cells)
-            except pa.ArrowInvalid:
-                pass
+        if (numbers := self.read_plain(cells)) is not None:
+            return numbers
         tidy = plain = pc.replace_substring(without(cells, self._missing), "−", "-")
         if thousands := self._file.thousands:
             group = _GROUP_MARKS[thousands]
@@ -60,7 +69,7 @@ class NumberReader:
         if self._mark == ",":
             plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
         try:
-            return _floats(plain)
+            return self._floats(plain)
         except pa.ArrowInvalid:
             is_number = pc.match_substring_regex(
                 plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -80,6 +89,14 @@ class NumberReader:
             return pa.string()
         is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), _EXACT_INTEGERS))
         return so_far if pc.all(is_whole, min_count=0).as_py() else pa.float64()
+
+    def _floats(self, cells: pa.Array) -> pa.Array:
+        numbers = cells.cast(pa.float64())
+        absent = pc.is_nan(numbers)
+        for text in self._file.na:  # a code such as -99 is also written -99.0
+            with suppress(ValueError):
+                absent = pc.or_(absent, pc.equal(numbers, float(text)))
+        return pc.if_else(absent, None, numbers) if absent.true_count else numbers
 
     def _find_mark(self, cells: pa.Array, block: Block) -> str | None:
         counts = {mark: pc.sum(pc.match_substring(cells, mark)).as_py() or 0 for mark in ".,"}
@@ -129,17 +146,13 @@ class NumberReader:
         return InputError(f"{found}, which is not a plain number. Mend it, or: {'; '.join(remedies)}.")
 
 
-def _floats(cells: pa.Array) -> pa.Array:
-    numbers = cells.cast(pa.float64())
-    is_nan = pc.is_nan(numbers)
-    return pc.if_else(is_nan, None, numbers) if is_nan.true_count else numbers
-
-
 def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
     """In a column of whole numbers, the first row that a float would alter: 007, or 19 digits."""
     for part in (numbers[:32], numbers):
         if not pc.all(pc.equal(pc.floor(part), part), min_count=0).as_py():
             return None
+    if (pc.max(pc.binary_length(cells)).as_py() or 0) < 2:
+        return None
     cells = pc.utf8_trim_whitespace(cells)
     padded = pc.and_(pc.starts_with(cells, "0"), numbers.cast(pa.bool_()))
     if (

@@ -1,28 +1,21 @@
 """JSON Lines, or one JSON array of objects. Numbers stay text until a column is typed, so none is altered."""
 
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 
 from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block, text_block
+from maxpost.tables.files.blocks import Block
 from maxpost.tables.files.chunks import Chunk, chunks, require_decoded
 from maxpost.tables.files.options import File
 from maxpost.tables.files.storage import Stored
 
 _KEPT_BYTES = 64 << 20  # finding the keys takes a whole parse, which a smaller file need not repeat
-
-
-class _Number(str):
-    """A JSON number's own digits."""
-
-    __slots__ = ()
-
-
-_decode = json.JSONDecoder(parse_float=_Number, parse_int=_Number, parse_constant=_Number).decode
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
 
 class Records:
@@ -54,62 +47,51 @@ class Records:
             yield from self._decoded(chunks(self.stored, self._file.encoding))
         except RecursionError:
             raise InputError(f"{self.stored.name} is nested too deeply to be a table.") from None
+        except UnicodeError as error:
+            raise InputError(f"{self.stored.name} holds text that is not valid Unicode ({error}).") from None
 
     def _decoded(self, pieces: Iterator[Chunk]) -> Iterator[tuple[list[int], dict[str, pa.Array]]]:
         if self._is_array:
-            whole = Chunk(b"".join(chunk.data for chunk in pieces), 1, 0)
-            rows = self._value(whole.text(), 1)
-            yield self._columns([1] * len(rows), rows)
+            whole = Chunk(b"".join(chunk.data for chunk in pieces), 1, 0).text()
+            rows = self._value(whole, 1)
+            yield self._columns([1] * len(rows), rows, cache(lambda: json.loads(whole)))
             return
         for chunk in pieces:
-            numbered = enumerate(chunk.data.splitlines(), chunk.first_line)
+            numbered = enumerate(io.StringIO(chunk.text(), newline=None), chunk.first_line)
             texts = {
-                line: data.decode("utf-8", "surrogateescape")
-                for line, data in numbered
-                if data.strip() and line not in self._file.skip_rows
+                line: text for line, text in numbered if text.strip() and line not in self._file.skip_rows
             }
-            yield self._columns(list(texts), [self._value(text, line) for line, text in texts.items()])
+            rows = [self._value(text, line) for line, text in texts.items()]
+            yield self._columns(list(texts), rows, cache(partial(list, map(json.loads, texts.values()))))
 
     def _value(self, text: str, line: int) -> Any:
         if not text.isascii():
             require_decoded(text, f"Line {line:,} of {self.stored.name}", self._file.encoding)
         try:
-            return _decode(text)
+            return _decode(text.rstrip())
         except json.JSONDecodeError as error:
             raise InputError(
                 f"Line {line + error.lineno - 1:,} of {self.stored.name} is not valid JSON: {error.msg} at "
                 f"character {error.colno:,}. Each line needs one whole object."
             ) from None
 
-    def _columns(self, lines: list[int], rows: list[Any]) -> tuple[list[int], dict[str, pa.Array]]:
+    def _columns(
+        self, lines: list[int], rows: list[Any], with_numbers: Callable[[], list[Any]]
+    ) -> tuple[list[int], dict[str, pa.Array]]:
+        """`with_numbers` gives the rows again with numbers as numbers, to write nested values as JSON."""
         keys: dict[str, Any] = {}
         for line, row in zip(lines, rows, strict=True):
             if not isinstance(row, dict):
-                raise InputError(
-                    f'A row on line {line:,} of {self.stored.name} is not an object like {{"x": 1}}.'
-                )
+                raise InputError(f"A row on line {line:,} of {self.stored.name} is not a JSON object.")
             keys |= row
-        cells = [
-            [value if isinstance(value, str) else _text(value) for value in map(row.get, keys)]
-            for row in rows
-        ]
-        block = text_block(cells, lines, range(len(keys)), self.stored.name)
-        return lines, dict(zip(keys, block.columns.values(), strict=True))
-
-
-def _text(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)}: {_nested(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_nested, value)) + "]"
-    return "" if value is None else json.dumps(value)
-
-
-def _nested(value: object) -> str:
-    return (
-        value
-        if isinstance(value, _Number)
-        else _text(value)
-        if isinstance(value, dict | list)
-        else json.dumps(value)
-    )
+        columns = {}
+        for key in keys:
+            cells = [row.get(key) for row in rows]
+            if not set(map(type, cells)) <= {str, type(None)}:
+                for at, cell in enumerate(cells):
+                    if isinstance(cell, bool):
+                        cells[at] = "true" if cell else "false"
+                    elif isinstance(cell, dict | list):
+                        cells[at] = json.dumps(with_numbers()[at][key], ensure_ascii=False)
+            columns[key] = pa.array(cells, pa.string())
+        return lines, columns

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
@@ -209,7 +210,8 @@ class FileTable:
             totals = TotalsCheck(self.file)
             for column in columns:
                 column.start_file(source)
-            for block in read_blocks(source, sorted({0, *places}), missing_texts(self.file)):
+            prepare = partial(_prepared, columns, places)
+            for block in read_blocks(source, sorted({0, *places}), missing_texts(self.file), prepare):
                 if is_first:
                     self._settle(columns, [block.columns[at] for at in places])
                     is_first = False
@@ -237,6 +239,12 @@ class FileTable:
                         column.settle(block.columns[at])
                 if all(column.kind for column in unsettled):
                     return
+
+
+def _prepared(columns: list[Column], places: list[int], block: Block) -> Block:
+    for column, at in zip(columns, places, strict=True):
+        column.prepare(block.columns[at], block)
+    return block
 
 
 def _table(columns: dict[str, pa.Array], block: Block) -> pa.Table:
