@@ -157,16 +157,18 @@ def counted_fit(table: Any) -> list[tuple[int, int]]:
 
 
 def report(rows: int) -> None:
-    """Twelve numeric columns and a category of 50 levels, with standard errors."""
+    """Twelve numeric columns and a category of 50 levels, with standard errors. One file is repeated."""
     import dask.dataframe as dd
     import pyarrow as pa
 
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     rng, levels = np.random.default_rng(0), [f"level {code}" for code in range(50)]
-    for start in range(0, rows, FILE_ROWS):
-        X, codes = rng.standard_normal((FILE_ROWS, 12)).round(5), rng.integers(0, 50, FILE_ROWS)
-        y = data.events(X @ np.linspace(-0.6, 0.6, 12) + codes / 50 - 1, rng)
-        write_part(folder, start, X, g=pa.array(levels).take(codes), y=y)
+    X, codes = rng.standard_normal((FILE_ROWS, 12)).round(5), rng.integers(0, 50, FILE_ROWS)
+    y = data.events(X @ np.linspace(-0.6, 0.6, 12) + codes / 50 - 1, rng)
+    write_part(folder, 0, X, g=pa.array(levels).take(codes), y=y)
+    (first,) = folder.iterdir()
+    for start in range(FILE_ROWS, rows, FILE_ROWS):
+        first.with_stem(f"{start:09}").hardlink_to(first)
     fit = in_own_process(("maxpost.regression.fitting", "formulaic"), counted_fit, folder / "*")
     print(f"stream: {fit.seconds:.1f} s, {fit.peak_bytes / 1e6:.0f} MB, {len(fit.answer)} passes")
     if "--dask" in sys.argv:

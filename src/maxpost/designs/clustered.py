@@ -1,7 +1,7 @@
 """Values that stay on the workers of a Dask cluster. Functions go out, and sums come back."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -17,7 +17,9 @@ from maxpost.threads import single_threaded_blas
 # Sums are added on the workers, this many at a time, so the client receives only one.
 _FAN_IN = 8
 _BELOW_MMAP_THRESHOLD = 120_000
-_HOLE_BYTES = 6 * BLOCK_BYTES
+_HOLE_PIECES = 6 * BLOCK_BYTES // _BELOW_MMAP_THRESHOLD
+
+_heap = threading.local()
 
 
 class Kept:
@@ -47,9 +49,10 @@ class Job:
         return self
 
     def run(self, *inputs: Any) -> Kept:
+        _keep_room_in_the_heap()
         try:
             values = [item.result() if isinstance(item, Kept) else item for item in inputs]
-            with np.errstate(**self._floating_point_errors), single_threaded_blas(), _reusable_memory():
+            with np.errstate(**self._floating_point_errors), single_threaded_blas():
                 return Kept(self._function(*values))
         except Error as error:
             return Kept(error.with_traceback(None))
@@ -107,16 +110,14 @@ class Clustered:
         return futures
 
 
-@contextmanager
-def _reusable_memory() -> Iterator[None]:
-    """Leave a hole in the heap for a block's temporary arrays, which halves the time of a pass.
+def _keep_room_in_the_heap() -> None:
+    """Leave a hole in this thread's heap for a block's temporary arrays, which halves the time of a pass.
 
-    Dask's workers tell glibc to hand freed memory back at once, so that every temporary array would start with
-    page faults. Memory freed below a live allocation cannot be handed back, and is used again.
+    Dask's workers tell glibc to hand freed memory back at once, so that every temporary array would start
+    with page faults. Memory freed below a live allocation cannot be handed back, and is used again.
     """
-    top = [np.empty(_BELOW_MMAP_THRESHOLD, np.uint8) for _ in range(_HOLE_BYTES // _BELOW_MMAP_THRESHOLD)][-1]
-    yield
-    del top
+    if not hasattr(_heap, "top"):
+        _heap.top = [np.empty(_BELOW_MMAP_THRESHOLD, np.uint8) for _ in range(_HOLE_PIECES)][-1]
 
 
 def _array_bytes(value: Any) -> int:

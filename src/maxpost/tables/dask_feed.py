@@ -15,6 +15,7 @@ import numpy as np
 from maxpost.designs.clustered import Clustered, Job, Kept
 from maxpost.designs.design import Design
 from maxpost.designs.groups import StoredRows
+from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
@@ -146,12 +147,19 @@ def _read_partition(
 ) -> Any:
     data = as_table(data) or as_matrix(data, may_densify=False)
     chunk = read_chunk(data, request, dict(zip(roles, values, strict=True)), 0, partition)
-    if chunk.matrix is not None and (
-        found := Design(chunk.n_rows, (chunk.matrix,), False).first_non_finite()
-    ):
+    if chunk.matrix is not None:
+        _refuse_non_finite(chunk, chunk.matrix)
+    return finish(chunk)
+
+
+def _refuse_non_finite(chunk: Chunk, part: Dense | Sparse) -> None:
+    """Here, so that the search need not fetch rows from the workers."""
+    entries = (part.values if isinstance(part, Dense) else part.matrix.data).ravel("K")
+    with np.errstate(all="ignore"):
+        suspect = entries.dtype.kind == "f" and not np.isfinite(entries.dot(entries))
+    if suspect and (found := Design(chunk.n_rows, (part,), False).first_non_finite()):
         row, column, value = found
         raise chunk.fault(f"Column {column} of X is {value}", row, ". Correct or leave out such rows.")
-    return finish(chunk)
 
 
 def _in_row_blocks(array: Any) -> Any:
