@@ -8,12 +8,12 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
 from maxpost.information.alignment import places_of, spread
 from maxpost.information.between_laws import highest
+from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.kinds import Samples
 from maxpost.information.operands import Operand, numbers, observations_last, refuse_entry
-from maxpost.information.tally import as_column, library_of, row_blocks
-from maxpost.information.tiles import TILE, log_probabilities
+from maxpost.information.tally import as_column, library_of
+from maxpost.information.tiles import log_probabilities
 from maxpost.laws import Law
-from maxpost.threads import map_threads
 
 
 def _numeric_outcomes(operand: Operand, law: Law) -> Array:
@@ -25,8 +25,8 @@ def _numeric_outcomes(operand: Operand, law: Law) -> Array:
         return np.asarray(numbers(operand.labels, operand.name), float)
     except InputError:
         raise InputError(
-            f"{law!r} is a law of numbers, but {operand.name} has the labels {listed(operand.labels.tolist(), 4)}. "
-            "Label its outcomes with numbers."
+            f"{law!r} is a law of numbers, but {operand.name} has the labels "
+            f"{listed(operand.labels.tolist(), 4)}. Label its outcomes with numbers."
         ) from None
 
 
@@ -34,8 +34,8 @@ def tabulated(operand: Operand, law: Law) -> tuple[Operand, Operand]:
     """Both over the operand's outcomes and one more, which stands for all the others."""
     if not law.discrete:
         raise InputError(
-            f"{law!r} has a density, and {operand.name} has probabilities: the two cannot be compared outcome "
-            "by outcome. Use mp.cross_entropy(mp.Samples(x), law), or bin the law with its cdf."
+            f"{law!r} has a density, and {operand.name} has probabilities: the two cannot be compared "
+            "outcome by outcome. Use mp.cross_entropy(mp.Samples(x), law), or bin the law with its cdf."
         )
     outcomes = _numeric_outcomes(operand, law)
     logs = law.logpdf(outcomes)
@@ -69,13 +69,13 @@ def mean_cost(samples: Samples, law: Law, axis: int) -> Array:
     column = samples.values
     if library_of(column) not in ("numpy", "pandas"):
         column = as_column(column, "p")
-    values = observations_last(numbers(column, "the samples of p"), axis, "p")
+    values = observations_last(numbers(column, "Under a law, the samples of p"), axis, "p")
 
     def block_sum(span: slice) -> Any:
         return law.logpdf(values[..., span]).sum(axis=-1)
 
     size = values.shape[-1]
-    total = np.sum(map_threads(block_sum, row_blocks(size, max(TILE * size // values.size, 1))), axis=0)
+    total = np.sum(map_blocks(block_sum, row_blocks(size, max(BLOCK * size // values.size, 1))), axis=0)
     if np.isnan(total).any():
         refuse_entry(Operand("p", "counts", values, axis=axis), np.isnan(values), "Leave missing values out.")
     return _infinity_wins(-total / size)

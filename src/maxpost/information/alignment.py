@@ -9,6 +9,7 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, warn
 from maxpost.information.operands import Operand
+from maxpost.information.tally import first_missing
 
 
 def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:
@@ -28,8 +29,8 @@ def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:
 
 def _mismatch(p: Operand, q: Operand) -> InputError:
     return InputError(
-        f"{p.name} has {p.values.shape[-1]:,} outcomes and {q.name} has {q.values.shape[-1]:,}: the shapes do "
-        "not match. Pass the same outcomes in the same order, or dicts or Series, which align by label."
+        f"{p.name} has {p.values.shape[-1]:,} outcomes and {q.name} has {q.values.shape[-1]:,}: the shapes "
+        "do not match. Pass the same outcomes in the same order, or dicts or Series, which align by label."
     )
 
 
@@ -73,6 +74,8 @@ def _numbers_rows(index: Any) -> bool:
 def places_of(labels: list[Any], name: str) -> dict[Any, int]:
     """The position of each label; none may repeat."""
     places = {label: place for place, label in enumerate(labels)}
+    if (missing := first_missing(places)) is not None:
+        raise InputError(f"{name} has the label {list(places)[missing]!r}. Give that outcome a name.")
     if len(places) < len(labels):
         repeated = next(label for place, label in enumerate(labels) if places[label] != place)
         raise InputError(f"{name} has the label {repeated!r} more than once. Give each outcome one entry.")
@@ -115,8 +118,8 @@ def _on_positions(labelled: Operand, bare: Operand) -> Operand:
         labelled.sampled or _are_positions(labels, size) or (np.diff(places) > 0).all()
     ):
         raise InputError(
-            f"{labelled.name} has the {len(labels):,} labels {listed(labels, 4)}, but the {size:,} entries of "
-            f"{bare.name} have none, so they cannot be matched. Pass {bare.name} as a dict or Series by label."
+            f"{labelled.name} has the {len(labels):,} labels {listed(labels, 4)}, but the {size:,} entries "
+            f"of {bare.name} have none, so they cannot be matched. Pass {bare.name} as a dict or Series."
         )
     return spread(labelled, places, size)
 

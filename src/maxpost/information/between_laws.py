@@ -54,7 +54,9 @@ def kl_of_laws(p: Law, q: Law) -> float:
         return math.inf
     p, q = _simplest_pair(p, q)
     closed = _closed_form(p, q)
-    return average(p, q, _kl_share) + average(q, p, lambda d: _kl_share(-d)) if closed is None else closed
+    if closed is not None:
+        return closed
+    return average(p, q, _kl_share) + average(q, p, lambda d: _kl_share(-np.minimum(d, 700)))
 
 
 @np.errstate(all="ignore")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,7 @@ def _entropies(joint: _Joint, method: str, prior_count: float) -> tuple[float, f
     """H(X, Y), H(X), H(Y). The priors of the margins are those that the prior of the pairs implies."""
     if method == "shrinkage":
         strength = over_counts(shrinkage_strength, joint.pairs, method).reshape(1)
-        nats = [over_counts(lambda *row: shrinkage(*row, strength), part, method) for part in joint]
+        nats = [over_counts(partial(shrinkage, strength=strength), part, method) for part in joint]
     else:
         sizes = [len(part.values) + part.unseen for part in joint]
         nats = [
@@ -143,7 +144,7 @@ def _over_pairs(variables: dict[str, Any], axis: int, measure: Callable[[Any], f
             size = len(pair[name])
             if not isinstance(variable, Samples) and looks_continuous(labels, size):
                 raise InputError(
-                    f"{name} looks continuous: {len(labels):,} distinct values in {size:,} observations, which "
+                    f"{name} looks continuous: {len(labels):,} distinct values in {size:,} observations "
                     f"would seem to explain anything. Bin it, as with pd.qcut({name}, 10), or pass "
                     f"mp.Samples({name}) if each value is an outcome of its own."
                 )
@@ -214,7 +215,9 @@ def _over_tables(argument: Any, name: str, measure: Callable[[Any], float], meth
             )
         total = weights.sum(dtype=float)
         wrong_total = table.kind == "probabilities" and abs(total - 1) > table.tolerance
-        if wrong_total or not (weights.min() >= 0 and 0 < total < np.inf):
+        if not (weights.min() >= 0 and weights.max() < np.inf):
+            refuse(table)
+        if wrong_total or not 0 < total < np.inf:
             refuse(table.with_values(weights.ravel(), None))
         if method == "plugin":
             result[place] = measure(weights)

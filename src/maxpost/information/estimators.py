@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, checked_positive
-from maxpost.errors import InputError, unknown
+from maxpost.errors import InputError, unknown, warn
+from maxpost.information.blocks import each_group
 from maxpost.information.operands import Operand, refuse, refuse_entry
 from maxpost.information.posterior import dirichlet_mean, nsb_mean
 from maxpost.information.tally import tally
 from maxpost.information.terms import entropy_terms
-from maxpost.information.tiles import TILE, Tile, is_short, row_dots, row_groups, sum_terms
-from maxpost.threads import map_threads
+from maxpost.information.tiles import Tile, is_short, row_dots, sum_terms
 
 METHODS = ("plugin", "miller_madow", "chao_shen", "shrinkage", "dirichlet", "nsb")
 
@@ -75,7 +75,7 @@ def each_row(function: Callable[[Array, Array], Any], counts: Array, bins: Array
     results, known = [], {}
     for row, row_bins in zip(counts, bins, strict=True):
         distinct, places = np.unique(row, return_inverse=True)
-        distinct_bins = np.bincount(places, row_bins)
+        distinct_bins = np.bincount(places, row_bins).astype(float)
         key = distinct.tobytes(), distinct_bins.tobytes()
         if key not in known:
             known[key] = function(distinct, distinct_bins)
@@ -112,11 +112,24 @@ def estimate(operand: Operand, method: str, concentration: float = 1.0) -> Array
 
 def shrunk(operand: Operand, unseen: int) -> Operand:
     """Counts as their shrinkage frequencies, with one last entry for all of the `unseen` outcomes."""
-    weight = over_counts(shrinkage_strength, replace(operand, unseen=unseen), "shrinkage")[..., None]
+    weight = over_counts(
+        shrinkage_strength, replace(operand, unseen=unseen, all_seen_assumed=False), "shrinkage"
+    )[..., None]
     counts = operand.values
     floor = weight / (counts.shape[-1] + unseen)
     p = (1 - weight) * counts / counts.sum(axis=-1, keepdims=True, dtype=float) + floor
     return operand.with_values(np.concatenate([p, floor * unseen], axis=-1), None)
+
+
+def _doubt_that_all_were_seen(operand: Operand) -> None:
+    """The share of outcomes seen once estimates the probability of those never seen (Good and Turing)."""
+    once, size = np.count_nonzero(operand.values == 1), operand.values.sum()
+    if once >= max(10, size / 20):
+        warn(
+            f"This estimate takes the outcomes seen in {operand.name} to be all there are, but {once:,} "
+            f"of its {size:,} observations occur once, so many are likely unseen and the result too low. "
+            'Pass mp.Samples(..., outcomes=how many are possible), or use method="chao_shen".'
+        )
 
 
 def over_counts(estimator: Estimator, operand: Operand, method: str, extra: tuple[int, ...] = ()) -> Array:
@@ -128,6 +141,8 @@ def over_counts(estimator: Estimator, operand: Operand, method: str, extra: tupl
         )
     shape, outcomes = operand.values.shape[:-1], operand.values.shape[-1]
     result = np.empty(shape + extra)
+    if operand.all_seen_assumed and method not in ("miller_madow", "chao_shen"):
+        _doubt_that_all_were_seen(operand)
 
     def fill(group: tuple[Any, ...]) -> None:
         rows = operand.values[group].reshape(-1, outcomes)
@@ -149,7 +164,5 @@ def over_counts(estimator: Estimator, operand: Operand, method: str, extra: tupl
             refuse_entry(operand, operand.values % 1 > 0, remedy)
         result[group] = estimator(counts, bins).reshape(result[group].shape)
 
-    if result.size:
-        with np.errstate(all="ignore"):
-            map_threads(fill, list(row_groups(shape, max(TILE // outcomes, 1))))
+    each_group(fill, operand.values.shape)
     return result

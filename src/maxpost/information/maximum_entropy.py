@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array
-from maxpost.errors import InputError, NoEstimateError
+from maxpost.errors import InputError, NoEstimateError, warn
 from maxpost.information.alignment import places_of
 from maxpost.information.kinds import Logits
 from maxpost.information.measures import entropy, kl
@@ -83,6 +83,11 @@ def max_entropy(
     found = tilt(values, targets, log_prior)
     if found is None:
         raise _unmet(values, targets, log_prior, names)
+    for row in np.flatnonzero(found.blurred):
+        warn(
+            f"{names[row]} had no effect: within the rounding of its large values, the earlier constraints "
+            "imply it. If it should add something, centre its function, as in (x - mean)**2."
+        )
     logs = Logits(found.log_probabilities)
     probabilities, multipliers = np.exp(found.log_probabilities), found.multipliers + 0.0
     probabilities.flags.writeable = multipliers.flags.writeable = False
@@ -90,12 +95,9 @@ def max_entropy(
     return MaxEntropy(outcomes, probabilities, *nats, multipliers, unit_name(base))
 
 
-def _read_support(support: Any) -> NDArray[Any]:
-    if (
-        isinstance(support, set | frozenset | Mapping)
-        or not np.iterable(support)
-        or not len(support := _sized(support))
-    ):
+def _read_support(given: Any) -> NDArray[Any]:
+    support = _sized(given) if np.iterable(given) and not isinstance(given, set | frozenset | Mapping) else ()
+    if not len(support):
         raise InputError("support must list the possible outcomes in order, such as range(1, 7).")
     if hasattr(support, "__array__") or all(isinstance(outcome, Real | list) for outcome in support):
         outcomes = np.array(support)
@@ -162,7 +164,7 @@ def _evaluate(function: Any, outcomes: NDArray[Any], name: str) -> Array:
         )
     if values.shape != (len(outcomes),):
         raise InputError(
-            f"{name} must give one number for each of the {len(outcomes):,} outcomes; got shape {values.shape}."
+            f"{name} must give a number for each of the {len(outcomes):,} outcomes; got shape {values.shape}."
         )
     if not (finite := np.isfinite(values)).all():
         raise InputError(
@@ -186,7 +188,7 @@ def _call(function: Any, outcomes: NDArray[Any]) -> Any:
 
 
 def _unmet(values: Array, targets: Array, log_prior: Array, names: list[str]) -> UnmetConstraintError:
-    """Name a constraint that fails alone; else the first to fail, with the earlier ones that it needs to fail."""
+    """Name a constraint that fails alone; else the first to fail, and those that it conflicts with."""
     from maxpost.information.tilting import tilt
 
     def fails(rows: list[int]) -> bool:
@@ -197,8 +199,9 @@ def _unmet(values: Array, targets: Array, log_prior: Array, names: list[str]) ->
     for row, (name, own, target) in enumerate(zip(names, allowed, targets, strict=True)):
         if not own.min() <= target <= own.max() and fails([row]):
             return UnmetConstraintError(
-                f"{name} cannot be met: it asks for an expected value of {target:.15g}, but its function lies "
-                f"between {own.min():.15g} and {own.max():.15g} {where}. Change the value, or widen the support.",
+                f"{name} cannot be met: it asks for an expected value of {target:.15g}, but its function "
+                f"lies between {own.min():.15g} and {own.max():.15g} {where}. "
+                "Change the value, or widen the support.",
                 [name],
             )
     last = next(row for row in range(len(names)) if fails(list(range(row + 1))))
@@ -207,7 +210,7 @@ def _unmet(values: Array, targets: Array, log_prior: Array, names: list[str]) ->
         if fails([*(kept for kept in needed if kept != row), last]):
             needed.remove(row)
     return UnmetConstraintError(
-        f"{names[last]} cannot be met: no distribution {where} has its expected value of {targets[last]:.15g} "
+        f"{names[last]} cannot be met: no distribution {where} has the expected value {targets[last]:.15g} "
         f"together with {', '.join(f'{names[row]} = {targets[row]:.15g}' for row in needed)}. "
         "Change one of these values, or leave a constraint out.",
         [names[last]],

@@ -11,16 +11,16 @@ from maxpost.errors import InputError
 from maxpost.information.against_laws import expected_cost, mean_cost, tabulated
 from maxpost.information.alignment import aligned, spread
 from maxpost.information.between_laws import js_of_laws, kl_of_laws
+from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.estimators import checked_method, estimate, over_counts, shrunk
 from maxpost.information.interval import interval_ends
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.operands import Operand, numbers, read, refuse_entry
-from maxpost.information.tally import library_of, row_blocks
+from maxpost.information.tally import library_of
 from maxpost.information.terms import cross_entropy_terms, js_terms, kl_terms
-from maxpost.information.tiles import TILE, log_probabilities, sum_terms
+from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit
 from maxpost.laws import Law
-from maxpost.threads import map_threads
 
 
 def delivered(nats: Array | float, unit: float, index: Any = None) -> Any:
@@ -85,7 +85,7 @@ def _event_logs(p: Any) -> Array:
         return bool(block.max() <= 0)  # NaN, which a negative value also gives, fails too
 
     with np.errstate(all="ignore"):
-        if not all(map_threads(fill, row_blocks(values.size, TILE))):
+        if not all(map_blocks(fill, row_blocks(values.size, BLOCK))):
             events = read(p if values.ndim else flat, "p")
             remedy = (
                 "A probability lies between 0 and 1. For counts pass mp.Counts(p), for scores mp.Logits(p)."
@@ -136,8 +136,8 @@ def entropy_interval(
 ) -> tuple[Any, Any]:
     """`(lower, upper)` for the entropy of the distribution behind some counts, in nats or in units of `base`.
 
-    It is the credible interval of the NSB posterior, widened to hold a frequentist interval that is made for
-    long tails. It lies within 0 and the logarithm of the number of outcomes.
+    It is the credible interval of the NSB posterior, with the upper end raised where the counts hint at a
+    long unseen tail or could be uniform. It lies within 0 and the logarithm of the number of outcomes.
 
     Args:
         counts: Whole counts along `axis`, with zeros for the unseen outcomes; or `Counts` or `Samples`.

@@ -1,6 +1,6 @@
 """A user's argument as an array of distributions, and the message for one that is not valid."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
@@ -31,6 +31,7 @@ class Operand:
     axis: int = -1  # where the outcomes lay in the user's array
     sampled: bool = False  # the labels are only those seen, in no particular order
     unseen: int = 0  # possible outcomes that have no entry
+    all_seen_assumed: bool = False  # samples with no stated number of outcomes
 
     @property
     def tolerance(self) -> float:
@@ -41,14 +42,14 @@ class Operand:
         return replace(self, values=values, labels=labels)
 
 
-def numbers(values: Any, name: str) -> NDArray[Any]:
+def numbers(values: Any, name: str, advice: str = "") -> NDArray[Any]:
     """A real array; one that is real already is not copied."""
     if library_of(values) == "scipy" and hasattr(values, "toarray"):
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries. Fill them in, such as with .filled(0).")
     try:
-        array = np.asarray(values)
+        array = np.asarray(list(values) if isinstance(values, ValuesView | Iterator) else values)
         if array.dtype.kind == "O" and not any(isinstance(entry, str) for entry in array.flat):
             array = array.astype(float)
     except (TypeError, ValueError, OverflowError):
@@ -57,9 +58,7 @@ def numbers(values: Any, name: str) -> NDArray[Any]:
             f"this {type(values).__name__} is not."
         ) from None
     if array.dtype.kind not in "fiub":
-        raise InputError(
-            f"{name} must be real numbers, not text or dates. For observed outcomes pass mp.Samples({name})."
-        )
+        raise InputError(f"{name} must be real numbers, not text or dates. {advice}".rstrip())
     return array
 
 
@@ -88,7 +87,7 @@ def read(
         axes[: argument.ndim] = argument.axes
     elif hasattr(argument, "columns"):
         axes[1] = np.array(getattr(argument, "column_names", argument.columns), dtype=object)
-    values = numbers(argument, name)
+    values = numbers(argument, name, f"For observed outcomes pass mp.Samples({name}).")
     if values.ndim == 0:
         raise InputError(
             f"{name} must have an entry for each outcome; got the single value {argument!r}. "
@@ -139,7 +138,12 @@ def _read_samples(samples: Samples, name: str, axis: int, keep_labels: bool) -> 
         )
     unseen = unseen_outcomes(samples, len(labels), name) + len(labels) - counts.shape[-1]
     labels = as_array(labels) if keep_labels else None
-    return Operand(name, "counts", counts, labels, sample_index(samples, axis), axis, True, unseen)
+    if labels is not None and labels.dtype.kind in "mM":  # NumPy's own times equal no others
+        import pandas as pd
+
+        labels = pd.Index(labels)
+    index, assumed = sample_index(samples, axis), samples.outcomes is None and counts.ndim == 1
+    return Operand(name, "counts", counts, labels, index, axis, True, unseen, assumed)
 
 
 def unseen_outcomes(samples: Any, seen: int, name: str) -> int:
@@ -215,7 +219,8 @@ def refuse(operand: Operand) -> NoReturn:
     if other_axis:
         advice = f"It sums to 1 the other way: transpose it, or pass axis={1 - operand.axis % 2}."
     raise InputError(
-        f"Probabilities must sum to 1, but {_which(operand, bad)} sums to {totals[bad].flat[0]:.10g}. {advice}"
+        f"Probabilities must sum to 1, but {_which(operand, bad)} sums to {totals[bad].flat[0]:.10g}. "
+        f"{advice}"
     )
 
 

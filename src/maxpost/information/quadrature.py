@@ -130,7 +130,7 @@ def _integrate(ray: _Ray, cost: Cost) -> tuple[float, float]:
         ends = edges[-1] - np.array([0.25, 0])
         before, last = _weighted_cost(ray.log_p(ends), ray.log_q(ends), cost)[1]
         decay = 4 * np.log(before / last)
-        total += last / decay if decay > 1e-9 else math.inf if log_p[kept[-1]] < -600 else 0
+        total += last / decay if decay > 1e-9 else math.inf if log_p[kept[-1]] < -600 else math.nan
     return mass, total
 
 
@@ -140,16 +140,20 @@ def _rays(p: Law, q: Law) -> list[_Ray]:
         return [_ray_from_zero(*pair, -math.log(2)) for pair in ((p, q), upper)]
     if p.support[0] == 0:
         return [_ray_from_zero(p, q, None)]
-    *_, (location, centre), (spread, scale) = p.parameters.items()
-    standard = replace(p, **{location: 0, spread: 1})  # type: ignore[type-var]
-    other = _Moved(q, centre, scale)
-    if q.support[0] < 0:  # moving its parameters, and not each x, keeps the digits of a law far from zero
-        location, q_centre = list(q.parameters.items())[-2]
-        other = _Moved(replace(q, **{location: q_centre - centre}), 0, scale)  # type: ignore[type-var]
+    *_, centre, scale = p.parameters.values()
+    standard = _in_units(p, centre, scale)
+    # Moving q's parameters, and not each x, keeps the digits of laws far from zero.
+    other = _Moved(_in_units(q, centre, scale), 0, 1) if q.support[0] < 0 else _Moved(q, centre, scale)
     return [
-        _ray_from_zero(_Moved(standard, 0, side), other._replace(scale=side * scale), None)
+        _ray_from_zero(_Moved(standard, 0, side), other._replace(scale=side * other.scale), None)
         for side in (1, -1)
     ]
+
+
+def _in_units(law: Any, centre: float, scale: float) -> Any:
+    """The law of (X − centre) / scale, for a law whose last parameters are its location and scale."""
+    *_, (location, own_centre), (spread, own_scale) = law.parameters.items()
+    return replace(law, **{location: (own_centre - centre) / scale, spread: own_scale / scale})
 
 
 class _Moved(NamedTuple):
@@ -171,14 +175,17 @@ def _mirrored(law: Law) -> Law | _Moved:
 
 
 def _in_logs(law: Any) -> tuple[Callable[[Array], Array], Array]:
-    """The log-density of t = log x, also where exp(t) underflows, and the quantiles of t."""
+    """The log-density of t = log x, also where exp(t) is out of range, and the quantiles of t."""
     if (negated := on_log_scale(law)) is not None:
         return lambda t: negated.logpdf(-t), -negated.quantile(_LEVELS)
-    power = law.shape if isinstance(law, Gamma) else law.a if isinstance(law, Beta) else 1.0
+    # Beyond the range of floats, a density goes on as a power of x, or is nothing.
+    near_zero = law.shape if isinstance(law, Gamma) else law.a if isinstance(law, Beta) else 1.0
+    far_out = getattr(getattr(law, "law", law), "df", math.inf)
 
     def log_density(t: Array) -> Array:
-        inside = np.maximum(t, -_LOG_RANGE)
-        density: Array = law.logpdf(np.exp(inside)) + inside + power * (t - inside)
+        inside = np.clip(t, -_LOG_RANGE, _LOG_RANGE)
+        beyond = np.where(t > inside, far_out * (inside - t), near_zero * (t - inside))
+        density: Array = law.logpdf(np.exp(inside)) + inside + beyond
         return density
 
     marks = np.log(law.quantile(_LEVELS))
@@ -192,5 +199,9 @@ def _ray_from_zero(p: Any, q: Any, end: float | None) -> _Ray:
     if len(p_marks) > 1:  # past p's last quantiles, where a steep cost can put the peak of the integrand
         steps = np.ptp(p_marks) * np.geomspace(0.005, 20, 80)
         pieces += [p_marks.min() - steps, p_marks.max() + steps]
+    origin, scale = (q.origin, q.scale) if isinstance(q, _Moved) else (0, 1)
+    for bound in getattr(q, "law", q).support:  # q's density can jump or be infinite there
+        if 0 < (distance := (bound - origin) / scale) < math.inf:
+            pieces.append(math.log(distance) + np.outer([-1, 0, 1], 0.5 ** np.arange(48)).ravel())
     edges = np.concatenate(pieces)
     return _Ray(log_p, log_q, np.unique(edges if end is None else np.minimum(edges, end)), end is None)

@@ -9,13 +9,13 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError, listed
 from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of
+from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.operands import Operand, numbers, read, refuse_entry
-from maxpost.information.tally import as_array, as_column, encode_rows, row_blocks
+from maxpost.information.tally import as_array, as_column, encode_rows
 from maxpost.information.terms import cross_entropy_terms
-from maxpost.information.tiles import TILE, is_short, open_strip, spans_of, sum_terms
+from maxpost.information.tiles import is_short, open_strip, spans_of, sum_terms
 from maxpost.information.units import nats_per_unit
-from maxpost.threads import map_threads
 
 
 def log_loss(
@@ -41,6 +41,8 @@ def log_loss(
     weights = in_order_of(table, weights, "probabilities and weights")
     labels = in_order_of(table, labels, "probabilities and labels")
     predicted, column = _read_predictions(probabilities, classes), as_column(labels, "labels")
+    if isinstance(column, list) and column and isinstance(column[0], tuple) and predicted.labels is None:
+        column = labels = numbers(column, "labels", "If each tuple is a class, pass classes=[...].")
     if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if len(column) != len(predicted.values):
@@ -53,24 +55,24 @@ def log_loss(
         if getattr(column, "ndim", 1) > 1:
             return _soft_loss(read(Counts(labels), "labels"), predicted, row_weights) / unit
         if predicted.values.ndim == 1 and predicted.labels is None and _has_fractions(column):
-            return _soft_loss(_read_proportions(column), predicted, row_weights) / unit
+            if predicted.values.dtype.kind != "f" and predicted.kind == "probabilities":
+                raise InputError("The arguments look swapped: pass the labels first, then the probabilities.")
+            return _soft_loss(_two_columns(read(np.asarray(column), "labels")), predicted, row_weights) / unit
         return _hard_loss(column, predicted, row_weights) / unit
 
 
 def _read_predictions(probabilities: Any, classes: Any) -> Operand:
     if isinstance(probabilities, Mapping):  # a dict of columns
-        predicted = replace(read(list(probabilities.values()), "probabilities", 0), axis=-1)
+        predicted = replace(read(list(probabilities.values()), "probabilities", axis=0), axis=-1)
         predicted.labels = np.fromiter(probabilities, object)
     else:
         predicted = read(probabilities, "probabilities")
     values = predicted.values
     if values.ndim > 2 or not len(values) or (values.ndim == 1 and predicted.kind == "counts"):
-        raise InputError(
-            f"probabilities must have the shape (rows, classes), or (rows,) for two classes; got {values.shape}."
-        )
+        raise InputError(f"probabilities must have the shape (rows, classes) or (rows,); got {values.shape}.")
     if values.ndim == 1 or (values.shape[1] == 1 and predicted.kind != "counts"):
         predicted = predicted.with_values(values.reshape(-1), None)
-    elif predicted.labels is not None and predicted.labels.tolist() == list(range(values.shape[1])):
+    elif type(predicted.labels).__name__ == "RangeIndex" and predicted.labels[0] == 0:
         predicted.labels = None  # a table made from an array: its columns are numbered, not named
     if classes is None:
         return predicted
@@ -79,7 +81,7 @@ def _read_predictions(probabilities: Any, classes: Any) -> Operand:
     stated = np.fromiter(classes, object)
     if len(stated) != _class_count(predicted):
         raise InputError(
-            f"classes has {len(stated):,} entries, but probabilities are given for {_class_count(predicted):,} "
+            f"classes has {len(stated):,} entries, but the probabilities are of {_class_count(predicted):,} "
             "classes. List the label of each column, in order."
         )
     named = predicted.labels is not None and set(predicted.labels.tolist()) == set(stated)
@@ -117,46 +119,66 @@ def _weighted_sum(costs: Array, weights: Array | None) -> float:
     return float(costs[weights > 0] @ weights[weights > 0] if np.isnan(total) else total)
 
 
-def _two_columns(predicted: Operand, rows: slice) -> Array:
-    """Both classes' probabilities or logits, from the second one's."""
-    events = predicted.values[rows]
-    both = np.zeros((len(events), 2), order="F")
-    if predicted.kind == "logits":  # with the larger at 0, so that log-odds of +inf can be said
-        both[:, 0], both[:, 1] = np.minimum(-events.astype(float), 0), np.minimum(events, 0)
-    else:
-        both[:, 1] = events
-        np.subtract(1, both[:, 1], out=both[:, 0])
-    if not both.min() >= (-np.inf if predicted.kind == "logits" else 0):
-        values = predicted.values
-        bad = np.isnan(values) if predicted.kind == "logits" else ~((values >= 0) & (values <= 1))
+def _events(predicted: Operand, rows: slice) -> Array:
+    """The second of two classes' probabilities or log-odds, checked."""
+    events, values = predicted.values[rows].astype(float, copy=False), predicted.values
+    low, high = (-np.inf, np.inf) if predicted.kind == "logits" else (0, 1)
+    if not (events.min() >= low and events.max() <= high):
         remedy = "A probability lies between 0 and 1; for log-odds pass mp.Logits(...), without NaN."
-        refuse_entry(predicted.with_values(values, None), bad, remedy)
-    return both
+        refuse_entry(predicted.with_values(values, None), ~((values >= low) & (values <= high)), remedy)
+    return events
+
+
+def _two_columns(predicted: Operand) -> Operand:
+    events = _events(predicted, slice(None))
+    if predicted.kind == "logits":  # with the larger at 0, so that log-odds of +inf can be said
+        return predicted.with_values(np.minimum([-events, events], 0).T, predicted.labels)
+    return predicted.with_values(np.array([1 - events, events]).T, predicted.labels)
+
+
+def _event_logs(predicted: Operand, rows: slice, happened: IntArray) -> Array:
+    """log p of what happened, from the probability or log-odds of an event."""
+    events = _events(predicted, rows)
+    if predicted.kind == "logits":
+        odds = events * (2.0 * happened - 1)
+        logs: Array = np.minimum(odds, 0) - np.log1p(np.exp(-abs(odds)))
+        return logs
+    # Each logarithm is of 1 where the other applies; log1p keeps a probability that 1 − p would round away.
+    missed = 1.0 - happened
+    logs = np.log(np.maximum(events, missed))
+    np.add(logs, np.log1p(-events * missed), out=logs)
+    return logs
+
+
+def _class_logs(predicted: Operand, rows: slice, chosen: IntArray) -> Array:
+    """log p of each row's chosen column."""
+    classes = _class_count(predicted)
+    spans, by_column = spans_of(classes), is_short(classes) and predicted.kind == "logits"
+    strip = open_strip(predicted, predicted.values[rows], spans, by_column)
+    logs: Array = np.empty(len(chosen))
+    for span in spans:
+        tile = strip.tile(span)
+        if len(spans) == 1:
+            logs = tile.logs_at(chosen)
+        else:
+            inside = (chosen >= span.start) & (chosen < span.stop)
+            logs[inside] = tile.logs_at(np.where(inside, chosen - span.start, 0))[inside]
+    strip.finish()
+    return logs
 
 
 def _hard_loss(column: Any, predicted: Operand, weights: Array | None) -> float:
-    classes = _class_count(predicted)
-    blocks = row_blocks(len(column), max(min(2 * TILE // classes, TILE // 4), 1))
+    blocks = row_blocks(len(column), max(min(2 * BLOCK // _class_count(predicted), BLOCK // 2), 1))
     columns_of = _LabelColumns(column, blocks, predicted)
+    logs_of = _event_logs if predicted.values.ndim == 1 else _class_logs
 
     def block_loss(number: int) -> float:
         rows = blocks[number]
-        values = _two_columns(predicted, rows) if predicted.values.ndim == 1 else predicted.values[rows]
-        spans, chosen = spans_of(classes), columns_of(number)
-        strip = open_strip(predicted, values, spans, is_short(classes) and predicted.kind == "logits")
-        logs = np.empty(len(chosen))
-        for span in spans:
-            tile = strip.tile(span)
-            if len(spans) == 1:
-                logs = tile.logs_at(chosen)
-            else:
-                inside = (chosen >= span.start) & (chosen < span.stop)
-                logs[inside] = tile.logs_at(np.where(inside, chosen - span.start, 0))[inside]
-        strip.finish()
+        logs = logs_of(predicted, rows, columns_of(number))
         return -_weighted_sum(logs, None if weights is None else weights[rows])
 
-    total = sum(map_threads(block_loss, range(len(blocks))))
-    return max(0.0, total / (len(column) if weights is None else float(weights.sum(dtype=float))))
+    total = sum(map_blocks(block_loss, range(len(blocks))))
+    return max(total / (len(column) if weights is None else float(weights.sum(dtype=float))), 0.0) + 0.0
 
 
 class _LabelColumns:
@@ -170,8 +192,8 @@ class _LabelColumns:
 
         # Whole blocks of rows, but enough of them to be worth a call.
         self.step = blocks[0].stop
-        self.together = max(2 * TILE // self.step, 1)
-        self.parts = map_threads(encode_block, row_blocks(len(column), self.step * self.together))
+        self.together = max(2 * BLOCK // self.step, 1)
+        self.parts = map_blocks(encode_block, row_blocks(len(column), self.step * self.together))
         seen = list(dict.fromkeys(label for _, _, labels in self.parts for label in labels))
         column_of = _columns_by_label(seen, predicted)
         self.lookups = [np.zeros(used[-1] + 1, np.intp) for _, used, _ in self.parts]
@@ -212,15 +234,10 @@ def _has_fractions(column: Any) -> bool:
     return is_float and bool(((np.asarray(column) > 0) & (np.asarray(column) < 1)).any())
 
 
-def _read_proportions(column: Any) -> Operand:
-    proportions = read(np.asarray(column), "labels")
-    return proportions.with_values(_two_columns(proportions, slice(None)), None)
-
-
 def _soft_loss(observed: Operand, predicted: Operand, weights: Array | None) -> float:
     """A row of counts weighs as much as the observations in it."""
     if predicted.values.ndim == 1:
-        predicted = predicted.with_values(_two_columns(predicted, slice(None)), predicted.labels)
+        predicted = _two_columns(predicted)
     if observed.values.ndim != 2:
         raise InputError(
             f"labels must have the shape (rows,) or (rows, classes); got {observed.values.shape}."
@@ -230,11 +247,11 @@ def _soft_loss(observed: Operand, predicted: Operand, weights: Array | None) -> 
     observed.index = None
     observed, predicted = aligned(observed, predicted)
     totals = observed.values.sum(axis=1, dtype=float)
-    empty = ~observed.values.any(axis=1)
+    empty: Any = ~observed.values.any(axis=1)
     if empty.any() and not empty.all():
         observed.values = np.where(empty[:, None], 1, observed.values)
     costs = sum_terms(cross_entropy_terms, observed, predicted)
     totals = totals if weights is None else totals * weights
     if not totals.any():
         raise InputError("Every row has weight 0 or no counts. At least one row must count.")
-    return max(0.0, _weighted_sum(costs, totals) / float(totals.sum()))
+    return max(_weighted_sum(costs, totals) / float(totals.sum()), 0.0) + 0.0

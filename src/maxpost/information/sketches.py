@@ -1,10 +1,11 @@
 """A column's counts in bounded memory, alone and paired with another column.
 
 Every value becomes an integer key. Text is numbered. A number's key is its bits, in the order of the numbers;
-once there are too many keys, their last bits are dropped, which merges neighbours into cells. The cells depend
-only on the set of values, not on their order, and at the end they are joined into bins of about equal count.
+once there are too many keys, their last bits are dropped, which merges neighbours into cells. The cells
+depend only on the set of values, not on their order. At the end they are joined into bins of equal count.
 """
 
+from math import isclose
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,8 @@ class ColumnSketch:
         self.present = 0
         self.overflowed = False  # text with more than MOST_LEVELS values
         self._numeric: bool | None = None
-        self._whole = True
+        self._whole, self._temporal = True, False
+        self._low, self._high, self._sum = np.inf, -np.inf, 0.0
         self._shift = 0  # how many of a key's last bits are dropped
         self._levels: dict[Any, int] = {}
         self._counts: Tally | None = None
@@ -73,8 +75,10 @@ class ColumnSketch:
         ]
         return Keyed(as_array(column.is_valid()), codes, keys, 0)
 
+    @np.errstate(all="ignore")
     def _key_numbers(self, column: Any) -> Keyed:
         if pa.types.is_temporal(column.type):
+            self._temporal = True
             column = column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32())
         values = as_array(column.cast(pa.float64(), safe=False))
         present = ~np.isnan(values)
@@ -84,6 +88,9 @@ class ColumnSketch:
         keys = bits ^ ((bits >> 63) & (2**63 - 1))
         if not len(keys):
             return Keyed(present, keys, keys, self._shift)
+        if self._whole:
+            self._low, self._high = min(self._low, values.min()), max(self._high, values.max())
+            self._sum += values.sum()
         keys &= -1 << self._shift
         ordered = np.sort(keys if self._counts is None else np.concatenate([keys, self._counts.labels[0]]))
         # Neighbours stay apart as long as the highest bit in which they differ is kept.
@@ -112,6 +119,8 @@ class ColumnSketch:
             return "identifier", f"identifier: over {MOST_LEVELS:,} values", None
         if self._counts is None:
             return "empty", "no values", None
+        if self._numbers_the_rows():
+            return "identifier", "identifier: it numbers the rows", None
         values = len(self._counts.counts)
         counts = np.bincount(self._groups()[1], self._counts.margin(0)).astype(np.int64)
         if self._is_binned():
@@ -119,6 +128,14 @@ class ColumnSketch:
         if not self._numeric and (2 * values > self.present >= 20 or values == self.present > 2):
             return "identifier", f"identifier: {values:,} values in {self.present:,} rows", counts
         return "categories", f"{values:,} value{'s' * (values > 1)}", counts
+
+    def _numbers_the_rows(self) -> bool:
+        """Whether the values have the range and the sum of consecutive whole numbers."""
+        low, high = float(self._low), float(self._high)
+        consecutive = (
+            self._whole and not self._temporal and self.present >= 20 and high - low + 1 == self.present
+        )
+        return consecutive and isclose(self._sum, self.present * (low + high) / 2, rel_tol=1e-12)
 
     def _bin_count(self) -> int:
         """The cube root of the rows, so that two binned columns leave many rows to each pair of bins."""
@@ -160,7 +177,7 @@ class ColumnSketch:
 
 
 def _cut(counted: Tally, *shifts: int) -> Tally:
-    """The tally with the last bits of its keys dropped; `merged` then joins the keys that have become equal."""
+    """The tally without the last bits of its keys; `merged` then joins those that have become equal."""
     return counted._replace(
         labels=[keys & (-1 << shift) for keys, shift in zip(counted.labels, shifts, strict=True)]
     )

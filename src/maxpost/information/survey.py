@@ -9,11 +9,12 @@ from scipy.special import gammaln
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, unknown
+from maxpost.information.blocks import row_blocks
 from maxpost.information.dependence import tally_information, tally_remainder
 from maxpost.information.kinds import Counts
 from maxpost.information.measures import entropy
 from maxpost.information.sketches import ColumnSketch
-from maxpost.information.tally import Tally, row_blocks
+from maxpost.information.tally import Tally
 from maxpost.information.units import nats_per_unit, unit_name
 from maxpost.threads import map_threads
 
@@ -139,7 +140,7 @@ def _add(batch: Any, sketches: dict[str, ColumnSketch], target: str | None) -> N
 def _unfit_target(column: ColumnInformation) -> InputError:
     return InputError(
         f"Nothing can be measured about column {column.name!r} ({column.how}). "
-        "Choose a column of numbers, or one whose values repeat."
+        "Choose a column of measurements, or one whose values repeat."
     )
 
 

@@ -1,8 +1,8 @@
 """Counting the distinct values of one column, or the distinct pairs of two, block by block."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import compress, count
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
-from maxpost.threads import map_threads
+from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 
-BLOCK = 1 << 16
-_BLOCKS_AT_ONCE = 16
+_BLOCKS_AT_ONCE = 32
+_LARGEST_BLOCK = 1 << 20
 _FEW = 2048  # up to here sorting costs less than a call to Arrow
 
 
@@ -39,11 +39,7 @@ def as_column(values: Any, name: str) -> Any:
     """Observations as a list, a NumPy array (of any shape), an Arrow array or a Polars Series."""
     library = library_of(values)
     if library == "pandas" and values.ndim == 1:
-        if isinstance(values.dtype, np.dtype) or "arrow" not in str(type(getattr(values, "array", values))):
-            return _pandas_column(values)
-        import pyarrow as pa
-
-        return pa.array(values)
+        return _pandas_column(values)
     if library in ("polars", "pyarrow") and not hasattr(values, "columns"):
         return values
     if isinstance(values, dict | set | frozenset) or not isinstance(values, Iterable):
@@ -67,23 +63,32 @@ def as_column(values: Any, name: str) -> Any:
 
 
 def _pandas_column(values: Any) -> Any:
-    if str(values.dtype) != "category":
+    array = getattr(values, "array", values)
+    if str(values.dtype) == "category":
+        return _Categories(array.codes, array.categories)
+    if "Arrow" not in type(array).__name__:
         return np.asarray(values)
-    categorical = getattr(values, "array", values)
-    return _Categories(categorical.codes, np.asarray(categorical.categories))
+    import pyarrow as pa
+
+    return pa.array(array)
 
 
 class _Categories:
     """A pandas categorical, whose categories may be of any type. Code −1 is a missing value."""
 
-    def __init__(self, codes: IntArray, labels: NDArray[Any]) -> None:
-        self.codes, self.labels = codes, labels
+    def __init__(self, codes: IntArray, categories: Any) -> None:
+        self.codes, self.categories = codes, categories
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: slice) -> "_Categories":
-        return _Categories(self.codes[rows], self.labels)
+    def take(self, rows: Any) -> "_Categories":
+        return _Categories(self.codes[rows], self.categories)
+
+    __getitem__ = take
+
+    def to_numpy(self, zero_copy_only: bool) -> NDArray[Any]:
+        return np.asarray(self.categories.take(self.codes))
 
 
 class MissingValueError(Exception):
@@ -91,11 +96,11 @@ class MissingValueError(Exception):
 
 
 def encode(block: Any) -> tuple[IntArray, Any]:
-    """Codes, and the labels (a NumPy or Arrow array) that they index. Some labels may be unused."""
+    """Codes, and the labels that they index (see `as_array`). Some labels may be unused."""
     if isinstance(block, _Categories):
         _refuse(block.codes < 0)
         codes, used = encode(block.codes)
-        return codes, block.labels[used]
+        return codes, _Categories(used, block.categories)
     if isinstance(block, list):
         return _encode_objects(block)
     if isinstance(block, np.ndarray):
@@ -126,7 +131,8 @@ def _encode_array(block: NDArray[Any]) -> tuple[IntArray, Any]:
 
         # Adding zero makes −0.0 and 0.0 one value.
         encoded = pa.array(np.add(block, 0.0, dtype=float) if kind == "f" else block).dictionary_encode()
-        return encoded.indices.to_numpy(), as_array(encoded.dictionary).astype(block.dtype)
+        found = encoded.dictionary
+        return encoded.indices.to_numpy(), found if kind == "U" else as_array(found).astype(block.dtype)
     labels, codes = np.unique(block, return_inverse=True)
     return codes, labels
 
@@ -137,10 +143,16 @@ def _encode_objects(block: list[Any]) -> tuple[IntArray, Any]:
         codes = np.fromiter(map(code_of.__getitem__, block), np.intp, len(block))
     except TypeError as error:
         raise InputError(f"An outcome must be a number, text or a tuple of these ({error}).") from None
-    for code, label in enumerate(code_of):
-        if type(label) is not str and (label is None or type(label).__name__ == "NAType" or label != label):
-            _refuse(codes == code)
+    if (missing := first_missing(code_of)) is not None:
+        _refuse(codes == missing)
     return codes, np.fromiter(code_of, object, len(code_of))
+
+
+def first_missing(labels: Iterable[Any]) -> int | None:
+    if set(map(type, labels)) <= {str, int}:
+        return None
+    missing = (label is None or type(label).__name__ == "NAType" or label != label for label in labels)
+    return next(compress(count(), missing), None)
 
 
 def _encode_arrow(block: Any) -> tuple[IntArray, Any]:
@@ -178,14 +190,10 @@ def encode_rows(column: Any, rows: slice, name: str) -> tuple[IntArray, Any]:
         ) from None
 
 
-def row_blocks(rows: int, size: int = BLOCK) -> list[slice]:
-    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-
-
 def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | None = None) -> Tally:
     """Tally one or two encoded columns, keeping only the labels that occur."""
     sizes = [len(labels) for _, labels in encoded]
-    keys = encoded[0][0]
+    keys: IntArray = encoded[0][0]
     if len(encoded) == 2:
         keys = np.multiply(keys, sizes[1], dtype=np.intp)
         keys += encoded[1][0]
@@ -203,7 +211,7 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
     result = Tally([], [], counts.astype(np.int64, copy=False))
     first = cells // sizes[1] if len(encoded) == 2 else cells
     for column, (_, labels) in enumerate(encoded):
-        codes = cells - first * sizes[1] if column else first
+        codes: Any = cells - first * sizes[1] if column else first
         used = np.zeros(len(labels), bool)
         used[codes] = True
         if not used.all():
@@ -226,11 +234,25 @@ def merged(parts: Sequence[Tally]) -> Tally:
 
 
 def _joined(pieces: list[Any]) -> Any:
-    if isinstance(pieces[0], np.ndarray):
+    if isinstance(pieces[0], _Categories):
+        return _Categories(np.concatenate([piece.codes for piece in pieces]), pieces[0].categories)
+    if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)
     import pyarrow as pa
 
-    return pa.concat_arrays(pieces)
+    return pa.concat_arrays([pa.array(piece) if isinstance(piece, np.ndarray) else piece for piece in pieces])
+
+
+def _tally_objects(column: Any) -> Tally | None:
+    """Python objects gain nothing from threads, and need no codes. None leaves a fault to `encode`."""
+    try:
+        counter = Counter(column)
+    except TypeError:
+        return None
+    if first_missing(counter) is not None:
+        return None
+    labels, counts = np.fromiter(counter, object, len(counter)), np.fromiter(counter.values(), np.int64)
+    return Tally([labels], [np.arange(len(labels))], counts)
 
 
 def tally(columns: dict[str, Any]) -> Tally:
@@ -245,10 +267,15 @@ def tally(columns: dict[str, Any]) -> Tally:
     name, column = next(iter(columns.items()))
     if not len(column):
         raise InputError(f"{name} is empty: there must be at least one observation.")
-    blocks = row_blocks(len(column))
-    parts: list[Tally] = []
+    objects = isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype == object)
+    if objects and len(columns) == 1 and (counted := _tally_objects(column)):
+        return counted
+    parts = [count_block(slice(0, BLOCK))]
+    # A block with many more rows than cells leaves little to merge.
+    size = min(max(2 * BLOCK, 8 * prod(map(len, parts[0].labels))), _LARGEST_BLOCK)
+    blocks = [slice(start, start + size) for start in range(BLOCK, len(column), size)]
     for wave in row_blocks(len(blocks), _BLOCKS_AT_ONCE):
-        parts += map_threads(count_block, blocks[wave])
+        parts += map_blocks(count_block, blocks[wave])
         # Merging only once the new cells outnumber the old keeps the total work linear.
         worthwhile = sum(len(part.counts) for part in parts) > 2 * len(parts[0].counts) + BLOCK
         if len(parts) > 1 and (worthwhile or wave.stop == len(blocks)):

@@ -13,7 +13,7 @@ def ratio_cost(ratio: Array) -> Array:
     """r·log r − r + 1 for r > 0; overwrites `ratio`.
 
     Σ q·ratio_cost(p/q) is KL(p‖q). No term is negative, and near r = 1 the rounding of r cancels from the
-    two parts, so distributions that differ by 1e-9 keep about seven digits.
+    two parts, so distributions that differ by 1e-9 keep about six digits.
     """
     cost = np.log(ratio)
     cost *= ratio

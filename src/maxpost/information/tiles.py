@@ -3,9 +3,8 @@
 A strip is a group of whole distributions. It is one tile where they are short, and many where they are long.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, reduce
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,17 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import InputError
+from maxpost.information.blocks import BLOCK, each_group, map_blocks, row_blocks
 from maxpost.information.operands import Operand, refuse
-from maxpost.information.tally import row_blocks
-from maxpost.threads import map_threads
 
-TILE = 1 << 16
 _SHORT = 48  # NumPy is slow along rows shorter than this, so their tiles are stored by column
-_ONES = np.ones(TILE)
+_ONES = np.ones(2 * BLOCK)
 _WHOLE = [slice(None)]
 
 
 def row_sums(tile: Array) -> Array:
-    return tile @ _ONES[: tile.shape[1]]
+    sums: Array = tile @ _ONES[: tile.shape[1]]
+    return sums
 
 
 def row_dots(left: Array, right: Array) -> Array:
@@ -36,11 +34,12 @@ def row_dots(left: Array, right: Array) -> Array:
 def _pick(tile: Array, columns: IntArray) -> Array:
     """One entry of each row. Taking from the flat tile is several times faster than two indices."""
     rows, width = tile.shape
-    if rows == 1:
-        return tile[0].take(columns)
-    if tile.flags.f_contiguous:
-        return tile.ravel("F").take(columns * rows + np.arange(rows))
-    return tile.ravel().take(columns + np.arange(0, tile.size, width))
+    if tile.flags.f_contiguous and rows > 1:
+        tile, columns = tile.T, columns * rows + np.arange(rows)
+    elif rows > 1:
+        columns = columns + np.arange(0, tile.size, width)
+    picked: Array = tile.ravel().take(columns)
+    return picked
 
 
 class Tile:
@@ -121,7 +120,7 @@ class Strip:
 
 class _CountStrip(Strip):
     def _prepare(self) -> None:
-        self._totals = reduce(np.add, map_threads(lambda span: row_sums(self._load(span)), self.spans))[
+        self._totals = reduce(np.add, map_blocks(lambda span: row_sums(self._load(span)), self.spans))[
             :, None
         ]
         if not (self._totals.min() > 0 and self._totals.max() < np.inf):
@@ -134,12 +133,12 @@ class _CountStrip(Strip):
 
 class _LogitStrip(Strip):
     def _prepare(self) -> None:
-        tops = map_threads(lambda span: self.rows[:, span].max(axis=1), self.spans)
+        tops = map_blocks(lambda span: self.rows[:, span].max(axis=1), self.spans)
         self._top = np.asarray(reduce(np.maximum, tops), float)[:, None]
         if not np.isfinite(self._top).all():
             refuse(self.operand)
         self._kept = self._exponentiate(self.spans[0]) if len(self.spans) == 1 else None
-        ties, rest = reduce(np.add, map_threads(self._split_sum, self.spans))
+        ties, rest = reduce(np.add, map_blocks(self._split_sum, self.spans))
         self._excess = (ties - 1 + rest)[:, None]
 
     def _exponentiate(self, span: slice) -> tuple[Array, Array]:
@@ -163,22 +162,12 @@ def open_strip(operand: Operand, rows: NDArray[Any], spans: list[slice], by_colu
     return _STRIPS[operand.kind](operand, rows, spans, by_column)
 
 
-def spans_of(outcomes: int, width: int = TILE) -> list[slice]:
+def spans_of(outcomes: int, width: int = BLOCK) -> list[slice]:
     return _WHOLE if outcomes <= width else row_blocks(outcomes, width)
 
 
 def is_short(outcomes: int) -> bool:
     return outcomes < _SHORT
-
-
-def row_groups(shape: tuple[int, ...], rows: int) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut an array of this shape into pieces of about `rows` entries, without a copy."""
-    if prod(shape) <= rows:
-        yield (...,)
-    elif prod(shape[1:]) <= rows:
-        yield from ((block,) for block in row_blocks(shape[0], rows // prod(shape[1:])))
-    else:
-        yield from ((first, *rest) for first in range(shape[0]) for rest in row_groups(shape[1:], rows))
 
 
 def _broadcast(operands: tuple[Operand, ...]) -> list[NDArray[Any]]:
@@ -191,7 +180,7 @@ def _broadcast(operands: tuple[Operand, ...]) -> list[NDArray[Any]]:
         p, q = operands
         raise InputError(
             f"{p.name} holds distributions in the shape {p.values.shape[:-1]} and {q.name} in the shape "
-            f"{q.values.shape[:-1]}, which do not match. Pass as many of each, or a single one to compare with."
+            f"{q.values.shape[:-1]}, which do not match. Pass as many of each, or a single one."
         ) from None
 
 
@@ -200,13 +189,14 @@ def sum_terms(terms: Callable[..., Array], *operands: Operand) -> Array:
     arrays = _broadcast(operands)
     shape, outcomes = arrays[0].shape[:-1], arrays[0].shape[-1]
     result = np.empty(shape)
-    if not result.size:
-        return result
-    width = min(outcomes, TILE)
+    # Threads wait less for each other with larger tiles, which must stay a small share of the input.
+    room = sum(operand.values.nbytes // (2 if operand.kind == "logits" else 1) for operand in operands)
+    size = 2 * BLOCK if room > 1000 * BLOCK else BLOCK
+    width = min(outcomes, size)
     # Where neighbouring distributions lie side by side in memory, a tile takes many of them.
     across = result.size > 1 and 0 < abs(arrays[0].strides[-2]) < abs(arrays[0].strides[-1])
     if across:
-        width = min(width, max(TILE // shape[-1], 64))
+        width = min(width, max(size // shape[-1], 64))
     spans = spans_of(outcomes, width)
 
     def sum_strip(group: tuple[Any, ...]) -> None:
@@ -214,13 +204,12 @@ def sum_terms(terms: Callable[..., Array], *operands: Operand) -> Array:
             open_strip(operand, array[group].reshape(-1, outcomes), spans, across or is_short(outcomes))
             for operand, array in zip(operands, arrays, strict=True)
         ]
-        sums = reduce(np.add, map_threads(lambda span: terms(*[strip.tile(span) for strip in strips]), spans))
+        sums = reduce(np.add, map_blocks(lambda span: terms(*[strip.tile(span) for strip in strips]), spans))
         for strip in strips:
             strip.finish()
         result[group] = sums.reshape(result[group].shape) if len(sums) > 1 else sums[0]
 
-    with np.errstate(all="ignore"):
-        map_threads(sum_strip, list(row_groups(shape, TILE // width)))
+    each_group(sum_strip, arrays[0].shape, size // width)
     return result
 
 
@@ -239,10 +228,8 @@ def log_probabilities(operand: Operand) -> Array:
                 tile.logs() if tile.least > 0 else np.where(tile.possible(), tile.logs(), -np.inf)
             )
 
-        map_threads(fill_tile, spans)
+        map_blocks(fill_tile, spans)
         strip.finish()
 
-    if result.size:
-        with np.errstate(all="ignore"):
-            map_threads(fill, list(row_groups(result.shape[:-1], max(TILE // outcomes, 1))))
+    each_group(fill, result.shape)
     return result

@@ -16,13 +16,16 @@ from maxpost.solvers.descent import Point, StalledError, Step, minimise
 
 _ROUNDING = 16 * EPSILON
 _MET = 1e-10  # the share of a function's mean deviation from its target that may be left over
+_SPILL = 1e-12
 _ROUNDS = 400
+_ROUNDS_ONCE_MET = 25
 _VANISHED = 1e-13
 
 
 class Tilt(NamedTuple):
     log_probabilities: Array
     multipliers: Array
+    blurred: BoolArray  # functions that add nothing to the earlier ones, but have lost many digits
 
 
 class _UnmetError(Exception):
@@ -31,28 +34,45 @@ class _UnmetError(Exception):
 
 @np.errstate(all="ignore")
 def tilt(values: Array, targets: Array, log_prior: Array) -> Tilt | None:
-    """`values` has a row for each function and a column for each outcome. None if the targets cannot be met."""
+    """`values` has a row for each function, a column for each outcome. None if the targets cannot be met."""
     excess = values - targets[:, None]
     sizes = np.abs(excess).max(axis=1, initial=0, where=log_prior > -np.inf)
     sizes[sizes == 0] = 1
     excess /= sizes[:, None]
     blur = _ROUNDING * (np.abs(values) + np.abs(targets)[:, None]) / sizes[:, None]
-    live, runaway = log_prior > -np.inf, np.zeros(len(targets))
+    # Values far from zero that differ by more than their last bits are taken at their word.
+    varying = np.ptp(values, axis=1) > _ROUNDING / 2 * np.abs(targets)
+    blur[varying] = np.minimum(blur[varying], 1e-6)
     try:
-        while True:
-            _keep_to_extremes(excess, blur, live, runaway)
-            logs, multipliers, vanishing = _descend(excess[:, live], blur[:, live], log_prior[live])
-            if not vanishing.any():
-                break
-            runaway += np.where(
-                (runaway == 0) & (abs(multipliers) > 1e-6 * abs(multipliers).max()), multipliers, 0
-            )
-            live[np.flatnonzero(live)[vanishing]] = False
-    except _UnmetError:
-        return None
+        logs, multipliers = _search(excess, blur, log_prior)
+    except (_UnmetError, ConvergenceError):
+        # The rounding of one target spills over to the others. Allow for that, on the scale of the values
+        # nearest to each target: those far from it say nothing about its precision.
+        for own, slack in zip(excess, blur, strict=True):
+            slack += _SPILL * np.unique(abs(own))[: len(targets) + 1][-1]
+        try:
+            logs, multipliers = _search(excess, blur, log_prior)
+        except _UnmetError:
+            return None
+    blurred = varying & (blur.min(axis=1) > 1e-9) & np.isfinite(multipliers).all()
+    if blurred.any():
+        blurred &= ~_basis(excess, blur, np.full(len(logs), 1 / len(logs)))[1]
+    return Tilt(logs, multipliers / sizes, blurred)
+
+
+def _search(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array]:
+    """Log-probabilities and multipliers. `blur` is the rounding error of each entry of `excess`."""
+    live, runaway = log_prior > -np.inf, np.zeros(len(excess))
+    while True:
+        _keep_to_extremes(excess, blur, live, runaway)
+        logs, multipliers, vanishing = _descend(excess[:, live], blur[:, live], log_prior[live])
+        if not vanishing.any():
+            break
+        runaway += multipliers * ((runaway == 0) & (abs(multipliers) > 1e-6 * abs(multipliers).max()))
+        live[np.flatnonzero(live)[vanishing]] = False
     result = np.full(len(live), -np.inf)
     result[live] = logs
-    return Tilt(result, np.where(runaway == 0, multipliers / sizes, runaway * np.inf))
+    return result, np.where(runaway == 0, multipliers, runaway * np.inf)
 
 
 def _keep_to_extremes(excess: Array, blur: Array, live: BoolArray, runaway: Array) -> None:
@@ -101,16 +121,17 @@ def _basis(excess: Array, blur: Array, p: Array) -> tuple[Array, BoolArray]:
 
 
 def _descend(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array, BoolArray]:
-    """The log-probabilities and multipliers; or, if any outcomes are vanishing, the multipliers' direction."""
+    """Log-probabilities, multipliers, and which outcomes vanish; if any do, the multipliers' direction."""
     mixing, independent = _basis(excess, blur, np.full(len(log_prior), 1 / len(log_prior)))
     p, logs, _ = _normalised(log_prior)
     multipliers, nothing = np.zeros(len(excess)), np.zeros(len(logs), bool)
     if not independent.any():
         _check_dependent(excess, blur, p)
         return logs, multipliers, nothing
+    met, rounds_met = None, 0
     for _ in range(_ROUNDS):
         moved, ahead = _round(mixing, excess, blur, logs)
-        multipliers += moved
+        multipliers = multipliers + moved
         p, logs, _ = _normalised(logs + moved @ excess)
         change = ahead @ excess
         change -= change @ p
@@ -125,6 +146,12 @@ def _descend(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array
                 p, logs, _ = _normalised(logs + change * (abs(change) < 0.5))
                 _check_dependent(excess, blur, p)
                 return logs, multipliers + ahead, nothing
+            met = p, logs, multipliers
+        rounds_met += met is not None
+        if met and rounds_met > _ROUNDS_ONCE_MET:  # only probabilities below rounding still move
+            p, logs, multipliers = met
+            _check_dependent(excess, blur, p)
+            return logs, multipliers, nothing
         # Near the edge the curvature spans too many powers of ten, unless the functions are mixed afresh.
         fresh, found = _basis(excess[independent], blur[independent], p)
         if found.all():
@@ -143,7 +170,7 @@ def _check_dependent(excess: Array, blur: Array, p: Array) -> None:
 
 
 def _round(mixing: Array, excess: Array, blur: Array, logs: Array) -> tuple[Array, Array]:
-    """One run of the descent from the distribution `logs`: how far the multipliers moved, and their next step."""
+    """One run of the descent from `logs`: how far the multipliers moved, and their next step."""
     features = mixing @ excess
 
     def objective(x: Array) -> Point:
@@ -162,9 +189,10 @@ def _round(mixing: Array, excess: Array, blur: Array, logs: Array) -> tuple[Arra
 
         return Point(value, step, _ROUNDING * float((abs(scores) + abs(logs)) @ p))
 
+    start = np.zeros(len(features))
     try:
-        optimum = minimise(objective, np.zeros(len(features)), tolerance=0, max_steps=40)
+        optimum = minimise(objective, start, tolerance=0, max_steps=40)
         return optimum.x @ mixing, optimum.step.direction @ mixing
     except StalledError as stalled:
-        assert stalled.x is not None
-        return stalled.x @ mixing, objective(stalled.x).step().direction @ mixing
+        x = start if stalled.x is None else stalled.x
+        return x @ mixing, objective(x).step().direction @ mixing
