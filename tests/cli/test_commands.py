@@ -123,6 +123,11 @@ def test_dist_ranks_the_laws_asked_for(run):
     assert "--law continuous" in run("dist", "penguins.csv", "body_mass_g").out
 
 
+def test_dist_names_the_line_of_a_wrong_value(run):
+    Path("d.csv").write_text("t\nNA\n2\n\n-1\n3\n")
+    assert "row 3 (line 5 of d.csv) is -1" in run("dist", "d.csv", "t", "--law", "gamma", status=2).err
+
+
 def test_fuse(run):
     Path("d.csv").write_text("z,error\n10,1\n12,2\n")
     first = run("fuse", "d.csv", "z", "--noise", 2, "--prior", "normal(0, 4)", "--json", "--save", "z.json")
@@ -158,6 +163,8 @@ def test_info(run):
         ("fit penguins.csv year~sex --save a.json --report none/a.html", "does not exist"),
         ("predict penguins.csv penguins.csv", "not a saved maxpost model"),
         ("dist penguins.csv sex", "'male' in row 1 (line 2 of penguins.csv)"),
+        ("fit penguins.csv year ~ sex", "Put quotes around"),
+        ("dist penguins.csv year --law beta", "maxpost dist without --law"),
         ("dist penguins.csv year --event sex", "yes or no"),
         ("dist penguins.csv year --fixed sd=1", "--law"),
         ("fuse penguins.csv year --noise eror", "no column"),

@@ -102,6 +102,13 @@ def test_no_link_leads_to_an_input(run, line_model):
     assert "replace an input" in run("update", line_model, "line.csv", "--save", line_model, status=2).err
 
 
+def test_a_model_without_a_covariance_still_predicts(run, line_model):
+    run("fit", "line.csv", "y ~ x", "--cov", "none", "--save", "quick.json")
+    outcome = run("predict", "quick.json", "line.csv")
+    assert outcome.out.startswith("x,y,estimate\n")
+    assert "no intervals" in outcome.err
+
+
 def test_softmax(run):
     Path("d.csv").write_text("y,g\na,01\nb,01\nc,01\nc,01\na,x\na,x\nb,x\nc,x\n")
     run("fit", "d.csv", "y ~ g", "--categorical", "g", "--save", "m.json")

@@ -29,7 +29,7 @@ for _function in (
     columns.info,
     models.compare,
 ):
-    app.command()(as_command(_function))
+    app.command(context_settings={"allow_extra_args": True})(as_command(_function))
 
 
 def _show_version(asked: bool) -> None:

@@ -103,16 +103,19 @@ def dist(
         values.drop_missing(None if upper else column, weights, censored, event)
         if weights is not None:
             values.require(weights, values[weights] >= 0, "Weights count rows, so none may be negative.")
-        sample = _sample(values, column, censored, event, upper)
         options: dict[str, Any] = {"weights": values.get(weights)}
         if truncated_below is not None or truncated_above is not None:
             options["truncation"] = (truncated_below, truncated_above)
         ranking = None
-        if not is_one_law:
-            ranking = mp.rank_distributions(sample, laws[0] if len(laws) == 1 else laws or None, **options)
-        estimate = mp.fit_distribution(
-            sample, laws[0] if ranking is None else ranking.index[0], **options, **stated
-        )
+        with values.naming_rows():
+            sample = _sample(values, column, censored, event, upper)
+            if not is_one_law:
+                ranking = mp.rank_distributions(
+                    sample, laws[0] if len(laws) == 1 else laws or None, **options
+                )
+            estimate = mp.fit_distribution(
+                sample, laws[0] if ranking is None else ranking.index[0], **options, **stated
+            )
         results.write(estimate, save, report)
     if ranking is not None and as_json:
         show_json(estimate.to_dict() | {"ranking": ranking.to_dict("index")})
@@ -203,7 +206,7 @@ def info(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print each column's entropy, and what the columns tell about a chosen one.
+    """Print each column's entropy, and what it tells about another.
 
     \b
     Examples:

@@ -25,12 +25,13 @@ from maxpost.cli.arguments import (
 )
 from maxpost.cli.progress import progress
 from maxpost.cli.showing import show, show_json
-from maxpost.errors import InputError
+from maxpost.errors import InputError, unknown, warn
 
 if TYPE_CHECKING:
     from maxpost.tables.files import File
 
 _FAMILIES = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
+_KINDS = ("mean", "observation", "none")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
 
 
@@ -106,7 +107,7 @@ def predict(
             "--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."
         ),
     ] = None,
-    kind: Annotated[str, _one_of(("mean", "observation", "none"), "What the interval covers.")] = "mean",
+    kind: Annotated[str, _one_of(_KINDS, "What the interval covers.")] = "mean",
     level: Level = 0.95,
     precision: Precision = None,
     trials: Trials = None,
@@ -131,14 +132,14 @@ def predict(
     from maxpost.tables.files import open_table
 
     require_level(level)
-    output = None if output == "-" else output
+    output = None if output in ("-", "/dev/stdout") else output
     estimate = _regression(model, "predict")
     results.check_outputs({"-o": output}, data, [model])
     with progress("Predicting"):
         table = open_table(data)
         writer = choose_writer(output, table, as_json=as_json, verbatim=verbatim)
         options = _row_options(data, precision=precision, trials=trials, offset=offset)
-        options |= {"level": None} if kind == "none" else {"level": level, "kind": kind}
+        options |= {"level": level, "kind": kind} if _gives_intervals(estimate, kind) else {"level": None}
         rows = beside_input(table.cells(typed=writer.is_typed), estimate.predict_chunks(data, **options))
         deliver = write_rows(rows, writer, output)
     deliver()
@@ -216,6 +217,17 @@ def compare(
         show_json(ranking.to_dict("index"))
     else:
         results.show_ranking("Models by AIC, best first", ranking)
+
+
+def _gives_intervals(estimate: Any, kind: str) -> bool:
+    """A model without a covariance still predicts."""
+    if kind not in _KINDS:
+        raise unknown("kind", kind, _KINDS)
+    try:
+        return kind != "none" and estimate.cov is not None
+    except InputError as reason:
+        warn(f"The predictions have no intervals. {reason}")
+        return False
 
 
 def _regression(path: str, command: str) -> Any:

@@ -15,7 +15,7 @@ import typer
 
 from maxpost.cli.arguments import Data, reading_options
 from maxpost.cli.showing import respelled, tell
-from maxpost.errors import Error, FitWarning, InputError
+from maxpost.errors import Error, FitWarning, InputError, listed
 
 BAD_INPUT, NO_ESTIMATE = 2, 3
 _BY_SIGNAL = 128  # a shell's status for a process that a signal ended is this plus the signal's number
@@ -33,9 +33,17 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     reads = any(parameter.name == "data" for parameter in parameters)
 
     @wraps(function)
-    def command(**given: Any) -> None:
-        if status := _status_of(lambda: function(**(with_file(given) if reads else given))):
+    def command(context: typer.Context, **given: Any) -> None:
+        if status := _status_of(lambda: run(context.args, given)):
             raise typer.Exit(status)
+
+    def run(surplus: list[str], given: dict[str, Any]) -> None:
+        if surplus:
+            raise InputError(
+                f"There are too many arguments: {listed(surplus)}. Put quotes around a formula, a glob or a "
+                "name with spaces, so that the shell passes it as one."
+            )
+        function(**(with_file(given) if reads else given))
 
     def with_file(given: dict[str, Any]) -> dict[str, Any]:
         from maxpost.tables.files import File
@@ -50,6 +58,9 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             )
             for each in (*parameters, *reading.values())
         ]
+    parameters.insert(
+        0, inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    )
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

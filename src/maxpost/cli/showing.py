@@ -15,9 +15,16 @@ _KEYWORDS = (
     "prior|family|link|weights|precision|trials|offset|cluster|cov|dispersion|theta|power|intercept|"
     "noise|fixed|level|kind"
 )
+_COMMANDS = {
+    "fit": "maxpost fit",
+    "fuse": "maxpost fuse",
+    "fit_distribution": "maxpost dist",
+    "rank_distributions": "maxpost dist without --law",
+}
 _REMEDY = re.compile(
     rf"mp\.File\(path, (?P<option>\w+)=(?P<setting>{_VALUE}|\[(?:{_TEXT}|[\d, ])*\])\)"
     rf"|\b(?P<keyword>{_KEYWORDS})=(?P<value>{_VALUE}|\{{(?:{_TEXT}: (?:{_VALUE})(?:, )?)+\}}|(?=[ .,;]|$))"
+    rf"|(?P<law>mp\.[A-Z]\w+\([^()]*\))|mp\.(?P<function>{'|'.join(_COMMANDS)})\b"
     rf"|(?<!\w){_TEXT}"  # a quoted name or cell is the user's, and stays as it is
 )
 
@@ -34,7 +41,8 @@ def tell(text: str) -> None:
 
 def _write(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    stream.write(f"{text}\n".encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
 
 
 def show_json(content: Mapping[str, Any]) -> None:
@@ -65,8 +73,10 @@ def respelled(message: str) -> str:
 
 def _as_flags(remedy: re.Match[str]) -> str:
     name, written = remedy["option"] or remedy["keyword"], remedy["setting"] or remedy["value"]
+    if remedy["law"]:
+        return _as_prior_text(remedy["law"])
     if not name:
-        return remedy[0]
+        return _COMMANDS.get(remedy["function"], remedy[0])
     flag = "--" + name.replace("_", "-")
     if not written:
         return flag
@@ -85,4 +95,8 @@ def _as_flags(remedy: re.Match[str]) -> str:
 
 
 def _law_as_text(found: re.Match[str]) -> str:
-    return repr(found[1].removeprefix("mp.").lower()) if found[1] else found[0]
+    return _as_prior_text(found[1]) if found[1] else found[0]
+
+
+def _as_prior_text(law: str) -> str:
+    return repr(law.removeprefix("mp.").lower())

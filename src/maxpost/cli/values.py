@@ -1,13 +1,15 @@
 """Whole columns of a file as arrays, for the commands that take no formula."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.errors import InputError, warn
+from maxpost.errors import Error, InputError, warn
 from maxpost.tables.files import FileTable
 
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
@@ -52,6 +54,18 @@ class Values:
         if not holds.all():
             row = int(holds.argmin())
             raise self._wrong(name, f"{self[name][row]:.15g}", int(self._rows[row]), requirement)
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """Turn the library's "row 0", an index into these arrays, into the row and line of the file."""
+        try:
+            yield
+        except Error as error:
+            placed = re.sub(r"\brow (\d+)", lambda found: self._place(int(found[1])), str(error))
+            raise type(error)(placed) from None
+
+    def _place(self, index: int) -> str:
+        return self._table.describe_row(int(self._rows[index]))
 
     def _as_numbers(self, name: str, cells: pa.ChunkedArray) -> Array:
         if pa.types.is_dictionary(cells.type) and cells.null_count < len(cells):

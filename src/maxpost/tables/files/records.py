@@ -23,7 +23,7 @@ class Records:
 
     def __init__(self, stored: Stored, file: File, *, is_array: bool) -> None:
         self.stored, self._file, self._is_array = stored, file, is_array
-        keep = is_array or stored.content_bytes <= _KEPT_BYTES
+        keep = is_array or stored.content_bytes * len(file.stored) <= _KEPT_BYTES
         self._kept: list[tuple[list[int], dict[str, pa.Array]]] | None = [] if keep else None
         keys: dict[str, None] = {}
         self.rows_estimate = 0
