@@ -180,3 +180,18 @@ def test_any_edit_gives_a_usable_encoder_or_a_clear_error(wrong):
         except mp.InputError:
             refused += 1
     assert refused > 40
+
+
+def test_fits_from_formulas():
+    ages = {"age": np.array([10, 20, 30, 40, 50], "int8"), "y": [2, 5, 10, 17, 26]}
+    np.testing.assert_allclose(mp.fit("y ~ I(age**2)", ages).params, [1, 0.01])
+    fit = mp.fit("y ~ center(x)", {"x": [1, 2, np.nan, 4, 5], "y": [3, 5, 6, 9, 12]})
+    assert (fit.params.tolist(), fit.dropped) == (pytest.approx([7.25, 2.2]), 1)
+
+
+def test_an_empty_cell_is_not_predicted():
+    with pytest.warns(mp.FitWarning, match=r"a\[T.q\]:b\[T.v\]"):
+        fit = mp.fit("y ~ a*b", {"a": list("ppppqq"), "b": list("uuvvuu"), "y": [1, 3, 6, 8, 4, 6]})
+    np.testing.assert_allclose(fit.params, [2, 3, 5, np.nan])
+    with pytest.warns(mp.FitWarning, match="aliased"):
+        np.testing.assert_allclose(fit.predict({"a": list("ppqq"), "b": list("uvuv")}), [2, 7, 5, np.nan])

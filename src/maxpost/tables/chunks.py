@@ -77,6 +77,8 @@ class Chunk:
     partition: int | None
     kept: BoolArray | None = None
     dropped: int = 0
+    blank: tuple[str, ...] = ()
+    """The columns without any value."""
     labelled: dict[Any, Labels] = field(default_factory=dict)
     """Numbers that were already turned into labels."""
 
@@ -151,8 +153,9 @@ def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | N
     chunk.columns = {name: cells[name].column for name in request.columns}
     chunk.roles = {role: cells[name].column for role, name in request.named.items()}
     gaps = None
-    for _, missing in cells.values():
+    for name, (_, missing) in cells.items():
         if missing is not None:
+            chunk.blank += (name,) * bool(missing.all())
             gaps = missing if gaps is None else gaps | missing
     return gaps
 

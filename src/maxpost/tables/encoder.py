@@ -13,7 +13,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.tables.chunks import Chunk, Request, RowError
-from maxpost.tables.columns import Labels
+from maxpost.tables.columns import Labels, is_from
 from maxpost.tables.containers import as_table, is_series
 from maxpost.tables.evaluation import States, labels
 from maxpost.tables.expressions import Name, column_variable, columns_used
@@ -169,12 +169,13 @@ class Encoder:
 
     def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
         """The data, and an encoder for their form: tables match by name, and matrices by position."""
-        if is_series(data) and self.columns and set(self.columns) <= set(getattr(data, "index", ())):
-            data = data.to_dict()  # one row of a pandas table
-        feed = open_feed(data)
+        is_pandas_series = is_series(data) and is_from("pandas", data)
+        if is_pandas_series and self.columns and all(name in data.index for name in self.columns):
+            data = data.to_dict()  # one row of a table
+        feed = open_feed(data, needs_names=self.formula is not None)
         if feed.names is not None and isinstance(self.layout, Layout):
             return feed, self
-        if self.formula is not None or any(factor.levels for factor in self._factors):
+        if any(factor.levels for factor in self._factors):
             raise InputError(f"The new data must be a table with the columns {listed(self.columns)}.")
         width = self.n_columns - self.intercept
         if feed.names is None and feed.width == 1 < width and np.shape(data) == (width,):

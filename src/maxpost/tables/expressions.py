@@ -18,6 +18,12 @@ _OPERATORS: dict[type, str] = {
     ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: "~", ast.USub: "negative", ast.UAdd: "positive",
 }  # fmt: skip
 _ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', *TRANSFORMS, *FUNCTIONS))}."
+_INSTEAD = {
+    "factor": "Write C(…). ",
+    "ns": "Write cr(…). ",
+    "offset": "Give an offset with the offset option. ",
+    "cbind": "Give successes as the response, and their totals with the trials option. ",
+}
 _REFERENCE_KEYWORDS = {"contr.treatment": "base", "Treatment": "reference"}
 
 QUOTED = r"""`[^`]*`|(?<!\\)(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")"""
@@ -182,9 +188,7 @@ def _call(node: ast.Call, outermost: bool) -> Expression:
     if function == "C":
         raise InputError(f"{text:.80} is a category, so it cannot be used inside an expression.")
     plain = function.rpartition(".")[2]
-    hint = f"Write {plain}(…). " if plain in FUNCTIONS else ""
-    if function == "offset":
-        hint = "Give an offset with the offset option. "
+    hint = f"Write {plain}(…). " if plain in FUNCTIONS else _INSTEAD.get(plain, "")
     raise InputError(f"The function {function!r:.80} is not allowed. {hint}{_ALLOWED}")
 
 

@@ -9,6 +9,7 @@ from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, InMemory, Source, ThreadedBlocks
+from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, read_chunk
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy
 
@@ -79,7 +80,7 @@ def held_on_disk(fill: Callable[["Spill"], Sequence["Record"]]) -> Held:
     return Held(store, lambda encode: StoredRows.of(store.map(encode)), close=spill.close)
 
 
-def open_feed(data: Any) -> Feed:
+def open_feed(data: Any, *, needs_names: bool = False) -> Feed:
     files = sys.modules.get("maxpost.tables.files")
     if isinstance(data, str | os.PathLike) or (files and isinstance(data, files.File)):
         from maxpost.tables.file_feed import FileFeed
@@ -88,8 +89,14 @@ def open_feed(data: Any) -> Feed:
     if hasattr(type(data), "hold"):  # a feed already
         feed: Feed = data
         return feed
-    if is_lazy(data):
+    if is_lazy(data) and (hasattr(data, "divisions") or not needs_names):
         from maxpost.tables.dask_feed import DaskFeed
 
         return DaskFeed(data)
-    return MemoryFeed(as_table(data) or as_matrix(data))
+    table = as_table(data)
+    if table is None and needs_names:
+        raise InputError(
+            "A formula needs a table with named columns, such as a DataFrame, a dict or a file's path; "
+            f"got {type(data).__name__}."
+        )
+    return MemoryFeed(table or as_matrix(data))

@@ -11,7 +11,14 @@ from typing import Any, TypeAlias
 
 from maxpost.errors import InputError, unknown
 from maxpost.tables import limits
-from maxpost.tables.expressions import QUOTED, Variable, column_variable, columns_used, parse_variable
+from maxpost.tables.expressions import (
+    QUOTED,
+    Transformed,
+    Variable,
+    column_variable,
+    columns_used,
+    parse_variable,
+)
 
 Product: TypeAlias = tuple[int, ...]
 """The factors of a term, as places among the variables. The intercept has none."""
@@ -40,7 +47,7 @@ def formula_of_columns(names: Iterable[str]) -> Formula:
 def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
     """`.` stands for the columns that are neither in the response nor `reserved`."""
     limits.enforce(len(text), limits.FORMULA_CHARACTERS, "The formula's length", "Use . for many columns.")
-    if "~" not in text:
+    if "~" not in text.rstrip()[:-1]:
         raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
     places: dict[Variable, int] = {}
     left, right = _syntax_tree(text, places, columns)
@@ -58,6 +65,8 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
     except RecursionError:
         raise InputError("The formula's signs are nested too deeply. Join its terms with +.") from None
     for response in responses:
+        if isinstance(response.expression, Transformed) and response.expression.transform.fields:
+            raise InputError(f"{response.name} gives several columns, so it cannot be the response.")
         if (places[response],) in products:
             raise InputError(f"The response {response.name!r} is on both sides of the formula. Remove one.")
     used = {place: new for new, place in enumerate(dict.fromkeys(at for term in products for at in term))}

@@ -48,14 +48,10 @@ def learn(
         raise InputError("Pass a formula and a table, or X and y.")
     if text is None and isinstance(second, str) and "~" in second:
         raise InputError("The formula comes first, then the table.")
-    feed = open_feed(first if text is None else second)
+    feed = open_feed(first) if text is None else open_feed(second, needs_names=True)
     named, given = split_roles(extras if text else {"y": second, **extras}, feed)
     if text is not None:
-        if feed.names is None:
-            raise InputError(
-                "A formula needs a table with named columns: a DataFrame, a dict or a file's path."
-            )
-        formula = parse_formula(text, tuple(feed.names), tuple(named.values()))
+        formula = parse_formula(text, tuple(feed.names or ()), tuple(named.values()))
         response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
     else:
         formula = _NO_FORMULA

@@ -27,6 +27,7 @@ class Survey:
     n_rows: int
     dropped: int
     n_read: int
+    blank: tuple[str, ...]
     levels: dict[Any, set[Any] | None] = field(default_factory=dict)
     """By a variable's place, "y" and "cluster": the values used, or None for numbers."""
     y_width: int = 0
@@ -48,6 +49,7 @@ class Survey:
             self.n_rows + other.n_rows,
             self.dropped + other.dropped,
             self.n_read + other.n_read,
+            tuple(name for name in self.blank if name in other.blank),
             levels,
             self.y_width or other.y_width,
             self.y_beyond_one or other.y_beyond_one,
@@ -71,6 +73,8 @@ def take_survey(
                 if survey.dropped
                 else "every weight is 0"
             )
+        if survey.blank:
+            reason = f"there are no values in {listed(survey.blank)}. Leave out such columns"
         raise InputError(f"The data have no rows to use: {reason}.")
     return survey
 
@@ -78,7 +82,9 @@ def take_survey(
 def _survey_chunk(
     variables: Sequence[Variable], response: Response | None, kind: str, states: States, chunk: Chunk
 ) -> tuple[Survey]:
-    survey = Survey(chunk.n_rows, chunk.dropped, chunk.n_rows if chunk.kept is None else len(chunk.kept))
+    survey = Survey(
+        chunk.n_rows, chunk.dropped, chunk.n_rows if chunk.kept is None else len(chunk.kept), chunk.blank
+    )
     if not chunk.n_rows:
         return (survey,)
     for place, variable in enumerate(variables):
