@@ -71,12 +71,11 @@ class Block:
             product[..., places] = part.rmatvec(values)
         return product
 
-    def squares(self, weights: Array) -> Array:
-        """The diagonal of the Gram matrix."""
-        squares = np.empty((*weights.shape[:-1], self.n_columns))
-        for places, part in self.pieces:
-            squares[..., places] = part.squares(weights)
-        return squares
+    def squared(self) -> Self:
+        """Each entry squared. Its `rmatvec` is the diagonal of the Gram matrix."""
+        return type(self)(
+            self.n_rows, self.n_columns, tuple((places, part.squared()) for places, part in self.pieces)
+        )
 
     def gram(self, weights: Array, dtype: type = float) -> Array:
         """Xᵀ · diag(weights) · X. With float32 as `dtype` it is quicker, and good for a preconditioner."""

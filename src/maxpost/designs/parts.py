@@ -39,8 +39,8 @@ class Ones:
         total: Array = values.sum(axis=-1, keepdims=True)
         return total
 
-    def squares(self, weights: Array) -> Array:
-        return self.rmatvec(weights)
+    def squared(self) -> Self:
+        return self
 
     def to_dense(self) -> Array:
         return np.ones((self.n_rows, 1))
@@ -80,9 +80,8 @@ class Dense:
             product -= values.sum(axis=-1, keepdims=True) * self.centre
         return product
 
-    def squares(self, weights: Array) -> Array:
-        """The diagonal of the Gram matrix."""
-        return _left_product(weights, np.square(self.to_dense()))
+    def squared(self) -> Self:
+        return type(self)(np.square(self.to_dense()))
 
     def to_dense(self) -> Array:
         return self.values if self.centre is None else self.values - self.centre
@@ -119,18 +118,17 @@ class Sparse:
         return product
 
     def rmatvec(self, values: Array) -> Array:
-        product: Array = (self._transposed(self.matrix.data) @ values.T).T
-        return product
-
-    def squares(self, weights: Array) -> Array:
-        product: Array = (self._transposed(np.square(self.matrix.data, dtype=float)) @ weights.T).T
-        return product
-
-    def _transposed(self, entries: Array) -> Any:
         from scipy.sparse import csc_array
 
-        return _compressed(
-            csc_array, self.matrix.shape[::-1], entries, self.matrix.indices, self.matrix.indptr
+        matrix = self.matrix
+        transposed = _compressed(csc_array, matrix.shape[::-1], matrix.data, matrix.indices, matrix.indptr)
+        product: Array = (transposed @ values.T).T
+        return product
+
+    def squared(self) -> Self:
+        matrix = self.matrix
+        return type(self)(
+            _compressed(type(matrix), matrix.shape, np.square(matrix.data), matrix.indices, matrix.indptr)
         )
 
     def to_dense(self) -> Array:
@@ -184,8 +182,8 @@ class Coded:
         product: Array = (values @ self._with_unmarked_column())[:, 1:]
         return product
 
-    def squares(self, weights: Array) -> Array:
-        return self.rmatvec(self.scaled(weights))
+    def squared(self) -> Self:
+        return self if self.values is None else type(self)(self.codes, self.n_columns, np.square(self.values))
 
     def to_dense(self) -> Array:
         return self.scaled(self.codes == np.arange(1, self.n_columns + 1)[:, None]).T.astype(float)
@@ -224,7 +222,7 @@ def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
     if isinstance(part, Sparse):
         return cross_gram(part, part, weights)
     if not isinstance(part, Dense):
-        return np.diag(part.squares(weights))
+        return np.diag(part.squared().rmatvec(weights))
     least = weights.min(initial=1)
     if least < 0:
         return cross_gram(part, part, weights)

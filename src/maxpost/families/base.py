@@ -99,6 +99,10 @@ class Family(ABC):
         """Each row's curvature between two of its predictors."""
         return curvature
 
+    def own_curvatures(self, curvature: Array) -> Array:
+        """Each row's curvature in each of its predictors, in the shape of the predictors."""
+        return curvature
+
     def information_slope(self, eta: Array, variances: Array) -> Array:
         """The slope of tr(expected curvature · variances), with `variances` of shape (sets, sets, rows)."""
         direct = self.link.is_direct(self.scale)

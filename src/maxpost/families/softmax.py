@@ -88,6 +88,9 @@ class Softmax(Family):
         pair: Array = own[first] * ((first == second) - own[second])
         return pair
 
+    def own_curvatures(self, curvature: Array) -> Array:
+        return self._own(curvature) * (1 - self._own(curvature))
+
     def information_slope(self, eta: Array, variances: Array) -> Array:
         probabilities = self.mean(eta)
         toward = np.einsum("kln,ln->kn", variances, self._own(probabilities))

@@ -42,7 +42,9 @@ def assign(
         scopes = [{name: [place] for place, name in enumerate(names)}, *groups]
         for key in keys:
             if key != "*" and not any(key in scope for scope in scopes):
-                raise unknown("name for a prior", key, [name for scope in reversed(scopes) for name in scope])
+                raise unknown(
+                    "term or parameter", key, [name for scope in reversed(scopes) for name in scope]
+                )
         for scope in reversed(scopes):
             for number, key in enumerate(keys):
                 if key in scope:

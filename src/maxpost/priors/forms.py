@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError, unknown
-from maxpost.laws import Law
+from maxpost.laws import Laplace, Law, Normal
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,22 @@ class Auto:
     def __post_init__(self) -> None:
         if self.law not in ("normal", "laplace"):
             raise unknown("automatic prior", self.law, ("normal", "laplace"))
+
+
+class Pooled:
+    """Marks the law that `Auto` chose for a category. Passed again, it too gives every level a coefficient."""
+
+
+class PooledNormal(Normal, Pooled):
+    pass
+
+
+class PooledLaplace(Laplace, Pooled):
+    pass
+
+
+def pooled(law: Law) -> Law:
+    return PooledLaplace(law.loc, law.scale) if isinstance(law, Laplace) else PooledNormal(**law.parameters)
 
 
 @dataclass(frozen=True)

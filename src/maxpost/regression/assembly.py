@@ -11,6 +11,7 @@ from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.later import Later, known
 from maxpost.priors.forms import Prior
+from maxpost.priors.penalty import Penalty
 from maxpost.regression.fitted import Fitted
 from maxpost.regression.measures import Measures, baseline_cross_entropy, loglik_at_dispersion, measure
 from maxpost.regression.prediction import Predictor
@@ -20,6 +21,7 @@ from maxpost.regression.scales import data_shares, residual_freedom
 from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, wide_covariance
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
+from maxpost.tables.encoder import Encoder
 
 Value = TypeVar("Value")
 
@@ -29,7 +31,6 @@ class Chosen(NamedTuple):
 
     prior: Callable[[Prior], Prior]
     """Fills in the user's prior."""
-    level_variances: dict[str, float]
     note: str
 
 
@@ -90,7 +91,7 @@ def assemble(
             has_offset,
             np.zeros((basis.width, 0)) if problem.null_vectors is None else problem.null_vectors,
             np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
-            chosen.level_variances if chosen else {},
+            _level_variances(problem.encoder, posterior.penalty),
         ),
         _prior=Later(lambda: chosen.prior(prior) if chosen else prior),
         _loglik=Later(lambda: measures().loglik),
@@ -111,6 +112,18 @@ def assemble(
         suspected = live.suspected_conflict()
         warn_of_conflict(conflict() if suspected is None else suspected)
     return estimate
+
+
+def _level_variances(encoder: Encoder, penalty: Penalty) -> dict[str, float]:
+    """The prior variance of each term that has a coefficient for every level."""
+    variances = {}
+    for term in encoder.terms:
+        if term.every_level:
+            rate, precision = (
+                part[term.columns].max(initial=0) for part in (penalty.rate, penalty.precision)
+            )
+            variances[term.name] = float(2 / rate**2 if rate else 1 / precision if precision else 0)
+    return variances
 
 
 def _covariances(fitted: Fitted, kind: str | None) -> tuple[Covariance | None, Covariance | None]:

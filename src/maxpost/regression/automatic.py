@@ -10,7 +10,7 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.laws import Laplace, Normal
-from maxpost.priors.forms import Auto, Prior, SinglePrior
+from maxpost.priors.forms import Auto, Prior, SinglePrior, pooled
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.assembly import Chosen
 from maxpost.regression.cases import Cases
@@ -39,30 +39,23 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         )
         small = _by_leaving_out(reduction.problem, flat, pool, noise, _first_strength(problem, pools[0]))
         fitted = Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
-    elif is_lone := is_lone and _has_leverages(problem, pools[0]):
+    elif is_lone := is_lone and _can_leave_out(problem, pools[0]):
         fitted = _by_leaving_out(problem, plan.penalty, pools[0], noise, _first_strength(problem, pools[0]))
     else:
         fitted = _by_evidence(problem, plan.penalty, pools, noise)
     penalty = fitted.solution.posterior.penalty
-    variances = {term.name: 0.0 for term in problem.encoder.terms if term.every_level}
-    variances |= {
-        pool.term: _law(pool, pool.strength_in(penalty), pool.units[0]).variance
-        for pool in pools
-        if pool.term
-    }
     method = "approximate leave-one-out cross-entropy" if is_lone else "the evidence"
     note = f"The prior's scales were chosen by {method}. Standard errors take them as given."
     return fitted, Chosen(
         partial(_filled_in, coefficient_names(problem.encoder, problem.family), pools, penalty),
-        variances,
         note,
     )
 
 
-def _has_leverages(problem: Problem, pool: Pool) -> bool:
-    """Whether the curvature fits in a dense matrix. A lasso uses no more columns than there are rows."""
-    columns = min(problem.basis.width, problem.totals.rows) if pool.law == "laplace" else problem.basis.width
-    return columns * problem.basis.sets <= MAX_DENSE_PARAMETERS
+def _can_leave_out(problem: Problem, pool: Pool) -> bool:
+    """A lasso's leverages need a dense curvature over its columns, of which it uses no more than there are rows."""
+    columns = min(problem.basis.width, problem.totals.rows)
+    return pool.law == "normal" or columns * problem.basis.sets <= MAX_DENSE_PARAMETERS
 
 
 def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float) -> Fitted:
@@ -146,7 +139,7 @@ def _column_moments(problem: Problem) -> tuple[Array, Array]:
 def _block_moments(cases: Cases) -> tuple[Array, Array]:
     weights = cases.responses.weighted(np.ones(cases.block.n_rows))
     with np.errstate(all="ignore"):
-        return cases.block.rmatvec(weights), cases.block.squares(weights)
+        return cases.block.rmatvec(weights), cases.block.squared().rmatvec(weights)
 
 
 def _law(pool: Pool, strength: float, unit: float) -> Normal | Laplace:
@@ -164,7 +157,7 @@ def _filled_in(names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, pr
     for pool in pools:
         strength = pool.strength_in(penalty)
         if pool.term:
-            filled[pool.term] = _law(pool, strength, pool.units[0])
+            filled[pool.term] = pooled(_law(pool, strength, pool.units[0]))
         else:
             filled |= {
                 names[place]: _law(pool, strength, unit)

@@ -164,4 +164,4 @@ def _separated(problem: Problem, direction: Array, share: float = 1e-7) -> NoEst
 
 def _column_reach(cases: Cases) -> tuple[Least]:
     """Minus the length of each column in its longest block."""
-    return (Least(-np.sqrt(cases.block.squares(np.ones(cases.block.n_rows)))),)
+    return (Least(-np.sqrt(cases.block.squared().rmatvec(np.ones(cases.block.n_rows)))),)

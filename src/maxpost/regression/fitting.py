@@ -14,7 +14,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.assembly import assemble
 from maxpost.regression.fitted import fit_stated
-from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_automatic, plan_prior
+from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior
 from maxpost.regression.problem import SMALL_CELLS, Problem
 from maxpost.regression.result import RegressionEstimate
 from maxpost.tables.encoder import Learned
@@ -80,7 +80,7 @@ def fit(
         "cluster": cluster,
     }
     rule = choice.rule(trials is not None)
-    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_automatic(parsed))
+    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed))
     with working_on(learned):
         if isinstance(prior, RegressionEstimate):
             prior._check_as_prior_of(learned.encoder)

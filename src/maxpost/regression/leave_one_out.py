@@ -12,11 +12,12 @@ from itertools import count
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.path import strongest_that_matters
 from maxpost.regression.posterior import Place
-from maxpost.regression.scales import Pool, with_strengths
+from maxpost.regression.scales import Pool, data_shares, with_strengths
 from maxpost.regression.solving import Solution
 from maxpost.solvers.curvatures import DenseFactor
 
@@ -27,6 +28,7 @@ _REACH = 0.03
 # A lasso's curve is jagged, so the search goes this many steps past the best.
 _PATIENCE = 5
 _WEAKEST_LASSO = 1e-6
+_STRETCHES = np.logspace(-2, 6, 41)
 
 
 def best_normal(solution: Solution, pool: Pool) -> Solution:
@@ -38,6 +40,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
         np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.weight, start)]) / start
     )
     lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
+    is_wide = problem.basis.size > MAX_DENSE_PARAMETERS
     window = (12 if problem.is_small else 5) if not problem.family.shape else 2
 
     def at(position: float) -> Solution:
@@ -51,7 +54,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
             each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest
         ]
         ratios = {each: np.exp(_NORMAL_STEP * (each - anchor)) for each in positions if each not in losses}
-        losses |= _losses_around(solution, pool, ratios)
+        losses |= {anchor: _wide_loss(solution)} if is_wide else _losses_around(solution, pool, ratios)
         best = min(losses, key=lambda each: (losses[each], -each))
         untried = [each for each in (best - 1, best + 1) if lowest <= each <= highest and each not in losses]
         if not untried:
@@ -107,6 +110,40 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     return dict(zip(ratios, _losses(place, thetas, root, spectra), strict=True))
 
 
+def _wide_loss(solution: Solution) -> float:
+    """Without a dense curvature: variances from its diagonal, stretched until the leverages have the right sum."""
+    place, cases = solution.measured, solution.problem.cases
+    diagonal = place.curvature.diagonal * solution.posterior.dispersion
+    inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+    [leverages] = cases.total(partial(_summed_leverages, solution.theta, inverse))
+    stretch = np.exp(np.interp(data_shares(place)[1], leverages, np.log(_STRETCHES)))
+    [loss] = cases.total(partial(_block_wide_loss, solution.theta, stretch * inverse))
+    return loss if np.isfinite(loss) else np.inf
+
+
+def _diagonal_variances(inverse: Array, cases: Cases) -> Array:
+    return cases.block.squared().matvec(inverse.reshape(*cases.family.shape, -1))
+
+
+@np.errstate(all="ignore")
+def _summed_leverages(theta: Array, inverse: Array, cases: Cases) -> tuple[Array]:
+    responses = cases.responses
+    copies = responses.weighted(np.ones(cases.block.n_rows))
+    odds = _diagonal_variances(inverse, cases) * cases.family.own_curvatures(cases.terms(theta).expected)
+    removed = _removed(cases, copies) * odds
+    return (np.array([np.sum(copies * odds / (1 / stretch + removed)) for stretch in _STRETCHES]),)
+
+
+@np.errstate(all="ignore")
+def _block_wide_loss(theta: Array, inverse: Array, cases: Cases) -> tuple[float]:
+    eta, variances, terms = cases.predictor(theta), _diagonal_variances(inverse, cases), cases.family.terms
+    losses = (
+        copies @ terms(y, eta + _removed(cases, copies) * variances * terms(y, eta).slope).loss
+        for y, copies in _outcomes(cases)
+    )
+    return (float(sum(losses)),)
+
+
 def _root(place: Place) -> Array:
     assert isinstance(place.factor, DenseFactor)
     return place.factor.inverse_root()
@@ -122,31 +159,31 @@ def _losses(place: Place, thetas: Array, root: Array, spectra: Array | None) -> 
 
 @np.errstate(all="ignore")
 def _block_losses(thetas: Array, root: Array, spectra: Array | None, cases: Cases) -> tuple[Array]:
-    family, responses = cases.family, cases.responses
     etas = cases.predictors(thetas)
     losses = np.zeros(len(thetas))
     for number, (eta, variances) in enumerate(zip(etas, cases.variances(root, spectra), strict=True)):
-        for y, share in _outcomes(cases):
-            copies = share * (1 if responses.weight is None else responses.weight)
-            precision = 1 if responses.rows.precision is None else responses.rows.precision
-            removed = np.minimum(copies, precision)
-            shifted = eta + _shift(cases, y, eta, removed * variances)
-            losses[number] += np.sum(np.where(copies > 0, copies * family.terms(y, shifted).loss, 0))
+        for y, copies in _outcomes(cases):
+            shifted = eta + _shift(cases, y, eta, _removed(cases, copies) * variances)
+            losses[number] += np.sum(np.where(copies > 0, copies * cases.family.terms(y, shifted).loss, 0))
     return (losses,)
 
 
-def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array | float]]:
-    """Each outcome that one observation can have had, with its share of the row."""
-    y = cases.responses.y
+def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array]]:
+    """Each outcome that one observation can have had, with the weight that it has in each row."""
+    y, weighted = cases.responses.y, cases.responses.weighted
     if not cases.family.has_trials or ((y == 0) | (y == 1)).all():
-        yield y, 1.0
+        yield y, weighted(np.ones(y.shape[-1]))
     elif y.ndim == 1:
-        yield from ((np.ones_like(y), y), (np.zeros_like(y), 1 - y))
+        yield from ((np.ones_like(y), weighted(y)), (np.zeros_like(y), weighted(1 - y)))
     else:
-        yield from (
-            (np.broadcast_to(unit[:, None], y.shape), share)
-            for unit, share in zip(np.eye(len(y)), y, strict=True)
-        )
+        for unit, share in zip(np.eye(len(y)), y, strict=True):
+            yield np.broadcast_to(unit[:, None], y.shape), weighted(share)
+
+
+def _removed(cases: Cases, weight: Array) -> Array:
+    """The weight of one observation."""
+    precision = cases.responses.rows.precision
+    return np.minimum(weight, 1 if precision is None else precision)
 
 
 def _shift(cases: Cases, y: Array, eta: Array, variances: Array) -> Array:

@@ -134,7 +134,7 @@ def _block_sums(theta: Array, form: Form | None, cases: Cases) -> tuple[Any, ...
         if form.span is None:
             return (*sums, block_hessian(cases, curvature, form.dtype))
         (rest, levels), weights = block.split(form.span), responses.weighted(curvature)
-        return (*sums, rest.gram(weights), rest.cross(levels, weights), levels.squares(weights))
+        return (*sums, rest.gram(weights), rest.cross(levels, weights), levels.squared().rmatvec(weights))
 
 
 def _with_curvature(theta: Array, observed: bool, cases: Cases) -> tuple[Cases, Array]:
@@ -145,9 +145,8 @@ def _with_curvature(theta: Array, observed: bool, cases: Cases) -> tuple[Cases, 
 
 def _block_diagonal(bent: tuple[Cases, Array]) -> tuple[Array, Array]:
     cases, curvature = bent
-    own = [cases.family.pair(curvature, each, each) for each in range(cases.family.sets)]
-    weights = cases.responses.weighted(np.reshape(own, (*cases.family.shape, -1)))
-    return cases.block.squares(np.abs(weights)), np.atleast_2d(cases.block.rmatvec(weights))
+    weights = cases.responses.weighted(cases.family.own_curvatures(curvature))
+    return cases.block.squared().rmatvec(np.abs(weights)), np.atleast_2d(cases.block.rmatvec(weights))
 
 
 def _block_product(vector: Array, bent: tuple[Cases, Array]) -> tuple[Array]:

@@ -12,7 +12,7 @@ from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.existence import check_existence, check_response
 from maxpost.regression.likelihood import DENSE
-from maxpost.regression.posterior import DoubtfulColumnsError, Posterior
+from maxpost.regression.posterior import DoubtfulColumnsError, Place, Posterior
 from maxpost.regression.solving import Solution, solve, walk
 from maxpost.regression.starts import baseline_start, least_squares_start, prior_start, sample_start
 from maxpost.regression.vetting import vetted, vetted_without_matrix
@@ -22,7 +22,7 @@ from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING, StalledError
 # Below this at the optimum, standard errors would keep too few digits.
 _LEAST_FINAL_PIVOT = 1e-9
 _SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
-_MOST_FLIPPED = 30
+_MOST_FLIPPED, _MOST_REBASINGS = 30, 6
 
 
 def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
@@ -30,14 +30,13 @@ def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
     check_response(posterior)
     solution = lowest_point(posterior, exact=exact)
     if check_existence(solution):
-        solution = _on_to_the_end(solution)
+        # A far outlier that is fitted ever better hides the pull of the other rows, until it is far enough.
+        solution = _with_rebasing(solution.place, tolerance=TO_ROUNDING, negligible=0)
     place = solution.place
     is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
     if is_dense and place.factor.least_pivot < _LEAST_FINAL_PIVOT:
         if solution.problem.family.is_convex and not posterior.penalty.densities:
-            problem = vetted(solution.posterior, fitted=place)
-            rebased = replace(solution.posterior, problem=problem)
-            return _descended(rebased, problem.basis.from_user(solution.values), exact)
+            return _with_rebasing(place, tolerance=solution.problem.tolerance)
         if place.factor.least_pivot == 0:
             raise ConvergenceError(
                 "The descent ended where the objective is flat or curves down, which is no verified optimum. "
@@ -170,9 +169,16 @@ def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
             posterior.at(theta, None if not posterior.jeffreys else DENSE).value
         ):
             raise DoubtfulColumnsError from None
-        if problem.family.is_convex or problem.family.scale == "mean":
-            raise _diagnosis(posterior, stalled) from None
-        return _from_inside(posterior, theta, stalled)
+        if not problem.family.is_convex and problem.family.scale != "mean":
+            return _from_inside(posterior, theta, stalled)
+        is_plain = problem.family.is_convex and not (
+            posterior.penalty.densities or posterior.penalty.has_kinks
+        )
+        if is_plain and stalled.x is not None and stalled.x is not theta:
+            return _with_rebasing(
+                posterior.at(stalled.x, problem.form(posterior.penalty)), tolerance=problem.tolerance
+            )
+        raise _diagnosis(posterior, stalled) from None
 
 
 def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> Solution:
@@ -198,14 +204,20 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
         ) from None
 
 
-def _on_to_the_end(solution: Solution) -> Solution:
-    """A far outlier that is fitted ever better hides the pull of the other rows, until it is far enough."""
-    posterior = replace(solution.posterior, vetted=True)
-    form = posterior.problem.form(posterior.penalty)
-    try:
-        return walk(posterior, solution.place.theta, form, tolerance=TO_ROUNDING, negligible=0)
-    except StalledError as stalled:
-        raise _diagnosis(posterior, stalled) from None
+def _with_rebasing(place: Place, **limits: float) -> Solution:
+    """Go on from a place where the rows' curvatures differ so much that sound columns look dependent."""
+    for _ in range(_MOST_REBASINGS):
+        posterior, theta = replace(place.posterior, vetted=True), place.theta
+        if place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks:
+            posterior = replace(posterior, problem=vetted(posterior, fitted=place))
+            theta = posterior.problem.basis.from_user(place.posterior.problem.basis.to_user(theta))
+        form = posterior.problem.form(posterior.penalty)
+        try:
+            return walk(posterior, theta, form, max_steps=30, **limits)
+        except StalledError as stalled:
+            failure = _diagnosis(posterior, stalled)
+            place = posterior.at(theta if stalled.x is None else stalled.x, form)
+    raise failure
 
 
 def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:

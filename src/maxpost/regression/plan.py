@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import IntArray, checked_positive
+from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
 from maxpost.errors import InputError, listed, unknown
 from maxpost.families import (
     Binomial,
@@ -19,7 +19,7 @@ from maxpost.families import (
     link_for,
 )
 from maxpost.priors.assignment import Assignment, assign
-from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Prior
+from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.fitted import Noise
 from maxpost.regression.wording import class_labels, coefficient_names
@@ -38,7 +38,11 @@ class FamilyChoice:
 
     def rule(self, has_trials: bool) -> ResponseRule:
         if self.family is None:
-            return ResponseRule("infer") if not has_trials else response_rule(Binomial)
+            return (
+                response_rule(Binomial)
+                if has_trials
+                else ResponseRule("infer", _invalid_matrix, Softmax.requirement)
+            )
         return response_rule(family_named(self.family))
 
     def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[Family, Noise]:
@@ -80,6 +84,10 @@ def response_rule(family: type[Family]) -> ResponseRule:
     return ResponseRule(kind, family.invalid, family.requirement)
 
 
+def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
+    return (Softmax if y.ndim == 2 else Family).invalid(y, trials)
+
+
 def _inferred(encoder: Encoder, has_trials: bool) -> str:
     if encoder.classes is not None:
         return "softmax"
@@ -101,10 +109,10 @@ def covariance_kind(cov: object, cluster: object) -> str | None:
     return "cluster" if cluster is not None else cov
 
 
-def is_automatic(prior: Prior) -> Callable[[str], bool]:
-    """Whether the term of that name has an automatic prior."""
+def is_pooled(prior: Prior) -> Callable[[str], bool]:
+    """Whether the term of that name gets a coefficient for every level."""
     by_name = prior if isinstance(prior, dict) else {"*": prior}
-    return lambda term: isinstance(by_name.get(term, by_name.get("*")), Auto)
+    return lambda term: isinstance(by_name.get(term, by_name.get("*")), Auto | Pooled)
 
 
 class PriorPlan(NamedTuple):

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.document import read_prior
 from maxpost.estimate.later import known
 from maxpost.estimate.saved import Saved
 from maxpost.families import Softmax
+from maxpost.laws import Laplace, Normal
+from maxpost.priors.forms import pooled
 from maxpost.regression.plan import FamilyChoice
 from maxpost.regression.prediction import Predictor
 from maxpost.regression.result import RegressionEstimate
@@ -71,7 +74,13 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     if cov_kind not in (None, "model", "robust", "cluster"):
         raise saved.wrong("cov_kind")
     tolerances = model.vector("null_tolerances", null_vectors.shape[1])
+    prior = read_prior(saved, "prior")
+    if isinstance(prior, dict):
+        prior |= {
+            term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)
+        }
     return {
+        "_prior": known(prior),
         "family": choice.family,
         "dispersion": saved.number("dispersion"),
         "dropped": saved.get("dropped", int),

@@ -138,7 +138,7 @@ def _block_gram(at: tuple[Basis, Array] | None, cases: Cases) -> tuple[Array]:
     with np.errstate(all="ignore"):
         if at is not None:
             expected = Cases.of(cases.responses.rows, family, at[0]).terms(at[1]).expected
-            curvature = np.mean([family.pair(expected, each, each) for each in range(family.sets)], axis=0)
+            curvature = np.atleast_2d(family.own_curvatures(expected)).mean(axis=0)
         return (cases.block.gram(cases.responses.weighted(curvature)),)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 
 _MAX_PRODUCTS = 2000
-_PROBES = 8
+# A longer vector averages out more of each probe's noise.
+_MOST_PROBES, _PROBED_ENTRIES = 8, 100_000
 
 
 class ConjugateGradients:
@@ -59,10 +60,11 @@ class ConjugateGradients:
         """Hutchinson's estimate from fixed probes: noisy in each entry, good in a sum of many."""
         total = np.zeros_like(self._inverse)
         scale = np.sqrt(self._inverse)
-        for signs in np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(total))):
+        probes = min(max(_PROBED_ENTRIES // len(total), 2), _MOST_PROBES)
+        for signs in np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(total))):
             probe = np.divide(signs, scale, out=np.zeros_like(total), where=self._free)
-            total += signs * scale * self.solve(probe, 1e-3)
-        return total / _PROBES
+            total += signs * scale * self.solve(probe, 1e-2)
+        return total / probes
 
     def log_determinant(self) -> float:
         return np.nan

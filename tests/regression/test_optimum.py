@@ -1,0 +1,183 @@
+"""Whatever the family, prior, design and weights: the optimum or a named error, never a wrong number."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import MODELS, draw, gain_left, is_separated, losses, with_ones
+from oracle import settings as model_settings
+from scipy import sparse, stats
+
+import maxpost as mp
+
+pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:The counts are no more spread")
+
+PRIORS = {
+    "flat": (None, lambda b: 0, 0),
+    "normal": (mp.Normal(0.1, 0.4), lambda b: np.sum((b - 0.1) ** 2) / 0.32, 0),
+    "laplace": (mp.Laplace(0, 0.2), lambda b: 0, 5),
+    "elastic net": (mp.ElasticNet(2, 3), lambda b: 1.5 * np.sum(b**2), 2),
+    "student": (mp.StudentT(3, 0, 0.2), lambda b: -np.sum(stats.t.logpdf(b, 3, 0, 0.2)), 0),
+}
+
+
+def check_optimum(family, link, prior, X, y, weights=None, offset=None, container=np.asarray):
+    law, smooth_penalty, rate = PRIORS[prior]
+    design, counts = with_ones(X), np.ones(len(y)) if weights is None else weights
+    try:
+        fit = mp.fit(
+            container(X), y, prior=law, weights=weights, offset=offset, **model_settings(family, link)
+        )
+    except mp.NoEstimateError:
+        used = counts > 0
+        if link in ("identity", "inverse") or family == "gaussian":
+            return  # on the edge of the mean's range, which has its own tests
+        assert len(set(y[used])) == 1 or is_separated(
+            family, design[used][:, : None if law is None else 1], y[used]
+        )
+        return
+    if family == "softmax":
+        y = np.searchsorted(fit.classes, y).clip(max=len(fit.classes) - 1)
+    if law is None and family not in ("gaussian", "gamma") and link != "identity":
+        assert not is_separated(family, design[counts > 0], y[counts > 0])
+
+    def objective(values):
+        by_class = values.reshape(-1, design.shape[1])
+        eta = design @ by_class.T
+        eta = (
+            np.pad(eta, ((0, 0), (len(fit.classes) - len(by_class), 0))) if family == "softmax" else eta[:, 0]
+        )
+        rows = losses(family, link, y, eta + (0 if offset is None else offset), fit.dispersion, fit.theta)
+        return counts[counts > 0] @ rows[counts > 0] + smooth_penalty(by_class[:, 1:])
+
+    values = fit.params.to_numpy()
+    rates = rate * (np.arange(len(values)) % design.shape[1] > 0)
+    assert (
+        gain_left(objective, values, rates, np.clip(np.nan_to_num(fit.se.to_numpy(), nan=0.01), 1e-4, 1))
+        < 1e-6
+    )
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(MODELS),
+    st.sampled_from(list(PRIORS)),
+    st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_array, pd.DataFrame]),
+    st.integers(14, 60),
+    st.integers(1, 4),
+    st.integers(0, 2**32),
+)
+def test_small_fits(model, prior, container, n, p, seed):
+    rng = np.random.default_rng(seed)
+    X, y = draw(rng, *model, n, p, strength=rng.choice([0.5, 2]))
+    weights = rng.integers(0, 4, n) + 1.0 * (np.arange(n) < 10) if rng.random() < 0.5 else None
+    has_offset = rng.random() < 0.3 and model[0] != "softmax" and model[1] != "inverse"
+    if rng.random() < 0.3:
+        X[:, -1] = np.isin(np.arange(n), rng.choice(10, 2, replace=False))
+    check_optimum(*model, prior, X, y, weights, 0.3 * rng.normal(size=n) if has_offset else None, container)
+
+
+@pytest.mark.parametrize("prior", ["flat", "normal", "laplace"])
+@pytest.mark.parametrize(
+    ("family", "link"), [("binomial", "probit"), ("poisson", "log"), ("gaussian", "identity")]
+)
+@pytest.mark.parametrize("cov", [None, "model"])
+def test_large_sorted_fits_with_a_rare_column(family, link, prior, cov):
+    """Newton's decrement from a full dense Hessian says how far the answer is from the optimum."""
+    rng = np.random.default_rng(5)
+    X, y = draw(rng, family, link, 120_000, 12)
+    X[:, 3] = np.isin(np.arange(len(y)), np.r_[np.flatnonzero(y > 0)[:3], np.flatnonzero(y < 1)[:2]])
+    order = np.argsort(y, kind="stable")
+    X, y = X[order], y[order]
+    law, _, rate = PRIORS[prior]
+    fit = mp.fit(X, y, prior=law, cov=cov, **model_settings(family, link))
+    design, values, step = with_ones(X), fit.params.to_numpy(), 1e-4
+    below, here, above = (
+        losses(family, link, y, design @ values + h, fit.dispersion) for h in (-step, 0, step)
+    )
+    slopes = np.arange(13) > 0
+    precision = slopes * (prior == "normal") / 0.16
+    gradient = (
+        (above - below) / (2 * step) @ design + precision * (values - 0.1) + rate * slopes * np.sign(values)
+    )
+    hessian = design.T * ((above - 2 * here + below) / step**2) @ design + np.diag(precision)
+    free = values != 0
+    assert gradient[free] @ np.linalg.solve(hessian[np.ix_(free, free)], gradient[free]) / 2 < 1e-6
+    assert (np.abs(gradient[~free]) <= rate).all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("prior", [mp.Normal(0, 0.3), mp.Laplace(0, 0.3)], ids=repr)
+def test_more_columns_than_rows(family, container, prior):
+    rng = np.random.default_rng(2)
+    X, y = draw(
+        rng, family, mp.fit([[0], [1], [0], [1]], [0, 0, 1, 1], family=family).link, 60, 700, strength=1.5
+    )
+    X *= rng.random(X.shape) < 0.2
+    fit = mp.fit(
+        container(X),
+        y,
+        family=family,
+        prior=prior,
+        cov=None,
+        dispersion=0.5 if family == "gaussian" else None,
+    )
+    values = fit.params.to_numpy()
+    pull = (y - fit.predict(X)) @ with_ones(X) / fit.dispersion
+    assert abs(pull[0]) < 1e-4
+    if isinstance(prior, mp.Normal):
+        np.testing.assert_allclose(pull[1:] * 0.09, values[1:], atol=1e-5)
+    else:
+        np.testing.assert_allclose(
+            pull[1:][values[1:] != 0] * 0.3, np.sign(values[1:][values[1:] != 0]), atol=1e-5
+        )
+        assert np.abs(pull[1:] * 0.3).max() < 1 + 1e-5
+
+
+def test_heavy_tailed_prior_finds_the_better_of_two_modes():
+    x, noise = np.ones((4, 1)), np.array([0.3, -0.3, 0.1, -0.1])
+    grid = np.linspace(-1, 5, 600_001)
+    for centre in (1.5, 2.0, 2.5, 3.0):
+        fit = mp.fit(x, centre + noise, intercept=False, dispersion=1, prior=mp.StudentT(1, 0, 0.02))
+        objective = 2 * (grid - centre) ** 2 - stats.t.logpdf(grid, 1, 0, 0.02)
+        assert fit.params["x0"] == pytest.approx(grid[objective.argmin()], abs=2e-5)
+
+
+def test_twin_columns_under_a_heavy_tailed_prior_leave_the_saddle():
+    x = np.linspace(-1, 1, 50)
+    fit = mp.fit(np.column_stack([x, x]), 6 * x, dispersion=0.1, prior=mp.StudentT(2, 0, 0.5))
+    assert sorted(fit.params[["x0", "x1"]]) == pytest.approx([0.08, 5.92], abs=0.02)
+
+
+def test_a_far_outlier_hides_nothing():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    y = rng.random(100) < 1 / (1 + np.exp(-x))
+    expected = mp.fit(x, y).params
+    for far in (1e4, 1e7, 1e9):
+        np.testing.assert_allclose(mp.fit(np.r_[x, far], np.r_[y, True]).params, expected, rtol=1e-5)
+
+
+def test_log_binomial_reaches_an_optimum_near_the_edge():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x = rng.random(80)
+        y = 1.0 * (rng.random(80) < np.exp(-1.5 + 1.3 * x))
+        objective = lambda b: (
+            losses("binomial", "log", y, b[0] + b[1] * x).sum() + np.where(max(b[0], sum(b)) < 1, 0, np.nan)
+        )
+        try:
+            fit = mp.fit(x, y, family="binomial", link="log")
+        except mp.NoEstimateError:
+            # Along the edge, where the last row has probability 1, the slope must point outwards.
+            slopes = np.linspace(0.2, 4, 2001)
+            slope = slopes[np.argmin([objective([-1e-9 - s * x.max(), s]) for s in slopes])]
+            assert (
+                objective([-1e-4 - slope * x.max(), slope])
+                > objective([-1e-9 - slope * x.max(), slope]) - 1e-5
+            )
+        else:
+            assert fit.predict(x).max() < 1
+            assert gain_left(objective, fit.params.to_numpy(), scale=1e-3) < 1e-6

@@ -1,0 +1,179 @@
+"""Units, weights, row order, containers and threads do not matter, and the user's arrays stay as they are."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import MODELS, draw, settings
+from scipy import sparse
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+
+import maxpost as mp
+
+pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:The counts are no more spread")
+models, seeds = st.sampled_from(MODELS), st.integers(0, 2**32)
+priors = st.sampled_from([None, "auto", "auto(laplace)", "jeffreys", "normal(0, 0.5)", "laplace(0, 0.3)"])
+
+
+def assert_same_fit(first, second, rtol=1e-6):
+    np.testing.assert_allclose(first.params, second.params, rtol=rtol, atol=1e-8)
+    np.testing.assert_allclose(first.se, second.se, rtol=rtol)
+    for name in (
+        "loglik",
+        "aic",
+        "bic",
+        "dispersion",
+        "cross_entropy",
+        "baseline_cross_entropy",
+        "log_evidence",
+    ):
+        assert getattr(first, name) == pytest.approx(getattr(second, name), rel=rtol, nan_ok=True), name
+    assert (first.prior_conflict or 0) == pytest.approx(second.prior_conflict or 0, rel=1e-4, abs=1e-12)
+
+
+@given(
+    models,
+    st.sampled_from([None, "auto", "jeffreys"]),
+    seeds,
+    st.sampled_from([np.asarray, sparse.csr_array]),
+)
+def test_units_do_not_matter(model, prior, seed, container):
+    X, y = draw(np.random.default_rng(seed), *model, 120, 4)
+    moved = X * [1e-7, 1e9, 3e5, 1] + [0, 0, 1.7e9, 1e6]
+    first, second = (mp.fit(container(each), y, prior=prior, **settings(*model)) for each in (X, moved))
+    np.testing.assert_allclose(second.predict(moved), first.predict(X), rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(
+        second.predict_interval(moved), first.predict_interval(X), rtol=1e-6, atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("shift", [1e4, 1e9])
+@pytest.mark.parametrize("cov", [None, "model"])
+def test_a_shifted_column_among_many_rows(shift, cov):
+    X, y = draw(np.random.default_rng(0), "binomial", "logit", 100_000, 12)
+    first, second = (
+        mp.fit(each, y, family="binomial", cov=cov) for each in (X, X + shift * (np.arange(12) == 2))
+    )
+    np.testing.assert_allclose(second.params[1:], first.params[1:], atol=1e-5)  # 0.0014 of a standard error
+
+
+def test_softmax_under_a_prior_takes_a_unix_time():
+    X, y = draw(np.random.default_rng(0), "softmax", "log", 200, 1)
+    fit = mp.fit(1.7e9 + 3e7 * X, y, family="softmax", prior="normal(0, 1)")
+    np.testing.assert_allclose(
+        fit.predict(1.7e9 + 3e7 * X), mp.fit(X, y, family="softmax").predict(X), atol=1e-7
+    )
+    # The data fix the differences between the classes, and only the prior their common part.
+    np.testing.assert_allclose(fit.se[["0:x0", "1:x0", "2:x0"]], 3**-0.5, rtol=1e-6)
+
+
+@given(models, priors, seeds, st.sampled_from(["model", "robust"]))
+def test_weights_are_repeats_in_any_order(model, prior, seed, cov):
+    rng = np.random.default_rng(seed)
+    X, y = draw(rng, *model, 70, 3)
+    weights = rng.integers(0, 4, 70)
+    rows = rng.permutation(np.repeat(np.arange(70), weights))
+    options = {"prior": prior, "cov": cov, **settings(*model)}
+    assert_same_fit(mp.fit(X, y, weights=weights, **options), mp.fit(X[rows], y[rows], **options))
+
+
+@pytest.mark.parametrize("prior", [None, "auto", "normal(0, 1)"])
+def test_counts_are_repeats(prior):
+    rng = np.random.default_rng(0)
+    X, counts = rng.normal(size=(15, 2)), rng.integers(0, 6, (15, 3))
+    rows, labels = np.nonzero(counts)
+    rows, labels = np.repeat(rows, counts[rows, labels]), np.repeat(labels, counts[rows, labels])
+    pairs = [
+        (mp.fit(X, counts, prior=prior), mp.fit(X[rows], labels, family="softmax", prior=prior)),
+        (
+            mp.fit(X, counts[:, 0], trials=counts.sum(axis=1), prior=prior),
+            mp.fit(X[rows], labels == 0, prior=prior),
+        ),
+    ]
+    for counted, repeated in pairs:
+        np.testing.assert_allclose(counted.params, repeated.params, rtol=1e-6, atol=1e-9)
+        np.testing.assert_allclose(counted.se, repeated.se, rtol=1e-6)
+        assert counted.cross_entropy == pytest.approx(repeated.cross_entropy)
+        assert counted.baseline_cross_entropy == pytest.approx(repeated.baseline_cross_entropy)
+
+
+@given(models, priors, seeds)
+def test_containers_do_not_matter(model, prior, seed):
+    X, y = draw(np.random.default_rng(seed), *model, 80, 3)
+    X = X.astype(np.float32).astype(float)
+    X.flags.writeable = y.flags.writeable = False
+    columns = {f"x{place}": X[:, place] for place in range(3)}
+    expected = mp.fit(X, y, prior=prior, **settings(*model))
+    containers = [X.astype(np.float32), np.asfortranarray(X), sparse.coo_array(X), columns]
+    for each in [*containers, pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns)]:
+        found = mp.fit(each, y, prior=prior, **settings(*model))
+        np.testing.assert_allclose(found.params, expected.params, rtol=1e-6, atol=1e-9)
+        np.testing.assert_allclose(found.predict(each), expected.predict(X), rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["binomial", "softmax"])
+def test_many_blocks_in_any_layout_and_on_any_threads(family, monkeypatch):
+    X, y = draw(np.random.default_rng(0), family, "logit", 60_000, 10)
+    X = (X * (np.abs(X) > 1.6)).astype(np.float32).astype(float)
+    expected = mp.fit(X, y, family=family, cov="robust")
+    wider = np.repeat(X, 2, axis=1)[:, ::2]
+    layouts = [np.asfortranarray(X), X.astype(np.float32), sparse.csc_array(X), wider, pl.DataFrame(X)]
+    for threads, each in zip([1, 3, 2, 5, 2], layouts, strict=True):
+        monkeypatch.setenv("MAXPOST_THREADS", str(threads))
+        found = mp.fit(each, y, family=family, cov="robust")
+        np.testing.assert_allclose(found.params.to_numpy(), expected.params.to_numpy(), atol=1e-6)
+        np.testing.assert_allclose(found.se.to_numpy(), expected.se.to_numpy(), rtol=1e-5)
+
+
+@given(seeds, st.floats(0.05, 5))
+def test_priors_are_the_familiar_penalties(seed, scale):
+    rng = np.random.default_rng(seed)
+    X, y = draw(rng, "gaussian", "identity", 50, 4)
+    ridge, lasso = (mp.fit(X, y, prior=law(0, scale)) for law in (mp.Normal, mp.Laplace))
+    np.testing.assert_allclose(
+        ridge.params[1:], Ridge(ridge.dispersion / scale**2).fit(X, y).coef_, atol=1e-9
+    )
+    peer = Lasso(lasso.dispersion / (50 * scale), tol=1e-14, max_iter=100_000).fit(X, y)
+    np.testing.assert_allclose(lasso.params[1:], peer.coef_, atol=1e-8)
+    peer = LogisticRegression(C=scale**2, solver="newton-cholesky", tol=1e-13).fit(X, y > 0)
+    np.testing.assert_allclose(
+        mp.fit(X, y > 0, prior=mp.Normal(0, scale)).params[1:], peer.coef_[0], atol=1e-7
+    )
+
+
+@given(models, seeds)
+def test_least_cross_entropy_is_greatest_likelihood(model, seed):
+    X, y = draw(np.random.default_rng(seed), *model, 90, 2)
+    best, other = (mp.fit(X, y, prior=prior, **settings(*model)) for prior in (None, "normal(0.02, 0.02)"))
+    assert best.cross_entropy == pytest.approx(-best.loglik / 90)
+    assert best.score(X, y) == pytest.approx(best.cross_entropy)
+    assert best.cross_entropy < min(other.cross_entropy, best.baseline_cross_entropy)
+    assert best.baseline_cross_entropy == pytest.approx(
+        mp.fit("y ~ 1", {"y": y}, **settings(*model)).cross_entropy
+    )
+
+
+def test_later_changes_to_the_arrays_never_give_a_wrong_number():
+    X, y = draw(np.random.default_rng(0), "poisson", "log", 60_000, 5)
+    few, few_y = X[:100].copy(), y[:100].copy()
+    expected = mp.fit(few, few_y, family="poisson").loglik
+    small, large = mp.fit(few, few_y, family="poisson"), mp.fit(X, y, family="poisson")
+    few[:] = few_y[:] = X[:10] = 0
+    assert small.loglik == expected
+    with pytest.raises(mp.InputError, match="changed in place"):
+        _ = large.loglik
+
+
+def test_extra_memory_stays_under_a_quarter_of_x():
+    import tracemalloc
+
+    X, y = draw(np.random.default_rng(0), "binomial", "logit", 200_000, 40)
+    for each in (X, np.asfortranarray(X), pd.DataFrame(X, copy=False)):
+        tracemalloc.start()
+        mp.fit(each, y, family="binomial")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < X.nbytes / 4
