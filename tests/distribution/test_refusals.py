@@ -147,7 +147,7 @@ def test_student_t_collapses_onto_a_repeated_value():
         ([1, 2], "normal", {"prior": "auto"}, "mp.fit"),
         ([1, 2], "normal", {"truncation": 0}, "pair"),
         ([1, 2], "normal", {"truncation": (3, 0)}, "no room"),
-        ([1, 2], "normal", {"truncation": (1.5, None)}, "row 0 is 1 could not"),
+        ([1, 2], "normal", {"truncation": (1.5, None)}, "outside the truncation, but row 0 is 1"),
         ([1, 2], "normal", {"truncation": ([0, 0, 0], None)}, "must match"),
         ([1, 2], "normal", {"fixed": {"mean": 0, "sd": 1e-200}}, "probability 0"),
     ],

@@ -53,6 +53,13 @@ def test_updating_a_weibull_fit_is_close_to_the_joint_fit():
     assert_allclose(updated.se, joint.se, rtol=0.03)
 
 
+def test_an_infinite_estimate_is_no_prior():
+    with pytest.warns(mp.FitWarning), pytest.raises(mp.InputError, match="theta is infinite"):
+        mp.fit_distribution([3, 4, 5], "negative_binomial").update([4])
+    stated = mp.fit_distribution([3, 4, 5], "negative_binomial", fixed={"theta": np.inf})
+    assert stated.update([4]).law.mean == pytest.approx(4)
+
+
 def test_a_wrong_prior_is_reported():
     with pytest.warns(mp.FitWarning, match="contradict"):
         fit = mp.fit_distribution(LIFETIMES, "weibull", prior={"shape": mp.Gamma(100, 10)})
@@ -107,6 +114,28 @@ def test_profile_of_a_rate_and_one_without_an_end():
         mp.StudentT(8, 0, 1).quantile(np.linspace(0.003, 0.997, 80)), "student_t"
     )
     assert nearly_normal.interval(method="profile").loc["df", "upper"] == np.inf
+
+
+def test_profiles_from_a_limit():
+    never = mp.fit_distribution([0] * 50, "bernoulli").interval(method="profile")
+    assert_allclose(never.iloc[0], [0, -np.expm1(-(Z**2) / 100)], rtol=1e-8)
+    x = np.linspace(0, 1, 50)
+    with pytest.warns(mp.FitWarning):
+        fit = mp.fit_distribution(x, "student_t")
+    lower, upper = fit.interval(method="profile").loc["df"]
+    assert upper == np.inf
+    assert fit.loglik - mp.fit_distribution(x, "student_t", fixed={"df": lower}).loglik == pytest.approx(
+        Z**2 / 2
+    )
+
+
+def test_a_profile_that_levels_off_reaches_the_end_of_the_range():
+    # Above 0, an exponential law fits these almost as well, and a normal law's far tail is exponential.
+    fit = mp.fit_distribution(
+        mp.Gamma(1.4, 1).quantile(np.linspace(0.03, 0.97, 20)), "normal", truncation=(0, None)
+    )
+    limits = fit.interval(method="profile")
+    assert (limits.loc["mean", "lower"], limits.loc["sd", "upper"]) == (-np.inf, np.inf)
 
 
 def test_quantile_and_survival_intervals_match_the_delta_method():

@@ -55,4 +55,4 @@ def _limits(function: Callable[[Law], Array], law: Law, root: Array, critical: f
         step = min(_LONGEST_STEP, _MOST_CHANGE / np.nanmax(np.abs(column) / room, initial=0))
         ahead, behind = (function(type(law)(*(values + side * column).tolist())) for side in (step, -step))
         error = np.hypot(error, (ahead - behind) / (2 * step))
-    return centre + np.outer([-critical, critical], np.where(np.isinf(centre), 0, error))
+    return np.asarray(centre + np.outer([-critical, critical], np.where(np.isinf(centre), 0, error)))

@@ -45,7 +45,8 @@ class Chart:
             self.to_axes = _UNPAIRING
         # So that tolerances in nats suit weights that add up to very little.
         self._magnified = 1 / min(kernel.data.n, 1)
-        self.evaluations, self.accepted_v, self.accepted_x = 0, np.zeros(self.size), origin
+        self.evaluations, self.accepted_x = 0, origin
+        self.accepted_v: Array = np.zeros(self.size)
         self._last: tuple[bytes, Objective] | None = None
 
     def at(self, v: Array) -> Objective:

@@ -1,11 +1,11 @@
-"""The distribution that the data show without any law: the empirical one, Kaplan and Meier's, or Turnbull's."""
+"""The distribution that the data show without any law: empirical, Kaplan and Meier's, or Turnbull's."""
 
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.distribution.observations import Group
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.summed import log_probabilities
@@ -81,9 +81,9 @@ def empirical(sample: Sample) -> Empirical:
     first, beyond = left.searchsorted(lower), right.searchsorted(upper, "right")
     entry, exit_ = left.searchsorted(floor), right.searchsorted(ceiling, "right")
 
-    def spanned(start: Array, stop: Array, amounts: Array) -> Array:
+    def spanned(start: IntArray, stop: IntArray, amounts: Array) -> Array:
         """For each interval, the total amount of the rows that reach from `start` to before `stop`."""
-        changes = np.bincount(start, amounts, len(left) + 1) - np.bincount(stop, amounts, len(left) + 1)  # type: ignore[arg-type]
+        changes = np.bincount(start, amounts, len(left) + 1) - np.bincount(stop, amounts, len(left) + 1)
         return np.cumsum(changes)[:-1]
 
     ended = beyond - first == 1

@@ -51,7 +51,7 @@ def no_estimate(
     if (known := _pattern(kernel)) is not None:
         cause += f", because {known[0]}"
     elif kernel.data.truncated:
-        cause += ". What the truncation leaves looks like a far tail of the law, and does not show where its body is"
+        cause += ". What the truncation leaves does not show where the body of the law lies"
     elif kernel.law.name == "student_t":
         cause += ". The law collapses onto one value, as it can with few or repeated values"
     remedy = _remedy(kernel, names)
@@ -74,8 +74,8 @@ def _remedy(kernel: Kernel, names: list[str]) -> str:
     prior = (
         "mp.Normal(guess, sd)" if real else "mp.Beta(2, 2)" if name == "p" else "mp.LogNormal(log_guess, 1)"
     )
-    fixing = f"state it with fixed={{{name!r}: value}}, " if len(kernel.names) > 1 else ""
-    return f"If you know something of {name}, {fixing}pass prior={{{name!r}: {prior}}}; or try another law."
+    fixing = f"state it with fixed={{{name!r}: value}} or " if len(kernel.names) > 1 else ""
+    return f"If you know something of {name}, {fixing}pass prior={{{name!r}: {prior}}}. Or try another law."
 
 
 def _pattern(kernel: Kernel) -> tuple[str, list[str]] | None:
@@ -104,7 +104,7 @@ def _pattern(kernel: Kernel) -> tuple[str, list[str]] | None:
         return f"every interval allows the value {highest:.15g}, so nothing shows the spread", spread
     if len(seen) > 1:
         return (
-            f"every exact value is {lowest:.15g} and no censored one rules that out, so nothing shows the spread",
+            f"every exact value is {lowest:.15g}, as each censored one may be, so nothing shows the spread",
             spread,
         )
     return f"the data are constant (every value is {lowest:.15g}), so nothing shows the spread", spread

@@ -87,9 +87,10 @@ def fit_sample(
     parsed, penalty = _stated_prior(law, prior, known)
     kernel = _KERNELS[law.name](law, observe(sample, law))
     solution = FittedLaw.solve(kernel, sample, known, parsed, penalty)
-    fields, values = solution.fields(), kernel.reported(solution.mode.x)
+    fields = solution.fields()
+    fields["_values"] = kernel.reported(solution.mode.x)
     return DistributionEstimate(
-        **fields | {"_values": values},
+        **fields,
         n=sample.n,
         _fingerprint=Later(lambda: sample.fingerprint(law.discrete)),
         _kind_of_law=law,

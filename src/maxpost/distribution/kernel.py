@@ -26,7 +26,8 @@ class Terms(NamedTuple):
     noise: float
 
     def plus(self, other: "Terms") -> "Terms":
-        return Terms(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        value, gradient, hessian, noise = other
+        return Terms(self.value + value, self.gradient + gradient, self.hessian + hessian, self.noise + noise)
 
 
 class Kernel(ABC):
@@ -34,7 +35,7 @@ class Kernel(ABC):
 
     Attributes:
         axes: The working coordinate t of each parameter.
-        paired: Whether the derivatives are in (t₀, t₁ − t₀) instead. The two parameters of a gamma or beta law
+        paired: Whether the derivatives are in (t₀, t₁ − t₀) instead. The parameters of a gamma or beta law
             grow together, and their own Hessian would lose that direction to rounding.
         rows: How many rows one evaluation costs.
         tolerance: In nats, for a search that only finds a start.

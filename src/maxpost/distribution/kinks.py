@@ -32,7 +32,7 @@ def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray
 
 
 class _Profile:
-    """The objective as a function of the location, with the scale at its best. It is smooth between `knots`."""
+    """The objective as a function of the location, with the scale at its best. Smooth between `knots`."""
 
     def __init__(self, kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray) -> None:
         self.kernel, self.penalty, self.start = kernel, penalty, start
@@ -134,5 +134,8 @@ class _Profile:
             return None
         from scipy.optimize import brentq
 
-        inner = np.nextafter(left, right), np.nextafter(right, left)
-        return self.at(brentq(self.slope, *inner, xtol=1e-14 * scale, rtol=1e-15, disp=False))
+        def slope(location: float) -> float:
+            inwards = right if location == left else left if location == right else None
+            return float(np.nan_to_num(self.slope(location, inwards)))
+
+        return self.at(brentq(slope, left, right, xtol=1e-14 * scale, rtol=1e-15, disp=False))

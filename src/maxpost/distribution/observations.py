@@ -70,16 +70,15 @@ class Group:
         if len(self) < 2 * THINNED_ROWS:
             return self
         # Steps of the golden ratio cannot fall in with a period of the rows.
-        shares = np.arange(THINNED_ROWS) * 0.6180339887498949
+        size = max(THINNED_ROWS, len(self) // 64)
+        shares = np.arange(size) * 0.6180339887498949
         shares -= np.floor(shares)
         if self.weights is None:
             rows = (shares * len(self)).astype(np.intp)
         else:
             reached = np.cumsum(self.weights)
             rows = reached.searchsorted(shares * reached[-1])
-        return Group(
-            self.kind, self.values[..., rows], np.full(THINNED_ROWS, self.n / THINNED_ROWS), self.sign
-        )
+        return Group(self.kind, self.values[..., rows], np.full(size, self.n / size), self.sign)
 
     def merged(self) -> "Group":
         """Each distinct row once, in rising order."""
@@ -114,7 +113,7 @@ class Observations:
         return type(self)(exact, tuple(map(change, self.intervals)), self.n)
 
     def rough(self) -> Group:
-        """A few thousand exact values, at most, that resemble the data well enough for a start."""
+        """A small group of exact values that resembles the data well enough for a start."""
         groups = [group.thinned() for group in self.groups if group.sign > 0]
         if len(groups) == 1 and groups[0].kind == "exact":
             return groups[0]
@@ -146,13 +145,13 @@ def observe(sample: Sample, law: type[Law]) -> Observations:
         if (empty := ~is_exact & (lower >= upper)).any():
             raise InputError(
                 f"The {law.name} law{' with this truncation' * sample.truncated} has no value where "
-                f"{sample.describe(empty)}. An interval excludes its lower end; equal ends mean an exact value."
+                f"{sample.describe(empty)}. An interval excludes its lower end, unless the ends are equal."
             )
         counted = ~is_exact & ((lower > floor) | (upper < ceiling))
         intervals, telling = _intervals(law, lower, upper, weights, counted, 1), is_exact | counted
         if not telling.any():
             raise NoEstimateError(
-                "No estimate exists: every interval covers all that could be seen, so the data say nothing.",
+                "No estimate exists: every interval covers all that could be seen, so it says nothing.",
                 law.domains,
             )
     if floor.ndim or ceiling.ndim:
@@ -212,7 +211,7 @@ def _check_exact(sample: Sample, law: type[Law], exact: Group, is_exact: BoolArr
         and (outside := is_exact & ((values < sample.floor) | (values > sample.ceiling))).any()
     ):
         raise InputError(
-            f"The truncation says that {sample.describe(outside)} could not have been seen. "
+            f"No value can lie outside the truncation, but {sample.describe(outside)}. "
             "Widen it, or leave such rows out."
         )
     if least == -inf:

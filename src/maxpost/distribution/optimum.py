@@ -137,7 +137,7 @@ def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: Boo
 def _verified(
     kernel: Kernel, penalty: Penalty, found: Descent, start: Array, fixed: BoolArray
 ) -> Optimum | _Failure:
-    """A vanishing gradient is not enough: it also vanishes on a ridge, and on a slope that flattens for ever."""
+    """The gradient vanishes at an optimum, but also on a ridge, and on a slope that flattens for ever."""
     for _ in range(_MOST_PROBES):
         if found.trouble in ("endless", "unbounded") or not isfinite(found.value):
             break

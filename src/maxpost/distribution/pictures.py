@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import IntArray
 from maxpost.distribution.empirical import Empirical, empirical
 from maxpost.distribution.sample import Sample
 from maxpost.laws import Law
@@ -115,10 +115,10 @@ def _quantiles(law: Law, seen: Empirical) -> Panel:
     )
 
 
-def _spread_out(size: int) -> Array:
+def _spread_out(size: int) -> IntArray:
     """A few hundred of `size` places in order, among them all those near the ends."""
     if size <= _MOST_POINTS:
-        return np.arange(size)  # type: ignore[return-value]
+        return np.arange(size)
     ends = np.geomspace(1, size / 2, _MOST_POINTS // 4) - 1
     return np.unique(
         np.concatenate([ends, np.linspace(0, size - 1, _MOST_POINTS // 2), size - 1 - ends]).astype(int)

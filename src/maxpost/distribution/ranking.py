@@ -36,7 +36,7 @@ def rank_distributions(
     law that has no row. The other arguments are those of `fit_distribution`.
 
     Args:
-        laws: Names, `"continuous"` or `"discrete"`. A density and a probability cannot be compared, so the two
+        laws: Names, `"continuous"` or `"discrete"`. A density and a probability cannot be compared, so the
             kinds are never mixed. Left out, uncensored whole numbers of at least 0 are taken as counts.
     """
     import pandas as pd
@@ -90,7 +90,7 @@ def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) ->
         raise InputError("laws is empty. Name some, or leave it out to try all that suit the data.")
     if len({law.discrete for law in chosen}) > 1:
         raise InputError(
-            f"Laws of counts ({listed(law.name for law in chosen if law.discrete)}) give probabilities and the "
-            "others give densities, so they cannot be ranked together. Rank each kind by itself."
+            f"Laws of counts ({listed(law.name for law in chosen if law.discrete)}) give probabilities and "
+            "the others give densities, so they cannot be ranked together. Rank each kind by itself."
         )
     return chosen

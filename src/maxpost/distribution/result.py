@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array
 from maxpost.distribution.bands import quantile_band, survival_band
+from maxpost.distribution.profile import profile_limits
 from maxpost.distribution.sample import Censored, column
 from maxpost.distribution.solution import FittedLaw
 from maxpost.errors import InputError
@@ -56,6 +57,15 @@ class DistributionEstimate(Estimate):
     def fixed(self) -> dict[str, float]:
         """The parameters that were stated and not estimated."""
         return {name: value for name, value in self.law.parameters.items() if name in self._fixed}
+
+    def interval(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
+        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method.
+
+        A profile stays in the parameter's range, and also serves one on a limit, such as p = 0.
+        """
+        if method != "profile" or not isinstance(self._live, FittedLaw):
+            return super().interval(level, method)
+        return self._frame(profile_limits(self._live, self._critical(level)), ("lower", "upper"))
 
     def quantile(self, q: ArrayLike, level: float = 0.95) -> pd.DataFrame:
         """The value below which a share `q` lies: a table of `estimate`, `lower` and `upper`, indexed by q.
@@ -108,6 +118,13 @@ class DistributionEstimate(Estimate):
         return pd.DataFrame(values, index=pd.Index(index, name=name), columns=["estimate", "lower", "upper"])
 
     def _as_prior(self) -> JointNormal:
+        if infinite := [
+            name for name, value in self.law.parameters.items() if value == inf and name not in self._fixed
+        ]:
+            raise InputError(
+                f"This estimate cannot serve as a prior: {infinite[0]} is infinite, so its posterior is not "
+                f"normal. Fit all the rows together, or fit again with fixed={{{infinite[0]!r}: np.inf}}."
+            )
         joint = super()._as_prior()
         return joint.marginal([place for place, name in enumerate(joint.names) if name not in self._fixed])
 

@@ -151,14 +151,14 @@ class Kinked(Shaped):
     @cached_property
     def _running(self) -> Array:
         """The weight of the first so many values, and their summed distance above the median."""
-        values, weights = self._ordered.values, self._ordered.weights
+        values, weights = self._ordered.values, np.asarray(self._ordered.weights)
         return np.pad(np.cumsum([weights, (values - self._median) * weights], axis=1), ((0, 0), (1, 0)))
 
     def _distances(self, location: float) -> tuple[float, float]:
-        """The summed distance of the exact values from `location`, and the weight above it less that below."""
+        """The exact values' summed distance from `location`, and the weight above it less that below."""
         if location == self._median:
             return self._about_median
-        below, through = (self._ordered.values.searchsorted(location, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        below, through = (self._ordered.values.searchsorted(location, side) for side in ("left", "right"))
         balance, moment = (
             self._running[:, -1] - self._running[:, through] - self._running[:, below]
         ).tolist()

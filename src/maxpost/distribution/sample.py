@@ -31,8 +31,9 @@ class Censored:
         if (empty := (self._lower > self._upper) | (self._lower == inf) | (self._upper == -inf)).any():
             row = int(empty.argmax())
             raise InputError(
-                f"No value lies above {self._lower[row]:.15g} and up to {self._upper[row]:.15g}, as row {row} "
-                "says. Write Censored(lower, upper), with -inf for an open lower end and inf for an open upper one."
+                f"No value lies above {self._lower[row]:.15g} and up to {self._upper[row]:.15g}, "
+                f"as row {row} says. Write Censored(lower, upper), with -inf for an open lower end "
+                "and inf for an open upper one."
             )
         self._lower.flags.writeable = self._upper.flags.writeable = False
 

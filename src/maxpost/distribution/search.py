@@ -59,7 +59,7 @@ class Named(Likelihood):
 
 
 def descend(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) -> Descent:
-    """Minimise over the parameters that are not held. The objective must be smooth in them, but for the prior."""
+    """Minimise over the parameters that are not held. The likelihood must be smooth in them."""
     search = _by_name if not penalty.is_flat and _has_edges(kernel, penalty, held) else _on_chart
     x = np.array(
         [
@@ -93,7 +93,7 @@ def _has_edges(kernel: Kernel, penalty: Penalty, held: BoolArray) -> bool:
 
 def _on_chart(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray, restarts: int = 1) -> Descent:
     chart, stalled = Chart(kernel, penalty, start, ~held), False
-    v = np.zeros(chart.size)
+    v: Array = np.zeros(chart.size)
     tolerance = kernel.tolerance or (_COSTLY_TOLERANCE if kernel.rows > COSTLY_ROWS else TO_ROUNDING)
 
     def point(v: Array) -> Point:

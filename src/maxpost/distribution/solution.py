@@ -22,7 +22,7 @@ from maxpost.priors.penalty import Penalty
 
 _LIMITS = {
     "df": "df is infinite: the tails are no heavier than those of a normal law, so this is the normal fit.",
-    "theta": "theta is infinite: the counts are no more spread than Poisson counts, so this is the Poisson fit.",
+    "theta": "theta is infinite: the counts are no more spread than Poisson's, so this is the Poisson fit.",
 }
 
 
@@ -87,12 +87,12 @@ class FittedLaw(Solution):
         return self.kernel.reported(optimum.x), self._covariance(optimum).se
 
     def identified(self, covered: BoolArray) -> int:
-        """All of them, unless the rows are one or two kinds of interval, whose shares are all that is known."""
+        """All of them, unless the rows are intervals with so few ends that only a share or two is known."""
         data, count = self.kernel.data, int(covered.sum())
         if data.exact is not None:
             return count
         ends = np.unique(np.concatenate([group.values.ravel() for group in data.intervals if group.sign > 0]))
-        return max(min(count, len(ends) - np.count_nonzero(np.isnan(self.fixed) & ~covered)), 0)
+        return max(min(count, len(ends) - int((np.isnan(self.fixed) & ~covered).sum())), 0)
 
     def _covariance(self, optimum: Optimum) -> Covariance:
         """A fixed parameter has an error of 0."""

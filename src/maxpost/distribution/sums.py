@@ -62,7 +62,7 @@ def moments(values: Array, weights: Array | None, n: float, mean: float) -> tupl
 
 
 def log_gap(values: Array, weights: Array | None, n: float, mean: float, from_one: bool = False) -> float:
-    """log(mean) − the mean of log x, which is all that a gamma law sees of the spread. Or the same of 1 − x."""
+    """log(mean) − the mean of log x: all that a gamma law sees of the spread. Or the same of 1 − x."""
     size = 1 - mean if from_one else mean
     gap = float(np.log(size)) - _log_sum(1 - values if from_one else values, weights) / n
     if gap > 1e-3 * (1 + abs(np.log(size))):
