@@ -48,6 +48,7 @@ SAME = {
     "last separator but in the header": CLEAN.replace("\n", ",\n").replace("n,\n", "n\n"),
     "row names": ",site,unit price,n\n0,north,1.5,3\n1,south,-2.25,10\n2,north,1200.75,7\n",
     "other spellings": CLEAN.replace("1.5", "+15E-1").replace("-2.25", "−2.25"),
+    "files joined end to end": CLEAN.replace("3\n", "3\nsite,unit price,n\n", 1),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -126,6 +127,7 @@ def test_bytes_that_are_not_utf8_are_placed(saved):
         ("\n,,\n", "is empty"),
         ("x,y\n", "no rows"),
         ("1.5,2\n3,4\n", "no row of column names"),
+        ("north,2\nsouth,4\n", "no row of column names"),
         ("x,x\n1,2\n", "2 columns called 'x'"),
         ("x,y\n1,2\n3,4\n5", "Line 4 .* has 1 cell,"),
         ("x,y\n1,2\n3,4\n5,6,7\n", "Line 4 .* has 3 cells"),
@@ -153,6 +155,8 @@ def test_headers(saved):
     assert read(saved("1.5,2\n3,4\n"), header_row=0) == {"column1": [1.5, 3], "column2": [2, 4]}
     assert read(saved("# x,y\n1,2\n3,4\n")) == {"x": [1, 3], "y": [2, 4]}
     assert read(saved("Title\nland,2019,2020\na,1,2\n")) == {"land": ["a"], "2019": [1], "2020": [2]}
+    assert read(saved("# of items,x\na,2\n")) == {"# of items": ["a"], "x": [2]}
+    assert read(saved("x,,z\na,b,c\nd,e,f\n")) == {"x": ["a", "d"], "z": ["c", "f"]}
     assert read(saved("0,1\n5,6\n")) == {"0": [5], "1": [6]}
     assert read(saved("a,b\nx,y\n1,2\n"), header_row=2) == {"x": [1], "y": [2]}
     assert read(saved("mass\n1,5\n2\n3,25\n")) == {"mass": [1.5, 2, 3.25]}

@@ -101,6 +101,8 @@ def dist(
     with progress("Fitting"):
         values = Values(open_table(data), [column, upper, weights], flags=[censored, event])
         values.drop_missing(None if upper else column, weights, censored, event)
+        if upper is not None:
+            values.drop_empty(column, upper)
         if weights is not None:
             values.require(weights, values[weights] >= 0, "Weights count rows, so none may be negative.")
         options: dict[str, Any] = {"weights": values.get(weights)}
@@ -132,7 +134,6 @@ def _sample(values: "Values", column: str, censored: str | None, event: str | No
     import numpy as np
 
     if upper is not None:
-        values.drop(np.isnan(values[column]) & np.isnan(values[upper]), f"column {column!r} or {upper!r}")
         values.require(upper, ~(values[upper] < values[column]), f"It may not be less than {column!r}.")
         return mp.Censored(values[column], values[upper])
     if (flag := censored or event) is None:

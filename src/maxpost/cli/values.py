@@ -35,8 +35,10 @@ class Values:
     def get(self, name: str | None) -> Array | None:
         return None if name is None else self[name]
 
-    def drop(self, missing: BoolArray, what: str) -> None:
-        """Leave rows out, and say so."""
+    def drop_empty(self, *names: str) -> None:
+        """Leave out the rows that have a value in none of these columns, and say so."""
+        missing: BoolArray = np.logical_and.reduce([np.isnan(self[name]) for name in names])
+        what = "column " + " or ".join(map(repr, names))
         if missing.all():
             raise InputError(f"No row has a value in {what}.")
         if count := int(missing.sum()):
@@ -47,7 +49,7 @@ class Values:
     def drop_missing(self, *names: str | None) -> None:
         for name in names:
             if name is not None:
-                self.drop(np.isnan(self[name]), f"column {name!r}")
+                self.drop_empty(name)
                 self.require(name, np.isfinite(self[name]), "Values must be finite.")
 
     def require(self, name: str, holds: BoolArray, requirement: str) -> None:

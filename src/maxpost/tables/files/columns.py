@@ -49,6 +49,11 @@ class Column:
         self._labels: set[str] = set()
 
     def settle(self, cells: pa.Array) -> None:
+        if self._numbers.read_plain(cells[:1]) is not None:  # a quick yes, which counts with 10,000 columns
+            numbers = self._numbers.read_plain(cells)
+            if numbers is not None and numbers.null_count < len(numbers):
+                self.kind = "number"
+                return
         cells = cells.drop_null()
         spread = cells.take(pa.array(range(0, len(cells), len(cells) // _SAMPLE_CELLS + 1), pa.int64()))
         if not len(values := without(spread, self._missing).drop_null()):

@@ -42,6 +42,8 @@ class Delimited:
         require_decoded(" ".join(self.names), f"Line {self.header_line:,} of {stored.name}", file.encoding)
         while not self.names[-1]:
             self.names.pop()
+        # Files that were joined end to end repeat their header. In one column it could be a label.
+        self._header = dict(head).get(self.header_line) if len(self.names) > 1 else None
         body = [record for record in head if record[0] > self.header_line]
         self._first_line = body[0][0] if body else self.header_line + 1
         self._width = max(len(self.names), _commonest([len(cells) for _, cells in body])[0])
@@ -58,7 +60,9 @@ class Delimited:
         return Chunk(data, 1, count_line_ends(data))
 
     def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
-        for chunk in chunks(self.stored, self._file.encoding, self._whole_rows):
+        # Each column of each chunk has a fixed cost, so a wide file takes larger chunks.
+        size = storage.CHUNK_BYTES * min(1 + len(positions) // 250, 8)
+        for chunk in chunks(self.stored, self._file.encoding, self._whole_rows, size):
             if (above := self._first_line - chunk.first_line) >= chunk.lines:
                 continue
             if above > 0:
@@ -101,6 +105,8 @@ class Delimited:
             table = self._arrow(data, sorted({0, *positions, *range(len(self.names), self._width)}), missing)
             if quoted and (len(table) != chunk.lines or _last_line(data).count(b'"') % 2):
                 return None
+            if self._header and pc.any(pc.equal(table["0"], self._header[0])).as_py():
+                return None
             if _blank_rows(table) is not None:
                 table = self._arrow(data, range(self._width), ())
                 if (blank := _blank_rows(table)) is not None:
@@ -139,6 +145,8 @@ class Delimited:
         numbers, rows = [], []
         for line, cells in _records(lines, chunk.first_line, self.sep, strict_in=self.stored.name):
             if line in self._file.skip_rows or (len(cells) < width and cells[0].startswith("#")):
+                continue
+            if cells == self._header:
                 continue
             if len(cells) < width or not is_blank(cells[width:]):
                 raise self._ragged(line, cells)

@@ -12,6 +12,7 @@ Record = tuple[int, list[str]]  # a line number and its cells
 
 HEAD_ROWS = 200
 
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
@@ -41,27 +42,32 @@ def _likely_header(head: Sequence[Record]) -> Record:
     fullest = max(filled[:data], default=0)
     for at, (_, cells) in enumerate(rows[:data]):
         has_row_names = not cells[0].strip() and (filled[at] > 1 or at == data - 1)  # pandas and R name none
-        if filled[at] + has_row_names >= fullest and filled[at] + has_row_names > wide:
+        # With no numbers to show where the data begin, a row that spans the table may leave a column unnamed.
+        spans = data == len(rows) and len(cells) >= fullest and bool(cells[0].strip() and cells[-1].strip())
+        if filled[at] + has_row_names > wide and (spans or filled[at] + has_row_names >= fullest):
             return rows[at]
-    record = rows[min(data, len(rows) - 1)]
-    above = head[max(head.index(record) - 1, 0)]
-    if (
-        above[1][0].startswith("# ")
-        and len(above[1]) == len(record[1])
-        and all(map(_NUMBER.fullmatch, record[1]))
-    ):
-        return above[0], [above[1][0][2:], *above[1][1:]]  # as numpy.savetxt writes a header
-    return record
+    line, cells = record = rows[min(data, len(rows) - 1)]
+    above_line, above = head[max(head.index(record) - 1, 0)]
+    if not above[0].startswith("# ") or len(above) != len(cells) or _are_names(cells):
+        return line, cells
+    is_from_numpy = all(map(_NUMBER.fullmatch, cells))  # savetxt puts "# " before the header
+    return above_line, [above[0][2 * is_from_numpy :], *above[1:]]
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    """Years may name columns beside words, and so may a count such as 0, 1, 2; other numbers are data."""
+    names = [cell.strip() for cell in cells if cell.strip()]
+    numbers = [name for name in names if _NUMBER.fullmatch(name)]
+    if numbers != names and all(map(_YEAR.fullmatch, numbers)):
+        return True
+    first = int(numbers != names and numbers[0] == "1")
+    return len(numbers) > 1 and numbers == [str(first + at) for at in range(len(numbers))]
 
 
 def _require_names(line: int, cells: Sequence[str], file: str) -> None:
-    """Years may name columns, and so may 0, 1, 2, …; other numbers are a row of data."""
-    names = [cell.strip() for cell in cells if cell.strip()]
-    numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    counted = len(numbers) > 1 and numbers == [str(at) for at in range(len(numbers))]
-    if numbers and not counted and (numbers == names or not all(map(str.isdecimal, numbers))):
+    if not _are_names(cells):
         raise InputError(
-            f"{file} seems to have no row of column names: line {line:,} holds {listed(names, 4)}. Give the "
+            f"{file} seems to have no row of column names: line {line:,} holds {listed(cells, 4)}. Give the "
             f"line that has them, as in {option('header_row', line)}, or pass {option('header_row', 0)} to "
             "call the columns column1, column2, …."
         )

@@ -148,9 +148,8 @@ class NumberReader:
 
 def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
     """In a column of whole numbers, the first row that a float would alter: 007, or 19 digits."""
-    for part in (numbers[:32], numbers):
-        if not pc.all(pc.equal(pc.floor(part), part), min_count=0).as_py():
-            return None
+    if (numbers[0].as_py() or 0) % 1 or not pc.all(pc.equal(pc.floor(numbers), numbers), min_count=0).as_py():
+        return None
     if (pc.max(pc.binary_length(cells)).as_py() or 0) < 2:
         return None
     cells = pc.utf8_trim_whitespace(cells)
