@@ -125,7 +125,7 @@ def test_moments_of_a_nearly_degenerate_distribution_can_be_met(seed, count, siz
 
 def test_a_wide_support_does_not_hide_a_negative_variance():
     with pytest.raises(mp.NoEstimateError, match="square"):
-        mp.max_entropy(range(20_000), [(mean, 3), (square, 9 - 1e-6)])
+        mp.max_entropy(range(5000), [(mean, 3), (square, 9 - 1e-7)])
 
 
 def test_both_margins_of_a_table_give_independence():

@@ -26,10 +26,15 @@ def random_rows(shape, axis=-1, seed=0, zeros=False):
     return weights / weights.sum(axis=axis, keepdims=True)
 
 
+def exactly_scaled(side):
+    total = mpmath.fsum(side)
+    return [mpmath.mpf(value) / total for value in side]
+
+
 def exact_kl(p, q):
     """Of the stored numbers, each side scaled to sum to exactly 1."""
     with mpmath.workdps(60):
-        p, q = ([mpmath.mpf(v) / mpmath.fsum(side) for v in side] for side in (p, q))
+        p, q = exactly_scaled(p), exactly_scaled(q)
         return float(mpmath.fsum(a * mpmath.log(a / b) for a, b in zip(p, q, strict=True) if a))
 
 
@@ -93,10 +98,7 @@ def test_close_distributions_keep_their_digits(size, gap):
     q = p * (1 + gap * np.random.default_rng(5).normal(size=size))
     q /= q.sum()
     with mpmath.workdps(60):
-        middle = [
-            (mpmath.mpf(a) / mpmath.fsum(p) + mpmath.mpf(b) / mpmath.fsum(q)) / 2
-            for a, b in zip(p, q, strict=True)
-        ]
+        middle = [(a + b) / 2 for a, b in zip(exactly_scaled(p), exactly_scaled(q), strict=True)]
     rtol = 1e-14 / gap  # one rounding of a ratio, relative to its distance from 1
     assert_allclose(mp.kl(p, q), exact_kl(p, q), rtol=rtol)
     assert_allclose(mp.kl(mp.Logits(np.log(p)), mp.Counts(q * 8)), exact_kl(p, q), rtol=rtol)

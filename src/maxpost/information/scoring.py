@@ -142,11 +142,9 @@ def _event_logs(predicted: Operand, rows: slice, happened: IntArray) -> Array:
     if predicted.kind == "logits":
         odds = events * (2.0 * happened - 1)
         logs: Array = np.minimum(odds, 0) - np.log1p(np.exp(-abs(odds)))
-        return logs
-    # Each logarithm is of 1 where the other applies; log1p keeps a probability that 1 − p would round away.
-    missed = 1.0 - happened
-    logs = np.log(np.maximum(events, missed))
-    np.add(logs, np.log1p(-events * missed), out=logs)
+    else:  # each logarithm is of 1 where the other applies; log1p keeps what 1 − p would round away
+        missed = 1.0 - happened
+        logs = np.log(np.maximum(events, missed)) + np.log1p(-events * missed)
     return logs
 
 

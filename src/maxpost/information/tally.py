@@ -199,7 +199,7 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
         keys += encoded[1][0]
     if prod(sizes) <= 2 * len(keys) + _FEW:
         counts = np.bincount(keys, weights)
-        cells = np.flatnonzero(counts)
+        cells: IntArray = np.flatnonzero(counts)
         counts = counts[cells]
     elif weights is None:
         cells, counts = np.unique(keys, return_counts=True)
@@ -209,9 +209,8 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         cells, counts = keys[starts], np.add.reduceat(weights[order], starts)
     result = Tally([], [], counts.astype(np.int64, copy=False))
-    first = cells // sizes[1] if len(encoded) == 2 else cells
-    for column, (_, labels) in enumerate(encoded):
-        codes: Any = cells - first * sizes[1] if column else first
+    places: Any = np.divmod(cells, sizes[1]) if len(encoded) == 2 else [cells]
+    for codes, (_, labels) in zip(places, encoded, strict=True):
         used = np.zeros(len(labels), bool)
         used[codes] = True
         if not used.all():

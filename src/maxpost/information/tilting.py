@@ -5,6 +5,7 @@ has a minimum only for targets inside what can be met. On the edge some outcomes
 search goes on among the others. Beyond the edge it falls without limit.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,20 +45,26 @@ def tilt(values: Array, targets: Array, log_prior: Array) -> Tilt | None:
     varying = np.ptp(values, axis=1) > _ROUNDING / 2 * np.abs(targets)
     blur[varying] = np.minimum(blur[varying], 1e-6)
     try:
-        logs, multipliers = _search(excess, blur, log_prior)
-    except (_UnmetError, ConvergenceError):
-        # The rounding of one target spills over to the others. Allow for that, on the scale of the values
-        # nearest to each target: those far from it say nothing about its precision.
-        for own, slack in zip(excess, blur, strict=True):
-            slack += _SPILL * np.unique(abs(own))[: len(targets) + 1][-1]
-        try:
-            logs, multipliers = _search(excess, blur, log_prior)
-        except _UnmetError:
-            return None
+        logs, multipliers = _search_within_rounding(excess, blur, log_prior)
+    except _UnmetError:
+        return None
     blurred = varying & (blur.min(axis=1) > 1e-9) & np.isfinite(multipliers).all()
     if blurred.any():
         blurred &= ~_basis(excess, blur, np.full(len(logs), 1 / len(logs)))[1]
     return Tilt(logs, multipliers / sizes, blurred)
+
+
+def _search_within_rounding(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array]:
+    with suppress(_UnmetError, ConvergenceError):
+        return _search(excess, blur, log_prior)
+    # The rounding of one target spills over to the others. Allow for that, on the scale of the values
+    # nearest to each target: those far from it say nothing about its precision.
+    nearby = [np.unique(abs(own))[: len(excess) + 1][-1] for own in excess]
+    with suppress(ConvergenceError):
+        return _search(excess, blur + _SPILL * np.array(nearby)[:, None], log_prior)
+    # At a sharp corner, rounding decides whether the targets are inside. Move them just inside.
+    inward = excess.mean(axis=1, keepdims=True, where=log_prior > -np.inf)
+    return _search(excess - _SPILL * inward, blur, log_prior)
 
 
 def _search(excess: Array, blur: Array, log_prior: Array) -> tuple[Array, Array]:
@@ -183,8 +190,10 @@ def _round(mixing: Array, excess: Array, blur: Array, logs: Array) -> tuple[Arra
             mean = features @ p
             centred = features - mean[:, None]
             newton = downhill_step(mean, (centred * p) @ centred.T)
-            # Where nearly all probability sits on one outcome, the curvature says nothing about distance.
-            share = 1 / max((newton.direction @ centred / (30 - tilted)).max(), 1)
+            # Where some outcomes have next to no probability, the curvature says nothing about distance.
+            # No outcome may rise far above the rest, or sink so far that its digits are lost.
+            reach = newton.direction @ centred / (30 - tilted)
+            share = 1 / max(reach.max(), -reach.min() / 30, 1)
             return Step(newton.direction * share, newton.gap * share)
 
         return Point(value, step, _ROUNDING * float((abs(scores) + abs(logs)) @ p))
