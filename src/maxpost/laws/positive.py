@@ -11,6 +11,7 @@ from scipy.special import gammainc, gammaincc, gammaincinv, gammaln, zeta
 from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, REAL, Law
 from maxpost.laws.densities import gamma_log_peak, gamma_log_peak_derivatives, gamma_logpdf
+from maxpost.laws.real import FromShape
 from maxpost.laws.shapes import BELL, MINIMA, SIGMOID, Shape
 from maxpost.laws.special import log_one_minus_exp, log_ratio, power_derivatives
 from maxpost.laws.tails import (
@@ -23,14 +24,10 @@ from maxpost.laws.tails import (
 )
 
 
-class LogLocationScale(Law):
+class LogLocationScale(FromShape):
     """The law of exp(location + scale·Z)."""
 
     support = (0.0, math.inf)
-
-    @abstractmethod
-    def standard_form(self) -> tuple[Shape, float, float]:
-        """The law of Z, and the location and the scale of log X."""
 
     @abstractmethod
     def _log_moment(self, power: float) -> float:
@@ -40,9 +37,13 @@ class LogLocationScale(Law):
     def _cumulants(self, orders: Array) -> Array:
         """The cumulants of Z from the second on, each over its order's factorial."""
 
-    def _centred(self, x: Array) -> Array:
-        """log x − location."""
-        return np.asarray(np.log(x) - self.standard_form()[1])
+    def _to_standard(self, x: Array) -> Array:
+        _, location, scale = self.standard_form()
+        return np.asarray((np.log(x) - location) / scale)
+
+    def _from_standard(self, z: Array) -> Array:
+        _, location, scale = self.standard_form()
+        return np.asarray(np.exp(location + scale * z))
 
     def _logpdf_at_zero(self) -> float:
         return -math.inf
@@ -72,30 +73,14 @@ class LogLocationScale(Law):
 
     def _logpdf(self, x: Array) -> Array:
         shape, _, scale = self.standard_form()
-        logpdf = shape.density(self._centred(x) / scale)[0] - np.log(x) - math.log(scale)
+        logpdf = shape.density(self._to_standard(x))[0] - np.log(x) - math.log(scale)
         return np.where(x > 0, logpdf, self._logpdf_at_zero())
 
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
         shape, _, scale = self.standard_form()
-        _, first, second = shape.density(self._centred(x) / scale)
+        _, first, second = shape.density(self._to_standard(x))
         slope = first / scale - 1
         return slope / x, (second / scale / scale - slope) / x / x
-
-    def _logcdf(self, x: Array) -> Array:
-        shape, _, scale = self.standard_form()
-        return shape.logcdf(self._centred(x) / scale)
-
-    def _logsf(self, x: Array) -> Array:
-        shape, _, scale = self.standard_form()
-        return shape.logsf(self._centred(x) / scale)
-
-    def _quantile(self, q: Array) -> Array:
-        shape, location, scale = self.standard_form()
-        return np.asarray(np.exp(location + scale * shape.quantile(q)))
-
-    def _draw(self, generator: np.random.Generator, n: int) -> Array:
-        shape, location, scale = self.standard_form()
-        return np.asarray(np.exp(location + scale * shape.draw(generator, n)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -134,8 +119,8 @@ class _PowerOfScaled(LogLocationScale):
     def standard_form(self) -> tuple[Shape, float, float]:
         return self._standard, math.log(self.scale), 1 / self.shape
 
-    def _centred(self, x: Array) -> Array:
-        return log_ratio(x, self.scale)
+    def _to_standard(self, x: Array) -> Array:
+        return self.shape * log_ratio(x, self.scale)
 
     def _logpdf_at_zero(self) -> float:
         return -math.log(self.scale) if self.shape == 1 else math.copysign(math.inf, 1 - self.shape)

@@ -14,14 +14,40 @@ from maxpost.laws.shapes import BELL, MAXIMA, SIGMOID, TENT, Shape, student
 _LARGEST = float(np.finfo(float).max)
 
 
-class LocationScale(Law):
-    """The law of location + scale·Z."""
-
-    support = (-math.inf, math.inf)
+class FromShape(Law):
+    """A rising function of a variable Z that has a standard shape."""
 
     @abstractmethod
     def standard_form(self) -> tuple[Shape, float, float]:
-        """The law of Z, the location and the scale."""
+        """The law of Z, and the location and the scale that it is given."""
+
+    @abstractmethod
+    def _to_standard(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def _from_standard(self, z: Array) -> Array: ...
+
+    @property
+    def _shape(self) -> Shape:
+        return self.standard_form()[0]
+
+    def _logcdf(self, x: Array) -> Array:
+        return self._shape.logcdf(self._to_standard(x))
+
+    def _logsf(self, x: Array) -> Array:
+        return self._shape.logsf(self._to_standard(x))
+
+    def _quantile(self, q: Array) -> Array:
+        return self._from_standard(self._shape.quantile(q))
+
+    def _draw(self, generator: np.random.Generator, n: int) -> Array:
+        return self._from_standard(self._shape.draw(generator, n))
+
+
+class LocationScale(FromShape):
+    """The law of location + scale·Z."""
+
+    support = (-math.inf, math.inf)
 
     @property
     def expectation(self) -> float:
@@ -38,34 +64,22 @@ class LocationScale(Law):
         shape, _, scale = self.standard_form()
         return shape.entropy + math.log(scale)
 
-    def _standardised(self, x: Array) -> tuple[Shape, Array, float]:
-        shape, location, scale = self.standard_form()
-        return shape, np.minimum(np.maximum((x - location) / scale, -_LARGEST), _LARGEST), scale
+    def _to_standard(self, x: Array) -> Array:
+        _, location, scale = self.standard_form()
+        return np.minimum(np.maximum((x - location) / scale, -_LARGEST), _LARGEST)
+
+    def _from_standard(self, z: Array) -> Array:
+        _, location, scale = self.standard_form()
+        return location + scale * z
 
     def _logpdf(self, x: Array) -> Array:
-        shape, z, scale = self._standardised(x)
-        return shape.density(z)[0] - math.log(scale)
+        shape, _, scale = self.standard_form()
+        return shape.density(self._to_standard(x))[0] - math.log(scale)
 
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
-        shape, z, scale = self._standardised(x)
-        _, first, second = shape.density(z)
+        shape, _, scale = self.standard_form()
+        _, first, second = shape.density(self._to_standard(x))
         return first / scale, second / scale / scale
-
-    def _logcdf(self, x: Array) -> Array:
-        shape, z, _ = self._standardised(x)
-        return shape.logcdf(z)
-
-    def _logsf(self, x: Array) -> Array:
-        shape, z, _ = self._standardised(x)
-        return shape.logsf(z)
-
-    def _quantile(self, q: Array) -> Array:
-        shape, location, scale = self.standard_form()
-        return location + scale * shape.quantile(q)
-
-    def _draw(self, generator: np.random.Generator, n: int) -> Array:
-        shape, location, scale = self.standard_form()
-        return location + scale * shape.draw(generator, n)
 
 
 @dataclass(frozen=True, repr=False)
