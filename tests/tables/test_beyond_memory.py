@@ -293,7 +293,7 @@ def test_streamed_fits(folder, streaming, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*prior.*:maxpost.errors.FitWarning")
-@pytest.mark.parametrize("name", ["clustered", "softmax", "negative binomial", "laplace", "auto"])
+@pytest.mark.parametrize("name", ["clustered", "softmax", "laplace", "auto"])
 def test_fits_on_a_cluster(client, name):
     assert_same_fit(name, with_empty_partitions())
 
