@@ -17,6 +17,10 @@ Result = TypeVar("Result")
 
 _WORKER_NAME = "maxpost-block"
 
+# glibc gives freed memory back to the system until it has seen a larger array freed. Each block's temporaries
+# would then be paged in afresh, which triples the time. This array is never touched, so it costs nothing.
+np.empty(2**21)
+
 
 def thread_count() -> int:
     """`MAXPOST_THREADS`, or else the cores that this process may use."""

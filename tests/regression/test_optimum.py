@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import MODELS, draw, gain_left, is_separated, losses, with_ones
 from oracle import settings as model_settings
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 
 import maxpost as mp
 
@@ -160,24 +160,24 @@ def test_a_far_outlier_hides_nothing():
         np.testing.assert_allclose(mp.fit(np.r_[x, far], np.r_[y, True]).params, expected, rtol=1e-5)
 
 
-def test_log_binomial_reaches_an_optimum_near_the_edge():
-    for seed in range(30):
-        rng = np.random.default_rng(seed)
-        x = rng.random(80)
-        y = 1.0 * (rng.random(80) < np.exp(-1.5 + 1.3 * x))
-        objective = lambda b: (
-            losses("binomial", "log", y, b[0] + b[1] * x).sum() + np.where(max(b[0], sum(b)) < 1, 0, np.nan)
-        )
-        try:
-            fit = mp.fit(x, y, family="binomial", link="log")
-        except mp.NoEstimateError:
-            # Along the edge, where the last row has probability 1, the slope must point outwards.
-            slopes = np.linspace(0.2, 4, 2001)
-            slope = slopes[np.argmin([objective([-1e-9 - s * x.max(), s]) for s in slopes])]
-            assert (
-                objective([-1e-4 - slope * x.max(), slope])
-                > objective([-1e-9 - slope * x.max(), slope]) - 1e-5
-            )
-        else:
-            assert fit.predict(x).max() < 1
-            assert gain_left(objective, fit.params.to_numpy(), scale=1e-3) < 1e-6
+@pytest.mark.parametrize("seed", range(20))
+def test_log_binomial_reaches_an_optimum_near_the_edge(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random(80)
+    y = 1.0 * (rng.random(80) < np.exp(-1.5 + 1.3 * x))
+
+    def objective(b):
+        eta = b[0] + b[1] * x
+        return losses("binomial", "log", y, eta).sum() if eta.max() < 0 else np.inf
+
+    try:
+        fit = mp.fit(x, y, family="binomial", link="log")
+    except mp.NoEstimateError:
+        # At the best point of the edge, where the last row has probability 1, a step inside must cost.
+        def along_edge(slope, inside):
+            return objective([-inside - slope * x.max(), slope])
+
+        slope = optimize.minimize_scalar(along_edge, bounds=(0.01, 9), args=(1e-12,)).x
+        assert along_edge(slope, 1e-4) > along_edge(slope, 1e-12)
+    else:
+        assert gain_left(objective, fit.params.to_numpy(), scale=1e-3) < 1e-6

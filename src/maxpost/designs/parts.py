@@ -55,7 +55,7 @@ class Dense:
 
     @property
     def n_columns(self) -> int:
-        return self.values.shape[1]
+        return int(self.values.shape[1])
 
     @property
     def row_bytes(self) -> float:
@@ -272,5 +272,4 @@ def _left_product(values: Array, matrix: Array) -> Array:
         return values @ matrix
     end = batches * length
     batched = values[:end].reshape(batches, 1, length) @ matrix[:end].reshape(batches, length, -1)
-    product = batched.sum(axis=(0, 1)) + values[end:] @ matrix[end:]
-    return product
+    return np.asarray(batched.sum(axis=(0, 1)) + values[end:] @ matrix[end:])

@@ -103,13 +103,19 @@ class Family(ABC):
         """Each row's curvature in each of its predictors, in the shape of the predictors."""
         return curvature
 
+    def leverage(self, curvature: Array, variances: Array) -> Array:
+        """The share of its own fit that each row supplies, if the others leave its predictors these variances."""
+        return curvature * variances / (1 + curvature * variances)
+
     def information_slope(self, eta: Array, variances: Array) -> Array:
         """The slope of tr(expected curvature · variances), with `variances` of shape (sets, sets, rows)."""
         direct = self.link.is_direct(self.scale)
         value, first, second = (eta, 1.0, 0.0) if direct else self.link.jet(eta, self.scale)
         expected = self._terms_on_scale(np.zeros_like(eta), value).expected
-        slope: Array = expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
-        return slope * variances[0, 0]
+        slope: Array = (
+            variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
+        )
+        return slope
 
     def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
         """What changes in the predictors, shape (changes, sets, rows), do to each row's fit.

@@ -91,6 +91,14 @@ class Softmax(Family):
     def own_curvatures(self, curvature: Array) -> Array:
         return self._own(curvature) * (1 - self._own(curvature))
 
+    def leverage(self, curvature: Array, variances: Array) -> Array:
+        # The trace of W(W + diag(1 / variances))⁻¹, by the Sherman-Morrison formula.
+        own = self._own(curvature)
+        left = 1 / (1 + own * variances)
+        pivot = (own * left).sum(axis=0) + self.reference * curvature[0]
+        leverage: Array = ((1 - left) * (1 - own * left / pivot)).sum(axis=0)
+        return leverage
+
     def information_slope(self, eta: Array, variances: Array) -> Array:
         probabilities = self.mean(eta)
         toward = np.einsum("kln,ln->kn", variances, self._own(probabilities))

@@ -13,10 +13,6 @@ Result = TypeVar("Result")
 
 BLOCK = 1 << 16
 
-# glibc gives freed memory back to the system until it has seen a larger array freed. Each block's temporaries
-# would then be paged in afresh, which triples the time. This array is never touched, so it costs nothing.
-np.empty(8 * BLOCK)
-
 
 def row_blocks(rows: int, size: int = BLOCK) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]

@@ -53,7 +53,7 @@ def assign(
     owned = np.argsort(owner, kind="stable")
     edges = np.searchsorted(owner[owned], np.arange(len(keys) + 1))
     for number, (key, single) in enumerate(by_key.items()):
-        places = owned[edges[number] : edges[number + 1]]
+        places: IntArray = owned[edges[number] : edges[number + 1]]
         if isinstance(single, JointNormal) and len(places):
             places, single = _matched(single, places, names)
         if single is not None and len(places):

@@ -30,14 +30,18 @@ class ElasticNet:
 class Auto:
     """A zero-centred `"normal"` or `"laplace"` prior whose scales are chosen from the data.
 
-    The numeric columns, standardised, share one scale, and each categorical term has its own.
+    The numeric columns, standardised, share one scale, and each categorical term has its own. With
+    `units="raw"` the numeric columns are not standardised, which suits word counts and others in one unit.
     """
 
     law: str = "normal"
+    units: str = "standardised"
 
     def __post_init__(self) -> None:
         if self.law not in ("normal", "laplace"):
             raise unknown("automatic prior", self.law, ("normal", "laplace"))
+        if self.units not in ("standardised", "raw"):
+            raise unknown("choice of units", self.units, ("standardised", "raw"))
 
 
 class Pooled:
@@ -73,7 +77,7 @@ class JointNormal:
         """The prior of some of the parameters, with a square root."""
         root = self.root[list(places)]
         if root.shape[1] > len(root):
-            root = np.linalg.qr(root.T, mode="r").T
+            root = np.asarray(np.linalg.qr(root.T, mode="r")).T
         return JointNormal(tuple(self.names[place] for place in places), self.mean[list(places)], root)
 
     def __repr__(self) -> str:

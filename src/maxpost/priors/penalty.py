@@ -72,7 +72,7 @@ class Penalty:
     def covered(self) -> BoolArray:
         """Which parameters have a proper prior."""
         covered = (self.precision > 0) | (self.rate > 0)
-        for places, *_ in (*self.densities, *self.joints):
+        for places in [term[0] for term in self.densities] + [term[0] for term in self.joints]:
             covered[places] = True
         return covered
 

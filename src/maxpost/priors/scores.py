@@ -26,7 +26,8 @@ class NormalScores:
 
     def scores(self, x: Array) -> Array:
         below, above = self.law.logcdf(x), self.law.logsf(x)
-        return np.where(below < above, 1, -1) * np.asarray(ndtri_exp(np.minimum(below, above)), float)
+        scores: Array = np.where(below < above, ndtri_exp(below), -ndtri_exp(above))
+        return scores
 
     def logpdf(self, x: Array) -> Array:
         return -(self.scores(x) ** 2) / 2

@@ -52,8 +52,7 @@ def assemble(
 
     def later(compute: Callable[[], Value]) -> Later[Value]:
         def guarded() -> Value:
-            live.check_unchanged()
-            with np.errstate(all="ignore"):
+            with live.revisiting():
                 return compute()
 
         # A stream's rows go when the fit returns.
@@ -99,7 +98,7 @@ def assemble(
         _scoring_dispersion=Later(
             lambda: measures().dispersion if estimates_dispersion else posterior.dispersion
         ),
-        _fingerprint=Later(lambda: measures().fingerprint),
+        _fingerprint=later(problem.fingerprint),
         _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted)),
         _effective_parameters=later(lambda: _effective_number(fitted) + noise_parameters),
         _log_evidence=later(lambda: _log_evidence(fitted, measures)),

@@ -102,10 +102,10 @@ def _first_strength(problem: Problem, pool: Pool) -> float:
 def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
     width, pools = problem.basis.width, []
     squares, variances = _column_moments(problem)
-    for law in ("normal", "laplace"):
-        chosen = np.zeros(problem.basis.size, bool)
+    for auto in dict.fromkeys(each.prior for each in plan.automatic if isinstance(each.prior, Auto)):
+        law, chosen = auto.law, np.zeros(problem.basis.size, bool)
         for _, places, prior in plan.automatic:
-            chosen[places] = prior == Auto(law)
+            chosen[places] = prior == auto
         if problem.intercept and chosen[::width].any():
             raise InputError(
                 "The intercept cannot have an automatic prior. Leave it flat, or state a law for it."
@@ -120,7 +120,10 @@ def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
                     )
                     chosen[places] = False
         if len(places := np.flatnonzero(chosen)):
-            pools.append(Pool(None, places, variances[places % width], law))
+            units = variances[places % width]
+            if auto.units == "raw":
+                units = np.full(len(places), np.mean(units * (squares[places % width] > 0)) or 1)
+            pools.append(Pool(None, places, units, law))
     return pools
 
 

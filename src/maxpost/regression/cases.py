@@ -42,7 +42,7 @@ class Responses:
         if (counted := _product(rows.weights, trials)) is not None and not counted.all():
             return cls.of(rows.take(np.flatnonzero(counted)), family)
         if y.ndim == 2:
-            y, trials = np.ascontiguousarray(y.T) / trials, np.rint(trials)
+            y, trials = np.ascontiguousarray(y.T) / y.sum(axis=1), np.rint(y.sum(axis=1))
         elif isinstance(family, Softmax):
             y = (y == np.arange(family.n_classes)[:, None]).astype(float)
         else:
@@ -55,11 +55,11 @@ class Responses:
 
     def total(self, values: Array) -> Array:
         """The weighted sum over the rows."""
-        return values.sum(axis=-1) if self.weight is None else np.dot(values, self.weight)
+        return _sum(values, self.weight)
 
     def count(self, values: Array) -> Array:
         """The sum over the rows and their copies."""
-        return values.sum(axis=-1) if self.copies is None else np.dot(values, self.copies)
+        return _sum(values, self.copies)
 
     def dispersions(self, dispersion: float) -> Array | float:
         return dispersion if self.strength is None else dispersion / self.strength
@@ -129,6 +129,11 @@ def _changes(block: Block, sets: int, vectors: Array) -> Array:
     """What each of a stack of coefficient vectors adds to the predictors, shape (vectors, sets, rows)."""
     flat = block.matvec(vectors.reshape(len(vectors) * sets, block.n_columns))
     return flat.reshape(len(vectors), sets, block.n_rows)
+
+
+def _sum(values: Array, weights: Array | None) -> Array:
+    total: Array = np.add.reduce(values, -1) if weights is None else np.dot(values, weights)
+    return total
 
 
 def _product(left: Array | None, right: Array | None) -> Array | None:

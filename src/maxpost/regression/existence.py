@@ -119,7 +119,7 @@ def _holding(theta: Array, least: float, cases: Cases) -> Array:
 
 def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:
     holding = _holding(theta, least, cases)
-    return (holding.size - np.count_nonzero(holding),)
+    return (holding.size - int(np.count_nonzero(holding)),)
 
 
 def _holding_gram(theta: Array, least: float, columns: IntArray, cases: Cases) -> tuple[Array]:
@@ -152,11 +152,13 @@ def _separated(problem: Problem, direction: Array, share: float = 1e-7) -> NoEst
     names = [encoder.names[column] for column in columns if column or not problem.intercept]
     detail = f" (through {listed(names, 4)})" if names and names != terms else ""
     rows = rows_moved(problem.cases, direction, share)
-    outcome = "perfectly" if problem.family.has_trials else "as exactly zero"
+    deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
+    if problem.family.shape:
+        deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
     return NoEstimateError(
-        f"No finite estimate exists (separation): {listed(terms)}{detail} can predict {encoder.response!r} "
-        f"{outcome} in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
+        f"No finite estimate exists (separation): {listed(terms)}{detail} can {deed} "
+        f"in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
         f"{advice}; or drop the term, or merge its rare levels.",
         terms,
     )

@@ -1,13 +1,10 @@
 """`mp.fit`: regression and classification."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.sources import InMemory
 from maxpost.errors import InputError, NoEstimateError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
@@ -15,11 +12,11 @@ from maxpost.priors.parsing import parse_prior
 from maxpost.regression.assembly import assemble
 from maxpost.regression.fitted import fit_stated
 from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior
-from maxpost.regression.problem import SMALL_CELLS, Problem
+from maxpost.regression.problem import SMALL_CELLS, Problem, arithmetic
 from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.wording import class_labels
 from maxpost.tables.encoder import Learned
 from maxpost.tables.learning import learn
-from maxpost.threads import single_threaded_blas
 
 
 def fit(
@@ -102,11 +99,11 @@ def fit(
 
 @contextmanager
 def working_on(learned: Learned) -> Iterator[None]:
-    """Overflow is found from the results, not from warnings. Temporary files go when the work ends."""
-    # BLAS's own threads spin for a while after each call, and would starve the pool's.
-    has_blocks = learned.source.n_rows * len(learned.encoder.names) > TINY_CELLS
+    """Temporary files go when the work ends."""
     try:
-        with np.errstate(all="ignore"), single_threaded_blas() if has_blocks else nullcontext():
+        with arithmetic(
+            learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)
+        ):
             yield
     finally:
         learned.close()

@@ -129,9 +129,13 @@ def _diagonal_variances(inverse: Array, cases: Cases) -> Array:
 def _summed_leverages(theta: Array, inverse: Array, cases: Cases) -> tuple[Array]:
     responses = cases.responses
     copies = responses.weighted(np.ones(cases.block.n_rows))
-    odds = _diagonal_variances(inverse, cases) * cases.family.own_curvatures(cases.terms(theta).expected)
-    removed = _removed(cases, copies) * odds
-    return (np.array([np.sum(copies * odds / (1 / stretch + removed)) for stretch in _STRETCHES]),)
+    removed, curvature = _removed(cases, copies), cases.terms(theta).expected
+    variances = removed * _diagonal_variances(inverse, cases)
+    return (
+        np.array(
+            [cases.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]
+        ),
+    )
 
 
 @np.errstate(all="ignore")

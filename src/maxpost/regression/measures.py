@@ -11,7 +11,6 @@ from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, Viewed
 from maxpost.errors import Error, NoEstimateError
-from maxpost.estimate.fingerprint import fingerprint
 from maxpost.families import NegativeBinomial, Poisson
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.basis import Basis
@@ -30,7 +29,6 @@ class Measures(NamedTuple):
     loglik: float
     cross_entropy: float
     dispersion: float
-    fingerprint: tuple[float, ...]
 
 
 class Scores(NamedTuple):
@@ -39,26 +37,25 @@ class Scores(NamedTuple):
     log_arrangements: float
     outcomes: float
     """Rows or trials."""
-    fingerprint: Array
 
 
-def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float], *, identify: bool = False) -> Scores:
-    return cases.total(partial(_block_scores, theta, dispersions, identify))
+def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float]) -> Scores:
+    return cases.total(partial(_block_scores, theta, dispersions))
 
 
 def measure(fitted: Fitted) -> Measures:
     solution, dispersion = fitted.solution, fitted.solution.posterior.dispersion
-    problem = solution.problem
-    if fitted.noise.dispersion is None and problem.family.has_dispersion and not fitted.is_exact:
+    problem, totals = solution.problem, solution.problem.totals
+    if fitted.is_exact:
+        return Measures(np.inf, -np.inf, 0.0)
+    if problem.family.has_trials and totals.is_plain:
+        return Measures(
+            -solution.loss, solution.loss / totals.n, dispersion
+        )  # the loss has no constant to add
+    if fitted.noise.dispersion is None and problem.family.has_dispersion:
         dispersion = _likeliest_dispersion(problem, solution.theta, solution.place.sums.pearson)
-    found = scores(problem.cases, solution.theta, [] if fitted.is_exact else [dispersion], identify=True)
-    total = np.inf if fitted.is_exact else float(found.log_probability[0])
-    return Measures(
-        total + found.log_arrangements,
-        -total / found.outcomes,
-        0.0 if fitted.is_exact else dispersion,
-        tuple(found.fingerprint.tolist()),
-    )
+    [total], arrangements, outcomes = scores(problem.cases, solution.theta, [dispersion])
+    return Measures(float(total) + arrangements, -float(total) / outcomes, dispersion)
 
 
 def baseline_cross_entropy(fitted: Fitted) -> float:
@@ -109,7 +106,7 @@ def _likeliest_dispersion(problem: Problem, theta: Array, pearson: float) -> flo
     return float(np.exp(optimum.x + optimum.step.direction)[0])
 
 
-def _block_scores(theta: Array, dispersions: list[float], identify: bool, cases: Cases) -> Scores:
+def _block_scores(theta: Array, dispersions: list[float], cases: Cases) -> Scores:
     family, responses = cases.family, cases.responses
     y, trials, eta = responses.y, responses.trials, cases.predictor(theta)
     with np.errstate(all="ignore"):
@@ -120,6 +117,4 @@ def _block_scores(theta: Array, dispersions: list[float], identify: bool, cases:
         strength = responses.strength if family.has_trials else None
         arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
     outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)
-    observed = np.asarray(responses.rows.y, float)
-    sums = fingerprint(observed, responses.copies, family.is_discrete(y)) if identify else np.zeros(0)
-    return Scores(np.array(totals), float(arrangements), float(outcomes), sums)
+    return Scores(np.array(totals), float(arrangements), float(outcomes))

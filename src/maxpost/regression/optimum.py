@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from math import isfinite
+from typing import Any
 
 import numpy as np
 
@@ -204,7 +205,7 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
         ) from None
 
 
-def _with_rebasing(place: Place, **limits: float) -> Solution:
+def _with_rebasing(place: Place, **limits: Any) -> Solution:
     """Go on from a place where the rows' curvatures differ so much that sound columns look dependent."""
     for _ in range(_MOST_REBASINGS):
         posterior, theta = replace(place.posterior, vetted=True), place.theta

@@ -79,8 +79,7 @@ class Predictor:
     def unknowable(self, block: Block) -> BoolArray:
         """The rows that depend on an aliased column."""
         departures = np.abs(block.matvec(self.null_vectors.T))
-        unknowable: BoolArray = (departures > self.null_tolerances[:, None]).any(axis=0)
-        return unknowable
+        return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
 
     def _unseen_variance(self, encoded: Encoded) -> Array:
         variance = np.zeros(encoded.rows.design.n_rows)

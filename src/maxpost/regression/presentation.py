@@ -106,10 +106,10 @@ class _Sample(NamedTuple):
 def panels(fit: RegressionEstimate) -> list[Panel]:
     if not isinstance(fit._live, Refits):
         return []
-    fit._live.check_unchanged()
     solution = fit._live.solution
     problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // solution.problem.family.sets))
-    (blocks,) = problem.cases.total(partial(_sampled, solution.theta))
+    with fit._live.revisiting():
+        (blocks,) = problem.cases.total(partial(_sampled, solution.theta))
     sample = _Sample(*(np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True)))
     some = f" From {len(sample.copies):,} of the rows." if len(sample.copies) < fit.rows else ""
     if not len(sample.copies):

@@ -1,8 +1,10 @@
 """A regression's rows, family and coordinates, and the choices that follow from their shape."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.estimate.fingerprint import fingerprint
 from maxpost.families import Family
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.basis import Basis
@@ -21,6 +24,7 @@ from maxpost.regression.cases import Cases, Responses
 from maxpost.regression.likelihood import Form, Likelihood
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 from maxpost.tables.encoder import Encoder
+from maxpost.threads import single_threaded_blas
 
 _GLIMPSE_ROWS = 1024
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
@@ -29,6 +33,16 @@ SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
 _MANY_LEVELS = 400
 _MAX_BORDER_CELLS = 30_000_000
 _KEPT_BYTES = 2**24
+
+
+@contextmanager
+def arithmetic(n_rows: int, n_coefficients: int) -> Iterator[None]:
+    """Overflow is found from results, not from warnings. And BLAS's own threads, which spin after each call,
+    must not starve the pool's; a tiny fit never wakes them.
+    """
+    is_tiny = n_coefficients <= 40 and n_rows * n_coefficients <= TINY_CELLS
+    with np.errstate(all="ignore"), nullcontext() if is_tiny else single_threaded_blas():
+        yield
 
 
 class Totals(NamedTuple):
@@ -41,6 +55,13 @@ class Totals(NamedTuple):
     y: Array
     offset: float
     offset_square: float
+    strengthened: int
+    """How many rows have trials or a precision."""
+    fingerprint: Array | None
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.strengthened
 
     @property
     def mean(self) -> Array:
@@ -71,7 +92,7 @@ class Problem:
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, family: Family) -> Self:
-        totals = source.blocks().total(partial(_block_totals, family))
+        totals = source.blocks().total(partial(_block_totals, family, identify=source.costly))
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
         glimpse = source.sampled(_GLIMPSE_ROWS).blocks().total(partial(_glimpse, source.n_rows))
@@ -130,6 +151,13 @@ class Problem:
     def likelihood(self) -> Likelihood:
         intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
         return Likelihood(self.cases, self.family, intercept, extrapolate=not self.is_small)
+
+    def fingerprint(self) -> tuple[float, ...]:
+        """A costly source gave it along with its totals, which saves a pass."""
+        sums = self.totals.fingerprint
+        if sums is None:
+            sums = self.source.blocks().total(partial(_block_totals, self.family, identify=True)).fingerprint
+        return tuple(np.asarray(sums).tolist())
 
     def sampled(self, n_rows: int) -> Self:
         """The same problem on about that many of the rows."""
@@ -211,16 +239,22 @@ class Problem:
         return stored / 8 if self.is_all_dense else _KEPT_BYTES
 
 
-def _block_totals(family: Family, rows: Rows) -> Totals:
+def _block_totals(family: Family, rows: Rows, identify: bool = False) -> Totals:
     responses = Responses.of(rows, family)
-    n_rows, offset = responses.y.shape[-1], responses.rows.offset
-    sums: list[Any] = [
-        n_rows if part is None else part.sum() for part in (responses.copies, responses.weight)
-    ]
-    outcomes = float(sums[0] if responses.trials is None else responses.count(responses.trials))
-    offsets = (0.0, 0.0) if offset is None else (responses.total(offset), responses.total(offset * offset))
+    n_rows, offset, observed = responses.y.shape[-1], responses.rows.offset, np.asarray(responses.rows.y)
+    n = float(n_rows if responses.copies is None else responses.copies.sum())
     return Totals(
-        n_rows, float(sums[0]), outcomes, float(sums[1]), responses.total(responses.y), *map(float, offsets)
+        rows=n_rows,
+        n=n,
+        outcomes=n if responses.trials is None else float(responses.count(responses.trials)),
+        weight=n if responses.weight is None else float(responses.weight.sum()),
+        y=responses.total(responses.y),
+        offset=0.0 if offset is None else float(responses.total(offset)),
+        offset_square=0.0 if offset is None else float(responses.total(offset * offset)),
+        strengthened=0 if responses.strength is None else n_rows,
+        fingerprint=fingerprint(observed, responses.copies, family.is_discrete(responses.y))
+        if identify
+        else None,
     )
 
 

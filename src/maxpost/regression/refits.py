@@ -1,5 +1,7 @@
 """The fit's rows under other priors: for profiles, the prior's effect, and its conflict with the data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,13 +17,13 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.fitted import Fitted, fit_stated
 from maxpost.regression.optimum import lowest_point
 from maxpost.regression.posterior import Place, Posterior
-from maxpost.regression.problem import Problem
+from maxpost.regression.problem import Problem, arithmetic
 from maxpost.regression.solving import Solution, solve
 from maxpost.regression.uncertainty import in_user_terms, model_root
 from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
 
-# With this many rows a coefficient, the likelihood is as good as quadratic.
-_QUADRATIC_ROWS = 200
+# With this many rows a column the likelihood is quadratic enough to screen for conflict, and to measure it.
+_NEARLY_QUADRATIC_ROWS, _EXACTLY_QUADRATIC_ROWS = 200, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +40,19 @@ class Refits:
     def penalty(self) -> Penalty:
         return self.solution.posterior.penalty
 
-    def check_unchanged(self) -> None:
+    @contextmanager
+    def revisiting(self) -> Iterator[None]:
+        with arithmetic(self._whole.totals.rows, len(self.solution.values)):
+            self._check_unchanged()
+            yield
+
+    def _check_unchanged(self) -> None:
         """A large fit keeps the user's own arrays, and not a copy."""
         place = self.solution.place
         problem = place.posterior.problem
         if problem.is_small or problem.source.costly:
             return
-        with np.errstate(all="ignore"):
-            loss = replace(problem).likelihood.sums(place.theta).loss
+        loss = replace(problem).likelihood.sums(place.theta).loss
         if (
             not abs(loss - place.sums.loss)
             <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion
@@ -55,9 +62,15 @@ class Refits:
                 "Ask for it before you change them, or fit a copy."
             )
 
-    @np.errstate(all="ignore")
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
-        self.check_unchanged()
+        with self.revisiting():
+            return self._least(penalty, start)
+
+    def unaided(self) -> tuple[Array, Array]:
+        with self.revisiting():
+            return self._unaided()
+
+    def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and not self.penalty.is_flat:
             found = self._flat
         else:
@@ -71,9 +84,7 @@ class Refits:
                 return self._whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
         return found.values, found.value
 
-    @np.errstate(all="ignore")
-    def unaided(self) -> tuple[Array, Array]:
-        self.check_unchanged()
+    def _unaided(self) -> tuple[Array, Array]:
         size, problem = len(self.solution.values), self._unconstrained()
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         if size > MAX_DENSE_PARAMETERS:
@@ -92,7 +103,7 @@ class Refits:
         # A coefficient that the data can trade against an aliased one has no estimate of its own.
         basis, vectors = solution.problem.basis, solution.problem.null_vectors
         if vectors is not None:
-            tangled = vectors[:, ~np.isin(basis.aliased, self._whole.basis.aliased)].any(axis=1)
+            tangled = np.asarray(vectors[:, ~np.isin(basis.aliased, self._whole.basis.aliased)].any(axis=1))
             tangled[basis.aliased] = True
             values[np.tile(tangled, basis.sets)] = se[np.tile(tangled, basis.sets)] = np.nan
         return values, se
@@ -103,7 +114,7 @@ class Refits:
     def conflict(self) -> float:
         if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
             return np.nan
-        if self.solution.problem.source.costly and self._is_nearly_quadratic:
+        if self.solution.problem.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
             return self._approximate_conflict(1)
         return conflict_pvalue(self, self.solution.values)
 
@@ -111,7 +122,7 @@ class Refits:
         """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
         if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
             return 1.0
-        sure = self._is_nearly_quadratic
+        sure = self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
         if self.solution.problem.is_small and self._flat_factor_is_singular():
             return None
         if self._approximate_conflict(1.2 if sure else 3) > 2 * WARNING_LEVEL:
@@ -133,20 +144,18 @@ class Refits:
     @cached_property
     def _flat(self) -> Solution:
         flat = Penalty.flat(len(self.solution.values))
-        with np.errstate(all="ignore"):
-            return lowest_point(Posterior(self._unconstrained(), flat, self.solution.posterior.dispersion))
+        return lowest_point(Posterior(self._unconstrained(), flat, self.solution.posterior.dispersion))
 
     def _flat_coordinates(self, covered: BoolArray) -> int:
         free = self._whole.basis.free
         return int((~covered if free is None else ~covered & free).sum())
 
-    @property
-    def _is_nearly_quadratic(self) -> bool:
+    def _is_quadratic(self, rows_a_column: int) -> bool:
         problem = self._whole
         events = problem.totals.rows * (
             1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1)
         )
-        return problem.family.is_quadratic or events >= _QUADRATIC_ROWS * problem.basis.width
+        return problem.family.is_quadratic or events >= rows_a_column * problem.basis.width
 
     def _flat_factor_is_singular(self) -> bool:
         """Then the degrees of freedom are fewer than the coefficients, and only a refit counts them."""
@@ -159,7 +168,6 @@ class Refits:
             and place.information.factor(basis.free).least_pivot < 1e-9
         )
 
-    @np.errstate(all="ignore")
     def _approximate_conflict(self, stretch: float) -> float:
         """With a quadratic likelihood, whose fall to its own optimum is multiplied by `stretch`."""
         problem, (with_prior, fall) = self._whole, self._quadratic_conflict
@@ -191,6 +199,6 @@ class Refits:
             return Point(model.value, model.step)
 
         try:
-            return minimise(objective, place.theta, tolerance=1e-3).value, fall
+            return minimise(objective, place.theta, tolerance=1e-6).value, fall
         except StalledError:
             return objective(place.theta).value, fall

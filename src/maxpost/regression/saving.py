@@ -69,7 +69,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     posterior = None
     if model.has("posterior_root"):
         root = model.matrix("posterior_root", len(names))
-        posterior = Covariance.from_root(root, ~root.any(axis=1))
+        posterior = Covariance.from_root(root, np.asarray(~root.any(axis=1)))
     cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
     if cov_kind not in (None, "model", "robust", "cluster"):
         raise saved.wrong("cov_kind")

@@ -67,7 +67,7 @@ def data_shares(place: Place) -> tuple[Array, float]:
     if addition.diagonal.any():
         shares -= addition.diagonal * place.factor.inverse_diagonal()
     total = float(shares.sum())
-    if addition.rows is not None and addition.weights is not None:
+    if addition.rows is not None:
         total -= float(addition.weights @ [row @ place.factor.solve(row) for row in addition.rows])
     return shares, max(total, 0.0)
 
@@ -154,7 +154,7 @@ class _Iteration:
             floor = rounding_pearson(solution.place) / problem.totals.n
             rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
         if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
-            rows.append((problem.family.theta, 1e-12, _LARGEST_THETA * (1 + problem.totals.mean)))
+            rows.append((problem.family.theta, 1e-12, _LARGEST_THETA * (1 + float(problem.totals.mean))))
         # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
         one_row = problem.typical_curvature / dispersion
         for pool in self._unknowns.pools:

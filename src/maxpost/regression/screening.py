@@ -33,7 +33,7 @@ def working_sets(posterior: Posterior, theta: Array) -> Generator[tuple[Posterio
             return
         if chosen is None:
             chosen = needed_columns(everywhere, posterior.penalty, whole.basis)
-        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, np.count_nonzero(theta) // whole.basis.sets))
+        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(theta)) // whole.basis.sets))
         posterior = replace(posterior, problem=whole.only(np.flatnonzero(chosen)))
         theta = yield posterior, everywhere[posterior.problem.basis.places]
 

@@ -33,7 +33,7 @@ def separating_direction(
         together: Array = (signs / sizes)[:-1] @ directions
         return together
     if signs[-1] and len(directions) > _FEW_DIRECTIONS:
-        return trials[-1]
+        return np.asarray(trials[-1])
     program = _Program(cases, directions / sizes[:-1, None], (gains / sizes)[:-1], is_intercept)
     shares = program.solve(np.ones(len(directions), bool))
     if shares is None:

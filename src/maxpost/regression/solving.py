@@ -66,6 +66,12 @@ class Solution:
     def value(self) -> float:
         return self.place.value - self.step.gap
 
+    @property
+    def loss(self) -> float:
+        """The data's part of `value`, at dispersion 1."""
+        place, step = self.place, self.step.direction
+        return place.sums.loss + float((place.sums.gradient + place.information.product(step) / 2) @ step)
+
     @cached_property
     def measured(self) -> Place:
         """The optimum with its exact expected information, in the most telling form that fits in memory."""
@@ -166,19 +172,30 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
         return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
     if not takes_cheap_passes(problem, form, exact):
         return walk(posterior, theta, form, tolerance=tolerance, foresight=form.kind == "product")
-    form, guide = form._replace(observed=False), guide or sampled_guide(posterior, theta, form)
+    guide = guide or sampled_guide(posterior, theta, form)
+    is_steady = guide is not None and guide.is_steady
+    if problem.source.costly and not is_steady:
+        return walk(posterior, theta, form, tolerance=tolerance)
+    form = form._replace(observed=False)
     if not exact:
         return guided(posterior, theta, guide, tolerance, form)
-    near = guided(posterior, theta, guide, tolerance * (1 if guide and guide.is_steady else 100), form)
-    if near.place.form is not None and near.step.gap <= tolerance:
+    # Where no direction rests on a few rows, the information is the same a hundredth of an error away.
+    last_tolerance = tolerance * (100 if is_steady and problem.source.costly else 1)
+    near = guided(posterior, theta, guide, 100 * tolerance, form)
+    if near.place.form is not None and near.step.gap <= last_tolerance:
         return near
-    return guided(near.posterior, near.theta, None, tolerance, form)
+    return guided(near.posterior, near.theta, None, last_tolerance, form)
 
 
 def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
     """Whether passes without a curvature, under a guide, beat Newton's method."""
-    if problem.is_small or problem.source.costly or form.kind == "product" or not problem.family.is_convex:
+    if problem.is_small or form.kind == "product" or not problem.family.is_convex:
         return False
+    if problem.source.costly:
+        # Only a guide from a very large sample needs no more passes than Newton's method.
+        rows = sample_size(problem) or 0
+        is_sharp = rows > 3000 * problem.basis.size and problem.totals.rows > 3 * rows
+        return is_sharp and problem.is_all_dense and not problem.family.is_quadratic
     # One curvature solves a quadratic loss for good.
     is_final = exact or problem.likelihood.constant_information is not None or problem.basis.size < 80
     return not (problem.family.is_quadratic and is_final)

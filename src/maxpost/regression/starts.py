@@ -68,7 +68,7 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
     tolerance = 0.3 * problem.basis.size / share * problem.lightness
     try:
-        start = sample_start(scaled, theta, exact=False)
+        start = theta if problem.source.costly else sample_start(scaled, theta, exact=False)
         found = guided(
             scaled, start, sampled_guide(scaled, start, DENSE), tolerance, Form("dense", dtype=np.float32)
         )

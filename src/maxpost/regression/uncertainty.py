@@ -79,7 +79,7 @@ def _errors(solution: Solution, place: Place) -> Array:
 
 def _undefined(solution: Solution) -> BoolArray:
     basis, penalty = solution.problem.basis, solution.posterior.penalty
-    undefined = (penalty.rate > 0) & (solution.values == penalty.centre)
+    undefined: BoolArray = (penalty.rate > 0) & (solution.values == penalty.centre)
     undefined.reshape(basis.sets, -1)[:, basis.aliased] = True
     return undefined
 

@@ -27,8 +27,7 @@ _MAX_ROUNDS = 12
 
 def flat_columns(posterior: Posterior) -> BoolArray:
     """The columns with some coefficient that has no proper prior."""
-    flat: BoolArray = ~posterior.penalty.covered.reshape(posterior.problem.basis.sets, -1).all(axis=0)
-    return flat
+    return np.asarray(~posterior.penalty.covered.reshape(posterior.problem.basis.sets, -1).all(axis=0))
 
 
 def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place | None = None) -> Problem:
@@ -41,7 +40,8 @@ def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place 
     chosen = np.arange(basis.width) if columns is None else columns
     diagonal, root = _prior_curvature(posterior, 1 if fitted else problem.typical_curvature)
     nulls: dict[int, Array] = {}
-    sizes = spreads = np.zeros(basis.width)
+    sizes: Array = np.zeros(basis.width)
+    spreads = sizes
     for _ in range(_MAX_ROUNDS):
         gram = _gram(problem, basis, fitted) + basis.curvature(diagonal, root).to_dense()
         if not np.isfinite(gram).all():

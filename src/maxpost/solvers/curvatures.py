@@ -20,7 +20,7 @@ class Addition(NamedTuple):
 
     diagonal: Array
     rows: Array | None = None
-    weights: Array | None = None
+    weights: Array = np.ones(0)
 
     def product(self, vector: Array) -> Array:
         result = self.diagonal * vector
@@ -32,8 +32,7 @@ class Addition(NamedTuple):
 
     def positive(self) -> "Addition":
         """The same with every bend turned upwards."""
-        weights = None if self.weights is None else np.abs(self.weights)
-        return Addition(np.abs(self.diagonal), self.rows, weights)
+        return Addition(np.abs(self.diagonal), self.rows, np.abs(self.weights))
 
 
 class Factor(Protocol):
@@ -254,7 +253,7 @@ class ProductCurvature:
     def plus(self, scale: float, addition: Addition | None) -> Self:
         added, product = addition or Addition(np.zeros_like(self.diagonal)), self.product
         diagonal = scale * self.diagonal + added.diagonal
-        if added.rows is not None and added.weights is not None:
+        if added.rows is not None:
             diagonal += added.weights @ np.square(added.rows)
         return replace(
             self,

@@ -92,7 +92,7 @@ def minimise(
         noise = point.noise + 16 * EPSILON * abs(point.value)
         if not isfinite(step.gap) or step.gap < -max(noise, PROMISED_NATS):
             raise StalledError("The curvature of the objective gives no way down.", x)
-        shrinkage = min(max(3 * step.gap / last_gap, 1e-3), 1) if foresight and last_gap < inf else 1
+        shrinkage = min(max(3 * step.gap / last_gap, 1e-4), 1) if foresight and last_gap < inf else 1
         if step.gap * shrinkage <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
             return Optimum(x, point.value, step)
         if step.gap > slowest_rate * gap_before_last:
