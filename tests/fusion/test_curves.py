@@ -191,6 +191,24 @@ def test_undetermined_parameters_are_named(model, names, noise):
     assert caught.value.columns == names
 
 
+@pytest.mark.parametrize(
+    "shape", [lambda b: np.exp(-b * T), lambda b: 1 + np.tanh(b * T), lambda b: 1 / (b + T)]
+)
+@pytest.mark.parametrize("noise", [0.1, None])
+def test_the_shape_of_nothing_is_undetermined(shape, noise):
+    with pytest.raises(mp.NoEstimateError) as caught:
+        mp.fuse(0 * T, lambda a, b: a * shape(b), noise, start=[1, 1])
+    assert "b" in caught.value.columns
+
+
+@pytest.mark.parametrize("prior", [None, mp.Normal(0, 10)], ids=repr)
+@pytest.mark.parametrize("model", ROUGH.values(), ids=ROUGH)
+def test_readings_without_noise(model, prior):
+    fit = mp.fuse(model(5.0, 0.5), model, prior=prior, start=[1, 1])
+    assert fit.params.to_numpy() == pytest.approx([5, 0.5], rel=1e-5)
+    assert fit.se.max() < 1e-3
+
+
 def test_a_prior_settles_what_the_readings_cannot():
     fit = mp.fuse(Z, UNDETERMINED["sum"][0], 0.1, {"c": mp.Normal(0.2, 0.05)}, start=[4, 0.4, 0.7])
     assert fit.params.to_numpy() == pytest.approx([BEST[0], BEST[1] - 0.2, 0.2])
@@ -249,6 +267,17 @@ def test_the_model_is_never_called_outside_its_bounds():
     assert fit.params.to_numpy() == pytest.approx([Z @ shape / (shape @ shape), 0.55])
     assert fit.se.to_numpy() == pytest.approx([0.1 / np.linalg.norm(shape), np.nan], nan_ok=True)
     fit.interval(method="profile")
+
+
+@quiet
+@pytest.mark.parametrize("seed", range(12))
+def test_a_model_with_corners(seed):
+    t = np.arange(15) / 2
+    z = 2 * np.maximum(t - 2.5, 0) + np.random.default_rng(seed).normal(0, 1e-3, 15)
+    fit = mp.fuse(z, lambda a, knot: a * np.maximum(t - knot, 0), 1e-3, start=[1.5, 2.2])
+    shapes = np.maximum(t - 2.5 - np.arange(-2000, 2001)[:, None] * 1e-6, 0)
+    slopes = shapes @ z / np.square(shapes).sum(axis=1)
+    assert fit.chi2 <= np.square(z - slopes[:, None] * shapes).sum(axis=1).min() / 1e-6 + 2e-6
 
 
 def test_a_width_keeps_the_sign_of_its_start():

@@ -207,8 +207,11 @@ def test_students_noise_finds_the_best_of_its_modes(seed):
     rng = np.random.default_rng(seed)
     z = rng.choice([0, 4, 9, 30], 7) + 0.3 * rng.normal(size=7)
     grid = np.linspace(-2, 32, 3401)[:, None]
-    best = stats.t.logpdf(z - grid, 2, scale=0.3).sum(axis=1).max()
-    assert mp.fuse(z, noise=mp.StudentT(2, 0, 0.3)).loglik >= best - 1e-9
+    logliks = stats.t.logpdf(z - grid, 2, scale=0.3).sum(axis=1)
+    assert mp.fuse(z, noise=mp.StudentT(2, 0, 0.3)).loglik >= logliks.max() - 1e-9
+    prior = mp.Normal(rng.uniform(0, 30), rng.uniform(0.3, 3))
+    fit = mp.fuse(z, noise=mp.StudentT(2, 0, 0.3), prior=prior)
+    assert fit.loglik + prior.logpdf(fit.params["x"]) >= (logliks + prior.logpdf(grid[:, 0])).max() - 1e-9
 
 
 def test_students_noise_names_an_outlier_and_warns_only_of_a_split():

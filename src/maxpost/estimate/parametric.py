@@ -149,7 +149,7 @@ class Solution:
         def rank(kept: BoolArray) -> int:
             among = self.mode.information.among(kept)
             if among.root is not None:
-                among = among._replace(hessian=np.zeros_like(among.hessian))
+                among = among.without_hessian()
             if not np.isfinite(among.hessian).all() or among.upper() is not None:
                 return int(kept.sum())
             return int(kept.sum()) - int(among.flat_axes().shape[1])

@@ -12,11 +12,12 @@ from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
 from maxpost.estimate.parametric_model import Posterior, on_kink
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.curvature import Curvature
+from maxpost.solvers.curvature import Curvature, Local
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
 _PROBE_NATS = 5e-6
 _LEEWAY = 3.0
+_INVOLVED = 1e-3
 _RUNAWAY_FACTOR = 1e10
 
 
@@ -51,7 +52,9 @@ def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
     If the first start fails, a later one counts only if it gets as low: else it is not the optimum.
     """
     best = _attempt(objective, starts[0])
-    retries = objective.likelihood.retries(starts[0], lambda: best.x if isinstance(best, Mode) else None)
+    retries = objective.likelihood.retries(
+        objective, starts[0], lambda: best.x if isinstance(best, Mode) else None
+    )
     for start in chain(starts[1:], retries):
         found = _attempt(objective, start)
         margin = PROMISED_NATS + 1e-12 * abs(found.value)
@@ -90,16 +93,27 @@ def _attempt(objective: Posterior, start: Array, escapes: int = 3) -> Mode | _Fa
                 beside[free] += side * 10 * reach * axes[:, 0] / scale / np.sqrt(-curvatures[0])
                 if objective.at(objective.settled(beside)).value < value - reach**2:
                     return _attempt(objective, beside, escapes - 1)
-        flat = curvature.flat_axes()
-        loose = np.linalg.norm(flat if flat.size else axes[:, :1], axis=1) > 1e-3
+        loose = _unfelt(objective, x, information, free)
+        if not loose.any():
+            flat = curvature.flat_axes()
+            loose = np.linalg.norm(flat if flat.size else axes[:, :1], axis=1) > _INVOLVED
         return _Failure(_undetermined(objective, x, free, loose), value)
     root = inverse_root(upper)
-    if not likelihood.regular:
-        loose = _not_quadratic(objective, x, value, free, root, reach)
-        if loose.size:
-            loose = (np.abs(loose) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
-            return _Failure(_undetermined(objective, x, free, loose), value)
+    if not likelihood.regular and (axes := _not_quadratic(objective, x, value, free, root, reach)).size:
+        loose = _unfelt(objective, x, information, free)
+        if not loose.any():
+            loose = (np.abs(axes) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
+        return _Failure(_undetermined(objective, x, free, loose), value)
     return Mode(x, value, -local.value, free, root, information)
+
+
+def _unfelt(objective: Posterior, x: Array, information: Curvature, free: BoolArray) -> BoolArray:
+    """The free parameters in directions that the root does not see: the most exact diagnosis there is."""
+    if information.root is None:
+        return np.zeros(free.sum(), bool)
+    flat = with_prior(information.without_hessian(), objective.penalty, x).among(free).flat_axes()
+    unfelt: BoolArray = np.linalg.norm(flat, axis=1) > _INVOLVED
+    return unfelt
 
 
 def _not_quadratic(
@@ -110,37 +124,44 @@ def _not_quadratic(
     The gradient also vanishes along a curved ridge, and on a slope that flattens for ever. There the
     standard error is so large that a small share of it already leaves the quadratic model behind.
     """
-    flat, steep = [], []
+    moves = np.zeros((len(root), len(x)))
+    moves[:, free] = reach * root.T
+    probes = x + np.stack([moves, -moves], axis=1)
+    usable = ((probes >= objective.terrain.lower) & (probes <= objective.terrain.upper)).all(axis=2)
+    usable &= (probes != x).any(axis=2)
+    ceiling, flat, steep = value + _LEEWAY * reach**2 / 2, [], []
     for place, axis in enumerate(root.T):
         rises = []
-        for side in (reach, -reach):
-            probe = x.copy()
-            probe[free] += side * axis
-            if np.array_equal(probe, objective.settled(probe)) and not np.array_equal(probe, x):
-                ceiling = value + _LEEWAY * reach**2 / 2
-                floor = _valley_floor(objective, probe, free, np.delete(root, place, axis=1), ceiling)
-                rises.append((floor - value) / (reach**2 / 2))
+        for probe in probes[place, usable[place]]:
+            local = objective.at(probe)
+            if ceiling < local.value < inf:
+                local = _valley_floor(objective, probe, free, np.delete(root, place, axis=1))
+            rises.append((local.value - value) / (reach**2 / 2))
+        own = np.flatnonzero(free)[place]
+        if len(root) > 1 and 10 * abs(moves[place, own]) > abs(x[own]) and usable[place].any():
+            # So long a move may be on a plateau, where only the others' share of it makes the rise.
+            alone = np.where(np.arange(len(x)) == own, probes[place, usable[place].argmax()], x)
+            if objective.at(alone).value - value < reach**2 / 2 / _LEEWAY:
+                flat.append(np.where(np.arange(len(root)) == place, axis, 0))
+                continue
         if any(rise < 1 / _LEEWAY for rise in rises):
             flat.append(axis)
-        elif rises and not any(rise < _LEEWAY for rise in rises):
+        elif not all(rise < (inf if objective.likelihood.cornered else _LEEWAY) for rise in rises):
             steep.append(axis)
     return np.array(flat or steep[:1])
 
 
-def _valley_floor(
-    objective: Posterior, probe: Array, free: BoolArray, across: Array, ceiling: float
-) -> float:
-    """The value at `probe`. If it is over the ceiling, a straight line may have left a curved valley."""
+def _valley_floor(objective: Posterior, probe: Array, free: BoolArray, across: Array) -> Local:
+    """A straight line leaves a curved valley. A few steps `across` it lead back."""
     local = objective.at(probe)
-    if ceiling < local.value < inf and across.size:
-        for _ in range(3):
-            probe = probe.copy()
-            probe[free] -= across @ (local.slopes()[0][free] @ across)
-            lower = objective.at(probe := objective.settled(probe))
-            if not lower.value < local.value:
-                break
-            local = lower
-    return local.value
+    for _ in range(3 if across.size else 0):
+        probe = probe.copy()
+        probe[free] -= across @ (local.slopes()[0][free] @ across)
+        lower = objective.at(probe := objective.settled(probe))
+        if not lower.value < local.value:
+            break
+        local = lower
+    return local
 
 
 def _undetermined(objective: Posterior, x: Array, free: BoolArray, loose: BoolArray) -> NoEstimateError:

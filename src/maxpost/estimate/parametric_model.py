@@ -20,13 +20,15 @@ class Likelihood(ABC):
 
     They run with NumPy's floating-point warnings off. `at` is never called outside the bounds, but may
     be called on one. Setting `regular` vouches that a minimum exists, and saves two evaluations a
-    parameter. `advice` ends the message of a failure.
+    parameter. `cornered` allows a minimum that is sharper than its curvature. `advice` ends the
+    message of a failure.
     """
 
     names: tuple[str, ...]
     lower: Array
     upper: Array
     regular: bool = False
+    cornered: bool = False
     tolerance: float = TO_ROUNDING
     advice: str = "Give it a prior, or fix its value."
 
@@ -42,7 +44,9 @@ class Likelihood(ABC):
         """The curvature behind the standard errors. By default it is the one that the steps use."""
         return local.slopes()[1]
 
-    def retries(self, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(
+        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
+    ) -> Iterator[Array]:
         """More starts, for as long as `best()`, the verified optimum so far, is not convincing."""
         yield from ()
 
@@ -93,17 +97,19 @@ class Posterior:
             x = np.where((rate > 0) & (np.abs(x - centre) <= 4 * EPSILON * np.abs(centre)), centre, x)
         return np.minimum(np.maximum(x, lower), upper) if self._bounded else x
 
-    def descend(self, start: Array) -> Array:
-        """Newton's method, to the likelihood's tolerance. Raises `StalledError`."""
+    def descend(self, start: Array, *, last_step: bool = False) -> Array:
+        """Newton's method, to the likelihood's tolerance. Raises `StalledError`.
+
+        The step that is left then is taken if it lands on a bound or a kink, or if `last_step` asks for it.
+        """
         optimum = minimise(self._point, self.settled(start), tolerance=self.likelihood.tolerance)
         x = self.settled(optimum.x)
-        # The last step is too small to matter, unless it lands on a bound or a kink.
         landed = self.settled(x + optimum.step.direction)
-        if (arrived := self.on_bound(landed) | on_kink(self.penalty, landed)).any():
+        if not (last_step and optimum.step.gap <= self.likelihood.tolerance):
+            if not (arrived := self.on_bound(landed) | on_kink(self.penalty, landed)).any():
+                return x
             landed = np.where(arrived, landed, x)
-            if self.at(landed).value < inf:
-                return landed
-        return x
+        return landed if self.at(landed).value < inf else x
 
     def on_bound(self, x: Array) -> BoolArray:
         return (x <= self.terrain.lower) | (x >= self.terrain.upper)

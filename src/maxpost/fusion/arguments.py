@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.errors import InputError, listed, unknown
+from maxpost.priors.forms import JointNormal
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -18,7 +21,8 @@ def real_numbers(values: object, name: str) -> Array:
         raise InputError(f"{name} has masked entries. Leave them out, with whatever belongs to them.")
     try:
         array = np.asarray(values)
-        if array.dtype.kind in "biuf" or (array.dtype.kind == "O" and values is not None):
+        mixed = array.dtype.kind == "O" and values is not None
+        if array.dtype.kind in "biuf" or (mixed and not any(isinstance(item, str) for item in array.flat)):
             return array.astype(float, copy=False)
     except (TypeError, ValueError, OverflowError):
         pass
@@ -73,6 +77,14 @@ def named_start(start: object, function: Callable[..., Any] | None = None) -> di
     return {name: float(np.asarray(value).item()) for name, value in named.items()}
 
 
+def start_or_prior(start: object, prior: object, function: Callable[..., Any]) -> dict[str, float]:
+    """The start, which an earlier estimate supplies if it is the prior."""
+    if start is None and isinstance(prior, JointNormal):
+        taken = argument_names(function) or prior.names
+        start = {name: mean for name, mean in zip(prior.names, prior.mean, strict=True) if name in taken}
+    return named_start(start, function)
+
+
 def argument_names(function: Callable[..., Any], *, required: bool = False) -> tuple[str, ...] | None:
     """The names that a function takes, or None if it takes any, or will not say."""
     try:
@@ -120,8 +132,8 @@ def checked_bounds(bounds: object, names: Sequence[str], start: Mapping[str, flo
 class UserFunction:
     """A function of named numbers, called with a vector. It gives NaN where the function has no value.
 
-    The arguments are NumPy floats: unlike Python's they do not raise on overflow or turn complex, and they
-    lift float32 arithmetic to float64.
+    The arguments are Python's floats, which are quicker, unless NumPy's give another answer: they lift
+    float32 arithmetic to float64.
 
     Attributes:
         first: What it returned at the start, as it was returned.
@@ -130,6 +142,9 @@ class UserFunction:
 
     def __init__(self, function: Callable[..., Any], start: Mapping[str, float], role: str) -> None:
         self._function, self.names, self._role = function, tuple(start), role
+        code = function.__code__ if isinstance(function, FunctionType) else None
+        self._in_order = code is not None and code.co_varnames[: code.co_argcount] == self.names
+        self._reuses_memory = self._takes_floats = False
         self.start = np.array(list(start.values()))
         with np.errstate(all="ignore"):
             self.first = self._first_call()
@@ -139,24 +154,34 @@ class UserFunction:
                 remedy = f"Choose a start where it is finite; it is now {dict(start)}."
                 refuse(values, ~np.isfinite(values), f"At the start, {role}(…)", remedy)
             again = self(self.start)
+            self._reuses_memory = np.may_share_memory(again, self.first)
             if not np.abs(again - values).max(initial=0) <= 1e-6 * np.abs(values).max(initial=0):
                 raise InputError(
                     f"{role} gave two answers for the same parameters. If it draws random numbers, draw them "
                     "once, outside it. If it changes an array in place, let it work on a copy."
                 )
-        dtype = np.asarray(self.first).dtype
+            dtype = np.asarray(self.first).dtype
+            with suppress(Exception):  # whatever it may raise, NumPy's floats are known to work
+                plain = np.asarray(function(**start))
+                self._takes_floats = plain.dtype == dtype and np.array_equal(plain, values)
         self.precision = max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
 
     def __call__(self, x: Array) -> Array:
+        numbers = x.tolist() if self._takes_floats else x
         try:
-            values = np.array(self._function(**dict(zip(self.names, x, strict=True))))
+            if self._in_order:
+                values = self._function(*numbers)
+            else:
+                values = self._function(**dict(zip(self.names, numbers, strict=True)))
         except (ArithmeticError, ValueError):  # such as math.log(-1): outside the function's domain
             return np.full(self.shape, np.nan)
-        if values.dtype.kind == "c":
+        if type(values) is np.ndarray and values.dtype == np.float64 and values.shape == self.shape:
+            return values.copy() if self._reuses_memory else values
+        values = np.asarray(values)
+        # Another shape is an early `return -np.inf`, or a solver that gave up.
+        if values.shape != self.shape or values.dtype.kind == "c":
             return np.full(self.shape, np.nan)
-        if values.shape != self.shape:  # such as an early `return -np.inf`, or a solver that gave up
-            return np.full(self.shape, np.nan)
-        return values.astype(float, copy=False)
+        return np.array(values, float)
 
     def _first_call(self) -> Any:
         arguments = dict(zip(self.names, self.start, strict=True))

@@ -1,6 +1,7 @@
 """Readings predicted by the user's own function."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
@@ -14,10 +15,13 @@ from maxpost.fusion.noise import LaplaceNoise, Noise, UnknownNoise
 from maxpost.fusion.readings import Readings
 from maxpost.fusion.restarts import lowest, scattered, with_signs
 from maxpost.fusion.search import Search
+from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.descent import StalledError
 from maxpost.solvers.differences import Differences
+from maxpost.solvers.simplex import simplex_minimum
 
-# Second derivatives are kept while the parameters move by less than this many standard errors.
-_SAME_PLACE = 1e-4
+# For steps, second derivatives are kept while the parameters move by less than this many standard errors.
+_SAME_PLACE = 1e-2
 _SCREENED_READINGS = 2_000_000
 
 
@@ -35,14 +39,18 @@ class CurveReadings(Readings):
         self.z, self.noise, self.function, self.names = z, noise, function, function.names
         self.lower, self.upper = bounds
         self.observed = observed
-        self.differences = Differences(self.predict, *bounds, function.precision)
+        self.differences = Differences(
+            function if function.shape == z.shape else self.predict, *bounds, function.precision
+        )
         self.set_rounding(function.precision * np.abs(z))
-        self._retune = True
+        self._latest: tuple[Array, Array, Array] | None = None
+        self._ended: Array | None = None
+        self._jacobians, self._may_bend, self._least_pivot = 0, False, 1.0
         self._bent: tuple[Array, Array, Array] | None = None
 
     def predict(self, x: Array) -> Array:
         values = self.function(x)
-        return values.reshape(-1) if values.size == len(self.z) else np.full(len(self.z), values)
+        return values if values.shape == self.z.shape else np.resize(values, len(self.z))
 
     def with_noise(self, noise: Noise) -> "CurveReadings":
         changed = super().with_noise(noise)
@@ -50,46 +58,86 @@ class CurveReadings(Readings):
         return changed
 
     def jacobian(self, x: Array, predicted: Array) -> Array:
+        if self._latest is None:
+            self._latest, self._jacobians = (x, predicted, self._tuned(x, predicted)), 1
+        elif not (self._latest[0] == x).all():
+            self._latest = x, predicted, self.differences.central(x, predicted)
+            self._jacobians += 1
+        # Second derivatives are dear, so they wait until Gauss and Newton's steps prove slow.
+        self._may_bend = self._jacobians > 2
+        return self._latest[2]
+
+    def _tuned(self, x: Array, predicted: Array) -> Array:
         differences = self.differences
-        if not self._retune:
-            return differences.central(x, predicted)
-        self._retune = False
         rows = differences.tuned(x, predicted)
-        sizes = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        unit = rows[sizes > 0] / sizes[sizes > 0, None]
-        if unit.size and max(differences.errors) ** 2 > 1e-10 * np.linalg.eigvalsh(unit @ unit.T)[0]:
+        gram = Cholesky(rows @ rows.T + np.diag([not error for error in differences.errors]))
+        if max(differences.errors) ** 2 > 1e-11 * gram.least_pivot:
             rows = differences.tuned(x, predicted, finest=True)  # near-dependent rows magnify their errors
-        errors = np.array(differences.errors)
-        self.accuracy = max(errors.max(), 1e-14)
-        rough = (errors * differences.steps * sizes)[errors > sqrt(differences.precision)]
+        self.tolerance = max(1e-10 * gram.least_pivot, 1e-14)  # errors are taken one last step away
+        self._least_pivot = gram.least_pivot
+        self.accuracy = max(*differences.errors, 1e-14)
         typed = differences.precision * (np.abs(predicted) + np.abs(x) @ np.abs(rows))
-        self.set_rounding(np.maximum(typed, rough.max(initial=0) / sqrt(len(predicted))))
+        self.set_rounding(np.maximum(typed, differences.rounding))
+        if isinstance(self.noise, UnknownNoise):
+            # A fit that is exact but for the model's own rounding must not look rough.
+            floor = len(self.z) * (1e3 * self._blur) ** 2
+            if 10 * self.noise.floor < floor < np.inf and np.square(self.z - predicted).sum() < 1e4 * floor:
+                self.noise = replace(self.noise, floor=floor)
         return rows
 
     def smooth_minimum(self, objective: Posterior, start: Array) -> Array:
         self.differences.forget()
         self.set_rounding(self.function.precision * np.abs(self.z))
-        start = with_signs(objective, self._search().run(objective.penalty, start), self.function.start)
-        self._retune, self._bent = True, None
+        x = with_signs(objective, self._search().run(objective.penalty, start), self.function.start)
+        self._latest = self._bent = None
         objective.forget()
-        objective.at(start).slopes()  # this measures the rounding, which the descent must know
-        return objective.descend(start)
+        if (predicted := self.predict(x)).sum() < np.inf:
+            self.jacobian(x, predicted)  # this measures the rounding, which the descent must know
+        try:
+            x = objective.descend(x, last_step=True)
+        except StalledError as stall:
+            if stall.x is None or not self._meets_corner(x := objective.settled(stall.x)):
+                raise
+        if self.cornered:
+            x = self._across_corners(objective, x)
+        self._ended = x
+        return x
+
+    def _meets_corner(self, x: Array) -> bool:
+        """From then on, searches end without derivatives, and second derivatives are left out."""
+        self.cornered = self.cornered or self.differences.has_corner(x, self.predict(x))
+        return self.cornered
+
+    def _across_corners(self, objective: Posterior, x: Array) -> Array:
+        objective.forget()
+        axes = inverse_root(objective.at(x).slopes()[1].convex_upper())
+        x = simplex_minimum(lambda x: objective.at(objective.settled(x)).value, x, axes)
+        self._latest = None
+        return objective.settled(x)
 
     def information(self, x: Array, local: Local) -> Curvature:
-        if not self.observed:
-            self._bent = x, np.eye(len(x)), np.zeros((len(x), len(x)))
-        elif self._bent is not None and self._has_moved(x, 1e-3 * _SAME_PLACE):
-            self._bent = None
+        if self._latest is not None and x is self._ended and self._least_pivot > 1e-6:
+            x, predicted, rows = self._latest  # at most one negligible step away
         else:
-            return local.slopes()[1]
-        return self.at(x).slopes()[1]
+            rows = self.jacobian(x, predicted := self.predict(x))
+        self._may_bend = self.observed
+        if self._has_moved(x, min(1e-7, self._least_pivot)):
+            self._bent = None
+        curvature = self.slopes(x, predicted, self.noise.whiten(self.z - predicted), rows)[1]
+        self._jacobians = 0
+        return curvature
 
     def _has_moved(self, x: Array, errors: float) -> bool:
         return self._bent is None or bool(np.linalg.norm(self._bent[1] @ (x - self._bent[0])) > errors)
 
+    def is_straight(self) -> bool:
+        return (
+            self.cornered
+            or not self._may_bend
+            or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
+        )
+
     def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
-        if isinstance(self.noise, LaplaceNoise) and not self.noise.rounded:
-            return super().bending(x, predicted, pull, frame)
         axes = inverse_root(frame)
         if self._bent is None or self._has_moved(x, _SAME_PLACE):
             self._bent = x, frame, self._second_differences(x, predicted, pull, axes)
@@ -98,8 +146,8 @@ class CurveReadings(Readings):
 
     def _second_differences(self, x: Array, predicted: Array, pull: Array, axes: Array) -> Array:
         """Of −pull·whiten(prediction), along axes one standard error long."""
-        # Long enough to leave the rounding eight digits behind, unless the model bends sooner.
-        wanted = sqrt(max(1e8 * self._blur * sqrt(pull @ pull), 1e-8))
+        # Long enough to leave the rounding seven digits behind, unless the model bends sooner.
+        wanted = sqrt(max(1e7 * self._blur * sqrt(pull @ pull), 1e-9))
         steps, errors = np.array(self.differences.steps), np.array(self.differences.errors)
         room = np.where(errors > 0, steps * np.clip(errors, 1e-11, 1) ** -0.25, np.inf)
         lengths = np.minimum(wanted, (room[:, None] / np.abs(axes)).min(axis=0))
@@ -109,22 +157,35 @@ class CurveReadings(Readings):
         if (shrink := ((self.upper - self.lower) / (2 * reach)).min()) < 1:
             moves, lengths, centre = moves * shrink, lengths * shrink, x
             centre = np.clip(x, self.lower + reach * shrink, self.upper - reach * shrink)
-        middle = 2 * (predicted if np.array_equal(centre, x) else self.predict(centre))
+        middle = predicted if np.array_equal(centre, x) else self.predict(centre)
+        bounded = np.isfinite([self.lower, self.upper]).any()
+        on_readings = self.noise.unwhiten_pull(pull)
 
-        def bend(move: Array) -> float:
-            return -float(
-                pull @ self.noise.whiten(self.predict(centre + move) + self.predict(centre - move) - middle)
+        def rise(place: Array) -> float:
+            return float(
+                on_readings
+                @ (middle - self.predict(place.clip(self.lower, self.upper) if bounded else place))
             )
 
-        bends = np.diag([bend(move) for move in moves.T])
-        for first in range(len(x)):
-            for second in range(first):
-                both = bend(moves[:, first] + moves[:, second]) - bends[first, first] - bends[second, second]
-                bends[first, second] = bends[second, first] = both / 2
+        ahead = centre + moves.T
+        rises = [rise(place) for place in ahead]
+        bends = np.diag([one + rise(place) for one, place in zip(rises, centre - moves.T, strict=True)])
+        for first in range(1, len(x)):
+            for second, place in enumerate(ahead[first] + moves.T[:first]):
+                bends[first, second] = bends[second, first] = rise(place) - rises[first] - rises[second]
         return np.where(np.isfinite(bends), bends / lengths / lengths[:, None], 0)
 
-    def retries(self, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(
+        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
+    ) -> Iterator[Array]:
         """Scattered starts, each with its best amplitudes and offsets: a poor one would hide a good shape."""
+        if (
+            best() is None
+            and self._ended is not None
+            and not self.cornered
+            and self._meets_corner(self._ended)
+        ):
+            yield self._ended
         if self._is_convincing(best()):
             return
         search = self._search()
@@ -132,7 +193,7 @@ class CurveReadings(Readings):
         count = min(32 * int((~linear).sum()), max(_SCREENED_READINGS // len(self.z), 8))
         starts = np.where(linear, start, scattered(start, self.lower, self.upper, count, 3))
         starts = np.array([search.with_best(linear, x) for x in (start, *starts)])
-        ranked = lowest(starts[1:], lambda x: self.at(x).value, 6)
+        ranked = lowest(starts[1:], objective, 6)
         for other in [starts[0], *ranked] if best() is None else ranked[:3]:
             yield other
             if self._is_convincing(best()):

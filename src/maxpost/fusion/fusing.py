@@ -22,6 +22,7 @@ from maxpost.fusion.arguments import (
     checked_bounds,
     finite_numbers,
     named_start,
+    start_or_prior,
 )
 from maxpost.fusion.curves import CurveReadings
 from maxpost.fusion.estimates import Fusion
@@ -31,8 +32,9 @@ from maxpost.fusion.noise import LaplaceNoise, LawNoise, Noise, UnknownNoise, st
 from maxpost.fusion.readings import Readings
 from maxpost.fusion.unknown_noise import solve_with_noise, unknown_noise
 from maxpost.laws import Law
-from maxpost.priors.forms import JointNormal
 from maxpost.priors.parsing import parse_prior
+
+_LARGEST = 1e100  # squares and their ratios must fit in a float
 
 
 def fuse(
@@ -95,14 +97,22 @@ def fused(
     check_same_order(z, noise, "noise")
     with np.errstate(all="ignore"):
         stated = None if noise is None else stated_noise(noise, values.shape)
+        _check_size("z", np.abs(values).max() or 1)
+        _check_size("noise", 1 if stated is None else stated.scale)
         if callable(model):
-            if isinstance(prior, JointNormal) and start is None:
-                start = dict(zip(prior.names, prior.mean, strict=True))
+            start = start_or_prior(start, prior, model)
             problem = _curve(z, values, model, stated, start, bounds, information == "observed")
         else:
             check_same_order(z, model, "model")
             problem = _linear(values, model, stated, start, bounds, names)
         return _estimate(problem, values.reshape(-1), prior, noise_df)
+
+
+def _check_size(name: str, sizes: Array | float) -> None:
+    if not 1 / _LARGEST < np.min(sizes) <= np.max(sizes) < _LARGEST:
+        raise InputError(
+            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g} in size. Change its units."
+        )
 
 
 def _curve(
@@ -114,9 +124,8 @@ def _curve(
     bounds: Bounds | None,
     observed: bool,
 ) -> _Problem:
-    named = named_start(start, model)
-    limits = checked_bounds(bounds, tuple(named), named)
-    function = UserFunction(model, named, "model")
+    limits = checked_bounds(bounds, tuple(start), start)
+    function = UserFunction(model, start, "model")
     check_same_order(z, function.first, "what model returns")
     if function.shape and np.squeeze(np.empty(function.shape, bool)).shape != values.squeeze().shape:
         raise InputError(
@@ -249,8 +258,9 @@ def _prepared(problem: _Problem, prior: object) -> tuple[Readings, list[Array]]:
     with suppress(ConvergenceError):
         start = least(normal, penalty, start)[0]
     if form == "quantity" and noise.resists_outliers:
-        start = np.array([np.median(readings.z)])
-    starts = [*starts, start]
+        starts.append(np.array([np.median(readings.z)]))
+    if not (form == "quantity" and noise.resists_outliers and penalty.is_flat):
+        starts.append(start)
     if isinstance(noise, LaplaceNoise) and form != "quantity":
         # A corner fails the test that an optimum is quadratic, so that test is made with the corner rounded.
         starts = [solve(readings.with_noise(replace(noise, rounded=1.0)), starts, prior).mode.x]

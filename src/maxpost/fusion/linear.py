@@ -8,11 +8,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array
+from maxpost.estimate.parametric import Posterior
 from maxpost.fusion.noise import Noise, StudentNoise
 from maxpost.fusion.readings import Readings
-from maxpost.solvers.curvature import Slopes, triangle
+from maxpost.solvers.curvature import triangle
+from maxpost.solvers.dense import Cholesky
 
-_BLOCK_ENTRIES = 1 << 16
+_BLOCK_ENTRIES, _NARROW = 1 << 16, 8
 _SUBSETS, _SCORED_READINGS, _MOST_SUBSET_PARAMETERS = 200, 1000, 12
 
 
@@ -35,11 +37,9 @@ class LinearReadings(Readings):
         return predicted
 
     def jacobian(self, x: Array, predicted: Array) -> Array:
-        return _dense(self.matrix).T
-
-    def slopes(self, x: Array, predicted: Array, u: Array) -> Slopes:
-        self.set_rounding(EPSILON * (np.abs(self.z) + abs(self.matrix) @ np.abs(x)))
-        return super().slopes(x, predicted, u)
+        rows = _dense(self.matrix).T
+        self.set_rounding(EPSILON * (np.abs(self.z) + np.abs(x) @ np.abs(rows)))
+        return rows
 
     def reduced(self) -> "LinearReadings":
         """For normal noise, the same likelihood from one more reading than there are parameters.
@@ -47,27 +47,36 @@ class LinearReadings(Readings):
         It is taken about a rough solution, so a large common offset costs the readings no digits.
         """
         size, noise = len(self.names), self.noise
-        every = max(len(self.z) // max(4 * size, 256), 1)
+        every = max(len(self.z) // max(2 * size, 256), 1)
         scale = np.broadcast_to(noise.scale, self.z.shape)[:, None]
         origin = least_squares(_dense(self.matrix[::every]) / scale[::every], (self.z / scale[:, 0])[::every])
         residuals = self.z - self.matrix @ origin
-        length = len(self.z) if noise.upper is not None else max(_BLOCK_ENTRIES // (size + 1), 16 * size)
-        root: Array = np.zeros((size + 1, size + 1))
-        for first in range(0, len(self.z), length):
-            rows = slice(first, first + length)
-            block = np.vstack([_dense(self.matrix[rows]).T, residuals[rows]])
-            block = block / scale[rows, 0] if noise.upper is None else noise.whiten(block)
-            root = triangle(np.hstack([root.T, block]).T)
+        length = len(self.z) if noise.upper is not None else max(_BLOCK_ENTRIES // (size + 1), 4 * size)
+
+        def blocks() -> Iterator[Array]:
+            for first in range(0, len(self.z), length):
+                rows = slice(first, first + length)
+                block = np.column_stack([_dense(self.matrix[rows]), residuals[rows]])
+                yield block / scale[rows] if noise.upper is None else noise.whiten(block.T).T
+
+        root = _root(blocks, size + 1)
         unit = replace(noise, scale=1.0, upper=None)
         small = LinearReadings(root[:, -1], unit, root[:, :-1], self.names, (self.lower, self.upper))
         small.origin = origin
         return small
 
-    def retries(self, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(
+        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
+    ) -> Iterator[Array]:
         """Under Student's t each cluster of readings is a mode. Exact fits to few readings find them."""
         size, count = len(self.names), len(self.z)
-        if not isinstance(self.noise, StudentNoise) or not size < count or size > _MOST_SUBSET_PARAMETERS:
+        if not isinstance(self.noise, StudentNoise) or size > min(count, _MOST_SUBSET_PARAMETERS):
             return
+        if not (penalty := objective.penalty).is_flat:
+            centre = np.where(penalty.covered, penalty.centre, start)
+            for places, mean, _ in penalty.joints:
+                centre[places] = mean
+            yield centre
         order = np.argsort(self.z, kind="stable")[:: -(-count // _SCORED_READINGS)]
         matrix, z = _dense(self.matrix[order]), self.z[order]
         subsets = np.random.default_rng(0).integers(len(z), size=(_SUBSETS, size))
@@ -76,7 +85,29 @@ class LinearReadings(Readings):
         sizes = _column_sizes(matrix)
         fits = (np.linalg.pinv(matrix[subsets] / sizes) @ z[subsets, None])[:, :, 0] / sizes
         losses = -self.noise.law.logpdf(self.noise.offset + z - fits @ matrix.T).sum(axis=1)
+        if not penalty.is_flat:
+            losses = losses * count / len(z) + [penalty.value(fit) for fit in fits]
         yield from fits[np.argsort(losses, kind="stable")[: 3 if count <= _SCORED_READINGS else 1]]
+
+
+def _root(blocks: Callable[[], Iterator[Array]], columns: int) -> Array:
+    """R of the stacked blocks: from their Gram matrix, which is quicker, if that keeps ten digits."""
+    if columns > _NARROW:
+        gram = np.zeros((columns, columns))
+        for block in blocks():
+            gram += block.T @ block
+        factor = Cholesky(gram)
+        if factor.least_pivot and _inflation(factor, gram) < 1e5:
+            return np.asarray(factor.upper)
+    root: Array = np.zeros((columns, columns))
+    for block in blocks():
+        root = triangle(np.vstack([root, block]))
+    return root
+
+
+def _inflation(factor: Cholesky, gram: Array) -> float:
+    """The largest factor by which a column's likeness to the others raises its variance."""
+    return float((np.square(factor.inverse_root()).sum(axis=1) * gram.diagonal()).max())
 
 
 def _dense(matrix: Any) -> Array:

@@ -10,11 +10,10 @@ from maxpost.arrays import EPSILON, Array, checked_positive
 from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.later import known
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior, solve
-from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start
+from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, start_or_prior
 from maxpost.fusion.estimates import Maximum
 from maxpost.fusion.kept import Kept
 from maxpost.fusion.restarts import lowest, scattered, with_signs
-from maxpost.priors.forms import JointNormal
 from maxpost.priors.parsing import parse_prior
 from maxpost.solvers.descent import PROMISED_NATS
 from maxpost.solvers.stencil import Stencil
@@ -48,9 +47,7 @@ def maximize(
             "loglik must be a function of the parameters, such as `lambda p: 7 * np.log(p) + …`."
         )
     count, prior = np.nan if n is None else checked_positive("n", n), parse_prior(prior)
-    if isinstance(prior, JointNormal) and start is None:
-        start = dict(zip(prior.names, prior.mean.tolist(), strict=True))
-    named = named_start(start, loglik)
+    named = start_or_prior(start, prior, loglik)
     limits = checked_bounds(bounds, tuple(named), named)
     function = UserFunction(loglik, named, "loglik")
     if np.prod(function.shape) != 1:
@@ -63,8 +60,8 @@ def maximize(
 class _Stated(Likelihood):
     tolerance = 1e-17
     advice = (
-        "Check that loglik is the log-likelihood, not its negative, and is smooth. Then try another start, "
-        "bounds or a prior."
+        "Check that loglik is the log-likelihood, not its negative, and is smooth; if it ends at some value, "
+        "state that in bounds. Then try another start, or a prior."
     )
 
     def __init__(self, function: UserFunction, bounds: tuple[Array, Array]) -> None:
@@ -100,12 +97,14 @@ class _Stated(Likelihood):
             )
         return curvature
 
-    def retries(self, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(
+        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
+    ) -> Iterator[Array]:
         """After a failure, the best of many starts. After a success, any that already beats it."""
         if (found := best()) is not None:
             starts = scattered(start, self.lower, self.upper, 24, 1)
-            yield from lowest(starts, self._value, 2, self._value(found) - 1e-3)
+            yield from lowest(starts, objective, 2, objective.at(found).value - 1e-3)
             return
-        for other in lowest(scattered(start, self.lower, self.upper, 24 * len(start), 3), self._value, 4):
+        for other in lowest(scattered(start, self.lower, self.upper, 24 * len(start), 3), objective, 4):
             if best() is None:
                 yield other

@@ -43,16 +43,24 @@ class Noise:
     def whiten(self, values: Array) -> Array:
         """Standardise along the last axis."""
         if self.upper is None:
-            return values / self.scale
+            return values if isinstance(self.scale, float) and self.scale == 1 else values / self.scale
         whitened: Array = solve_triangular(
             self.upper, (values / self.scale).T, trans="T", check_finite=False
         ).T
         return whitened
 
-    def loss(self, u: Array) -> tuple[float, float]:
-        """The negative log-likelihood, and the length of its gradient in u."""
+    def unwhiten_pull(self, pull: Array) -> Array:
+        """From a gradient in the standardised residuals to one in the residuals."""
+        if self.upper is not None:
+            pull = solve_triangular(self.upper, pull, check_finite=False)
+        return pull / self.scale
+
+    def loss(self, u: Array, blur: float) -> tuple[float, float]:
+        """The negative log-likelihood, and its error if each u is wrong by `blur`."""
         squares = float(u @ u)
-        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, sqrt(squares)
+        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, (
+            4 * sqrt(squares) + len(u) * blur
+        ) * blur
 
     def slopes(self, u: Array) -> tuple[Array, Array | float]:
         """The first and second derivatives of the loss in each u."""
@@ -75,9 +83,10 @@ class UnknownNoise(Noise):
 
     floor: float
 
-    def loss(self, u: Array) -> tuple[float, float]:
-        squares = float(u @ u) + self.floor
-        return self.count * log(squares / self.count) / 2, self.count / sqrt(squares)
+    def loss(self, u: Array, blur: float) -> tuple[float, float]:
+        squares = float(u @ u)
+        variance = (squares + self.floor) / self.count
+        return self.count * log(variance) / 2, (4 * sqrt(squares) + self.count * blur) * blur / variance
 
     def slopes(self, u: Array) -> tuple[Array, float]:
         precision = self.count / (float(u @ u) + self.floor)
@@ -96,13 +105,13 @@ class LawNoise(Noise):
     law: Law
     edges: tuple[float, float] = (-inf, inf)
 
-    def loss(self, u: Array) -> tuple[float, float]:
+    def loss(self, u: Array, blur: float) -> tuple[float, float]:
         residuals, inside = self._residuals(u)
         loss = -self.law.logpdf(inside).sum()
         if inside is not residuals:
             beyond, (first, second) = residuals - inside, self.law.logpdf_derivatives(inside)
             loss -= beyond @ (first + second * beyond / 2)
-        return float(loss), sqrt(self.count)
+        return float(loss), (4 * sqrt(len(u)) + len(u) * blur) * blur
 
     def slopes(self, u: Array) -> tuple[Array, Array]:
         residuals, inside = self._residuals(u)
@@ -135,9 +144,11 @@ class LaplaceNoise(Noise):
 
     rounded: float = 0.0
 
-    def loss(self, u: Array) -> tuple[float, float]:
+    def loss(self, u: Array, blur: float) -> tuple[float, float]:
         lengths = np.sqrt(u * u + self.rounded**2)
-        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), sqrt(self.count)
+        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), (
+            4 * sqrt(len(u)) + len(u) * blur
+        ) * blur
 
     def slopes(self, u: Array) -> tuple[Array, Array | float]:
         if not self.rounded:
@@ -160,6 +171,8 @@ def stated_noise(noise: object, shape: tuple[int, ...]) -> Noise:
         noise = _law_from_text(noise)
     if isinstance(noise, Law):
         return _from_law(noise, count)
+    if isinstance(noise, bool) or hasattr(noise, "logpdf"):
+        raise InputError("noise must be numbers, or one of maxpost's laws, such as mp.StudentT(4, 0, 0.5).")
     values = finite_numbers(noise, "noise")
     if values.shape == (count, count):
         return _from_covariance(values)

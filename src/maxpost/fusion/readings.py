@@ -14,6 +14,7 @@ from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior
 from maxpost.fusion.noise import LaplaceNoise, Noise
 from maxpost.solvers.curvature import Slopes, triangle
 from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.descent import StalledError
 
 _SHARPEST_CORNER = 1e-9
 
@@ -57,15 +58,14 @@ class Readings(Likelihood):
         predicted = self.predict(x)
         u = self.noise.whiten(self.z - predicted)
         value, noise = self.loss(u)
-        return Local(value, lambda: self.slopes(x, predicted, u), noise)
+        return Local(value, lambda: self.slopes(x, predicted, u, self.jacobian(x, predicted)), noise)
 
     def loss(self, u: Array) -> tuple[float, float]:
         """The negative log-likelihood and its rounding error."""
-        value, pull = self.noise.loss(u)
-        return value, self._blur * (4 * pull + len(u) * self._blur)
+        return self.noise.loss(u, self._blur)
 
-    def slopes(self, x: Array, predicted: Array, u: Array) -> Slopes:
-        rows = self.noise.whiten(self.jacobian(x, predicted))
+    def slopes(self, x: Array, predicted: Array, u: Array, jacobian: Array) -> Slopes:
+        rows = self.noise.whiten(jacobian)
         pull, bend = self.noise.slopes(u)
         weights = working_weights(u, pull, bend)
         shortfall = None
@@ -74,19 +74,23 @@ class Readings(Likelihood):
             weights, shortfall = (weights, floored - weights) if bend.min() < 0 else (floored, None)
         root = triangle((rows * np.sqrt(weights)).T)
         plain = Curvature(np.zeros((len(x), len(x))), root, self.accuracy)
-        if shortfall is None and self.regular:
-            return -rows @ pull, plain
+        if shortfall is None and self.is_straight():
+            return -(rows @ pull), plain
         # The rest of the curvature is added in the frame where the root's own is 1, so no digits are lost.
         exact = plain.upper()
         frame = plain.convex_upper() if exact is None else exact
-        rest = self.bending(x, predicted, pull, frame)
+        rest = 0 * frame if self.is_straight() else self.bending(x, predicted, pull, frame)
         if shortfall is not None:
             framed = solve_triangular(frame, rows, trans="T", check_finite=False)
             rest = rest + framed * shortfall @ framed.T
         factor = Cholesky(np.eye(len(x)) + rest)
         if exact is not None and factor.least_pivot > 1e-12:
-            return -rows @ pull, plain._replace(root=factor.upper @ frame)
-        return -rows @ pull, plain._replace(hessian=frame.T @ rest @ frame)
+            return -(rows @ pull), plain._replace(root=factor.upper @ frame)
+        return -(rows @ pull), plain._replace(hessian=frame.T @ rest @ frame)
+
+    def is_straight(self) -> bool:
+        """Whether `bending` can be left out."""
+        return True
 
     def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
         """The curvature that comes from the model's second derivatives, in the coordinates `frame @ x`."""
@@ -107,7 +111,10 @@ class Readings(Likelihood):
         while True:
             smooth = self.with_noise(replace(noise, rounded=rounded))
             posterior = Posterior(smooth, objective.penalty)
-            found = smooth.minimum(posterior, x) if before is None else posterior.descend(x)
+            try:
+                found = smooth.minimum(posterior, x) if before is None else posterior.descend(x)
+            except StalledError as stall:  # the damped search is slower, but follows a curved crease
+                found = smooth.minimum(posterior, x if stall.x is None else posterior.settled(stall.x))
             trend = 0 * x if before is None else found - before
             if rounded < max(2 * _SHARPEST_CORNER, 1e3 * self._blur):
                 break

@@ -1,6 +1,6 @@
 """Other starts for a user's function, spread evenly and without chance."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -41,9 +41,10 @@ def with_signs(objective: Posterior, x: Array, start: Array) -> Array:
     return x
 
 
-def lowest(
-    starts: Array, value: Callable[[Array], float], count: int, ceiling: float = np.inf
-) -> list[Array]:
+def lowest(starts: Array, objective: Posterior, count: int, ceiling: float = np.inf) -> list[Array]:
     """The `count` starts of least value, among those under the ceiling."""
-    values = np.array([value(start) for start in starts])
+    values = np.full(len(starts), np.inf)
+    for place, start in enumerate(starts):
+        with suppress(Exception):  # the user never chose this place, so a failure here is not theirs to see
+            values[place] = objective.at(objective.settled(start)).value
     return [starts[place] for place in np.argsort(values, kind="stable")[:count] if values[place] < ceiling]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import inf
 
 import numpy as np
 
@@ -46,9 +45,9 @@ class Search(Likelihood):
         every step (variable projection) costs more a step, but straightens it.
         """
         objective = Posterior(self, penalty)
-        if not objective.at(start).value < inf:
-            return start
-        land = Landscape(objective.at, objective.terrain, objective.settled, self._surprise)
+        land = Landscape(
+            self.at if penalty.is_flat else objective.at, objective.terrain, objective.settled, self._surprise
+        )
         x, ended = approach(land, start, _PATIENCE)
         if not ended and self._readings.noise.is_normal:
             linear = self.linear_parameters(x) & ~penalty.covered

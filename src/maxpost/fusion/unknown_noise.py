@@ -13,10 +13,11 @@ from maxpost.fusion.readings import Readings
 from maxpost.priors.penalty import Penalty
 
 _MOST_ROUNDS = 200
+_FLOOR_ROUNDINGS, _EXACT_ROUNDINGS = 1000, 4
 
 
 def unknown_noise(z: Array, precision: float) -> UnknownNoise:
-    return UnknownNoise(count=len(z), floor=(100 * precision) ** 2 * (float(z @ z) or 1.0))
+    return UnknownNoise(count=len(z), floor=(_FLOOR_ROUNDINGS * precision) ** 2 * (float(z @ z) or 1.0))
 
 
 def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> tuple[Solution, float]:
@@ -26,7 +27,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
     """
     assert isinstance(readings.noise, UnknownNoise)
     count, size, floor = readings.noise.count, len(readings.names), readings.noise.floor
-    exact = (4 / 100) ** 2 * floor
+    exact = (_EXACT_ROUNDINGS / _FLOOR_ROUNDINGS) ** 2 * floor
     parsed, penalty = stated_prior(prior, readings.names)
     if count <= size:
         raise InputError(
@@ -37,12 +38,13 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         solution = solve(readings, starts, parsed)
         squares = _squares(readings, solution.mode.x)
         sd = sqrt(squares / (count - size)) if squares > exact else 0.0
-        root = solution.mode.root * (sd / sqrt((squares + floor) / count))
+        root = solution.mode.root * (sd / sqrt((squares + readings.noise.floor) / count))
         fixed = readings.with_noise(same_noise(sd or sqrt(floor / count), count))
         solution = replace(solution, likelihood=fixed, mode=solution.mode._replace(root=root))
     else:
         # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
         squares = _squares(readings, _unaided(readings, starts))
+        floor = readings.noise.floor
         solution, sd = _fixed_point(
             readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor
         )

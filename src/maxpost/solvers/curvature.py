@@ -1,6 +1,7 @@
 """A small dense curvature, part of which may be known as a root."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import sqrt
 from typing import NamedTuple
 
@@ -35,6 +36,9 @@ class Curvature(NamedTuple):
         root = None if self.root is None else self.root[:, kept]
         return Curvature(self.hessian[kept][:, kept], root, self.accuracy)
 
+    def without_hessian(self) -> "Curvature":
+        return self._replace(hessian=np.zeros_like(self.hessian))
+
     def dense(self) -> Array:
         return self.hessian if self.root is None else self.hessian + self.root.T @ self.root
 
@@ -44,9 +48,9 @@ class Curvature(NamedTuple):
             factor = Cholesky(self.hessian)
             return factor.upper if factor.least_pivot > self._floor() else None
         base, rest = self._split(self.root)
-        if not (np.abs(base.diagonal()) > self._floor() * np.linalg.norm(base, axis=0)).all():
+        if not (base.diagonal() ** 2 > self._floor() ** 2 * (base * base).sum(axis=0)).all():
             return None
-        if not rest.any():
+        if rest is None or not rest.any():
             return base
         inverse = lapack.dtrtri(base)[0]
         factor = Cholesky(np.eye(len(base)) + inverse.T @ rest @ inverse)
@@ -83,8 +87,10 @@ class Curvature(NamedTuple):
     def _floor(self) -> float:
         return 8 * sqrt(len(self.hessian) + 1) * self.accuracy
 
-    def _split(self, root: Array) -> tuple[Array, Array]:
+    def _split(self, root: Array) -> tuple[Array, Array | None]:
         """The triangle of the root and the Hessian's positive diagonal, and the rest of the Hessian."""
+        if len(root) >= len(self.hessian) and not self.hessian.any():
+            return triangle(root), None
         diagonal = np.maximum(self.hessian.diagonal(), 0)
         return triangle(np.vstack([root, np.diag(np.sqrt(diagonal))])), self.hessian - np.diag(diagonal)
 
@@ -109,8 +115,16 @@ def triangle(matrix: Array) -> Array:
     if not matrix.size:
         return matrix[:0]
     columns = matrix.shape[1]
-    upper: Array = np.triu(lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns])
+    if len(matrix) == columns and not matrix[_below_diagonal(columns, columns)].any():
+        return matrix
+    upper: Array = lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns].copy()
+    upper[_below_diagonal(*upper.shape)] = 0
     return upper
+
+
+@lru_cache(maxsize=4)
+def _below_diagonal(rows: int, columns: int) -> BoolArray:
+    return np.tri(rows, columns, -1, bool)
 
 
 def _sizes(matrix: Array) -> Array:

@@ -1,7 +1,7 @@
 """Levenberg and Marquardt's search, for a start so far off that Newton's direction is useless."""
 
 from collections.abc import Callable
-from math import inf
+from math import inf, isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.solvers.bounded import Terrain, bounded_step
 from maxpost.solvers.curvature import Curvature, Local
 from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.descent import newton_step
 
 _CLOSE_NATS, _NEAR_NATS = 1e-9, 1e-3
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-15
@@ -35,26 +36,37 @@ class Landscape(NamedTuple):
 def approach(land: Landscape, start: Array, max_steps: int) -> tuple[Array, bool]:
     """Where damped steps lead, and whether they ended by themselves. The caller finishes, and verifies."""
     x, here = start, land.at(start)
+    if not isfinite(here.value):
+        return x, True
     damping, scale, last_gap = _FIRST_DAMPING, np.zeros(len(x)), inf
-    shares = np.where(land.undamped, 1e-12, 1)
+    shares = np.eye(len(x)) * np.where(land.undamped, 1e-12, 1)
+    is_open = not (land.terrain.rate.any() or np.isfinite(land.terrain[:2]).any())
     for _ in range(max_steps):
         gradient, curvature = here.slopes()
         matrix = curvature.dense()
         # A parameter whose effect fades is held by the memory of it, or it would run off.
         scale = np.maximum(scale / 2, np.abs(matrix.diagonal()))
-        springs = np.diag(np.where(scale > 0, scale * shares, 1))
+        springs = shares * (scale + (scale == 0))
         floor, refusals = max(_CLOSE_NATS, here.noise), 0
         while True:
             damped = matrix + damping * springs
-            direction, gap = bounded_step(x, gradient, Curvature(damped), land.terrain)
+            factor = Cholesky(damped)
+            if is_open and factor.least_pivot:
+                direction, gap = newton_step(gradient, factor.solve)
+            else:
+                direction, gap = bounded_step(x, gradient, Curvature(damped), land.terrain)
             if not floor < gap < inf:
-                if refusals or damping <= _LEAST_DAMPING:
+                if refusals or not gap <= floor:
                     return x, True
-                damping = max(damping * 1e-4, _LEAST_DAMPING)
+                if damping <= _LEAST_DAMPING:
+                    trial = land.settled(x + direction)
+                    return (trial if land.at(trial).value <= here.value + floor else x), True
+                damping = _LEAST_DAMPING
                 continue
             trial = land.settled(x + direction)
             there = land.at(trial)
-            if land.surprise and there.value < inf and (factor := Cholesky(damped)).least_pivot:
+            as_expected = 0.9 * gap < here.value - there.value < 1.5 * gap
+            if land.surprise and there.value < inf and factor.least_pivot and not as_expected:
                 turn = -factor.solve(land.surprise(trial - x))
                 if not scale @ turn**2 <= _SHARPEST_TURN**2 * (scale @ direction**2):
                     there = here

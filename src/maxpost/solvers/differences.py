@@ -5,7 +5,7 @@ function may round to float32 inside. So each step is chosen by trial, as one th
 """
 
 from collections.abc import Callable
-from math import inf, sqrt
+from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ class _Trial(NamedTuple):
     error: float
     step: float
     slope: Array
+    change: Array
 
 
 class Differences:
@@ -32,6 +33,7 @@ class Differences:
     Attributes:
         steps: The step of a central difference.
         errors: Its relative error. A parameter with no measurable, smooth effect has a row and an error of 0.
+        rounding: The typical error of a value, where it is more than the type implies.
     """
 
     def __init__(
@@ -42,11 +44,12 @@ class Differences:
         self.forget()
 
     def forget(self) -> None:
-        size = len(self._lower)
+        size, self.rounding = len(self._lower), 0.0
         self.steps, self.errors, self._tuned_at = [0.0] * size, [0.0] * size, [0.0] * size
 
     def tuned(self, x: Array, values: Array, *, finest: bool = False) -> Array:
         """Central differences, choosing every step afresh: one that is good enough, or the `finest`."""
+        self.rounding = 0.0
         return np.array([self._tune(x, values, place, finest) for place in range(len(x))])
 
     def central(self, x: Array, values: Array) -> Array:
@@ -61,17 +64,36 @@ class Differences:
 
     def forward(self, x: Array, values: Array) -> Array:
         """Half the digits of `central`, for half the work."""
-        rows = np.empty((len(x), len(values)))
+        rows, widths, tuned = np.empty((len(x), len(values))), np.ones(len(x)), {}
         for place, at in enumerate(x.tolist()):
-            step = self.steps[place] * self.errors[place] ** 0.25
-            moved = at + step if at + step <= self._upper[place] else at - step
-            if self._is_stale(at, place) or moved == at or moved < self._lower[place]:
-                rows[place] = self._tune(x, values, place)
-            else:
-                rows[place] = (self._moved(x, place, moved) - values) / (moved - at)
-        if not np.isfinite(rows.sum()):
-            return self.tuned(x, values)
-        return rows
+            stale = self._is_stale(at, place)
+            central = self._first_step(abs(at), place) if stale else self.steps[place]
+            error = self.errors[place] or self.precision ** (2 / 3)
+            step = central * error**0.25 * (1 if at + central <= self._upper[place] else -1)
+            if (width := (at + step) - at) and self._lower[place] <= at + step / error**0.25:
+                rows[place], widths[place] = self._moved(x, place, at + step), width
+                if not stale:
+                    continue
+                further = self._moved(x, place, at + step / error**0.25) - values
+                change = further - (rows[place] - values) * (step / error**0.25 / width)
+                if 0 < change @ change + 1e-30 * (squares := further @ further) < 1e-7 * squares < inf:
+                    self.steps[place], self.errors[place], self._tuned_at[place] = central, error, abs(at)
+                    continue
+            tuned[place] = self._tune(x, values, place)
+        rows -= values
+        rows /= widths[:, None]
+        for place, row in tuned.items():
+            rows[place] = row
+        return rows if isfinite(rows.sum()) else self.tuned(x, values)
+
+    def has_corner(self, x: Array, values: Array) -> bool:
+        """Whether the slopes on the two sides differ, as where a knot lies on a reading."""
+        for place, (at, step) in enumerate(zip(x.tolist(), self.steps, strict=True)):
+            if step and self._lower[place] <= at - _RUNG * step < at + _RUNG * step <= self._upper[place]:
+                ahead, behind = (self._moved(x, place, at + way * _RUNG * step) for way in (1, -1))
+                if np.abs(ahead + behind - 2 * values).max() > 1e-2 * np.abs(ahead - behind).max():
+                    return True
+        return False
 
     def _is_stale(self, at: float, place: int) -> bool:
         before = self._tuned_at[place]
@@ -107,7 +129,7 @@ class Differences:
             slope, change = slopes[rung], slopes[rung] - slopes[rung + 1]
             squares = slope @ slope
             error = sqrt(change @ change / squares) if 0 < squares < inf else inf
-            return _Trial(error if error < inf else inf, first * _RUNG**rung, slope)
+            return _Trial(error if error < inf else inf, first * _RUNG**rung, slope, change)
 
         best, enough = trial(0), 0.0 if finest else sqrt(self.precision)
         shortest, longest = 4 * EPSILON * size, max(_LONGEST * size, first, 1.0) if size else inf
@@ -127,6 +149,9 @@ class Differences:
         if not best.error < _USELESS:
             self.steps[place], self.errors[place] = 0.0, 0.0
             return np.zeros_like(values)
+        if best.error > sqrt(self.precision):  # a median, since a corner at one reading is not rounding
+            rounding = best.step * float(np.median(np.abs(best.change[best.slope != 0])))
+            self.rounding = max(self.rounding, 2 * rounding)
         self.steps[place] = best.step
         self.errors[place] = max(best.error, EPSILON if finest else EPSILON ** (2 / 3))
         return best.slope

@@ -44,6 +44,15 @@ class _Line(NamedTuple):
     roughness: float = inf
     smooth: bool = False
 
+    @property
+    def fitted_bend(self) -> float:
+        """The second derivative of the quartic through the five points, per unit of the axis."""
+        return (
+            2 * float(self.pattern.weights[1] @ self.rises) / self.step / self.step
+            if len(self.rises) > 2
+            else 0
+        )
+
 
 class _Survey(NamedTuple):
     x: Array
@@ -78,7 +87,8 @@ class Stencil:
     def trusted(self, x: Array, value: float) -> tuple[Curvature, BoolArray]:
         """The curvature, as 0 along axes with no parabola; and the parameters that have a corner."""
         survey = self._survey(x, value)
-        inside = (x > self._lower) & (x < self._upper)
+        # Along a turned axis the parameters themselves were smooth, so roughness there is a ridge's rounding.
+        inside = (x > self._lower) & (x < self._upper) & (np.count_nonzero(survey.moves, axis=0) == 1)
         smooth = np.array([line.smooth for line in survey.lines])
         corners = np.array([_is_corner(line) for line in survey.lines]) & ~smooth & inside
         curvature = _curvature(survey.bends * np.outer(smooth, smooth), _inverse(survey.moves))
@@ -130,12 +140,19 @@ class Stencil:
         return bool(((place >= self._lower) & (place <= self._upper)).all())
 
     def _line(self, x: Array, value: float, axis: Array, step: float) -> _Line:
-        """The shortest step on which the function is smooth: hidden rounding needs longer ones."""
+        """A step on which the function is smooth: a curved valley needs shorter ones, rounding longer."""
         rounding = max(self._precision * abs(value), self._roughness / 4)
         nats = max(
             _USUAL_NATS, min((1e3 * rounding) ** (2 / 3), _MOST_NATS), 2e3 * self._precision * abs(value)
         )
         first = line = self._sized(x, value, axis, step, nats)
+        for share in (1e-2, 1e-4):
+            if line.smooth or not any(line.rises) or share * nats < 1e3 * rounding:
+                break
+            longer, line = line, self._sized(x, value, axis, line.step / 10, share * nats)
+            if abs(line.fitted_bend - longer.fitted_bend) < 1e-3 * abs(line.fitted_bend):
+                return line._replace(smooth=True, roughness=0.0)
+        line = line if line.smooth else first
         while not line.smooth and nats < _MOST_NATS and any(line.rises):
             nats = min(30 * nats, _MOST_NATS)
             line = self._sized(x, value, axis, 5 * line.step, nats)
@@ -174,7 +191,7 @@ class Stencil:
         ]
         slope, half_bend, _, roughness = (found.pattern.weights @ rises).tolist()
         smooth = abs(roughness) <= min(0.005 * sqrt(nats), 0.004) * nats
-        if not smooth:
+        if not abs(roughness) <= 0.02 * nats:
             near, far = rises[:2]
             slope, half_bend = (
                 ((near - far) / 2, (near + far) / 2)
