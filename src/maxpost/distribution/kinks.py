@@ -9,7 +9,6 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.robust import Kinked
 from maxpost.distribution.search import Descent, Named, descend
 from maxpost.estimate.parametric import Posterior
-from maxpost.estimate.parametric_model import on_kink
 from maxpost.priors.penalty import Penalty
 
 _FARTHEST_SCALES = 4.0 ** np.arange(20)
@@ -27,7 +26,7 @@ def across_kinks(kernel: Kinked, penalty: Penalty, start: Array, held: BoolArray
         best = profile.around(*profile.least_of_all())
     else:
         best = profile.around(place := profile.least_downhill(start[0]), place, place)
-    on_edge = profile.objective.on_bound(best.x) | on_kink(penalty, best.x)
+    on_edge = profile.objective.on_bound(best.x) | profile.objective.on_kink(best.x)
     return best._replace(held=np.array([on_edge[0], best.held[1]]), chart=None)
 
 

@@ -9,7 +9,6 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.chart import PAIRING, Chart, Objective
 from maxpost.distribution.kernel import Kernel, Trouble
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior
-from maxpost.estimate.parametric_model import on_kink
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.descent import TO_ROUNDING, Point, StalledError, minimise
 
@@ -137,7 +136,7 @@ def _by_name(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) ->
         x = objective.descend(start)
     except StalledError as stall:
         x, trouble = objective.settled(start if stall.x is None else stall.x), "stalled"
-    held, local = held | objective.on_bound(x) | on_kink(penalty, x), objective.at(x)
+    held, local = held | objective.on_bound(x) | objective.on_kink(x), objective.at(x)
     if local.value == -inf:
         return Descent(x, -inf, 0.0, held, "unbounded")
     found = Descent(x, local.value if local.value < inf else inf, local.noise, held, trouble)  # type: ignore[arg-type]

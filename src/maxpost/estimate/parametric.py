@@ -12,12 +12,13 @@ from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.later import Later, known
 from maxpost.estimate.parametric_mode import Mode, best_mode, inverse_root, with_prior
-from maxpost.estimate.parametric_model import Likelihood, Posterior, on_kink
+from maxpost.estimate.parametric_model import Likelihood, Posterior
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.curvature import Curvature, Local
+from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.proximal import on_kink
 
 __all__ = ["Curvature", "Likelihood", "Local", "Posterior", "Solution", "least", "solve", "stated_prior"]
 
@@ -88,7 +89,7 @@ class Solution:
     ) -> Self:
         """A mode that the caller has verified. `held` parameters are on a limit, and may be infinite."""
         prior, penalty = stated
-        free = ~(held | on_kink(penalty, x)) if penalty.has_kinks else ~held
+        free = ~(held | on_kink(x, penalty.rate, penalty.centre)) if penalty.has_kinks else ~held
         with np.errstate(all="ignore"):
             upper = with_prior(information, penalty, x).among(free).upper()
         if upper is None:
@@ -130,7 +131,7 @@ class Solution:
             from_prior = self.penalty.smooth(x)[2][free] @ np.square(root).sum(axis=1)
         if self.penalty.root is not None:
             from_prior += np.square(self.penalty.root[:, free] @ root).sum()
-        return max(float(len(x) - on_kink(self.penalty, x).sum() - from_prior), 0.0)
+        return max(float(len(x) - self._on_kink().sum() - from_prior), 0.0)
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         return least(self.likelihood, penalty, start)
@@ -172,10 +173,13 @@ class Solution:
         volume = len(mode.x) * np.log(2 * np.pi) / 2 + np.log(np.abs(mode.root.diagonal())).sum()
         return float(mode.loglik + self.penalty.log_density(mode.x) + volume)
 
+    def _on_kink(self) -> BoolArray:
+        return on_kink(self.mode.x, self.penalty.rate, self.penalty.centre)
+
     def _notes(self) -> list[str]:
         if self.mode.free.all():
             return []
-        names, kinked = np.array(self.likelihood.names), on_kink(self.penalty, self.mode.x)
+        names, kinked = np.array(self.likelihood.names), self._on_kink()
         places = {"on a bound": ~self.mode.free & ~kinked, "at the peak of a Laplace prior": kinked}
         return [
             f"No standard error for {listed(names[held].tolist())}: it lies {where}, where the normal "

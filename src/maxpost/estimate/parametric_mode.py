@@ -10,10 +10,10 @@ from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.estimate.parametric_model import Posterior, on_kink
+from maxpost.estimate.parametric_model import Posterior
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.curvature import Curvature, Local
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
+from maxpost.solvers.local import Curvature, Local
 
 _PROBE_NATS = 5e-6
 _LEEWAY = 3.0
@@ -76,7 +76,7 @@ def _attempt(objective: Posterior, start: Array, escapes: int = 3) -> Mode | _Fa
         value = objective.at(x).value
         return _Failure(_stalled(objective, start, x, str(stall)), value if value < inf else inf)
     local, penalty = objective.data_term(x), objective.penalty
-    value, free = objective.at(x).value, ~(objective.on_bound(x) | on_kink(penalty, x))
+    value, free = objective.at(x).value, ~(objective.on_bound(x) | objective.on_kink(x))
     if value == -inf:
         return _Failure(_runaway(objective, x, objective.on_bound(x)), value)
     information = likelihood.information(x, local)

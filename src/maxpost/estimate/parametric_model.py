@@ -11,8 +11,9 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.bounded import Terrain, bounded_step
-from maxpost.solvers.curvature import Curvature, Local, Slopes
 from maxpost.solvers.descent import TO_ROUNDING, Point, Step, minimise
+from maxpost.solvers.local import Curvature, Local, Slopes
+from maxpost.solvers.proximal import on_kink
 
 
 class Likelihood(ABC):
@@ -94,7 +95,7 @@ class Posterior:
         """`x` within the bounds, and exactly on any bound or kink that it misses only by rounding."""
         lower, upper, rate, centre = self.terrain
         if self.penalty.has_kinks:
-            x = np.where((rate > 0) & (np.abs(x - centre) <= 4 * EPSILON * np.abs(centre)), centre, x)
+            x = np.where(on_kink(x, rate, centre), centre, x)
         return np.minimum(np.maximum(x, lower), upper) if self._bounded else x
 
     def descend(self, start: Array, *, last_step: bool = False) -> Array:
@@ -106,13 +107,16 @@ class Posterior:
         x = self.settled(optimum.x)
         landed = self.settled(x + optimum.step.direction)
         if not (last_step and optimum.step.gap <= self.likelihood.tolerance):
-            if not (arrived := self.on_bound(landed) | on_kink(self.penalty, landed)).any():
+            if not (arrived := self.on_bound(landed) | self.on_kink(landed)).any():
                 return x
             landed = np.where(arrived, landed, x)
         return landed if self.at(landed).value < inf else x
 
     def on_bound(self, x: Array) -> BoolArray:
         return (x <= self.terrain.lower) | (x >= self.terrain.upper)
+
+    def on_kink(self, x: Array) -> BoolArray:
+        return on_kink(x, self.penalty.rate, self.penalty.centre)
 
     def _point(self, x: Array) -> Point:
         x = self.settled(x)
@@ -122,11 +126,6 @@ class Posterior:
             return bounded_step(x, *local.slopes(), self.terrain)
 
         return Point(local.value, step, local.noise)
-
-
-def on_kink(penalty: Penalty, x: Array) -> BoolArray:
-    held: BoolArray = (penalty.rate > 0) & (x == penalty.centre)
-    return held
 
 
 def _once(compute: Callable[[], Slopes]) -> Callable[[], Slopes]:

@@ -11,8 +11,8 @@ from maxpost.arrays import EPSILON, Array
 from maxpost.estimate.parametric import Posterior
 from maxpost.fusion.noise import Noise, StudentNoise
 from maxpost.fusion.readings import Readings
-from maxpost.solvers.curvature import triangle
 from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.local import triangle
 
 _BLOCK_ENTRIES, _NARROW = 1 << 16, 8
 _SUBSETS, _SCORED_READINGS, _MOST_SUBSET_PARAMETERS = 200, 1000, 12

@@ -12,9 +12,9 @@ from scipy.linalg import solve_triangular
 from maxpost.arrays import EPSILON, Array
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior
 from maxpost.fusion.noise import LaplaceNoise, Noise
-from maxpost.solvers.curvature import Slopes, triangle
 from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import StalledError
+from maxpost.solvers.local import Slopes, triangle
 
 _SHARPEST_CORNER = 1e-9
 

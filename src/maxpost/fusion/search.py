@@ -10,8 +10,8 @@ from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior
 from maxpost.fusion.linear import least_squares
 from maxpost.fusion.readings import Readings, working_weights
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.curvature import Slopes
 from maxpost.solvers.damped import Landscape, approach
+from maxpost.solvers.local import Slopes
 
 _PATIENCE, _MOST_STEPS = 40, 600
 
@@ -33,9 +33,10 @@ class Search(Likelihood):
         def slopes() -> Slopes:
             rows = noise.whiten(self._jacobian(x, predicted))
             pull, bend = noise.slopes(u)
-            weighted = rows * working_weights(u, pull, bend)
-            self._linearised = u, rows, weighted
-            return -(rows @ pull), Curvature(weighted @ rows.T)
+            weights = working_weights(u, pull, bend)
+            self._linearised = u, rows, weights
+            gram = weights * (rows @ rows.T) if isinstance(weights, float) else rows * weights @ rows.T
+            return -(rows @ pull), Curvature(gram)
 
         value, rounding = readings.loss(u)
         return Local(value, slopes, rounding)
@@ -89,5 +90,5 @@ class Search(Likelihood):
         return np.where(above >= below, np.minimum(size, above / 2), -np.minimum(size, below) / 2)
 
     def _surprise(self, move: Array) -> Array:
-        u, rows, weighted = self._linearised
-        return weighted @ (u - self._last_tried - move @ rows)
+        u, rows, weights = self._linearised
+        return rows @ (weights * (u - self._last_tried - move @ rows))

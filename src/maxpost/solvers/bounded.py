@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.solvers.curvature import Curvature, triangle
 from maxpost.solvers.descent import Step, newton_step
+from maxpost.solvers.local import Curvature, triangle
+from maxpost.solvers.proximal import proximal_step
 
 # A bound is often singular or flat, as a scale of 0 is. So a step goes only most of the way to it,
 # until so few nats are left to gain that the bound itself is worth a try.
@@ -57,8 +58,6 @@ def bounded_step(x: Array, gradient: Array, curvature: Curvature, terrain: Terra
 
 def _open_step(x: Array, gradient: Array, root: Array, rate: Array, centre: Array) -> Step:
     if rate.any():
-        from maxpost.solvers.proximal import proximal_step
-
         return proximal_step(x, gradient, root.T @ root, rate, centre)
     return newton_step(gradient, lambda vector: lapack.dpotrs(root, vector)[0])
 

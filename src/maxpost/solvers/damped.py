@@ -8,9 +8,9 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.solvers.bounded import Terrain, bounded_step
-from maxpost.solvers.curvature import Curvature, Local
 from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import newton_step
+from maxpost.solvers.local import Curvature, Local
 
 _CLOSE_NATS, _NEAR_NATS = 1e-9, 1e-3
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-15

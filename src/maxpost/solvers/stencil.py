@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.solvers.curvature import Curvature
 from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.local import Curvature
 
 _USUAL_NATS, _MOST_NATS = 1e-5, 0.5
 _MOST_TRIES, _MOST_TURNS = 60, 4

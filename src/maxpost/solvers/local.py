@@ -1,4 +1,4 @@
-"""A small dense curvature, part of which may be known as a root."""
+"""An objective at one place: its value, and a small dense curvature that may be known partly as a root."""
 
 from collections.abc import Callable
 from functools import lru_cache
