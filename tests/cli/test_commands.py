@@ -153,7 +153,7 @@ def test_info(run):
         ("fit penguins.csv yaer~sex", "Did you mean 'year'"),
         ("fit penguins.csv year~sex --family poison", "Did you mean 'poisson'"),
         ("fit penguins.csv year~sex --prior auto --prior flat", "twice"),
-        ("fit penguins.csv year~sex --prior 'sex=__import__(1)'", "no prior"),
+        ("fit penguins.csv year~sex --prior 'sex=__import__(1)'", "cannot be read"),
         ("fit penguins.csv year~sex --level 95", "between 0 and 1"),
         ("fit penguins.csv year~sex --family [/red]", "[/red]"),
         ("fit penguins.csv year~sex [/red]", "[/red]"),

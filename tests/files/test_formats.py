@@ -1,8 +1,12 @@
 """Workbooks, Parquet, JSON Lines, globs and standard input."""
 
+import bz2
 import gc
 import io
+import lzma
 import os
+import pickle
+import zipfile
 from decimal import Decimal
 
 import openpyxl
@@ -60,6 +64,32 @@ def test_a_stray_cell_far_away_is_refused_before_it_fills_the_memory(tmp_path):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(mp.InputError, match="XFD1048576"):
         read(tmp_path / "a.xlsx")
+
+
+def test_zstandard_in_several_frames(saved):
+    frames = [pa.compress(text, "zstd", asbytes=True) for text in (b"x,g\n1,a\n", b"2,b\n")]
+    assert read(saved(b"".join(frames))) == {"x": [1, 2], "g": ["a", "b"]}
+    with pytest.raises(mp.InputError, match="cut off"):
+        read(saved(b"".join(frames)[:-2]))
+
+
+def test_other_formats_are_named_as_such(saved, tmp_path):
+    for content in (
+        lzma.compress(b"x\n1\n"),
+        bz2.compress(b"x\n1\n"),
+        pickle.dumps({"x": [1]}),
+        b"ARROW1\0\0",
+    ):
+        with pytest.raises(mp.InputError, match="is not CSV, Excel, Parquet or JSON"):
+            read(saved(content))
+    with pytest.raises(mp.InputError, match="orient='records'"):
+        read(saved('{"x": {"0": 1, "1": 2}, "y": {"0": 3, "1": 4}}'))
+    with pytest.raises(mp.InputError, match="password"):
+        read(saved(b"\xd0\xcf\x11\xe0" + "EncryptedPackage".encode("utf-16-le")))
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("content.xml", "")
+    with pytest.raises(mp.InputError, match=r"OpenDocument file. Save it as .xlsx"):
+        read(tmp_path / "a.ods")
 
 
 def test_json(saved):

@@ -49,7 +49,7 @@ def sum_of(count, pattern="c{}", joint=" + "):
         ("y ~ X", "Did you mean 'x'"),
         ("y ~ . - zz", "Did you mean 'z'"),
         ("y ~ np.log(z)", r"Write log\("),
-        ("y ~ x + offset(z)", "offset option"),
+        ("y ~ x + offset(z)", "beside the formula"),
         ("y ~ log(z, 2)", "one column and nothing else"),
         ("y ~ log(x)", r"log\(x\) has no finite value in row 0, where x is -1.*above 0"),
         ("y ~ I(1 / (z - z))", "no finite value in row 0"),

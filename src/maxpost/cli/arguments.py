@@ -24,7 +24,7 @@ Level = Annotated[float, Option(metavar="P", help="The coverage of the intervals
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="How many rows each row counts for.")]
 Precision = Annotated[str | None, Option(metavar="COLUMN", help="Divides a row's variance; adds no rows.")]
 Trials = Annotated[str | None, Option(metavar="COLUMN", help="The trials behind a count of successes.")]
-Offset = Annotated[str | None, Option(metavar="COLUMN", help="Added to the predictor, as log exposure is.")]
+Offset = Annotated[str | None, Option(metavar="COLUMN", help="Added to the predictor; also 'log(COLUMN)'.")]
 Priors = Annotated[
     list[str] | None,
     Option(

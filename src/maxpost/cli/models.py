@@ -75,7 +75,7 @@ def fit(
     Examples:
       maxpost fit penguins.csv "body_mass_g ~ flipper_length_mm + species"
       maxpost fit penguins.csv "species ~ bill_length_mm + bill_depth_mm" --prior auto --save species.json
-      maxpost fit "data/*.parquet" "n ~ age + region" --family poisson --offset log_years --prior region=auto
+      maxpost fit "data/*.parquet" "n ~ age + town" --family poisson --offset "log(years)" --prior town=auto
     """
     require_level(level)
     if "~" not in formula and formula.lower().endswith(

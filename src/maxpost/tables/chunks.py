@@ -1,6 +1,7 @@
 """Some rows of the data, read and checked, with the incomplete ones left out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError
 from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
-from maxpost.tables.expressions import Variable, columns_used
+from maxpost.tables.evaluation import numbers
+from maxpost.tables.expressions import Transformed, Variable, columns_used, parse_variable, walk
 from maxpost.threads import map_threads
 
 _CELLS_WORTH_THREADS = 200_000
+_CALL = re.compile(r"[\w.]+\(.*\)")
 _RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
     "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
     "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
@@ -46,20 +49,33 @@ class Request(NamedTuple):
     columns: tuple[str, ...]
     named: Mapping[str, str]
     """The column that plays each role, for the roles that were given by name."""
+    offset: Variable | None = None
+    """An offset that was given as a function of columns, such as `log(exposure)`."""
     predictors: Sequence[Variable] = ()
     responses: Sequence[Variable] = ()
     text: Sequence[str] = ()
     """Columns that the model knows as text, though a new file may hold only digits in them."""
 
     @classmethod
-    def of(
-        cls,
-        predictors: Sequence[Variable],
-        responses: Sequence[Variable],
-        named: Mapping[str, str],
-        text: Sequence[str] = (),
+    def of_roles(cls, texts: Mapping[str, str], available: Collection[str]) -> "Request":
+        """An offset is a function only if no available column has its text as a name."""
+        named = dict(texts)
+        if "(" not in named.get("offset", "") or named["offset"] in available:
+            return cls((), named)
+        if not _CALL.fullmatch(text := named.pop("offset")):
+            raise InputError(
+                f"There is no column {text!r:.80}. Put arithmetic inside I(), as in I(2 * log(x))."
+            )
+        offset = parse_variable(text)
+        if offset.as_category or any(isinstance(part, Transformed) for part in walk(offset.expression)):
+            raise InputError(f"An offset must follow from each row alone, as log(x) does; got {text!r:.80}.")
+        return cls(columns_used([offset]), named, offset)
+
+    def with_variables(
+        self, predictors: Sequence[Variable], responses: Sequence[Variable], text: Sequence[str] = ()
     ) -> "Request":
-        return cls(columns_used([*responses, *predictors]), named, predictors, responses, text)
+        columns = tuple(dict.fromkeys(columns_used([*responses, *predictors]) + self.columns))
+        return self._replace(columns=columns, predictors=predictors, responses=responses, text=text)
 
     @property
     def names(self) -> list[str]:
@@ -134,11 +150,11 @@ def read_chunk(
     if gaps is not None or len(chunk.roles) > ("y" in chunk.roles):
         _check_roles(chunk, request, gaps)
         _leave_out(chunk, gaps)
+    if offset := request.offset:
+        chunk.roles["offset"] = (
+            numbers(offset.expression, chunk, {}, "offset") if chunk.n_rows else np.empty(0)
+        )
     return chunk
-
-
-def role_name(role: str, named: Mapping[str, str]) -> str:
-    return f"The {role} column {named[role]!r}" if role in named else role
 
 
 def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | None:
@@ -163,6 +179,8 @@ def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | N
 def _read_role(role: str, values: Any, n_rows: int) -> Cells:
     if type(values) is np.ndarray and values.ndim == 1:
         cells = read_cells(values, role)
+    elif type(values).__name__ == "Censored":
+        raise InputError("A regression takes no censored values. Use mp.fit_distribution, a group at a time.")
     elif is_single(values):
         if role in ("y", "cluster") or np.asarray(values).dtype.kind not in "biuf":
             raise InputError(f"{role} must have a value for each row; got {values!r:.80}.")
@@ -216,7 +234,7 @@ def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None
     for role, column in chunk.roles.items():
         if role in ("y", "cluster"):
             continue
-        name = role_name(role, request.named)
+        name = f"The {role} column {request.named[role]!r}" if role in request.named else role
         if isinstance(column, Labels):
             if len(column) and (gaps is None or not gaps.all()):
                 raise InputError(f"{name} must hold numbers, but holds labels such as {column.levels[0]!r}.")

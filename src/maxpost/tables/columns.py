@@ -157,7 +157,7 @@ def _from_pandas(series: Any, name: str) -> Cells:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return _from_numpy(values.tz_convert(None).to_numpy(), name)
     try:
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(np.asarray(values) if isinstance(dtype, np.dtype) else values)
     except TypeError:
         return _from_numpy(series.to_numpy(), name)
     if isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype):

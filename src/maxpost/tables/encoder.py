@@ -90,9 +90,9 @@ class Encoder:
     def chunks(self, data: Any, extras: Mapping[str, object]) -> Iterator[Encoded]:
         """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
         feed, matched = self._open(data)
-        named, given = split_roles(extras, feed)
+        roles, given = split_roles(extras, feed)
         try:
-            for chunk in feed.chunks(matched._request(named), given):
+            for chunk in feed.chunks(matched._request(roles), given):
                 design, unseen = matched._design(chunk, alone=True)
                 yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
@@ -105,8 +105,8 @@ class Encoder:
             if self.response not in (feed.names or ()):
                 raise InputError("This model was fitted to X and y, so pass both.")
             y = self.response
-        named, given = split_roles({"y": self._in_class_order(y), **extras}, feed)
-        request = matched._request(named, with_response=y is None)
+        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed)
+        request = matched._request(roles, with_response=y is None)
 
         def surveyed(held: Held) -> tuple[Encoder, Survey]:
             return matched, take_survey(held.chunks, (), None, rule.kind, self.states)
@@ -127,7 +127,7 @@ class Encoder:
             return self
         feed, _ = self._open(data)
         try:
-            for chunk in feed.chunks(self._request({}), {}):
+            for chunk in feed.chunks(self._request(Request((), {})), {}):
                 for place, levels in found.items() if chunk.n_rows else ():
                     levels |= labels(layout.factors[place].variable.expression, chunk, self.states).used()
         except RowError as error:
@@ -155,7 +155,8 @@ class Encoder:
     def _factors(self) -> tuple[Factor, ...]:
         return () if isinstance(self.layout, int) else self.layout.factors
 
-    def _request(self, named: Mapping[str, str], *, with_response: bool = False) -> Request:
+    def _request(self, roles: Request, *, with_response: bool = False) -> Request:
+        named = roles.named
         responses = self.outcome.variables if with_response and "y" not in named else ()
         known = [(factor.variable.expression, factor.levels) for factor in self._factors]
         known += [(variable.expression, self.labels) for variable in responses]
@@ -165,7 +166,7 @@ class Encoder:
             for name, levels in known
             if levels and isinstance(name, Name) and type(levels[0]) is str
         ]
-        return Request.of([factor.variable for factor in self._factors], responses, named, text)
+        return roles.with_variables([factor.variable for factor in self._factors], responses, text)
 
     def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
         """The data, and an encoder for their form: tables match by name, and matrices by position."""
@@ -212,8 +213,8 @@ class Encoder:
         return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
 
 
-def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[dict[str, str], dict[str, Any]]:
-    """Those given as a column's name, and those given as values."""
+def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[Request, dict[str, Any]]:
+    """The request for those given as text, and those given as values."""
     named, given = {}, {}
     for role, value in roles.items():
         if isinstance(value, str):
@@ -222,7 +223,7 @@ def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[dict[str, str]
             named[role] = value
         elif value is not None:
             given[role] = value
-    return named, given
+    return Request.of_roles(named, feed.names or ()), given
 
 
 def encode_all(

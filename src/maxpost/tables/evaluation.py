@@ -1,16 +1,20 @@
 """The value of an expression on a chunk. Arithmetic is in float64, whatever the columns hold."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.expressions import FUNCTIONS, Constant, Expression, Name, Operation, Transformed
 from maxpost.tables.transforms import State
+
+if TYPE_CHECKING:
+    from maxpost.tables.chunks import Chunk
 
 States: TypeAlias = Mapping[str, State]
 

@@ -21,7 +21,8 @@ _ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I'
 _INSTEAD = {
     "factor": "Write C(…). ",
     "ns": "Write cr(…). ",
-    "offset": "Give an offset with the offset option. ",
+    "Surv": "Censored times are fitted with mp.fit_distribution, a group at a time. ",
+    "offset": "Give it beside the formula, as in offset='log(exposure)'. ",
     "cbind": "Give successes as the response, and their totals with the trials option. ",
 }
 _REFERENCE_KEYWORDS = {"contr.treatment": "base", "Treatment": "reference"}

@@ -102,7 +102,7 @@ def _known_kinds(request: Request) -> dict[str, set[str]]:
     numbers = {request.named[role] for role in ("precision", "trials", "offset") if role in request.named}
     uses = Counter(request.named.values())
     as_labels = Counter(name for role, name in request.named.items() if role == "cluster")
-    for variable in (*request.responses, *request.predictors):
+    for variable in (*request.responses, *request.predictors, *filter(None, [request.offset])):
         if variable.as_category and isinstance(variable.expression, Name):
             as_labels[variable.expression.column] += 1
         for part in walk(variable.expression):

@@ -95,17 +95,22 @@ class Layout:
         for term in self.coded_terms:
             for coding in term.codings:
                 total += self._width(coding)
-                numeric = tuple(item for item in coding if self.factors[item[0]].levels is None)
-                if len(coding) > 1 or self.factors[coding[0][0]].variable.is_code:
-                    computed += self._width(numeric)
+                computed += self._computed_width(coding)
             if total > limits.COLUMNS or computed > limits.COMPUTED_COLUMNS:
                 what = f"With the term {self.name_of(term.factors)!r:.200}, the number of"
                 limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or interactions.")
-                limits.enforce(computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer.")
+                limits.enforce(
+                    computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer terms."
+                )
 
     @property
     def width(self) -> int:
         return sum(self._width(coding) for term in self.coded_terms for coding in term.codings)
+
+    @property
+    def computed_width(self) -> int:
+        """The values that each row takes beyond those of the table."""
+        return sum(self._computed_width(coding) for term in self.coded_terms for coding in term.codings)
 
     def name_of(self, term: Product) -> str:
         return ":".join(self.factors[place].variable.name for place in term)
@@ -160,6 +165,11 @@ class Layout:
 
     def _width(self, coding: Coding) -> int:
         return prod(self.factors[place].width(reduced) for place, reduced in coding)
+
+    def _computed_width(self, coding: Coding) -> int:
+        if len(coding) == 1 and not self.factors[coding[0][0]].variable.is_code:
+            return 0
+        return self._width(tuple(item for item in coding if self.factors[item[0]].levels is None))
 
     def _values(self, place: int, chunk: Chunk, states: States) -> Array | _Levelled:
         factor = self.factors[place]

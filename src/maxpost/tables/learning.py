@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Request
+from maxpost.tables import limits
 from maxpost.tables.coding import choose_codings
 from maxpost.tables.containers import as_table, is_series
 from maxpost.tables.encoder import Encoder, Learned, encode_all, split_roles
@@ -49,15 +49,16 @@ def learn(
     if text is None and isinstance(second, str) and "~" in second:
         raise InputError("The formula comes first, then the table.")
     feed = open_feed(first) if text is None else open_feed(second, needs_names=True)
-    named, given = split_roles(extras if text else {"y": second, **extras}, feed)
+    roles, given = split_roles(extras if text else {"y": second, **extras}, feed)
+    reserved = tuple(roles.names)
     if text is not None:
-        formula = parse_formula(text, tuple(feed.names or ()), tuple(named.values()))
+        formula = parse_formula(text, tuple(feed.names or ()), reserved)
         response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
     else:
         formula = _NO_FORMULA
         if feed.names is not None:
-            formula = formula_of_columns(name for name in feed.names if name not in named.values())
-        name = named.get("y") or getattr(second, "name", None)
+            formula = formula_of_columns(name for name in feed.names if name not in reserved)
+        name = roles.named.get("y") or getattr(second, "name", None)
         response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
     intercept = bool(intercept) and formula.intercept
     variables = formula.responses + formula.variables
@@ -69,15 +70,16 @@ def learn(
             states = learn_states(held.chunks, calls)
         survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
         layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
-        extra_columns = {role: column for role, column in named.items() if role != "y"}
+        extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
         encoder = Encoder(
             intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states
         )
+        _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
-    return encode_all(feed, Request.of(formula.variables, formula.responses, named), given, rule, surveyed)
+    return encode_all(feed, roles.with_variables(formula.variables, formula.responses), given, rule, surveyed)
 
 
 def _is_formula(first: Any, second: Any) -> bool:
@@ -100,12 +102,38 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
         for term in formula.terms
     ]
     for term, pooled in zip(formula.terms, in_full, strict=True):
-        if len(term) == 1 and term[0] in survey.plain_text and not pooled:
-            warn_of_numbers_as_text(naming.name_of(term), factors[term[0]].levels or ())
+        if len(term) > 1 or pooled or factors[term[0]].variable.as_category:
+            continue
+        name, levels = naming.name_of(term), factors[term[0]].levels or ()
+        if term[0] in survey.plain_text:
+            warn_of_numbers_as_text(name, levels)
+        if len(levels) == survey.n_rows > limits.LONE_LEVELS and not survey.weighted:
+            raise InputError(
+                f"Column {name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
+                f"identifier. Leave it out, as in 'y ~ . - {name}'. For an effect of each row, write "
+                f"C({name}) or give it the prior 'auto'."
+            )
     codings = choose_codings(
         formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept
     )
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
+
+
+def _check_size(encoder: Encoder, survey: Survey, *, in_memory: bool) -> None:
+    n_rows, classes = survey.n_rows, len(encoder.labels or encoder.classes or ())
+    if encoder.labels and not survey.weighted and classes > max(limits.LONE_CLASSES, 0.9 * n_rows):
+        raise InputError(
+            f"The response {encoder.response!r} has {classes:,} different values in {n_rows:,} rows, so it "
+            "looks like an identifier or a measurement, and not like classes. Choose another column, or "
+            "another family."
+        )
+    if classes > 2:
+        what = f"The number of coefficients, {encoder.n_columns:,} columns for each of {classes:,} classes,"
+        limits.enforce(classes * encoder.n_columns, limits.COEFFICIENTS, what, "Use fewer of either.")
+    if in_memory and isinstance(encoder.layout, Layout):
+        width = encoder.layout.computed_width
+        what = f"The number of computed values, {width:,} for each of {n_rows:,} rows,"
+        limits.enforce(width * n_rows, limits.COMPUTED_VALUES, what, "Use fewer interactions or knots.")
 
 
 def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> Response:

@@ -9,9 +9,16 @@ FACTORS_IN_A_TERM = 16
 COLUMNS = 2_000_000
 COMPUTED_COLUMNS = 50_000
 """Columns of transforms and numeric products. Unlike those of a category, each is held in full."""
+COMPUTED_VALUES = 2_000_000_000
+"""Those columns times the rows, for a table in memory."""
 BASIS_COLUMNS = 1_000
 DEGREE = 30
 CLASSES = 10_000
+LONE_CLASSES = 200
+"""Classes of a response in which nearly every row has its own."""
+LONE_LEVELS = 1_000
+"""Levels of a category in which every row has its own."""
+COEFFICIENTS = 50_000_000
 EXPANSION_STEPS = 500_000
 
 

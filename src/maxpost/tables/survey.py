@@ -28,6 +28,7 @@ class Survey:
     dropped: int
     n_read: int
     blank: tuple[str, ...]
+    weighted: bool
     levels: dict[Any, set[Any] | None] = field(default_factory=dict)
     """By a variable's place, "y" and "cluster": the values used, or None for numbers."""
     y_width: int = 0
@@ -50,6 +51,7 @@ class Survey:
             self.dropped + other.dropped,
             self.n_read + other.n_read,
             tuple(name for name in self.blank if name in other.blank),
+            self.weighted,
             levels,
             self.y_width or other.y_width,
             self.y_beyond_one or other.y_beyond_one,
@@ -82,9 +84,8 @@ def take_survey(
 def _survey_chunk(
     variables: Sequence[Variable], response: Response | None, kind: str, states: States, chunk: Chunk
 ) -> tuple[Survey]:
-    survey = Survey(
-        chunk.n_rows, chunk.dropped, chunk.n_rows if chunk.kept is None else len(chunk.kept), chunk.blank
-    )
+    n_read = chunk.n_rows if chunk.kept is None else len(chunk.kept)
+    survey = Survey(chunk.n_rows, chunk.dropped, n_read, chunk.blank, "weights" in chunk.roles)
     if not chunk.n_rows:
         return (survey,)
     for place, variable in enumerate(variables):

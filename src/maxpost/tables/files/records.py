@@ -84,6 +84,11 @@ class Records:
             if not isinstance(row, dict):
                 raise InputError(f"A row on line {line:,} of {self.stored.name} is not a JSON object.")
             keys |= row
+        if len(rows) == 1 and keys and all(isinstance(cell, dict | list) for cell in keys.values()):
+            raise InputError(
+                f"{self.stored.name} holds one object of nested values, and not an object for each row. "
+                "From pandas, write it with to_json(orient='records')."
+            )
         columns = {}
         for key in keys:
             cells = [row.get(key) for row in rows]

@@ -19,6 +19,9 @@ from maxpost.tables.files.totals import TotalsCheck
 
 Result = TypeVar("Result")
 
+# Zero bytes at the very start, unless a byte-order mark explains them; or bzip2.
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).{0,15}\0\0|BZh91AY")
+
 # Told the share of the rows read so far, for a progress bar.
 watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
 
@@ -262,6 +265,11 @@ def _open_source(stored: Stored, file: File) -> Source:
         from maxpost.tables.files.workbook import Workbook
 
         return Workbook(stored, file)
+    if not file.encoding and _BINARY.match(start):
+        raise InputError(
+            f"{stored.name} is not CSV, Excel, Parquet or JSON, plain or in gzip or Zstandard. "
+            "Unpack it, or export it in one of these formats."
+        )
     text = start.decode(file.encoding or "utf-8", "ignore").lstrip("\ufeff")
     if (found := re.match(r'\s*(\[\s*)?\{\s*["}]', text)) or stored.name.lower().endswith(
         (".jsonl", ".ndjson")

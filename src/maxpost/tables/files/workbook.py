@@ -1,4 +1,4 @@
-"""One sheet of an Excel or OpenDocument workbook, as the text that its cells would have in a CSV."""
+"""One sheet of an Excel workbook, as the text that its cells would have in a CSV."""
 
 import datetime
 import io
@@ -20,6 +20,7 @@ from maxpost.tables.files.storage import CHUNK_BYTES, Stored
 MAX_CELLS = 50_000_000
 MAX_UNPACKED_BYTES = 2 << 30
 
+_ENCRYPTED = "EncryptedPackage".encode("utf-16-le")
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</c>)')
 
 
@@ -31,7 +32,7 @@ class Workbook:
             stored.reading(CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError),
         ):
             content = io.BytesIO(stream.read())
-            _check_size(content, stored.name)
+            _check_container(content, stored.name)
             content.seek(0)
             sheet = _choose_sheet(CalamineWorkbook.from_filelike(content), file.sheet, stored.name)
             values = sheet.to_python(preserve_errors=True)
@@ -54,12 +55,19 @@ class Workbook:
         yield partial(text_block, rows, lines, positions, self.stored.name)
 
 
-def _check_size(content: io.BytesIO, file: str) -> None:
-    """A sheet is loaded as a full rectangle, so one stray cell far away would take all the memory."""
+def _check_container(content: io.BytesIO, file: str) -> None:
+    """Refuse what is no Excel file, or too large.
+
+    A sheet is loaded as a full rectangle, so one stray cell far away would take all the memory.
+    """
     if not zipfile.is_zipfile(content):
+        if _ENCRYPTED in content.getvalue():
+            raise InputError(f"{file} is protected by a password. Save a copy without one.")
         return
     with zipfile.ZipFile(content) as archive:
-        if not {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
+        if "content.xml" in archive.namelist():
+            raise InputError(f"{file} is an OpenDocument file. Save it as .xlsx or CSV.")
+        if "[Content_Types].xml" not in archive.namelist():
             raise InputError(f"{file} is a zip archive, and no workbook. Unpack it.")
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise InputError(f"{file} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GB. Save it as CSV.")
