@@ -79,3 +79,11 @@ def test_impossible_observations():
 def test_bad_input(prior, likelihood, words):
     with pytest.raises(mp.InputError, match=words):
         mp.bayes(prior, likelihood)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [mp.Counts({"a": 1, "b": 2}), mp.Logits({"a": 0, "b": np.log(2)}), {"a": 0.3333333333, "b": 2 / 3}],
+)
+def test_a_prior_is_read_as_the_information_measures_read_it(prior):
+    assert mp.bayes(prior, {"a": 0.1, "b": 0.2}).posterior["a"] == pytest.approx(0.2)

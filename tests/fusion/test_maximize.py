@@ -145,3 +145,8 @@ def test_update_is_exact_for_a_normal_likelihood():
     first = mp.maximize(lambda m: -np.square(Z[:3] - m).sum() / 18, {"m": 0})
     both = first.update(lambda m: -np.square(Z[3:] - m).sum() / 18)
     assert (both.params["m"], both.se["m"]) == pytest.approx((Z.mean(), 3 / np.sqrt(6)))
+
+
+def test_a_start_outside_the_domain_is_explained():
+    with pytest.raises(mp.InputError, match="At the start, loglik raised ValueError"):
+        mp.maximize(lambda p: math.log(p), {"p": -1})

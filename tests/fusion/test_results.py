@@ -63,7 +63,7 @@ SHUFFLED = pd.Series(np.ones(6), index=[5, 4, 3, 2, 1, 0])
 MISTAKES = {
     r"z\[1\] is nan": lambda: mp.fuse([1, None], noise=1),
     "Change its units": lambda: mp.fuse([1e-170, 2e-170]),
-    "masked": lambda: mp.fuse(np.ma.array([1, 2], mask=[0, 1]), noise=1),
+    "is nan": lambda: mp.fuse(np.ma.array([1, 2], mask=[0, 1]), noise=1),
     "no readings": lambda: mp.fuse([], noise=1),
     "real number": lambda: mp.fuse([1j, 2], noise=1),
     "one list": lambda: mp.fuse(np.ones((3, 2)), noise=1),

@@ -92,3 +92,19 @@ def test_small_sample_methods(method):
 def test_bad_input(arguments, message):
     with pytest.raises(mp.InputError, match=message):
         mp.mutual_information(*arguments)
+
+
+def test_a_single_column_is_one_variable():
+    x, y = np.array([1, 2, 2, 1]), [0, 1, 1, 0]
+    assert mp.mutual_information(x[:, None], y) == pytest.approx(np.log(2))
+    assert mp.conditional_entropy(y, given=pd.DataFrame({"x": x})) == 0
+    assert mp.entropy(mp.Samples(pd.MultiIndex.from_arrays([x, y]))) == pytest.approx(np.log(2))
+
+
+def test_labels_that_are_pairs_make_a_table():
+    rows = pd.DataFrame({"x": list("aaabbb"), "y": list("uuvvvv")})
+    remainder = stats.entropy([2, 1]) / 2
+    counted = rows.value_counts()
+    for joint in (mp.Counts(counted), dict(counted / 6), mp.Logits(np.log(counted))):
+        assert mp.conditional_entropy(joint) == pytest.approx(remainder)
+        assert mp.mutual_information(joint) == pytest.approx(stats.entropy([2, 4]) - remainder)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import special
 from sklearn import metrics
@@ -100,8 +101,8 @@ def test_nothing_is_clipped_and_weight_zero_is_no_row():
         (([0, 1], mp.Logits([0.5, np.nan])), "nan at position 1"),
         (([0, np.nan], [0.5, 0.5]), "missing"),
         (([0.9, 0.2], [1, 0]), "swapped"),
-        ((LABELS, ROWS, None, [1, -1, 1]), "weights has -1"),
-        ((LABELS, ROWS, None, [0, 0, 0]), "All weights"),
+        ((LABELS, ROWS, None, [1, -1, 1]), r"weights\[1\] is -1"),
+        ((LABELS, ROWS, None, [0, 0, 0]), "add up to 0"),
         ((LABELS, ROWS, None, [1, 1]), "each of the 3 rows"),
         (([], []), "empty"),
     ],
@@ -109,3 +110,10 @@ def test_nothing_is_clipped_and_weight_zero_is_no_row():
 def test_bad_input(arguments, message):
     with pytest.raises(mp.InputError, match=message):
         mp.log_loss(*arguments)
+
+
+@pytest.mark.parametrize("container", [list, np.array, pd.Series, pd.Categorical, pl.Series, pa.array])
+def test_a_row_of_weight_0_may_hold_anything(container):
+    predictions = [[0.8, 0.2], [np.nan, np.nan], [0.3, 0.7]]
+    loss = mp.log_loss(container(["a", "other", "b"]), predictions, weights=[1, 0, 3])
+    assert loss == pytest.approx(-(np.log(0.8) + 3 * np.log(0.7)) / 4)

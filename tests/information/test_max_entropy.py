@@ -184,3 +184,8 @@ def test_the_constraint_at_fault_is_named(constraints, prior, message):
 def test_bad_input(arguments, message):
     with pytest.raises(mp.InputError, match=message):
         mp.max_entropy(*arguments)
+
+
+def test_a_function_that_raises_is_named():
+    with pytest.raises(mp.InputError, match=r"constraints\[0\] \(log\) has no value"):
+        mp.max_entropy([0, 1, 2], [(math.log, 0.2)])

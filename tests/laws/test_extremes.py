@@ -187,3 +187,13 @@ def test_entropy_and_variance_of_nearly_normal_laws():
 def test_entropy_of_a_wide_geometric_law():
     mean = 3e6
     assert mp.NegativeBinomial(1, mean).entropy() == pytest.approx(np.log1p(mean) + mean * np.log1p(1 / mean))
+
+
+@pytest.mark.parametrize("law", [mp.Poisson(3), mp.Poisson(40), mp.NegativeBinomial(2, 5), mp.Bernoulli(0.3)])
+def test_a_level_on_a_step_of_the_cdf_gives_that_step(law):
+    k = np.arange(law.quantile(1 - 1e-9))
+    assert np.array_equal(law.quantile(law.to_scipy().cdf(k)), k)
+
+
+def test_a_huge_theta_keeps_its_mean_in_scipy():
+    assert mp.NegativeBinomial(1e18, 3).to_scipy().mean() == 3

@@ -8,7 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.arrays import (
+    Array,
+    BoolArray,
+    IntArray,
+    check_same_order,
+    checked_weights,
+    real_numbers,
+    refuse_first,
+    row_labels,
+)
 from maxpost.distribution.sums import weighted_sum
 from maxpost.errors import InputError
 from maxpost.estimate.fingerprint import fingerprint
@@ -22,12 +31,9 @@ class Censored:
     """
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
-        ends = column(lower, "lower"), column(upper, "upper")
-        if np.ndim(lower) and np.ndim(upper) and len(ends[0]) != len(ends[1]):
-            raise InputError(
-                f"lower has {len(ends[0]):,} values and upper has {len(ends[1]):,}. They must match."
-            )
-        self._lower, self._upper = np.broadcast_arrays(np.fmax(ends[0], -inf), np.fmin(ends[1], inf))
+        ends = _paired(lower, upper, ("lower", "upper"))
+        self._lower, self._upper = np.fmax(ends[0], -inf), np.fmin(ends[1], inf)
+        self._index = row_labels(lower) if row_labels(upper) is None else row_labels(upper)
         if (empty := (self._lower > self._upper) | (self._lower == inf) | (self._upper == -inf)).any():
             row = int(empty.argmax())
             raise InputError(
@@ -40,15 +46,11 @@ class Censored:
     @classmethod
     def right(cls, times: ArrayLike, observed: ArrayLike) -> Self:
         """Lifetimes that ended at `times` where `observed` is 1 or True, and outlasted them where it is 0."""
-        ages, ended = column(times, "times"), column(observed, "observed")
-        if len(ages) != len(ended):
-            raise InputError(
-                f"times has {len(ages):,} values and observed has {len(ended):,}. They must match."
-            )
-        _refuse(~np.isfinite(ages), ages, "times must be finite numbers", "Leave such rows out.")
-        remedy = "Pass a comparison, such as status == 2."
-        _refuse((ended != 0) & (ended != 1), ended, "observed must be 0 or 1", remedy)
-        return cls(ages, np.where(ended == 1, ages, inf))
+        ages, ended = _paired(times, observed, ("times", "observed"))
+        refuse_first(ages, ~np.isfinite(ages), "times", "A time must be finite. Leave such rows out.")
+        remedy = "It must be 0 or 1. Pass a comparison, such as status == 2."
+        refuse_first(ended, (ended != 0) & (ended != 1), "observed", remedy)
+        return cls(times, np.where(ended == 1, ages, inf))
 
     @property
     def lower(self) -> Array:
@@ -144,13 +146,15 @@ class Sample:
 def read_sample(x: ArrayLike | Censored, weights: ArrayLike | None, truncation: object) -> Sample:
     """Callers silence NumPy's warnings."""
     if isinstance(x, Censored):
-        lower, upper = x.lower, x.upper
+        lower, upper, index = x.lower, x.upper, x._index
     else:
         lower = upper = column(x, "x")
+        index = row_labels(x)
     if not len(lower):
         raise InputError("x is empty. A law needs at least one value to be fitted to.")
-    counts = None if weights is None else _weights(weights, len(lower))
-    floor, ceiling = _truncation(truncation, len(lower))
+    check_same_order(index, row_labels(weights), "x and weights")
+    counts = None if weights is None else checked_weights(weights, len(lower)).astype(float)
+    floor, ceiling = _truncation(truncation, len(lower), index)
     rows = None
     if counts is not None and not counts.all():
         rows = np.flatnonzero(counts)
@@ -171,51 +175,28 @@ def read_sample(x: ArrayLike | Censored, weights: ArrayLike | None, truncation: 
 
 def column(values: Any, name: str) -> Array:
     """A float64 copy, so that what is computed later sees the data as they were at the fit."""
-    advice = ""
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind in "biuf" or (array.dtype.kind == "O" and not _has_text(array)):
-            numbers = array.astype(float)
-            if np.ma.isMaskedArray(values):
-                numbers[np.ma.getmaskarray(values)] = np.nan
-            if numbers.ndim < 2 or numbers.shape[1:] == (1,):
-                return numbers.reshape(-1)
-            advice = (
-                f" Its shape is {numbers.shape}; for two columns of limits, use mp.Censored(lower, upper)."
-            )
-        elif array.dtype.kind in "mM":
-            advice = " Turn times into numbers first, as in durations / np.timedelta64(1, 'D')."
-        elif array.dtype.kind in "OSUT":
-            advice = " It holds text."
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{name} must be one column of real numbers; got a {type(values).__name__}.{advice}")
+    numbers = np.array(np.nan if values is None else real_numbers(values, name), float)
+    if numbers.ndim > 1 and numbers.shape[1:] != (1,):
+        raise InputError(
+            f"{name} must be one column, but its shape is {numbers.shape}. For two columns of limits, use "
+            "mp.Censored(lower, upper)."
+        )
+    return numbers.reshape(-1)
 
 
-def _has_text(array: Any) -> bool:
-    return any(issubclass(kind, str | bytes) for kind in set(map(type, array.flat)))
+def _paired(first: Any, second: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+    """Two columns of one length; either may be one number for every row."""
+    check_same_order(row_labels(first), row_labels(second), " and ".join(names))
+    one, other = column(first, names[0]), column(second, names[1])
+    if np.ndim(first) and np.ndim(second) and len(one) != len(other):
+        raise InputError(
+            f"{names[0]} has {len(one):,} values and {names[1]} has {len(other):,}. They must match."
+        )
+    one, other = np.broadcast_arrays(one, other)
+    return one, other
 
 
-def _refuse(wrong: BoolArray, values: Array, rule: str, remedy: str) -> None:
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise InputError(f"{rule}, but row {row} is {values[row]:.15g}. {remedy}")
-
-
-def _weights(weights: ArrayLike, size: int) -> Array:
-    counts = column(weights, "weights")
-    if np.ndim(weights) == 0:
-        counts = np.full(size, counts[0])
-    if len(counts) != size:
-        raise InputError(f"x has {size:,} values and weights has {len(counts):,}. They must match.")
-    if not (counts.min() >= 0 and 0 < counts.sum() < inf):
-        rule = "weights must be finite and at least 0"
-        _refuse(~((counts >= 0) & (counts < inf)), counts, rule, "A weight says how many times a row counts.")
-        raise InputError(f"The weights add up to {counts.sum():g}. Their sum must be finite and above 0.")
-    return counts
-
-
-def _truncation(truncation: Any, size: int) -> tuple[Any, Any]:
+def _truncation(truncation: Any, size: int, index: Any) -> tuple[Any, Any]:
     if truncation is None:
         return np.float64(-inf), np.float64(inf)
     if not (
@@ -227,6 +208,7 @@ def _truncation(truncation: Any, size: int) -> tuple[Any, Any]:
         )
     bounds = []
     for given, close, open_end in zip(truncation, (np.fmax, np.fmin), (-inf, inf), strict=True):
+        check_same_order(index, row_labels(given), "x and an end of truncation")
         bound = close(column(given, "Each end of truncation"), open_end)
         if np.ndim(given) and len(bound) != size:
             raise InputError(

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
-from maxpost.arrays import Array, checked_level
+from maxpost.arrays import Array, checked_level, generator_for
 from maxpost.errors import InputError, listed, unknown
 from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
@@ -64,6 +63,12 @@ class Estimate:
     def __getstate__(self) -> dict[str, Any]:
         unaided = self._unaided if summaries.shows_prior_effect(self) else None
         return {**self.__dict__, "_live": None, "_saved_unaided": unaided}
+
+    def __copy__(self) -> Self:
+        return self  # it is immutable, and a copy through `__getstate__` would lose the rows
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @property
     def params(self) -> pd.Series:
@@ -141,10 +146,8 @@ class Estimate:
         """`n` draws, one a row, from the normal approximation of the posterior."""
         import pandas as pd
 
-        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
-            raise InputError(f"n must be a whole number of at least 0; got {n!r}.")
-        root = self._root("Sampling")
-        draws = self._values + np.random.default_rng(seed).standard_normal((n, root.shape[1])) @ root.T
+        generator, root = generator_for(n, seed), self._root("Sampling")
+        draws = self._values + generator.standard_normal((n, root.shape[1])) @ root.T
         return pd.DataFrame(draws, columns=list(self.names))
 
     def table(self, level: float = 0.95) -> pd.DataFrame:

@@ -8,58 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import EPSILON, Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, listed, unknown
 from maxpost.priors.forms import JointNormal
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
-def real_numbers(values: object, name: str) -> Array:
-    """`values` as float64, which may be the user's own array."""
-    if np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries. Leave them out, with whatever belongs to them.")
-    try:
-        array = np.asarray(values)
-        mixed = array.dtype.kind == "O" and values is not None
-        if array.dtype.kind in "biuf" or (mixed and not any(isinstance(item, str) for item in array.flat)):
-            return array.astype(float, copy=False)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{name} must be a real number or a rectangular array of them; got {values!r:.80}.")
-
-
-def finite_numbers(values: object, name: str) -> Array:
-    array = real_numbers(values, name)
-    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
-        refuse(array, ~np.isfinite(array), name, "Every entry must be finite: mend it, or leave it out.")
-    return array
-
-
-def refuse(array: Array, wrong: Any, name: str, remedy: str) -> None:
-    """Raise for the first `wrong` entry, if there is one."""
-    if np.any(wrong):
-        index = np.unravel_index(np.argmax(wrong), array.shape)
-        where = f"[{', '.join(map(str, index))}]" if index else ""
-        raise InputError(f"{name}{where} is {array[index]:g}. {remedy}")
-
-
-def check_same_order(z: object, other: object, name: str) -> None:
-    """Readings are matched by position, which is surely a mistake if their labels are only shuffled."""
-    if not (hasattr(z, "reindex") and hasattr(other, "reindex")):
-        return
-    ours, theirs = z.index, other.index  # type: ignore[attr-defined]
-    if len(ours) == len(theirs) and not ours.equals(theirs) and theirs.isin(ours).all():
-        raise InputError(
-            f"z and {name} have the same labels in different orders. Put them in one order with "
-            ".loc[z.index], or match them by position with .to_numpy()."
-        )
-
-
 def named_start(start: object, function: Callable[..., Any] | None = None) -> dict[str, float]:
     """A dict, a Series, or numbers in the order of the function's arguments."""
     if start is not None and function is not None and not hasattr(start, "items"):
-        numbers = real_numbers(start, "start").reshape(-1)
+        numbers = floats(start, "start").reshape(-1)
         names = argument_names(function) or ()
         if len(names) > len(numbers):
             names = argument_names(function, required=True) or ()
@@ -72,7 +31,7 @@ def named_start(start: object, function: Callable[..., Any] | None = None) -> di
     for name, value in named.items():
         if not isinstance(name, str):
             raise InputError(f"The keys of start must be names, such as 'a'; got {name!r}.")
-        if finite_numbers(value, f"start[{name!r}]").size != 1:
+        if finite_floats(value, f"start[{name!r}]").size != 1:
             raise InputError(f"start[{name!r}] must be one number. Give each parameter a name of its own.")
     return {name: float(np.asarray(value).item()) for name, value in named.items()}
 
@@ -148,11 +107,11 @@ class UserFunction:
         self.start = np.array(list(start.values()))
         with np.errstate(all="ignore"):
             self.first = self._first_call()
-            values = real_numbers(self.first, f"What {role} returns").copy()
+            values = floats(self.first, f"What {role} returns").copy()
             self.shape = values.shape
             if not np.isfinite(values).all():
                 remedy = f"Choose a start where it is finite; it is now {dict(start)}."
-                refuse(values, ~np.isfinite(values), f"At the start, {role}(…)", remedy)
+                refuse_first(values, ~np.isfinite(values), f"At the start, {role}(…)", remedy)
             again = self(self.start)
             self._reuses_memory = np.may_share_memory(again, self.first)
             if not np.abs(again - values).max(initial=0) <= 1e-6 * np.abs(values).max(initial=0):
@@ -187,6 +146,10 @@ class UserFunction:
         arguments = dict(zip(self.names, self.start, strict=True))
         try:
             return self._function(**arguments)
+        except (ArithmeticError, ValueError) as error:
+            raise InputError(
+                f"At the start, {self._role} raised {error!r:.200}. Choose a start where it has a value."
+            ) from error
         except TypeError:
             try:
                 inspect.signature(self._function).bind(**arguments)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import EPSILON, Array, check_same_order, finite_floats, row_labels
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed, unknown
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.fingerprint import fingerprint
@@ -18,9 +18,7 @@ from maxpost.fusion.agreement import Agreement, agreement
 from maxpost.fusion.arguments import (
     Bounds,
     UserFunction,
-    check_same_order,
     checked_bounds,
-    finite_numbers,
     named_start,
     start_or_prior,
 )
@@ -91,10 +89,10 @@ def fused(
     """`fuse`, with `names` for a matrix's columns, and the degrees of freedom behind a stated noise."""
     if information not in ("observed", "expected"):
         raise unknown("information", information, ("observed", "expected"))
-    values, prior = finite_numbers(z, "z").copy(), parse_prior(prior)
+    values, prior = finite_floats(z, "z").copy(), parse_prior(prior)
     if not values.size:
         raise InputError("z has no readings. Pass at least one.")
-    check_same_order(z, noise, "noise")
+    check_same_order(row_labels(z), row_labels(noise), "z and noise")
     with np.errstate(all="ignore"):
         stated = None if noise is None else stated_noise(noise, values.shape)
         _check_size("z", np.abs(values).max() or 1)
@@ -103,7 +101,7 @@ def fused(
             start = start_or_prior(start, prior, model)
             problem = _curve(z, values, model, stated, start, bounds, information == "observed")
         else:
-            check_same_order(z, model, "model")
+            check_same_order(row_labels(z), row_labels(model), "z and model")
             problem = _linear(values, model, stated, start, bounds, names)
         return _estimate(problem, values.reshape(-1), prior, noise_df)
 
@@ -126,7 +124,7 @@ def _curve(
 ) -> _Problem:
     limits = checked_bounds(bounds, tuple(start), start)
     function = UserFunction(model, start, "model")
-    check_same_order(z, function.first, "what model returns")
+    check_same_order(row_labels(z), row_labels(function.first), "z and what model returns")
     if function.shape and np.squeeze(np.empty(function.shape, bool)).shape != values.squeeze().shape:
         raise InputError(
             f"model returns shape {function.shape}, and z has {values.shape}. It must predict every reading."
@@ -182,11 +180,11 @@ def column_names(model: object) -> tuple[str, ...] | None:
 def _matrix(model: Any, count: int) -> Any:
     if hasattr(model, "tocsr"):
         matrix = model.tocsr().astype(float)
-        finite_numbers(matrix.data, "model.tocsr().data")
+        finite_floats(matrix.data, "model.tocsr().data")
     elif isinstance(model, str):
         raise InputError("model must be a matrix or a function, not text. For a formula, use mp.fit.")
     else:
-        matrix = finite_numbers(model, "model")
+        matrix = finite_floats(model, "model")
         if matrix.ndim < 2:
             matrix = matrix.reshape((1, -1) if count == 1 else (-1, 1))
     if matrix.ndim != 2 or matrix.shape[0] != count or not matrix.shape[1]:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, NoEstimateError, listed
-from maxpost.fusion.arguments import finite_numbers, real_numbers, refuse
+from maxpost.information.alignment import places_of
+from maxpost.information.operands import read
+from maxpost.information.tiles import log_probabilities
 from maxpost.laws import Law
 from maxpost.report.numbers import number
 
@@ -88,7 +90,7 @@ def bayes(
 
     Args:
         prior: Probabilities that sum to 1: a dict or Series by hypothesis, or an array, whose hypotheses are
-            0, 1, …. Also an earlier result, or None for equal probabilities.
+            0, 1, …. Also `Counts`, `Logits`, an earlier result, or None for equal probabilities.
         likelihood: By hypothesis, the probability or density of what was observed, or a list of them for
             independent observations. Also a list of such dicts, a table or an array with a row for each
             observation; or, with `data`, a law for each hypothesis.
@@ -122,29 +124,13 @@ def _log_prior(prior: Any, default: tuple[Hashable, ...]) -> tuple[tuple[Hashabl
         return prior.hypotheses, prior._log_posterior
     if prior is None:
         return default, np.full(len(default), -np.log(len(default)))
-    given = list(prior.values()) if isinstance(prior, Mapping) else prior
-    values = finite_numbers(given, "prior")
-    if values.ndim != 1 or not values.size:
+    operand = read(prior, "prior")
+    if operand.values.ndim != 1:
         raise InputError(
             "prior must give a probability to each hypothesis, such as {'ill': 0.01, 'well': 0.99}."
         )
-    refuse(values, values < 0, "prior", "A probability cannot be negative.")
-    dtype = np.asarray(given).dtype
-    rounding = max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
-    if abs(values.sum() - 1) > 8 * rounding * np.sqrt(len(values) + 16):
-        raise InputError(
-            f"prior sums to {values.sum():.17g}, not 1. If these are weights, divide them by their sum."
-        )
-    return _labels(prior, "prior") or tuple(range(len(values))), np.log(values)
-
-
-def _labels(values: Any, name: str) -> tuple[Hashable, ...] | None:
-    if not hasattr(values, "keys"):
-        return None
-    labels = tuple(values.keys())
-    if len(set(labels)) < len(labels):
-        raise InputError(f"{name} names a hypothesis twice. Give each one entry.")
-    return labels
+    labels = range(len(operand.values)) if operand.labels is None else operand.labels.tolist()
+    return tuple(places_of(list(labels), "prior")), log_probabilities(operand)
 
 
 def _log_likelihoods(given: Any, name: str, data: Any) -> tuple[tuple[Hashable, ...] | None, Array]:
@@ -153,7 +139,7 @@ def _log_likelihoods(given: Any, name: str, data: Any) -> tuple[tuple[Hashable, 
         if any(row.keys() != given[0].keys() for row in given):
             raise InputError(f"Every dict in {name} must name the same hypotheses.")
         given = {label: [row[label] for row in given] for label in given[0]}
-    labels = _labels(given, name)
+    labels = tuple(places_of(list(given.keys()), name)) if hasattr(given, "keys") else None
     entries = given.values() if isinstance(given, Mapping) else given
     laws = [entry for entry in entries if isinstance(entry, Law)] if isinstance(given, Mapping | list) else []
     if laws or data is not None:
@@ -163,9 +149,9 @@ def _log_likelihoods(given: Any, name: str, data: Any) -> tuple[tuple[Hashable, 
             raise InputError(
                 "A law of counts cannot be weighed against a density, which depends on the units."
             )
-        observed = finite_numbers(data, "data")
+        observed = finite_floats(data, "data")
         logs = np.array([law.logpdf(observed).sum() for law in laws])
-        refuse(logs, ~(logs < np.inf), name, "A law has infinite density at one of the data.")
+        refuse_first(logs, ~(logs < np.inf), name, "A law has infinite density at one of the data.")
         return labels, logs
     if isinstance(given, Mapping):
         columns = [_logs(entry, f"{name}[{label!r}]", name).reshape(-1) for label, entry in given.items()]
@@ -180,11 +166,13 @@ def _log_likelihoods(given: Any, name: str, data: Any) -> tuple[tuple[Hashable, 
 
 def _logs(given: object, where: str, name: str) -> Array:
     if name == "log_likelihood":
-        logs = real_numbers(given, where)
-        refuse(logs, ~(logs < np.inf), where, "It must be finite, or -inf for what is impossible.")
+        logs = floats(given, where)
+        refuse_first(logs, ~(logs < np.inf), where, "It must be finite, or -inf for what is impossible.")
         return logs
-    values = finite_numbers(given, where)
-    refuse(values, values < 0, where, "A likelihood cannot be negative. Pass logarithms as log_likelihood=.")
+    values = finite_floats(given, where)
+    refuse_first(
+        values, values < 0, where, "A likelihood cannot be negative. Pass logarithms as log_likelihood=."
+    )
     return np.asarray(np.log(values))
 
 

@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import EPSILON, Array, finite_floats, refuse_first
 from maxpost.errors import InputError
-from maxpost.fusion.arguments import finite_numbers, refuse
 from maxpost.laws import Laplace, Law, Normal, StudentT
 from maxpost.priors.parsing import parse_prior_text
 from maxpost.priors.scores import NormalScores
@@ -173,10 +172,10 @@ def stated_noise(noise: object, shape: tuple[int, ...]) -> Noise:
         return _from_law(noise, count)
     if isinstance(noise, bool) or hasattr(noise, "logpdf"):
         raise InputError("noise must be numbers, or one of maxpost's laws, such as mp.StudentT(4, 0, 0.5).")
-    values = finite_numbers(noise, "noise")
+    values = finite_floats(noise, "noise")
     if values.shape == (count, count):
         return _from_covariance(values)
-    refuse(values, values <= 0, "noise", "A standard deviation must be above 0.")
+    refuse_first(values, values <= 0, "noise", "A standard deviation must be above 0.")
     if values.ndim == 0:
         return same_noise(float(values), count)
     if values.squeeze().shape != tuple(length for length in shape if length != 1):
@@ -197,12 +196,12 @@ def _law_from_text(text: str) -> Law:
 
 
 def _from_covariance(matrix: Array) -> Noise:
-    refuse(matrix.diagonal(), matrix.diagonal() <= 0, "noise.diagonal()", "A variance must be above 0.")
+    refuse_first(matrix.diagonal(), matrix.diagonal() <= 0, "noise.diagonal()", "A variance must be above 0.")
     sd = np.sqrt(matrix.diagonal())
     correlation = matrix / sd
     correlation /= sd[:, None]
     remedy = "That differs from its mirror image, but a covariance matrix is symmetric."
-    refuse(matrix, np.abs(correlation - correlation.T) > 1e-6, "noise", remedy)
+    refuse_first(matrix, np.abs(correlation - correlation.T) > 1e-6, "noise", remedy)
     factor = Cholesky(correlation)
     if factor.least_pivot <= 4 * len(sd) * EPSILON:
         raise InputError(

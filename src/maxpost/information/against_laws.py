@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, real_numbers
 from maxpost.errors import InputError, listed
 from maxpost.information.alignment import places_of, spread
 from maxpost.information.between_laws import highest
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.kinds import Samples
-from maxpost.information.operands import Operand, numbers, observations_last, refuse_entry
+from maxpost.information.operands import Operand, observations_last, refuse_entry
 from maxpost.information.tally import as_column, library_of
 from maxpost.information.tiles import log_probabilities
 from maxpost.laws import Law
@@ -22,7 +22,7 @@ def _numeric_outcomes(operand: Operand, law: Law) -> Array:
         return np.arange(operand.values.shape[-1], dtype=float)
     places_of(operand.labels.tolist(), operand.name)
     try:
-        return np.asarray(numbers(operand.labels, operand.name), float)
+        return np.asarray(real_numbers(operand.labels, operand.name), float)
     except InputError:
         raise InputError(
             f"{law!r} is a law of numbers, but {operand.name} has the labels "
@@ -69,7 +69,7 @@ def mean_cost(samples: Samples, law: Law, axis: int) -> Array:
     column = samples.values
     if library_of(column) not in ("numpy", "pandas"):
         column = as_column(column, "p")
-    values = observations_last(numbers(column, "Under a law, the samples of p"), axis, "p")
+    values = observations_last(real_numbers(column, "Under a law, the samples of p"), axis, "p")
 
     def block_sum(span: slice) -> Any:
         return law.logpdf(values[..., span]).sum(axis=-1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError
-from maxpost.information.alignment import in_order_of
+from maxpost.information.alignment import in_order_of, places_of, spread
 from maxpost.information.estimators import (
     checked_method,
     estimate,
@@ -20,6 +20,7 @@ from maxpost.information.estimators import (
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.measures import delivered
 from maxpost.information.operands import (
+    MOST_SAMPLE_CELLS,
     Operand,
     observations_last,
     read,
@@ -27,7 +28,7 @@ from maxpost.information.operands import (
     sample_index,
     unseen_outcomes,
 )
-from maxpost.information.tally import Tally, as_column, looks_continuous, tally
+from maxpost.information.tally import Tally, as_column, encode_rows, looks_continuous, tally
 from maxpost.information.terms import entropy_terms, kl_terms, ratio_cost
 from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit
@@ -55,7 +56,8 @@ def mutual_information(
 
     Args:
         x, y: Paired observations of two variables with discrete outcomes, along `axis`; other axes broadcast.
-            Or `x` alone: a table in its last two axes, as `Counts`, `Logits` or joint probabilities.
+            Or `x` alone: a table in its last two axes, as `Counts`, `Logits` or joint probabilities;
+            a dict or Series labelled by pairs (x, y) is such a table.
         method, concentration: As for `entropy`. `plugin` is never negative, and too high on average. The
             others give H(X) + H(Y) − H(X, Y); with `miller_madow`, `chao_shen` or `nsb` that can be negative.
 
@@ -193,14 +195,15 @@ def _paired_columns(variables: dict[str, Any], axis: int) -> dict[str, Any]:
     if sizes[0] != sizes[1]:
         raise InputError(
             f"{first} has {sizes[0]:,} observations and {second} has {sizes[1]:,}: they must be paired. "
-            "For a table with a row for each observation, pass axis=0."
+            "For a figure for each column of a table, pass axis=0; to take several variables together, "
+            "pass list(zip(a, b))."
         )
     return columns
 
 
 def _over_tables(argument: Any, name: str, measure: Callable[[Any], float], method: str) -> Array:
     """`measure` takes a matrix of checked weights for the plug-in method, else a `_Joint`."""
-    table = None if isinstance(argument, Samples | Law) else read(argument, name)
+    table = None if isinstance(argument, Samples | Law) else _crossed(read(argument, name))
     if table is None or table.values.ndim < 2 or not table.values.size:
         raise InputError(
             f"{name} alone must be a table with a row for each value of one variable and a column for each "
@@ -225,6 +228,23 @@ def _over_tables(argument: Any, name: str, measure: Callable[[Any], float], meth
             parts = weights.ravel(), weights.sum(axis=1, dtype=float), weights.sum(axis=0, dtype=float)
             result[place] = measure(_Joint(*(replace(table, values=part, labels=None) for part in parts)))
     return result
+
+
+def _crossed(operand: Operand) -> Operand:
+    """A distribution whose labels are pairs (x, y), as a table with a row for each x."""
+    labels = [] if operand.labels is None or operand.values.ndim > 1 else operand.labels.tolist()
+    if not (labels and all(isinstance(label, tuple) and len(label) == 2 for label in labels)):
+        return operand
+    places_of(labels, operand.name)
+    (rows, of_x), (columns, of_y) = (
+        encode_rows(list(side), slice(0, len(labels)), operand.name) for side in zip(*labels, strict=True)
+    )
+    if (cells := len(of_x) * len(of_y)) > MOST_SAMPLE_CELLS:
+        raise InputError(
+            f"{operand.name} makes a table of over {MOST_SAMPLE_CELLS:,} cells. Pass the observations."
+        )
+    table = spread(operand, rows * len(of_y) + columns, cells)
+    return table.with_values(table.values.reshape(len(of_x), len(of_y)), of_y)
 
 
 def _mean_over_rows(terms: Callable[..., Array], weights: Array, *others: Operand) -> float:

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, real_numbers
 from maxpost.errors import InputError, NoEstimateError, warn
 from maxpost.information.alignment import places_of
 from maxpost.information.kinds import Logits
 from maxpost.information.measures import entropy, kl
-from maxpost.information.operands import numbers, read
+from maxpost.information.operands import read
 from maxpost.information.tiles import log_probabilities
 from maxpost.information.units import nats_per_unit, unit_name
 from maxpost.laws import Law
+
+_REMEDY = "Leave that outcome out of the support, or change the function."
 
 
 class UnmetConstraintError(InputError, NoEstimateError):
@@ -118,7 +120,7 @@ def _read_prior(prior: Any, outcomes: NDArray[Any]) -> Array:
     if prior is None:
         return np.zeros(len(outcomes))
     if isinstance(prior, Law):
-        logs = prior.logpdf(numbers(outcomes, "support, under a law as the prior,"))
+        logs = prior.logpdf(real_numbers(outcomes, "support, under a law as the prior,"))
     else:
         operand = read(prior, "prior")
         logs = log_probabilities(operand)
@@ -145,7 +147,9 @@ def _read_pairs(constraints: Any) -> list[tuple[Any, float]]:
         raise InputError(shape) from None
     for number, (_, value) in enumerate(pairs):
         expected = (
-            numbers(value, f"The expected value of constraints[{number}]") if not callable(value) else None
+            real_numbers(value, f"The expected value of constraints[{number}]")
+            if not callable(value)
+            else None
         )
         if expected is None or expected.ndim or not np.isfinite(expected):
             raise InputError(f"constraints[{number}] has the expected value {value!r:.60}. {shape}")
@@ -158,18 +162,19 @@ def _name(number: int, function: Any) -> str:
 
 
 def _evaluate(function: Any, outcomes: NDArray[Any], name: str) -> Array:
-    with np.errstate(all="ignore"):
-        values = numbers(
-            _call(function, outcomes) if callable(function) else function, f"The values of {name}"
-        )
+    try:
+        with np.errstate(all="ignore"):
+            given = _call(function, outcomes) if callable(function) else function
+    except (ArithmeticError, ValueError) as error:
+        raise InputError(f"{name} has no value at an outcome ({error}). {_REMEDY}") from error
+    values = real_numbers(given, f"The values of {name}")
     if values.shape != (len(outcomes),):
         raise InputError(
             f"{name} must give a number for each of the {len(outcomes):,} outcomes; got shape {values.shape}."
         )
     if not (finite := np.isfinite(values)).all():
         raise InputError(
-            f"{name} is {values[~finite][0]} at the outcome {outcomes[~finite][:1].tolist()[0]!r}. "
-            "Leave that outcome out of the support, or change the function."
+            f"{name} is {values[~finite][0]} at the outcome {outcomes[~finite][:1].tolist()[0]!r}. {_REMEDY}"
         )
     return values.astype(float)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, checked_level
+from maxpost.arrays import Array, checked_level, real_numbers
 from maxpost.errors import InputError
 from maxpost.information.against_laws import expected_cost, mean_cost, tabulated
 from maxpost.information.alignment import aligned, spread
@@ -15,7 +15,7 @@ from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.estimators import checked_method, estimate, over_counts, shrunk
 from maxpost.information.interval import interval_ends
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.operands import Operand, numbers, read, refuse_entry
+from maxpost.information.operands import Operand, read, refuse_entry, sample_index
 from maxpost.information.tally import library_of
 from maxpost.information.terms import cross_entropy_terms, js_terms, kl_terms
 from maxpost.information.tiles import log_probabilities, sum_terms
@@ -77,7 +77,7 @@ def surprisal(p: Any, outcome: Any = None, *, base: float | None = None, axis: i
 
 
 def _event_logs(p: Any) -> Array:
-    values = numbers(list(p.values()) if isinstance(p, Mapping) else p, "p")
+    values = real_numbers(list(p.values()) if isinstance(p, Mapping) else p, "p")
     flat, logs = values.reshape(-1), np.empty(values.size)
 
     def fill(span: slice) -> bool:
@@ -162,7 +162,7 @@ def cross_entropy(
         if isinstance(p, Law):
             return delivered(p.entropy() + kl_of_laws(p, q), unit)
         if isinstance(p, Samples):
-            return delivered(mean_cost(p, q, axis), unit)
+            return delivered(mean_cost(p, q, axis), unit, sample_index(p, axis))
         operand = read(p, "p", axis)
         return delivered(expected_cost(operand, q), unit, operand.index)
     nats, index = _compare(cross_entropy_terms, p, q, method, axis)

@@ -1,12 +1,13 @@
 """A user's argument as an array of distributions, and the message for one that is not valid."""
 
-from collections.abc import Iterator, Mapping, ValuesView
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from maxpost.arrays import real_numbers
 from maxpost.errors import InputError, warn
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.tally import as_array, as_column, encode_rows, library_of, looks_continuous, tally
@@ -42,26 +43,6 @@ class Operand:
         return replace(self, values=values, labels=labels)
 
 
-def numbers(values: Any, name: str, advice: str = "") -> NDArray[Any]:
-    """A real array; one that is real already is not copied."""
-    if library_of(values) == "scipy" and hasattr(values, "toarray"):
-        values = values.toarray()
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries. Fill them in, such as with .filled(0).")
-    try:
-        array = np.asarray(list(values) if isinstance(values, ValuesView | Iterator) else values)
-        if array.dtype.kind == "O" and not any(isinstance(entry, str) for entry in array.flat):
-            array = array.astype(float)
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"{name} must be numbers, in rows of equal length and with none missing; "
-            f"this {type(values).__name__} is not."
-        ) from None
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"{name} must be real numbers, not text or dates. {advice}".rstrip())
-    return array
-
-
 def checked_axis(axis: int, shape: tuple[int, ...], name: str) -> int:
     if not (isinstance(axis, int | np.integer) and -len(shape) <= axis < len(shape)):
         raise InputError(f"axis={axis!r} is not an axis of {name}, which has shape {shape}.")
@@ -77,6 +58,8 @@ def read(
     """
     if isinstance(argument, Samples):
         return _read_samples(argument, name, axis, keep_labels)
+    if hasattr(argument, "_as_prior"):
+        raise InputError(f"{name} is an estimate, not a distribution. For a fitted law, pass fit.law.")
     kind: Kind = "probabilities"
     if isinstance(argument, Counts | Logits):
         kind, argument = "counts" if isinstance(argument, Counts) else "logits", argument.values
@@ -87,7 +70,7 @@ def read(
         axes[: argument.ndim] = argument.axes
     elif hasattr(argument, "columns"):
         axes[1] = np.array(getattr(argument, "column_names", argument.columns), dtype=object)
-    values = numbers(argument, name, f"For observed outcomes pass mp.Samples({name}).")
+    values = real_numbers(argument, name, f"For observed outcomes pass mp.Samples({name}).")
     if values.ndim == 0:
         raise InputError(
             f"{name} must have an entry for each outcome; got the single value {argument!r}. "
@@ -116,9 +99,11 @@ def observations_last(column: Any, axis: int, name: str) -> Any:
     if len(shape) == 1:
         return column
     if shape[axis] == 1 and max(shape) > 1:
+        if len(shape) == 2:  # a single column, or a single row, holds one sample
+            return column.reshape(-1)
         raise InputError(
             f"{name} has shape {shape}, so along this axis each sample has one observation. "
-            "Pass a single column, or the axis along which the observations lie."
+            "Pass the axis along which the observations lie."
         )
     return np.moveaxis(column, axis, -1)
 

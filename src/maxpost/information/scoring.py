@@ -1,18 +1,19 @@
 """The log loss of predicted probabilities."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, IntArray, checked_weights, real_numbers
 from maxpost.errors import InputError, listed
 from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.operands import Operand, numbers, read, refuse_entry
-from maxpost.information.tally import as_array, as_column, encode_rows
+from maxpost.information.operands import Operand, read, refuse_entry
+from maxpost.information.tally import as_array, as_column, encode_rows, library_of
 from maxpost.information.terms import cross_entropy_terms
 from maxpost.information.tiles import is_short, open_strip, spans_of, sum_terms
 from maxpost.information.units import nats_per_unit
@@ -42,7 +43,7 @@ def log_loss(
     labels = in_order_of(table, labels, "probabilities and labels")
     predicted, column = _read_predictions(probabilities, classes), as_column(labels, "labels")
     if isinstance(column, list) and column and isinstance(column[0], tuple) and predicted.labels is None:
-        column = labels = numbers(column, "labels", "If each tuple is a class, pass classes=[...].")
+        column = labels = real_numbers(column, "labels", "If each tuple is a class, pass classes=[...].")
     if getattr(column, "ndim", 1) == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if len(column) != len(predicted.values):
@@ -50,15 +51,35 @@ def log_loss(
             f"There are {len(column):,} labels and {len(predicted.values):,} rows of probabilities. "
             "Pass one row for each label, with a column for each class."
         )
-    row_weights = None if weights is None else _read_weights(weights, len(column))
-    with np.errstate(all="ignore"):
-        if getattr(column, "ndim", 1) > 1:
-            return _soft_loss(read(Counts(labels), "labels"), predicted, row_weights) / unit
-        if predicted.values.ndim == 1 and predicted.labels is None and _has_fractions(column):
-            if predicted.values.dtype.kind != "f" and predicted.kind == "probabilities":
-                raise InputError("The arguments look swapped: pass the labels first, then the probabilities.")
-            return _soft_loss(_two_columns(read(np.asarray(column), "labels")), predicted, row_weights) / unit
-        return _hard_loss(column, predicted, row_weights) / unit
+    row_weights = None if weights is None else checked_weights(weights, len(column))
+    try:
+        return _loss(labels, column, predicted, row_weights) / unit
+    except InputError:
+        if row_weights is None or row_weights.all():
+            raise
+        # A row of weight 0 is no row, whatever it holds. Only now is it worth a copy to leave such rows out.
+        with suppress(InputError):
+            rows = np.flatnonzero(row_weights)
+            kept = replace(predicted, values=predicted.values[rows], index=None)
+            return _loss(_at_rows(labels, rows), _at_rows(column, rows), kept, row_weights[rows]) / unit
+        raise
+
+
+def _at_rows(column: Any, rows: IntArray) -> Any:
+    if isinstance(column, np.ndarray) or library_of(column) == "polars":
+        return column[rows]
+    return column.take(rows) if hasattr(column, "take") else list(map(list(column).__getitem__, rows))
+
+
+@np.errstate(all="ignore")
+def _loss(labels: Any, column: Any, predicted: Operand, weights: Array | None) -> float:
+    if getattr(column, "ndim", 1) > 1:
+        return _soft_loss(read(Counts(labels), "labels"), predicted, weights)
+    if predicted.values.ndim == 1 and predicted.labels is None and _has_fractions(column):
+        if predicted.values.dtype.kind != "f" and predicted.kind == "probabilities":
+            raise InputError("The arguments look swapped: pass the labels first, then the probabilities.")
+        return _soft_loss(_two_columns(read(np.asarray(column), "labels")), predicted, weights)
+    return _hard_loss(column, predicted, weights)
 
 
 def _read_predictions(probabilities: Any, classes: Any) -> Operand:
@@ -95,20 +116,6 @@ def _read_predictions(probabilities: Any, classes: Any) -> Operand:
 
 def _class_count(predicted: Operand) -> int:
     return 2 if predicted.values.ndim == 1 else int(predicted.values.shape[1])
-
-
-def _read_weights(weights: Any, rows: int) -> Array:
-    values = numbers(weights, "weights")
-    if values.shape != (rows,):
-        raise InputError(
-            f"weights must have one entry for each of the {rows:,} rows; got shape {values.shape}."
-        )
-    if not (values.min() >= 0 and values.max() < np.inf):
-        bad = ~((values >= 0) & (values < np.inf))
-        refuse_entry(Operand("weights", "counts", values), bad, "A weight is a finite number of at least 0.")
-    if not values.any():
-        raise InputError("All weights are 0. At least one row must count.")
-    return values
 
 
 def _weighted_sum(costs: Array, weights: Array | None) -> float:

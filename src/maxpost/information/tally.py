@@ -63,6 +63,8 @@ def as_column(values: Any, name: str) -> Any:
 
 
 def _pandas_column(values: Any) -> Any:
+    if hasattr(values, "to_flat_index"):
+        values = values.to_flat_index()
     array = getattr(values, "array", values)
     if str(values.dtype) == "category":
         return _Categories(array.codes, array.categories)

@@ -3,13 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, floats, generator_for
 from maxpost.errors import InputError
 
 
@@ -90,7 +90,7 @@ class Law(ABC):
 
     def logpdf(self, x: ArrayLike) -> Array:
         """The log-density, or for counts the log-probability, in nats. It is −inf outside the support."""
-        values = _numbers(x, "x")
+        values = floats(x, "x")
         inside = np.isfinite(values) & (values >= self.support[0]) & (values <= self.support[1])
         if self.discrete:
             inside &= values == np.floor(values)
@@ -118,7 +118,7 @@ class Law(ABC):
 
     def quantile(self, q: ArrayLike) -> Array:
         """The least x with P(X ≤ x) ≥ q. At q = 0 and 1, the ends of the support."""
-        levels = _numbers(q, "q")
+        levels = floats(q, "q")
         if (outside := (levels < 0) | (levels > 1)).any():
             raise InputError(
                 f"q must be a probability from 0 to 1, such as 0.95; got {levels[outside][0]:g}."
@@ -128,19 +128,12 @@ class Law(ABC):
     def logpdf_derivatives(self, x: ArrayLike) -> tuple[Array, Array]:
         """The first two derivatives of `logpdf` in x, for x in the support of a continuous law."""
         with np.errstate(all="ignore"):
-            first, second = self._derivatives(_numbers(x, "x"))
+            first, second = self._derivatives(floats(x, "x"))
         return np.asarray(first)[()], np.asarray(second)[()]
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> Array:
         """`n` independent draws, shape `(n,)`; integers for a law of counts. A seed makes them repeatable."""
-        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
-            raise InputError(f"n must be a whole number of at least 0; got {n!r}.")
-        try:
-            generator = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"seed must be a whole number of at least 0, or a Generator; got {seed!r}."
-            ) from None
+        generator = generator_for(n, seed)
         with np.errstate(all="ignore"):
             return self._draw(generator, int(n))
 
@@ -151,7 +144,7 @@ class Law(ABC):
         return self._in_scipy(stats)
 
     def _tail(self, x: ArrayLike, formula: Callable[[Array], Array], below: float, above: float) -> Array:
-        values = _numbers(x, "x")
+        values = floats(x, "x")
         lowest, highest = self.support
         if self.discrete:
             values, lowest = np.floor(values), lowest - 1
@@ -177,15 +170,6 @@ class Law(ABC):
 
     @abstractmethod
     def _in_scipy(self, stats: Any) -> Any: ...
-
-
-def _numbers(values: ArrayLike, name: str) -> Array:
-    try:
-        if not np.iscomplexobj(values):
-            return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} must be a real number or an array of them; got {values!r:.60}.")
 
 
 @np.errstate(all="ignore")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import entr, gammainc, gammaincc, xlog1py
 
-from maxpost.arrays import Array
+from maxpost.arrays import EPSILON, Array
 from maxpost.errors import InputError
 from maxpost.laws.base import NON_NEGATIVE, POSITIVE_OR_INFINITE, PROBABILITY, Law
 from maxpost.laws.densities import negative_binomial_logpdf, poisson_logpdf
@@ -24,6 +24,11 @@ from maxpost.laws.tails import (
 
 _SUMMED_TERMS = 20_000
 _LARGEST_DRAW = 1e18
+
+
+def _forgiving(q: Array) -> Array:
+    """A level that passes a step of the cdf only by rounding belongs to that step."""
+    return np.asarray(q - np.minimum(64 * EPSILON * q, (1 - q) / 1024))
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +63,7 @@ class Bernoulli(Law):
         return self._logpdf(x + 1)
 
     def _quantile(self, q: Array) -> Array:
-        return np.where(q <= max(1 - self.p, float(self.cdf(0))), 0.0, 1.0)
+        return np.where(_forgiving(q) <= max(1 - self.p, float(self.cdf(0))), 0.0, 1.0)
 
     def _draw(self, generator: np.random.Generator, n: int) -> Any:
         return (generator.random(n) < self.p).astype(np.int64)
@@ -90,6 +95,7 @@ class _Unbounded(Law):
         return from_smaller_tail(x, self._above, self._below)
 
     def _quantile(self, q: Array) -> Array:
+        q = _forgiving(q)
         # The first k whose cdf reaches q lies in (low, high].
         low, high = np.full_like(q, -1), np.full_like(q, np.ceil(self.expectation))
         while (short := self.cdf(high) < q).any():
@@ -219,4 +225,7 @@ class NegativeBinomial(_Unbounded):
         return generator.standard_gamma(self.theta, n) * (self.mean / self.theta)
 
     def _in_scipy(self, stats: Any) -> Any:
-        return stats.poisson(self.mean) if self._is_poisson else stats.nbinom(self.theta, self._shares()[0])
+        # SciPy's p = theta / (theta + mean) rounds the mean away sooner than the law differs from Poisson's.
+        if self.theta > 1e8 * self.mean * max(self.mean, 1):
+            return stats.poisson(self.mean)
+        return stats.nbinom(self.theta, self._shares()[0])

@@ -26,7 +26,7 @@ def tweedie_logpdf(y: Array, mean: Array, dispersion: Array | float, power: floa
     return logpdf
 
 
-def tweedie_quantile(probability: float, mean: Array, dispersion: Array | float, power: float) -> Array:
+def tweedie_quantile(probability: Array, mean: Array, dispersion: Array | float, power: float) -> Array:
     count, shape, scale = _compound(mean, dispersion, power)
     quantiles = np.zeros(len(mean))
     positive = np.flatnonzero(np.exp(-count) < probability)
@@ -36,12 +36,12 @@ def tweedie_quantile(probability: float, mean: Array, dispersion: Array | float,
         counts, stride = _counts_around(count[rows], np.sqrt(count[rows]))
         shares = stride[:, None] * np.exp(counts * np.log(rate) - rate - gammaln(counts + 1))
         # Cantelli's inequality bounds the quantile, in units of the scale.
-        spread = np.sqrt(count[rows] * shape * (1 + shape) * probability / (1 - probability))
+        spread = np.sqrt(count[rows] * shape * (1 + shape) * probability[rows] / (1 - probability[rows]))
         lower, upper = np.zeros(len(rows)), count[rows] * shape + spread
         for _ in range(_BISECTIONS):
             middle = (lower + upper) / 2
             below = np.exp(-count[rows]) + np.vecdot(shares, gammainc(counts * shape, middle[:, None]))
-            lower, upper = np.where(below < probability, (middle, upper), (lower, middle))
+            lower, upper = np.where(below < probability[rows], (middle, upper), (lower, middle))
         quantiles[rows] = upper * scale[rows]
     return quantiles
 
