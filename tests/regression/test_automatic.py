@@ -206,3 +206,30 @@ def test_each_step_of_a_path_is_a_fit(n, p, family, law):
 def test_a_path_refuses_what_it_cannot_do(options):
     with pytest.raises(mp.InputError):
         mp.path([1, 2, 3, 5], [1, 3, 2, 5], **options)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_several_weak_pools_settle(seed):
+    rng = np.random.default_rng(seed)
+    table = {"a": rng.normal(size=70), "g": rng.choice(list("pqr"), 70), "h": rng.choice(list("uvw"), 70)}
+    y = rng.logistic(size=70) < 0.4 * table["a"] + 0.5 * (table["g"] == "p")
+    fit = mp.fit("y ~ a + g * h", table | {"y": y}, prior="auto")
+    # At a maximum of the evidence, a term's prior variance is the mean of its coefficients' second moments.
+    for term in ("g", "h", "g:h"):
+        own = [
+            name for name in fit.names if name.startswith(term[0] + "[") and (":" in name) == (":" in term)
+        ]
+        assert np.mean(fit.params[own] ** 2 + fit.se[own] ** 2) == pytest.approx(
+            fit.prior[term].sd ** 2, rel=1e-4
+        )
+
+
+def test_a_pooled_fit_as_the_prior_of_a_new_one():
+    table = stores(np.random.default_rng(0), 120, 8)
+    later = pd.concat([table[100:], pd.DataFrame({"store": ["a new one"], "x": [0.0], "y": [2.5]})])
+    earlier = mp.fit("y ~ x + store", table[:100], prior={"store": "auto"}, dispersion=1)
+    by_prior, updated = mp.fit("y ~ x + store", later, prior=earlier, dispersion=1), earlier.update(later)
+    new = {"store": ["a new one", "unseen", later.store.iloc[0]], "x": [0, 1, 2]}
+    np.testing.assert_allclose(by_prior.predict_interval(new), updated.predict_interval(new))
+    with pytest.raises(mp.InputError, match="pooled in only one"):
+        mp.fit("y ~ x + store", table, prior={"*": mp.fit("y ~ x + store", table), "store": "auto"})

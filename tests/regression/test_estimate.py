@@ -193,3 +193,52 @@ def test_an_estimate_is_immutable_and_pickles_without_its_rows():
     np.testing.assert_array_equal(copy.predict(X), fit.predict(X))
     with pytest.raises(mp.InputError, match="cov='model'"):
         _ = mp.fit(X, y, cov=None).se
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial", "tweedie"])
+def test_outcome_interval_of_an_unseen_level_against_simulation(family):
+    rng = np.random.default_rng(0)
+    level = np.repeat(np.arange(60), 10)
+    mean = np.exp(5 + rng.normal(0, 1.5, 60))[level]
+    y = rng.poisson(mean * rng.gamma(4, 1 / 4, 600)) + 1
+    fit = mp.fit("y ~ C(g)", {"g": level, "y": y}, prior="auto", **settings(family, "log"))
+    means = np.exp(
+        rng.normal(fit.params["Intercept"], np.hypot(fit.se["Intercept"], fit.prior["C(g)"].sd), 200_000)
+    )
+    phi, theta = fit.dispersion, fit.theta
+    draws = {
+        "poisson": lambda: rng.poisson(means),
+        "gamma": lambda: rng.gamma(1 / phi, means * phi),
+        "negative_binomial": lambda: rng.poisson(rng.gamma(theta, means / theta)),
+        "tweedie": lambda: rng.gamma(1.5 * rng.poisson(means**0.6 / (0.6 * phi)), 0.4 * phi * means**0.4),
+    }[family]()
+    limits = fit.predict_interval({"g": [-1]}, 0.9, "observation").iloc[0]
+    for limit, share in ((limits.lower, 0.05), (limits.upper, 0.95)):
+        assert np.mean(draws < limit) - 0.015 < share < np.mean(draws <= limit) + 0.015
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial", "tweedie"])
+def test_outcome_intervals_far_outside_the_data(family):
+    X, y = draw(np.random.default_rng(0), family, "log", 2000, 1, strength=5)
+    limits = mp.fit(X, y, **settings(family, "log")).predict_interval(
+        [-1e4, -40, 40, 300, 1e4], kind="observation"
+    )
+    assert (limits.lower >= 0).all()
+    assert (limits.lower <= limits.estimate).all()
+    assert ((limits.upper >= limits.estimate) | (limits.estimate < 0.01)).all()
+
+
+def test_columns_that_the_fit_took_by_name_are_used_where_present():
+    table = {"y": [1.0, 3, 2, 5], "p": [100.0] * 4, "w": [1, 2, 1, 1]}
+    fit = mp.fit("y ~ 1", table, precision="p", weights="w")
+    assert fit.predict_interval(table, kind="observation").equals(
+        fit.predict_interval({"y": [0] * 4}, kind="observation", precision=100)
+    )
+    assert fit.score({"y": table["y"], "p": table["p"]}) == fit.score(table, weights=1)
+
+
+def test_a_prior_s_key_may_be_spelt_as_in_the_formula():
+    fit = mp.fit(
+        "y ~ I(x**2)", {"x": [1, 2, 3, 4], "y": [1, 5, 8, 17]}, prior={"I(x**2)": "laplace(1, 1e-6)"}
+    )
+    assert fit.params["I(x ** 2)"] == 1

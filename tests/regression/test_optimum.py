@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import MODELS, draw, gain_left, is_separated, losses, with_ones
+from oracle import MODELS, POWER, draw, gain_left, is_separated, losses, with_ones
 from oracle import settings as model_settings
-from scipy import optimize, sparse, stats
+from scipy import optimize, sparse, special, stats
 
 import maxpost as mp
 
@@ -181,3 +181,35 @@ def test_log_binomial_reaches_an_optimum_near_the_edge(seed):
         assert along_edge(slope, 1e-4) > along_edge(slope, 1e-12)
     else:
         assert gain_left(objective, fit.params.to_numpy(), scale=1e-3) < 1e-6
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gamma", "tweedie"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_heavy_tailed_columns_and_large_counts(family, intercept):
+    rng = np.random.default_rng(0)
+    X = np.exp(2.5 * rng.normal(size=(20_000, 6))) / 10
+    mean = np.exp(8 + np.clip(X @ rng.normal(size=6), -4, 4))
+    y = rng.poisson(rng.gamma(1.5, mean / 1.5)) + 1.0 * (family == "gamma")
+    fit = mp.fit(X, y, intercept=intercept, **model_settings(family, "log"))
+    design, values = with_ones(X) if intercept else X, fit.params.to_numpy()
+
+    # The slope and curvature of each row's loss, in a form that survives predictors beyond ±700.
+    eta = design @ values
+    if family == "negative_binomial":
+        share = special.expit(eta - np.log(fit.theta))
+        slope, bend = (y + fit.theta) * share - y, (y + fit.theta) * share * (1 - share)
+    else:
+        power = {"poisson": 1, "gamma": 2, "tweedie": POWER}[family]
+        fitted, seen = np.exp((2 - power) * eta), y * np.exp(np.where(y > 0, (1 - power) * eta, 0))
+        slope, bend = fitted - seen, (2 - power) * fitted + (power - 1) * seen
+    gradient = slope @ design
+    assert gradient @ np.linalg.solve(design.T * bend @ design, gradient) / (2 * fit.dispersion) < 1e-6
+
+
+def test_a_far_row_of_zero_claims():
+    X, y = draw(np.random.default_rng(0), "tweedie", "log", 40, 1, strength=3)
+    expected = mp.fit(X, y, family="tweedie", power=1.5).params
+    far = -1e6 * np.sign(expected["x0"])
+    np.testing.assert_allclose(
+        mp.fit(np.r_[X[:, 0], far], np.r_[y, 0], family="tweedie", power=1.5).params, expected, rtol=1e-6
+    )

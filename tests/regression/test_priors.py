@@ -289,3 +289,24 @@ def test_profiles_are_near_wald_limits_with_many_rows(prior):
     else:
         limits = fit.interval(method="profile").dropna()
         assert ((limits.lower < fit.params[limits.index]) & (fit.params[limits.index] < limits.upper)).all()
+
+
+def test_softmax_with_every_coefficient_on_its_kink():
+    X, y = draw(np.random.default_rng(0), "softmax", "log", 60, 2)
+    assert not mp.fit(X, y, family="softmax", intercept=False, prior="laplace(0, 0.001)").params.any()
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_jeffreys_takes_the_best_of_its_modes(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=15) ** 3
+    y = 1.0 * (rng.logistic(size=15) < 2 * x)
+
+    def objective(a, b):
+        eta = a[..., None] + b[..., None] * x
+        w = special.expit(eta) * special.expit(-eta)
+        determinant = w.sum(-1) * (w * (x - (w @ x / w.sum(-1))[..., None]) ** 2).sum(-1)
+        return (np.logaddexp(0, eta) - y * eta).sum(-1) - np.log(determinant) / 2
+
+    grid = objective(*np.meshgrid(np.linspace(-3, 3, 61), np.linspace(-2, 12, 141)))
+    assert objective(*mp.fit(x, y > 0, prior="jeffreys").params.to_numpy()) <= grid.min()

@@ -177,3 +177,22 @@ def test_extra_memory_stays_under_a_quarter_of_x():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < X.nbytes / 4
+
+
+@pytest.mark.parametrize("prior", [None, "auto", "auto(laplace)"])
+@pytest.mark.parametrize("unit", [1e-12, 1e9])
+def test_the_unit_of_precision_goes_into_the_dispersion(prior, unit):
+    X, y = draw(np.random.default_rng(0), "gamma", "log", 40, 5)
+    first, second = (mp.fit(X, y, family="gamma", prior=prior, precision=each) for each in (1, unit))
+    np.testing.assert_allclose(
+        [*second.params, second.dispersion / unit], [*first.params, first.dispersion], rtol=1e-6
+    )
+
+
+def test_weights_are_repeats_where_a_flat_fit_is_exact():
+    X, y = np.eye(3, 5), np.array([3.784, 0.7516, 0.3157])
+    for rows, weights in (([0, 1, 2], [3, 2, 2]), ([0, 0, 0, 1, 1, 2, 2], None)):
+        fit = mp.fit(X[rows], y[rows], weights=weights, intercept=False, prior="normal(0.5, 0.3)")
+        np.testing.assert_allclose(fit.params, [*y, 0.5, 0.5])
+        np.testing.assert_allclose(fit.se, [0, 0, 0, 0.3, 0.3], atol=1e-6)
+        assert fit.dispersion == 0

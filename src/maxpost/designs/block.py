@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Self, TypeAlias
 
@@ -10,6 +11,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense, Ones, Part, Sparse, cross_gram, own_gram
+from maxpost.designs.sources import ThreadedBlocks
 
 Places: TypeAlias = slice | IntArray
 
@@ -105,9 +107,8 @@ class Block:
                 scaled = part.to_sparse().multiply(roots).tocsr()
                 kernel += (scaled @ scaled.T).toarray()
                 continue
-            for columns in np.array_split(np.arange(part.n_columns), part.n_columns // _KERNEL_COLUMNS + 1):
-                scaled = part.select(columns).to_dense() * roots[columns]
-                kernel += scaled @ scaled.T
+            chunks = np.array_split(np.arange(part.n_columns), part.n_columns // _KERNEL_COLUMNS + 1)
+            kernel += ThreadedBlocks[IntArray](chunks).total(partial(_dense_kernel, part, roots))[0]
         return kernel
 
     def select(self, columns: IntArray) -> Self:
@@ -133,6 +134,11 @@ class Block:
         everything = np.arange(self.n_columns)
         [(_, part)] = self.select(everything[span]).pieces
         return self.select(np.delete(everything, span)), part
+
+
+def _dense_kernel(part: Part, roots: Array, columns: IntArray) -> tuple[Array]:
+    scaled = part.select(columns).to_dense() * roots[columns]
+    return (np.dot(scaled, scaled.T),)
 
 
 def _suits_blas(values: Array) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from maxpost.arrays import IntArray
+from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
 from maxpost.threads import map_threads, thread_count
 
@@ -21,6 +22,8 @@ BLOCK_BYTES = 2**22
 
 # The predictor, loss and derivatives of a row.
 _WORKING_BYTES_A_ROW = 64
+# Shorter stretches of a column are read at a fraction of the memory's speed.
+_LEAST_COLUMN_MAJOR_ROWS = 500
 
 
 class Blocks(Protocol[Item_co]):
@@ -161,6 +164,10 @@ def split(rows: Rows, least_rows: int = 1) -> list[Rows]:
     count = min(
         int(design.n_rows * (design.row_bytes + _WORKING_BYTES_A_ROW) / block_bytes) + 1, design.n_rows
     )
+    if any(
+        isinstance(part, Dense) and part.values.strides[0] < part.values.strides[1] for part in design.parts
+    ):
+        least_rows = max(least_rows, _LEAST_COLUMN_MAJOR_ROWS)
     count = min(count, design.n_rows // least_rows)
     if count <= 1:
         return [rows]

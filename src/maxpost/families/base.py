@@ -150,9 +150,9 @@ class Family(ABC):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
 
-    @abstractmethod
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        """At this normal score, of a new outcome whose mean is itself uncertain, by matching the first two moments."""
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        """The outcome at each normal score, for means inside the family's range. Classes have none."""
+        return np.full_like(mean, np.nan)
 
     @abstractmethod
     def _terms_on_scale(self, y: Array, value: Array) -> Terms: ...

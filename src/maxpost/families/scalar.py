@@ -10,6 +10,9 @@ from maxpost.families.base import Family, Terms
 from maxpost.laws import densities
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
+# A sum of this many events follows the gamma law with its mean and variance.
+_MANY_EVENTS = 1e9
+
 
 def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     """Loss, slope and curvature of a share `y` of successes, to full relative accuracy in both tails."""
@@ -27,8 +30,16 @@ def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     return loss, miss, rarer
 
 
-def _probability(score: float) -> float:
-    return float(special.ndtr(np.clip(score, -7, 7)))
+def _probability(score: Array) -> Array:
+    probability: Array = special.ndtr(np.clip(score, -7, 7))
+    return probability
+
+
+def _gamma_quantile(score: Array, mean: Array, spread: Array) -> Array:
+    """`spread` is the variance over the squared mean."""
+    return np.where(
+        spread > 1e-30, special.gammaincinv(1 / spread, _probability(score)) * mean * spread, mean
+    )
 
 
 def log_multinomial(counts: Array) -> Array:
@@ -55,8 +66,8 @@ class Gaussian(Family):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.normal_logpdf(y, self.mean(eta), np.sqrt(dispersion))
 
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return mean + score * np.sqrt(variance + dispersion)
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return mean + score * np.sqrt(dispersion)
 
 
 @dataclass(frozen=True)
@@ -90,14 +101,11 @@ class Binomial(Family):
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(np.array([y, 1 - y]) * trials)
 
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        from scipy.stats import betabinom
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        from scipy.stats import binom
 
-        trials, mean = np.maximum(np.rint(1 / dispersion), 1), np.clip(mean, 1e-15, 1 - 1e-15)
-        certainty = np.clip(mean * (1 - mean) / variance - 1, 1e-3, 1e9)
-        successes: Array = betabinom.ppf(
-            _probability(score), trials, mean * certainty, (1 - mean) * certainty
-        )
+        trials = np.clip(np.rint(1 / dispersion), 1, _MANY_EVENTS**1.5)
+        successes: Array = binom.ppf(_probability(score), trials, mean)
         return successes / trials
 
 
@@ -112,14 +120,18 @@ class _Positive(Family):
         return y < 0
 
 
-def _count_quantile(probability: float, mean: Array, excess: Array, dispersion: Array) -> Array:
-    """Of a rate whose count, over an exposure 1 / dispersion, has variance count + excess · count²."""
+def _count_quantile(score: Array, mean: Array, exposure: Array, theta: float) -> Array:
+    """Of a rate whose count over `exposure` is negative binomial."""
     from scipy.stats import nbinom
 
-    count = mean / dispersion
-    theta = 1 / np.maximum(excess, 1e-9 / count)
-    counts: Array = nbinom.ppf(probability, theta, theta / (theta + count))
-    return counts * dispersion
+    count = np.clip(mean * exposure, 1e-100, _MANY_EVENTS)
+    shape = np.minimum(theta * exposure, 1e9 * count)
+    counts: Array = nbinom.ppf(_probability(score), shape, shape / (shape + count))
+    return np.where(
+        count < _MANY_EVENTS,
+        counts / exposure,
+        _gamma_quantile(score, mean, (1 / mean + 1 / theta) / exposure),
+    )
 
 
 @dataclass(frozen=True)
@@ -138,8 +150,8 @@ class Poisson(_Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.poisson_logpdf(y / dispersion, self.mean(eta) / dispersion)
 
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return _count_quantile(_probability(score), mean, variance / mean**2, dispersion)
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return _count_quantile(score, mean, 1 / dispersion, np.inf)
 
 
 @dataclass(frozen=True)
@@ -165,9 +177,8 @@ class NegativeBinomial(_Positive):
             y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion
         )
 
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        excess = (1 + dispersion / self.theta) * (1 + variance / mean**2) - 1
-        return _count_quantile(_probability(score), mean, excess, dispersion)
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return _count_quantile(score, mean, 1 / dispersion, self.theta)
 
 
 @dataclass(frozen=True)
@@ -191,10 +202,8 @@ class Gamma(_Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.gamma_logpdf(y, 1 / dispersion, 1 / (dispersion * self.mean(eta)))
 
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        spread = dispersion + (1 + dispersion) * variance / mean**2
-        quantile: Array = special.gammaincinv(1 / spread, _probability(score)) * mean * spread
-        return np.where(spread > 0, quantile, mean)
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return _gamma_quantile(score, mean, dispersion)
 
 
 @dataclass(frozen=True)
@@ -209,7 +218,7 @@ class Tweedie(_Positive):
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         rise, fall = 2 - self.power, self.power - 1
-        expected, seen = np.exp(rise * value), y * np.exp(-fall * value)
+        expected, seen = np.exp(rise * value), y * np.exp(np.minimum(-fall * value, 600))  # 0 · inf is NaN
         return Terms(expected / rise + seen / fall, expected - seen, expected, rise * expected + fall * seen)
 
     def _log_information_slope(self, value: Array) -> float:
@@ -219,9 +228,19 @@ class Tweedie(_Positive):
         return y <= 0
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return tweedie_logpdf(y, self.mean(eta), dispersion, self.power)
-
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        return tweedie_quantile(
-            _probability(score), mean, dispersion + variance / mean**self.power, self.power
+        mean = self.mean(eta)
+        spread = dispersion * mean ** (self.power - 2)
+        logpdf, few = (
+            densities.gamma_logpdf(y, 1 / spread, 1 / (spread * mean)),
+            ~(spread < 1 / _MANY_EVENTS) | (y == 0),
         )
+        logpdf[few] = tweedie_logpdf(
+            y[few], mean[few], np.broadcast_to(dispersion, few.shape)[few], self.power
+        )
+        return logpdf
+
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        spread = dispersion * mean ** (self.power - 2)
+        quantiles, few = _gamma_quantile(score, mean, spread), spread > 1 / _MANY_EVENTS
+        quantiles[few] = tweedie_quantile(_probability(score[few]), mean[few], dispersion[few], self.power)
+        return quantiles

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.errors import InputError
 from maxpost.families.base import Family, Terms
 from maxpost.families.scalar import log_multinomial
 
@@ -119,6 +118,3 @@ class Softmax(Family):
 
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(y * trials)
-
-    def outcome_quantile(self, score: float, mean: Array, variance: Array, dispersion: Array) -> Array:
-        raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")

@@ -43,7 +43,9 @@ def assign(
         for key in keys:
             if key != "*" and not any(key in scope for scope in scopes):
                 raise unknown(
-                    "term or parameter", key, [name for scope in reversed(scopes) for name in scope]
+                    "term or parameter",
+                    key,
+                    dict.fromkeys(name for scope in reversed(scopes) for name in scope),
                 )
         for scope in reversed(scopes):
             for number, key in enumerate(keys):

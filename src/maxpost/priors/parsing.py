@@ -1,6 +1,6 @@
 """Whatever the user passes as `prior=`, in its one internal form. Text is read as data, never run."""
 
-import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +10,13 @@ from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior,
 
 MAX_TEXT_LENGTH = 200
 
-_FORMS: dict[str, Any] = {**LAWS, "elastic_net": ElasticNet, "auto": Auto, "jeffreys": Jeffreys}
+_FORMS: dict[str, Any] = {"auto": Auto, "jeffreys": Jeffreys, "elastic_net": ElasticNet, **LAWS}
 _FORMS |= dict.fromkeys(("flat", "none"), lambda: None)
+_OTHER_NAMES = {"firth": "jeffreys", "cauchy": "student_t(1, 0, 2.5)"}
+_OTHER_NAMES |= dict.fromkeys(("ridge", "l2", "gaussian"), "normal(0, 1)") | dict.fromkeys(
+    ("lasso", "l1"), "laplace(0, 1)"
+)
+_CALL = re.compile(r"([a-z][\w -]*?)\s*(?:\((.*)\))?", re.DOTALL)
 _EXAMPLES = "Write it like 'normal(0, 2.5)', 'elastic_net(1, 0.5)', 'auto', 'auto(laplace)' or 'jeffreys'."
 
 
@@ -43,19 +48,19 @@ def parse_prior_text(text: str) -> SinglePrior:
     """Read `name` or `name(number, …)`. Letter case and underscores in the name do not matter."""
     if len(text) > MAX_TEXT_LENGTH:
         raise InputError(f"A prior's text has at most {MAX_TEXT_LENGTH} characters. {_EXAMPLES}")
-    try:
-        node = ast.parse(text.strip().lower().replace("student-t", "student_t"), mode="eval").body
-        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-        if not isinstance(call.func, ast.Name):
-            raise SyntaxError
-        name = call.func.id
-        positional = [_literal(argument) for argument in call.args]
-        named = {str(keyword.arg): _literal(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise InputError(f"The prior {text!r} cannot be read. {_EXAMPLES}") from None
-    forms = {known.replace("_", ""): form for known, form in _FORMS.items()}
-    if (form := forms.get(name.replace("_", ""))) is None:
+    call = _CALL.fullmatch(text.strip().lower())
+    if call is None:
+        raise InputError(f"The prior {text!r} cannot be read. {_EXAMPLES}")
+    name, forms = call[1], {_letters(known): form for known, form in _FORMS.items()}
+    if name in _OTHER_NAMES:
+        raise InputError(f"There is no prior {name!r} by that name. Write it like {_OTHER_NAMES[name]!r}.")
+    if (form := forms.get(_letters(name))) is None:
         raise unknown("prior", name, _FORMS)
+    arguments = [
+        part.rpartition("=") for part in (call[2] or "").split(",") if call[2] and not call[2].isspace()
+    ]
+    positional = [_literal(value) for _, equals, value in arguments if not equals]
+    named = {key.strip(): _literal(value) for key, equals, value in arguments if equals}
     try:
         prior: SinglePrior = form(*positional, **named)
     except TypeError:
@@ -64,8 +69,12 @@ def parse_prior_text(text: str) -> SinglePrior:
     return prior
 
 
-def _literal(node: ast.expr) -> float | str:
-    value = node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        raise ValueError
-    return value if isinstance(value, str) and value != "inf" else float(value)
+def _letters(name: str) -> str:
+    return re.sub(r"[_ -]", "", name)
+
+
+def _literal(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().strip("'\"")

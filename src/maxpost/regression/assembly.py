@@ -1,7 +1,6 @@
 """From an optimum to the `Estimate` that the user gets."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from maxpost.regression.prediction import Predictor
 from maxpost.regression.refits import Refits
 from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.scales import data_shares, residual_freedom
+from maxpost.regression.solving import Solution
 from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, wide_covariance
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
@@ -42,6 +42,7 @@ def assemble(
     cov_kind: str | None,
     dropped: int,
     has_offset: bool,
+    inherited_variances: Mapping[str, float],
 ) -> RegressionEstimate:
     solution, live = fitted.solution, Refits(fitted)
     problem, posterior = solution.problem, solution.posterior
@@ -60,8 +61,13 @@ def assemble(
 
     covariance, model_covariance = _covariances(fitted, cov_kind)
     freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
-    if fitted.is_exact and covariance is not None:
-        covariance = _without_noise(covariance, freedom, posterior.penalty.is_flat or freedom >= 0.5)
+    # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
+    if (
+        fitted.is_exact
+        and covariance is not None
+        and problem.totals.n - freedom > _active_count(solution) - 0.5
+    ):
+        covariance = _without_noise(covariance, freedom)
     values = solution.values.copy()
     values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
     measures = later(lambda: measure(fitted))
@@ -90,7 +96,7 @@ def assemble(
             has_offset,
             np.zeros((basis.width, 0)) if problem.null_vectors is None else problem.null_vectors,
             np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
-            _level_variances(problem.encoder, posterior.penalty),
+            _level_variances(problem.encoder, posterior.penalty, inherited_variances),
         ),
         _prior=Later(lambda: chosen.prior(prior) if chosen else prior),
         _loglik=Later(lambda: measures().loglik),
@@ -113,7 +119,7 @@ def assemble(
     return estimate
 
 
-def _level_variances(encoder: Encoder, penalty: Penalty) -> dict[str, float]:
+def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str, float]) -> dict[str, float]:
     """The prior variance of each term that has a coefficient for every level."""
     variances = {}
     for term in encoder.terms:
@@ -121,7 +127,9 @@ def _level_variances(encoder: Encoder, penalty: Penalty) -> dict[str, float]:
             rate, precision = (
                 part[term.columns].max(initial=0) for part in (penalty.rate, penalty.precision)
             )
-            variances[term.name] = float(2 / rate**2 if rate else 1 / precision if precision else 0)
+            variances[term.name] = float(
+                2 / rate**2 if rate else 1 / precision if precision else inherited.get(term.name, 0)
+            )
     return variances
 
 
@@ -139,13 +147,13 @@ def _covariances(fitted: Fitted, kind: str | None) -> tuple[Covariance | None, C
     return in_user_terms(solution, sandwich_root(solution, root, kind == "cluster")), model
 
 
-def _without_noise(covariance: Covariance, freedom: float, is_determined: bool) -> Covariance:
-    if not is_determined:
-        return covariance  # what is left is the prior's, in the directions that the rows do not reach
-    scale = 0.0 if freedom > 0 else np.nan
-    return replace(
-        covariance, se=scale * covariance.se, root=None if covariance.root is None else 0 * covariance.root
-    )
+def _active_count(solution: Solution) -> int:
+    return solution.problem.basis.size if solution.place.active is None else int(solution.place.active.sum())
+
+
+def _without_noise(covariance: Covariance, freedom: float) -> Covariance:
+    scale = 0.0 if freedom > 1e-3 else np.nan
+    return Covariance(scale * covariance.se, None if covariance.root is None else 0 * covariance.root)
 
 
 def _effective_number(fitted: Fitted) -> float:
@@ -194,6 +202,10 @@ def _notes(
             )
     elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
         notes.append("The curvature at the optimum is singular, so there are no standard errors.")
+    if solution.posterior.jeffreys and covariance is not None and solution.problem.family.can_escape:
+        notes.append(
+            'With few events, interval(method="profile") is more accurate than these limits and p-values.'
+        )
     if is_tested and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
     return notes

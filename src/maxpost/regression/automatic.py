@@ -18,10 +18,10 @@ from maxpost.regression.fitted import Fitted, Noise, first_posterior, fit_stated
 from maxpost.regression.kernel import Reduction
 from maxpost.regression.leave_one_out import best_laplace, best_normal
 from maxpost.regression.optimum import find_optimum
-from maxpost.regression.path import HOLDING_STRENGTH
 from maxpost.regression.plan import PriorPlan
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import Pool, pearson_dispersion, rounding_pearson, settle, with_strengths
+from maxpost.regression.screening import HOLDING_STRENGTH
 from maxpost.regression.wording import coefficient_names, search_non_finite
 
 
@@ -29,7 +29,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
     pools = _pools(problem, plan)
     is_lone = len(pools) == 1 and pools[0].term is None
     reduction = None
-    if is_lone and pools[0].law == "normal" and plan.penalty.is_flat:
+    if is_lone and pools[0].law == "normal" and plan.penalty.is_flat and _has_few_rows(problem):
         reduction = Reduction.of(problem, with_strengths(plan.penalty, pools, np.ones(1)))
     if reduction is not None:
         places = np.flatnonzero(reduction.penalty.precision)
@@ -50,6 +50,12 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         partial(_filled_in, coefficient_names(problem.encoder, problem.family), pools, penalty),
         note,
     )
+
+
+def _has_few_rows(problem: Problem) -> bool:
+    """Whether dense curvatures over the rows are affordable: one for a quadratic loss, and else one a strength."""
+    most = (4000 if problem.family.is_quadratic else 2000) // (1 if problem.is_all_dense else 2)
+    return problem.totals.rows * problem.basis.sets <= most
 
 
 def _can_leave_out(problem: Problem, pool: Pool) -> bool:
@@ -96,7 +102,7 @@ def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise
 
 def _first_strength(problem: Problem, pool: Pool) -> float:
     """At dispersion 1: the pool as a whole explains about as much as one row's noise."""
-    return problem.typical_curvature * (2 if pool.term else len(pool.places) / problem.basis.sets)
+    return problem.observation_curvature * (2 if pool.term else len(pool.places) / problem.basis.sets)
 
 
 def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:

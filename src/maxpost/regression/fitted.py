@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.kernel import Reduction
+from maxpost.regression.kernel import FEW_ROWS, Reduction
 from maxpost.regression.optimum import find_optimum
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
@@ -14,6 +14,8 @@ from maxpost.regression.starts import baseline_start, flat_dispersion, rough_dis
 
 # Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
 _LEAST_DISPERSION_SHARE = 1e-9
+# Below the first share a flat fit is exact. The second still lets the prior settle what the rows leave open.
+_EXACT_SHARE, _EXACT_WORKING_SHARE = 1e-27, 1e-15
 
 
 class Noise(NamedTuple):
@@ -48,8 +50,10 @@ def first_posterior(
     least = _LEAST_DISPERSION_SHARE * dispersion
     # Starting from the flat-prior value lets a wrong prior show as conflict, and not as noise.
     if not penalty.is_flat and (flat := flat_dispersion(problem, theta, dispersion)) is not None:
-        dispersion = max(flat, 1e-31 * dispersion)
-        least = min(least, dispersion / 1000)
+        if flat > _EXACT_SHARE * dispersion:
+            dispersion, least = flat, min(least, flat / 1000)
+        else:
+            dispersion = least = _EXACT_WORKING_SHARE * dispersion
     return replace(posterior, dispersion=dispersion), Unknowns(least)
 
 
@@ -57,7 +61,10 @@ def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
-    if estimates_dispersion and (reduction := Reduction.of(problem, penalty)) is not None:
+    is_quicker = problem.totals.rows <= FEW_ROWS and problem.is_all_dense
+    if (estimates_dispersion or noise.estimates_theta or is_quicker) and (
+        reduction := Reduction.of(problem, penalty)
+    ) is not None:
         small = fit_stated(reduction.problem, reduction.penalty, noise)
         return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)

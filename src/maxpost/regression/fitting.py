@@ -1,21 +1,23 @@
 """`mp.fit`: regression and classification."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from maxpost.designs.sources import InMemory
-from maxpost.errors import InputError, NoEstimateError
+from maxpost.errors import ConvergenceError, InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.assembly import assemble
 from maxpost.regression.fitted import fit_stated
-from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior
+from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior, respelt
 from maxpost.regression.problem import SMALL_CELLS, Problem, arithmetic
 from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.wording import class_labels
-from maxpost.tables.encoder import Learned
+from maxpost.solvers.descent import StalledError
+from maxpost.tables.encoder import Encoder, Learned
 from maxpost.tables.learning import learn
 
 
@@ -76,11 +78,13 @@ def fit(
         "offset": offset,
         "cluster": cluster,
     }
+    inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None)
-    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed))
+    learned = learn(
+        X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed, inherited)
+    )
     with working_on(learned):
-        if isinstance(prior, RegressionEstimate):
-            prior._check_as_prior_of(learned.encoder)
+        parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
         likelihood, noise = choice.settled(learned.encoder, extras)
         plan = plan_prior(parsed, learned.encoder, likelihood)
         problem = posed(learned, plan, cov_kind)
@@ -94,7 +98,22 @@ def fit(
                 None,
             )
         name = family or likelihood.name
-        return assemble(fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None)
+        return assemble(
+            fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None, inherited
+        )
+
+
+def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
+    """The prior with each earlier regression checked against this model's columns; None if it holds none."""
+    singles = prior if isinstance(prior, Mapping) else {"*": prior}
+    earlier = {
+        key: each._as_prior_of(encoder)
+        for key, each in singles.items()
+        if isinstance(each, RegressionEstimate)
+    }
+    if not earlier:
+        return None
+    return parse_prior({**singles, **earlier}) if isinstance(prior, Mapping) else earlier["*"]
 
 
 @contextmanager
@@ -105,16 +124,17 @@ def working_on(learned: Learned) -> Iterator[None]:
             learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)
         ):
             yield
+    except StalledError as stalled:
+        raise ConvergenceError(
+            f"The optimum was not reached while the noise or the prior's scale was varied. {stalled} "
+            "State the dispersion or theta, use the family's default link, or try another prior."
+        ) from None
     finally:
         learned.close()
 
 
 def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
     encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
-    if plan.family.shape and plan.family.sets + (not plan.family.is_blind) < 2:
-        raise NoEstimateError(
-            f"Every row has the same {encoder.response!r}. Classes need at least two labels."
-        )
     if size > MAX_DENSE_PARAMETERS and (plan.jeffreys or cov_kind in ("robust", "cluster")):
         what, remedy = ("Jeffreys' prior", "prior='auto'") if plan.jeffreys else ("A sandwich", "cov='model'")
         raise InputError(

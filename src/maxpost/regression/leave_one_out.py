@@ -12,7 +12,6 @@ from itertools import count
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.path import strongest_that_matters
@@ -20,6 +19,7 @@ from maxpost.regression.posterior import Place
 from maxpost.regression.scales import Pool, data_shares, with_strengths
 from maxpost.regression.solving import Solution
 from maxpost.solvers.curvatures import DenseFactor
+from maxpost.solvers.descent import StalledError
 
 # The grids of strengths are even in the logarithm.
 _NORMAL_STEP, _LAPLACE_STEP = 0.75, 0.3
@@ -27,21 +27,23 @@ _NORMAL_STEP, _LAPLACE_STEP = 0.75, 0.3
 _REACH = 0.03
 # A lasso's curve is jagged, so the search goes this many steps past the best.
 _PATIENCE = 5
+# With more coefficients than this, a fit that needs no dense curvature gets none for its leverages either.
+_MOST_EXACT = 2000
 _WEAKEST_LASSO = 1e-6
-_STRETCHES = np.logspace(-2, 6, 41)
+_STRETCHES = np.logspace(-8, 0.5, 52)
 
 
 def best_normal(solution: Solution, pool: Pool) -> Solution:
     """Walk a grid from the solution's own strength to a minimum, and interpolate there."""
     problem, posterior = solution.problem, solution.posterior
     start = pool.strength_in(posterior.penalty)
-    one_row = problem.typical_curvature / posterior.dispersion
+    one_row = problem.observation_curvature / posterior.dispersion
     bounds = np.log(
-        np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.weight, start)]) / start
+        np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.outcomes, start)]) / start
     )
     lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
-    is_wide = problem.basis.size > MAX_DENSE_PARAMETERS
-    window = (12 if problem.is_small else 5) if not problem.family.shape else 2
+    is_wide = problem.basis.size > _MOST_EXACT and problem.form(posterior.penalty).kind != "dense"
+    window = (12 if problem.totals.rows <= 20_000 else 5) if not problem.family.shape else 2
 
     def at(position: float) -> Solution:
         strengths = np.array([start * np.exp(_NORMAL_STEP * position)])
@@ -75,9 +77,12 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
         share = np.exp(-_LAPLACE_STEP * step)
         if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
             break
-        solution = solution.again(
-            penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
-        )
+        try:
+            solution = solution.again(
+                penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
+            )
+        except StalledError:
+            break  # too weak a prior to hold the fit, so not the best
         place = solution.in_form(DENSE)
         [loss] = _losses(place, solution.theta[None], _root(place), None)
         if loss < least:
@@ -104,16 +109,17 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     if not changes.any():
         return dict(zip(ratios, _losses(place, solution.theta[None], root, None), strict=True))
     # In the axes that diagonalise both curvatures, another strength only rescales each axis.
-    shares, axes = np.linalg.eigh(root.T @ own.to_dense() @ root)
+    shares, axes = np.linalg.eigh(own.turned(root))
     root, spectra = root @ axes, 1 / (1 + changes * np.clip(shares, 0, 1))
     thetas = solution.theta - (changes * spectra * (pull @ root)) @ root.T
     return dict(zip(ratios, _losses(place, thetas, root, spectra), strict=True))
 
 
 def _wide_loss(solution: Solution) -> float:
-    """Without a dense curvature: variances from its diagonal, stretched until the leverages have the right sum."""
-    place, cases = solution.measured, solution.problem.cases
-    diagonal = place.curvature.diagonal * solution.posterior.dispersion
+    """Without a dense curvature: each predictor's prior variance, times what gives the leverages the right sum."""
+    place, cases = solution.place, solution.problem.cases
+    assert place.addition is not None
+    diagonal = place.addition.diagonal * solution.posterior.dispersion
     inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
     [leverages] = cases.total(partial(_summed_leverages, solution.theta, inverse))
     stretch = np.exp(np.interp(data_shares(place)[1], leverages, np.log(_STRETCHES)))

@@ -18,7 +18,7 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.fitted import Fitted, fit_stated
 from maxpost.regression.problem import Problem
 from maxpost.solvers.dense import dense_point
-from maxpost.solvers.descent import Point, minimise
+from maxpost.solvers.descent import Point, StalledError, minimise
 
 _LOG_STEP = 1e-3
 
@@ -102,7 +102,10 @@ def _likeliest_dispersion(problem: Problem, theta: Array, pearson: float) -> flo
             here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n
         )
 
-    optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)
+    try:
+        optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)
+    except StalledError as stalled:  # at a tiny dispersion, the differences drown in the density's rounding
+        return pearson / problem.totals.n if stalled.x is None else float(np.exp(stalled.x[0]))
     return float(np.exp(optimum.x + optimum.step.direction)[0])
 
 

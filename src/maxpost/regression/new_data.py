@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
@@ -54,11 +55,12 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
         raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
     family, old = fit._predictor.family, fit._predictor.encoder
     posterior, encoder = posterior_of(fit), old.widened(data)
-    kept = np.array([place for place, name in enumerate(encoder.names) if name in set(old.names)], np.intp)
+    known = set(old.names)
+    kept = np.array([place for place, name in enumerate(encoder.names) if name in known], np.intp)
     null_vectors = np.zeros((len(encoder.names), len(fit._predictor.null_tolerances)))
     null_vectors[kept] = fit._predictor.null_vectors
     predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
-    names, prior = coefficient_names(encoder, family), _with_new_levels(posterior, old, predictor)
+    names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
     penalty = Penalty.of(assign(prior, names), len(names))
     learned = encoder.rows(data, y, extras, response_rule(type(family)))
     with working_on(learned):
@@ -74,8 +76,17 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
                 problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
             )
         fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
-        updated = assemble(fitted, fit.family, prior, None, "model", learned.dropped, predictor.has_offset)
-    return replace(updated, residual_df=fit.residual_df, _predictor=predictor)
+        updated = assemble(
+            fitted,
+            fit.family,
+            prior,
+            None,
+            "model",
+            learned.dropped,
+            predictor.has_offset,
+            predictor.level_variances,
+        )
+    return replace(updated, residual_df=fit.residual_df)
 
 
 def posterior_of(fit: RegressionEstimate) -> JointNormal:
@@ -105,7 +116,7 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
         )
     if isinstance(earlier.layout, Layout) and isinstance(later.layout, Layout):
         before = {factor.variable.name: factor for factor in earlier.layout.factors}
-        for factor in later.layout.factors:
+        for factor in (later.layout.factors[place] for place in sorted(later.layout.closed)):
             known = before.get(factor.variable.name)
             if (
                 known
@@ -114,6 +125,12 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
                 and known.levels[known.reference] != factor.levels[factor.reference]
             ):
                 causes.append(f"{factor.variable.name!r} has another reference level in these rows")
+    pooled = {term.name: term.every_level for term in earlier.terms}
+    causes += [
+        f"{term.name!r} is pooled in only one of the fits"
+        for term in later.terms
+        if pooled.get(term.name, term.every_level) != term.every_level
+    ]
     if causes:
         raise InputError(
             f"The earlier estimate's coefficients mean something else here: {causes[0]}. "
@@ -121,18 +138,17 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
         )
 
 
-def _with_new_levels(posterior: JointNormal, old: Encoder, predictor: Predictor) -> JointNormal:
-    encoder, known = predictor.encoder, set(old.names)
-    if len(encoder.names) == len(old.names):
-        return posterior
-    variances = np.zeros(len(encoder.names))
+def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder) -> JointNormal:
+    """The posterior, and independent of it the pooled prior of each level that the earlier fit never saw."""
+    known, variances = set(earlier.encoder.names), np.zeros(len(encoder.names))
     for term in encoder.terms:
         new = [column for column in term.columns if encoder.names[column] not in known]
-        variances[new] = predictor.level_variances.get(term.name, 0)
-    variances, names = np.tile(variances, predictor.family.sets), coefficient_names(encoder, predictor.family)
-    added, size = np.flatnonzero(variances), len(posterior.names)
-    root = np.diag(np.r_[np.zeros(size), np.sqrt(variances[added])])
-    root[:size, :size] = posterior.root
+        variances[new] = earlier.level_variances.get(term.name, 0)
+    if not variances.any():
+        return posterior
+    variances, names = np.tile(variances, earlier.family.sets), coefficient_names(encoder, earlier.family)
+    added = np.flatnonzero(variances)
+    root = block_diag(posterior.root, np.diag(np.sqrt(variances[added])))
     return JointNormal(
         (*posterior.names, *(names[place] for place in added)),
         np.r_[posterior.mean, np.zeros(len(added))],

@@ -1,6 +1,7 @@
 """From a posterior to its verified optimum, or to the reason why there is none."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from math import isfinite
@@ -68,7 +69,7 @@ def _best_of_starts(posterior: Posterior, exact: bool) -> Solution:
             failure = failure or error
             continue
         if is_convex:
-            return found
+            return _best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
         posterior = replace(posterior, vetted=True)
         best = _better(best, found)
     if best is None:
@@ -81,13 +82,25 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
     problem, penalty = posterior.problem, posterior.penalty
     if penalty.joints or penalty.densities:
         yield prior_start(problem, penalty)
-    if not problem.intercept and not problem.family.is_quadratic and not problem.family.has_trials:
-        yield from least_squares_start(problem, penalty)
     yield baseline_start(problem, penalty)
     if not problem.family.is_convex:
         yield from least_squares_start(problem, penalty)
     if penalty.densities:
         yield from _weakened_start(posterior)
+
+
+def _best_of_jeffreys(best: Solution) -> Solution:
+    """A row of high leverage adds a mode nearer to 0, and another may lie out towards the MLE."""
+    posterior = replace(best.posterior, vetted=True)
+    starts = [2 * best.theta, 5 * best.theta]
+    with suppress(StalledError):
+        starts.append(walk(replace(posterior, jeffreys=False), best.theta, DENSE, tolerance=0.05).theta)
+    for theta in starts:
+        with suppress(StalledError):
+            # Most starts lead to the same mode, which a rough descent shows.
+            if (rough := walk(posterior, theta, DENSE, tolerance=1e-4)).value < best.value - 1e-4:
+                best = _better(best, solve(posterior, rough.theta))
+    return best
 
 
 def _weakened_start(posterior: Posterior) -> Iterator[Array]:
@@ -114,10 +127,8 @@ def _improved(best: Solution) -> Solution:
     for _ in range(10):
         before = best
         for theta in chain(_off_saddle(best), _flips(best) if best.problem.is_small else ()):
-            try:
+            with suppress(StalledError):
                 best = _better(best, solve(replace(before.posterior, vetted=True), theta))
-            except StalledError:
-                continue
         if best is before:
             break
     return best

@@ -18,21 +18,18 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.fitted import Noise, first_posterior, fit_stated
 from maxpost.regression.fitting import posed, working_on
 from maxpost.regression.optimum import find_optimum
-from maxpost.regression.plan import FamilyChoice, plan_prior
+from maxpost.regression.plan import FamilyChoice, plan_prior, respelt
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import settle
-from maxpost.regression.screening import needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve_unscreened
+from maxpost.regression.screening import HOLDING_STRENGTH, needed_columns, pull_on_columns, widened
+from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve_unscreened, walk
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.learning import learn
 
 if TYPE_CHECKING:
     import pandas as pd
-
-HOLDING_STRENGTH = 1e100
-"""A Laplace prior this strong holds any coefficient at its centre."""
 
 MAX_STEPS = 10_000
 _STEPS_A_CHECK = 8
@@ -107,7 +104,7 @@ def path(
     )
     with working_on(learned):
         likelihood, noise = choice.settled(learned.encoder, extras)
-        plan = plan_prior(parsed, learned.encoder, likelihood)
+        plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)
         shape = plan.penalty
         if (
             plan.automatic
@@ -227,9 +224,15 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
         if number > 1 and not posterior.problem.family.is_quadratic and posterior.problem.family.is_convex:
             ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
             theta = np.where(ahead * theta > 0, ahead, 0)
-        found.append(
-            solve_unscreened(replace(posterior, penalty=_scaled(shape, strength)), theta, guide=guide)
-        )
+        posterior = replace(posterior, penalty=_scaled(shape, strength))
+        if posterior.problem.likelihood.constant_information and not posterior.problem.is_small:
+            found.append(
+                walk(posterior, theta, posterior.problem.form(posterior.penalty), tolerance=np.inf)
+            )  # the one step is exact
+        else:
+            found.append(
+                solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic)
+            )
         theta = found[-1].theta
     return found
 
@@ -249,8 +252,11 @@ def _gradients(whole: Problem, solutions: list[Solution]) -> Array:
 
 @np.errstate(all="ignore")
 def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
-    responses = cases.responses
-    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in cases.predictors(thetas)])
+    responses, by_set = cases.responses, thetas.reshape(len(thetas), cases.family.sets, -1)
+    used = np.flatnonzero(by_set.any(axis=(0, 1)))
+    is_few = 0 < len(used) < cases.block.n_columns / 4
+    etas = cases.only(used).predictors(by_set[..., used]) if is_few else cases.predictors(thetas)
+    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in etas])
     return (
         cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),
     )

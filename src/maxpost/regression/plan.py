@@ -1,13 +1,14 @@
 """The user's arguments, checked, and their prior laid over the model's coefficients."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
-from maxpost.errors import InputError, listed, unknown
+from maxpost.errors import InputError, NoEstimateError, listed, unknown
 from maxpost.families import (
     Binomial,
     Family,
@@ -63,6 +64,10 @@ class FamilyChoice:
                 f"A binomial response has two labels, or lies between 0 and 1, but {encoder.response!r} has "
                 f"{listed(labels)}. Use family='softmax' for classes, or give successes their trials=."
             )
+        if kind is Softmax and len(labels) < 2:
+            raise NoEstimateError(
+                f"Every row has the same {encoder.response!r}. Classes need at least two labels."
+            )
         if kind is Softmax:
             return Softmax(link, len(labels), reference=True), noise
         if kind is Tweedie:
@@ -109,10 +114,25 @@ def covariance_kind(cov: object, cluster: object) -> str | None:
     return "cluster" if cluster is not None else cov
 
 
-def is_pooled(prior: Prior) -> Callable[[str], bool]:
+def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], bool]:
     """Whether the term of that name gets a coefficient for every level."""
-    by_name = prior if isinstance(prior, dict) else {"*": prior}
-    return lambda term: isinstance(by_name.get(term, by_name.get("*")), Auto | Pooled)
+    by_name = {_bare(key): each for key, each in prior.items()} if isinstance(prior, dict) else {"*": prior}
+    return lambda term: (
+        term in inherited or isinstance(by_name.get(_bare(term), by_name.get("*")), Auto | Pooled)
+    )
+
+
+def respelt(prior: Prior, encoder: Encoder) -> Prior:
+    """With a dict's keys spaced and quoted as the terms are named: `I(x**2)` is `I(x ** 2)`."""
+    if not isinstance(prior, dict):
+        return prior
+    names = {*encoder.names, *(term.name for term in encoder.terms)}
+    spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
+    return {key if key in names else spellings.get(_bare(key), key): each for key, each in prior.items()}
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\s`'\"]", "", name)
 
 
 class PriorPlan(NamedTuple):

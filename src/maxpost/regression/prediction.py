@@ -104,7 +104,7 @@ class Predictor:
         variances = (
             predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
         )
-        if spread.dispersion is not None:
+        if spread.dispersion is not None and not family.shape:
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
         elif family.shape:
             limits = _class_limits(mean, variances, spread.critical)
@@ -149,14 +149,23 @@ def _class_limits(probabilities: Array, variances: Array, critical: float) -> Ar
 def _outcome_limits(
     family: Family, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
 ) -> Array:
+    """The most extreme outcomes for which the predictor's error and the noise, as normal scores, lie on the
+    circle of radius `critical`. For a linear normal model these are the exact quantiles.
+    """
     dispersions = np.full(len(variance), dispersion)
     for strength in (rows.precision, rows.trials):
         dispersions = dispersions if strength is None else dispersions / strength
-    # The moments of the mean, by three-point Gauss-Hermite quadrature.
-    means = np.array([family.mean(eta + node * np.sqrt(3 * variance)) for node in (-1, 0, 1)])
-    shares = np.array([1, 4, 1]) / 6
-    mean = np.tensordot(shares, means, 1)
-    spread = np.tensordot(shares, (means - mean) ** 2, 1)
-    return np.array(
-        [family.outcome_quantile(score, mean, spread, dispersions) for score in (-critical, critical)]
-    )
+    se, centre = np.sqrt(variance), family.mean(eta)
+    balance = np.arctan2(se * np.sqrt(family.terms(centre, eta).expected), np.sqrt(dispersions))
+    balance = np.nan_to_num(balance)
+    outcomes = []
+    for angle in (balance / 2, balance, balance / 2 + np.pi / 4):
+        means = _mean_limits(family, eta, critical * np.sin(angle) * se)
+        for mean, score in zip(means, np.outer([-critical, critical], np.cos(angle)), strict=True):
+            inside = np.isfinite(mean) & np.isfinite(score) & ((mean > 0) | (family.scale == "mean"))
+            inside &= ~family.invalid(mean, None)
+            outcomes.append(
+                np.clip(mean, -np.inf if family.scale == "mean" else 0, 1 if family.has_trials else np.inf)
+            )
+            outcomes[-1][inside] = family.quantile(score[inside], mean[inside], dispersions[inside])
+    return np.array([np.min(outcomes[::2], axis=0), np.max(outcomes[1::2], axis=0)])

@@ -21,7 +21,7 @@ from maxpost.families import Family
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases, Responses
-from maxpost.regression.likelihood import Form, Likelihood
+from maxpost.regression.likelihood import DENSE, Form, Likelihood
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 from maxpost.tables.encoder import Encoder
 from maxpost.threads import single_threaded_blas
@@ -31,7 +31,9 @@ _GLIMPSE_ROWS = 1024
 SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
 # A category with more levels than this is eliminated from the curvature, not factored with the rest.
 _MANY_LEVELS = 400
-_MAX_BORDER_CELLS = 30_000_000
+_MAX_BORDER_CELLS = 10_000_000
+# In multiplications: up to this, a Hessian costs no more than the calls around it.
+_QUICK_HESSIAN = 4_000_000
 _KEPT_BYTES = 2**24
 
 
@@ -40,7 +42,7 @@ def arithmetic(n_rows: int, n_coefficients: int) -> Iterator[None]:
     """Overflow is found from results, not from warnings. And BLAS's own threads, which spin after each call,
     must not starve the pool's; a tiny fit never wakes them.
     """
-    is_tiny = n_coefficients <= 40 and n_rows * n_coefficients <= TINY_CELLS
+    is_tiny = n_coefficients <= 30 and n_rows * n_coefficients <= 8000
     with np.errstate(all="ignore"), nullcontext() if is_tiny else single_threaded_blas():
         yield
 
@@ -118,21 +120,36 @@ class Problem:
         return self.cells <= SMALL_CELLS and not self.source.costly
 
     @property
+    def is_quick(self) -> bool:
+        """Whether Newton steps are so cheap that they may as well go on to rounding."""
+        return (
+            self.is_small
+            and self.basis.size**2 * max(self.totals.rows, self.basis.size // 3) <= _QUICK_HESSIAN
+        )
+
+    @property
     def is_all_dense(self) -> bool:
         return all(isinstance(part, Dense) for part in self.skeleton.parts)
 
     @cached_property
     def tolerance(self) -> float:
         """In nats. Weights under 1 shrink the objective, and the tolerance with it."""
-        if self.is_small:
+        if self.is_quick:
             return 100 * TO_ROUNDING
         stored = self.totals.rows * min(self.row_bytes / 8, self.basis.n_columns) * self.basis.sets
         quick = stored <= _MEDIUM_CELLS and not self.source.costly
-        return PROMISED_NATS * (1e-5 if quick else 0.4) * self.lightness
+        return PROMISED_NATS * (1e-8 if self.is_small else 1e-5 if quick else 0.4) * self.lightness
 
     @property
     def lightness(self) -> float:
-        return min(1.0, self.totals.weight / self.totals.rows)
+        return min(
+            1.0, (self.totals.n if self.family.has_dispersion else self.totals.weight) / self.totals.rows
+        )
+
+    @property
+    def observation_curvature(self) -> float:
+        """Of one copy of a row, or one trial, with the mean precision."""
+        return self.typical_curvature * self.totals.weight / self.totals.outcomes
 
     @cached_property
     def typical_curvature(self) -> float:
@@ -176,9 +193,20 @@ class Problem:
         needs_matrix = size <= MAX_DENSE_PARAMETERS and (~penalty.covered).sum() > _MANY_LEVELS
         if size <= _MANY_LEVELS or needs_matrix:
             return Form("dense", observed)
-        if (span := self.arrow_span(penalty)) is not None:
+        span = self.arrow_span(penalty)
+        # Beside a second large category, the arrow's border is a large dense matrix.
+        if span is not None and (
+            size - (span.stop - span.start) <= _MANY_LEVELS or not penalty.covered[span].all()
+        ):
             return Form("arrow", observed, span)
-        return Form("dense" if self._dense_pays(penalty) else "product", observed)
+        return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
+
+    def exact_form(self, penalty: Penalty) -> Form:
+        """The expected information, in a form that gives exact traces and determinants if any can."""
+        form = self.form(penalty)._replace(observed=False)
+        if form.kind == "product" and (span := self.arrow_span(penalty)) is not None:
+            return Form("arrow", span=span)
+        return DENSE if form.kind == "product" and self.basis.size <= MAX_DENSE_PARAMETERS else form
 
     def arrow_span(self, penalty: Penalty) -> slice | None:
         """The columns of a category that has most of the coefficients, if nothing ties its levels together."""
@@ -210,6 +238,9 @@ class Problem:
         basis, least_rows = self.basis, 1
         if _MANY_LEVELS < basis.n_columns <= MAX_DENSE_PARAMETERS:
             least_rows = min(basis.n_columns, 1000)
+        levels = sorted(part.n_columns for part in self.skeleton.parts if isinstance(part, Coded))
+        if len(levels) > 1:
+            least_rows = max(least_rows, min(levels[-1] * levels[-2] // 4, self.totals.rows // 2, 200_000))
         if basis.columns is not None and basis.corrections is None and self.is_all_dense:
             least_rows = max(
                 least_rows, min(BLOCK_BYTES // (8 * basis.n_columns + 64), self.totals.rows // 2)

@@ -98,7 +98,7 @@ class Refits:
         solution = flat.solution
         values, se = (
             solution.values.copy(),
-            in_user_terms(solution, model_root(solution)).se * (not flat.is_exact),
+            in_user_terms(solution, model_root(solution)).se * (np.nan if flat.is_exact else 1),
         )
         # A coefficient that the data can trade against an aliased one has no estimate of its own.
         basis, vectors = solution.problem.basis, solution.problem.null_vectors

@@ -17,6 +17,7 @@ from maxpost.families import Binomial, NegativeBinomial, Tweedie
 from maxpost.priors.forms import JointNormal
 from maxpost.regression.prediction import Predictor, Spread
 from maxpost.regression.wording import class_labels
+from maxpost.tables.feeds import open_feed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -117,7 +118,7 @@ class RegressionEstimate(Estimate):
         """`estimate`, `lower` and `upper` of each new row; for softmax, under each class.
 
         `kind="mean"` bounds the mean. `kind="observation"` bounds a new outcome, of that many `trials` (as a
-        proportion) or with that `precision`; both are 1 unless given.
+        proportion) or with that `precision`. Each is 1 unless given, or in the column that the fit took it from.
         """
         import pandas as pd
 
@@ -140,12 +141,16 @@ class RegressionEstimate(Estimate):
 
         if kind not in ("mean", "observation"):
             raise unknown("kind", kind, ("mean", "observation"))
+        if kind == "observation" and self._predictor.family.shape:
+            raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
         spread, headings = None, pd.Index(_LIMITS[: 1 if level is None else 3])
         if level is not None:
             noise = self.dispersion if kind == "observation" else None
             spread = Spread(self._root("An interval"), self._critical(level), noise)
             if np.isnan(self._uncertainty("An interval").se).all():
                 spread = spread._replace(critical=np.nan)
+        if kind == "observation":
+            trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.shape:
             headings = pd.MultiIndex.from_product([self.classes, headings])
         for chunk in self._chunks(new, spread, offset=offset, trials=trials, precision=precision):
@@ -163,13 +168,12 @@ class RegressionEstimate(Estimate):
     ) -> float:
         """The cross-entropy on other data, in nats per row or trial: `score(table)` or `score(X, y)`.
 
-        Columns that the fit took by name, such as its weights, are taken from the table again.
+        Columns that the fit took by name, such as its trials, are taken from the table again; weights, if there.
         """
         from maxpost.regression.new_data import score
 
-        return score(
-            self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
-        )
+        extras = self._extras(precision=precision, trials=trials, offset=offset)
+        return score(self, X, y, extras | self._where_present(X, weights=weights))
 
     def update(
         self,
@@ -204,6 +208,13 @@ class RegressionEstimate(Estimate):
             raise InputError("A softmax model takes no offset.")
         return extras
 
+    def _where_present(self, table: Any, **given: Any) -> dict[str, Any]:
+        """What is not given comes from the fit's own column, if the table has it."""
+        named = self._predictor.encoder.extra_columns
+        wanted = {role: named[role] for role, value in given.items() if value is None and role in named}
+        columns = (open_feed(table).names or ()) if wanted else ()
+        return given | {role: column for role, column in wanted.items() if column in columns}
+
     def _as_prior(self) -> JointNormal:
         from maxpost.regression.new_data import posterior_of
 
@@ -214,10 +225,11 @@ class RegressionEstimate(Estimate):
             )
         return posterior_of(self)
 
-    def _check_as_prior_of(self, encoder: Encoder) -> None:
-        from maxpost.regression.new_data import check_same_meaning
+    def _as_prior_of(self, encoder: Encoder) -> JointNormal:
+        from maxpost.regression.new_data import check_same_meaning, with_new_levels
 
         check_same_meaning(self._predictor.encoder, encoder)
+        return with_new_levels(self._as_prior(), self._predictor, encoder)
 
     def _description(self) -> Description:
         from maxpost.regression.presentation import describe

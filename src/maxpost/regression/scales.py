@@ -14,11 +14,13 @@ from maxpost.laws.densities import negative_binomial_theta_derivatives
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.posterior import Place
-from maxpost.regression.solving import Solution, sample_size
+from maxpost.regression.solving import Solution, sample_size, solve
+from maxpost.regression.starts import baseline_start, lower_of
 from maxpost.solvers.fixed_point import fixed_point
 
 # Beyond this many times the mean count, theta adds nothing to a Poisson variance.
 _LARGEST_THETA = 1e12
+_LARGEST_LOG = 300.0
 _TRIAL_THETAS = np.logspace(-3, 4, 8)
 
 
@@ -135,7 +137,7 @@ def _with_flat_dispersion(solution: Solution, exact: bool) -> tuple[Solution, bo
 def _too_few_rows(solution: Solution) -> InputError:
     return InputError(
         f"The weights sum to {solution.problem.totals.n:.4g}, which leaves no rows to estimate the dispersion "
-        "from. Weights count rows: pass relative weights as precision=, or state the dispersion."
+        "from. Weights count rows: scale them to sum to the number of rows, pass them as precision=, or state the dispersion."
     )
 
 
@@ -156,10 +158,10 @@ class _Iteration:
         if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
             rows.append((problem.family.theta, 1e-12, _LARGEST_THETA * (1 + float(problem.totals.mean))))
         # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
-        one_row = problem.typical_curvature / dispersion
+        one_row = problem.observation_curvature / dispersion
         for pool in self._unknowns.pools:
             strength = pool.strength_in(solution.posterior.penalty)
-            rows.append((strength, 1e-8 * min(one_row, strength), 1e8 * one_row * problem.totals.weight))
+            rows.append((strength, 1e-8 * min(one_row, strength), 1e8 * one_row * problem.totals.outcomes))
         start, lower, upper = np.log(np.array(rows, float).T)
         return start, lower, upper
 
@@ -223,7 +225,10 @@ def _with_first_theta(poisson: Solution) -> Solution:
     if excess <= 0 and gains.max() <= 1e-9:
         return poisson
     family = NegativeBinomial(link, float(thetas[gains.argmax()]))
-    return poisson.again(problem=replace(problem, family=family))
+    posterior = replace(poisson.posterior, problem=replace(problem, family=family), vetted=True)
+    # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
+    start = lower_of(posterior.problem, poisson.theta, baseline_start(problem, posterior.penalty))
+    return solve(posterior, start)
 
 
 def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:
@@ -234,6 +239,7 @@ def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:
 
 def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Array]:
     responses, link, eta = cases.responses, cases.family.link, cases.predictor(theta)
+    eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
     families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
     dispersions = responses.dispersions(1)
     logliks = np.array(
@@ -245,9 +251,12 @@ def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Arra
 def _theta_derivatives(theta: Array, shape: float, cases: Cases) -> tuple[float, float]:
     """Of the log-likelihood, in log theta."""
     responses = cases.responses
-    exposure, mean = 1 / responses.dispersions(1), cases.family.mean(cases.predictor(theta))
+    exposure, eta = 1 / responses.dispersions(1), cases.predictor(theta)
+    # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
+    beyond = np.maximum(eta - _LARGEST_LOG, 0) * cases.family.link.is_direct("log")
+    mean = np.maximum(cases.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
     first, second = negative_binomial_theta_derivatives(
         responses.y * exposure, shape * exposure, mean * exposure
     )
-    slope = first * shape * exposure
+    slope = (first - beyond) * shape * exposure
     return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

@@ -11,6 +11,9 @@ from maxpost.regression.basis import Basis
 from maxpost.regression.posterior import Posterior
 from maxpost.solvers.descent import StalledError
 
+HOLDING_STRENGTH = 1e100
+"""A Laplace prior this strong holds any coefficient at its centre."""
+
 _FEWEST_ADDED = 100
 # Columns pulled by less than this share of their prior's rate are not worth adding in advance.
 _LEAST_PULL = 0.5
@@ -18,14 +21,16 @@ _LEAST_PULL = 0.5
 
 def working_sets(posterior: Posterior, theta: Array) -> Generator[tuple[Posterior, Array], Array, None]:
     """Yield a narrowed posterior and a start, and receive its optimum, until no other column wants to move."""
-    whole = posterior.problem.only(None)
+    whole, rate = posterior.problem.only(None), posterior.penalty.rate
     chosen = None if posterior.problem.basis.columns is None else _mask(posterior.problem.basis)
     if chosen is not None:
         theta = yield posterior, theta
     while True:
         everywhere = np.zeros(whole.basis.size)
         everywhere[posterior.problem.basis.places] = theta
-        gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
+        gradient = np.zeros(whole.basis.size)
+        if (rate[rate > 0] < HOLDING_STRENGTH / 1e30).any():
+            gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
         if not np.isfinite(gradient).all():
             raise StalledError("The gradient is not finite.")
         pulls = pull_on_columns(gradient, posterior.penalty, whole.basis)

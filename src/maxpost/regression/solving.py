@@ -8,11 +8,10 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import Family
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
-from maxpost.regression.likelihood import DENSE, Form, block_hessian, dense_information
+from maxpost.regression.likelihood import Form, block_hessian, dense_information
 from maxpost.regression.posterior import DOUBTFUL_PIVOT, Place, Posterior, Walk
 from maxpost.regression.problem import Problem
 from maxpost.regression.screening import working_sets
@@ -75,10 +74,7 @@ class Solution:
     @cached_property
     def measured(self) -> Place:
         """The optimum with its exact expected information, in the most telling form that fits in memory."""
-        form = self.problem.form(self.posterior.penalty)._replace(observed=False)
-        if form.kind == "product" and self.problem.basis.size <= MAX_DENSE_PARAMETERS:
-            form = DENSE
-        return self.in_form(form)
+        return self.in_form(self.problem.exact_form(self.posterior.penalty))
 
     def in_form(self, form: Form) -> Place:
         return self.place if self.place.form == form else self.posterior.at(self.theta, form)
@@ -161,7 +157,7 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
             return replace(found, guide=guide)
         except StalledError as stalled:
             theta, guide = theta if stalled.x is None else stalled.x, None
-    return walk(posterior, theta, form, tolerance=tolerance)
+    return walk(posterior, theta, posterior.problem.form(posterior.penalty), tolerance=tolerance)
 
 
 def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
@@ -189,7 +185,7 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
 
 def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
     """Whether passes without a curvature, under a guide, beat Newton's method."""
-    if problem.is_small or form.kind == "product" or not problem.family.is_convex:
+    if problem.is_quick or form.kind == "product" or not problem.family.is_convex:
         return False
     if problem.source.costly:
         # Only a guide from a very large sample needs no more passes than Newton's method.

@@ -28,7 +28,17 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
             inside = (np.abs(totals.y) + neutral) / (totals.weight + 1)
             intercept = problem.family.predictor(inside[..., None])
         theta[:: basis.n_columns] = intercept.ravel() - totals.offset / totals.weight
+    elif not problem.family.is_quadratic and not (problem.family.has_trials and problem.family.is_convex):
+        # The nearest that the columns come to a constant; with heavy tails, that can be worse than nothing.
+        constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), theta)
+        theta = lower_of(problem, constant, theta)
     return _within_support(theta, problem, penalty)
+
+
+def lower_of(problem: Problem, first: Array, second: Array) -> Array:
+    """The coordinates with the lower loss."""
+    losses = np.nan_to_num([problem.likelihood.sums(theta).loss for theta in (first, second)], nan=np.inf)
+    return first if losses[0] <= losses[1] else second
 
 
 def prior_start(problem: Problem, penalty: Penalty) -> Array:
@@ -42,11 +52,11 @@ def prior_start(problem: Problem, penalty: Penalty) -> Array:
     return np.where(moved[problem.basis.places], problem.basis.from_user(values), theta)
 
 
-def least_squares_start(problem: Problem, penalty: Penalty) -> Iterator[Array]:
-    """The fit of the predictor to the linked responses themselves, where that can be had."""
-    if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS:
+def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0.9) -> Iterator[Array]:
+    """The fit of the predictor to the linked responses, mixed with their mean, where that can be had."""
+    if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS // 2:
         sample = _small_sample(problem)
-        gram, moment = sample.cases.total(partial(_linked_moments, problem.totals.mean))
+        gram, moment = sample.cases.total(partial(_linked_moments, own_share, problem.totals.mean))
         yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
 
 
@@ -90,11 +100,11 @@ def rough_dispersion(problem: Problem, theta: Array) -> float:
 def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | None:
     """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
     sample, size = _small_sample(problem), problem.basis.size
-    if size >= min(sample.totals.n, sample.totals.rows) or size > MAX_DENSE_PARAMETERS // 2:
+    if size >= sample.totals.n or size > MAX_DENSE_PARAMETERS // 2:
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
     try:
-        found = walk(flat, theta, DENSE, tolerance=1e-3)
+        found = walk(flat, theta, DENSE, tolerance=1e-14)
     except StalledError:
         return None
     return flat.at(found.theta, DENSE).sums.pearson / (sample.totals.n - size)
@@ -117,10 +127,10 @@ def _within_support(theta: Array, problem: Problem, penalty: Penalty) -> Array:
     return np.where(penalty.covered[problem.basis.places], placed, theta)
 
 
-def _linked_moments(mean: Array, cases: Cases) -> tuple[Array, Array]:
+def _linked_moments(own_share: float, mean: Array, cases: Cases) -> tuple[Array, Array]:
     responses, family = cases.responses, cases.family
     with np.errstate(all="ignore"):
-        linked = family.predictor(0.9 * responses.y + 0.1 * mean)
+        linked = family.predictor(mean + own_share * (responses.y - mean))
         weights = responses.weighted(family.terms(responses.y, linked).expected)
     usable = np.isfinite(linked) & np.isfinite(weights)
     target = linked if responses.rows.offset is None else linked - responses.rows.offset

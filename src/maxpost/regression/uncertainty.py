@@ -52,7 +52,7 @@ def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
         return Covariance.from_root(basis.to_user(root.T).T)
     undefined = _undefined(solution)
     if solution.problem.family.is_blind:
-        by_set = root.reshape(basis.sets, basis.n_columns, -1)
+        by_set = root.reshape(basis.sets, basis.n_columns, root.shape[1])
         adrift = place.adrift(~undefined[basis.places])
         root = (by_set - adrift[:, None] * by_set.mean(axis=0)).reshape(root.shape)
     return Covariance.from_root(basis.to_user(root.T).T, undefined)
@@ -64,7 +64,7 @@ def wide_covariance(solution: Solution) -> Covariance | None:
     if solution.posterior.penalty.has_kinks:
         narrow = basis.size <= MAX_DENSE_PARAMETERS // 2
         return Covariance(_errors(solution, solution.in_form(DENSE)), None) if narrow else None
-    if solution.problem.form(solution.posterior.penalty).kind != "arrow":
+    if solution.problem.exact_form(solution.posterior.penalty).kind != "arrow":
         return None
     return Covariance(_errors(solution, solution.measured), None)
 

@@ -22,13 +22,30 @@ class Addition(NamedTuple):
     rows: Array | None = None
     weights: Array = np.ones(0)
 
+    @property
+    def is_zero(self) -> bool:
+        return self.rows is None and not self.diagonal.any()
+
     def product(self, vector: Array) -> Array:
         result = self.diagonal * vector
         return result if self.rows is None else result + (self.weights * (self.rows @ vector)) @ self.rows
 
+    def added_to(self, matrix: Array) -> Array:
+        """Adds in place."""
+        matrix.flat[:: len(matrix) + 1] += self.diagonal
+        if self.rows is not None:
+            matrix += (self.rows.T * self.weights) @ self.rows
+        return matrix
+
     def to_dense(self) -> Array:
-        matrix = np.diag(self.diagonal)
-        return matrix if self.rows is None else matrix + (self.rows.T * self.weights) @ self.rows
+        return self.added_to(np.zeros((len(self.diagonal),) * 2))
+
+    def turned(self, axes: Array) -> Array:
+        """axesᵀ · this · axes, where nothing bends downwards."""
+        roots = np.sqrt(self.diagonal)[:, None] * axes
+        if self.rows is not None:
+            roots = np.vstack([roots, np.sqrt(self.weights)[:, None] * (self.rows @ axes)])
+        return roots.T @ roots
 
     def positive(self) -> "Addition":
         """The same with every bend turned upwards."""
@@ -107,9 +124,9 @@ class DenseCurvature:
         return self.matrix @ vector
 
     def plus(self, scale: float, addition: Addition | None) -> Self:
-        if addition is None:
+        if addition is None or addition.is_zero:
             return self if scale == 1 else type(self)(scale * self.matrix)
-        return type(self)(scale * self.matrix + addition.to_dense())
+        return type(self)(addition.added_to(scale * self.matrix))
 
     def factor(self, free: BoolArray | None = None) -> DenseFactor:
         return DenseFactor(self.matrix, free)
@@ -162,12 +179,12 @@ class _DifferenceFactor(DenseFactor):
         return self._shifted(super().inverse_root())
 
     def _gathered(self, values: Array) -> Array:
-        by_set = values.reshape(self._sets, -1, *values.shape[1:]).copy()
+        by_set = values.reshape(self._sets, len(values) // self._sets, *values.shape[1:]).copy()
         by_set[0] = by_set.sum(axis=0)
         return by_set.reshape(values.shape)
 
     def _shifted(self, values: Array) -> Array:
-        by_set = values.reshape(self._sets, -1, *values.shape[1:]).copy()
+        by_set = values.reshape(self._sets, len(values) // self._sets, *values.shape[1:]).copy()
         by_set[1:] += by_set[0]
         return by_set.reshape(values.shape)
 
@@ -201,7 +218,7 @@ class ArrowCurvature:
         corner, shaft = scale * self.corner, scale * self.shaft
         if addition is not None:
             rows = None if addition.rows is None else addition.rows[:, self.rest]
-            corner += Addition(addition.diagonal[self.rest], rows, addition.weights).to_dense()
+            Addition(addition.diagonal[self.rest], rows, addition.weights).added_to(corner)
             shaft += addition.diagonal[self.span]
         return type(self)(corner, scale * self.border, shaft, self.span)
 

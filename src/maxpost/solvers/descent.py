@@ -17,6 +17,8 @@ TO_ROUNDING = 1e-19
 
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_BACKTRACKS = 60
+# A step that gains this many times what it expected was too short, as on the way down an exponential.
+_TIMID = 1.25
 
 
 class Step(NamedTuple):
@@ -87,6 +89,7 @@ def minimise(
     if not isfinite(point.value):
         raise StalledError("The objective is not finite at the starting values.", x)
     last_gap = gap_before_last = inf
+    timid_steps = 0
     for _ in range(max_steps):
         step = point.step()
         noise = point.noise + 16 * EPSILON * abs(point.value)
@@ -102,9 +105,22 @@ def minimise(
             if step.gap <= max(PROMISED_NATS, noise):
                 return Optimum(x, point.value, step)
             raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.", x)
-        x, point = accepted
+        timid_steps = (
+            timid_steps + 1 if point.value - accepted[1].value > max(_TIMID * step.gap, 10 + noise) else 0
+        )
+        x, point = _stretched(objective, x, *accepted) if timid_steps > 2 else accepted
         last_gap, gap_before_last = step.gap, last_gap
     raise StalledError(f"About {last_gap:.2g} nats remain after {max_steps} steps.", x)
+
+
+def _stretched(objective: Objective, origin: Array, x: Array, point: Point) -> tuple[Array, Point]:
+    """Double the step for as long as that gains a nat."""
+    for _ in range(_MAX_BACKTRACKS):
+        further = objective(2 * x - origin)
+        if not -inf < further.value < point.value - 1:
+            break
+        x, point = 2 * x - origin, further
+    return x, point
 
 
 def _backtrack(objective: Objective, x: Array, ceiling: float, step: Step) -> tuple[Array, Point] | None:
