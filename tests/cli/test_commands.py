@@ -184,3 +184,12 @@ def test_text_is_neither_markup_nor_a_terminal_command(run, command, capsys):
     outcome = run(*command.split(), status=0 if command[-1] in "y" or command.endswith("~g") else 2)
     assert "\x1b" not in outcome.out + outcome.err
     assert outcome.status or "[/b]" in outcome.out or "[red]" in outcome.out
+
+
+def test_an_event_may_be_any_code(run, folder):
+    (folder / "d.csv").write_text("days,status,state\n2,2,dead\n5,1,alive\n3,2,dead\n9,,\n")
+    command = "dist", "d.csv", "days", "--law", "exponential", "--json"
+    for flag in (("--event", "status=2"), ("--censored", "state=alive")):
+        assert run(*command, *flag).json["params"]["rate"] == pytest.approx(2 / 10)
+    assert "write status=VALUE" in run(*command, "--event", "status", status=2).err
+    assert "Did you mean 'dead'" in run(*command, "--event", "state=Dead", status=2).err

@@ -52,10 +52,10 @@ def dist(
     ] = None,
     weights: Weights = None,
     censored: Annotated[
-        str | None, Option(metavar="COLUMN", help="True where the value is a lower bound.")
+        str | None, Option(metavar="COLUMN[=VALUE]", help="True where the value is a lower bound.")
     ] = None,
     event: Annotated[
-        str | None, Option(metavar="COLUMN", help="The opposite: true where it is exact.")
+        str | None, Option(metavar="COLUMN[=VALUE]", help="The opposite: true where it is exact.")
     ] = None,
     upper: Annotated[
         str | None,

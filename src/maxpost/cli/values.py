@@ -9,24 +9,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.errors import Error, InputError, warn
+from maxpost.errors import Error, InputError, unknown, warn
 from maxpost.tables.files import FileTable
 
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
 
 
 class Values:
-    """Columns as float64, with NaN where a cell is missing. A column in `flags` says yes or no."""
+    """Columns as float64, with NaN where a cell is missing.
+
+    A flag is a column that says yes or no, or COLUMN=VALUE.
+    """
 
     def __init__(
         self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = ()
     ) -> None:
         self._table = table
-        cells = table.read([name for name in (*names, *flags) if name is not None])
-        self._columns = {
-            name: self._as_flags(name, cells[name]) if name in flags else self._as_numbers(name, cells[name])
-            for name in cells.column_names
-        }
+        numeric = [name for name in names if name is not None]
+        flagged = {flag: flag if flag in table.columns else flag.partition("=")[0] for flag in flags if flag}
+        cells = table.read([*numeric, *flagged.values()])
+        self._columns = {name: self._as_numbers(name, cells[name]) for name in numeric}
+        for flag, name in flagged.items():
+            words = cells[name].cast(pa.string())
+            says = (
+                self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
+            )
+            self._columns[flag] = self._as_numbers(name, says)
         self._rows = np.arange(len(cells))
 
     def __getitem__(self, name: str) -> Array:
@@ -81,14 +89,19 @@ class Values:
         values: Array = cells.cast(pa.float64(), safe=False).to_numpy()
         return values
 
-    def _as_flags(self, name: str, cells: pa.ChunkedArray) -> Array:
-        words = pc.ascii_lower(cells.cast(pa.string()))
-        place = pc.index_in(words, pa.array([*_YES, *_NO]))
+    def _says_yes(self, name: str, words: pa.ChunkedArray) -> pa.ChunkedArray:
+        place = pc.index_in(pc.ascii_lower(words), pa.array([*_YES, *_NO]))
         if (row := pc.index(pc.and_(place.is_null(), words.is_valid()), True).as_py()) >= 0:
-            raise self._wrong(
-                name, repr(words[row].as_py()), row, "It must hold 1 or 0, true or false, or yes or no."
-            )
-        return self._as_numbers(name, pc.less(place, len(_YES)))
+            remedy = f"It must hold 1 or 0, true or false, or yes or no. For other codes, write {name}=VALUE."
+            raise self._wrong(name, repr(words[row].as_py()), row, remedy)
+        return pc.less(place, len(_YES))
 
     def _wrong(self, name: str, value: str, row: int, requirement: str) -> InputError:
         return InputError(f"Column {name!r} holds {value} in {self._table.describe_row(row)}. {requirement}")
+
+
+def _equals(name: str, words: pa.ChunkedArray, value: str) -> pa.ChunkedArray:
+    equal = pc.equal(words, value)
+    if not pc.any(equal).as_py():
+        raise unknown(f"value in column {name!r} called", value, words.drop_null().unique().to_pylist())
+    return equal
