@@ -12,9 +12,10 @@ from maxpost.priors.parsing import parse_prior_text
 
 NAMES = [*LAWS, "elastic_net", "auto", "jeffreys", "flat", "Student-T", "__import__", "os.system", ""]
 VALUES = [
-    *("0", "1", "2.5", "-1", "1e-320", "1e308", "1e999", "-1e999", "inf", "-inf", "nan", "9" * 150, "0x1f", "1_0"),
-    *("1j", "True", "None", "...", "laplace", "raw", "'1'", "'\\d'", "b'1'", "f'{1}'", "[1]", "{[]: 1}", "()", ""),
-    *("9**9**9", "*[1]", "**{}", "lambda: 1", "normal(0, 1)", "1if 1else 2", "(" * 90, "\0", "\ud800", "１", "#"),
+    *("0", "1", "2.5", "-1", "1e-320", "1e308", "1e999", "-1e999", "inf", "-inf", "nan", "9" * 150),
+    *("0x1f", "1_0", "[1]", "{[]: 1}", "()", "", "\0", "\ud800", "１", "#"),
+    *("1j", "True", "None", "...", "laplace", "raw", "'1'", "'\\d'", "b'1'", "f'{1}'"),
+    *("9**9**9", "*[1]", "**{}", "lambda: 1", "normal(0, 1)", "1if 1else 2", "(" * 90),
 ]  # fmt: skip
 KEYWORDS = ["", "", "", "", "mean=", "sd=", "df=", "scale=", "l1=", "units=", "self="]
 

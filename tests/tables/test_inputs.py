@@ -137,6 +137,7 @@ def test_sparse_duplicates_are_added_without_overflow_in_a_copy(layout):
 def test_dense_columns_are_not_copied(wrap):
     values = np.random.default_rng(0).random((60_000, 20))
     data, y, weights = wrap(values), values[:, 0].copy(), np.ones(len(values))
+    learned(data, y, weights=weights)  # what this imports is no copy
     tracemalloc.start()
     rows = all_rows(learned(data, y, weights=weights))
     peak = tracemalloc.get_traced_memory()[1]

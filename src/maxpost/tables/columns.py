@@ -15,6 +15,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import InputError
 
 _TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+_POLARS_LOGICAL_TYPES = "Categorical", "Enum", "Decimal", "Date", "Time", "Duration"
 # Arrow hashes text faster than NumPy sorts it, which repays its import from here on.
 _MANY_STRINGS = 100_000
 
@@ -74,6 +75,8 @@ def read_cells(values: Any, name: str) -> Cells:
         return _from_numpy(values, name)
     if is_from("pandas", values):
         return _from_pandas(values, name)
+    if is_from("polars", values) and str(getattr(values, "dtype", "")).startswith(_POLARS_LOGICAL_TYPES):
+        values = values.to_arrow()  # older Polars streams these under the wrong type
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return _from_arrow(values, name)
     return _from_numpy(as_array(values, name), name)
