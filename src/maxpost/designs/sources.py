@@ -21,7 +21,7 @@ BLOCK_BYTES = 2**22
 """A block stays in cache between its two products. Much smaller ones leave threads waiting on the GIL."""
 
 # The predictor, loss and derivatives of a row.
-_WORKING_BYTES_A_ROW = 64
+_WORKING_BYTES_A_ROW, _WORKING_BYTES_A_CLASS = 64, 24
 # Shorter stretches of a column are read at a fraction of the memory's speed.
 _LEAST_COLUMN_MAJOR_ROWS = 500
 
@@ -156,24 +156,31 @@ class Viewed:
         return Viewed(self.source.sampled(n_rows), self.view)
 
 
-def split(rows: Rows, least_rows: int = 1) -> list[Rows]:
-    """Views of the rows, each about the size of the cache."""
-    design = rows.design
+def split(rows: Rows, least_rows: int = 1, classes: int | None = None) -> list[Rows]:
+    """Views of the rows, each about the size of the cache. `classes` is taken from the response if not given."""
+    design, classes = rows.design, classes or _classes_in(rows.y)
     # Each block also makes a result as wide as the design, which must stay the smaller cost.
-    block_bytes = max(BLOCK_BYTES, 128 * design.n_columns)
-    count = min(
-        int(design.n_rows * (design.row_bytes + _WORKING_BYTES_A_ROW) / block_bytes) + 1, design.n_rows
-    )
+    block_bytes = max(BLOCK_BYTES, design.n_columns * max(128, 16 * classes))
+    working_bytes = max(_WORKING_BYTES_A_ROW, _WORKING_BYTES_A_CLASS * classes)
     if any(
         isinstance(part, Dense) and part.values.strides[0] < part.values.strides[1] for part in design.parts
     ):
         least_rows = max(least_rows, _LEAST_COLUMN_MAJOR_ROWS)
-    count = min(count, design.n_rows // least_rows)
+    least_rows = max(min(least_rows, 8 * block_bytes // working_bytes), 1)
+    count = min(
+        int(design.n_rows * (design.row_bytes + working_bytes) / block_bytes) + 1, design.n_rows // least_rows
+    )
     if count <= 1:
         return [rows]
     count += count % 2
     length = -(-design.n_rows // count)
     return [rows.take(slice(start, start + length)) for start in range(0, design.n_rows, length)]
+
+
+def _classes_in(y: Any) -> int:
+    if y is None or (y.ndim == 1 and y.dtype.kind == "f"):
+        return 1
+    return int(y.shape[1] if y.ndim == 2 else y.max(initial=0) + 1)
 
 
 def spread_out(count: int, n_rows: int) -> IntArray:

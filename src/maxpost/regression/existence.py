@@ -127,11 +127,11 @@ def _holding_gram(theta: Array, least: float, columns: IntArray, cases: Cases) -
 
 
 def _check_last_step(solution: Solution) -> bool:
-    [longest] = solution.problem.cases.total(
-        partial(_longest_move, solution.place.theta, solution.step.direction)
-    )
+    place = solution.place if solution.guide is None else solution.measured
+    step = (solution.step if solution.guide is None else place.step()).direction
+    [longest] = solution.problem.cases.total(partial(_longest_move, place.theta, step))
     if -longest.value > _RUNAWAY_STEP:
-        raise _separated(solution.problem, solution.step.direction, share=1e-2)
+        raise _separated(solution.problem, step, share=1e-2)
     return False
 
 

@@ -50,7 +50,7 @@ class Predictor:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
         unknowable = outside = first_row = 0
         for encoded in self.encoder.chunks(new, extras):
-            blocks = split(encoded.rows)
+            blocks = split(encoded.rows, classes=self.family.sets ** (1 if spread is None else 2))
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
             unseen = self._unseen_variance(encoded)
             jobs = [

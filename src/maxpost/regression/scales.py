@@ -75,13 +75,14 @@ def data_shares(place: Place) -> tuple[Array, float]:
 
 
 def residual_freedom(solution: Solution) -> float:
-    place = solution.place
-    rough = (
-        place.addition is None
-        or place.form is None
-        or (place.form.kind != "product" and not place.form.observed)
+    place, problem = solution.place, solution.problem
+    # Among this many rows, an error in the effective number does not show.
+    is_ample = (
+        problem.totals.n > 1000 * problem.basis.size
+        and problem.form(place.posterior.penalty).kind != "product"
     )
-    return solution.problem.totals.n - data_shares(place if rough else solution.measured)[1]
+    is_a_count = place.addition is None or place.addition.is_zero
+    return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]
 
 
 def rounding_pearson(place: Place) -> float:

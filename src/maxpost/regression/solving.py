@@ -23,6 +23,7 @@ from maxpost.solvers.proximal import on_kink
 # With more columns than this, a Laplace prior is solved on those that matter.
 SCREENED_WIDTH = 300
 _MAX_GUIDES = 6
+_STEADY_SHRINKAGE = 0.2
 _FAIR_PART = 0.25
 # How far to trust the exact information of a place nearby.
 _STALE_TRUST = 0.1
@@ -132,7 +133,9 @@ def walk(
     limits.setdefault("negligible", PROMISED_NATS / 100 * posterior.problem.lightness)
     optimum = minimise(objective, theta, **limits)
     assert objective.last is not None
-    return Solution(objective.last, optimum.step)
+    # A guide that led unevenly may overshoot in a last step that nobody looks at.
+    is_doubtful = guide is not None and optimum.shrinkage > _STEADY_SHRINKAGE
+    return Solution(objective.last, Step(0 * theta, optimum.step.gap) if is_doubtful else optimum.step)
 
 
 def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: float, form: Form) -> Solution:
@@ -157,7 +160,7 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
             return replace(found, guide=guide)
         except StalledError as stalled:
             theta, guide = theta if stalled.x is None else stalled.x, None
-    return walk(posterior, theta, posterior.problem.form(posterior.penalty), tolerance=tolerance)
+    return walk(posterior, theta, form, tolerance=tolerance)
 
 
 def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
@@ -172,8 +175,8 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
     is_steady = guide is not None and guide.is_steady
     if problem.source.costly and not is_steady:
         return walk(posterior, theta, form, tolerance=tolerance)
-    form = form._replace(observed=False)
-    if not exact:
+    # Standard errors need the expected information, and steps the observed: one pass serves both only if they agree.
+    if not exact or form.observed:
         return guided(posterior, theta, guide, tolerance, form)
     # Where no direction rests on a few rows, the information is the same a hundredth of an error away.
     last_tolerance = tolerance * (100 if is_steady and problem.source.costly else 1)
@@ -246,4 +249,4 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | Non
 @np.errstate(all="ignore")
 def _half_hessians(family: Family, basis: Basis, theta: Array, rows: Rows) -> tuple[Array, ...]:
     halves = (Cases.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
-    return tuple(block_hessian(half, half.terms(theta).expected, np.float32) for half in halves)
+    return tuple(block_hessian(half, half.terms(theta).observed, np.float32) for half in halves)

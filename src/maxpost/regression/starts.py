@@ -9,7 +9,7 @@ from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
-from maxpost.regression.likelihood import DENSE, Form
+from maxpost.regression.likelihood import DENSE
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.solving import guided, sample_size, sampled_guide, takes_cheap_passes, walk
@@ -80,7 +80,7 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     try:
         start = theta if problem.source.costly else sample_start(scaled, theta, exact=False)
         found = guided(
-            scaled, start, sampled_guide(scaled, start, DENSE), tolerance, Form("dense", dtype=np.float32)
+            scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32)
         )
     except StalledError:
         return theta

@@ -46,6 +46,8 @@ class Optimum(NamedTuple):
     x: Array
     value: float
     step: Step
+    shrinkage: float = 0.0
+    """The share of the gap that the step before it left."""
 
 
 Objective = Callable[[Array], Point]
@@ -97,13 +99,13 @@ def minimise(
             raise StalledError("The curvature of the objective gives no way down.", x)
         shrinkage = min(max(3 * step.gap / last_gap, 1e-4), 1) if foresight and last_gap < inf else 1
         if step.gap * shrinkage <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
-            return Optimum(x, point.value, step)
+            return Optimum(x, point.value, step, step.gap / last_gap)
         if step.gap > slowest_rate * gap_before_last:
             raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)
         accepted = _backtrack(objective, x, point.value + noise, step)
         if accepted is None:
             if step.gap <= max(PROMISED_NATS, noise):
-                return Optimum(x, point.value, step)
+                return Optimum(x, point.value, step, step.gap / last_gap)
             raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.", x)
         timid_steps = (
             timid_steps + 1 if point.value - accepted[1].value > max(_TIMID * step.gap, 10 + noise) else 0
