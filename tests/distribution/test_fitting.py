@@ -270,7 +270,7 @@ def test_an_infinite_limit_is_reported(name, simpler, parameter, censored):
 def test_a_probability_or_mean_on_its_bound(x, name, value):
     fit = mp.fit_distribution([x] * 7, name)
     assert_allclose([*fit.params, *fit.se, fit.loglik], [value, np.nan, 0], atol=1e-300)
-    assert "at a limit" in fit.summary()
+    assert "on a bound" in fit.summary()
     assert fit.survival(0)[["lower", "upper"]].isna().all(axis=None)
 
 
@@ -287,3 +287,27 @@ def test_laplace_location_is_the_middle_of_a_flat_stretch():
     # Censoring above the median leaves the location alone; the scale is the distance per exact value.
     fit = mp.fit_distribution(mp.Censored(x, [1, 2, 6, np.inf]), "laplace")
     assert_allclose(fit.params, [4, 23 / 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "fixed", "expected"),
+    [
+        ("weibull", [0, 0, 1.5, 2, 3.5, 5], {"shape": 1}, {"scale": 2}),
+        ("gamma", [0, 0, 1.5, 2, 3.5, 5], {"shape": 1}, {"rate": 0.5}),
+        ("beta", [0, 0.2, 0.5], {"a": 1}, {"b": -3 / np.log(0.8 * 0.5)}),
+        ("beta", [1, 0.8, 0.5], {"b": 1}, {"a": -3 / np.log(0.8 * 0.5)}),
+    ],
+)
+def test_a_shape_fixed_at_1_allows_values_on_the_edge(name, values, fixed, expected):
+    fit = mp.fit_distribution(values, name, fixed=fixed)
+    assert fit.params.to_dict() == pytest.approx(fixed | expected, rel=1e-9)
+    assert fit.loglik == pytest.approx(fit.law.to_scipy().logpdf(values).sum(), rel=1e-9)
+
+
+def test_counts_truncated_at_0_are_zero_truncated_unless_one_is_0():
+    counts = [1, 1, 2, 1, 3, 1, 2]
+    mean = mp.fit_distribution(counts, "poisson", truncation=(0, None)).params["mean"]
+    assert mean / -np.expm1(-mean) == pytest.approx(np.mean(counts), rel=1e-6)
+    assert mp.fit_distribution([0, *counts], "poisson", truncation=(0, None)).law.mean == pytest.approx(
+        11 / 8
+    )

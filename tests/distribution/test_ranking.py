@@ -87,3 +87,9 @@ def test_which_laws_are_tried():
         mp.rank_distributions(mp.Censored([1, 2], np.inf))
     with pytest.raises(mp.NoEstimateError, match="constant"):
         mp.rank_distributions([2.5, 2.5, 2.5])
+
+
+@pytest.mark.parametrize(("step", "counts"), [(1, True), (25, False), (1e12, False), (1e20, False)])
+def test_whole_numbers_in_round_steps_are_measurements(step, counts):
+    values = step * (1.0 + mp.NegativeBinomial(5, 20).sample(60, seed=0))
+    assert ("poisson" in mp.rank_distributions(values).index) == counts

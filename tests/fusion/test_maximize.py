@@ -150,3 +150,26 @@ def test_update_is_exact_for_a_normal_likelihood():
 def test_a_start_outside_the_domain_is_explained():
     with pytest.raises(mp.InputError, match="At the start, loglik raised ValueError"):
         mp.maximize(lambda p: math.log(p), {"p": -1})
+
+
+def test_a_parameter_on_a_bound_or_a_kink_has_a_profile():
+    rise = stats.chi2.ppf(0.95, 1) / 2
+    none_of_ten = mp.maximize(lambda p: 10 * np.log1p(-p), {"p": 0.5}, {"p": (0, 1)})
+    assert none_of_ten.interval(method="profile").loc["p"].tolist() == pytest.approx(
+        [0, -np.expm1(-rise / 10)]
+    )
+    held = mp.maximize(lambda a: -((a - 1) ** 2), {"a": 1}, prior=mp.Laplace(0, 0.1))
+    expected = [6 - np.sqrt(36 + rise), np.sqrt(16 + rise) - 4]
+    assert held.interval(method="profile").loc["a"].tolist() == pytest.approx(expected)
+
+
+def test_a_spread_that_collapses_has_no_estimate():
+    with pytest.raises(mp.NoEstimateError, match="'s'"):
+        mp.maximize(lambda m, s: mp.Normal(m, s).logpdf([1, 1]).sum(), {"m": 0, "s": 1}, {"s": (0, None)})
+
+
+def test_a_wide_prior_ends_a_profile_that_the_likelihood_leaves_open():
+    # Away from its peak the likelihood is level, one nat lower, so the prior alone makes the rest of the rise.
+    fit = mp.maximize(lambda a: np.exp(-a * a / 2), {"a": 0.1}, prior=mp.Normal(0, 1e4))
+    limit = 1e4 * np.sqrt(stats.chi2.ppf(0.95, 1) - 2)
+    assert fit.interval(method="profile").loc["a"].tolist() == pytest.approx([-limit, limit])

@@ -38,6 +38,10 @@ class Axis(ABC):
         """`value`, or if it is at an end, one from which a search can leave that end."""
         return value
 
+    def reported(self, value: float) -> float:
+        """`value` as users see it."""
+        return value
+
 
 @dataclass(frozen=True)
 class Positive(Axis):
@@ -147,3 +151,6 @@ class Unbounded(Axis):
 
     def inside(self, value: float) -> float:
         return value if value < 1e8 * self.unit else 100 * self.unit
+
+    def reported(self, value: float) -> float:
+        return inf if value >= INFINITE * (1 - 1e-9) else value

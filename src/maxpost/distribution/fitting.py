@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from math import inf, nan
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from maxpost.arrays import Array
 from maxpost.distribution.axes import INFINITE
 from maxpost.distribution.kernel import Kernel
-from maxpost.distribution.observations import observe
+from maxpost.distribution.observations import observe, off_level_edges
 from maxpost.distribution.result import DistributionEstimate
 from maxpost.distribution.robust import Kinked, Student
 from maxpost.distribution.sample import Censored, Sample, read_sample
@@ -19,10 +20,8 @@ from maxpost.distribution.solution import FittedLaw
 from maxpost.distribution.summed import Betas, Coin, Counts, Gammas
 from maxpost.errors import InputError, unknown, warn
 from maxpost.estimate.later import Later
+from maxpost.estimate.parametric import stated_prior
 from maxpost.laws import LAWS, Law
-from maxpost.priors.assignment import assign
-from maxpost.priors.forms import Prior
-from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
 
 _KERNELS: dict[str, type[Kernel]] = {
@@ -66,6 +65,7 @@ def fit_distribution(
         fixed: The values of parameters that are known, by name. They are reported with an error of 0.
         truncation: `(lower, upper)`, where values outside that range, ends included, could never have entered
             the sample. An end is a number, None, or has an entry for each row, as ages at entry do.
+            For counts that have no zero, `(0, None)` means that zeros could not be seen.
 
     Raises:
         InputError: A value is missing, or lies outside the law's support or the truncation.
@@ -84,8 +84,13 @@ def fit_sample(
 ) -> DistributionEstimate:
     """Callers silence NumPy's warnings."""
     known = _fixed_values(law, fixed)
-    parsed, penalty = _stated_prior(law, prior, known)
-    kernel = _KERNELS[law.name](law, observe(sample, law))
+    stated = tuple(name for name, value in zip(law.domains, known.tolist(), strict=True) if value == value)
+    parsed, penalty = (
+        (None, _FLAT[len(known)]) if prior is None else stated_prior(prior, list(law.domains), stated)
+    )
+    if law.discrete and sample.truncated:
+        sample = sample.zero_truncated_if_meant()
+    kernel = _KERNELS[law.name](law, observe(off_level_edges(sample, law, known) if stated else sample, law))
     solution = FittedLaw.solve(kernel, sample, known, parsed, penalty)
     fields = solution.fields()
     fields["_values"] = kernel.reported(solution.mode.x)
@@ -94,7 +99,7 @@ def fit_sample(
         n=sample.n,
         _fingerprint=Later(lambda: sample.fingerprint(law.discrete)),
         _kind_of_law=law,
-        _fixed=tuple(name for name in kernel.names if name in fixed) if fixed else (),
+        _fixed=stated,
         _counts=Later(sample.counts),
         _truncation=(
             nan if sample.floor.ndim else float(sample.floor),
@@ -118,10 +123,10 @@ def law_named(law: object) -> type[Law]:
     raise unknown("law", law, LAWS)
 
 
-def _fixed_values(law: type[Law], fixed: object) -> Array:
+def _fixed_values(law: type[Law], fixed: Any) -> Array:
     if fixed is None:
         return np.array([nan] * len(law.domains))
-    if not isinstance(fixed, Mapping):
+    if not hasattr(fixed, "items"):
         raise InputError(
             f"fixed must be a dict of values by name, such as {{{next(iter(law.domains))!r}: 1}}."
         )
@@ -133,16 +138,3 @@ def _fixed_values(law: type[Law], fixed: object) -> Array:
             raise InputError(f"The fixed {name} must be {law.domains[name].wording}; got {value!r}.")
         values[name] = INFINITE if value == inf else float(value)
     return np.array(list(values.values()))
-
-
-def _stated_prior(law: type[Law], prior: object, fixed: Array) -> tuple[Prior, Penalty]:
-    if prior is None:
-        return None, _FLAT[len(fixed)]
-    parsed, names, estimated = parse_prior(prior), list(law.domains), np.flatnonzero(np.isnan(fixed))
-    for place, name in enumerate(names):
-        if isinstance(parsed, dict) and parsed.get(name) is not None and place not in estimated:
-            raise InputError(f"{name} is fixed, so it cannot have a prior too. Leave it out of one of them.")
-    assignments = assign(parsed, [names[place] for place in estimated])
-    return parsed, Penalty.of(
-        [each._replace(places=estimated[each.places]) for each in assignments], len(names)
-    )

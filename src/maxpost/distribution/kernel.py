@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.distribution.axes import INFINITE, Axis
+from maxpost.distribution.axes import Axis
 from maxpost.distribution.observations import Observations
 from maxpost.laws import Law
 
@@ -86,12 +86,7 @@ class Kernel(ABC):
 
     def reported(self, x: Array) -> Array:
         """`x` as users see it."""
-        return np.array(
-            [
-                inf if axis.upper == INFINITE and value >= INFINITE * (1 - 1e-9) else value
-                for axis, value in zip(self.axes, x.tolist(), strict=True)
-            ]
-        )
+        return np.array([axis.reported(value) for axis, value in zip(self.axes, x.tolist(), strict=True)])
 
     def law_at(self, x: Array) -> Law:
         return self.law(*self.reported(x).tolist())

@@ -1,7 +1,7 @@
 """A sample as one law sees it: groups of rows, each of which adds one kind of term to the log-likelihood."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from typing import Literal, Self
@@ -12,7 +12,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.sums import weighted_sum
 from maxpost.errors import InputError, NoEstimateError
-from maxpost.laws import Exponential, Law, LogNormal
+from maxpost.laws import Beta, Exponential, Gamma, Law, LogNormal, Weibull
 
 Kind = Literal["exact", "above", "below", "between"]
 
@@ -161,6 +161,22 @@ def observe(sample: Sample, law: type[Law]) -> Observations:
         n = sum(group.n for group in intervals) + (0 if exact is None else exact.n)
         intervals += _intervals(law, floor[None], ceiling[None], np.array([n]), np.array([True]), -1)
     return Observations(exact, tuple(intervals), sample.n)
+
+
+def off_level_edges(sample: Sample, law: type[Law], fixed: Array) -> Sample:
+    """A shape that is fixed at 1 makes the density level at its edge, so a value there can move just inside."""
+    if law not in (Gamma, Weibull, Beta) or 1 not in fixed:
+        return sample
+    exact, values = sample.lower == sample.upper, sample.lower
+    if not len(inside := values[(values > 0) & (values < law.support[1])]):
+        return sample
+    if fixed[0] == 1:
+        values = np.where(exact & (values == 0), 1e-20 * inside.min(), values)
+    if fixed[1] == 1 and law is Beta:
+        values = np.where(exact & (values == 1), np.nextafter(1, 0), values)
+    return replace(
+        sample, lower=values, upper=np.where(exact, values, sample.upper) if sample.censored else values
+    )
 
 
 def open_floor(law: type[Law]) -> float:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from itertools import product
 from math import inf, isfinite
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,9 @@ from maxpost.distribution.kinks import across_kinks
 from maxpost.distribution.observations import THINNED_ROWS, Group
 from maxpost.distribution.robust import Kinked
 from maxpost.distribution.search import COSTLY_ROWS, Descent, Named, descend
-from maxpost.errors import Error, InputError
+from maxpost.errors import InputError
+from maxpost.estimate.likelihood import prior_centre
+from maxpost.estimate.modes import Failure, Mode
 from maxpost.estimate.parametric import Posterior
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.dense import Cholesky
@@ -27,29 +28,13 @@ _PROBE_STEP, _PROBE_NATS, _MOST_PROBES = 0.3, 1e-7, 4
 _VAGUE, _HOP, _ASTRAY = 0.3, 1.5, 5.0
 
 
-class Optimum(NamedTuple):
-    """`root @ root.T` is the covariance of the `free` parameters."""
-
-    x: Array
-    value: float
-    free: BoolArray
-    root: Array
-
-
-class _Failure(NamedTuple):
-    """`value` is infinite where it should not count against a local optimum."""
-
-    error: Error
-    value: float
-
-
 def search(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) -> Descent:
     if isinstance(kernel, Kinked) and not held[0]:
         return across_kinks(kernel, penalty, start, held)
     return descend(kernel, penalty, start, held)
 
 
-def best_optimum(kernel: Kernel, penalty: Penalty, fixed: Array) -> Optimum:
+def best_optimum(kernel: Kernel, penalty: Penalty, fixed: Array) -> Mode:
     """`fixed` is NaN for the parameters to estimate. Raises `NoEstimateError` or `ConvergenceError`."""
     held = fixed == fixed
     if penalty.is_flat and not held.any():
@@ -57,31 +42,29 @@ def best_optimum(kernel: Kernel, penalty: Penalty, fixed: Array) -> Optimum:
     starts = all_starts(kernel, penalty, fixed)
     if (warm := _warm_start(kernel, penalty, starts, held)) is not None:
         found = _verified(kernel, penalty, search(kernel, penalty, warm, held), starts[0], held)
-        if isinstance(found, Optimum):
+        if isinstance(found, Mode):
             return found
-    results: list[Optimum | _Failure] = []
+    results: list[Mode | Failure] = []
     for start in starts:
         descent = search(kernel, penalty, start, held)
-        if not any(
-            isinstance(old, Optimum) and old.value <= descent.value + descent.noise for old in results
-        ):
+        if not any(isinstance(old, Mode) and old.value <= descent.value + descent.noise for old in results):
             results.append(_verified(kernel, penalty, descent, start, held))
     best = min(results, key=_rank)
-    if isinstance(best, Optimum) and _may_have_rivals(kernel, penalty, best):
+    if isinstance(best, Mode) and _may_have_rivals(kernel, penalty, best):
         for beside in _neighbours(kernel, penalty, best.x, ~best.free, _HOP):
             if (descent := search(kernel, penalty, beside.x, held)).value < best.value - PROMISED_NATS:
                 results.append(_verified(kernel, penalty, descent, starts[0], held))
     best = min(results, key=_rank)
-    if isinstance(best, _Failure):
+    if isinstance(best, Failure):
         raise best.error
     return best
 
 
-def _rank(found: Optimum | _Failure) -> float:
-    return found.value + PROMISED_NATS * isinstance(found, _Failure)
+def _rank(found: Mode | Failure) -> float:
+    return found.value + PROMISED_NATS * isinstance(found, Failure)
 
 
-def _may_have_rivals(kernel: Kernel, penalty: Penalty, optimum: Optimum) -> bool:
+def _may_have_rivals(kernel: Kernel, penalty: Penalty, optimum: Mode) -> bool:
     """Whether a vague optimum has the prior or the truncation that could make another one nearby."""
     if not (kernel.data.intervals and (kernel.data.truncated or not penalty.is_flat)) or isinstance(
         kernel, Kinked
@@ -95,11 +78,7 @@ def all_starts(kernel: Kernel, penalty: Penalty, fixed: Array) -> list[Array]:
     """Those that the data suggest, and the prior's centre: far from the data it can make a second mode."""
     if penalty.is_flat:
         return kernel.starts(fixed)
-    centre = np.where(penalty.covered, penalty.centre, np.nan)
-    for places, mean, _ in penalty.joints:
-        centre[places] = mean
-    for places, law in penalty.laws():
-        centre[places] = law.quantile(0.5)
+    centre = prior_centre(penalty, np.nan)
     lower, upper, *_ = Posterior(Named(kernel, fixed, fixed == fixed), penalty).terrain
     centre = np.where((centre > lower) & (centre < upper), centre, fixed)
     starts = []
@@ -136,7 +115,7 @@ def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: Boo
 
 def _verified(
     kernel: Kernel, penalty: Penalty, found: Descent, start: Array, fixed: BoolArray
-) -> Optimum | _Failure:
+) -> Mode | Failure:
     """The gradient vanishes at an optimum, but also on a ridge, and on a slope that flattens for ever."""
     for _ in range(_MOST_PROBES):
         if found.trouble in ("endless", "unbounded") or not isfinite(found.value):
@@ -150,7 +129,7 @@ def _verified(
             if not weak and (
                 found.chart or max(map(abs, _travel(kernel, start, found)), default=0) < _SUSPECT_TRAVEL
             ):
-                return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
+                return _mode(chart, found, root)
         neighbours = _neighbours(kernel, penalty, found.x, found.held, _PROBE_STEP)
         beside = min(neighbours, key=lambda each: each.value, default=None)
         margin = _PROBE_NATS * min(n, 1) + found.noise + (beside.noise if beside else 0)
@@ -161,24 +140,30 @@ def _verified(
             if root is None or found.trouble or any(each.trouble == "stalled" for each in neighbours):
                 if kernel.data.intervals and max(map(abs, _travel(kernel, start, found))) > _ASTRAY:
                     break  # rounding has stopped a search that would have gone on
-                return _Failure(not_reached(kernel, found.x), found.value)
-            return Optimum(found.x, found.value, free, chart.stretches(found.x)[free] @ root)
+                return Failure(not_reached(kernel, found.x), found.value)
+            return _mode(chart, found, root)
         if beside.value > found.value - margin:
             step = _travel(kernel, found.x, beside)
             travel = _travel(kernel, start, found)
             went = [far if abs(near) > 0.02 else 0.0 for near, far in zip(step, travel, strict=True)]
-            return _Failure(no_estimate(kernel, penalty, start, found.x, went, step), found.value)
+            return Failure(no_estimate(kernel, penalty, start, found.x, went, step), found.value)
         found = search(kernel, penalty, beside.x, fixed)
     if found.value == inf:
         if fixed.all():
             law = kernel.law_at(found.x)
-            return _Failure(
+            return Failure(
                 InputError(f"{law!r} gives these data probability 0. Check the fixed values."), inf
             )
-        return _Failure(not_reached(kernel, found.x), inf)
+        return Failure(not_reached(kernel, found.x), inf)
     travel = _travel(kernel, start, found)
     error_found = no_estimate(kernel, penalty, start, found.x, travel, travel)
-    return _Failure(error_found, inf if found.trouble == "unbounded" else found.value)
+    # A law that collapses onto one value does not count against a proper peak.
+    return Failure(error_found, inf if found.trouble == "unbounded" else found.value)
+
+
+def _mode(chart: Chart, found: Descent, root: Array) -> Mode:
+    loglik = -found.value if chart.penalty.is_flat else chart.kernel.terms(found.x).value
+    return Mode(found.x, found.value, loglik, chart.free, chart.stretches(found.x)[chart.free] @ root)
 
 
 def _root(chart: Chart) -> Array | None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _KINDS = ("continuous", "discrete")
+_AGAINST_CHANCE = 1e6
 
 
 def rank_distributions(
@@ -37,7 +38,8 @@ def rank_distributions(
 
     Args:
         laws: Names, `"continuous"` or `"discrete"`. A density and a probability cannot be compared, so the
-            kinds are never mixed. Left out, uncensored whole numbers of at least 0 are taken as counts.
+            kinds are never mixed. Left out, uncensored whole numbers of at least 0 are taken as counts,
+            unless they come in round steps, such as of 10.
     """
     import pandas as pd
 
@@ -46,6 +48,8 @@ def rank_distributions(
     with np.errstate(all="ignore"):
         sample = read_sample(x, weights, truncation)
         candidates, seen = _candidates(sample, laws), None
+        if candidates[0].discrete:
+            sample = sample.zero_truncated_if_meant()
         for law in candidates:
             try:
                 fit = fit_sample(sample, law)
@@ -72,11 +76,20 @@ def rank_distributions(
     return table
 
 
+def _are_counts(sample: Sample) -> bool:
+    values = sample.lower
+    if sample.censored or not 0 <= values.min() <= values.max() < 2**53 or (values % 1).any():
+        return False
+    # Measurements in round steps, as of 25 g, share a factor more often than counts could by chance.
+    step = np.gcd.reduce(values.astype(np.int64))
+    return bool(
+        step <= 1 or (len(np.unique(values[values > 0])) - 1) * np.log(step) < np.log(_AGAINST_CHANCE)
+    )
+
+
 def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) -> list[type[Law]]:
     if laws is None:
-        values = sample.lower
-        counts = not sample.censored and values.min() >= 0 and bool((values == np.floor(values)).all())
-        laws = "discrete" if counts else "continuous"
+        laws = "discrete" if _are_counts(sample) else "continuous"
     if isinstance(laws, str) and laws in _KINDS:
         # An interval that reaches past 1 is possible under a beta law, but is not one of a proportion.
         reach = sample.upper.max(where=sample.upper < inf, initial=-inf)

@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array
 from maxpost.distribution.bands import quantile_band, survival_band
-from maxpost.distribution.profile import profile_limits
+from maxpost.distribution.profile import AlongAxis
 from maxpost.distribution.sample import Censored, column
 from maxpost.distribution.solution import FittedLaw
 from maxpost.errors import InputError
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.later import Later, known
+from maxpost.estimate.live import Live
+from maxpost.estimate.profile import Track
 from maxpost.laws import LAWS, Law
 from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, resolving_digits
@@ -57,15 +59,6 @@ class DistributionEstimate(Estimate):
     def fixed(self) -> dict[str, float]:
         """The parameters that were stated and not estimated."""
         return {name: value for name, value in self.law.parameters.items() if name in self._fixed}
-
-    def interval(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
-        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method.
-
-        A profile stays in the parameter's range, and also serves one on a limit, such as p = 0.
-        """
-        if method != "profile" or not isinstance(self._live, FittedLaw):
-            return super().interval(level, method)
-        return self._frame(profile_limits(self._live, self._critical(level)), ("lower", "upper"))
 
     def quantile(self, q: ArrayLike, level: float = 0.95) -> pd.DataFrame:
         """The value below which a share `q` lies: a table of `estimate`, `lower` and `upper`, indexed by q.
@@ -108,6 +101,10 @@ class DistributionEstimate(Estimate):
         return fit_distribution(
             x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window
         )
+
+    def _tracks(self, live: Live, se: Array) -> list[Track]:
+        assert isinstance(live, FittedLaw)
+        return [AlongAxis(live, place) for place in np.flatnonzero(~live.held).tolist()]
 
     def _band(self, values: Array, index: Array, name: str) -> pd.DataFrame:
         import pandas as pd

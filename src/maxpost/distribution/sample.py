@@ -1,6 +1,6 @@
 """The user's observations, checked and copied, before any law is chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, isfinite
 from typing import Any, Self
@@ -102,6 +102,11 @@ class Sample:
     @cached_property
     def truncated(self) -> bool:
         return bool(self.floor.ndim or self.ceiling.ndim or self.floor > -inf or self.ceiling < inf)
+
+    def zero_truncated_if_meant(self) -> "Sample":
+        """For counts, `truncation=(0, None)` would cut nothing. If none is 0, it can only mean "above 0"."""
+        from_zero = not (self.floor.ndim or self.ceiling.ndim) and self.floor == 0 and self.ceiling == inf
+        return replace(self, floor=self.floor + 1) if from_zero and self.upper.min() >= 1 else self
 
     def counts(self) -> dict[str, float]:
         """How many observations there are of each kind."""

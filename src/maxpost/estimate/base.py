@@ -11,12 +11,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from maxpost.arrays import Array, checked_level, generator_for
-from maxpost.errors import InputError, listed, unknown
+from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.later import Later
 from maxpost.estimate.live import Live
-from maxpost.estimate.profile import profile_limits
+from maxpost.estimate.profile import Spot, Spring, Track, profile_limits
 from maxpost.priors.forms import JointNormal, Prior
 from maxpost.report import html, text
 from maxpost.report.records import Description, Panel
@@ -125,15 +125,25 @@ class Estimate:
         return self._prior_conflict()
 
     def interval(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
-        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method."""
+        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method.
+
+        A profile stays in the parameter's range, and is infinite where the data set no limit. Outside
+        regression it also serves a parameter that has no standard error, such as p = 0.
+        """
         critical = self._critical(level)
-        se = self._uncertainty("Intervals").se
         if method == "wald":
-            limits = self._wald_limits(level)
-        elif method == "profile":
-            limits = profile_limits(self._with_rows("A profile"), self._values, se, critical)
-        else:
+            return self._frame(self._wald_limits(level), ("lower", "upper"))
+        if method != "profile":
             raise unknown("method", method, ("wald", "profile"))
+        se = self._uncertainty("Intervals").se
+        limits = np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
+        for track in self._tracks(self._with_rows("A profile"), se):
+            limits[track.place] = profile_limits(track, critical)
+            if np.isnan(limits[track.place]).any():
+                warn(
+                    f"A profile limit of {self.names[track.place]!r} is NaN: on the way there the likelihood "
+                    "became infinite, or its optimum was lost. A prior or a lower level may help."
+                )
         return self._frame(limits, ("lower", "upper"))
 
     def prior_effect(self) -> pd.DataFrame:
@@ -208,6 +218,11 @@ class Estimate:
     def _restored(cls, saved: Saved) -> dict[str, Any]:
         """This kind's own dataclass fields, from the entries that `_state` wrote."""
         return {}
+
+    def _tracks(self, live: Live, se: Array) -> list[Track]:
+        """A track for each parameter that has a profile."""
+        optimum = Spot(*live.least(live.penalty, self._values))
+        return [Spring(live, optimum, place, se[place]) for place in np.flatnonzero(se > 0).tolist()]
 
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""

@@ -1,8 +1,9 @@
 """From a likelihood of a few named parameters and the user's prior to the fields of an `Estimate`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.later import Later, known
-from maxpost.estimate.parametric_mode import Mode, best_mode, inverse_root, with_prior
-from maxpost.estimate.parametric_model import Likelihood, Posterior
+from maxpost.estimate.likelihood import Likelihood, Posterior, prior_centre
+from maxpost.estimate.modes import Mode, best_mode
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
@@ -23,10 +24,17 @@ from maxpost.solvers.proximal import on_kink
 __all__ = ["Curvature", "Likelihood", "Local", "Posterior", "Solution", "least", "solve", "stated_prior"]
 
 
-def stated_prior(prior: object, names: Sequence[str]) -> tuple[Prior, Penalty]:
-    """The user's `prior=`, parsed, and its penalty. A lone law falls on every parameter."""
+def stated_prior(prior: object, names: Sequence[str], fixed: Collection[str] = ()) -> tuple[Prior, Penalty]:
+    """The user's `prior=`, parsed, and its penalty. A lone law falls on every parameter that is not `fixed`."""
     parsed = parse_prior(prior)
-    return parsed, Penalty.of(assign(parsed, names), len(names))
+    for name in fixed:
+        if isinstance(parsed, dict) and parsed.get(name) is not None:
+            raise InputError(f"{name} is fixed, so it cannot have a prior too. Leave it out of one of them.")
+    estimated = np.flatnonzero([name not in fixed for name in names])
+    assignments = assign(parsed, [names[place] for place in estimated.tolist()])
+    return parsed, Penalty.of(
+        [each._replace(places=estimated[each.places]) for each in assignments], len(names)
+    )
 
 
 def solve(likelihood: Likelihood, starts: Sequence[Array], prior: object = None) -> "Solution":
@@ -59,9 +67,8 @@ def _starts(objective: Posterior, starts: list[Array]) -> list[Array]:
         raise InputError(
             f"The prior of {listed(names)} allows no value within its bounds. Choose another law."
         )
-    median, outside = starts[0].copy(), np.zeros((len(starts), len(lower)), bool)
+    median, outside = prior_centre(objective.penalty, starts[0]), np.zeros((len(starts), len(lower)), bool)
     for places, law in laws:
-        median[places] = law.quantile(0.5)
         outside[:, places] = ~np.isfinite(law.logpdf(np.array(starts)[:, places]))
     inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(starts[0], lower, upper))
     median = np.where((median > lower) & (median < upper), median, inside)
@@ -77,27 +84,11 @@ class Solution:
     penalty: Penalty
     mode: Mode
 
-    @classmethod
-    def found(
-        cls,
-        likelihood: Likelihood,
-        stated: tuple[Prior, Penalty],
-        x: Array,
-        loglik: float,
-        information: Curvature,
-        held: BoolArray,
-    ) -> Self:
-        """A mode that the caller has verified. `held` parameters are on a limit, and may be infinite."""
-        prior, penalty = stated
-        free = ~(held | on_kink(x, penalty.rate, penalty.centre)) if penalty.has_kinks else ~held
-        with np.errstate(all="ignore"):
-            upper = with_prior(information, penalty, x).among(free).upper()
-        if upper is None:
-            names = [likelihood.names[place] for place in np.flatnonzero(free)]
-            raise NoEstimateError(f"The data do not determine {listed(names)}. {likelihood.advice}", names)
-        return cls(
-            likelihood, prior, penalty, Mode(x, np.nan, loglik, free, inverse_root(upper), information)
-        )
+    @cached_property
+    def held(self) -> BoolArray:
+        """The parameters that were stated and not estimated: those whose bounds are equal."""
+        held: BoolArray = self.likelihood.lower == self.likelihood.upper
+        return held
 
     def fields(self, *, extra_parameters: float = 0, notes: Sequence[str] = ()) -> dict[str, Any]:
         """Every field of an `Estimate` but `n`, `residual_df` and `_fingerprint`. Warns of a prior conflict.
@@ -120,34 +111,34 @@ class Solution:
         }
 
     def covariance(self) -> Covariance:
-        return _covariance(self.mode)
+        return self._covariance(self.mode)
 
     def effective_parameters(self) -> float:
         """The share of each parameter's curvature that the data supply. One held by a kink counts 0."""
         x, free, root = self.mode.x, self.mode.free, self.mode.root
+        estimated = len(x) - np.count_nonzero(self.held)
         if self.penalty.is_flat:
-            return float(len(x))
+            return float(estimated)
         with np.errstate(all="ignore"):
             from_prior = self.penalty.smooth(x)[2][free] @ np.square(root).sum(axis=1)
         if self.penalty.root is not None:
             from_prior += np.square(self.penalty.root[:, free] @ root).sum()
-        return max(float(len(x) - self._on_kink().sum() - from_prior), 0.0)
+        return max(float(estimated - self._on_kink().sum() - from_prior), 0.0)
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         return least(self.likelihood, penalty, start)
 
+    @np.errstate(all="ignore")
     def unaided(self) -> tuple[Array, Array]:
-        mode, size = self.mode, len(self.mode.x)
-        if not self.penalty.is_flat:
-            try:
-                with np.errstate(all="ignore"):
-                    mode = best_mode(Posterior(self.likelihood, Penalty.flat(size)), [mode.x])
-            except (NoEstimateError, ConvergenceError):
-                return np.full(size, np.nan), np.full(size, np.nan)
-        return mode.x, _covariance(mode).se
+        try:
+            mode = self.mode if self.penalty.is_flat else self._flat_mode()
+        except (NoEstimateError, ConvergenceError):
+            return np.where(self.held, self.mode.x, np.nan), np.where(self.held, 0, np.nan)
+        return mode.x, self._covariance(mode).se
 
     def identified(self, covered: BoolArray) -> int:
         def rank(kept: BoolArray) -> int:
+            assert self.mode.information is not None
             among = self.mode.information.among(kept)
             if among.root is not None:
                 among = among.without_hessian()
@@ -156,6 +147,20 @@ class Solution:
             return int(kept.sum()) - int(among.flat_axes().shape[1])
 
         return rank(np.ones_like(covered)) - (0 if covered.all() else rank(~covered))
+
+    def _flat_mode(self) -> Mode:
+        return best_mode(Posterior(self.likelihood, Penalty.flat(len(self.mode.x))), [self.mode.x])
+
+    def _covariance(self, mode: Mode) -> Covariance:
+        """A stated parameter has an error of 0, and one on a bound or a kink has none."""
+        root = mode.root
+        if len(root) == len(mode.x):
+            return Covariance(np.hypot.reduce(root, axis=1), root)  # squares could underflow
+        root = np.zeros((len(mode.x), len(root)))
+        root[mode.free] = mode.root
+        return Covariance(
+            np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), root
+        )
 
     def _conflict(self) -> float | None:
         if self.penalty.is_flat:
@@ -168,30 +173,32 @@ class Solution:
 
     def _log_evidence(self) -> float:
         mode = self.mode
-        if not (self.penalty.covered.all() and mode.free.all() and mode.root.diagonal().all()):
+        if not (self.penalty.covered & mode.free)[~self.held].all():
             return np.nan
-        volume = len(mode.x) * np.log(2 * np.pi) / 2 + np.log(np.abs(mode.root.diagonal())).sum()
+        sign, log_size = np.linalg.slogdet(mode.root)
+        volume = len(mode.root) * np.log(2 * np.pi) / 2 + log_size if sign else np.nan
         return float(mode.loglik + self.penalty.log_density(mode.x) + volume)
 
     def _on_kink(self) -> BoolArray:
         return on_kink(self.mode.x, self.penalty.rate, self.penalty.centre)
 
     def _notes(self) -> list[str]:
-        if self.mode.free.all():
-            return []
+        return (
+            []
+            if len(self.mode.root) == len(self.mode.x)
+            else self._without_errors(~self.mode.free & ~self.held)
+        )
+
+    def _without_errors(self, stuck: BoolArray) -> list[str]:
         names, kinked = np.array(self.likelihood.names), self._on_kink()
-        places = {"on a bound": ~self.mode.free & ~kinked, "at the peak of a Laplace prior": kinked}
+        places = {
+            "on a bound of its range": stuck & ~kinked,
+            "at the peak of a Laplace prior": stuck & kinked,
+        }
+        others = " The other errors take it as fixed." if self.mode.free.any() else ""
         return [
-            f"No standard error for {listed(names[held].tolist())}: it lies {where}, where the normal "
-            "approximation does not hold. The other errors take it as fixed."
-            for where, held in places.items()
-            if held.any()
+            f"No standard error for {listed(names[there].tolist())}: it lies {where}, where the normal "
+            f"approximation does not hold.{others}"
+            for where, there in places.items()
+            if there.any()
         ]
-
-
-def _covariance(mode: Mode) -> Covariance:
-    if mode.free.all():
-        return Covariance.from_root(mode.root)
-    root = np.zeros((len(mode.x), len(mode.root)))
-    root[mode.free] = mode.root
-    return Covariance.from_root(root, ~mode.free)

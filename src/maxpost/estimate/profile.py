@@ -1,63 +1,154 @@
-"""Profile intervals: how far a parameter can go, the others adapting, before the objective rises too much."""
+"""Profile intervals: how far a parameter can go, the others adapting, before the objective rises too much.
+
+A profile can be far from a parabola: it may level off, or begin on a bound. So it is walked outwards, and
+owes no more than its first step to the standard error.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from math import asinh, copysign, inf, nan, sinh, sqrt
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError
 from maxpost.estimate.live import Live
 
+LONGEST_STEP = 1.0
+
+_MOST_STEPS = 60
+_SURELY_PAST = 100.0  # a search that cannot even begin has met a wall
+_LEVEL_NATS, _LEVEL_TRAVEL = 1e-3, 4.0
 # A spring this many standard errors wide holds the parameter. Wherever it settles lies exactly on the
 # profile, so the spring need not be stiff, and the problem stays well conditioned.
 _SPRINGS = (2e-2, 2e-4, 2e-6)
-_MAX_DOUBLINGS = 24
 
 
-def profile_limits(live: Live, values: Array, se: Array, critical: float) -> Array:
-    """Lower and upper limits, shape (parameters, 2), where the objective has risen by `critical² / 2`.
+class Spot(NamedTuple):
+    """A point of a profile. After a stall `height` is only an upper bound, and once lost it says nothing."""
 
-    A limit is infinite where the objective never rises that far, and NaN where it could not be located.
+    x: Array
+    height: float
+    state: Literal["found", "blocked", "stalled", "lost"] = "found"
+
+
+class Track(ABC):
+    """The profile of the parameter at `place`, along a coordinate in which a step of 1 is a large one.
+
+    `ends` are those of the parameter's range, where that is known.
     """
-    values, least = live.least(live.penalty, values)
-    limits = np.full((len(values), 2), np.nan)
-    for place in np.flatnonzero(np.isfinite(se)):
-        for side, sign in enumerate((-1, 1)):
-            limits[place, side] = _limit(live, values, least, int(place), sign * se[place], critical)
-    return limits
+
+    ends = (-inf, inf)
+
+    def __init__(self, live: Live, optimum: Spot, place: int) -> None:
+        self.live, self.optimum, self.place = live, optimum, place
+
+    @abstractmethod
+    def first_step(self, side: int, critical: float) -> tuple[float, float]:
+        """The value to set out from, and a step that lowers it for `side` −1 and raises it for 1."""
+
+    @abstractmethod
+    def moved(self, value: float, step: float) -> float: ...
+
+    @abstractmethod
+    def at(self, start: Array, value: float) -> Spot:
+        """The least objective with the parameter held. It is blocked where its range ends."""
+
+    def reported(self, value: float) -> float:
+        """A value as users see it."""
+        return value
+
+    def stiffen(self) -> bool:
+        """Hold the parameter more firmly from now on, if that can be done."""
+        return False
 
 
-def _limit(live: Live, values: Array, least: float, place: int, unit: float, critical: float) -> float:
-    """Where the profile bends down more sharply than a spring bends up, the spring jumps: try a stiffer one."""
-    if unit == 0:
-        return float(values[place])
-    for spring in _SPRINGS:
-        if (limit := _sprung_limit(live, values, least, place, unit, critical, spring * abs(unit))) is not None:
-            return limit
-    return np.nan
+class Spring(Track):
+    """Holds a parameter by adding to its prior, which any model allows. `unit` is about its error."""
+
+    def __init__(self, live: Live, optimum: Spot, place: int, unit: float) -> None:
+        super().__init__(live, optimum, place)
+        self._centre, self._unit, self._widths = float(optimum.x[place]), unit, list(_SPRINGS)
+
+    def first_step(self, side: int, critical: float) -> tuple[float, float]:
+        return self._centre, side * asinh(critical / 4)
+
+    def moved(self, value: float, step: float) -> float:
+        return self._centre + 4 * self._unit * sinh(asinh((value - self._centre) / (4 * self._unit)) + step)
+
+    def at(self, start: Array, value: float) -> Spot:
+        place, width = self.place, self._widths[0] * self._unit
+        try:
+            x, objective = self.live.least(self.live.penalty.anchored(place, value, width), start)
+        except ConvergenceError:
+            return Spot(start, nan, "lost")
+        stretch = (x[place] - value) / width
+        blocked = abs(x[place] - start[place]) < 1e-6 * self._unit and abs(stretch) > 1
+        return Spot(x, objective - stretch**2 / 2, "blocked" if blocked else "found")
+
+    def stiffen(self) -> bool:
+        if len(self._widths) == 1:
+            return False
+        del self._widths[0]
+        return True
 
 
-def _sprung_limit(
-    live: Live, values: Array, least: float, place: int, unit: float, critical: float, width: float
-) -> float | None:
+@np.errstate(all="ignore")
+def profile_limits(track: Track, critical: float) -> Sequence[float]:
+    """The lower and upper limit, where the objective has risen by `critical² / 2`, or else the range ends.
+
+    A limit is NaN if the likelihood becomes infinite, or is lost in rounding, on the way there.
+    """
+    return [track.reported(_limit(track, side, critical)) for side in (-1, 1)]
+
+
+def _limit(track: Track, side: int, critical: float) -> float:
+    if track.optimum.x[track.place] == track.ends[side > 0]:
+        return track.ends[side > 0]
+    (value, step), last, travel = track.first_step(side, critical), track.optimum, 0.0
+    for _ in range(_MOST_STEPS):
+        spot = track.at(last.x, ahead := track.moved(value, step))
+        excess = _excess(track, spot, critical)
+        if spot.state == "lost" or (spot.state == "stalled" and 0 < excess < _SURELY_PAST):
+            if abs(step) < LONGEST_STEP / 20:
+                return nan
+            step /= 4
+            continue
+        if excess > 0:
+            spot = _crossing(track, (last, spot), value, step, critical)
+            # Where the profile bends down more sharply than a spring bends up, the spring jumps.
+            if not abs(_excess(track, spot, critical)) < 1e-3 and track.stiffen():
+                return _limit(track, side, critical)
+            return nan if spot.state == "lost" else float(spot.x[track.place])
+        if spot.state == "blocked":
+            return float(spot.x[track.place])
+        travel += abs(step)
+        # A wide prior makes the objective rise again, however long the likelihood has been level.
+        level = track.live.penalty.is_flat and (
+            abs(spot.height - last.height) < _LEVEL_NATS * min(-excess, 1) ** 2 * abs(step)
+        )
+        if travel > _LEVEL_TRAVEL and (level or spot.state == "stalled"):
+            break
+        last, value, step = spot, ahead, copysign(min(2 * abs(step), LONGEST_STEP), step)
+    return track.ends[side > 0]
+
+
+def _crossing(track: Track, bracket: tuple[Spot, Spot], value: float, step: float, critical: float) -> Spot:
     from scipy.optimize import brentq
 
-    visited = {0.0: (values, -critical)}
+    @cache
+    def spot(share: float) -> Spot:
+        if share in (0, 1):
+            return bracket[int(share)]
+        # From the inner side, the search follows the valley that holds the optimum.
+        return track.at(bracket[0].x, track.moved(value, step * share))
 
-    def excess(reach: float) -> float:
-        if reach not in visited:
-            # From the inner side, the search follows the valley that holds the optimum.
-            start = visited[max(known for known in visited if known < reach)][0]
-            anchor = values[place] + reach * unit
-            found, value = live.least(live.penalty.anchored(place, anchor, width), start)
-            rise = value - ((found[place] - anchor) / width) ** 2 / 2 - least
-            visited[reach] = found, float(np.sqrt(2 * max(rise, 0))) - critical
-        return visited[reach][1]
+    return spot(brentq(lambda share: _excess(track, spot(share), critical), 0, 1, xtol=1e-10))
 
-    inner, outer = 0.0, critical
-    for _ in range(_MAX_DOUBLINGS):
-        if excess(outer) > 0:
-            root = brentq(excess, inner, outer, xtol=1e-9, rtol=1e-10)
-            return float(visited[root][0][place]) if abs(excess(root)) < 1e-3 else None
-        reached, before = visited[outer][0][place], visited[inner][0][place]
-        if abs(reached - before) < 1e-6 * abs(unit):
-            return float(reached)  # held by a bound
-        inner, outer = outer, 2 * outer
-    return float(np.copysign(np.inf, unit))
+
+def _excess(track: Track, spot: Spot, critical: float) -> float:
+    """How far past the limit a spot is, in standard errors, in which the profile is nearly straight."""
+    rise = spot.height - track.optimum.height
+    return sqrt(2 * max(rise, 0) if rise < 1e6 else 2e6) - critical

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
+from maxpost.estimate.modes import inverse_root
 from maxpost.estimate.parametric import Curvature, Local, Posterior
-from maxpost.estimate.parametric_mode import inverse_root
 from maxpost.fusion.arguments import UserFunction
 from maxpost.fusion.noise import LaplaceNoise, Noise, UnknownNoise
 from maxpost.fusion.readings import Readings

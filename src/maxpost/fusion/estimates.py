@@ -14,6 +14,8 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.document import prior_entry, read_prior
+from maxpost.estimate.live import Live
+from maxpost.estimate.profile import Track
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.arguments import Bounds, argument_names, named_start
 from maxpost.fusion.kept import Kept, Rows
@@ -42,6 +44,10 @@ class _Bounded(Estimate):
         shown = [f"{low:g} <= {name} <= {high:g}" for name, (low, high) in self._named_bounds().items()]
         text = ", ".join(shown[:6]).replace("-inf <= ", "").replace(" <= inf", "") + ", …" * (len(shown) > 6)
         return {"Bounds": text} if shown else {}
+
+    def _tracks(self, live: Live, se: Array) -> list[Track]:
+        assert isinstance(live, Kept)
+        return super()._tracks(live, np.where(np.isnan(se), live.strides(), se) if np.isnan(se).any() else se)
 
     def _continued(
         self, function: Callable[..., Any], start: object

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, InputError
-from maxpost.estimate.parametric import Solution
+from maxpost.estimate.parametric import Posterior, Solution
 from maxpost.priors.penalty import Penalty
 
 
@@ -53,6 +53,14 @@ class Kept(Solution):
                 self._check_unchanged()
             self._unaided.append(super().unaided())
         return self._unaided[0]
+
+    @np.errstate(all="ignore")
+    def strides(self) -> Array:
+        """About how far each parameter can move alone for one nat, also from a bound or a kink."""
+        self._check_unchanged()
+        gradient, curvature = Posterior(self.likelihood, self.penalty).at(self.mode.x).slopes()
+        steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
+        return np.where(steepness > 0, 1 / steepness, np.nan)
 
     @cached_property
     def without_prior(self) -> tuple[Array, float] | None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array
+from maxpost.estimate.likelihood import prior_centre
 from maxpost.estimate.parametric import Posterior
 from maxpost.fusion.noise import Noise, StudentNoise
 from maxpost.fusion.readings import Readings
@@ -73,10 +74,7 @@ class LinearReadings(Readings):
         if not isinstance(self.noise, StudentNoise) or size > min(count, _MOST_SUBSET_PARAMETERS):
             return
         if not (penalty := objective.penalty).is_flat:
-            centre = np.where(penalty.covered, penalty.centre, start)
-            for places, mean, _ in penalty.joints:
-                centre[places] = mean
-            yield centre
+            yield prior_centre(penalty, start)
         order = np.argsort(self.z, kind="stable")[:: -(-count // _SCORED_READINGS)]
         matrix, z = _dense(self.matrix[order]), self.z[order]
         subsets = np.random.default_rng(0).integers(len(z), size=(_SUBSETS, size))

@@ -100,8 +100,9 @@ class MissingValueError(Exception):
 def encode(block: Any) -> tuple[IntArray, Any]:
     """Codes, and the labels that they index (see `as_array`). Some labels may be unused."""
     if isinstance(block, _Categories):
-        _refuse(block.codes < 0)
         codes, used = encode(block.codes)
+        if used.min() < 0:
+            _refuse(block.codes < 0)
         return codes, _Categories(used, block.categories)
     if isinstance(block, list):
         return _encode_objects(block)
@@ -256,6 +257,15 @@ def _tally_objects(column: Any) -> Tally | None:
     return Tally([labels], [np.arange(len(labels))], counts)
 
 
+def _tally_categories(column: _Categories) -> Tally:
+    """All blocks share one set of codes, so their counts simply add."""
+    size = len(column.categories)
+    blocks = row_blocks(len(column), max(2 * BLOCK, 8 * size))
+    counts = np.sum(map_blocks(lambda rows: np.bincount(column.codes[rows], minlength=size), blocks), axis=0)
+    used = np.flatnonzero(counts)
+    return Tally([_Categories(used, column.categories)], [np.arange(len(used))], counts[used])
+
+
 def tally(columns: dict[str, Any]) -> Tally:
     """Tally one or two columns (from `as_column`) of equal length; the keys name them in messages.
 
@@ -271,6 +281,8 @@ def tally(columns: dict[str, Any]) -> Tally:
     objects = isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype == object)
     if objects and len(columns) == 1 and (counted := _tally_objects(column)):
         return counted
+    if isinstance(column, _Categories) and len(columns) == 1 and column.codes.min() >= 0:
+        return _tally_categories(column)
     parts = [count_block(slice(0, BLOCK))]
     # A block with many more rows than cells leaves little to merge.
     size = min(max(2 * BLOCK, 8 * prod(map(len, parts[0].labels))), _LARGEST_BLOCK)

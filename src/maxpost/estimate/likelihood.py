@@ -128,6 +128,16 @@ class Posterior:
         return Point(local.value, step, local.noise)
 
 
+def prior_centre(penalty: Penalty, elsewhere: Array | float) -> Array:
+    """Each parameter's prior median, and `elsewhere` for those with a flat prior."""
+    centre = np.where(penalty.covered, penalty.centre, elsewhere)
+    for places, mean, _ in penalty.joints:
+        centre[places] = mean
+    for places, law in penalty.laws():
+        centre[places] = law.quantile(0.5)
+    return centre
+
+
 def _once(compute: Callable[[], Slopes]) -> Callable[[], Slopes]:
     kept: list[Slopes] = []
 

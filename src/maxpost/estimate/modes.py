@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.estimate.parametric_model import Posterior
+from maxpost.estimate.likelihood import Posterior
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.local import Curvature, Local
@@ -19,25 +19,31 @@ _PROBE_NATS = 5e-6
 _LEEWAY = 3.0
 _INVOLVED = 1e-3
 _RUNAWAY_FACTOR = 1e10
+_MOST_SADDLES = 3
 
 
 class Mode(NamedTuple):
-    """A verified minimum. `root` is the triangular root of the covariance of the `free` parameters."""
+    """A verified minimum. `root @ root.T` is the covariance of the `free` parameters.
+
+    `information` is the likelihood's own curvature, for those who ask which parameters the data determine.
+    """
 
     x: Array
     value: float
     loglik: float
     free: BoolArray
     root: Array
-    information: Curvature
+    information: Curvature | None = None
 
 
-class _Failure(NamedTuple):
+class Failure(NamedTuple):
+    """Why a search found no mode, and how low it came."""
+
     error: Error
     value: float
 
 
-def with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
+def _with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
     return information if penalty.is_flat else information.plus(penalty.smooth(x)[2], penalty.root)
 
 
@@ -58,52 +64,56 @@ def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
     for start in chain(starts[1:], retries):
         found = _attempt(objective, start)
         margin = PROMISED_NATS + 1e-12 * abs(found.value)
-        if isinstance(best, _Failure) and isinstance(found, Mode):
+        if isinstance(best, Failure) and isinstance(found, Mode):
             best = found if found.value <= best.value + margin else best
-        elif isinstance(best, _Failure) or isinstance(found, Mode):
+        elif isinstance(best, Failure) or isinstance(found, Mode):
             best = found if found.value < best.value - margin else best
-    if isinstance(best, _Failure):
+    if isinstance(best, Failure):
         raise best.error
     return best
 
 
-def _attempt(objective: Posterior, start: Array, escapes: int = 3) -> Mode | _Failure:
+def _attempt(
+    objective: Posterior, start: Array, saddles: int = 0, resumed: Array | None = None
+) -> Mode | Failure:
+    """One search from `start`, which is `resumed` beside each of the `saddles` that it has stopped on."""
     likelihood, start = objective.likelihood, objective.settled(start)
+    x = start if resumed is None else objective.settled(resumed)
     try:
-        x = likelihood.minimum(objective, start)
+        x = likelihood.minimum(objective, x)
     except StalledError as stall:
-        x = start if stall.x is None else objective.settled(stall.x)
+        x = x if stall.x is None else objective.settled(stall.x)
         value = objective.at(x).value
-        return _Failure(_stalled(objective, start, x, str(stall)), value if value < inf else inf)
+        return Failure(_stalled(objective, start, x, str(stall)), value if value < inf else inf)
     local, penalty = objective.data_term(x), objective.penalty
     value, free = objective.at(x).value, ~(objective.on_bound(x) | objective.on_kink(x))
     if value == -inf:
-        return _Failure(_runaway(objective, x, objective.on_bound(x)), value)
+        return Failure(_runaway(objective, x, objective.on_bound(x)), value)
     information = likelihood.information(x, local)
-    curvature = with_prior(information, penalty, x).among(free)
+    curvature = _with_prior(information, penalty, x).among(free)
     if not np.isfinite(curvature.dense()).all():
-        return _Failure(_stalled(objective, start, x, "The curvature there is not finite."), value)
+        return Failure(_stalled(objective, start, x, "The curvature there is not finite."), value)
     noise = local.noise + 16 * EPSILON * (abs(value) + abs(local.value))
     reach = np.sqrt(2 * max(_PROBE_NATS, 100 * noise))
     if (upper := curvature.upper()) is None:
         scale, curvatures, axes = curvature.spectrum()
-        if escapes and curvatures[0] < 0:
+        if saddles < _MOST_SADDLES and curvatures[0] < 0:
             for side in (1, -1):  # a symmetric start can sit on a saddle
                 beside = x.copy()
                 beside[free] += side * 10 * reach * axes[:, 0] / scale / np.sqrt(-curvatures[0])
                 if objective.at(objective.settled(beside)).value < value - reach**2:
-                    return _attempt(objective, beside, escapes - 1)
+                    return _attempt(objective, start, saddles + 1, beside)
         loose = _unfelt(objective, x, information, free)
         if not loose.any():
             flat = curvature.flat_axes()
             loose = np.linalg.norm(flat if flat.size else axes[:, :1], axis=1) > _INVOLVED
-        return _Failure(_undetermined(objective, x, free, loose), value)
+        return Failure(_undetermined(objective, x, free, loose), value)
     root = inverse_root(upper)
     if not likelihood.regular and (axes := _not_quadratic(objective, x, value, free, root, reach)).size:
         loose = _unfelt(objective, x, information, free)
         if not loose.any():
             loose = (np.abs(axes) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
-        return _Failure(_undetermined(objective, x, free, loose), value)
+        return Failure(_undetermined(objective, x, free, loose), value)
     return Mode(x, value, -local.value, free, root, information)
 
 
@@ -111,7 +121,7 @@ def _unfelt(objective: Posterior, x: Array, information: Curvature, free: BoolAr
     """The free parameters in directions that the root does not see: the most exact diagnosis there is."""
     if information.root is None:
         return np.zeros(free.sum(), bool)
-    flat = with_prior(information.without_hessian(), objective.penalty, x).among(free).flat_axes()
+    flat = _with_prior(information.without_hessian(), objective.penalty, x).among(free).flat_axes()
     unfelt: BoolArray = np.linalg.norm(flat, axis=1) > _INVOLVED
     return unfelt
 
