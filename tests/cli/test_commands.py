@@ -114,13 +114,14 @@ def test_dist_with_truncation_and_a_fixed_parameter(run):
 
 
 def test_dist_ranks_the_laws_asked_for(run):
-    def ranked(*laws):
-        outcome = run("dist", "penguins.csv", "body_mass_g", "--json", *(f"--law={law}" for law in laws))
+    def ranked(*laws, column="flipper_length_mm"):
+        outcome = run("dist", "penguins.csv", column, "--json", *(f"--law={law}" for law in laws))
         return set(outcome.json["ranking"])
 
     assert ranked("normal", "gamma") == {"normal", "gamma"} < ranked("continuous")
     assert ranked() == {"poisson", "negative_binomial"}
-    assert "--law continuous" in run("dist", "penguins.csv", "body_mass_g").out
+    assert "--law continuous" in run("dist", "penguins.csv", "flipper_length_mm").out
+    assert "normal" in ranked(column="body_mass_g")  # in steps of 25 g
 
 
 def test_dist_names_the_line_of_a_wrong_value(run):

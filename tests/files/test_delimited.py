@@ -6,7 +6,7 @@ import io
 import re
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import maxpost as mp
@@ -186,6 +186,7 @@ CELLS = st.text("ab ,;\"\n\r'é", max_size=6).map(lambda text: f"k{text}k")
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     chunk_bytes=st.integers(3, 300),
 )
+@example(rows=[(0.0, "k,\r,k")] * 3, sep=";", quoting=csv.QUOTE_MINIMAL, chunk_bytes=3)
 def test_what_the_csv_module_writes_comes_back(rows, sep, quoting, chunk_bytes, saved, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_BYTES", chunk_bytes)
     text = io.StringIO()

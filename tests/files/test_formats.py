@@ -116,6 +116,14 @@ def test_parquet_files_get_one_type(tmp_path):
         read(tmp_path)
 
 
+def test_parquet_text_that_looks_missing(tmp_path):
+    pq.write_table(pa.table({"g": ["a", "NA"], "x": [-99.0, 1.5], "t": ["2", "NA"]}), path := tmp_path / "a")
+    with pytest.warns(mp.FitWarning, match=r"the text 'NA' in row 2 .* na=\['NA'\]"):
+        assert read(path)["g"] == ["a", "NA"]
+    assert read(path, not_na="NA")["g"] == ["a", "NA"]
+    assert read(path, na=["NA", -99], numeric="t") == {"g": ["a", None], "x": [None, 1.5], "t": [2, None]}
+
+
 def test_a_glob_matches_columns_by_name(saved, tmp_path):
     saved("x,g\n1.5,a\n", "1.csv")
     saved("x,g\n", "2.csv")

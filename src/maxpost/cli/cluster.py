@@ -16,7 +16,7 @@ def on_cluster(data: File, address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'maxpost[dask]'") from None
+        raise InputError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'") from None
     from maxpost.tables.dask_feed import OnWorkers
 
     table = OnWorkers(data)

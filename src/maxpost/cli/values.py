@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import Error, InputError, unknown, warn
 from maxpost.tables.files import FileTable
+from maxpost.tables.files.parquet import cast
 
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
 
@@ -30,7 +31,7 @@ class Values:
         cells = table.read([*numeric, *flagged.values()])
         self._columns = {name: self._as_numbers(name, cells[name]) for name in numeric}
         for flag, name in flagged.items():
-            words = cells[name].cast(pa.string())
+            words = cast(cells[name], pa.string(), name, table.file.stored[0].name)
             says = (
                 self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
             )

@@ -212,9 +212,10 @@ def _separator(lines: Sequence[str]) -> str:
         widths = [len(cells) for _, cells in _records(lines, 1, sep)]
         width, count = _commonest([width for width in widths if width > 1])
         is_usual = 2 * count >= len(widths) or sum(width > 1 for width in widths[-2:]) == 2
-        scores[sep] = count + (widths[:1] == [width]) if is_usual else 0
+        # A wrong separator also splits the quoted cells of several lines, and so may find more rows.
+        scores[sep] = (0 < count == len(widths), count + (widths[:1] == [width]) if is_usual else 0)
     best = max(scores, key=scores.__getitem__)
-    return best if scores[best] else ","
+    return best if any(scores[best]) else ","
 
 
 def _last_line(data: bytes, padding: str = "") -> bytes:

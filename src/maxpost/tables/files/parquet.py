@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from maxpost.errors import InputError
+from maxpost.errors import InputError, warn
 from maxpost.tables.files.blocks import Block
-from maxpost.tables.files.columns import LABELS
+from maxpost.tables.files.columns import LABELS, MISSING
+from maxpost.tables.files.options import File, option
 from maxpost.tables.files.storage import Stored
 
 BATCH_CELLS = 1 << 20
@@ -41,6 +43,33 @@ class Parquet:
                 yield partial(Block, columns, self.stored.name)
 
 
+class TypedColumn:
+    """One column through all files. Its text is a missing value only where the option `na` says so."""
+
+    def __init__(self, name: str, file: File, places: Sequence[tuple[Any, int]]) -> None:
+        self.name, self._na = name, file.na
+        self.type = LABELS if name in file.categorical else common_type(name, places)
+        if name in file.numeric:
+            self.type = pa.float64()
+        self._doubtful = set() if name in file.categorical else set(MISSING) - {*file.na, *file.not_na}
+
+    def convert(self, values: pa.Array, block: Block) -> pa.Array:
+        if self._na:
+            texts = cast(values, pa.string(), self.name, block.file)
+            values = pc.if_else(pc.is_in(texts, pa.array(self._na)), None, values)
+        values = cast(values, self.type, self.name, block.file)
+        if self.type == LABELS and self._doubtful:
+            doubtful = pc.is_in(values.dictionary, pa.array(self._doubtful))
+            if doubtful.true_count and (row := pc.index(doubtful.take(values.indices), True).as_py()) >= 0:
+                self._doubtful.remove(text := values[row].as_py())
+                warn(
+                    f"Column {self.name!r} holds the text {text!r} in {block.where(row)}, which is read as a "
+                    f"label. Pass {option('na', [*self._na, text])} if it means a missing value, or "
+                    f"{option('not_na', [text])} if it does not."
+                )
+        return values
+
+
 def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
@@ -51,13 +80,10 @@ def common_type(name: str, places: Sequence[tuple[Any, int]], *, keep_decimals: 
     for file, at in places:
         kind = file.schema.types[at]
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        kind = (
-            LABELS
-            if _is_text(kind)
-            else pa.float64()
-            if pa.types.is_decimal(kind) and not keep_decimals
-            else kind
-        )
+        if _is_text(kind):
+            kind = LABELS
+        elif pa.types.is_decimal(kind) and not keep_decimals:
+            kind = pa.float64()
         try:
             schemas = [pa.schema([(name, common)]), pa.schema([(name, kind)])]
             common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -74,9 +100,8 @@ def cast(values: pa.Array, kind: pa.DataType, name: str, file: str) -> pa.Array:
     if values.type == kind:
         return values
     try:
-        if (
-            pa.types.is_decimal(values.type) or kind == LABELS
-        ):  # only the way through text finds the nearest float
+        # Only the way through text finds a decimal's nearest float.
+        if pa.types.is_decimal(values.type) or kind == LABELS:
             values = values.cast(pa.string())
         return values.dictionary_encode() if kind == LABELS else values.cast(kind)
     except pa.ArrowException as error:

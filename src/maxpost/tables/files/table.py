@@ -13,7 +13,7 @@ from maxpost.tables.files.blocks import Block, Source, read_blocks
 from maxpost.tables.files.columns import LABELS, Column, TextAfterAllError, Use, missing_texts
 from maxpost.tables.files.numbers import NumberReader
 from maxpost.tables.files.options import File, PathLike
-from maxpost.tables.files.parquet import Parquet, cast, common_type
+from maxpost.tables.files.parquet import Parquet, TypedColumn, cast, common_type
 from maxpost.tables.files.storage import Stored
 from maxpost.tables.files.totals import TotalsCheck
 
@@ -43,7 +43,6 @@ class FileTable:
         first = self._sources[0]
         self.columns = tuple(dict.fromkeys(name for name in first.names if name))
         self.rows_estimate = sum(source.rows_estimate for source in self._sources)
-        self.size_bytes = 8 * len(self.columns) * self.rows_estimate
         self.is_typed = isinstance(first, Parquet)
         self.sep: str | None = getattr(first, "sep", None)
         self.decimal = file.decimal or ("," if first.decimal_hint == "," or file.thousands == "." else ".")
@@ -184,26 +183,22 @@ class FileTable:
     def _typed_batches(self, names: list[str]) -> Iterator[pa.Table]:
         files = self._sources
         positions = [self._positions(source, names) for source in files]
-        types = [
-            LABELS
-            if name in self.file.categorical
-            else common_type(
-                name, [(source, places[at]) for source, places in zip(files, positions, strict=True)]
+        columns = [
+            TypedColumn(
+                name,
+                self.file,
+                [(source, places[at]) for source, places in zip(files, positions, strict=True)],
             )
             for at, name in enumerate(names)
         ]
-        types = [
-            pa.float64() if name in self.file.numeric else kind
-            for name, kind in zip(names, types, strict=True)
-        ]
         if not self.rows_estimate:
-            yield pa.schema(zip(names, types, strict=True)).empty_table()
+            yield pa.schema([(column.name, column.type) for column in columns]).empty_table()
         for source, places in zip(files, positions, strict=True):
             for block in read_blocks(source, places or [0], ()):
-                parts = zip(names, places, types, strict=True)
-                yield _table(
-                    {name: cast(block.columns[at], kind, name, block.file) for name, at, kind in parts}, block
-                )
+                typed = {
+                    c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)
+                }
+                yield _table(typed, block)
 
     def _text_batches(self, columns: list[Column]) -> Iterator[pa.Table]:
         names = [column.name for column in columns]
