@@ -12,7 +12,7 @@ from maxpost.arrays import Array
 from maxpost.distribution.observations import Group
 from maxpost.distribution.sums import over_blocks, weighted_sum
 from maxpost.laws.shapes import TENT, Expansion, Shape
-from maxpost.laws.special import log_one_minus_exp
+from maxpost.laws.tails import log_between
 
 # An interval with less than this share of its tail counts as its width times the density at its middle.
 _NARROW, _NARROW_AT_KINK = 1e-5, 1e-8
@@ -88,17 +88,7 @@ def squared_location_scores(group: Group, shape: Shape, location: float, scale: 
 
 
 def _log_mass(shape: Shape, z: Array) -> tuple[Array, Array]:
-    """log P(z₀ < Z ≤ z₁) from the nearer tail, and the log of the share of that tail that lies beyond."""
-    ends = np.empty_like(z)
-    high = z[0] + z[1] > 0
-    for rows, tail, order in (
-        (np.flatnonzero(high), shape.logsf, 1),
-        (np.flatnonzero(~high), shape.logcdf, -1),
-    ):
-        if len(rows):
-            ends[:, rows] = tail(z[::order].take(rows, axis=1))
-    log_share = ends[1] - ends[0]
-    return ends[0] + log_one_minus_exp(log_share), log_share
+    return log_between(z, z[0] + z[1] > 0, shape.logcdf, shape.logsf)
 
 
 def _end_rates(shape: Shape, z: Array, log_mass: Array) -> list[tuple[Array, Array]]:

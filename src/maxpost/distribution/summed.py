@@ -23,7 +23,8 @@ from maxpost.laws.densities import (
     negative_binomial_theta_derivatives,
     poisson_logpdf,
 )
-from maxpost.laws.special import log1p_minus, log_one_minus_exp, log_ratio
+from maxpost.laws.special import log1p_minus, log_ratio
+from maxpost.laws.tails import log_between
 
 _TAIL_ERROR = 8 * EPSILON
 # Across an interval with less than this share of its tail, the density is integrated instead.
@@ -35,13 +36,8 @@ def log_probabilities(law: Law, group: Group) -> Array:
     """Of each row of a group of intervals."""
     if group.kind != "between":
         return law.logsf(group.values) if group.kind == "above" else law.logcdf(group.values)
-    lower, upper = ends = group.values
-    high, tails = lower > law.expectation, np.empty_like(ends)
-    for rows, tail, order in ((high, law.logsf, 1), (~high, law.logcdf, -1)):
-        if rows.any():
-            tails[:, rows] = tail(ends[::order, rows])
-    log_share = np.where(tails[0] > -inf, tails[1] - tails[0], -inf)
-    logarithm: Array = tails[0] + log_one_minus_exp(log_share)
+    lower, upper = group.values
+    logarithm, log_share = log_between(group.values, lower > law.expectation, law.logcdf, law.logsf)
     if not law.discrete and len(narrow := np.flatnonzero(log_share > -_NARROW)):
         widths = upper[narrow] - lower[narrow]
         logpdf = law.logpdf(lower[narrow] + widths * (0.5 + _NODES))

@@ -132,7 +132,7 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
         case ElasticNet():
             return {"form": "elastic_net", "parameters": asdict(prior)}
         case Auto():
-            return {"form": "auto", "law": prior.law}
+            return {"form": "auto", "law": prior.law, "units": prior.units}
         case Jeffreys():
             return {"form": "jeffreys"}
         case JointNormal():
@@ -154,7 +154,7 @@ def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
         case "elastic_net":
             return ElasticNet(**entry.section("parameters").numbers())
         case "auto":
-            return Auto(entry.get("law", str))
+            return Auto(entry.get("law", str), entry.get("units", str))
         case "jeffreys":
             return Jeffreys()
         case "joint_normal":

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from maxpost.arrays import Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, NoEstimateError, listed
 from maxpost.information.alignment import places_of
-from maxpost.information.operands import read
+from maxpost.information.operands import Operand, read
 from maxpost.information.tiles import log_probabilities
 from maxpost.laws import Law
 from maxpost.report.numbers import number
@@ -114,9 +114,10 @@ def bayes(
                 "no posterior. Add the missing hypothesis; if the numbers underflowed, pass log_likelihood."
             )
         joint = logs - common + log_prior
-        peak = joint.max()
-        total = np.log1p(np.exp(np.delete(joint, joint.argmax()) - peak).sum())
-    return Belief(hypotheses, float(common + peak + total), log_prior, logs, joint - peak - total)
+    log_posterior = log_probabilities(Operand("posterior", "logits", joint))
+    return Belief(
+        hypotheses, float(common + joint.max() - log_posterior.max()), log_prior, logs, log_posterior
+    )
 
 
 def _log_prior(prior: Any, default: tuple[Hashable, ...]) -> tuple[tuple[Hashable, ...], Array]:

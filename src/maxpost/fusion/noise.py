@@ -18,6 +18,11 @@ _NORMAL_QUARTILES = 1.349
 _EDGE_PROBABILITY = 1e-12
 
 
+def _rounding(squared_slopes: float, count: int, blur: float) -> float:
+    """The error of a sum of `count` losses with a curvature near 1, if each u is wrong by `blur`."""
+    return (4 * sqrt(squared_slopes) + count * blur) * blur
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Noise:
     """Normal noise. A residual is standardised as `whiten(z − offset − prediction)`.
@@ -57,9 +62,7 @@ class Noise:
     def loss(self, u: Array, blur: float) -> tuple[float, float]:
         """The negative log-likelihood, and its error if each u is wrong by `blur`."""
         squares = float(u @ u)
-        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, (
-            4 * sqrt(squares) + len(u) * blur
-        ) * blur
+        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, _rounding(squares, len(u), blur)
 
     def slopes(self, u: Array) -> tuple[Array, Array | float]:
         """The first and second derivatives of the loss in each u."""
@@ -85,7 +88,7 @@ class UnknownNoise(Noise):
     def loss(self, u: Array, blur: float) -> tuple[float, float]:
         squares = float(u @ u)
         variance = (squares + self.floor) / self.count
-        return self.count * log(variance) / 2, (4 * sqrt(squares) + self.count * blur) * blur / variance
+        return self.count * log(variance) / 2, _rounding(squares, self.count, blur) / variance
 
     def slopes(self, u: Array) -> tuple[Array, float]:
         precision = self.count / (float(u @ u) + self.floor)
@@ -110,7 +113,7 @@ class LawNoise(Noise):
         if inside is not residuals:
             beyond, (first, second) = residuals - inside, self.law.logpdf_derivatives(inside)
             loss -= beyond @ (first + second * beyond / 2)
-        return float(loss), (4 * sqrt(len(u)) + len(u) * blur) * blur
+        return float(loss), _rounding(len(u), len(u), blur)
 
     def slopes(self, u: Array) -> tuple[Array, Array]:
         residuals, inside = self._residuals(u)
@@ -145,9 +148,7 @@ class LaplaceNoise(Noise):
 
     def loss(self, u: Array, blur: float) -> tuple[float, float]:
         lengths = np.sqrt(u * u + self.rounded**2)
-        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), (
-            4 * sqrt(len(u)) + len(u) * blur
-        ) * blur
+        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), _rounding(len(u), len(u), blur)
 
     def slopes(self, u: Array) -> tuple[Array, Array | float]:
         if not self.rounded:

@@ -9,9 +9,9 @@ from maxpost.errors import InputError, listed
 from maxpost.information.alignment import places_of, spread
 from maxpost.information.between_laws import highest
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
+from maxpost.information.encoding import as_column, library_of
 from maxpost.information.kinds import Samples
 from maxpost.information.operands import Operand, observations_last, refuse_entry
-from maxpost.information.tally import as_column, library_of
 from maxpost.information.tiles import log_probabilities
 from maxpost.laws import Law
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, warn
+from maxpost.information.encoding import first_missing
 from maxpost.information.operands import Operand
-from maxpost.information.tally import first_missing
 
 
 def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:

@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.information.alignment import in_order_of, places_of, spread
+from maxpost.information.encoding import as_column, encode_rows
 from maxpost.information.estimators import (
     checked_method,
     estimate,
@@ -28,7 +29,7 @@ from maxpost.information.operands import (
     sample_index,
     unseen_outcomes,
 )
-from maxpost.information.tally import Tally, as_column, encode_rows, looks_continuous, tally
+from maxpost.information.tally import Tally, looks_continuous, tally
 from maxpost.information.terms import entropy_terms, kl_terms, ratio_cost
 from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit

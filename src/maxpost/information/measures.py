@@ -12,11 +12,11 @@ from maxpost.information.against_laws import expected_cost, mean_cost, tabulated
 from maxpost.information.alignment import aligned, spread
 from maxpost.information.between_laws import js_of_laws, kl_of_laws
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
+from maxpost.information.encoding import library_of
 from maxpost.information.estimators import checked_method, estimate, over_counts, shrunk
 from maxpost.information.interval import interval_ends
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.operands import Operand, read, refuse_entry, sample_index
-from maxpost.information.tally import library_of
 from maxpost.information.terms import cross_entropy_terms, js_terms, kl_terms
 from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import real_numbers
 from maxpost.errors import InputError, warn
+from maxpost.information.encoding import as_array, as_column, encode_rows, library_of
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.tally import as_array, as_column, encode_rows, library_of, looks_continuous, tally
+from maxpost.information.tally import looks_continuous, tally
 
 Kind = Literal["probabilities", "counts", "logits"]
 

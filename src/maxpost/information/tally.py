@@ -1,21 +1,19 @@
 """Counting the distinct values of one column, or the distinct pairs of two, block by block."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import compress, count
+from collections import Counter
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
+from maxpost.information.encoding import FEW, Categories, as_array, encode, encode_rows, first_missing
 
 _BLOCKS_AT_ONCE = 32
 _LARGEST_BLOCK = 1 << 20
-_FEW = 2048  # up to here sorting costs less than a call to Arrow
 
 
 class Tally(NamedTuple):
@@ -30,169 +28,6 @@ class Tally(NamedTuple):
         return np.bincount(self.codes[column], self.counts).astype(np.int64)
 
 
-def library_of(values: object) -> str:
-    """The package that made a container, found without importing it."""
-    return type(values).__module__.partition(".")[0]
-
-
-def as_column(values: Any, name: str) -> Any:
-    """Observations as a list, a NumPy array (of any shape), an Arrow array or a Polars Series."""
-    library = library_of(values)
-    if library == "pandas" and values.ndim == 1:
-        return _pandas_column(values)
-    if library in ("polars", "pyarrow") and not hasattr(values, "columns"):
-        return values
-    if isinstance(values, dict | set | frozenset) or not isinstance(values, Iterable):
-        raise InputError(
-            f"{name} must be a sequence with one entry for each observation; got {type(values).__name__}. "
-            "For outcomes that are already counted, pass mp.Counts(...)."
-        )
-    if hasattr(values, "__array__"):
-        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-            raise InputError(f"{name} has masked entries. Leave them out with .compressed().")
-        return np.atleast_1d(np.asarray(values))
-    entries = values if isinstance(values, list) else list(values)
-    if entries and isinstance(entries[0], list | np.ndarray):
-        nested = np.array(entries, dtype=object)
-        if nested.ndim == 1:
-            raise InputError(
-                f"The rows of {name} differ in length. Join them into one list, or pass each alone."
-            )
-        return nested
-    return entries
-
-
-def _pandas_column(values: Any) -> Any:
-    if hasattr(values, "to_flat_index"):
-        values = values.to_flat_index()
-    array = getattr(values, "array", values)
-    if str(values.dtype) == "category":
-        return _Categories(array.codes, array.categories)
-    if "Arrow" not in type(array).__name__:
-        return np.asarray(values)
-    import pyarrow as pa
-
-    return pa.array(array)
-
-
-class _Categories:
-    """A pandas categorical, whose categories may be of any type. Code −1 is a missing value."""
-
-    def __init__(self, codes: IntArray, categories: Any) -> None:
-        self.codes, self.categories = codes, categories
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def take(self, rows: Any) -> "_Categories":
-        return _Categories(self.codes[rows], self.categories)
-
-    __getitem__ = take
-
-    def to_numpy(self, zero_copy_only: bool) -> NDArray[Any]:
-        return np.asarray(self.categories.take(self.codes))
-
-
-class MissingValueError(Exception):
-    """Raised by `encode` with the position in its block; the caller knows the name and the offset."""
-
-
-def encode(block: Any) -> tuple[IntArray, Any]:
-    """Codes, and the labels that they index (see `as_array`). Some labels may be unused."""
-    if isinstance(block, _Categories):
-        codes, used = encode(block.codes)
-        if used.min() < 0:
-            _refuse(block.codes < 0)
-        return codes, _Categories(used, block.categories)
-    if isinstance(block, list):
-        return _encode_objects(block)
-    if isinstance(block, np.ndarray):
-        return _encode_array(block)
-    return _encode_arrow(block.to_arrow() if library_of(block) == "polars" else block)
-
-
-def _refuse(missing: Any) -> None:
-    if missing.any():
-        raise MissingValueError(int(missing.argmax()))
-
-
-def _encode_array(block: NDArray[Any]) -> tuple[IntArray, Any]:
-    kind = block.dtype.kind
-    if kind == "b":
-        return block.astype(np.intp), np.array([False, True])
-    if kind in "iu":
-        low, high = int(block.min()), int(block.max())
-        if high - low <= 2 * len(block) and high < 2**63 - 1:
-            codes = np.subtract(block, low, dtype=np.intp) if low else block.astype(np.intp, copy=False)
-            return codes, np.arange(low, high + 1).astype(block.dtype)
-    elif kind in "fcmM":
-        _refuse(np.isnan(block))
-    elif kind not in "US":
-        return _encode_objects(block.tolist())
-    if len(block) > _FEW and kind in "iufU" and block.dtype.isnative and block.dtype != np.longdouble:
-        import pyarrow as pa
-
-        # Adding zero makes −0.0 and 0.0 one value.
-        encoded = pa.array(np.add(block, 0.0, dtype=float) if kind == "f" else block).dictionary_encode()
-        found = encoded.dictionary
-        return encoded.indices.to_numpy(), found if kind == "U" else as_array(found).astype(block.dtype)
-    labels, codes = np.unique(block, return_inverse=True)
-    return codes, labels
-
-
-def _encode_objects(block: list[Any]) -> tuple[IntArray, Any]:
-    code_of: dict[Any, int] = defaultdict(count().__next__)
-    try:
-        codes = np.fromiter(map(code_of.__getitem__, block), np.intp, len(block))
-    except TypeError as error:
-        raise InputError(f"An outcome must be a number, text or a tuple of these ({error}).") from None
-    if (missing := first_missing(code_of)) is not None:
-        _refuse(codes == missing)
-    return codes, np.fromiter(code_of, object, len(code_of))
-
-
-def first_missing(labels: Iterable[Any]) -> int | None:
-    if set(map(type, labels)) <= {str, int}:
-        return None
-    missing = (label is None or type(label).__name__ == "NAType" or label != label for label in labels)
-    return next(compress(count(), missing), None)
-
-
-def _encode_arrow(block: Any) -> tuple[IntArray, Any]:
-    import pyarrow as pa
-
-    if isinstance(block, pa.ChunkedArray):
-        block = block.chunk(0) if block.num_chunks == 1 else block.combine_chunks()
-    if block.null_count:
-        _refuse(as_array(block.is_null()))
-    if pa.types.is_dictionary(block.type):
-        codes, used = encode(block.indices.to_numpy())
-        return codes, block.dictionary.take(used)
-    if pa.types.is_primitive(block.type):
-        return encode(as_array(block))
-    if pa.types.is_nested(block.type):
-        raise InputError(f"An outcome must be a number or text; got values of type {block.type}.")
-    encoded = block.dictionary_encode()
-    labels = encoded.dictionary
-    return encoded.indices.to_numpy(), labels.cast("large_string") if labels.type == "string_view" else labels
-
-
-def as_array(labels: Any) -> NDArray[Any]:
-    """Labels as a NumPy array."""
-    return labels if isinstance(labels, np.ndarray) else np.asarray(labels.to_numpy(zero_copy_only=False))
-
-
-def encode_rows(column: Any, rows: slice, name: str) -> tuple[IntArray, Any]:
-    """`encode` for a range of a user's column, which must have no missing value."""
-    try:
-        return encode(column[rows])
-    except MissingValueError as error:
-        raise InputError(
-            f"{name} has a missing value (None or NaN) at position {rows.start + error.args[0]:,}. "
-            "Leave such observations out, or give them a label of their own."
-        ) from None
-
-
 def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | None = None) -> Tally:
     """Tally one or two encoded columns, keeping only the labels that occur."""
     sizes = [len(labels) for _, labels in encoded]
@@ -200,7 +35,7 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
     if len(encoded) == 2:
         keys = np.multiply(keys, sizes[1], dtype=np.intp)
         keys += encoded[1][0]
-    if prod(sizes) <= 2 * len(keys) + _FEW:
+    if prod(sizes) <= 2 * len(keys) + FEW:
         counts = np.bincount(keys, weights)
         cells: IntArray = np.flatnonzero(counts)
         counts = counts[cells]
@@ -236,8 +71,8 @@ def merged(parts: Sequence[Tally]) -> Tally:
 
 
 def _joined(pieces: list[Any]) -> Any:
-    if isinstance(pieces[0], _Categories):
-        return _Categories(np.concatenate([piece.codes for piece in pieces]), pieces[0].categories)
+    if isinstance(pieces[0], Categories):
+        return Categories(np.concatenate([piece.codes for piece in pieces]), pieces[0].categories)
     if all(isinstance(piece, np.ndarray) for piece in pieces):
         return np.concatenate(pieces)
     import pyarrow as pa
@@ -257,13 +92,13 @@ def _tally_objects(column: Any) -> Tally | None:
     return Tally([labels], [np.arange(len(labels))], counts)
 
 
-def _tally_categories(column: _Categories) -> Tally:
+def _tally_categories(column: Categories) -> Tally:
     """All blocks share one set of codes, so their counts simply add."""
     size = len(column.categories)
     blocks = row_blocks(len(column), max(2 * BLOCK, 8 * size))
     counts = np.sum(map_blocks(lambda rows: np.bincount(column.codes[rows], minlength=size), blocks), axis=0)
     used = np.flatnonzero(counts)
-    return Tally([_Categories(used, column.categories)], [np.arange(len(used))], counts[used])
+    return Tally([Categories(used, column.categories)], [np.arange(len(used))], counts[used])
 
 
 def tally(columns: dict[str, Any]) -> Tally:
@@ -281,7 +116,7 @@ def tally(columns: dict[str, Any]) -> Tally:
     objects = isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype == object)
     if objects and len(columns) == 1 and (counted := _tally_objects(column)):
         return counted
-    if isinstance(column, _Categories) and len(columns) == 1 and column.codes.min() >= 0:
+    if isinstance(column, Categories) and len(columns) == 1 and column.codes.min() >= 0:
         return _tally_categories(column)
     parts = [count_block(slice(0, BLOCK))]
     # A block with many more rows than cells leaves little to merge.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import betainc, betaincc
 
-from maxpost.arrays import EPSILON, Array, IntArray
+from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.laws.special import log_one_minus_exp
 
 Function = Callable[[Array], Array]
@@ -31,6 +31,19 @@ def from_smaller_tail(x: Array, this: Function, other: Function) -> Array:
     if (close := logarithm > -0.01).any():
         logarithm[close] = log_one_minus_exp(other(x[close]))
     return logarithm
+
+
+def log_between(ends: Array, high: BoolArray, logcdf: Function, logsf: Function) -> tuple[Array, Array]:
+    """log P(ends[0] < X ≤ ends[1]) from the nearer tail, which is the upper one where `high`.
+
+    Also the log of the share of that tail that lies beyond the interval: near 0, the first has lost digits.
+    """
+    tails = np.empty_like(ends)
+    for rows, tail, order in ((np.flatnonzero(high), logsf, 1), (np.flatnonzero(~high), logcdf, -1)):
+        if len(rows):
+            tails[:, rows] = tail(ends[::order].take(rows, axis=1))
+    log_share = np.where(tails[0] > -np.inf, tails[1] - tails[0], -np.inf)
+    return tails[0] + log_one_minus_exp(log_share), log_share
 
 
 def checked_quantile(guess: Array, q: Array, logcdf: Function, logsf: Function) -> Array:
