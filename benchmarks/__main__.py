@@ -14,7 +14,16 @@ from pathlib import Path
 from benchmarks.harness import WORKLOADS, Outcome, Timing, Workload, cleanup, measure
 from maxpost import FitWarning
 
-GROUPS = ("regression", "priors", "information", "distributions", "measurements", "files", "beyond_memory")
+GROUPS = (
+    "regression",
+    "priors",
+    "shapes",
+    "information",
+    "distributions",
+    "measurements",
+    "files",
+    "beyond_memory",
+)
 COLUMNS = (
     "workload",
     "maxpost",

@@ -132,9 +132,9 @@ def workload(
 
 def measure(contest: Contest, log: Callable[[str], None], *, with_peers: bool = True) -> Outcome:
     first = _timed(contest.ours)
-    ours = Timing("maxpost", _least_time(contest.ours), contest.objective(first.answer), first.peak_bytes)
+    ours = Timing("maxpost", least_time(contest.ours), contest.objective(first.answer), first.peak_bytes)
     if ours.peak_bytes is None:
-        ours.peak_bytes = _traced_peak(contest.ours)
+        ours.peak_bytes = traced_peak(contest.ours)
     log(f"maxpost: {ours.seconds:.3g} s")
     known = contest.optimum(first.answer) if callable(contest.optimum) else contest.optimum
     outcome = Outcome(ours, None, min(known, ours.score), contest.allowed, contest.unit, contest.data_bytes)
@@ -184,7 +184,7 @@ def _challenge(peer: Peer, contest: Contest, outcome: Outcome, log: Callable[[st
             times[threads] = _timed(call).seconds
     threads = min(times, key=times.__getitem__)
     with threadpool_limits(threads, user_api="blas"):
-        seconds = _least_time(call, [times[threads]])
+        seconds = least_time(call, [times[threads]])
     log(f"{peer.name}{setting}, BLAS threads {threads or 'all'}: {seconds:.3g} s")
     if outcome.peer is None or seconds < outcome.peer.seconds:
         outcome.peer = Timing(peer.name + setting, seconds, score, trial.peak_bytes)
@@ -199,7 +199,7 @@ def _timed(call: Callable[[], Any]) -> Measured:
     return Measured(answer, seconds)
 
 
-def _least_time(call: Callable[[], Any], earlier: Sequence[float] = ()) -> float:
+def least_time(call: Callable[[], Any], earlier: Sequence[float] = ()) -> float:
     gc.collect()
     times = list(earlier)
     while sum(times) < LEAST_SECONDS or (len(times) < REPEATS and sum(times) < MOST_SECONDS):
@@ -207,7 +207,7 @@ def _least_time(call: Callable[[], Any], earlier: Sequence[float] = ()) -> float
     return min(times)
 
 
-def _traced_peak(call: Callable[[], Any]) -> int:
+def traced_peak(call: Callable[[], Any]) -> int:
     """The most memory that Python and NumPy hold for the call at one time."""
     tracemalloc.start()
     try:

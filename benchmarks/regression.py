@@ -15,7 +15,7 @@ from benchmarks.objectives import Glm, Softmax
 SKLEARN, INTELEX = "scikit-learn", "scikit-learn-intelex"
 
 
-def _ridge_contest(objective: Glm, rivals: Sequence[Peer], **options: Any) -> Contest:
+def ridge_contest(objective: Glm, rivals: Sequence[Peer], **options: Any) -> Contest:
     X, y = objective.X, objective.y
     return Contest(
         ours=lambda: mp.fit(X, y, prior=mp.Normal(0, 1), cov=None, **options).params.to_numpy(),
@@ -72,7 +72,7 @@ def _logit(X: np.ndarray, y: np.ndarray) -> Callable[[], Any]:
 def logistic() -> Contest:
     X, y = data.logistic(1_000_000, 50)
     rivals = [peers.logistic(INTELEX, "lbfgs", X, y, 100), peers.logistic(SKLEARN, "lbfgs", X, y, 1e-4)]
-    return _ridge_contest(Glm(X, y), rivals, family="binomial")
+    return ridge_contest(Glm(X, y), rivals, family="binomial")
 
 
 @workload("raw-units", "the same in raw units, sorted by label", target=8)
@@ -83,7 +83,7 @@ def raw_units() -> Contest:
     X += np.random.default_rng(1).uniform(-5, 5, 50)
     X *= np.geomspace(0.01, 1000, 50)
     rivals = [peers.glum("binomial", X, y, 1e-2), peers.logistic(SKLEARN, "newton-cholesky", X, y, 1)]
-    return _ridge_contest(Glm(X, y), rivals, family="binomial")
+    return ridge_contest(Glm(X, y), rivals, family="binomial")
 
 
 @workload("standard-errors", "the same, flat prior, with standard errors", target=15)
@@ -102,42 +102,33 @@ def standard_errors() -> Contest:
 def wide() -> Contest:
     X, y = data.logistic(100_000, 500)
     rivals = [peers.logistic(INTELEX, "lbfgs", X, y, 10), peers.logistic(SKLEARN, "lbfgs", X, y, 1e-4)]
-    return _ridge_contest(Glm(X, y), rivals, family="binomial")
+    return ridge_contest(Glm(X, y), rivals, family="binomial")
 
 
 @workload("softmax", "softmax, 2e5 × 50, 10 classes", target=3)
 def softmax() -> Contest:
-    X, rng = data.correlated(200_000, 50)
-    eta = np.column_stack([data.predictor(X, rng, 1.0) for _ in range(10)])
+    return softmax_contest(200_000, 50, 10)
+
+
+def softmax_contest(rows: int, columns: int, classes: int) -> Contest:
+    X, rng = data.correlated(rows, columns)
+    eta = np.column_stack([data.predictor(X, rng, 1.0) for _ in range(classes)])
     y = np.argmax(eta + rng.gumbel(size=eta.shape), axis=1)
     objective = Softmax(X, y)
-    names = [
-        f"{label}:{term}" for label in range(10) for term in ("Intercept", *(f"x{j}" for j in range(50)))
-    ]
 
-    def ours() -> Any:
-        return mp.fit(X, y, family="softmax", prior=mp.Normal(0, 1), cov=None).params
+    def ours() -> np.ndarray:
+        fit = mp.fit(X, y, family="softmax", prior=mp.Normal(0, 1), cov=None)
+        return fit.params.to_numpy().reshape(classes, -1)
 
-    def by_class(answer: Any) -> np.ndarray:
-        return answer if answer.ndim == 2 else answer[names].to_numpy().reshape(10, 51)
-
-    return Contest(
-        ours=ours,
-        peers=[
-            peers.logistic(INTELEX, "lbfgs", X, y, 10),
-            peers.logistic(SKLEARN, "lbfgs", X, y, 1e-4),
-        ],
-        objective=lambda answer: objective(by_class(answer)),
-        optimum=lambda answer: objective.least(by_class(answer)),
-        data_bytes=X.nbytes,
-    )
+    rivals = [peers.logistic(INTELEX, "lbfgs", X, y, 10), peers.logistic(SKLEARN, "lbfgs", X, y, 1e-4)]
+    return Contest(ours, rivals, objective, objective.least, data_bytes=X.nbytes)
 
 
 @workload("sparse", "sparse logistic, 2e5 × 1e5, 50 a row", target=6)
 def sparse_words() -> Contest:
     X, y = data.words(200_000, 100_000, 50)
     rival = replace(peers.logistic(SKLEARN, "newton-cg", X, y, 1e-5), blas_threads=(1,))
-    return _ridge_contest(Glm(X, y), [rival], family="binomial")
+    return ridge_contest(Glm(X, y), [rival], family="binomial")
 
 
 @workload("flights", "nycflights13 by formula, 327,346 rows, 155 coefficients", target=2)
@@ -168,7 +159,7 @@ def gaussian() -> Contest:
     X, rng = data.correlated(1_000_000, 50)
     y = data.predictor(X, rng, 1.5) + rng.standard_normal(len(X))
     ridge = peers.estimator(SKLEARN, "Ridge", X, y, begin_at=None, alpha=1.0)
-    return _ridge_contest(Glm(X, y, power=0), [ridge])
+    return ridge_contest(Glm(X, y, power=0), [ridge])
 
 
 def _log_link(draw: Callable[..., np.ndarray], dispersion: float, **options: Any) -> Contest:
@@ -182,7 +173,7 @@ def _log_link(draw: Callable[..., np.ndarray], dispersion: float, **options: Any
         for solver, begin_at in (("lbfgs", 1e-4), ("newton-cholesky", 1e-2))
     ]
     rivals.append(peers.glum(f"tweedie ({power})", X, y, 1e-2, strength=dispersion, link="log"))
-    return _ridge_contest(Glm(X, y, power, dispersion), rivals, **options)
+    return ridge_contest(Glm(X, y, power, dispersion), rivals, **options)
 
 
 @workload("poisson", "Poisson, 1e6 × 50", target=4)

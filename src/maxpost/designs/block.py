@@ -99,16 +99,17 @@ class Block:
         return cross
 
     def kernel(self, weights: Array) -> Array:
-        """X · diag(weights) · Xᵀ, for a few rows and weights of at least 0."""
+        """X · diag(weights) · Xᵀ, for a few rows."""
         kernel = np.zeros((self.n_rows, self.n_rows))
         for places, part in self.pieces:
-            roots = np.sqrt(weights[places])
             if isinstance(part, Sparse | Coded):
-                scaled = part.to_sparse().multiply(roots).tocsr()
-                kernel += (scaled @ scaled.T).toarray()
+                kernel += own_gram(Sparse(part.to_sparse().T.tocsr()), weights[places])
                 continue
-            chunks = np.array_split(np.arange(part.n_columns), part.n_columns // _KERNEL_COLUMNS + 1)
-            kernel += ThreadedBlocks[IntArray](chunks).total(partial(_dense_kernel, part, roots))[0]
+            chunks = [
+                slice(start, start + _KERNEL_COLUMNS) for start in range(0, part.n_columns, _KERNEL_COLUMNS)
+            ]
+            dense = part if isinstance(part, Dense) else Dense(part.to_dense())
+            kernel += ThreadedBlocks[slice](chunks).total(partial(_dense_kernel, dense, weights[places]))[0]
         return kernel
 
     def select(self, columns: IntArray) -> Self:
@@ -136,9 +137,11 @@ class Block:
         return self.select(np.delete(everything, span)), part
 
 
-def _dense_kernel(part: Part, roots: Array, columns: IntArray) -> tuple[Array]:
-    scaled = part.select(columns).to_dense() * roots[columns]
-    return (np.dot(scaled, scaled.T),)
+def _dense_kernel(part: Dense, weights: Array, columns: slice) -> tuple[Array]:
+    values = (
+        part.values[:, columns] if part.centre is None else part.values[:, columns] - part.centre[columns]
+    )
+    return (own_gram(Dense(values.T), weights[columns]),)
 
 
 def _suits_blas(values: Array) -> bool:

@@ -5,7 +5,7 @@ from scipy.special import gammainc, gammaln, logsumexp
 
 from maxpost.arrays import Array
 
-_NODES = np.arange(56.0)
+_NODES = 56
 _ROWS_AT_ONCE = 2048
 _BISECTIONS = 40
 
@@ -29,11 +29,12 @@ def tweedie_logpdf(y: Array, mean: Array, dispersion: Array | float, power: floa
 def tweedie_quantile(probability: Array, mean: Array, dispersion: Array | float, power: float) -> Array:
     count, shape, scale = _compound(mean, dispersion, power)
     quantiles = np.zeros(len(mean))
+    fineness = min(int(np.sqrt(shape)) + 1, 10)  # a gamma law of large shape has a steep cdf
     positive = np.flatnonzero(np.exp(-count) < probability)
     for start in range(0, len(positive), _ROWS_AT_ONCE):
         rows = positive[start : start + _ROWS_AT_ONCE]
         rate = count[rows, None]
-        counts, stride = _counts_around(count[rows], np.sqrt(count[rows]))
+        counts, stride = _counts_around(count[rows], np.sqrt(count[rows]), fineness)
         shares = stride[:, None] * np.exp(counts * np.log(rate) - rate - gammaln(counts + 1))
         # Cantelli's inequality bounds the quantile, in units of the scale.
         spread = np.sqrt(count[rows] * shape * (1 + shape) * probability[rows] / (1 - probability[rows]))
@@ -53,11 +54,11 @@ def _compound(mean: Array, dispersion: Array | float, power: float) -> tuple[Arr
     return count, shape, mean / (count * shape)
 
 
-def _counts_around(peak: Array, width: Array) -> tuple[Array, Array]:
+def _counts_around(peak: Array, width: Array, fineness: int = 1) -> tuple[Array, Array]:
     """The terms that matter of a bell-shaped series. Of a wide bell, every few sum as well as all."""
-    stride = np.maximum(np.floor(width / 1.3), 1)
+    stride = np.maximum(np.floor(width / (1.3 * fineness)), 1)
     first = np.maximum(np.floor(peak - 9 * width), 1)
-    return first[:, None] + stride[:, None] * _NODES, stride
+    return first[:, None] + stride[:, None] * np.arange(_NODES * fineness), stride
 
 
 def _log_divisors(counts: Array, shape: float) -> Array:

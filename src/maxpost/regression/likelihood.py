@@ -10,6 +10,7 @@ from maxpost.arrays import Array
 from maxpost.designs.sources import Blocks
 from maxpost.families import Family
 from maxpost.regression.cases import Cases
+from maxpost.solvers.conjugate import Outline
 from maxpost.solvers.curvatures import (
     ArrowCurvature,
     BlindCurvature,
@@ -91,10 +92,10 @@ class Likelihood:
     def _products(self, theta: Array, observed: bool) -> ProductCurvature:
         bent = self._cases.map(partial(_with_curvature, theta, observed), keep=True)
         diagonal, leading = bent.total(_block_diagonal)
+        shift = np.zeros(diagonal.shape[-1]) if self._family.is_blind else None
+        outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
         return ProductCurvature(
-            lambda vector: bent.total(partial(_block_product, vector))[0].ravel(),
-            diagonal.ravel(),
-            leading if self._intercept else None,
+            lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline
         )
 
 

@@ -26,7 +26,6 @@ from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 from maxpost.tables.encoder import Encoder
 from maxpost.threads import single_threaded_blas
 
-_GLIMPSE_ROWS = 1024
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
 SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
 # A category with more levels than this is eliminated from the curvature, not factored with the rest.
@@ -97,7 +96,11 @@ class Problem:
         totals = source.blocks().total(partial(_block_totals, family, identify=source.costly))
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
-        glimpse = source.sampled(_GLIMPSE_ROWS).blocks().total(partial(_glimpse, source.n_rows))
+        glimpse = (
+            source.sampled(min(max(TINY_CELLS // len(encoder.names), 64), 1024))
+            .blocks()
+            .total(partial(_glimpse, source.n_rows))
+        )
         rows, sums, deviations, stored_bytes, (skeleton, *_) = glimpse
         basis, is_copied = (
             Basis(skeleton.n_columns, family.sets),
@@ -240,7 +243,9 @@ class Problem:
             least_rows = min(basis.n_columns, 1000)
         levels = sorted(part.n_columns for part in self.skeleton.parts if isinstance(part, Coded))
         if len(levels) > 1:
-            least_rows = max(least_rows, min(levels[-1] * levels[-2] // 4, self.totals.rows // 2, 200_000))
+            # Each category is several short calls a block, between which the threads wait for the GIL.
+            wanted = max(levels[-1] * levels[-2] // 4, 2 * BLOCK_BYTES // int(self.row_bytes + 64))
+            least_rows = max(least_rows, min(wanted, max(self.totals.rows // 2, 20_000), 200_000))
         if basis.columns is not None and basis.corrections is None and self.is_all_dense:
             least_rows = max(
                 least_rows, min(BLOCK_BYTES // (8 * basis.n_columns + 64), self.totals.rows // 2)

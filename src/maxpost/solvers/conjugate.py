@@ -1,6 +1,7 @@
 """Preconditioned conjugate gradients, for curvatures too large to factor."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,28 +12,30 @@ _MAX_PRODUCTS = 2000
 _MOST_PROBES, _PROBED_ENTRIES = 8, 100_000
 
 
+class Outline(NamedTuple):
+    """What a preconditioner knows of a curvature over equal sets of parameters.
+
+    Attributes:
+        leading: For each set, the row of its first parameter. Eliminating an intercept's is the same as centring.
+        shift: The curvature along a shift of one parameter in all the sets, where that is far below the diagonal.
+    """
+
+    diagonal: Array
+    leading: Array | None = None
+    shift: Array | None = None
+
+
 class ConjugateGradients:
     """A `Factor` whose solutions are only as exact as a Newton step of that size deserves."""
 
     least_pivot = 1.0
 
-    def __init__(
-        self,
-        product: Callable[[Array], Array],
-        diagonal: Array,
-        leading: Array | None,
-        free: BoolArray | None,
-    ) -> None:
+    def __init__(self, product: Callable[[Array], Array], outline: Outline, free: BoolArray | None) -> None:
+        diagonal = outline.diagonal
         self._product = product
         self._free = diagonal > 0 if free is None else free & (diagonal > 0)
-        self._carry = None
-        if leading is not None:
-            usable = self._free.reshape(leading.shape)
-            first = diagonal.reshape(leading.shape)[:, :1]
-            self._carry = np.divide(leading, first, out=np.zeros_like(leading), where=usable & usable[:, :1])
-            self._carry[:, 0] = 0
-            diagonal = np.maximum(diagonal - (self._carry * leading).ravel(), 1e-12 * diagonal)
-        self._inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=self._free)
+        self._scale = np.sqrt(np.divide(1, diagonal, out=np.zeros_like(diagonal), where=self._free))
+        self._preconditioned = (_within_sets if outline.shift is None else _across_sets)(outline, self._free)
 
     def solve(self, vector: Array, accuracy: float | None = None) -> Array:
         """`accuracy` is the share of the residual that may remain."""
@@ -58,8 +61,7 @@ class ConjugateGradients:
 
     def inverse_diagonal(self) -> Array:
         """Hutchinson's estimate from fixed probes: noisy in each entry, good in a sum of many."""
-        total = np.zeros_like(self._inverse)
-        scale = np.sqrt(self._inverse)
+        total, scale = np.zeros_like(self._scale), self._scale
         probes = min(max(_PROBED_ENTRIES // len(total), 2), _MOST_PROBES)
         for signs in np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(total))):
             probe = np.divide(signs, scale, out=np.zeros_like(total), where=self._free)
@@ -69,10 +71,49 @@ class ConjugateGradients:
     def log_determinant(self) -> float:
         return np.nan
 
-    def _preconditioned(self, residual: Array) -> Array:
-        if self._carry is None:
-            return residual * self._inverse
-        by_set = residual.reshape(self._carry.shape)
-        result = (by_set - self._carry * by_set[:, :1]) * self._inverse.reshape(by_set.shape)
-        result[:, 0] -= np.vecdot(self._carry, result)
+
+def _within_sets(outline: Outline, free: BoolArray) -> Callable[[Array], Array]:
+    if outline.leading is not None:
+        return _by_centring(outline.diagonal, outline.leading, free)
+    inverse = np.divide(1, outline.diagonal, out=np.zeros(len(free)), where=free)
+    return lambda residual: residual * inverse
+
+
+def _across_sets(outline: Outline, free: BoolArray) -> Callable[[Array], Array]:
+    """Solve for the differences between the sets, and for their common shift, apart."""
+    assert outline.shift is not None
+    usable = free.reshape(-1, len(outline.shift))
+    # Holding the first set still is only a way to fix a shift that nothing bends.
+    is_pinned = (
+        ~usable[0] & usable[1:].all(axis=0) & (outline.shift == 0) & (outline.diagonal[: usable.shape[1]] > 0)
+    )
+    is_split = is_pinned | (usable.all(axis=0) & (outline.shift > 0))
+    inverse = np.divide(len(usable), outline.shift, out=np.zeros(len(is_split)), where=is_split & ~is_pinned)
+    within = _within_sets(outline, (usable | is_pinned).ravel())
+
+    def precondition(residual: Array) -> Array:
+        by_set = residual.reshape(usable.shape) * usable
+        by_set[0] -= is_pinned * by_set.sum(axis=0)
+        common = is_split * by_set.mean(axis=0)
+        result: Array = within((by_set - common).ravel()).reshape(usable.shape)
+        result += inverse * common - is_split * result.mean(axis=0)
+        result -= is_pinned * result[0]
         return result.ravel()
+
+    return precondition
+
+
+def _by_centring(diagonal: Array, leading: Array, free: BoolArray) -> Callable[[Array], Array]:
+    usable, diagonal = free.reshape(leading.shape), diagonal.reshape(leading.shape)
+    carry = np.divide(leading, diagonal[:, :1], out=np.zeros_like(leading), where=usable & usable[:, :1])
+    carry[:, 0] = 0
+    left = np.maximum(diagonal - carry * leading, 1e-12 * diagonal)
+    inverse = np.divide(1, left, out=np.zeros_like(left), where=usable)
+
+    def precondition(residual: Array) -> Array:
+        by_set = residual.reshape(carry.shape)
+        result: Array = (by_set - carry * by_set[:, :1]) * inverse
+        result[:, 0] -= np.vecdot(carry, result)
+        return result.ravel()
+
+    return precondition

@@ -1,13 +1,14 @@
 """Three ways to hold a curvature: a dense matrix, an arrow, and a product with vectors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.solvers.conjugate import ConjugateGradients, Outline
 from maxpost.solvers.dense import Cholesky
 
 # Shares of the diagonal that are added, in turn, to a matrix that has no usable factor.
@@ -257,29 +258,25 @@ class ArrowFactor:
 
 @dataclass(frozen=True, eq=False)
 class ProductCurvature:
-    """Known by its product with a vector, and solved by conjugate gradients.
-
-    The preconditioner is the diagonal. `leading` holds, for each equal set of parameters, the row of the
-    set's first one; that one is eliminated first, which for an intercept is the same as centring.
-    """
+    """Known by its product with a vector, and solved by conjugate gradients."""
 
     product: Callable[[Array], Array]
-    diagonal: Array
-    leading: Array | None = None
+    outline: Outline
+
+    @property
+    def diagonal(self) -> Array:
+        return self.outline.diagonal
 
     def plus(self, scale: float, addition: Addition | None) -> Self:
         added, product = addition or Addition(np.zeros_like(self.diagonal)), self.product
-        diagonal = scale * self.diagonal + added.diagonal
+        diagonal, leading, shift = self.outline
+        diagonal = scale * diagonal + added.diagonal
         if added.rows is not None:
             diagonal += added.weights @ np.square(added.rows)
-        return replace(
-            self,
-            product=lambda vector: scale * product(vector) + added.product(vector),
-            diagonal=diagonal,
-            leading=None if self.leading is None else scale * self.leading,
-        )
+        if shift is not None:
+            shift = scale * shift + added.diagonal.reshape(-1, len(shift)).sum(axis=0)
+        outline = Outline(diagonal, None if leading is None else scale * leading, shift)
+        return type(self)(lambda vector: scale * product(vector) + added.product(vector), outline)
 
     def factor(self, free: BoolArray | None = None) -> Factor:
-        from maxpost.solvers.conjugate import ConjugateGradients
-
-        return ConjugateGradients(self.product, self.diagonal, self.leading, free)
+        return ConjugateGradients(self.product, self.outline, free)

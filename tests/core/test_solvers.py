@@ -1,0 +1,101 @@
+"""The solvers, on problems whose answers are known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize
+
+from maxpost.solvers.conjugate import Outline
+from maxpost.solvers.curvatures import Addition, ArrowCurvature, DenseCurvature, ProductCurvature
+from maxpost.solvers.dense import dense_point
+from maxpost.solvers.descent import StalledError, minimise
+from maxpost.solvers.fixed_point import fixed_point
+from maxpost.solvers.proximal import proximal_step
+
+
+def test_rosenbrock_s_valley():
+    optimum = minimise(
+        lambda x: dense_point(optimize.rosen(x), optimize.rosen_der(x), optimize.rosen_hess(x)),
+        np.array([-1.2, 1, 0]),
+    )
+    np.testing.assert_allclose(optimum.x, 1, rtol=1e-8)
+
+
+@np.errstate(over="ignore")
+def test_the_way_down_an_exponential_is_short():
+    def objective(x):
+        return dense_point(float(np.exp(x[0]) - x[0]), np.exp(x) - 1, np.exp(x)[None])
+
+    assert minimise(objective, np.array([600.0]), max_steps=40).x == pytest.approx(0, abs=1e-9)
+
+
+def test_a_slope_without_end_stalls():
+    with pytest.raises(StalledError):
+        minimise(lambda x: dense_point(float(x[0]), np.ones(1), np.ones((1, 1))), np.zeros(1))
+
+
+@given(st.integers(0, 2**32), st.integers(2, 30), st.integers(1, 40))
+def test_the_proximal_step_meets_its_optimality_conditions(seed, rows, size):
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(rows, size)) + rng.choice([0, 10]) * rng.normal(size=(rows, 1))
+    x, centre, rate = rng.normal(size=size), rng.choice([0, 0.3], size), rng.uniform(0.1, 2, size)
+    gradient, hessian = rng.normal(size=rows) @ A, A.T @ A
+    step = proximal_step(x, gradient, hessian, rate, centre)
+    slope, place = gradient + hessian @ step.direction, x + step.direction - centre
+    resting = np.abs(place) < 1e-15
+    np.testing.assert_allclose(slope[~resting], -(rate * np.sign(place))[~resting], atol=1e-6)
+    assert (np.abs(slope[resting]) <= rate[resting] + 1e-6).all()
+    fall = rate @ (np.abs(x - centre) - np.abs(place)) - (gradient + slope) @ step.direction / 2
+    assert step.gap == pytest.approx(fall, abs=1e-8)
+
+
+@pytest.mark.parametrize("free", [None, np.arange(12) % 5 != 1])
+def test_every_form_of_a_curvature_agrees(free):
+    rng = np.random.default_rng(0)
+    A = np.column_stack(
+        [np.ones(80), rng.normal(size=80), np.eye(9)[rng.integers(0, 9, 80), 1:], rng.normal(size=(80, 2))]
+    )
+    gram, span, rest = A.T @ A, slice(2, 10), [0, 1, 10, 11]
+    addition = Addition(
+        rng.random(12), rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest), np.array([2.0])
+    )
+    whole, vector = (
+        3 * gram + np.diag(addition.diagonal) + 2 * addition.rows.T @ addition.rows,
+        rng.normal(size=12),
+    )
+    kept = np.ones(12, bool) if free is None else free
+    inverse = np.zeros((12, 12))
+    inverse[np.ix_(kept, kept)] = np.linalg.inv(whole[np.ix_(kept, kept)])
+    arrow = ArrowCurvature(gram[np.ix_(rest, rest)], gram[rest, span], gram.diagonal()[span], span)
+    for exact in (DenseCurvature(gram).plus(3, addition), arrow.plus(3, addition)):
+        np.testing.assert_allclose(exact.product(vector), whole @ vector)
+        np.testing.assert_allclose(exact.factor(free).solve(vector), inverse @ vector)
+        np.testing.assert_allclose(exact.factor(free).inverse_diagonal(), inverse.diagonal())
+        assert exact.factor(free).log_determinant() == pytest.approx(
+            np.linalg.slogdet(whole[np.ix_(kept, kept)])[1]
+        )
+    products = ProductCurvature(lambda v: gram @ v, Outline(gram.diagonal(), gram[:1])).plus(3, addition)
+    np.testing.assert_allclose(products.factor(free).solve(vector, 1e-12), inverse @ vector)
+
+
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        (np.cos, [0.7390851332]),
+        (lambda x: x + 1e-3, [20]),
+        (lambda x: x + np.where(x < 1.5, 1, -1), [1.5]),
+        (lambda x: np.array([0.999 * x[0] + 0.001, x[1] + 0.01 * x[0]]), [1, 20]),
+    ],
+    ids=["smooth", "drifting to a bound", "a jump", "slow and coupled"],
+)
+def test_fixed_points(update, expected):
+    seen, size = [], len(expected)
+    fixed_point(
+        lambda x: seen.append(x.copy()) or update(x),
+        np.zeros(size),
+        np.full(size, -20.0),
+        np.full(size, 20.0),
+        1e-10,
+    )
+    np.testing.assert_allclose(seen[-1], expected, rtol=1e-6)
