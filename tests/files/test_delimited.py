@@ -204,3 +204,8 @@ def test_any_bytes_give_a_table_or_an_input_error(saved, pieces):
     except mp.InputError:
         return
     assert rows == sum(map(len, table.cells()))
+
+
+def test_an_array_on_one_line_is_refused(saved):
+    with pytest.raises(mp.InputError, match="more cells than the limit of 1,000,000"):
+        read(saved("1," * 1_000_001))

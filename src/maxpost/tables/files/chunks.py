@@ -31,12 +31,14 @@ def chunks(
     size: int | None = None,
 ) -> Generator[Chunk, None, None]:
     """`whole_rows` says how many bytes of some whole lines are also whole rows."""
-    line, rest = 1, b""
+    line, rest = 1, bytearray()
     for piece in _pieces(stored, encoding, size or storage.CHUNK_BYTES):
         end = max(piece.rfind(b"\n"), piece.rfind(b"\r", 0, -1)) + 1  # a last \r may be half a line end
-        lines = b"".join((rest, memoryview(piece)[:end]))
-        cut = whole_rows(lines) if end else 0
-        rest = lines[cut:] + piece[end:]
+        lines = b"".join((rest, memoryview(piece)[:end])) if end else b""
+        if cut := whole_rows(lines):
+            rest = bytearray(lines[cut:] + piece[end:])
+        else:
+            rest += piece
         if len(rest) > storage.MAX_ROW_BYTES:
             raise InputError(
                 f"A row from line {line:,} of {stored.name} on is longer than the limit of "
@@ -46,7 +48,7 @@ def chunks(
             yield (chunk := Chunk(data := lines[:cut], line, count_line_ends(data)))
             line += chunk.lines
     if rest:
-        yield Chunk(rest + b"\n", line, count_line_ends(rest + b"\n"))
+        yield Chunk(data := bytes(rest) + b"\n", line, count_line_ends(data))
 
 
 def _pieces(stored: storage.Stored, encoding: str | None, size: int) -> Iterator[bytes]:

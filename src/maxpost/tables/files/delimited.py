@@ -21,6 +21,8 @@ from maxpost.tables.files.chunks import Chunk, chunks, count_line_ends, require_
 from maxpost.tables.files.header import HEAD_ROWS, Record, decimal_hint, find_header
 from maxpost.tables.files.options import File, option
 
+MAX_COLUMNS = 1_000_000
+
 _SEPARATORS = "\t;|,"  # a comma wins no tie, as it also stands in numbers and prose
 _HEAD_BYTES = 1 << 18
 
@@ -32,6 +34,13 @@ class Delimited:
         top = self._top()
         lines = io.StringIO(top.text(), newline="").readlines()
         require_decoded("".join(lines[:1]), f"Line 1 of {stored.name}", file.encoding)
+        if any(
+            line.count(sep) > MAX_COLUMNS for line in lines[:HEAD_ROWS] for sep in file.sep or _SEPARATORS
+        ):
+            raise InputError(
+                f"A line of {stored.name} has more cells than the limit of {MAX_COLUMNS:,}. "
+                "Write one observation on each line."
+            )
         told = re.fullmatch(r'"?sep=([!#-~\t])"?[,;\s]*', lines[0]) if lines else None  # Excel's own hint
         if told:
             lines[0] = "\n"

@@ -37,9 +37,8 @@ class Workbook:
             sheet = _choose_sheet(CalamineWorkbook.from_filelike(content), file.sheet, stored.name)
             values = sheet.to_python(preserve_errors=True)
         _fill_merged_rows(sheet, values)
-        rows = enumerate(
-            ([_text(value) for value in row] for row in values), sheet.start[0] + 1 if values else 1
-        )
+        numbered = enumerate(values, sheet.start[0] + 1 if values else 1)
+        rows = ((line, list(map(_text, row))) for line, row in numbered if row.count("") < len(row))
         records = [
             (line, cells) for line, cells in rows if not is_blank(cells) and line not in file.skip_rows
         ]
