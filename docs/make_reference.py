@@ -35,8 +35,9 @@ def signature(function):
 def prose(docstring):
     """A docstring with its `Args:` and like sections as lists."""
     text = re.sub(r"\n {8,}", " ", inspect.cleandoc(docstring or ""))
-    text = re.sub(r"^(Args|Attributes|Raises):$", r"*\1*\n", text, flags=re.MULTILINE)
-    return re.sub(r"^ {4}(\w+): ", r"- `\1`: ", text, flags=re.MULTILINE)
+    text = re.sub(r"^(Args|Attributes|Returns|Raises):$", r"*\1*\n", text, flags=re.MULTILINE)
+    text = re.sub(r"(?<=\*Returns\*\n\n) {4}", "", text)
+    return re.sub(r"^ {4}(\w+(?:, \w+)*): ", r"- `\1`: ", text, flags=re.MULTILINE)
 
 
 def members(kind):

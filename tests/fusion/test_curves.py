@@ -22,18 +22,20 @@ def decay(a, b):
 
 
 def exact_decay():
-    """The optimum and its standard errors at noise 0.1, from the analytic derivatives."""
+    """The optimum and its expected and observed standard errors at noise 0.1, from the analytic derivatives."""
 
     def rows(x):
         return np.array([decay(1, x[1]), -T * decay(*x)])
 
     x = optimize.root(lambda x: rows(x) @ (Z - decay(*x)), [5, 0.5], tol=1e-14).x
     cross, own = (Z - decay(*x)) @ (T * decay(1, x[1])), -(Z - decay(*x)) @ (T * T * decay(*x))
-    hessian = (rows(x) @ rows(x).T + [[0, cross], [cross, own]]) / 0.01
-    return x, np.sqrt(np.linalg.inv(hessian).diagonal())
+    gram = rows(x) @ rows(x).T
+    return x, *(
+        0.1 * np.sqrt(np.linalg.inv(gram + rest).diagonal()) for rest in (0, [[0, cross], [cross, own]])
+    )
 
 
-BEST, SE = exact_decay()
+BEST, SE, OBSERVED_SE = exact_decay()
 
 
 def nist(case):
@@ -49,8 +51,8 @@ def nist(case):
 @pytest.mark.parametrize("case", reference.cases("nonlinear", "nist"))
 def test_nist(case, start):
     z, model = nist(case)
-    assert mp.fuse(z, model, start=case[start]).params.to_dict() == pytest.approx(case["certified"], 1e-6, 0)
-    fit = mp.fuse(z, model, start=case[start], information="expected")
+    fit = mp.fuse(z, model, start=case[start])
+    assert fit.params.to_dict() == pytest.approx(case["certified"], 1e-6, 0)
     # Lanczos1's residuals are only a few hundred times their own rounding.
     assert fit.se.to_dict() == pytest.approx(
         case["certified_sd"], 2e-3 if case["name"] == "Lanczos1" else 1e-5, 0
@@ -66,7 +68,7 @@ TELLING = (None, "BoxBOD", "MGH09", "Thurber", "Bennett5", "MGH10", "Lanczos1", 
 )
 def test_observed_information_matches_forty_digits(case):
     z, model = nist(case)
-    fit = mp.fuse(z, model, start=case["start2"])
+    fit = mp.fuse(z, model, start=case["start2"], information="observed")
     rows = pd.read_csv(case["data"]).to_dict("records")
     scope = {name: getattr(mpmath, name) for name in FUNCTIONS} | {"arctan": mpmath.atan}
     residual = compile(f"{case['response']} - ({case['model']})", "model", "eval")
@@ -113,6 +115,8 @@ def test_a_model_of_low_precision(model, start):
     fit = mp.fuse(Z, model, 0.1, start=start)
     assert (fit.params.to_numpy() - BEST) / SE == pytest.approx([0, 0], abs=1e-3)
     assert fit.se.to_numpy() == pytest.approx(SE, rel=1e-3)
+    observed = mp.fuse(Z, model, 0.1, start=start, information="observed")
+    assert observed.se.to_numpy() == pytest.approx(OBSERVED_SE, rel=1e-3)
 
 
 @given(st.integers(-20, 20), st.integers(-20, 20), st.booleans())
@@ -130,9 +134,7 @@ def test_units_do_not_matter(size, time, bounded):
 
 
 def test_si_units():
-    fit = mp.fuse(
-        Z * 1e9, lambda a, tau: a * np.exp(-T * 1e-9 / tau), 1e8, start=[4e9, 1e-9], information="expected"
-    )
+    fit = mp.fuse(Z * 1e9, lambda a, tau: a * np.exp(-T * 1e-9 / tau), 1e8, start=[4e9, 1e-9])
     assert fit.params.to_numpy() == pytest.approx([5.079384e9, 1.979010e-9], 1e-6, 0)
     assert fit.se.to_numpy() == pytest.approx([9.387e7, 6.82e-11], 1e-3, 0)
 

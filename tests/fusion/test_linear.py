@@ -245,3 +245,11 @@ def test_a_parameter_on_its_bound_has_no_standard_error():
     assert fit.params["x"] == 0
     assert np.isnan(fit.se["x"])
     assert "on a bound" in str(fit)
+
+
+@pytest.mark.filterwarnings("ignore:The readings disagree")
+@pytest.mark.parametrize("outlier", [1e3, 1e6, -1e3, -1e6])
+def test_gumbel_noise_with_a_far_reading(outlier):
+    z = np.array([1, 2, 3, outlier])
+    expected = np.log(4) - np.logaddexp.reduce(-z)
+    assert mp.fuse(z, noise=mp.Gumbel(0, 1)).params["x"] == pytest.approx(expected, abs=1e-6)

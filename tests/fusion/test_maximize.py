@@ -51,7 +51,7 @@ def test_a_bound_where_the_function_has_no_value():
 @given(st.integers(-15, 15), st.integers(-15, 15), st.sampled_from([(4, 1), (1, 0.2), (50, 30)]))
 def test_units_do_not_matter(size, time, start):
     size, time = 10.0**size, 10.0**time
-    observed = mp.fuse(Z, lambda a, tau: a * np.exp(-T / tau), 0.1, start=[5, 2])
+    observed = mp.fuse(Z, lambda a, tau: a * np.exp(-T / tau), 0.1, start=[5, 2], information="observed")
 
     def loglik(a, tau):
         assert tau >= 0

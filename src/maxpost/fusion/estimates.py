@@ -149,7 +149,7 @@ class Fusion(_Bounded):
             prior,
             start,
             limits or self._named_bounds(),
-            self._information,
+            self._information if self._form == "function" else None,
             names=names,
             noise_df=self.residual_df if noise is None else np.inf,
         )

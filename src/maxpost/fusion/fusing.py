@@ -43,7 +43,7 @@ def fuse(
     *,
     start: Mapping[str, float] | ArrayLike | None = None,
     bounds: Bounds | None = None,
-    information: str = "observed",
+    information: str | None = None,
 ) -> Fusion:
     """The most probable parameters x behind the readings z = model(x) + noise.
 
@@ -59,7 +59,8 @@ def fuse(
         start: A first guess for each of a function's parameters. An earlier estimate as prior supplies it.
         bounds: (lower, upper) by name, with None for an open end.
         information: `"observed"` takes standard errors from the whole curvature of the log-likelihood.
-            `"expected"` leaves out a function's second derivatives, as `curve_fit`, lmfit and R's `nls` do.
+            `"expected"` leaves out a function's second derivatives, as `curve_fit`, lmfit, R's `nls` and
+            NIST do, and is the default under normal noise. For a matrix the two are the same.
 
     Raises:
         NoEstimateError: The readings and the prior do not determine the parameters in `.columns`.
@@ -81,13 +82,13 @@ def fused(
     prior: object,
     start: Any,
     bounds: Bounds | None,
-    information: str,
+    information: str | None,
     *,
     names: tuple[str, ...] | None = None,
     noise_df: float = np.inf,
 ) -> Fusion:
     """`fuse`, with `names` for a matrix's columns, and the degrees of freedom behind a stated noise."""
-    if information not in ("observed", "expected"):
+    if information not in (None, "observed", "expected"):
         raise unknown("information", information, ("observed", "expected"))
     values, prior = finite_floats(z, "z").copy(), parse_prior(prior)
     if not values.size:
@@ -99,7 +100,8 @@ def fused(
         _check_size("noise", 1 if stated is None else stated.scale)
         if callable(model):
             start = start_or_prior(start, prior, model)
-            problem = _curve(z, values, model, stated, start, bounds, information == "observed")
+            observed = information == "observed" if information else not (stated is None or stated.is_normal)
+            problem = _curve(z, values, model, stated, start, bounds, observed)
         else:
             check_same_order(row_labels(z), row_labels(model), "z and model")
             problem = _linear(values, model, stated, start, bounds, names)

@@ -9,13 +9,14 @@ from scipy.linalg import solve_triangular
 
 from maxpost.arrays import EPSILON, Array, finite_floats, refuse_first
 from maxpost.errors import InputError
-from maxpost.laws import Laplace, Law, Normal, StudentT
+from maxpost.laws import Gumbel, Laplace, Law, Normal, StudentT
 from maxpost.priors.parsing import parse_prior_text
 from maxpost.priors.scores import NormalScores
 from maxpost.solvers.dense import Cholesky
 
 _NORMAL_QUARTILES = 1.349
 _EDGE_PROBABILITY = 1e-12
+_GUMBEL_REACH = 20
 
 
 def _rounding(squared_slopes: float, count: int, blur: float) -> float:
@@ -99,7 +100,7 @@ class UnknownNoise(Noise):
 class LawNoise(Noise):
     """Independent draws from a smooth law.
 
-    Past `edges`, just inside a bounded support, the loss goes on as a parabola, which leads the search back.
+    Past `edges`, beyond which no reading can lie, the loss goes on as a parabola, which leads the search back.
     """
 
     is_normal = False
@@ -230,6 +231,8 @@ def _from_law(law: Law, count: int) -> Noise:
                     f"noise={law!r} is densest at the edge of its support, so the estimate would rest on "
                     "that edge, with no standard error. Use a law whose density falls to 0 there."
                 )
+    if isinstance(law, Gumbel):  # further down, the loss of a poor start would overflow
+        edges[0] = law.loc - _GUMBEL_REACH * law.scale
     kind = StudentNoise if isinstance(law, StudentT) else LawNoise
     scale = (high - low) / _NORMAL_QUARTILES
     return kind(count=count, scale=scale, offset=median, stated=law, law=law, edges=(edges[0], edges[1]))
