@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from oracle import draw, settings, with_ones
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression, RidgeCV, enet_path
 from sklearn.preprocessing import StandardScaler
 
@@ -233,3 +233,25 @@ def test_a_pooled_fit_as_the_prior_of_a_new_one():
     np.testing.assert_allclose(by_prior.predict_interval(new), updated.predict_interval(new))
     with pytest.raises(mp.InputError, match="pooled in only one"):
         mp.fit("y ~ x + store", table, prior={"*": mp.fit("y ~ x + store", table), "store": "auto"})
+
+
+@quietly
+@pytest.mark.parametrize("levels", [15, 6000])
+def test_a_stated_prior_beside_a_pooled_term_is_tested(levels):
+    table = stores(np.random.default_rng(0), 6 * levels, levels)
+    fit = mp.fit("y ~ x + store", table, prior={"store": "auto", "x": mp.Normal(1.2, 0.1)}, dispersion=1)
+    unaided = mp.fit("y ~ x + store", table, prior={"store": fit.prior["store"]}, dispersion=1)
+    score = (unaided.params["x"] - 1.2) / np.hypot(unaided.se["x"], 0.1)
+    assert fit.prior_conflict == pytest.approx(2 * stats.norm.sf(abs(score)), rel=1e-5)
+
+
+@quietly
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_lasso_favours_none_of_an_even_number_of_classes(classes):
+    X, y = draw(np.random.default_rng(0), "gaussian", "identity", 200, 3)
+    labels = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
+    first, second = (
+        mp.fit(X, each, family="softmax", prior="laplace(0, 1)") for each in (labels, (labels + 1) % classes)
+    )
+    np.testing.assert_allclose(np.roll(first.params, 4), second.params, atol=1e-7)
+    np.testing.assert_allclose(np.roll(first.se, 4), second.se, rtol=1e-6)

@@ -105,8 +105,8 @@ class Binomial(Family):
         from scipy.stats import binom
 
         trials = np.clip(np.rint(1 / dispersion), 1, _MANY_EVENTS**1.5)
-        successes: Array = binom.ppf(_probability(score), trials, mean)
-        return successes / trials
+        shares: Array = binom.ppf(_probability(score), trials, mean) / trials
+        return shares
 
 
 @dataclass(frozen=True)

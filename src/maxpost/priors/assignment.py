@@ -7,7 +7,7 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, unknown
-from maxpost.priors.forms import Jeffreys, JointNormal, Prior, SinglePrior
+from maxpost.priors.forms import ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
 
 
 class Assignment(NamedTuple):
@@ -58,7 +58,7 @@ def assign(
         places: IntArray = owned[edges[number] : edges[number + 1]]
         if isinstance(single, JointNormal) and len(places):
             places, single = _matched(single, places, names)
-        if single is not None and len(places):
+        if single not in (None, ElasticNet(0, 0)) and len(places):
             assignments.append(Assignment(key, places, single))
     return assignments
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from maxpost.arrays import BoolArray
 from maxpost.errors import listed, warn
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
@@ -32,6 +33,8 @@ class Chosen(NamedTuple):
     prior: Callable[[Prior], Prior]
     """Fills in the user's prior."""
     note: str
+    stated: BoolArray
+    """The coefficients under the prior's other, stated parts."""
 
 
 def assemble(
@@ -44,7 +47,8 @@ def assemble(
     has_offset: bool,
     inherited_variances: Mapping[str, float],
 ) -> RegressionEstimate:
-    solution, live = fitted.solution, Refits(fitted)
+    solution = fitted.solution
+    live = Refits(fitted, chosen.stated if chosen else solution.posterior.penalty.covered)
     problem, posterior = solution.problem, solution.posterior
     basis, estimates_dispersion = (
         problem.basis,
@@ -72,7 +76,7 @@ def assemble(
     values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
     measures = later(lambda: measure(fitted))
     noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
-    is_tested = not posterior.penalty.is_flat and chosen is None
+    is_tested = bool(live.stated.any())
     conflict: Later[float | None] = later(live.conflict) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
     warnings = _warnings(fitted)
@@ -80,7 +84,11 @@ def assemble(
         names=names,
         n=problem.totals.n,
         residual_df=freedom if freedom > 1e-6 else np.inf,
-        notes=(*warnings, *_notes(fitted, covariance, names, is_tested), *([chosen.note] if chosen else [])),
+        notes=(
+            *warnings,
+            *_notes(fitted, covariance, names, is_tested and not live.can_test),
+            *([chosen.note] if chosen else []),
+        ),
         family=family,
         dispersion=0.0 if fitted.is_exact else posterior.dispersion,
         dropped=dropped,
@@ -188,7 +196,7 @@ def _warnings(fitted: Fitted) -> list[str]:
 
 
 def _notes(
-    fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_tested: bool
+    fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_untested: bool
 ) -> list[str]:
     solution, notes = fitted.solution, []
     penalty = solution.posterior.penalty
@@ -206,6 +214,6 @@ def _notes(
         notes.append(
             'With few events, interval(method="profile") is more accurate than these limits and p-values.'
         )
-    if is_tested and len(names) > MAX_DENSE_PARAMETERS:
+    if is_untested and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
     return notes

@@ -49,6 +49,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
     return fitted, Chosen(
         partial(_filled_in, coefficient_names(problem.encoder, problem.family), pools, penalty),
         note,
+        plan.penalty.covered,
     )
 
 

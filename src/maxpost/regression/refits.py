@@ -28,9 +28,10 @@ _NEARLY_QUADRATIC_ROWS, _EXACTLY_QUADRATIC_ROWS = 200, 20_000
 
 @dataclass(frozen=True, eq=False)
 class Refits:
-    """The `Live` side of a regression."""
+    """The `Live` side of a regression. `stated` marks the coefficients under a prior that was not learned."""
 
     fitted: Fitted
+    stated: BoolArray
 
     @property
     def solution(self) -> Solution:
@@ -72,7 +73,7 @@ class Refits:
 
     def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and not self.penalty.is_flat:
-            found = self._flat
+            found = self._unstated
         else:
             posterior = replace(self.solution.posterior, problem=self._whole, penalty=penalty, vetted=True)
             try:
@@ -85,7 +86,7 @@ class Refits:
         return found.values, found.value
 
     def _unaided(self) -> tuple[Array, Array]:
-        size, problem = len(self.solution.values), self._unconstrained()
+        size, problem = len(self.solution.values), self._levelled(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         if size > MAX_DENSE_PARAMETERS:
             return nothing
@@ -109,21 +110,30 @@ class Refits:
         return values, se
 
     def identified(self, covered: BoolArray) -> int:
-        return self._flat.problem.basis.n_free - self._flat_coordinates(covered)
+        return self._unstated.problem.basis.n_free - self._other_coordinates(covered & self.stated)
+
+    @property
+    def can_test(self) -> bool:
+        """Whether the fit without the stated prior is within reach."""
+        return (~self._learned).sum() <= MAX_DENSE_PARAMETERS and not self.fitted.is_exact
 
     def conflict(self) -> float:
-        if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
+        if not self.can_test:
             return np.nan
-        if self.solution.problem.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
+        if (
+            self.solution.problem.source.costly
+            and not self._learned.any()
+            and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS)
+        ):
             return self._approximate_conflict(1)
         return conflict_pvalue(self, self.solution.values)
 
     def suspected_conflict(self) -> float | None:
         """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
-        if len(self.solution.values) > MAX_DENSE_PARAMETERS or self.fitted.is_exact:
+        if not self.can_test:
             return 1.0
         sure = self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
-        if self.solution.problem.is_small and self._flat_factor_is_singular():
+        if self._learned.any() or (self.solution.problem.is_small and self._flat_factor_is_singular()):
             return None
         if self._approximate_conflict(1.2 if sure else 3) > 2 * WARNING_LEVEL:
             return 1.0
@@ -135,18 +145,30 @@ class Refits:
         problem = self.solution.problem
         return problem if problem.basis.columns is None else problem.only(None)
 
-    def _unconstrained(self) -> Problem:
-        """The problem as a flat prior needs it."""
+    @property
+    def _learned(self) -> BoolArray:
+        return self.penalty.covered & ~self.stated
+
+    def _levelled(self, released: BoolArray) -> Problem:
+        """The problem as it must be once these coefficients lose their prior."""
         basis = self._whole.basis
-        levelled = np.arange(basis.width if self._whole.family.is_blind else 0)
-        return replace(self._whole, basis=replace(basis, levelled=levelled))
+        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(
+            axis=0
+        ) & self._whole.family.is_blind
+        return replace(self._whole, basis=replace(basis, levelled=np.flatnonzero(flat)))
 
     @cached_property
-    def _flat(self) -> Solution:
-        flat = Penalty.flat(len(self.solution.values))
-        return lowest_point(Posterior(self._unconstrained(), flat, self.solution.posterior.dispersion))
+    def _unstated(self) -> Solution:
+        """The fit without the stated prior. A learned one is part of the model, and stays."""
+        penalty, kept = self.penalty, self._learned
+        learned = Penalty(
+            kept * penalty.centre, kept * penalty.precision, kept * penalty.rate
+        ).as_normal_scores()
+        return lowest_point(
+            Posterior(self._levelled(self.stated), learned, self.solution.posterior.dispersion)
+        )
 
-    def _flat_coordinates(self, covered: BoolArray) -> int:
+    def _other_coordinates(self, covered: BoolArray) -> int:
         free = self._whole.basis.free
         return int((~covered if free is None else ~covered & free).sum())
 
@@ -161,7 +183,7 @@ class Refits:
         """Then the degrees of freedom are fewer than the coefficients, and only a refit counts them."""
         place, basis = (
             self.solution.place,
-            self._unconstrained().basis.only(self.solution.problem.basis.columns),
+            self._levelled(self.stated).basis.only(self.solution.problem.basis.columns),
         )
         return (
             basis.n_columns < self._whole.totals.rows
@@ -172,7 +194,7 @@ class Refits:
         """With a quadratic likelihood, whose fall to its own optimum is multiplied by `stretch`."""
         problem, (with_prior, fall) = self._whole, self._quadratic_conflict
         rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
-        freedom = rank - self._flat_coordinates(self.penalty.covered)
+        freedom = rank - self._other_coordinates(self.penalty.covered)
         unseen = max(freedom - self.solution.problem.basis.size, 0)  # columns outside a working set
         return (
             float(chdtrc(freedom, 2 * max(with_prior + stretch * fall, 0) + unseen)) if freedom > 0 else 1.0
@@ -185,7 +207,7 @@ class Refits:
         information = place.information.plus(1 / place.posterior.dispersion, None)
         slope = place.sums.gradient / place.posterior.dispersion
         fall = newton_step(
-            slope, information.factor(self._unconstrained().basis.only(basis.columns).free).solve
+            slope, information.factor(self._levelled(self.stated).basis.only(basis.columns).free).solve
         ).gap
         scored = replace(place.posterior, penalty=self.penalty.as_normal_scores())
         if scored.penalty is self.penalty:

@@ -28,7 +28,7 @@ def working_sets(posterior: Posterior, theta: Array) -> Generator[tuple[Posterio
     while True:
         everywhere = np.zeros(whole.basis.size)
         everywhere[posterior.problem.basis.places] = theta
-        gradient = np.zeros(whole.basis.size)
+        gradient: Array = np.zeros(whole.basis.size)
         if (rate[rate > 0] < HOLDING_STRENGTH / 1e30).any():
             gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
         if not np.isfinite(gradient).all():

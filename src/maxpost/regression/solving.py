@@ -60,6 +60,14 @@ class Solution:
         values, penalty = self.problem.basis.to_user(self.theta), self.posterior.penalty
         if not penalty.has_kinks:
             return values
+        if self.problem.family.is_blind:
+            # With an even number of classes a range of shifts is optimal. Its middle favours no class.
+            rate, precision, offsets = (
+                part.reshape(self.problem.basis.sets, -1)
+                for part in (penalty.rate, penalty.precision, values - penalty.centre)
+            )
+            is_level = (rate > 0).all(axis=0) & (rate == rate[0]).all(axis=0) & ~precision.any(axis=0)
+            values = values - np.tile(is_level * np.median(offsets, axis=0), len(rate))
         return np.where(on_kink(values, penalty.rate, penalty.centre), penalty.centre, values)
 
     @property

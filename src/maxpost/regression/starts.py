@@ -20,7 +20,7 @@ from maxpost.solvers.descent import StalledError
 def baseline_start(problem: Problem, penalty: Penalty) -> Array:
     """The mean response in every row, but for coefficients whose prior does not allow 0."""
     basis, totals = problem.basis, problem.totals
-    theta = np.zeros(basis.size)
+    theta: Array = np.zeros(basis.size)
     if problem.intercept:
         intercept = problem.family.predictor(totals.mean[..., None])
         if not np.isfinite(intercept).all():

@@ -116,12 +116,15 @@ def minimise(
 
 
 def _stretched(objective: Objective, origin: Array, x: Array, point: Point) -> tuple[Array, Point]:
-    """Double the step for as long as that gains a nat."""
+    """Double the step while doubling it twice still gains a nat, so that it stays short of the minimum."""
+    ahead = objective(2 * x - origin)
     for _ in range(_MAX_BACKTRACKS):
-        further = objective(2 * x - origin)
-        if not -inf < further.value < point.value - 1:
+        if not -inf < ahead.value < point.value:
             break
-        x, point = 2 * x - origin, further
+        further = objective(4 * x - 3 * origin)
+        if not -inf < further.value < ahead.value - 1:
+            break
+        x, point, ahead = 2 * x - origin, ahead, further
     return x, point
 
 
