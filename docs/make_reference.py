@@ -43,6 +43,8 @@ def prose(docstring):
 def members(kind):
     for name, member in vars(kind).items():
         is_property = isinstance(member, property | cached_property)
+        if name.endswith("_request"):  # scikit-learn adds these, in words that change with its version
+            continue
         if not name.startswith("_") and (is_property or inspect.isroutine(member)) and member.__doc__:
             call = "" if is_property else signature(getattr(kind, name))
             yield f"- `.{name}{call}`: {' '.join(prose(member.__doc__).split())}"

@@ -4,12 +4,12 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+import reference
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 import maxpost as mp
-from tests import reference
 
 Z = np.array([5.1, 3.0, 1.9, 1.1, 0.7, 0.4])
 T = np.arange(6.0)
