@@ -55,7 +55,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
 
 def _has_few_rows(problem: Problem) -> bool:
     """Whether dense curvatures over the rows are affordable: one for a quadratic loss, and else one a strength."""
-    most = (4000 if problem.family.is_quadratic else 2000) // (1 if problem.is_all_dense else 2)
+    most = (4000 if problem.family.is_quadratic else 2000) // (1 if problem.costs.is_all_dense else 2)
     return problem.totals.rows * problem.basis.sets <= most
 
 

@@ -68,7 +68,7 @@ def check_existence(solution: Solution) -> bool:
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
     rows = sample_size(problem)
     is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
-    if rows and is_narrow and (problem.is_all_dense or problem.source.costly):
+    if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
         if not len(_free_directions(problem.sampled(rows), solution, columns, least)[0]):
             return False

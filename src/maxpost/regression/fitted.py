@@ -61,7 +61,7 @@ def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
-    is_quicker = problem.totals.rows <= FEW_ROWS and problem.is_all_dense
+    is_quicker = problem.totals.rows <= FEW_ROWS and problem.costs.is_all_dense
     if (estimates_dispersion or noise.estimates_theta or is_quicker) and (
         reduction := Reduction.of(problem, penalty)
     ) is not None:

@@ -42,7 +42,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
         np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.outcomes, start)]) / start
     )
     lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
-    is_wide = problem.basis.size > _MOST_EXACT and problem.form(posterior.penalty).kind != "dense"
+    is_wide = problem.basis.size > _MOST_EXACT and problem.costs.form(posterior.penalty).kind != "dense"
     window = (12 if problem.totals.rows <= 20_000 else 5) if not problem.family.shape else 2
 
     def at(position: float) -> Solution:

@@ -17,6 +17,7 @@ from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.fitted import Fitted, fit_stated
 from maxpost.regression.problem import Problem
+from maxpost.regression.totals import Glimpse
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import Point, StalledError, minimise
 
@@ -67,8 +68,8 @@ def baseline_cross_entropy(fitted: Fitted) -> float:
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     if fitted.noise.estimates_theta and isinstance(family, NegativeBinomial):
         family = Poisson(family.link)
-    source, skeleton = Viewed(problem.source, _intercept_only), Design(0, (), True)
-    alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, skeleton, 0)
+    source, glimpse = Viewed(problem.source, _intercept_only), Glimpse(Design(0, (), True), 0)
+    alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, glimpse)
     try:
         return measure(fit_stated(alone, Penalty.flat(family.sets), fitted.noise)).cross_entropy
     except NoEstimateError:

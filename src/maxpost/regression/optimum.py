@@ -1,9 +1,7 @@
 """From a posterior to its verified optimum, or to the reason why there is none."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from math import isfinite
 from typing import Any
 
@@ -11,20 +9,20 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.existence import check_existence, check_response
 from maxpost.regression.likelihood import DENSE
+from maxpost.regression.modes import best_of_jeffreys, better, improved, weakened_start
 from maxpost.regression.posterior import DoubtfulColumnsError, Place, Posterior
 from maxpost.regression.solving import Solution, solve, walk
 from maxpost.regression.starts import baseline_start, least_squares_start, prior_start, sample_start
 from maxpost.regression.vetting import vetted, vetted_without_matrix
 from maxpost.regression.wording import coefficient_names, search_non_finite
-from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING, StalledError
+from maxpost.solvers.descent import TO_ROUNDING, StalledError
 
 # Below this at the optimum, standard errors would keep too few digits.
 _LEAST_FINAL_PIVOT = 1e-9
 _SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
-_MOST_FLIPPED, _MOST_REBASINGS = 30, 6
+_MOST_REBASINGS = 6
 
 
 def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
@@ -50,7 +48,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
 def lowest_point(posterior: Posterior, *, exact: bool = False) -> Solution:
     """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
     problem, penalty = posterior.problem, posterior.penalty
-    if penalty.has_kinks or problem.form(penalty).kind != "dense":
+    if penalty.has_kinks or problem.costs.form(penalty).kind != "dense":
         problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
         return _best_of_starts(replace(posterior, problem=problem), exact)
     try:
@@ -69,13 +67,13 @@ def _best_of_starts(posterior: Posterior, exact: bool) -> Solution:
             failure = failure or error
             continue
         if is_convex:
-            return _best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
+            return best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
         posterior = replace(posterior, vetted=True)
-        best = _better(best, found)
+        best = better(best, found)
     if best is None:
         assert failure is not None
         raise failure
-    return _improved(best) if posterior.penalty.densities else best
+    return improved(best) if posterior.penalty.densities else best
 
 
 def _starts(posterior: Posterior) -> Iterator[Array]:
@@ -86,89 +84,7 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
     if not problem.family.is_convex:
         yield from least_squares_start(problem, penalty)
     if penalty.densities:
-        yield from _weakened_start(posterior)
-
-
-def _best_of_jeffreys(best: Solution) -> Solution:
-    """A row of high leverage adds a mode nearer to 0, and another may lie out towards the MLE."""
-    posterior = replace(best.posterior, vetted=True)
-    starts = [2 * best.theta, 5 * best.theta]
-    with suppress(StalledError):
-        starts.append(walk(replace(posterior, jeffreys=False), best.theta, DENSE, tolerance=0.05).theta)
-    for theta in starts:
-        with suppress(StalledError):
-            # Most starts lead to the same mode, which a rough descent shows.
-            if (rough := walk(posterior, theta, DENSE, tolerance=1e-4)).value < best.value - 1e-4:
-                best = _better(best, solve(posterior, rough.theta))
-    return best
-
-
-def _weakened_start(posterior: Posterior) -> Iterator[Array]:
-    """Near the likelihood's own optimum: a heavy-tailed prior has a second mode there if it is far out."""
-    penalty = posterior.penalty
-    centre, precision = penalty.centre.copy(), penalty.precision.copy()
-    for places, law in penalty.laws():
-        lower, centre[places], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
-        precision[places] = (1e3 * (upper - lower)) ** -2
-    weak = replace(
-        posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), vetted=True
-    )
-    try:
-        found = solve(weak, baseline_start(weak.problem, weak.penalty))
-    except StalledError:
-        return
-    yield posterior.problem.basis.from_user(found.values)
-
-
-def _improved(best: Solution) -> Solution:
-    """Leave a saddle, and try each coefficient of a small fit in its other mode."""
-    if best.problem.basis.size > MAX_DENSE_PARAMETERS:
-        return best
-    for _ in range(10):
-        before = best
-        for theta in chain(_off_saddle(best), _flips(best) if best.problem.is_small else ()):
-            with suppress(StalledError):
-                best = _better(best, solve(replace(before.posterior, vetted=True), theta))
-        if best is before:
-            break
-    return best
-
-
-def _off_saddle(solution: Solution) -> Iterator[Array]:
-    place = solution.place
-    if place.factor.least_pivot == 0:
-        free = np.arange(len(place.theta)) if place.active is None else np.flatnonzero(place.active)
-        hessian = np.array([place.curvature.product(unit) for unit in np.eye(len(place.theta))[free]])[
-            :, free
-        ]
-        scale = np.sqrt(np.abs(hessian.diagonal()))
-        bends, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
-        if bends[0] < 0:
-            theta = place.theta.copy()
-            theta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-bends[0])
-            yield theta
-
-
-def _flips(solution: Solution) -> Iterator[Array]:
-    """Starts with one coefficient at its prior's middle, or where the data alone would put it."""
-    place, basis, penalty = solution.place, solution.problem.basis, solution.posterior.penalty
-    laws = [(int(own), law) for places, law in penalty.laws() for own in places]
-    if len(laws) > _MOST_FLIPPED or basis.columns is not None or place.addition is None:
-        return
-    information = place.information.plus(1 / solution.posterior.dispersion, place.addition.positive())
-    for own, law in laws:
-        row = basis.rows(np.array([own]))[0]
-        along = information.factor(basis.free).solve(row)
-        variance, value = float(row @ along), solution.values[own]
-        slope, bend = (float(part[0]) for part in law.logpdf_derivatives(np.array([value])))
-        unaided = value - slope / max(1 / variance - abs(bend), 1e-3 / variance) if variance > 0 else value
-        for target in (float(law.quantile(0.5)), unaided):
-            if abs(target - value) > np.sqrt(variance) > 0:
-                yield solution.theta + along * (target - value) / variance
-
-
-def _better(best: Solution | None, found: Solution) -> Solution:
-    return found if best is None or found.value < best.value - PROMISED_NATS / 10 else best
+        yield from weakened_start(posterior)
 
 
 def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
@@ -188,7 +104,7 @@ def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
         )
         if is_plain and stalled.x is not None and stalled.x is not theta:
             return _with_rebasing(
-                posterior.at(stalled.x, problem.form(posterior.penalty)), tolerance=problem.tolerance
+                posterior.at(stalled.x, problem.costs.form(posterior.penalty)), tolerance=problem.tolerance
             )
         raise _diagnosis(posterior, stalled) from None
 
@@ -204,7 +120,7 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
         raise _diagnosis(posterior, stalled) from None
     try:
         return walk(
-            posterior, theta, problem.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8
+            posterior, theta, problem.costs.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8
         )
     except StalledError:
         family = problem.family
@@ -223,7 +139,7 @@ def _with_rebasing(place: Place, **limits: Any) -> Solution:
         if place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks:
             posterior = replace(posterior, problem=vetted(posterior, fitted=place))
             theta = posterior.problem.basis.from_user(place.posterior.problem.basis.to_user(theta))
-        form = posterior.problem.form(posterior.penalty)
+        form = posterior.problem.costs.form(posterior.penalty)
         try:
             return walk(posterior, theta, form, max_steps=30, **limits)
         except StalledError as stalled:

@@ -227,7 +227,7 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
         posterior = replace(posterior, penalty=_scaled(shape, strength))
         if posterior.problem.likelihood.constant_information and not posterior.problem.is_small:
             found.append(
-                walk(posterior, theta, posterior.problem.form(posterior.penalty), tolerance=np.inf)
+                walk(posterior, theta, posterior.problem.costs.form(posterior.penalty), tolerance=np.inf)
             )  # the one step is exact
         else:
             found.append(

@@ -30,7 +30,8 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """
+    """Everything of a prediction but the coefficients.
+
     Attributes:
         null_vectors: Combinations of the columns that were 0 in every row of the fit, shape (columns, aliased).
         null_tolerances: How far from 0 each may be in a row that the fit can predict.

@@ -79,7 +79,7 @@ def residual_freedom(solution: Solution) -> float:
     # Among this many rows, an error in the effective number does not show.
     is_ample = (
         problem.totals.n > 1000 * problem.basis.size
-        and problem.form(place.posterior.penalty).kind != "product"
+        and problem.costs.form(place.posterior.penalty).kind != "product"
     )
     is_a_count = place.addition is None or place.addition.is_zero
     return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]

@@ -83,7 +83,7 @@ class Solution:
     @cached_property
     def measured(self) -> Place:
         """The optimum with its exact expected information, in the most telling form that fits in memory."""
-        return self.in_form(self.problem.exact_form(self.posterior.penalty))
+        return self.in_form(self.problem.costs.exact_form(self.posterior.penalty))
 
     def in_form(self, form: Form) -> Place:
         return self.place if self.place.form == form else self.posterior.at(self.theta, form)
@@ -173,7 +173,7 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
 
 def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
     problem = posterior.problem
-    form, tolerance = problem.form(posterior.penalty), problem.tolerance
+    form, tolerance = problem.costs.form(posterior.penalty), problem.tolerance
     if posterior.jeffreys or posterior.penalty.densities:
         # Their curvature is not exact, so the last digits come more slowly.
         return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
@@ -202,7 +202,7 @@ def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
         # Only a guide from a very large sample needs no more passes than Newton's method.
         rows = sample_size(problem) or 0
         is_sharp = rows > 3000 * problem.basis.size and problem.totals.rows > 3 * rows
-        return is_sharp and problem.is_all_dense and not problem.family.is_quadratic
+        return is_sharp and problem.costs.is_all_dense and not problem.family.is_quadratic
     # One curvature solves a quadratic loss for good.
     is_final = exact or problem.likelihood.constant_information is not None or problem.basis.size < 80
     return not (problem.family.is_quadratic and is_final)
@@ -229,7 +229,7 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | Non
     problem = posterior.problem
     rows = sample_size(problem)
     # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
-    if rows is None or form.kind != "dense" or not problem.is_all_dense:
+    if rows is None or form.kind != "dense" or not problem.costs.is_all_dense:
         return None
     sample = problem.sampled(rows)
     share = sample.totals.weight / problem.totals.weight

@@ -63,7 +63,7 @@ def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0
 def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     """The optimum of a sample of the rows, roughly; `theta` itself where a sample says too little."""
     problem = posterior.problem
-    rows, form = sample_size(problem), problem.form(posterior.penalty)
+    rows, form = sample_size(problem), problem.costs.form(posterior.penalty)
     if rows is None or form.kind != "dense" or not problem.family.is_convex:
         return theta
     is_guided = takes_cheap_passes(problem, form, exact)
@@ -85,7 +85,7 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     except StalledError:
         return theta
     # A row far outside the sample can make that optimum a very bad place for all the rows.
-    first_pass = None if is_guided and problem.is_all_dense else form
+    first_pass = None if is_guided and problem.costs.is_all_dense else form
     expected, loss = found.place.sums.loss / share, problem.likelihood.sums(found.theta, first_pass).loss
     return found.theta if loss - expected < 10 * (abs(expected) + problem.totals.weight) else theta
 

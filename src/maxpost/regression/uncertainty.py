@@ -64,7 +64,7 @@ def wide_covariance(solution: Solution) -> Covariance | None:
     if solution.posterior.penalty.has_kinks:
         narrow = basis.size <= MAX_DENSE_PARAMETERS // 2
         return Covariance(_errors(solution, solution.in_form(DENSE)), None) if narrow else None
-    if solution.problem.exact_form(solution.posterior.penalty).kind != "arrow":
+    if solution.problem.costs.exact_form(solution.posterior.penalty).kind != "arrow":
         return None
     return Covariance(_errors(solution, solution.measured), None)
 

@@ -86,7 +86,7 @@ def vetted_without_matrix(posterior: Posterior, theta: Array) -> Problem:
     )
     if len(flat) > problem.totals.rows:
         raise InputError(f"{problem.totals.rows:,} rows cannot determine {len(flat):,} columns. {advice}")
-    place = posterior.at(theta, problem.form(posterior.penalty))
+    place = posterior.at(theta, problem.costs.form(posterior.penalty))
     if not np.isfinite(place.value):
         return problem
     # What a solve cannot recover of an arbitrary vector lies in the curvature's null space.
