@@ -304,9 +304,11 @@ def test_a_shape_fixed_at_1_allows_values_on_the_edge(name, values, fixed, expec
     assert fit.loglik == pytest.approx(fit.law.to_scipy().logpdf(values).sum(), rel=1e-9)
 
 
-def test_counts_truncated_at_0_are_zero_truncated_unless_one_is_0():
+def test_counts_truncated_at_0_keep_their_zeros():
     counts = [1, 1, 2, 1, 3, 1, 2]
-    mean = mp.fit_distribution(counts, "poisson", truncation=(0, None)).params["mean"]
+    with pytest.warns(mp.FitWarning, match=r"truncation=\(1, None\)"):
+        assert mp.fit_distribution(counts, "poisson", truncation=(0, None)).law.mean == pytest.approx(11 / 7)
+    mean = mp.fit_distribution(counts, "poisson", truncation=(1, None)).params["mean"]
     assert mean / -np.expm1(-mean) == pytest.approx(np.mean(counts), rel=1e-6)
     assert mp.fit_distribution([0, *counts], "poisson", truncation=(0, None)).law.mean == pytest.approx(
         11 / 8

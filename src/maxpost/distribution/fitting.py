@@ -65,15 +65,18 @@ def fit_distribution(
         fixed: The values of parameters that are known, by name. They are reported with an error of 0.
         truncation: `(lower, upper)`, where values outside that range, ends included, could never have entered
             the sample. An end is a number, None, or has an entry for each row, as ages at entry do.
-            For counts that have no zero, `(0, None)` means that zeros could not be seen.
+            For counts in which zeros could not be seen, pass `(1, None)`.
 
     Raises:
         InputError: A value is missing, or lies outside the law's support or the truncation.
         NoEstimateError: The likelihood has no peak, as for constant data or if every row is right-censored.
     """
     with np.errstate(all="ignore"):
-        estimate = fit_sample(read_sample(x, weights, truncation), law_named(law), prior, fixed)
+        sample = read_sample(x, weights, truncation)
+        estimate = fit_sample(sample, law_named(law), prior, fixed)
     assert isinstance(estimate._live, FittedLaw)
+    if estimate.law.discrete:
+        sample.warn_if_zeros_seem_meant()
     for limit in estimate._live.limits():
         warn(f"The estimate of {limit}")
     return estimate
@@ -88,8 +91,6 @@ def fit_sample(
     parsed, penalty = (
         (None, _FLAT[len(known)]) if prior is None else stated_prior(prior, list(law.domains), stated)
     )
-    if law.discrete and sample.truncated:
-        sample = sample.zero_truncated_if_meant()
     kernel = _KERNELS[law.name](law, observe(off_level_edges(sample, law, known) if stated else sample, law))
     solution = FittedLaw.solve(kernel, sample, known, parsed, penalty)
     fields = solution.fields()

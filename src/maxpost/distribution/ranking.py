@@ -49,7 +49,7 @@ def rank_distributions(
         sample = read_sample(x, weights, truncation)
         candidates, seen = _candidates(sample, laws), None
         if candidates[0].discrete:
-            sample = sample.zero_truncated_if_meant()
+            sample.warn_if_zeros_seem_meant()
         for law in candidates:
             try:
                 fit = fit_sample(sample, law)

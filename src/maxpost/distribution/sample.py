@@ -1,6 +1,6 @@
 """The user's observations, checked and copied, before any law is chosen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import inf, isfinite
 from typing import Any, Self
@@ -19,7 +19,7 @@ from maxpost.arrays import (
     row_labels,
 )
 from maxpost.distribution.sums import weighted_sum
-from maxpost.errors import InputError
+from maxpost.errors import InputError, warn
 from maxpost.estimate.fingerprint import fingerprint
 
 
@@ -103,10 +103,11 @@ class Sample:
     def truncated(self) -> bool:
         return bool(self.floor.ndim or self.ceiling.ndim or self.floor > -inf or self.ceiling < inf)
 
-    def zero_truncated_if_meant(self) -> "Sample":
-        """For counts, `truncation=(0, None)` would cut nothing. If none is 0, it can only mean "above 0"."""
+    def warn_if_zeros_seem_meant(self) -> None:
+        """For counts. The ends belong to the range, so `truncation=(0, None)` cuts nothing."""
         from_zero = not (self.floor.ndim or self.ceiling.ndim) and self.floor == 0 and self.ceiling == inf
-        return replace(self, floor=self.floor + 1) if from_zero and self.upper.min() >= 1 else self
+        if from_zero and self.upper.min() >= 1:
+            warn("truncation=(0, None) allows the count 0. If zeros could not be seen, pass truncation=(1, None).")
 
     def counts(self) -> dict[str, float]:
         """How many observations there are of each kind."""
