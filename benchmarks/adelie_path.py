@@ -35,12 +35,7 @@ def by_covariance(tolerance):
     means = X.mean(axis=0)
     covariance = np.asfortranarray(X.T @ X / len(y) - np.outer(means, means))
     state = adelie.gaussian_cov(
-        covariance,
-        (y - y.mean()) @ X / len(y),
-        lmda_path=lambdas,
-        tol=tolerance,
-        early_exit=False,
-        progress_bar=False,
+        covariance, (y - y.mean()) @ X / len(y), lmda_path=lambdas, tol=tolerance, early_exit=False, progress_bar=False
     )
     slopes = state.betas.toarray()
     return np.column_stack([y.mean() - slopes @ means, slopes])

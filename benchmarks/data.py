@@ -17,9 +17,7 @@ def correlated(rows: int, columns: int) -> tuple[np.ndarray, np.random.Generator
     return X, rng
 
 
-def predictor(
-    X: np.ndarray, rng: np.random.Generator, spread: float, active: int | None = None
-) -> np.ndarray:
+def predictor(X: np.ndarray, rng: np.random.Generator, spread: float, active: int | None = None) -> np.ndarray:
     """A linear predictor with standard deviation `spread`, from `active` of the columns or else all."""
     slopes = rng.standard_normal(X.shape[1])
     slopes[rng.permutation(X.shape[1])[active or X.shape[1] :]] = 0

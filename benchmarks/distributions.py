@@ -8,9 +8,7 @@ import maxpost as mp
 from benchmarks.harness import Contest, Peer, workload
 
 
-def contest(
-    law: mp.Law, size: int, peer_name: str, stated: dict[str, float], censored: bool = False
-) -> Contest:
+def contest(law: mp.Law, size: int, peer_name: str, stated: dict[str, float], censored: bool = False) -> Contest:
     """Our answer is a law, and SciPy's is the arguments of its distribution."""
     from scipy import stats
 
@@ -37,16 +35,7 @@ AT_ZERO = {"floc": 0}
 CASES = [
     ("weibull", "Weibull, 1e6 values", 20, mp.Weibull(1.5, 2), 10**6, "weibull_min", AT_ZERO),
     ("student_t", "Student-t, 1e5 values", 10, mp.StudentT(4, 1, 2), 10**5, "t", {}),
-    (
-        "weibull_censored",
-        "censored Weibull, 1e5",
-        10,
-        mp.Weibull(1.5, 2),
-        10**5,
-        "weibull_min",
-        AT_ZERO,
-        True,
-    ),
+    ("weibull_censored", "censored Weibull, 1e5", 10, mp.Weibull(1.5, 2), 10**5, "weibull_min", AT_ZERO, True),
     ("normal_law", "normal, 1e6 values", 1, mp.Normal(5, 2), 10**6, "norm", {}),
     ("gamma_law", "gamma, 1e6 values", 1, mp.Gamma(3, 2), 10**6, "gamma", AT_ZERO),
     ("gumbel", "Gumbel, 1e6 values", 1, mp.Gumbel(1, 2), 10**6, "gumbel_r", {}),

@@ -43,9 +43,7 @@ print(json.dumps({"Intercept": model.intercept_, **dict(zip(names, model.coef_))
 
 def _run(script: str, *arguments: object) -> Measured:
     began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-c", _PEAK + script, *map(str, arguments)], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", _PEAK + script, *map(str, arguments)], capture_output=True, text=True)
     seconds = time.perf_counter() - began
     if done.returncode:
         raise RuntimeError(done.stderr[-300:])
@@ -75,9 +73,7 @@ def _logistic_file(n_rows: int, n_columns: int, n_regions: int, prior_precision:
         slopes = np.array([named[f"x{place}"] for place in range(n_columns)])
         effects = np.array([0, *(named[f"region[T.{label}]"] for label in labels[1:])])
         eta = named["Intercept"] + x @ slopes + effects[region]
-        return (np.logaddexp(0, eta) - y * eta).sum() + prior_precision * (
-            slopes @ slopes + effects @ effects
-        ) / 2
+        return (np.logaddexp(0, eta) - y * eta).sum() + prior_precision * (slopes @ slopes + effects @ effects) / 2
 
     return path, "y ~ " + " + ".join(columns), objective
 

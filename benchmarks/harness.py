@@ -116,9 +116,7 @@ WORKLOADS: dict[str, Workload] = {}
 cleanup = ExitStack()
 
 
-def workload(
-    name: str, title: str, *, target: float
-) -> Callable[[Callable[[], Contest]], Callable[[], Contest]]:
+def workload(name: str, title: str, *, target: float) -> Callable[[Callable[[], Contest]], Callable[[], Contest]]:
     """Register a workload in the group that its module names. `target` is peer time ÷ our time."""
 
     def register(prepare: Callable[[], Contest]) -> Callable[[], Contest]:

@@ -51,9 +51,7 @@ def class_losses(X: np.ndarray, y: np.ndarray, new_X: np.ndarray, new_y: np.ndar
     fit = mp.fit(X, y, family="binomial" if len(classes) == 2 else "softmax", prior="auto", cov=None)
     with warnings.catch_warnings(action="ignore"):
         peer = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000).fit(X, y)
-    return [
-        log_loss(new_y, guess, labels=classes) for guess in (fit.predict(new_X), peer.predict_proba(new_X))
-    ]
+    return [log_loss(new_y, guess, labels=classes) for guess in (fit.predict(new_X), peer.predict_proba(new_X))]
 
 
 def squared_errors(X: np.ndarray, y: np.ndarray, new_X: np.ndarray, new_y: np.ndarray) -> list[float]:
@@ -62,9 +60,7 @@ def squared_errors(X: np.ndarray, y: np.ndarray, new_X: np.ndarray, new_y: np.nd
     return [mean_squared_error(new_y, model.predict(new_X)) for model in models]
 
 
-def held_out(
-    X: np.ndarray, y: np.ndarray, splitter: RepeatedKFold, losses: Callable[..., list[float]]
-) -> np.ndarray:
+def held_out(X: np.ndarray, y: np.ndarray, splitter: RepeatedKFold, losses: Callable[..., list[float]]) -> np.ndarray:
     """Our loss and the peer's, as means over all the rows left out."""
     scores, sizes = [], []
     for train, test in splitter.split(X, y):

@@ -144,9 +144,7 @@ def print_simulation():
             counts = np.random.default_rng(size).multinomial(size, weights / math.fsum(weights), TRIALS)
             biases = [mp.entropy(mp.Counts(counts), method=method).mean() - truth for method in methods]
             lower, upper = mp.entropy_interval(counts)
-            covered = np.mean(
-                (lower <= truth) & (truth <= upper + 1e-12)
-            )  # the upper end can be log 100 itself
+            covered = np.mean((lower <= truth) & (truth <= upper + 1e-12))  # the upper end can be log 100 itself
             cells = [name, f"{truth:.2f}", f"{size:,}", *(f"{round(bias, 2) + 0:+.2f}" for bias in biases)]
             print(f"| {' | '.join(cells)} | {covered:.0%} | {np.mean(upper - lower):.2f} |", flush=True)
 

@@ -51,8 +51,7 @@ def by_lmfit(problem: Problem) -> Any:
     import lmfit
 
     result = lmfit.minimize(
-        lambda parameters: problem.model(**parameters.valuesdict()) - problem.z,
-        lmfit.create_params(**problem.start),
+        lambda parameters: problem.model(**parameters.valuesdict()) - problem.z, lmfit.create_params(**problem.start)
     )
     if not result.success:
         raise RuntimeError(result.message)

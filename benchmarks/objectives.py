@@ -29,9 +29,7 @@ class Glm:
 
     def __call__(self, answer: np.ndarray) -> float:
         slopes = answer[1:]
-        return float(
-            self._rows(answer)[0].sum() + self.l1 * np.abs(slopes).sum() + self.l2 * slopes @ slopes / 2
-        )
+        return float(self._rows(answer)[0].sum() + self.l1 * np.abs(slopes).sum() + self.l2 * slopes @ slopes / 2)
 
     def least(self, answer: np.ndarray) -> float:
         _, slope, curvature = self._rows(answer)
@@ -125,9 +123,7 @@ class LassoPath:
         columns = np.column_stack([np.ones(len(self.y)), self.X[:, ever[1:]]])
         gram, gaps = columns.T @ columns, []
         for gradient, places in zip(gradients[:, ever], free[:, ever], strict=True):
-            gaps.append(
-                gradient[places] @ np.linalg.solve(gram[np.ix_(places, places)], gradient[places]) / 2
-            )
+            gaps.append(gradient[places] @ np.linalg.solve(gram[np.ix_(places, places)], gradient[places]) / 2)
         return self(answer) - float(np.mean(gaps))
 
     def _residuals(self, answer: np.ndarray) -> np.ndarray:

@@ -44,9 +44,7 @@ def estimator(
 
 def logistic(library: str, solver: str, X: Any, y: Any, begin_at: float) -> Peer:
     """`C=1` is the prior Normal(0, 1)."""
-    return estimator(
-        library, "LogisticRegression", X, y, begin_at=begin_at, C=1.0, solver=solver, max_iter=2000
-    )
+    return estimator(library, "LogisticRegression", X, y, begin_at=begin_at, C=1.0, solver=solver, max_iter=2000)
 
 
 def glum(family: str, X: Any, y: Any, begin_at: float, strength: float = 1.0, **settings: Any) -> Peer:

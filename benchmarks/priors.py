@@ -51,9 +51,7 @@ def laplace() -> Contest:
     rate = 100.0
     objective = Glm(X, y, l1=rate, l2=0)
     return Contest(
-        ours=lambda: mp.fit(
-            X, y, family="binomial", prior=mp.Laplace(0, 1 / rate), cov=None
-        ).params.to_numpy(),
+        ours=lambda: mp.fit(X, y, family="binomial", prior=mp.Laplace(0, 1 / rate), cov=None).params.to_numpy(),
         peers=[
             peers.glum("binomial", X, y, 1e-3, strength=rate, l1_ratio=1, solver="irls-cd"),
             peers.estimator("skglm", "SparseLogisticRegression", X, y, begin_at=1e-3, alpha=rate / len(y)),

@@ -26,9 +26,7 @@ def ridge_contest(objective: Glm, rivals: Sequence[Peer], **options: Any) -> Con
     )
 
 
-def _flat_contest(
-    objective: Glm, ours: Callable[[], Any], model: Callable[[], Any], **search: Any
-) -> Contest:
+def _flat_contest(objective: Glm, ours: Callable[[], Any], model: Callable[[], Any], **search: Any) -> Contest:
     """A flat-prior logistic fit against statsmodels. An answer is coefficients and standard errors."""
 
     def our_answer() -> tuple[Any, Any]:
@@ -41,11 +39,7 @@ def _flat_contest(
 
     def score(answer: tuple[Any, Any]) -> float:
         params, se = np.asarray(answer)
-        return (
-            objective(params)
-            if np.allclose(se, objective.standard_errors(params), rtol=1e-3, atol=0)
-            else np.inf
-        )
+        return objective(params) if np.allclose(se, objective.standard_errors(params), rtol=1e-3, atol=0) else np.inf
 
     return Contest(
         ours=our_answer,

@@ -100,8 +100,7 @@ def crossed() -> Contest:
     y = rng.poisson(np.exp(sum(rng.normal(0, 0.4, 2000)[code] for code in codes.values()))).astype(float)
     table = pd.DataFrame(codes).astype("category")
     X = sparse.hstack(
-        [sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), code)))[:, 1:] for code in codes.values()],
-        "csr",
+        [sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), code)))[:, 1:] for code in codes.values()], "csr"
     )
     rival = peers.estimator(SKLEARN, "PoissonRegressor", X, y, begin_at=1e-6, alpha=1 / len(y), max_iter=5000)
     return replace(
@@ -118,10 +117,7 @@ def wide_lasso() -> Contest:
     objective = Glm(X, y, power=0, l1=80, l2=0)
     return Contest(
         ours=lambda: mp.fit(X, y, prior=mp.Laplace(0, 1 / 80), dispersion=1, cov=None).params.to_numpy(),
-        peers=[
-            peers.estimator(library, "Lasso", X, y, begin_at=1e-4, alpha=0.08)
-            for library in ("skglm", SKLEARN)
-        ],
+        peers=[peers.estimator(library, "Lasso", X, y, begin_at=1e-4, alpha=0.08) for library in ("skglm", SKLEARN)],
         objective=objective,
         optimum=objective.least,
         data_bytes=X.nbytes,

@@ -71,7 +71,9 @@ def reference():
         is_made_for_you = thing in (*results, Estimate, mp.Law) or thing.__module__ == "maxpost.errors"
         sections[SECTIONS[thing.__module__.split(".")[1]]].append(entry(thing, not is_made_for_you))
     body = [part for title, entries in sections.items() for part in (f"## {title}", *entries)]
-    return "\n\n".join(["# API reference", "Made from the docstrings by `python docs/make_reference.py`.", *body]) + "\n"
+    return (
+        "\n\n".join(["# API reference", "Made from the docstrings by `python docs/make_reference.py`.", *body]) + "\n"
+    )
 
 
 if __name__ == "__main__":

@@ -65,9 +65,7 @@ class Problem:
         if self.name == "negative_binomial" and values[0] > 1e7:  # past this, SciPy's formula is noise
             peer, arguments = stats.poisson, values[1:]
         exact = self.lower == self.upper
-        total = (peer.logpmf if discrete else peer.logpdf)(self.lower[exact], *arguments) @ self.weights[
-            exact
-        ]
+        total = (peer.logpmf if discrete else peer.logpdf)(self.lower[exact], *arguments) @ self.weights[exact]
         floor, ceiling = self.window[0] - 0.5 * discrete, self.window[1]
         if exact.all() and (floor, ceiling) == (-np.inf, np.inf):
             return total
@@ -99,9 +97,7 @@ class Problem:
             return found
 
         with np.errstate(all="ignore"):
-            origin = np.nan_to_num(
-                [_TO_LINE[kinds[place]](start[place]) for place in free], posinf=15, neginf=-15
-            )
+            origin = np.nan_to_num([_TO_LINE[kinds[place]](start[place]) for place in free], posinf=15, neginf=-15)
         corners = origin + size * np.vstack([np.zeros(len(free)), np.eye(len(free))])
         options = {"initial_simplex": corners, "xatol": 1e-5, "fatol": 1e-9, "maxfev": evaluations}
         best = optimize.minimize(

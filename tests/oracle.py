@@ -79,16 +79,12 @@ def gain_left(smooth, x, rate=0.0, scale=1.0):
 
     def objective(parts):
         with np.errstate(all="ignore"):
-            value = smooth(scale * (parts[:size] - parts[size:])) + (rate * scale) @ (
-                parts[:size] + parts[size:]
-            )
+            value = smooth(scale * (parts[:size] - parts[size:])) + (rate * scale) @ (parts[:size] + parts[size:])
         return value if np.isfinite(value) else 1e30
 
     start = np.r_[np.maximum(x / scale, 0), np.maximum(-x / scale, 0)]
     options = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 40}
-    found = optimize.minimize(
-        objective, start, jac="3-point", bounds=[(0, None)] * len(start), options=options
-    )
+    found = optimize.minimize(objective, start, jac="3-point", bounds=[(0, None)] * len(start), options=options)
     assert objective(start) < 1e30
     return objective(start) - found.fun
 
@@ -103,9 +99,7 @@ def is_separated(family, design, y):
         rising, level = design * (2 * y[:, None] - 1), design[:0]
     else:
         rising, level = -design[y == 0], design[y > 0]
-    found = optimize.linprog(
-        -rising.sum(axis=0), -rising, np.zeros(len(rising)), level, np.zeros(len(level)), (-1, 1)
-    )
+    found = optimize.linprog(-rising.sum(axis=0), -rising, np.zeros(len(rising)), level, np.zeros(len(level)), (-1, 1))
     return -found.fun > 1e-6
 
 

@@ -14,11 +14,7 @@ def learned(first, second, kind="infer", *, intercept=True, auto=(), **extras):
 
 def all_rows(result, count=None):
     source = result.source.sampled(count or result.source.n_rows)
-    return (
-        source.rows
-        if isinstance(source, InMemory)
-        else stacked(source.blocks().total(lambda rows: ([rows],))[0])
-    )
+    return source.rows if isinstance(source, InMemory) else stacked(source.blocks().total(lambda rows: ([rows],))[0])
 
 
 def dense(design):

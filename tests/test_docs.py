@@ -15,9 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "d
 
 
 def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL
-    )
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -27,9 +25,7 @@ def _beside_the_examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("_beside_the_examples")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_examples_run(page):
     namespace = {}
     for block in blocks(page, "python"):
@@ -41,8 +37,7 @@ def test_the_readme_shows_what_its_first_command_prints():
     readme = ROOT / "README.md"
     arguments = shlex.split(blocks(readme, "sh")[0].split("maxpost ", 1)[1])
     assert (
-        subprocess.check_output([sys.executable, "-m", "maxpost", *arguments], text=True)
-        == blocks(readme, "text")[0]
+        subprocess.check_output([sys.executable, "-m", "maxpost", *arguments], text=True) == blocks(readme, "text")[0]
     )
 
 
@@ -54,13 +49,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_reference_is_current():
     maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
-    assert maker["reference"]() == maker["TARGET"].read_text(encoding="utf-8"), (
-        "run python docs/make_reference.py"
-    )
+    assert maker["reference"]() == maker["TARGET"].read_text(encoding="utf-8"), "run python docs/make_reference.py"

@@ -60,14 +60,7 @@ def test_grid_search_pipeline_and_pickle():
 
 
 def test_sparse_text_pipeline():
-    texts = [
-        "cheap pills now",
-        "cheap loans now",
-        "win cheap prizes",
-        "lunch at noon",
-        "notes at noon",
-        "noon talk",
-    ]
+    texts = ["cheap pills now", "cheap loans now", "win cheap prizes", "lunch at noon", "notes at noon", "noon talk"]
     labels = ["spam"] * 3 + ["ham"] * 3
     pipeline = make_pipeline(TfidfVectorizer(), MAPClassifier()).fit(texts * 3, labels * 3)
     assert pipeline.predict(["cheap prizes", "talk at noon"]).tolist() == ["spam", "ham"]

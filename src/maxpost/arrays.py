@@ -48,9 +48,7 @@ def real_numbers(values: Any, name: str, advice: str = "") -> NDArray[Any]:
     if array.dtype.kind in "SUT":
         raise InputError(f"{name} must be real numbers, not text. {advice}".rstrip())
     if array.dtype.kind in "mM":
-        raise InputError(
-            f"{name} must be real numbers, not times. Divide durations by np.timedelta64(1, 'D')."
-        )
+        raise InputError(f"{name} must be real numbers, not times. Divide durations by np.timedelta64(1, 'D').")
     raise InputError(f"{name} must be real numbers, in rows of equal length; got {values!r:.80}.")
 
 
@@ -71,9 +69,7 @@ def floats(values: Any, name: str) -> Array:
 def finite_floats(values: Any, name: str) -> Array:
     array = floats(values, name)
     if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
-        refuse_first(
-            array, ~np.isfinite(array), name, "Every entry must be finite: mend it, or leave it out."
-        )
+        refuse_first(array, ~np.isfinite(array), name, "Every entry must be finite: mend it, or leave it out.")
     return array
 
 
@@ -89,9 +85,7 @@ def checked_weights(weights: Any, rows: int) -> NDArray[Any]:
     """How many times each row counts, shape `(rows,)`, from a column or from one number for all."""
     counts = real_numbers(weights, "weights")
     if counts.shape not in ((), (rows,), (rows, 1)):
-        raise InputError(
-            f"weights must have one entry for each of the {rows:,} rows; got shape {counts.shape}."
-        )
+        raise InputError(f"weights must have one entry for each of the {rows:,} rows; got shape {counts.shape}.")
     counts = counts.reshape(-1) if counts.ndim else np.full(rows, counts)
     with np.errstate(all="ignore"):
         total = counts.sum(dtype=float)
@@ -125,6 +119,4 @@ def generator_for(n: int, seed: int | np.random.Generator | None) -> np.random.G
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
-        raise InputError(
-            f"seed must be a whole number of at least 0, or a Generator; got {seed!r}."
-        ) from None
+        raise InputError(f"seed must be a whole number of at least 0, or a Generator; got {seed!r}.") from None

@@ -55,11 +55,7 @@ def _parsed(path: Path) -> Any:
         return None
     level = [parsed]
     for _ in range(document.MAX_DEPTH + 1):
-        nested = (
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        )
+        nested = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
         level = [inner for item in nested for inner in item]
     if level:
         raise too_deep
@@ -80,9 +76,7 @@ def _verified(parsed: Any) -> Saved:
     except ValueError:  # NaN and Infinity as bare words, which save() never writes
         intact = False
     if not intact:
-        raise InputError(
-            f"It was edited or damaged after it was saved: its checksum does not match. {_AGAIN}"
-        )
+        raise InputError(f"It was edited or damaged after it was saved: its checksum does not match. {_AGAIN}")
     if version < 1:
         raise saved.wrong("version")
     return saved

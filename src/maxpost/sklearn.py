@@ -47,9 +47,7 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
             cov=self.cov,
             **settings,
         )
-        values = np.nan_to_num(self.estimate_._values).reshape(
-            -1, self.n_features_in_ + bool(self.fit_intercept)
-        )
+        values = np.nan_to_num(self.estimate_._values).reshape(-1, self.n_features_in_ + bool(self.fit_intercept))
         return values if self.fit_intercept else np.pad(values, ((0, 0), (1, 0)))
 
     def _new_rows(self, X: Any) -> Any:
@@ -97,9 +95,7 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
             weights = np.nan_to_num(by_class, posinf=0)[codes] * (1 if weights is None else weights)
         self._present = np.flatnonzero(np.bincount(codes, weights, len(labels)))
         if len(self._present) < 2:
-            raise InputError(
-                "y has only one class among the rows that have weight. A classifier needs two or more."
-            )
+            raise InputError("y has only one class among the rows that have weight. A classifier needs two or more.")
         values = self._fit(X, y, weights, family="softmax" if len(self._present) > 2 else "binomial")
         if len(labels) > 2:
             by_class = np.zeros((len(labels), values.shape[1]))
@@ -128,9 +124,7 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         probabilities = self.predict_proba(X)
         if np.isnan(probabilities).any():
-            raise InputError(
-                "Some rows depend on an aliased coefficient and have no class. Fit with a prior."
-            )
+            raise InputError("Some rows depend on an aliased coefficient and have no class. Fit with a prior.")
         return self.classes_[probabilities.argmax(axis=1)]
 
 
@@ -172,12 +166,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         if self.family == "softmax":
             raise InputError("The softmax family predicts classes. Use MAPClassifier.")
         X, y = validate_data(self, X, y, y_numeric=True, **_MATRIX)
-        settings = {
-            "family": self.family,
-            "dispersion": self.dispersion,
-            "theta": self.theta,
-            "power": self.power,
-        }
+        settings = {"family": self.family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
         [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), **settings)
         self.intercept_, self.coef_ = float(values[0]), values[1:]
         return self

@@ -29,9 +29,7 @@ def test_fit_passes_its_options_on(run):
     def fitted(options):
         return list(run("fit", "d.csv", *shlex.split(options), "--json").json["params"].values())
 
-    assert fitted("k~1 --family binomial --trials n --weights w") == pytest.approx(
-        [math.log(10 / 6)], abs=1e-4
-    )
+    assert fitted("k~1 --family binomial --trials n --weights w") == pytest.approx([math.log(10 / 6)], abs=1e-4)
     assert fitted("k~1 --family binomial --trials 4 --link probit") == pytest.approx([0], abs=1e-4)
     assert fitted("k~1 --family poisson --offset n --cov none") == pytest.approx([math.log(2) - 4], abs=1e-4)
     assert fitted("k~one --no-intercept --dispersion 1 --prior 'normal(0, 1)'") == pytest.approx([4 / 3])
@@ -77,9 +75,7 @@ def test_every_option_of_a_file_is_a_flag():
 def test_a_remedy_can_be_pasted(run):
     Path("d.csv").write_text("y\n1\n3\n2\nsee note\n")
     assert "--na 'see note'" in run("fit", "d.csv", "y ~ 1", status=2).err
-    assert run("fit", "d.csv", "y ~ 1", "--na", "see note", "--json").json["params"][
-        "Intercept"
-    ] == pytest.approx(2)
+    assert run("fit", "d.csv", "y ~ 1", "--na", "see note", "--json").json["params"]["Intercept"] == pytest.approx(2)
 
 
 def test_score_and_update(run, line_model):

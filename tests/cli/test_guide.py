@@ -8,11 +8,7 @@ GUIDE = Path(__file__).parents[2] / "docs" / "command-line.md"
 
 
 def test_the_guide(run):
-    lines = [
-        line
-        for block in re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.S)
-        for line in block.splitlines()
-    ]
+    lines = [line for block in re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.S) for line in block.splitlines()]
     commands = set()
     for line in lines:
         program, *arguments = shlex.split(line, comments=True)

@@ -21,9 +21,7 @@ NEW = ',id,x,note\n0,007,1.50," a, ""b""\nc"\n1,1e3,NA,-5\n2,9007199254740993,2,
 def test_cells_stay_as_written(run, line_model):
     Path("new.csv").write_text(NEW)
     outcome = run("predict", line_model, "new.csv", "--verbatim", "--level", 0.9)
-    cells, given = (
-        pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False) for text in (outcome.out, NEW)
-    )
+    cells, given = (pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False) for text in (outcome.out, NEW))
     assert cells.iloc[:, :4].equals(given)
     half_width = stats.t.ppf(0.95, 2) * (0.5 / 4) ** 0.5  # x is at its mean
     assert cells.iloc[0, 4:].astype(float).to_dict() == pytest.approx(
@@ -57,9 +55,7 @@ def test_formats_with_types(run, line_model):
     Path("new.csv").write_text(NEW)
     run("predict", line_model, "new.csv", "-o", "out.parquet")
     table = pq.read_table("out.parquet")
-    assert table.to_pylist() == list(
-        map(json.loads, run("predict", line_model, "new.csv", "--json").out.splitlines())
-    )
+    assert table.to_pylist() == list(map(json.loads, run("predict", line_model, "new.csv", "--json").out.splitlines()))
     assert table.select(range(3)).to_pydict() == {
         "column1": [0, 1, 2],
         "id": ["007", "1e3", "9007199254740993"],

@@ -40,11 +40,7 @@ def test_a_closed_pipe_is_no_error_message(line_model):
 
 
 def test_completion_needs_no_heavy_import():
-    asked = {
-        "_MAXPOST_COMPLETE": "complete_bash",
-        "COMP_WORDS": "maxpost fit d f --family po",
-        "COMP_CWORD": "5",
-    }
+    asked = {"_MAXPOST_COMPLETE": "complete_bash", "COMP_WORDS": "maxpost fit d f --family po", "COMP_CWORD": "5"}
     command = [sys.executable, "-X", "importtime", *MAXPOST[1:]]
     done = subprocess.run(command, env=os.environ | asked, capture_output=True, text=True)
     assert done.stdout.split() == ["poisson"]
@@ -82,7 +78,4 @@ def test_a_scheduler_that_does_not_answer(run, monkeypatch):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
-        assert (
-            "No Dask scheduler"
-            in run("fit", "penguins.csv", "year ~ sex", "--scheduler", address, status=2).err
-        )
+        assert "No Dask scheduler" in run("fit", "penguins.csv", "year ~ sex", "--scheduler", address, status=2).err

@@ -24,9 +24,7 @@ def mixed(n, kinds):
         "v": (Coded(codes[1], 5, numbers[:, 0]), np.eye(6)[codes[1], 1:] * numbers[:, :1]),
     }
     parts, matrices = zip(*(pieces[kind] for kind in kinds), strict=True)
-    centre = np.concatenate(
-        [[0], *(np.full(part.n_columns, 3.0 * isinstance(part, Dense)) for part in parts)]
-    )
+    centre = np.concatenate([[0], *(np.full(part.n_columns, 3.0 * isinstance(part, Dense)) for part in parts)])
     return Design(n, parts, True), np.column_stack([np.ones(n), *matrices]) - centre, centre
 
 

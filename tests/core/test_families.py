@@ -16,20 +16,14 @@ EVERY = [
     for link in kind.links[: 1 if name == "softmax" else None]
     for parameters in PARAMETERS.get(name, [()])
 ]
-every_family = pytest.mark.parametrize(
-    "family", EVERY, ids=lambda family: f"{family.name}-{family.link.name}"
-)
+every_family = pytest.mark.parametrize("family", EVERY, ids=lambda family: f"{family.name}-{family.link.name}")
 STEP = 1e-6
 
 
 def rows_for(family):
     rng = np.random.default_rng(0)
     if family.shape:
-        return (
-            rng.dirichlet([1, 1, 1], 6).T,
-            rng.normal(size=(family.sets, 6)),
-            rng.normal(size=(family.sets, 6)),
-        )
+        return (rng.dirichlet([1, 1, 1], 6).T, rng.normal(size=(family.sets, 6)), rng.normal(size=(family.sets, 6)))
     y = np.array([0.2, 1, 0.4, 1, 0.7, 0.9]) if family.has_trials else np.arange(1.0, 7)
     return y, family.predictor(rng.uniform(0.1, 0.9, 6)), rng.normal(size=6)
 
@@ -58,9 +52,7 @@ def test_the_slope_of_the_information(family):
     def trace(eta):
         expected = family.terms(y, eta).expected
         return sum(
-            family.pair(expected, k, j) * variances[k, j]
-            for k in range(family.sets)
-            for j in range(family.sets)
+            family.pair(expected, k, j) * variances[k, j] for k in range(family.sets) for j in range(family.sets)
         )
 
     slope = np.atleast_2d(family.information_slope(eta, variances) * way).sum(axis=0)
@@ -75,9 +67,7 @@ def test_leverage_is_a_trace(family):
     expected, sets = family.terms(y, eta).expected, range(family.sets)
     bends = np.array([[family.pair(expected, k, j) for k in sets] for j in sets]).T
     others = np.eye(family.sets) / np.atleast_2d(way**2).T[:, None]
-    np.testing.assert_allclose(
-        family.leverage(expected, way**2), np.linalg.solve(bends + others, bends).trace(0, 1, 2)
-    )
+    np.testing.assert_allclose(family.leverage(expected, way**2), np.linalg.solve(bends + others, bends).trace(0, 1, 2))
 
 
 @pytest.mark.parametrize("eta", [-300, -35, -8, 3, 6, 30])
@@ -92,9 +82,7 @@ def test_binomial_tails(link, eta):
         terms = FAMILIES["binomial"](LINKS[link]).terms(np.array([0.0, 1.0]), np.full(2, float(eta)))
     with mpmath.workdps(250):
         np.testing.assert_allclose(terms.loss, [-float(log(eta)) for log in logs], rtol=1e-9, atol=1e-240)
-        np.testing.assert_allclose(
-            terms.slope, [-float(mpmath.diff(log, eta)) for log in logs], rtol=1e-9, atol=1e-240
-        )
+        np.testing.assert_allclose(terms.slope, [-float(mpmath.diff(log, eta)) for log in logs], rtol=1e-9, atol=1e-240)
 
 
 @pytest.mark.parametrize("power", [1.1, 1.5, 1.9])
@@ -102,14 +90,9 @@ def test_binomial_tails(link, eta):
 def test_tweedie_is_a_poisson_sum_of_gammas(power, dispersion):
     count, shape = 2 ** (2 - power) / (dispersion * (2 - power)), (2 - power) / (power - 1)
     numbers = np.arange(1, 20_000)
-    amounts, shares = (
-        stats.gamma(numbers * shape, scale=2 / (count * shape)),
-        stats.poisson.pmf(numbers, count),
-    )
+    amounts, shares = (stats.gamma(numbers * shape, scale=2 / (count * shape)), stats.poisson.pmf(numbers, count))
     y = np.array([1.7, 2, 2.4])
     expected = [-count, *(np.log(shares @ amounts.pdf(each)) for each in y)]
-    np.testing.assert_allclose(
-        tweedie_logpdf(np.r_[0, y], np.full(4, 2.0), dispersion, power), expected, rtol=1e-9
-    )
+    np.testing.assert_allclose(tweedie_logpdf(np.r_[0, y], np.full(4, 2.0), dispersion, power), expected, rtol=1e-9)
     [quantile] = tweedie_quantile(np.array([0.9]), np.array([2.0]), dispersion, power)
     assert np.exp(-count) + shares @ amounts.cdf(quantile) == pytest.approx(0.9, abs=1e-8)

@@ -16,8 +16,7 @@ from maxpost.solvers.proximal import proximal_step
 
 def test_rosenbrock_s_valley():
     optimum = minimise(
-        lambda x: dense_point(optimize.rosen(x), optimize.rosen_der(x), optimize.rosen_hess(x)),
-        np.array([-1.2, 1, 0]),
+        lambda x: dense_point(optimize.rosen(x), optimize.rosen_der(x), optimize.rosen_hess(x)), np.array([-1.2, 1, 0])
     )
     np.testing.assert_allclose(optimum.x, 1, rtol=1e-8)
 
@@ -57,13 +56,8 @@ def test_every_form_of_a_curvature_agrees(free):
         [np.ones(80), rng.normal(size=80), np.eye(9)[rng.integers(0, 9, 80), 1:], rng.normal(size=(80, 2))]
     )
     gram, span, rest = A.T @ A, slice(2, 10), [0, 1, 10, 11]
-    addition = Addition(
-        rng.random(12), rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest), np.array([2.0])
-    )
-    whole, vector = (
-        3 * gram + np.diag(addition.diagonal) + 2 * addition.rows.T @ addition.rows,
-        rng.normal(size=12),
-    )
+    addition = Addition(rng.random(12), rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest), np.array([2.0]))
+    whole, vector = (3 * gram + np.diag(addition.diagonal) + 2 * addition.rows.T @ addition.rows, rng.normal(size=12))
     kept = np.ones(12, bool) if free is None else free
     inverse = np.zeros((12, 12))
     inverse[np.ix_(kept, kept)] = np.linalg.inv(whole[np.ix_(kept, kept)])
@@ -72,9 +66,7 @@ def test_every_form_of_a_curvature_agrees(free):
         np.testing.assert_allclose(exact.product(vector), whole @ vector)
         np.testing.assert_allclose(exact.factor(free).solve(vector), inverse @ vector)
         np.testing.assert_allclose(exact.factor(free).inverse_diagonal(), inverse.diagonal())
-        assert exact.factor(free).log_determinant() == pytest.approx(
-            np.linalg.slogdet(whole[np.ix_(kept, kept)])[1]
-        )
+        assert exact.factor(free).log_determinant() == pytest.approx(np.linalg.slogdet(whole[np.ix_(kept, kept)])[1])
     products = ProductCurvature(lambda v: gram @ v, Outline(gram.diagonal(), gram[:1])).plus(3, addition)
     np.testing.assert_allclose(products.factor(free).solve(vector, 1e-12), inverse @ vector)
 
@@ -92,10 +84,6 @@ def test_every_form_of_a_curvature_agrees(free):
 def test_fixed_points(update, expected):
     seen, size = [], len(expected)
     fixed_point(
-        lambda x: seen.append(x.copy()) or update(x),
-        np.zeros(size),
-        np.full(size, -20.0),
-        np.full(size, 20.0),
-        1e-10,
+        lambda x: seen.append(x.copy()) or update(x), np.zeros(size), np.full(size, -20.0), np.full(size, 20.0), 1e-10
     )
     np.testing.assert_allclose(seen[-1], expected, rtol=1e-6)

@@ -42,9 +42,7 @@ def test_covariance_is_the_inverse_of_the_curvature(name):
         variances, axes = np.linalg.eigh(fit.cov.to_numpy())
         root = (axes * np.sqrt(np.abs(variances)))[:, len(problem.fixed) :]
         for direction in (*root.T, root.sum(axis=1) / root.shape[1] ** 0.5):
-            heights = [
-                problem.objective(fit.params.to_numpy() + step * direction) for step in (-2e-3, 0, 2e-3)
-            ]
+            heights = [problem.objective(fit.params.to_numpy() + step * direction) for step in (-2e-3, 0, 2e-3)]
             assert np.diff(heights, 2)[0] / 4e-6 == pytest.approx(1, rel=2e-3)
         checked += 1
     assert checked

@@ -28,9 +28,7 @@ EXAMPLES = [
 ]
 every_law = pytest.mark.parametrize("law", EXAMPLES, ids=lambda law: law.name)
 with_units = pytest.mark.parametrize("law", EXAMPLES[:10], ids=lambda law: law.name)
-on_the_line = pytest.mark.parametrize(
-    "law", [law for law in EXAMPLES if law.support[0] < 0], ids=lambda law: law.name
-)
+on_the_line = pytest.mark.parametrize("law", [law for law in EXAMPLES if law.support[0] < 0], ids=lambda law: law.name)
 
 
 def mixed(law, size=120, seed=3):
@@ -99,9 +97,7 @@ def test_units_do_not_matter(law, unit):
     lower, upper = mixed(law)
     floor, levels = law.quantile(1e-4), [0.3, 0.9]
     plain = mp.fit_distribution(mp.Censored(lower, upper), law.name, truncation=(floor, None))
-    scaled = mp.fit_distribution(
-        mp.Censored(unit * lower, unit * upper), law.name, truncation=(unit * floor, None)
-    )
+    scaled = mp.fit_distribution(mp.Censored(unit * lower, unit * upper), law.name, truncation=(unit * floor, None))
     assert_allclose(scaled.quantile(levels) / unit, plain.quantile(levels), rtol=1e-6)
     assert scaled.loglik + (lower == upper).sum() * np.log(unit) == pytest.approx(plain.loglik, abs=1e-8)
 
@@ -147,38 +143,23 @@ def test_many_rows_give_the_fit_of_their_counts(law):
     many = mp.fit_distribution(mp.Censored(np.tile(lower, 600), np.tile(upper, 600)), law.name)
     assert_same(many, counted, rtol=1e-6)  # a large fit stops 1e-10 nats short
     x = law.sample(333, 1)
-    assert_same(
-        mp.fit_distribution(np.repeat(x, 600), law.name), mp.fit_distribution(x, law.name, weights=600), 1e-6
-    )
+    assert_same(mp.fit_distribution(np.repeat(x, 600), law.name), mp.fit_distribution(x, law.name, weights=600), 1e-6)
 
 
 @pytest.mark.parametrize("name", ["weibull", "gumbel", "student_t", "logistic"])
 def test_one_wild_value_among_many(name):
     x = np.append(mp.Gamma(40, 1).sample(300, 0), [1e-9, 1e7])
     weights = np.append(np.full(300, 100), [1, 1])
-    assert_same(
-        mp.fit_distribution(np.repeat(x, weights), name), mp.fit_distribution(x, name, weights=weights), 1e-6
-    )
+    assert_same(mp.fit_distribution(np.repeat(x, weights), name), mp.fit_distribution(x, name, weights=weights), 1e-6)
 
 
 @pytest.mark.parametrize(
     "container",
-    [
-        list,
-        tuple,
-        pd.Series,
-        pl.Series,
-        pa.array,
-        pd.DataFrame,
-        lambda x: pd.Series(x, dtype="Int8"),
-        np.float32,
-    ],
+    [list, tuple, pd.Series, pl.Series, pa.array, pd.DataFrame, lambda x: pd.Series(x, dtype="Int8"), np.float32],
 )
 def test_containers(container):
     x = [100, 120, 90, 7, 55]
-    assert_same(
-        mp.fit_distribution(container(x), "weibull"), mp.fit_distribution(np.array(x, float), mp.Weibull)
-    )
+    assert_same(mp.fit_distribution(container(x), "weibull"), mp.fit_distribution(np.array(x, float), mp.Weibull))
 
 
 def test_the_fit_keeps_its_own_copy_of_the_rows():
@@ -248,8 +229,7 @@ def test_a_fixed_value_far_from_the_data():
 
 @pytest.mark.parametrize("censored", [False, True])
 @pytest.mark.parametrize(
-    ("name", "simpler", "parameter"),
-    [("negative_binomial", "poisson", "theta"), ("student_t", "normal", "df")],
+    ("name", "simpler", "parameter"), [("negative_binomial", "poisson", "theta"), ("student_t", "normal", "df")]
 )
 def test_an_infinite_limit_is_reported(name, simpler, parameter, censored):
     x = np.array([2, 3, 3, 2, 5, 4, 5, 6.0])
@@ -264,9 +244,7 @@ def test_an_infinite_limit_is_reported(name, simpler, parameter, censored):
     assert_allclose(fit.survival(4), limit.survival(4), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("x", "name", "value"), [(0, "bernoulli", 0), (1, "bernoulli", 1), (0, "poisson", 0)]
-)
+@pytest.mark.parametrize(("x", "name", "value"), [(0, "bernoulli", 0), (1, "bernoulli", 1), (0, "poisson", 0)])
 def test_a_probability_or_mean_on_its_bound(x, name, value):
     fit = mp.fit_distribution([x] * 7, name)
     assert_allclose([*fit.params, *fit.se, fit.loglik], [value, np.nan, 0], atol=1e-300)
@@ -310,6 +288,4 @@ def test_counts_truncated_at_0_keep_their_zeros():
         assert mp.fit_distribution(counts, "poisson", truncation=(0, None)).law.mean == pytest.approx(11 / 7)
     mean = mp.fit_distribution(counts, "poisson", truncation=(1, None)).params["mean"]
     assert mean / -np.expm1(-mean) == pytest.approx(np.mean(counts), rel=1e-6)
-    assert mp.fit_distribution([0, *counts], "poisson", truncation=(0, None)).law.mean == pytest.approx(
-        11 / 8
-    )
+    assert mp.fit_distribution([0, *counts], "poisson", truncation=(0, None)).law.mean == pytest.approx(11 / 8)

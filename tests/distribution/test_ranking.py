@@ -9,13 +9,7 @@ from maxpost.laws import LAWS
 
 @pytest.mark.parametrize(
     "law",
-    [
-        mp.Weibull(3, 10),
-        mp.LogNormal(0, 1),
-        mp.StudentT(2, 0, 1),
-        mp.Beta(0.6, 0.8),
-        mp.NegativeBinomial(1, 5),
-    ],
+    [mp.Weibull(3, 10), mp.LogNormal(0, 1), mp.StudentT(2, 0, 1), mp.Beta(0.6, 0.8), mp.NegativeBinomial(1, 5)],
     ids=repr,
 )
 def test_the_true_law_comes_first(law):
@@ -31,9 +25,7 @@ def test_the_true_law_comes_first(law):
 def test_ks_is_scipys():
     x = mp.Gamma(2, 1).sample(1500, 0)
     for name, distance in mp.rank_distributions(x)["ks"].items():
-        assert distance == pytest.approx(
-            stats.kstest(x, mp.fit_distribution(x, name).law.to_scipy().cdf).statistic
-        )
+        assert distance == pytest.approx(stats.kstest(x, mp.fit_distribution(x, name).law.to_scipy().cdf).statistic)
 
 
 def test_ks_of_counts_and_under_truncation():
@@ -58,17 +50,12 @@ def test_ks_of_inspections_is_against_the_isotonic_fit():
     data = mp.Censored(np.where(failed, -np.inf, ages), np.where(failed, ages, np.inf))
     gaps = np.array([0, 1 / 3, 1 / 3, 1 / 3, 1, 1]) - mp.fit_distribution(data, "normal").law.cdf(ages)
     # The last inspection adds nothing to the one before it.
-    assert mp.rank_distributions(data, ["normal"])["ks"].item() == pytest.approx(
-        np.abs(gaps[:-1]).max(), abs=1e-5
-    )
+    assert mp.rank_distributions(data, ["normal"])["ks"].item() == pytest.approx(np.abs(gaps[:-1]).max(), abs=1e-5)
 
 
 def test_weights_are_counts():
     x, weights = np.array([0.5, 1.2, 3.3, 4.1, 9.0, -1]), [1, 2, 3, 2, 2, 0]
-    weighted, repeated = (
-        mp.rank_distributions(x, weights=weights),
-        mp.rank_distributions(np.repeat(x, weights)),
-    )
+    weighted, repeated = (mp.rank_distributions(x, weights=weights), mp.rank_distributions(np.repeat(x, weights)))
     assert list(weighted.index) == list(repeated.index)
     assert_allclose(weighted, repeated, rtol=1e-6)
 

@@ -28,14 +28,10 @@ def test_a_normal_mean_under_a_normal_prior_is_exact():
     fit = mp.fit_distribution(X, "normal", fixed={"sd": 0.2}, prior=mp.Normal(0.4, 0.1))
     precision = 40 / 0.04 + 100
     assert_allclose(fit.table().iloc[0, :2], [(X.sum() / 0.04 + 40) / precision, precision**-0.5])
-    assert fit.log_evidence == pytest.approx(
-        stats.multivariate_normal.logpdf(X - 0.4, cov=0.04 * np.eye(40) + 0.01)
-    )
+    assert fit.log_evidence == pytest.approx(stats.multivariate_normal.logpdf(X - 0.4, cov=0.04 * np.eye(40) + 0.01))
     assert fit.prior_conflict == pytest.approx(stats.chi2.sf((X.mean() - 0.4) ** 2 / (0.001 + 0.01), 1))
     assert fit.effective_parameters == pytest.approx(1000 / precision)
-    assert_allclose(
-        fit.prior_effect().loc["mean"], [X.mean(), fit.law.mean, (fit.law.mean - X.mean()) / 0.001**0.5]
-    )
+    assert_allclose(fit.prior_effect().loc["mean"], [X.mean(), fit.law.mean, (fit.law.mean - X.mean()) / 0.001**0.5])
 
 
 def test_updating_a_normal_mean_equals_the_joint_fit():
@@ -90,29 +86,19 @@ def test_prior_effect_where_the_data_alone_give_nothing():
 def test_profile_limits_are_where_the_refitted_likelihood_falls(name):
     data = LIFETIMES
     if name in ("student_t", "negative_binomial"):
-        data = (
-            mp.StudentT(2, 0, 1).sample(80, 0)
-            if name == "student_t"
-            else mp.NegativeBinomial(1, 5).sample(40, 0)
-        )
+        data = mp.StudentT(2, 0, 1).sample(80, 0) if name == "student_t" else mp.NegativeBinomial(1, 5).sample(40, 0)
     fit = mp.fit_distribution(data, name)
     for parameter, limits in fit.interval(method="profile").iterrows():
         assert limits["lower"] < fit.params[parameter] < limits["upper"]
-        falls = [
-            fit.loglik - mp.fit_distribution(data, name, fixed={parameter: limit}).loglik for limit in limits
-        ]
+        falls = [fit.loglik - mp.fit_distribution(data, name, fixed={parameter: limit}).loglik for limit in limits]
         assert_allclose(falls, Z**2 / 2, rtol=1e-5)
 
 
 def test_profile_of_a_rate_and_one_without_an_end():
     fit = mp.fit_distribution(X, "exponential")
-    limits = [
-        optimize.brentq(lambda r: 40 * (r - 1 - np.log(r)) - Z**2 / 2, *ends) for ends in ((0.1, 1), (1, 5))
-    ]
+    limits = [optimize.brentq(lambda r: 40 * (r - 1 - np.log(r)) - Z**2 / 2, *ends) for ends in ((0.1, 1), (1, 5))]
     assert_allclose(fit.interval(method="profile").iloc[0] * X.mean(), limits, rtol=1e-7)
-    nearly_normal = mp.fit_distribution(
-        mp.StudentT(8, 0, 1).quantile(np.linspace(0.003, 0.997, 80)), "student_t"
-    )
+    nearly_normal = mp.fit_distribution(mp.StudentT(8, 0, 1).quantile(np.linspace(0.003, 0.997, 80)), "student_t")
     assert nearly_normal.interval(method="profile").loc["df", "upper"] == np.inf
 
 
@@ -124,16 +110,12 @@ def test_profiles_from_a_limit():
         fit = mp.fit_distribution(x, "student_t")
     lower, upper = fit.interval(method="profile").loc["df"]
     assert upper == np.inf
-    assert fit.loglik - mp.fit_distribution(x, "student_t", fixed={"df": lower}).loglik == pytest.approx(
-        Z**2 / 2
-    )
+    assert fit.loglik - mp.fit_distribution(x, "student_t", fixed={"df": lower}).loglik == pytest.approx(Z**2 / 2)
 
 
 def test_a_profile_that_levels_off_reaches_the_end_of_the_range():
     # Above 0, an exponential law fits these almost as well, and a normal law's far tail is exponential.
-    fit = mp.fit_distribution(
-        mp.Gamma(1.4, 1).quantile(np.linspace(0.03, 0.97, 20)), "normal", truncation=(0, None)
-    )
+    fit = mp.fit_distribution(mp.Gamma(1.4, 1).quantile(np.linspace(0.03, 0.97, 20)), "normal", truncation=(0, None))
     limits = fit.interval(method="profile")
     assert (limits.loc["mean", "lower"], limits.loc["sd", "upper"]) == (-np.inf, np.inf)
 
@@ -162,9 +144,7 @@ def test_quantile_intervals_of_counts_and_proportions():
 
 
 def test_an_estimate_survives_saving_and_pickling(tmp_path):
-    fit = mp.fit_distribution(
-        LIFETIMES, "gamma", fixed={"shape": 2}, truncation=(0.001, None), prior=mp.Gamma(2, 0.3)
-    )
+    fit = mp.fit_distribution(LIFETIMES, "gamma", fixed={"shape": 2}, truncation=(0.001, None), prior=mp.Gamma(2, 0.3))
     fit.save(tmp_path / "fit.json")
     assert repr(float(X.min())) not in (tmp_path / "fit.json").read_text()
     for copy in (mp.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):

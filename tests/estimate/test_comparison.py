@@ -7,9 +7,7 @@ import maxpost as mp
 
 def test_fits_are_ranked_by_aic(table):
     formulas = {"line": "k ~ x", "none": "k ~ 1", "more": "k ~ x + log_time"}
-    ranking = mp.compare(
-        {name: mp.fit(formula, table, family="poisson") for name, formula in formulas.items()}
-    )
+    ranking = mp.compare({name: mp.fit(formula, table, family="poisson") for name, formula in formulas.items()})
     aic = {name: smf.poisson(formula, table).fit(disp=False).aic for name, formula in formulas.items()}
     assert list(ranking.index) == sorted(aic, key=aic.get)
     above = np.sort(list(aic.values())) - min(aic.values())
@@ -51,17 +49,12 @@ def test_other_observations_or_measures_are_refused(table, other, family, cause)
 
 def test_a_users_likelihood_is_ranked_with_a_warning(made):
     with pytest.warns(mp.FitWarning, match="never saw the observations behind 'own'"):
-        ranking = mp.compare(
-            {"own": made("coin"), "law": mp.fit_distribution([1] * 7 + [0] * 3, "bernoulli")}
-        )
+        ranking = mp.compare({"own": made("coin"), "law": mp.fit_distribution([1] * 7 + [0] * 3, "bernoulli")})
     assert ranking.aic["law"] == pytest.approx(2 - 14 * np.log(0.7) - 6 * np.log(0.3))
 
 
 def test_an_exact_fit_takes_all_the_weight(made, table):
-    assert mp.compare({"a": mp.fit("twice ~ y", table), "b": made("exact")}).weight.to_dict() == {
-        "b": 1,
-        "a": 0,
-    }
+    assert mp.compare({"a": mp.fit("twice ~ y", table), "b": made("exact")}).weight.to_dict() == {"b": 1, "a": 0}
 
 
 @pytest.mark.parametrize("fits", [{}, [1, 2], {"a": "model.json"}])

@@ -25,12 +25,7 @@ def test_rounding_is_no_change_but_one_changed_value_is(shift, scale):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [
-        ([1, 5, 6], [2, 3, 7]),
-        ([-1, 2], [1, -2]),
-        ([0, 0, 1], [0, 1, 1]),
-        ([[1, 2], [3, 4]], [[2, 1], [4, 3]]),
-    ],
+    [([1, 5, 6], [2, 3, 7]), ([-1, 2], [1, -2]), ([0, 0, 1], [0, 1, 1]), ([[1, 2], [3, 4]], [[2, 1], [4, 3]])],
 )
 def test_equal_moments_or_sizes_are_not_enough(first, second):
     marks = [fingerprint(np.array(values), None, True) for values in (first, second)]

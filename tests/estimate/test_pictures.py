@@ -67,11 +67,7 @@ def test_a_loaded_model_says_why_it_has_fewer_pictures(made, tmp_path):
 
 def test_prior_likelihood_and_posterior_are_the_conjugate_ones(made):
     precision = 2 / 0.25 + 1 / 4
-    expected = {
-        "prior": (0, 2),
-        "likelihood": (9.95, 0.5 / 2**0.5),
-        "posterior": (79.6 / precision, precision**-0.5),
-    }
+    expected = {"prior": (0, 2), "likelihood": (9.95, 0.5 / 2**0.5), "posterior": (79.6 / precision, precision**-0.5)}
     curves = {curve.label: curve for curve in panel(made("fused"), "x").layers}
     for label, (mean, sd) in expected.items():
         bell = np.exp(-(((curves[label].x - mean) / sd) ** 2) / 2)

@@ -47,9 +47,7 @@ def test_a_loaded_model_is_the_same(any_fit, path, table):
 def test_a_loaded_model_updates_the_same(made, name, path, table):
     new = {"weibull": [0.5, 2.0], "fused": [9.9]}.get(name, table[10:40])
     made(name).save(path)
-    pd.testing.assert_frame_equal(
-        mp.load(path).update(new).table(), made(name).update(new).table(), rtol=1e-9
-    )
+    pd.testing.assert_frame_equal(mp.load(path).update(new).table(), made(name).update(new).table(), rtol=1e-9)
 
 
 def test_a_pickle_keeps_the_numbers(any_fit):
@@ -124,23 +122,7 @@ def places(node):
 def test_a_forged_file_gives_a_model_or_a_clear_error_and_runs_nothing(any_fit, path, table):
     witness = path.with_name("witness")
     code = f"__import__('pathlib').Path({str(witness)!r}).touch()"
-    strange = [
-        None,
-        True,
-        -1,
-        0,
-        2.5,
-        1e308,
-        10**400,
-        "",
-        "Infinity",
-        code,
-        f"I({code})",
-        [],
-        [[]],
-        {},
-        {"a": 1},
-    ]
+    strange = [None, True, -1, 0, 2.5, 1e308, 10**400, "", "Infinity", code, f"I({code})", [], [[]], {}, {"a": 1}]
     rng, original = random.Random(0), any_fit.to_dict()
     for _ in range(25):
         entries = copy.deepcopy(original)
@@ -150,11 +132,7 @@ def test_a_forged_file_gives_a_model_or_a_clear_error_and_runs_nothing(any_fit, 
         else:
             node[key] = rng.choice(strange)
         path.write_text(signed(entries))
-        with (
-            contextlib.suppress(mp.Error),
-            warnings.catch_warnings(action="ignore"),
-            np.errstate(all="ignore"),
-        ):
+        with contextlib.suppress(mp.Error), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             loaded = mp.load(path)
             loaded.summary()
             if loaded.kind == "regression":

@@ -14,10 +14,7 @@ def line(fit, start):
 
 
 def numbers(text):
-    return [
-        float(found.replace(",", ""))
-        for found in re.findall(r"(?<![\w^])-?\d[\d,]*\.?\d*(?:e[-+]\d+)?", text)
-    ]
+    return [float(found.replace(",", "")) for found in re.findall(r"(?<![\w^])-?\d[\d,]*\.?\d*(?:e[-+]\d+)?", text)]
 
 
 def test_text_html_and_table_hold_the_same_estimates(any_fit):
@@ -29,14 +26,9 @@ def test_text_html_and_table_hold_the_same_estimates(any_fit):
     assert "\n" not in repr(any_fit)
 
 
-@pytest.mark.parametrize(
-    ("model", "family", "statistic"), [(smf.ols, "gaussian", "t"), (smf.poisson, "poisson", "z")]
-)
+@pytest.mark.parametrize(("model", "family", "statistic"), [(smf.ols, "gaussian", "t"), (smf.poisson, "poisson", "z")])
 def test_the_table_is_that_of_statsmodels(table, model, family, statistic):
-    peer, ours = (
-        model("k ~ g + x", table).fit(disp=False),
-        mp.fit("k ~ g + x", table, family=family).table(0.9),
-    )
+    peer, ours = (model("k ~ g + x", table).fit(disp=False), mp.fit("k ~ g + x", table, family=family).table(0.9))
     assert list(ours) == ["estimate", "se", "lower", "upper", statistic, "p"]
     expected = np.column_stack([peer.params, peer.bse, peer.conf_int(0.1), peer.tvalues, peer.pvalues])
     np.testing.assert_allclose(ours, expected, rtol=1e-5)  # the peer's own tolerance, magnified in a tail

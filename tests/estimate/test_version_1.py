@@ -21,9 +21,7 @@ def penguins():
 def test_regression(penguins):
     loaded = mp.load(FOLDER / "regression.json")
     # The same space of curves as the saved scale(), poly() and bs() span.
-    terms = (
-        "bs(flipper_length_mm, df=4) + bill_length_mm + I(bill_length_mm**2) + bill_depth_mm + species * sex"
-    )
+    terms = "bs(flipper_length_mm, df=4) + bill_length_mm + I(bill_length_mm**2) + bill_depth_mm + species * sex"
     peer = smf.ols(f"body_mass_g ~ {terms}", penguins).fit()
     expected = peer.get_prediction(penguins[::40]).summary_frame()[["mean", "mean_ci_lower", "mean_ci_upper"]]
     np.testing.assert_allclose(loaded.predict_interval(penguins[::40]), expected, rtol=1e-8)

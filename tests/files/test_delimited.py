@@ -65,11 +65,7 @@ SETTLED = {
     "thousands commas": (CLEAN.replace("1200.75", '"1,200.75"'), "'1,200.75' in row 3", {"thousands": ","}),
     "thousands points": (GROUPED, "'1.200,75' in row 3", {"thousands": "."}),
     "thousands spaces": (GROUPED.replace("1.2", "1\u202f2"), "row 3 (line 4", {"thousands": " "}),
-    "quoted decimal commas": (
-        re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
-        "'1,5' in row 1",
-        {"decimal": ","},
-    ),
+    "quoted decimal commas": (re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN), "'1,5' in row 1", {"decimal": ","}),
     "total": (CLEAN + "Total,1200,20\n", "'Total'", {"skip_rows": [5]}),
     "units": (CLEAN.replace("n\n", "n\n,EUR,-\n", 1), "'EUR' in row 1", {"skip_rows": [2]}),
     "note": (CLEAN + "Source: survey\n", "'Source: survey'", {"skip_rows": [5]}),

@@ -74,12 +74,7 @@ def test_zstandard_in_several_frames(saved):
 
 
 def test_other_formats_are_named_as_such(saved, tmp_path):
-    for content in (
-        lzma.compress(b"x\n1\n"),
-        bz2.compress(b"x\n1\n"),
-        pickle.dumps({"x": [1]}),
-        b"ARROW1\0\0",
-    ):
+    for content in (lzma.compress(b"x\n1\n"), bz2.compress(b"x\n1\n"), pickle.dumps({"x": [1]}), b"ARROW1\0\0"):
         with pytest.raises(mp.InputError, match="is not CSV, Excel, Parquet or JSON"):
             read(saved(content))
     with pytest.raises(mp.InputError, match="orient='records'"):
@@ -108,9 +103,7 @@ def test_json(saved):
 def test_parquet_files_get_one_type(tmp_path):
     pq.write_table(pa.table({"x": [1], "g": [None], "d": [Decimal("0.3")]}), tmp_path / "1.parquet")
     pq.write_table(pa.table({"g": ["a"], "x": [2.5], "d": [Decimal("1.10")]}), tmp_path / "2.parquet")
-    assert (
-        read(tmp_path) == read(tmp_path / "*.parquet") == {"x": [1, 2.5], "g": [None, "a"], "d": [0.3, 1.1]}
-    )
+    assert read(tmp_path) == read(tmp_path / "*.parquet") == {"x": [1, 2.5], "g": [None, "a"], "d": [0.3, 1.1]}
     pq.write_table(pa.table({"g": ["a"], "x": ["b"], "d": [1.0]}), tmp_path / "3.parquet")
     with pytest.raises(mp.InputError, match=r"'x' holds text in .*3.parquet"):
         read(tmp_path)
@@ -154,13 +147,7 @@ def test_standard_input_is_read_once_and_its_copy_goes(monkeypatch):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"sep": "ab"},
-        {"decimal": ";"},
-        {"decimal": ",", "thousands": ","},
-        {"encoding": "hex"},
-        {"header_row": -1},
-    ],
+    [{"sep": "ab"}, {"decimal": ";"}, {"decimal": ",", "thousands": ","}, {"encoding": "hex"}, {"header_row": -1}],
 )
 def test_impossible_options_are_refused(options):
     with pytest.raises(mp.InputError):

@@ -17,12 +17,7 @@ def column(saved):
 
 
 def test_numbers_are_the_nearest_float(column):
-    hard = [
-        "0.1",
-        "2.2250738585072011e-308",
-        "5e-324",
-        "1.00000000000000011102230246251565404236316680908203126",
-    ]
+    hard = ["0.1", "2.2250738585072011e-308", "5e-324", "1.00000000000000011102230246251565404236316680908203126"]
     assert column(hard) == [float(text) for text in hard]
 
 
@@ -66,8 +61,7 @@ def test_numbers_with_dirt_do_not_become_labels(column, cells):
 
 
 @pytest.mark.parametrize(
-    "cells",
-    [["1st", "2nd", "3rd", "4th"], ["<25", "25-29", ">35"], ["2024-01-31", "31.01.2024"], ["A", "B", "1"]],
+    "cells", [["1st", "2nd", "3rd", "4th"], ["<25", "25-29", ">35"], ["2024-01-31", "31.01.2024"], ["A", "B", "1"]]
 )
 def test_labels_with_digits_stay_labels(column, cells):
     assert column(cells) == cells

@@ -22,8 +22,7 @@ def test_a_screening_test():
 @given(st.lists(st.tuples(*[st.integers(1, 200)] * 3), min_size=1, max_size=8))
 def test_every_form_equals_exact_fractions(rows):
     joint = [
-        Fraction(weight, 8) * prod(column)
-        for weight, column in zip((1, 3, 4), zip(*rows, strict=True), strict=True)
+        Fraction(weight, 8) * prod(column) for weight, column in zip((1, 3, 4), zip(*rows, strict=True), strict=True)
     ]
     prior, table = pd.Series([1 / 8, 3 / 8, 1 / 2], list("abc")), pd.DataFrame(rows, columns=list("abc"))
     stepwise = prior
@@ -31,14 +30,8 @@ def test_every_form_equals_exact_fractions(rows):
         stepwise = mp.bayes(stepwise, row)
     shuffled = table[list("cab")]
     forms = (rows, shuffled, shuffled.to_dict("list"), shuffled.to_dict("records"))
-    for belief in (
-        stepwise,
-        mp.bayes(prior, log_likelihood=np.log(table)),
-        *(mp.bayes(prior, f) for f in forms),
-    ):
-        assert belief.posterior.to_numpy() == pytest.approx(
-            [float(part / sum(joint)) for part in joint], 1e-12
-        )
+    for belief in (stepwise, mp.bayes(prior, log_likelihood=np.log(table)), *(mp.bayes(prior, f) for f in forms)):
+        assert belief.posterior.to_numpy() == pytest.approx([float(part / sum(joint)) for part in joint], 1e-12)
     assert belief.evidence == pytest.approx(float(sum(joint)))
 
 
@@ -46,9 +39,7 @@ def test_a_hypothesis_that_underflowed_comes_back():
     belief = mp.bayes(PRIOR, {"ill": [0.001] * 1000, "well": [0.5] * 1000})
     assert belief.posterior["ill"] == 0
     assert belief.log_evidence == pytest.approx(np.log(0.99) + 1000 * np.log(0.5))
-    assert belief.update({"ill": [0.5] * 1000, "well": [0.001] * 1000}).posterior["ill"] == pytest.approx(
-        0.01
-    )
+    assert belief.update({"ill": [0.5] * 1000, "well": [0.001] * 1000}).posterior["ill"] == pytest.approx(0.01)
 
 
 def test_laws_and_data():
@@ -82,8 +73,7 @@ def test_bad_input(prior, likelihood, words):
 
 
 @pytest.mark.parametrize(
-    "prior",
-    [mp.Counts({"a": 1, "b": 2}), mp.Logits({"a": 0, "b": np.log(2)}), {"a": 0.3333333333, "b": 2 / 3}],
+    "prior", [mp.Counts({"a": 1, "b": 2}), mp.Logits({"a": 0, "b": np.log(2)}), {"a": 0.3333333333, "b": 2 / 3}]
 )
 def test_a_prior_is_read_as_the_information_measures_read_it(prior):
     assert mp.bayes(prior, {"a": 0.1, "b": 0.2}).posterior["a"] == pytest.approx(0.2)

@@ -30,9 +30,7 @@ def exact_decay():
     x = optimize.root(lambda x: rows(x) @ (Z - decay(*x)), [5, 0.5], tol=1e-14).x
     cross, own = (Z - decay(*x)) @ (T * decay(1, x[1])), -(Z - decay(*x)) @ (T * T * decay(*x))
     gram = rows(x) @ rows(x).T
-    return x, *(
-        0.1 * np.sqrt(np.linalg.inv(gram + rest).diagonal()) for rest in (0, [[0, cross], [cross, own]])
-    )
+    return x, *(0.1 * np.sqrt(np.linalg.inv(gram + rest).diagonal()) for rest in (0, [[0, cross], [cross, own]]))
 
 
 BEST, SE, OBSERVED_SE = exact_decay()
@@ -42,9 +40,7 @@ def nist(case):
     data = pd.read_csv(case["data"])
     scope = {name: getattr(np, name) for name in (*FUNCTIONS, "arctan")}
     scope |= {name: data[name].to_numpy(float) for name in data}
-    return eval(case["response"], scope), eval(
-        f"lambda {','.join(case['certified'])}: {case['model']}", scope
-    )
+    return eval(case["response"], scope), eval(f"lambda {','.join(case['certified'])}: {case['model']}", scope)
 
 
 @pytest.mark.parametrize("start", ["start1", "start2"])
@@ -54,18 +50,14 @@ def test_nist(case, start):
     fit = mp.fuse(z, model, start=case[start])
     assert fit.params.to_dict() == pytest.approx(case["certified"], 1e-6, 0)
     # Lanczos1's residuals are only a few hundred times their own rounding.
-    assert fit.se.to_dict() == pytest.approx(
-        case["certified_sd"], 2e-3 if case["name"] == "Lanczos1" else 1e-5, 0
-    )
+    assert fit.se.to_dict() == pytest.approx(case["certified_sd"], 2e-3 if case["name"] == "Lanczos1" else 1e-5, 0)
 
 
 # The sets where the two informations differ most, and the worst conditioned.
 TELLING = (None, "BoxBOD", "MGH09", "Thurber", "Bennett5", "MGH10", "Lanczos1", "Rat43")
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in reference.cases("nonlinear", "nist") if case.id in TELLING]
-)
+@pytest.mark.parametrize("case", [case for case in reference.cases("nonlinear", "nist") if case.id in TELLING])
 def test_observed_information_matches_forty_digits(case):
     z, model = nist(case)
     fit = mp.fuse(z, model, start=case["start2"], information="observed")
@@ -160,9 +152,7 @@ def test_origins_do_not_matter(epoch, baseline):
         )
 
     plain, moved = fitted(0, 0), fitted(epoch, baseline)
-    assert (moved.params - [0, epoch, 0, baseline]).to_numpy() == pytest.approx(
-        plain.params.to_numpy(), abs=1e-5
-    )
+    assert (moved.params - [0, epoch, 0, baseline]).to_numpy() == pytest.approx(plain.params.to_numpy(), abs=1e-5)
     assert moved.se.to_numpy() == pytest.approx(plain.se.to_numpy(), rel=1e-4)
 
 
@@ -193,9 +183,7 @@ def test_undetermined_parameters_are_named(model, names, noise):
     assert caught.value.columns == names
 
 
-@pytest.mark.parametrize(
-    "shape", [lambda b: np.exp(-b * T), lambda b: 1 + np.tanh(b * T), lambda b: 1 / (b + T)]
-)
+@pytest.mark.parametrize("shape", [lambda b: np.exp(-b * T), lambda b: 1 + np.tanh(b * T), lambda b: 1 / (b + T)])
 @pytest.mark.parametrize("noise", [0.1, None])
 def test_the_shape_of_nothing_is_undetermined(shape, noise):
     with pytest.raises(mp.NoEstimateError) as caught:
@@ -219,13 +207,7 @@ def test_a_prior_settles_what_the_readings_cannot():
 
 
 NOISES = [None, mp.StudentT(3, 0, 0.05), mp.Logistic(0, 0.05), mp.Laplace(0, 0.05), mp.Gumbel(0, 0.1)]
-PRIORS = [
-    mp.Normal(0.45, 0.05),
-    mp.Gamma(20, 40),
-    mp.Laplace(0.5, 0.01),
-    mp.StudentT(3, 0.4, 0.1),
-    mp.Beta(5, 5),
-]
+PRIORS = [mp.Normal(0.45, 0.05), mp.Gamma(20, 40), mp.Laplace(0.5, 0.01), mp.StudentT(3, 0.4, 0.1), mp.Beta(5, 5)]
 
 
 @quiet

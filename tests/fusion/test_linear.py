@@ -174,13 +174,7 @@ def test_a_laplace_prior_meets_the_conditions_of_the_lasso(seed):
     assert list(fit.se.notna()) == list(moved)
 
 
-LAWS = [
-    mp.StudentT(4, 0.1, 0.5),
-    mp.Logistic(0, 0.5),
-    mp.Gumbel(0, 0.7),
-    mp.Gamma(6, 2),
-    mp.LogNormal(1, 0.4),
-]
+LAWS = [mp.StudentT(4, 0.1, 0.5), mp.Logistic(0, 0.5), mp.Gumbel(0, 0.7), mp.Gamma(6, 2), mp.LogNormal(1, 0.4)]
 
 
 @quiet

@@ -68,8 +68,9 @@ def test_a_normal_sample(seed, origin, sd):
     fit = mp.maximize(
         lambda mean, sd: -np.square((x - mean) / sd).sum() / 2 - 50 * np.log(sd), {"mean": origin, "sd": 1}
     )
-    se = x.std() / np.sqrt([50, 100])
-    assert (fit.params.to_numpy() - [x.mean(), x.std()]) / se == pytest.approx(
+    near = x - origin  # exact, where the mean of x itself would be rounded
+    se = near.std() / np.sqrt([50, 100])
+    assert (fit.params.to_numpy() - [origin, 0] - [near.mean(), near.std()]) / se == pytest.approx(
         [0, 0], abs=3e-3 if origin > 1e6 else 1e-6
     )
     assert fit.se.to_numpy() == pytest.approx(se, rel=1e-3)
@@ -94,9 +95,7 @@ def test_a_likelihood_in_float32(convert):
     x = np.random.default_rng(0).normal(3, 2, 100).astype("float32")
 
     def loglik(mean, sd):
-        return convert(
-            (-np.square((x - np.float32(mean)) / np.float32(sd)) / 2 - np.log(np.float32(sd))).sum()
-        )
+        return convert((-np.square((x - np.float32(mean)) / np.float32(sd)) / 2 - np.log(np.float32(sd))).sum())
 
     fit = mp.maximize(loglik, {"mean": 1, "sd": 1})
     assert fit.params.to_numpy() == pytest.approx([x.mean(), x.std()], abs=0.005 * 0.14)
@@ -134,9 +133,7 @@ def test_a_start_on_a_saddle_is_left():
 
 
 def test_a_tie_goes_to_the_start_and_a_higher_peak_wins():
-    assert mp.maximize(lambda a: -((a * a - 1) ** 2), {"a": -3}, {"a": (-5, 5)}).params["a"] == pytest.approx(
-        -1
-    )
+    assert mp.maximize(lambda a: -((a * a - 1) ** 2), {"a": -3}, {"a": (-5, 5)}).params["a"] == pytest.approx(-1)
     fit = mp.maximize(lambda m: stats.cauchy.logpdf([-8, 5, 5.5, 6], m).sum(), {"m": -8}, {"m": (-10, 10)})
     assert fit.params["m"] == pytest.approx(5.5, abs=0.1)
 
@@ -155,9 +152,7 @@ def test_a_start_outside_the_domain_is_explained():
 def test_a_parameter_on_a_bound_or_a_kink_has_a_profile():
     rise = stats.chi2.ppf(0.95, 1) / 2
     none_of_ten = mp.maximize(lambda p: 10 * np.log1p(-p), {"p": 0.5}, {"p": (0, 1)})
-    assert none_of_ten.interval(method="profile").loc["p"].tolist() == pytest.approx(
-        [0, -np.expm1(-rise / 10)]
-    )
+    assert none_of_ten.interval(method="profile").loc["p"].tolist() == pytest.approx([0, -np.expm1(-rise / 10)])
     held = mp.maximize(lambda a: -((a - 1) ** 2), {"a": 1}, prior=mp.Laplace(0, 0.1))
     expected = [6 - np.sqrt(36 + rise), np.sqrt(16 + rise) - 4]
     assert held.interval(method="profile").loc["a"].tolist() == pytest.approx(expected)

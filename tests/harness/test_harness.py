@@ -21,9 +21,7 @@ def contest(harness, peers, our_gap=0.0):
 @pytest.mark.parametrize("begin_at", [None, 1e-2, 1e-4, 1e-6])
 def test_a_peer_counts_at_its_loosest_accurate_tolerance(harness, begin_at):
     seconds = {1e-1: 1.0, 1e-2: 2.0, 1e-4: 3.0, 1e-6: 4.0}
-    peer = harness.Peer(
-        "a", lambda tol: harness.Measured(tol, seconds[tol]), list(seconds), begin_at=begin_at
-    )
+    peer = harness.Peer("a", lambda tol: harness.Measured(tol, seconds[tol]), list(seconds), begin_at=begin_at)
     winner = contest(harness, [peer]).peer
     assert (winner.name, winner.seconds) == ("a, tol 0.0001", 3.0)
 
@@ -39,10 +37,7 @@ def test_the_fastest_accurate_peer_wins_and_the_others_are_reported(harness):
         ],
     )
     assert outcome.peer.name == "fast"
-    assert [remark.split(" (")[0] for remark in outcome.remarks] == [
-        "absent is missing",
-        "wrong was not accurate",
-    ]
+    assert [remark.split(" (")[0] for remark in outcome.remarks] == ["absent is missing", "wrong was not accurate"]
 
 
 def test_a_better_peer_shows_up_our_gap(harness):

@@ -20,11 +20,7 @@ def test_pairs_and_tables_match_scikit_learn(size, levels):
     x, y = related(size, levels)
     expected, table = mutual_info_score(x, y), sparse.coo_array((np.ones(size), (x + 1, y))).toarray()
     left = stats.entropy(np.bincount(y)) - expected
-    for pair in [
-        (x, y),
-        (x.astype(str).tolist(), pl.Series(y)),
-        (mp.Samples(x / 2), pd.Series(y).astype(str)),
-    ]:
+    for pair in [(x, y), (x.astype(str).tolist(), pl.Series(y)), (mp.Samples(x / 2), pd.Series(y).astype(str))]:
         assert mp.mutual_information(*pair) == pytest.approx(expected, rel=1e-10)
         assert mp.conditional_entropy(pair[1], given=pair[0]) == pytest.approx(left, rel=1e-10)
     for given in (mp.Counts(table), table / size, mp.Counts(sparse.csr_array(table))):
@@ -63,9 +59,7 @@ def test_small_sample_methods(method):
     if method == "dirichlet":  # the mean over the posterior, by simulation: its standard error is 3e-4
         draws = np.random.default_rng(0).dirichlet(table.ravel() + 1, 50_000).reshape(-1, *table.shape)
         margins = stats.entropy(draws.sum(1), axis=1) + stats.entropy(draws.sum(2), axis=1)
-        expected = pytest.approx(
-            (margins - stats.entropy(draws.reshape(len(draws), -1), axis=1)).mean(), abs=1e-3
-        )
+        expected = pytest.approx((margins - stats.entropy(draws.reshape(len(draws), -1), axis=1)).mean(), abs=1e-3)
     elif method == "shrinkage":
         p = table / 40
         weight = (1 - (p**2).sum()) / (39 * ((p - 1 / p.size) ** 2).sum())

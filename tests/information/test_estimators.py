@@ -23,15 +23,11 @@ def test_closed_forms():
     plugin = stats.entropy([3, 1])
     assert mp.entropy(counts, method="miller_madow") == pytest.approx(plugin + 1 / 8)
     p = np.array([0.75, 0.25]) * 0.75
-    assert mp.entropy(counts, method="chao_shen") == pytest.approx(
-        (special.entr(p) / (1 - (1 - p) ** 4)).sum()
-    )
+    assert mp.entropy(counts, method="chao_shen") == pytest.approx((special.entr(p) / (1 - (1 - p) ** 4)).sum())
     weight = (1 - 10 / 16) / (3 * (10 / 16 - 1 / 3))
     shrunk = weight / 3 + (1 - weight) * np.array([0.75, 0.25, 0])
     assert mp.entropy(counts, method="shrinkage") == pytest.approx(stats.entropy(shrunk))
-    assert mp.kl([0.2, 0.3, 0.5], counts, method="shrinkage") == pytest.approx(
-        stats.entropy([2, 3, 5], shrunk)
-    )
+    assert mp.kl([0.2, 0.3, 0.5], counts, method="shrinkage") == pytest.approx(stats.entropy([2, 3, 5], shrunk))
     assert mp.js(mp.Samples("aaab", outcomes=3), {"a": 1}, method="shrinkage") == pytest.approx(
         mp.js(shrunk, [1, 0, 0])
     )
@@ -39,16 +35,12 @@ def test_closed_forms():
 
 def test_dirichlet_moments_against_integrals():
     posterior = stats.beta(3.5, 1.5)
-    mean, square = (
-        posterior.expect(lambda p, k=k: (special.entr(p) + special.entr(1 - p)) ** k) for k in (1, 2)
-    )
+    mean, square = (posterior.expect(lambda p, k=k: (special.entr(p) + special.entr(1 - p)) ** k) for k in (1, 2))
     assert mp.entropy(mp.Counts([3, 1]), method="dirichlet", concentration=0.5) == pytest.approx(mean)
     assert dirichlet_variance(np.array([3.5, 1.5]), np.ones(2)) == pytest.approx(square - mean**2)
 
 
-@pytest.mark.parametrize(
-    "counts", [[5, 0], [1, 0, 0], [7, 7, 7], [40, 1, 1, 0, 0], [3] * 200, [0, 1, 2, 4] * 60]
-)
+@pytest.mark.parametrize("counts", [[5, 0], [1, 0, 0], [7, 7, 7], [40, 1, 1, 0, 0], [3] * 200, [0, 1, 2, 4] * 60])
 def test_nsb_against_adaptive_quadrature(counts):
     counts, size = np.array(counts), len(counts)
     steps = np.concatenate([np.arange(count) for count in counts])
@@ -103,17 +95,12 @@ def test_many_rare_outcomes_call_for_their_number():
 def test_the_interval_of_a_large_sample_is_the_delta_method():
     p = np.array([0.5, 0.3, 0.2])
     half = 1.6448536 * np.sqrt((p @ np.log(p) ** 2 - stats.entropy(p) ** 2) / 1e6)
-    assert_allclose(
-        np.subtract(mp.entropy_interval(p * 1e6, 0.9), stats.entropy(p)), [-half, half], rtol=0.01
-    )
+    assert_allclose(np.subtract(mp.entropy_interval(p * 1e6, 0.9), stats.entropy(p)), [-half, half], rtol=0.01)
 
 
 @pytest.mark.parametrize("counts", [[4, 2, 1, 0], [9], [1, 0], [50, 0], [1] * 6 + [0] * 14, [10**12] * 2])
 def test_intervals_nest_around_the_estimate(counts):
-    inner, outer = (
-        mp.entropy_interval(counts, 0.8, base=2),
-        mp.entropy_interval(mp.Counts(counts), 0.99, base=2),
-    )
+    inner, outer = (mp.entropy_interval(counts, 0.8, base=2), mp.entropy_interval(mp.Counts(counts), 0.99, base=2))
     estimate = mp.entropy(mp.Counts(counts), method="nsb", base=2)
     assert 0 <= outer[0] <= inner[0] <= estimate <= inner[1] <= outer[1] <= np.log2(len(counts)) + 1e-15
 

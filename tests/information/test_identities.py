@@ -52,11 +52,7 @@ def test_mean_log_likelihood_is_minus_the_cross_entropy(draws, mean):
 @given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from("abc")), min_size=1))
 def test_the_chain_rule(pairs):
     x, y = zip(*pairs, strict=True)
-    of_x, of_y, left = (
-        mp.entropy(mp.Samples(x)),
-        mp.entropy(mp.Samples(y)),
-        mp.conditional_entropy(y, given=x),
-    )
+    of_x, of_y, left = (mp.entropy(mp.Samples(x)), mp.entropy(mp.Samples(y)), mp.conditional_entropy(y, given=x))
     assert mp.entropy(mp.Samples(pairs)) == pytest.approx(of_x + left, abs=1e-14)
     assert 0 <= mp.mutual_information(y, x) == pytest.approx(of_y - left, abs=1e-14)
 
@@ -75,8 +71,6 @@ def test_the_same_holds_for_trials_and_counts():
     x, counts = generator.normal(size=(40, 2)), generator.integers(1, 9, (40, 3))
     trials = counts.sum(axis=1)
     fit = mp.fit(x, counts[:, 0], family="binomial", trials=trials)
-    assert fit.cross_entropy == pytest.approx(
-        mp.log_loss(counts[:, 0] / trials, fit.predict(x), weights=trials)
-    )
+    assert fit.cross_entropy == pytest.approx(mp.log_loss(counts[:, 0] / trials, fit.predict(x), weights=trials))
     fit = mp.fit(x, counts, family="softmax")
     assert fit.cross_entropy == pytest.approx(mp.log_loss(counts, fit.predict(x)))

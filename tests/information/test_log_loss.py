@@ -35,16 +35,7 @@ def test_against_scikit_learn(rows, classes, order):
     p, y = special.softmax(z, axis=1), np.arange(rows)[::-1] * classes // rows
     expected = pytest.approx(metrics.log_loss(y, p, sample_weight=weights), rel=1e-12)
     names = np.array([f"class {k:03}" for k in range(classes)])[y]
-    for labels in (
-        y,
-        y + 1,
-        y * 1.0,
-        y[:, None],
-        names,
-        names.tolist(),
-        pl.Series(names),
-        np.eye(classes)[y],
-    ):
+    for labels in (y, y + 1, y * 1.0, y[:, None], names, names.tolist(), pl.Series(names), np.eye(classes)[y]):
         assert mp.log_loss(labels, p, weights=weights) == expected
     assert mp.log_loss(y, mp.Logits(z), weights=weights) == expected
     assert mp.log_loss(y, p.astype("float32")) == pytest.approx(metrics.log_loss(y, p), rel=1e-7)
@@ -72,11 +63,7 @@ def test_nothing_is_clipped_and_weight_zero_is_no_row():
     assert mp.log_loss([1, 0], [0.0, 0.5]) == np.inf
     assert mp.log_loss([1, 0], [0.0, 0.5], weights=[0, 3], base=2) == 1
     assert mp.log_loss([[0, 1], [2, 0], [0, 0]], [0.0, 0.5, 1.0], weights=[0, 3, 1], base=2) == 1
-    assert (
-        str(mp.log_loss([1, 0], [1.0, 0.0]))
-        == str(mp.log_loss([1, 0], mp.Logits([np.inf, -np.inf])))
-        == "0.0"
-    )
+    assert str(mp.log_loss([1, 0], [1.0, 0.0])) == str(mp.log_loss([1, 0], mp.Logits([np.inf, -np.inf]))) == "0.0"
     assert mp.log_loss([0], mp.Logits([[-2000, 2000]])) == 4000
     assert mp.log_loss([1], mp.Logits([50])) == pytest.approx(np.exp(-50), rel=1e-14, abs=0)
     assert mp.log_loss([0], [1e-20]) == pytest.approx(1e-20, rel=1e-14, abs=0)

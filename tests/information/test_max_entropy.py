@@ -38,9 +38,7 @@ def test_jaynes_die_in_any_units(unit, shift):
 
 def test_known_laws_come_out():
     k = np.arange(100_000)
-    assert_allclose(
-        mp.max_entropy(k, [(mean, 3)]).probabilities[:99], stats.geom(0.25).pmf(k[:99] + 1), rtol=1e-11
-    )
+    assert_allclose(mp.max_entropy(k, [(mean, 3)]).probabilities[:99], stats.geom(0.25).pmf(k[:99] + 1), rtol=1e-11)
     tilted = mp.max_entropy(range(1500), [(mean, 700)], prior=mp.Poisson(2))
     assert_allclose(tilted.probabilities, stats.poisson(700).pmf(k[:1500]), rtol=1e-9, atol=1e-200)
     x = np.linspace(-500, 500, 10_001)
@@ -132,9 +130,7 @@ def test_both_margins_of_a_table_give_independence():
     cells = [(a, b) for a in "xy" for b in range(3)]
     rows, columns = {"x": 0.3, "y": 0.7}, {0: 0.2, 1: 0.3, 2: 0.5}
     constraints = [(lambda c, v=v: v in c, share) for v, share in (rows | columns).items()]
-    assert_allclose(
-        mp.max_entropy(cells, constraints).probabilities, [rows[a] * columns[b] for a, b in cells]
-    )
+    assert_allclose(mp.max_entropy(cells, constraints).probabilities, [rows[a] * columns[b] for a, b in cells])
 
 
 def test_functions_of_one_outcome_and_labelled_priors():

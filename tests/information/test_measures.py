@@ -52,9 +52,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize(("shape", "axis"), SHAPES)
-@pytest.mark.parametrize(
-    "wrap", [lambda p: p, lambda p: mp.Counts(p * 37), lambda p: mp.Logits(np.log(p) + 9)]
-)
+@pytest.mark.parametrize("wrap", [lambda p: p, lambda p: mp.Counts(p * 37), lambda p: mp.Logits(np.log(p) + 9)])
 def test_every_form_and_shape_matches_scipy(shape, axis, wrap):
     p, q = random_rows(shape, axis, 1, zeros=True), random_rows(shape, axis, 2)
     with np.errstate(divide="ignore"):
@@ -106,9 +104,7 @@ def test_close_distributions_keep_their_digits(size, gap):
 
 
 def test_zeros_and_impossible_outcomes():
-    assert (
-        str(mp.entropy([1, 0, 0])) == str(mp.surprisal(1)) == str(mp.cross_entropy([1, 0], [1, 0])) == "0.0"
-    )
+    assert str(mp.entropy([1, 0, 0])) == str(mp.surprisal(1)) == str(mp.cross_entropy([1, 0], [1, 0])) == "0.0"
     assert mp.kl([0.5, 0.5, 0], [0.5, 0.5, 0]) == 0
     assert mp.kl([0.5, 0.5], [1, 0]) == mp.cross_entropy([0.5, 0.5], [1, 0]) == mp.surprisal(0) == INF
     assert mp.js([1, 0], [0, 1], base=2) == pytest.approx(1, rel=1e-15)
@@ -218,9 +214,7 @@ def test_unusual_samples():
 def test_samples_along_an_axis(outcomes, method):
     draws = np.random.default_rng(0).integers(0, outcomes, (12, 5))
     counts = (draws[:, :, None] == np.unique(draws)).sum(axis=0)
-    assert_allclose(
-        mp.entropy(mp.Samples(draws), axis=0, method=method), mp.entropy(mp.Counts(counts), method=method)
-    )
+    assert_allclose(mp.entropy(mp.Samples(draws), axis=0, method=method), mp.entropy(mp.Counts(counts), method=method))
 
 
 @pytest.mark.parametrize(

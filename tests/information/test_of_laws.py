@@ -13,21 +13,13 @@ import maxpost as mp
 
 INF = np.inf
 REAL = [mp.Normal(1, 2), mp.StudentT(7, 0.5, 1.5), mp.Laplace(0, 1), mp.Logistic(2, 0.8), mp.Gumbel(0, 3)]
-POSITIVE = [
-    mp.LogNormal(0.2, 0.6),
-    mp.Exponential(0.7),
-    mp.Gamma(2.5, 2),
-    mp.Weibull(1.5, 2),
-    mp.LogLogistic(6, 1),
-]
+POSITIVE = [mp.LogNormal(0.2, 0.6), mp.Exponential(0.7), mp.Gamma(2.5, 2), mp.Weibull(1.5, 2), mp.LogLogistic(6, 1)]
 CONTINUOUS = [*REAL, *POSITIVE, mp.Beta(2, 3)]
 DISCRETE = [mp.Bernoulli(0.3), mp.Poisson(4), mp.NegativeBinomial(2, 6)]
 
 
 def nudged(law, share):
-    return replace(
-        law, **{name: value * (1 + share * k) for k, (name, value) in enumerate(law.parameters.items(), 1)}
-    )
+    return replace(law, **{name: value * (1 + share * k) for k, (name, value) in enumerate(law.parameters.items(), 1)})
 
 
 def peer_logpdf(law, x):
@@ -51,11 +43,7 @@ def by_scipy(p, q):
     with np.errstate(all="ignore"):
         a, b = np.exp(logs)
         middle = (a + b) / 2
-        js = (
-            weights
-            @ np.where(middle > 1e-300, special.rel_entr(a, middle) + special.rel_entr(b, middle), 0)
-            / 2
-        )
+        js = weights @ np.where(middle > 1e-300, special.rel_entr(a, middle) + special.rel_entr(b, middle), 0) / 2
         return weights @ np.where(a > 1e-200, a * (logs[0] - logs[1]), 0), js
 
 
@@ -127,8 +115,7 @@ def test_tails_that_outlast_float64():
     """−log q grows like 2·log x, whose mean is finite however heavy the tail."""
     with mpmath.workdps(25):
         cost = mpmath.quad(
-            lambda t: mpmath.log1p(mpmath.exp(2 * t)) / 400 / mpmath.cosh(t / 200) ** 2,
-            [-50, 0, 50, 1e3, 1e4],
+            lambda t: mpmath.log1p(mpmath.exp(2 * t)) / 400 / mpmath.cosh(t / 200) ** 2, [-50, 0, 50, 1e3, 1e4]
         )
     cauchy = mp.StudentT(1, 0, 1)
     assert_allclose(mp.cross_entropy(mp.LogLogistic(0.01, 1), cauchy), np.log(np.pi) + float(cost), rtol=1e-9)
@@ -169,14 +156,7 @@ def test_infinite_divergences(p, q):
 def test_large_parameters():
     with mpmath.workdps(50):
         a, b = mpmath.mpf(1e12), mpmath.mpf(3e12)
-        exact = (
-            (a - b) * mpmath.digamma(a)
-            - mpmath.loggamma(a)
-            + mpmath.loggamma(b)
-            + b * mpmath.log(a / b)
-            + b
-            - a
-        )
+        exact = (a - b) * mpmath.digamma(a) - mpmath.loggamma(a) + mpmath.loggamma(b) + b * mpmath.log(a / b) + b - a
     assert_allclose(mp.kl(mp.Gamma(1e12, 1e12), mp.Gamma(3e12, 3e12)), float(exact), rtol=1e-12)
     small, large = 1e7, 3e7  # geometric laws, whose sums have too many terms to add one by one
     exact = small * np.log1p((small - large) / (large * (1 + small))) + np.log((1 + large) / (1 + small))
@@ -193,9 +173,7 @@ def test_a_law_beside_outcomes():
         assert mp.cross_entropy(given, law) == pytest.approx(-np.log(q[draws]).mean())
         assert mp.js(law, given) == pytest.approx(mp.js(p, q))
         assert mp.kl(law, given) == INF
-    assert mp.kl(mp.Bernoulli(0.3), [0.5, 0.4, 0.1]) == pytest.approx(
-        stats.entropy([0.7, 0.3, 0], [0.5, 0.4, 0.1])
-    )
+    assert mp.kl(mp.Bernoulli(0.3), [0.5, 0.4, 0.1]) == pytest.approx(stats.entropy([0.7, 0.3, 0], [0.5, 0.4, 0.1]))
     assert mp.kl(mp.Samples([0, -1]), law) == mp.cross_entropy(mp.Samples([0.5]), law) == INF
     assert mp.surprisal(law, 3) == pytest.approx(-np.log(q[3]))
     with pytest.raises(mp.InputError, match="cross_entropy"):

@@ -87,22 +87,14 @@ def test_a_common_value_leaves_bins_for_the_rest():
 def test_row_numbers_are_an_identifier_but_dates_are_not():
     numbers = np.arange(1, 101)
     table = pa.table({"row": numbers, "day": numbers.astype("datetime64[D]"), "late": numbers > 60})
-    assert [c.kind for c in survey(table.to_batches(30), "late").columns] == [
-        "identifier",
-        "binned",
-        "categories",
-    ]
+    assert [c.kind for c in survey(table.to_batches(30), "late").columns] == ["identifier", "binned", "categories"]
 
 
 def test_limits(monkeypatch):
     monkeypatch.setattr(sketches, "MOST_LEVELS", 500)
     monkeypatch.setattr(sketches, "MOST_PAIRS", 100)
     columns = by_name(survey(make_table(2000).to_batches(300), "large"))
-    assert (columns["id"].how, columns["id"].entropy, columns["id"].missing) == (
-        "identifier: over 500 values",
-        None,
-        0,
-    )
+    assert (columns["id"].how, columns["id"].entropy, columns["id"].missing) == ("identifier: over 500 values", None, 0)
     assert "not compared" in columns["shop"].how
     assert columns["grade"].share > 0.8
 

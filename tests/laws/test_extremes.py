@@ -36,9 +36,7 @@ LOGPDF = {
     "loglogistic": lambda x, k, s: log(k / x) + k * log(x / s) - 2 * log(1 + (x / s) ** k),
     "beta": lambda x, a, b: (a - 1) * log(x) + (b - 1) * mpmath.log1p(-x) - log_beta(a, b),
     "poisson": lambda k, m: k * log(m) - m - loggamma(k + 1),
-    "negative_binomial": lambda k, t, m: (
-        t * log(t / (t + m)) + k * log(m / (t + m)) - log_beta(t, k + 1) - log(t + k)
-    ),
+    "negative_binomial": lambda k, t, m: t * log(t / (t + m)) + k * log(m / (t + m)) - log_beta(t, k + 1) - log(t + k),
 }
 
 
@@ -172,9 +170,7 @@ def test_tail_derivatives_match_differences(shape):
     for tail in (shape.below, shape.above):
         here, ahead, behind = tail(z), tail(z + step), tail(z - step)
         for order in (0, 1):
-            assert_allclose(
-                here[order + 1], (ahead[order] - behind[order]) / (2 * step), rtol=1e-6, atol=1e-9
-            )
+            assert_allclose(here[order + 1], (ahead[order] - behind[order]) / (2 * step), rtol=1e-6, atol=1e-9)
 
 
 def test_entropy_and_variance_of_nearly_normal_laws():

@@ -68,9 +68,7 @@ def test_density_integrates_to_the_cdf(law):
     nodes, weights = np.polynomial.legendre.leggauss(40)
     edges = law.quantile(np.linspace(0.05, 0.95, 19))
     halves = np.diff(edges) / 2
-    assert_allclose(
-        law.pdf(edges[:-1, None] + np.outer(halves, 1 + nodes)) @ weights * halves, 0.05, rtol=1e-11
-    )
+    assert_allclose(law.pdf(edges[:-1, None] + np.outer(halves, 1 + nodes)) @ weights * halves, 0.05, rtol=1e-11)
 
 
 @discrete
@@ -129,9 +127,7 @@ def test_is_an_immutable_value(law):
 
 
 @every_law
-@pytest.mark.parametrize(
-    "bad", [np.nan, -np.inf, "1", None, True, [1.0], 1j, pytest.param(10**400, id="huge")]
-)
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, "1", None, True, [1.0], 1j, pytest.param(10**400, id="huge")])
 def test_a_bad_parameter_is_named(law, bad):
     for name in law.parameters:
         with pytest.raises(mp.InputError, match=f"'s {name} must be"):

@@ -19,9 +19,7 @@ def test_auto_is_exact_leave_one_out_for_a_linear_model(n, p):
     X, y = draw(np.random.default_rng(0), "gaussian", "identity", n, p, strength=0.3)
     X *= np.geomspace(1e-3, 1e3, p)
     fit = mp.fit(X, y, prior="auto")
-    alphas = (
-        fit.dispersion / (np.array([fit.prior[f"x{place}"].sd for place in range(p)]) * X.std(axis=0)) ** 2
-    )
+    alphas = fit.dispersion / (np.array([fit.prior[f"x{place}"].sd for place in range(p)]) * X.std(axis=0)) ** 2
     np.testing.assert_allclose(alphas, alphas[0])
     standard = StandardScaler().fit_transform(X)
     ours, best = (RidgeCV(grid).fit(standard, y) for grid in (alphas[:1], np.geomspace(1e-3, 1e6, 300)))
@@ -83,11 +81,7 @@ def stores(rng, n, levels, sd=0.7):
     store, x = rng.integers(0, levels, n), rng.normal(size=n)
     effects = rng.normal(0, sd, levels)
     return pd.DataFrame(
-        {
-            "store": np.char.add("s", store.astype(str)),
-            "x": x,
-            "y": 1 + x + effects[store] + rng.normal(size=n),
-        }
+        {"store": np.char.add("s", store.astype(str)), "x": x, "y": 1 + x + effects[store] + rng.normal(size=n)}
     )
 
 
@@ -124,10 +118,7 @@ def test_a_category_without_effect_is_pooled_as_the_closed_form_says(seed):
 
 def test_a_new_level_is_predicted_at_the_centre_and_can_be_learned():
     table = stores(np.random.default_rng(0), 200, 20)
-    fit, new = (
-        mp.fit("y ~ x + store", table, prior={"store": "auto"}, dispersion=1),
-        {"store": ["new"], "x": [0]},
-    )
+    fit, new = (mp.fit("y ~ x + store", table, prior={"store": "auto"}, dispersion=1), {"store": ["new"], "x": [0]})
     limits = fit.predict_interval(new).iloc[0]
     assert limits.estimate == pytest.approx(fit.params["Intercept"])
     assert limits.upper - limits.estimate == pytest.approx(
@@ -154,11 +145,7 @@ def test_twenty_thousand_pooled_levels(family):
     table = stores(np.random.default_rng(0), 200_000, 20_000)
     data = table.assign(y=table.y > 1) if family == "binomial" else table
     fit = mp.fit(
-        "y ~ x + store",
-        data,
-        family=family,
-        link="probit" if family == "binomial" else None,
-        prior={"store": "auto"},
+        "y ~ x + store", data, family=family, link="probit" if family == "binomial" else None, prior={"store": "auto"}
     )
     # With ten binary rows a level, Laplace's method makes the scale about an eighth too small.
     assert fit.prior["store"].sd == pytest.approx(0.7, rel=0.02 if family == "gaussian" else 0.15)
@@ -180,9 +167,7 @@ def test_a_path_agrees_with_coordinate_descent(n, p, l2):
     X, y = draw(np.random.default_rng(0), "gaussian", "identity", n, p)
     path = mp.path(X, y, prior=mp.ElasticNet(1, l2), steps=20, ratio=0.05)
     alphas = (1 + l2) * path.dispersion / path.scales / n
-    peer = enet_path(
-        X - X.mean(0), y - y.mean(), l1_ratio=1 / (1 + l2), alphas=alphas, tol=1e-13, max_iter=10**5
-    )[1]
+    peer = enet_path(X - X.mean(0), y - y.mean(), l1_ratio=1 / (1 + l2), alphas=alphas, tol=1e-13, max_iter=10**5)[1]
     np.testing.assert_allclose(path.params.iloc[:, 1:], peer.T, atol=1e-6)
 
 
@@ -200,8 +185,7 @@ def test_each_step_of_a_path_is_a_fit(n, p, family, law):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"steps": 0}, {"ratio": 1}, {"prior": "auto"}, {"prior": None}, {"prior": "student_t(3, 0, 1)"}],
+    "options", [{"steps": 0}, {"ratio": 1}, {"prior": "auto"}, {"prior": None}, {"prior": "student_t(3, 0, 1)"}]
 )
 def test_a_path_refuses_what_it_cannot_do(options):
     with pytest.raises(mp.InputError):
@@ -216,12 +200,8 @@ def test_several_weak_pools_settle(seed):
     fit = mp.fit("y ~ a + g * h", table | {"y": y}, prior="auto")
     # At a maximum of the evidence, a term's prior variance is the mean of its coefficients' second moments.
     for term in ("g", "h", "g:h"):
-        own = [
-            name for name in fit.names if name.startswith(term[0] + "[") and (":" in name) == (":" in term)
-        ]
-        assert np.mean(fit.params[own] ** 2 + fit.se[own] ** 2) == pytest.approx(
-            fit.prior[term].sd ** 2, rel=1e-4
-        )
+        own = [name for name in fit.names if name.startswith(term[0] + "[") and (":" in name) == (":" in term)]
+        assert np.mean(fit.params[own] ** 2 + fit.se[own] ** 2) == pytest.approx(fit.prior[term].sd ** 2, rel=1e-4)
 
 
 def test_a_pooled_fit_as_the_prior_of_a_new_one():
@@ -255,3 +235,64 @@ def test_a_lasso_favours_none_of_an_even_number_of_classes(classes):
     )
     np.testing.assert_allclose(np.roll(first.params, 4), second.params, atol=1e-7)
     np.testing.assert_allclose(np.roll(first.se, 4), second.se, rtol=1e-6)
+
+
+def test_intervals_among_thousands_of_pooled_levels(tmp_path):
+    y = np.random.default_rng(0).normal(size=(5100, 3)) + np.random.default_rng(1).normal(size=(5100, 1))
+    fit = mp.fit("y ~ C(g)", {"g": np.repeat(np.arange(5100), 3), "y": y.ravel()}, prior="auto", dispersion=1)
+    fit.save(tmp_path / "model.json")
+    between = fit.prior["C(g)"].sd ** 2
+    of_mean, shrunk = (between + 1 / 3) / 5100, 1 / (1 + 3 * between)
+    variances = [between * shrunk + shrunk**2 * of_mean, between + of_mean]
+    for each in (fit, mp.load(tmp_path / "model.json")):
+        limits = each.predict_interval({"g": [7, -1]})
+        np.testing.assert_allclose(limits.upper - limits.estimate, stats.norm.ppf(0.975) * np.sqrt(variances))
+
+
+@pytest.mark.parametrize("weights", [None, np.tile([1.5, 2.5], 50)], ids=["plain", "importance weights"])
+def test_auto_is_not_fooled_by_rows_that_it_can_separate(weights):
+    scores = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1100, 300))
+        y = rng.logistic(size=1100) < X[:, 0]
+        scores.append(mp.fit(X[:100], y[:100], weights=weights, prior="auto", cov=None).score(X[100:], y[100:]))
+    assert max(scores) < np.log(2) + 0.1
+
+
+def test_a_fit_through_its_rows_is_scored_with_the_noise_of_new_ones():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(1050, 1000))
+    y = X[:, 0] + rng.normal(size=1050)
+    fit = mp.fit(X[:50], y[:50], prior="auto", cov=None)
+    best = np.log(2 * np.pi * np.e * np.mean((fit.predict(X[50:]) - y[50:]) ** 2)) / 2
+    assert best <= fit.score(X[50:], y[50:]) < best + 0.1
+
+
+def test_levels_that_take_up_all_the_spread_leave_theta_infinite():
+    rng = np.random.default_rng(1)
+    table = {"id": np.arange(600).astype(str), "k": rng.poisson(np.exp(rng.normal(size=600)))}
+    with pytest.warns(mp.FitWarning, match="theta is infinite"):
+        assert mp.fit("k ~ id", table, family="negative_binomial", prior="auto").theta == np.inf
+
+
+def test_a_lasso_on_an_even_number_of_levels_has_standard_errors():
+    rng = np.random.default_rng(0)
+    table = {"g": list("abcd") * 50, "x": rng.normal(size=200)}
+    table["y"] = table["x"] + np.tile([-2, -1, 1, 2], 50) + rng.normal(size=200)
+    fit, flat = (mp.fit("y ~ x + g", table, prior=prior, dispersion=1) for prior in ("auto(laplace)", None))
+    assert (fit.se["x"], fit.effective_parameters) == (pytest.approx(flat.se["x"]), 5)
+    widths = [each.predict_interval(table).eval("upper - lower") for each in (fit, flat)]
+    np.testing.assert_allclose(*widths)
+
+
+@quietly
+@pytest.mark.parametrize("family", ["binomial", "softmax"])
+def test_a_sparse_lasso_and_its_path_agree_with_the_dense_ones(family):
+    X, y = draw(np.random.default_rng(0), family, "logit", 150, 500, strength=2)
+    X *= np.random.default_rng(1).random(X.shape) < 0.04
+    paths = [mp.path(each, y, family=family, steps=6, ratio=0.2) for each in (X, sparse.csr_array(X))]
+    np.testing.assert_allclose(paths[0].params, paths[1].params, atol=1e-5)
+    prior = mp.ElasticNet(0.3, 0.1)
+    fits = [mp.fit(each, y, family=family, prior=prior, weights=1 + y) for each in (X, sparse.csr_array(X))]
+    np.testing.assert_allclose(fits[0].params, fits[1].params, atol=1e-5)

@@ -19,9 +19,7 @@ def test_a_linear_model_beside_statsmodels():
     fit, peer = mp.fit(X, y, precision=precision), sm.WLS(y, with_ones(X), precision).fit()
     np.testing.assert_allclose(fit.cov, peer.cov_params())
     np.testing.assert_allclose(fit.interval(0.9), peer.conf_int(0.1))
-    np.testing.assert_allclose(
-        [fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(25)]
-    )
+    np.testing.assert_allclose([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(25)])
     np.testing.assert_allclose(mp.fit(X, y, precision=precision, cov="robust").se, peer.HC0_se)
     expected = peer.get_prediction(with_ones(X), weights=precision).summary_frame()
     np.testing.assert_allclose(fit.predict_interval(X), expected[["mean", "mean_ci_lower", "mean_ci_upper"]])
@@ -31,9 +29,7 @@ def test_a_linear_model_beside_statsmodels():
 
 def test_limits_of_a_probability_beside_statsmodels():
     X, y = draw(np.random.default_rng(0), "binomial", "logit", 80, 2)
-    expected = (
-        sm.GLM(y, with_ones(X), sm.families.Binomial()).fit(tol=1e-14).get_prediction(with_ones(X)).conf_int()
-    )
+    expected = sm.GLM(y, with_ones(X), sm.families.Binomial()).fit(tol=1e-14).get_prediction(with_ones(X)).conf_int()
     np.testing.assert_allclose(mp.fit(X, y > 0).predict_interval(X)[["lower", "upper"]], expected, rtol=1e-6)
     two_classes = mp.fit(X, np.where(y, "b", "a"), family="softmax").predict_interval(X)
     np.testing.assert_allclose(two_classes["b"][["lower", "upper"]], expected, rtol=1e-6)
@@ -42,19 +38,11 @@ def test_limits_of_a_probability_beside_statsmodels():
 
 @pytest.mark.parametrize(
     ("family", "link"),
-    [
-        ("gaussian", "log"),
-        ("gamma", "inverse"),
-        ("poisson", "log"),
-        ("negative_binomial", "log"),
-        ("tweedie", "log"),
-    ],
+    [("gaussian", "log"), ("gamma", "inverse"), ("poisson", "log"), ("negative_binomial", "log"), ("tweedie", "log")],
 )
 def test_outcome_intervals_cover(family, link):
     X, y = draw(np.random.default_rng(0), family, link, 5000, 2)
-    limits = mp.fit(X[:3000], y[:3000], **settings(family, link)).predict_interval(
-        X[3000:], 0.8, "observation"
-    )
+    limits = mp.fit(X[:3000], y[:3000], **settings(family, link)).predict_interval(X[3000:], 0.8, "observation")
     # A count can sit on a limit, so the level lies between the shares with and without the limits.
     assert np.mean((limits.lower < y[3000:]) & (y[3000:] < limits.upper)) < 0.83
     assert np.mean((limits.lower <= y[3000:]) & (y[3000:] <= limits.upper)) > 0.77
@@ -99,13 +87,9 @@ def test_clusters_across_many_blocks():
     rng = np.random.default_rng(0)
     X, y = draw(rng, "gaussian", "identity", 150_000, 6)
     groups = rng.integers(0, 30_000, len(y))
-    peer = sm.OLS(y, with_ones(X)).fit(
-        cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
-    )
+    peer = sm.OLS(y, with_ones(X)).fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
     count = len(np.unique(groups))
-    np.testing.assert_allclose(
-        mp.fit(X, y, cluster=groups).se, peer.bse * np.sqrt(count / (count - 1)), rtol=1e-7
-    )
+    np.testing.assert_allclose(mp.fit(X, y, cluster=groups).se, peer.bse * np.sqrt(count / (count - 1)), rtol=1e-7)
 
 
 def test_the_baseline_keeps_the_offset():
@@ -114,9 +98,7 @@ def test_the_baseline_keeps_the_offset():
     assert fit.baseline_cross_entropy == pytest.approx(2.153071, abs=1e-6)
     with pytest.raises(mp.InputError, match="offset"):
         fit.predict(table)
-    np.testing.assert_allclose(
-        fit.predict(table, offset), np.exp(offset) * [10 / 11, 34 / 22, 10 / 11, 34 / 22]
-    )
+    np.testing.assert_allclose(fit.predict(table, offset), np.exp(offset) * [10 / 11, 34 / 22, 10 / 11, 34 / 22])
     named = mp.fit("y ~ x", table | {"e": offset}, family="poisson", offset="e")
     assert named.score(table | {"e": offset}) == pytest.approx(fit.cross_entropy)
 
@@ -132,9 +114,7 @@ def test_missing_values_are_counted_and_predicted_as_nan():
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize(
-    "prior", [None, "normal(0, 1)", "laplace(0, 0.01)", "auto", "jeffreys", "student_t(3, 0, 1)"]
-)
+@pytest.mark.parametrize("prior", [None, "normal(0, 1)", "laplace(0, 0.01)", "auto", "jeffreys", "student_t(3, 0, 1)"])
 @pytest.mark.parametrize(
     ("n", "p", "container"), [(30, 3, np.asarray), (60_000, 9, np.asarray), (40, 500, sparse.csr_array)]
 )
@@ -202,9 +182,7 @@ def test_outcome_interval_of_an_unseen_level_against_simulation(family):
     mean = np.exp(5 + rng.normal(0, 1.5, 60))[level]
     y = rng.poisson(mean * rng.gamma(4, 1 / 4, 600)) + 1
     fit = mp.fit("y ~ C(g)", {"g": level, "y": y}, prior="auto", **settings(family, "log"))
-    means = np.exp(
-        rng.normal(fit.params["Intercept"], np.hypot(fit.se["Intercept"], fit.prior["C(g)"].sd), 200_000)
-    )
+    means = np.exp(rng.normal(fit.params["Intercept"], np.hypot(fit.se["Intercept"], fit.prior["C(g)"].sd), 200_000))
     phi, theta = fit.dispersion, fit.theta
     draws = {
         "poisson": lambda: rng.poisson(means),
@@ -220,9 +198,7 @@ def test_outcome_interval_of_an_unseen_level_against_simulation(family):
 @pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial", "tweedie"])
 def test_outcome_intervals_far_outside_the_data(family):
     X, y = draw(np.random.default_rng(0), family, "log", 2000, 1, strength=5)
-    limits = mp.fit(X, y, **settings(family, "log")).predict_interval(
-        [-1e4, -40, 40, 300, 1e4], kind="observation"
-    )
+    limits = mp.fit(X, y, **settings(family, "log")).predict_interval([-1e4, -40, 40, 300, 1e4], kind="observation")
     assert (limits.lower >= 0).all()
     assert (limits.lower <= limits.estimate).all()
     assert ((limits.upper >= limits.estimate) | (limits.estimate < 0.01)).all()
@@ -238,7 +214,7 @@ def test_columns_that_the_fit_took_by_name_are_used_where_present():
 
 
 def test_a_prior_s_key_may_be_spelt_as_in_the_formula():
-    fit = mp.fit(
-        "y ~ I(x**2)", {"x": [1, 2, 3, 4], "y": [1, 5, 8, 17]}, prior={"I(x**2)": "laplace(1, 1e-6)"}
-    )
+    fit = mp.fit("y ~ I(x**2)", {"x": [1, 2, 3, 4], "y": [1, 5, 8, 17]}, prior={"I(x**2)": "laplace(1, 1e-6)"})
     assert fit.params["I(x ** 2)"] == 1
+    table = {"g": [1, 2, 3] * 3, "x": range(9), "y": [1, 5, 8, 2, 4, 9, 0, 6, 7]}
+    assert set(mp.fit("y ~ C(g) + x:C(g)", table, prior={"g": "auto", "g:x": "auto"}).prior) == {"C(g)", "x:C(g)"}

@@ -17,10 +17,7 @@ def blamed(*arguments, **options):
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "tweedie"])
 @pytest.mark.parametrize("y", [[2, 3, 1, 4, 0, 0], [0, 0, 1, 4, 2, 3]], ids=["last level", "reference level"])
 def test_a_level_of_zero_counts(family, y):
-    table, options = (
-        {"y": y, "g": list("aabbcc")},
-        {"family": family, "power": 1.5 if family == "tweedie" else None},
-    )
+    table, options = ({"y": y, "g": list("aabbcc")}, {"family": family, "power": 1.5 if family == "tweedie" else None})
     assert blamed("y ~ g", table, **options) == ["g"]
 
 
@@ -38,9 +35,7 @@ def test_an_exact_fit_is_no_separation():
 
 
 @pytest.mark.parametrize("cov", [None, "model"])
-@pytest.mark.parametrize(
-    ("family", "link"), [("binomial", "logit"), ("binomial", "cloglog"), ("poisson", "log")]
-)
+@pytest.mark.parametrize(("family", "link"), [("binomial", "logit"), ("binomial", "cloglog"), ("poisson", "log")])
 def test_two_rows_among_two_hundred_thousand(family, link, cov):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(200_000, 6)), rng.integers(0, 2, 200_000)
@@ -84,9 +79,7 @@ def test_a_strong_but_finite_effect_is_fitted(n):
 
 def test_softmax_separation():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {"x": rng.normal(size=90), "g": rng.choice(list("uvw"), 90), "y": rng.choice(list("abc"), 90)}
-    )
+    table = pd.DataFrame({"x": rng.normal(size=90), "g": rng.choice(list("uvw"), 90), "y": rng.choice(list("abc"), 90)})
     for label in "ac":
         assert blamed("y ~ x + g", table[(table.g != "v") | (table.y != label)]) == ["g"]
     assert blamed("y ~ x + g", table.assign(x=table.x + 10 * (table.y == "a"))) == ["x"]
@@ -100,9 +93,7 @@ def test_only_flat_terms_can_separate():
         assert np.isfinite(mp.fit("y ~ x + g", table, family="binomial", prior={"g": other}).params).all()
 
 
-@pytest.mark.parametrize(
-    ("family", "y"), [("binomial", [1, 1, 1]), ("binomial", list("aaa")), ("poisson", [0, 0, 0])]
-)
+@pytest.mark.parametrize(("family", "y"), [("binomial", [1, 1, 1]), ("binomial", list("aaa")), ("poisson", [0, 0, 0])])
 def test_one_outcome_throughout(family, y):
     assert blamed([1, 2, 4], y, family=family, prior="normal(0, 1)") == ["Intercept"]
 
@@ -119,11 +110,7 @@ def test_an_optimum_on_the_edge_of_the_range_is_named():
 
 def test_separation_among_thousands_of_flat_levels():
     rng = np.random.default_rng(0)
-    table = {
-        "g": np.repeat(np.arange(5200), 3),
-        "x": rng.normal(size=15_600),
-        "y": 1 + rng.poisson(2, 15_600),
-    }
+    table = {"g": np.repeat(np.arange(5200), 3), "x": rng.normal(size=15_600), "y": 1 + rng.poisson(2, 15_600)}
     assert mp.fit("y ~ x + C(g)", table, family="poisson").se["x"] < 0.01
     with pytest.raises(mp.InputError, match="depend on each other"):
         mp.fit("y ~ g + C(g)", table, family="poisson")
@@ -220,3 +207,11 @@ def test_a_constant_response(prior, value):
     fit = mp.fit(np.arange(7.0), np.full(7, value), prior=prior)
     np.testing.assert_allclose(fit.params, [value, 0], atol=1e-15)
     assert fit.dispersion == 0
+
+
+def test_separation_among_many_classes():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3000, 15)), rng.integers(0, 30, 3000)
+    assert mp.fit(X, y, family="softmax").se.max() < 0.3
+    X[:, 7] = (rng.random(3000) < 0.3) & (y != 11)
+    assert blamed(X, y, family="softmax", cov=None) == ["x7"]

@@ -26,16 +26,12 @@ def check_optimum(family, link, prior, X, y, weights=None, offset=None, containe
     law, smooth_penalty, rate = PRIORS[prior]
     design, counts = with_ones(X), np.ones(len(y)) if weights is None else weights
     try:
-        fit = mp.fit(
-            container(X), y, prior=law, weights=weights, offset=offset, **model_settings(family, link)
-        )
+        fit = mp.fit(container(X), y, prior=law, weights=weights, offset=offset, **model_settings(family, link))
     except mp.NoEstimateError:
         used = counts > 0
         if link in ("identity", "inverse") or family == "gaussian":
             return  # on the edge of the mean's range, which has its own tests
-        assert len(set(y[used])) == 1 or is_separated(
-            family, design[used][:, : None if law is None else 1], y[used]
-        )
+        assert len(set(y[used])) == 1 or is_separated(family, design[used][:, : None if law is None else 1], y[used])
         return
     if family == "softmax":
         y = np.searchsorted(fit.classes, y).clip(max=len(fit.classes) - 1)
@@ -45,18 +41,13 @@ def check_optimum(family, link, prior, X, y, weights=None, offset=None, containe
     def objective(values):
         by_class = values.reshape(-1, design.shape[1])
         eta = design @ by_class.T
-        eta = (
-            np.pad(eta, ((0, 0), (len(fit.classes) - len(by_class), 0))) if family == "softmax" else eta[:, 0]
-        )
+        eta = np.pad(eta, ((0, 0), (len(fit.classes) - len(by_class), 0))) if family == "softmax" else eta[:, 0]
         rows = losses(family, link, y, eta + (0 if offset is None else offset), fit.dispersion, fit.theta)
         return counts[counts > 0] @ rows[counts > 0] + smooth_penalty(by_class[:, 1:])
 
     values = fit.params.to_numpy()
     rates = rate * (np.arange(len(values)) % design.shape[1] > 0)
-    assert (
-        gain_left(objective, values, rates, np.clip(np.nan_to_num(fit.se.to_numpy(), nan=0.01), 1e-4, 1))
-        < 1e-6
-    )
+    assert gain_left(objective, values, rates, np.clip(np.nan_to_num(fit.se.to_numpy(), nan=0.01), 1e-4, 1)) < 1e-6
 
 
 @settings(max_examples=150)
@@ -79,9 +70,7 @@ def test_small_fits(model, prior, container, n, p, seed):
 
 
 @pytest.mark.parametrize("prior", ["flat", "normal", "laplace"])
-@pytest.mark.parametrize(
-    ("family", "link"), [("binomial", "probit"), ("poisson", "log"), ("gaussian", "identity")]
-)
+@pytest.mark.parametrize(("family", "link"), [("binomial", "probit"), ("poisson", "log"), ("gaussian", "identity")])
 @pytest.mark.parametrize("cov", [None, "model"])
 def test_large_sorted_fits_with_a_rare_column(family, link, prior, cov):
     """Newton's decrement from a full dense Hessian says how far the answer is from the optimum."""
@@ -93,14 +82,10 @@ def test_large_sorted_fits_with_a_rare_column(family, link, prior, cov):
     law, _, rate = PRIORS[prior]
     fit = mp.fit(X, y, prior=law, cov=cov, **model_settings(family, link))
     design, values, step = with_ones(X), fit.params.to_numpy(), 1e-4
-    below, here, above = (
-        losses(family, link, y, design @ values + h, fit.dispersion) for h in (-step, 0, step)
-    )
+    below, here, above = (losses(family, link, y, design @ values + h, fit.dispersion) for h in (-step, 0, step))
     slopes = np.arange(13) > 0
     precision = slopes * (prior == "normal") / 0.16
-    gradient = (
-        (above - below) / (2 * step) @ design + precision * (values - 0.1) + rate * slopes * np.sign(values)
-    )
+    gradient = (above - below) / (2 * step) @ design + precision * (values - 0.1) + rate * slopes * np.sign(values)
     hessian = design.T * ((above - 2 * here + below) / step**2) @ design + np.diag(precision)
     free = values != 0
     assert gradient[free] @ np.linalg.solve(hessian[np.ix_(free, free)], gradient[free]) / 2 < 1e-6
@@ -112,17 +97,10 @@ def test_large_sorted_fits_with_a_rare_column(family, link, prior, cov):
 @pytest.mark.parametrize("prior", [mp.Normal(0, 0.3), mp.Laplace(0, 0.3)], ids=repr)
 def test_more_columns_than_rows(family, container, prior):
     rng = np.random.default_rng(2)
-    X, y = draw(
-        rng, family, mp.fit([[0], [1], [0], [1]], [0, 0, 1, 1], family=family).link, 60, 700, strength=1.5
-    )
+    X, y = draw(rng, family, mp.fit([[0], [1], [0], [1]], [0, 0, 1, 1], family=family).link, 60, 700, strength=1.5)
     X *= rng.random(X.shape) < 0.2
     fit = mp.fit(
-        container(X),
-        y,
-        family=family,
-        prior=prior,
-        cov=None,
-        dispersion=0.5 if family == "gaussian" else None,
+        container(X), y, family=family, prior=prior, cov=None, dispersion=0.5 if family == "gaussian" else None
     )
     values = fit.params.to_numpy()
     pull = (y - fit.predict(X)) @ with_ones(X) / fit.dispersion
@@ -130,9 +108,7 @@ def test_more_columns_than_rows(family, container, prior):
     if isinstance(prior, mp.Normal):
         np.testing.assert_allclose(pull[1:] * 0.09, values[1:], atol=1e-5)
     else:
-        np.testing.assert_allclose(
-            pull[1:][values[1:] != 0] * 0.3, np.sign(values[1:][values[1:] != 0]), atol=1e-5
-        )
+        np.testing.assert_allclose(pull[1:][values[1:] != 0] * 0.3, np.sign(values[1:][values[1:] != 0]), atol=1e-5)
         assert np.abs(pull[1:] * 0.3).max() < 1 + 1e-5
 
 
@@ -213,3 +189,12 @@ def test_a_far_row_of_zero_claims():
     np.testing.assert_allclose(
         mp.fit(np.r_[X[:, 0], far], np.r_[y, 0], family="tweedie", power=1.5).params, expected, rtol=1e-6
     )
+
+
+def test_a_heavy_tailed_prior_on_wide_sparse_data():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1000, 6000), density=0.003, rng=rng, format="csr", data_sampler=lambda size: np.ones(size))
+    y = X[:, :600] @ rng.normal(size=600) + rng.normal(size=1000)
+    fit = mp.fit(X, y, prior=mp.StudentT(3, 0, 0.1), dispersion=0.4)
+    slopes = fit.params.to_numpy()[1:]
+    assert np.abs((fit.predict(X) - y) @ X / 0.4 + 4 * slopes / (0.03 + slopes**2)).max() < 1e-3

@@ -24,9 +24,7 @@ def test_laplace_prior_reaches_the_optimum():
 def test_a_laplace_prior_holds_coefficients_exactly_at_its_centre():
     X, y = draw(np.random.default_rng(0), "gaussian", "identity", 30, 3)
     fit = mp.fit(
-        X,
-        y,
-        prior={"x0": mp.Laplace(0.3, 1e-3), "x1": "laplace(0, 0.001)", "Intercept": "laplace(0.1, 1e-3)"},
+        X, y, prior={"x0": mp.Laplace(0.3, 1e-3), "x1": "laplace(0, 0.001)", "Intercept": "laplace(0.1, 1e-3)"}
     )
     assert fit.params[:3].tolist() == [0.1, 0.3, 0]
     assert fit.se.isna().tolist() == [True, True, True, False]
@@ -38,24 +36,15 @@ def test_a_laplace_prior_holds_coefficients_exactly_at_its_centre():
 @quietly
 def test_a_dict_mixes_priors_by_term_and_coefficient():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {"a": rng.normal(size=60), "b": rng.normal(size=60), "g": rng.choice(list("uvw"), 60)}
-    )
+    table = pd.DataFrame({"a": rng.normal(size=60), "b": rng.normal(size=60), "g": rng.choice(list("uvw"), 60)})
     table["y"] = rng.poisson(np.exp(table.a / 2))
-    prior = {
-        "a": mp.StudentT(4, 0, 0.2),
-        "g": "laplace(0, 0.5)",
-        "g[T.w]": mp.Normal(1, 0.5),
-        "*": mp.Gamma(3, 10),
-    }
+    prior = {"a": mp.StudentT(4, 0, 0.2), "g": "laplace(0, 0.5)", "g[T.w]": mp.Normal(1, 0.5), "*": mp.Gamma(3, 10)}
     fit = mp.fit("y ~ a + b + g", table, family="poisson", prior=prior)
     design = with_ones(np.column_stack([table.a, table.b, table.g == "v", table.g == "w"]))
 
     def smooth(b):
         log_prior = (
-            stats.t.logpdf(b[1], 4, 0, 0.2)
-            + stats.gamma.logpdf(b[2], 3, scale=0.1)
-            + stats.norm.logpdf(b[4], 1, 0.5)
+            stats.t.logpdf(b[1], 4, 0, 0.2) + stats.gamma.logpdf(b[2], 3, scale=0.1) + stats.norm.logpdf(b[4], 1, 0.5)
         )
         return losses("poisson", "log", table.y.to_numpy(), design @ b).sum() - log_prior
 
@@ -99,16 +88,13 @@ def test_jeffreys_adds_half_the_log_determinant(family, link):
             eta = np.pad(design @ values.reshape(2, 3).T, ((0, 0), (1, 0)))
             shares = special.softmax(eta, axis=1)[:, 1:]
             information = sum(
-                np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x))
-                for p, x in zip(shares, design, strict=True)
+                np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)) for p, x in zip(shares, design, strict=True)
             )
         else:
             eta = design @ values
             probit = stats.norm.pdf(eta) ** 2 / (special.ndtr(eta) * special.ndtr(-eta))
             information = (
-                design.T
-                * {"binomial": probit, "gamma": eta**-2, "tweedie": np.exp(0.6 * eta)}[family]
-                @ design
+                design.T * {"binomial": probit, "gamma": eta**-2, "tweedie": np.exp(0.6 * eta)}[family] @ design
             )
         return losses(family, link, y, eta, fit.dispersion).sum() - np.linalg.slogdet(information)[1] / 2
 
@@ -128,13 +114,10 @@ def test_a_linear_normal_model_in_closed_form(n, p):
     assert fit.log_evidence == pytest.approx(marginal.logpdf(y))
     assert fit.effective_parameters == pytest.approx(np.trace(cov @ X.T @ X / 4))
     assert fit.loglik == pytest.approx(stats.norm.logpdf(y, X @ fit.params, 2).sum())
-    np.testing.assert_allclose(
-        np.cov(fit.sample(40_000, 0).iloc[:, :3].T), cov[:3, :3], atol=0.03 * cov[0, 0]
-    )
+    np.testing.assert_allclose(np.cov(fit.sample(40_000, 0).iloc[:, :3].T), cov[:3, :3], atol=0.03 * cov[0, 0])
     explained = y - marginal.mean
     statistic = (
-        explained @ np.linalg.solve(marginal.cov, explained)
-        - np.sum((y - X @ np.linalg.lstsq(X, y)[0]) ** 2) / 4
+        explained @ np.linalg.solve(marginal.cov, explained) - np.sum((y - X @ np.linalg.lstsq(X, y)[0]) ** 2) / 4
     )
     assert fit.prior_conflict == pytest.approx(stats.chi2.sf(statistic, min(n, p)), rel=1e-6)
 
@@ -144,9 +127,7 @@ def test_a_linear_normal_model_in_closed_form(n, p):
 def test_the_dispersion_is_a_fixed_point(n, p, sd):
     X, y = draw(np.random.default_rng(1), "gaussian", "identity", n, p)
     fit, design = mp.fit(X, y, prior=mp.Normal(0, sd)), with_ones(X)
-    hat = design @ np.linalg.solve(
-        design.T @ design + np.diag(np.arange(p + 1) > 0) * fit.dispersion / sd**2, design.T
-    )
+    hat = design @ np.linalg.solve(design.T @ design + np.diag(np.arange(p + 1) > 0) * fit.dispersion / sd**2, design.T)
     np.testing.assert_allclose(fit.predict(X), hat @ y, atol=1e-7)
     assert fit.dispersion == pytest.approx(np.sum((y - hat @ y) ** 2) / (n - np.trace(hat)), rel=1e-6)
     assert fit.effective_parameters == pytest.approx(np.trace(hat) + 1)
@@ -155,17 +136,11 @@ def test_the_dispersion_is_a_fixed_point(n, p, sd):
 def test_evidence_is_near_the_integral_for_a_logistic_fit():
     X, y = draw(np.random.default_rng(0), "binomial", "logit", 200, 1)
     fit = mp.fit(X, y, family="binomial", prior=mp.StudentT(5, 0, 1))
-    a, b = (
-        np.linspace(value - 6 * se, value + 6 * se, 81) for value, se in zip(fit.params, fit.se, strict=True)
-    )
-    logs = -losses("binomial", "logit", y, a[:, None, None] + b[:, None] * X[:, 0]).sum(
-        axis=2
-    ) + stats.t.logpdf(b, 5)
+    a, b = (np.linspace(value - 6 * se, value + 6 * se, 81) for value, se in zip(fit.params, fit.se, strict=True))
+    logs = -losses("binomial", "logit", y, a[:, None, None] + b[:, None] * X[:, 0]).sum(axis=2) + stats.t.logpdf(b, 5)
     exact = np.log(integrate.trapezoid(integrate.trapezoid(np.exp(logs), b), a))
     assert fit.log_evidence == pytest.approx(exact, abs=0.03)  # Laplace's method errs by about 1/n
-    assert np.isnan(
-        [mp.fit(X, y > 0, prior=prior).log_evidence for prior in (None, "laplace(0, 1)", "jeffreys")]
-    ).all()
+    assert np.isnan([mp.fit(X, y > 0, prior=prior).log_evidence for prior in (None, "laplace(0, 1)", "jeffreys")]).all()
 
 
 @pytest.mark.parametrize(
@@ -186,9 +161,7 @@ def test_conflict_is_uniform_when_the_prior_is_true(family, prior):
         y = {"gaussian": eta + rng.normal(size=150), "binomial": rng.logistic(size=150) < eta}.get(family)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            fit = mp.fit(
-                X, rng.poisson(np.exp(eta)) if y is None else y, family=family, prior=prior, cov=None
-            )
+            fit = mp.fit(X, rng.poisson(np.exp(eta)) if y is None else y, family=family, prior=prior, cov=None)
         pvalues.append(fit.prior_conflict)
         assert bool(caught) == (fit.prior_conflict < 0.01)
     assert stats.kstest(pvalues, "uniform").pvalue > 0.01
@@ -231,9 +204,7 @@ def test_prior_effect():
 @pytest.mark.parametrize("cov", ["model", "robust"])
 def test_update_is_exact_for_a_linear_normal_model(prior, cov):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {"t": 1.7e9 + 10 * rng.normal(size=60), "g": list("abc") * 20, "y": rng.normal(size=60)}
-    )
+    table = pd.DataFrame({"t": 1.7e9 + 10 * rng.normal(size=60), "g": list("abc") * 20, "y": rng.normal(size=60)})
     first = mp.fit("y ~ t + g", table[:30], dispersion=1, prior=prior, cov=cov)
     stepwise, joint = (
         first.update(table[30:31]).update(table[31:]),
@@ -252,10 +223,7 @@ def test_update_is_exact_for_a_linear_normal_model(prior, cov):
 def test_update_is_near_the_joint_fit(family, link, prior):
     X, y = draw(np.random.default_rng(1), family, link, 2000, 3)
     options = {"prior": prior, "dispersion": 0.25 if family == "gamma" else None, **settings(family, link)}
-    stepwise, joint = (
-        mp.fit(X[:1000], y[:1000], **options).update(X[1000:], y[1000:]),
-        mp.fit(X, y, **options),
-    )
+    stepwise, joint = (mp.fit(X[:1000], y[:1000], **options).update(X[1000:], y[1000:]), mp.fit(X, y, **options))
     # The error of a normal approximation falls like 1/√n standard errors.
     assert ((stepwise.params - joint.params).abs() / joint.se).max() < 0.1
     np.testing.assert_allclose(stepwise.se, joint.se, rtol=0.03)
@@ -274,9 +242,7 @@ def test_an_earlier_fit_whose_names_changed_meaning_is_refused(formula, cause):
 def test_profile_of_a_linear_model_is_the_t_interval():
     X, y = draw(np.random.default_rng(0), "gaussian", "identity", 12, 2)
     np.testing.assert_allclose(
-        mp.fit(X + 50, y).interval(0.9, "profile"),
-        sm.OLS(y, with_ones(X + 50)).fit().conf_int(0.1),
-        rtol=1e-7,
+        mp.fit(X + 50, y).interval(0.9, "profile"), sm.OLS(y, with_ones(X + 50)).fit().conf_int(0.1), rtol=1e-7
     )
 
 
@@ -310,3 +276,10 @@ def test_jeffreys_takes_the_best_of_its_modes(seed):
 
     grid = objective(*np.meshgrid(np.linspace(-3, 3, 61), np.linspace(-2, 12, 141)))
     assert objective(*mp.fit(x, y > 0, prior="jeffreys").params.to_numpy()) <= grid.min()
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_rare_column_raises_no_false_conflict(family):
+    X, y = draw(np.random.default_rng(0), family, "log", 100_000, 6)
+    X[:, 5] = np.arange(len(y)) >= len(y) - 3
+    assert mp.fit(X, y, family=family, prior=mp.Normal(0, 10), cov=None).prior_conflict > 0.9

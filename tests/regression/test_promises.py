@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from oracle import MODELS, draw, settings
 from scipy import sparse
@@ -21,51 +21,33 @@ priors = st.sampled_from([None, "auto", "auto(laplace)", "jeffreys", "normal(0, 
 def assert_same_fit(first, second, rtol=1e-6):
     np.testing.assert_allclose(first.params, second.params, rtol=rtol, atol=1e-8)
     np.testing.assert_allclose(first.se, second.se, rtol=rtol)
-    for name in (
-        "loglik",
-        "aic",
-        "bic",
-        "dispersion",
-        "cross_entropy",
-        "baseline_cross_entropy",
-        "log_evidence",
-    ):
+    for name in ("loglik", "aic", "bic", "dispersion", "cross_entropy", "baseline_cross_entropy", "log_evidence"):
         assert getattr(first, name) == pytest.approx(getattr(second, name), rel=rtol, nan_ok=True), name
     assert (first.prior_conflict or 0) == pytest.approx(second.prior_conflict or 0, rel=1e-4, abs=1e-12)
 
 
-@given(
-    models,
-    st.sampled_from([None, "auto", "jeffreys"]),
-    seeds,
-    st.sampled_from([np.asarray, sparse.csr_array]),
-)
+@example(("softmax", "log"), "auto", 0, np.asarray)
+@given(models, st.sampled_from([None, "auto", "jeffreys"]), seeds, st.sampled_from([np.asarray, sparse.csr_array]))
 def test_units_do_not_matter(model, prior, seed, container):
     X, y = draw(np.random.default_rng(seed), *model, 120, 4)
     moved = X * [1e-7, 1e9, 3e5, 1] + [0, 0, 1.7e9, 1e6]
     first, second = (mp.fit(container(each), y, prior=prior, **settings(*model)) for each in (X, moved))
     np.testing.assert_allclose(second.predict(moved), first.predict(X), rtol=1e-6, atol=1e-8)
-    np.testing.assert_allclose(
-        second.predict_interval(moved), first.predict_interval(X), rtol=1e-6, atol=1e-8
-    )
+    np.testing.assert_allclose(second.predict_interval(moved), first.predict_interval(X), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("shift", [1e4, 1e9])
 @pytest.mark.parametrize("cov", [None, "model"])
 def test_a_shifted_column_among_many_rows(shift, cov):
     X, y = draw(np.random.default_rng(0), "binomial", "logit", 100_000, 12)
-    first, second = (
-        mp.fit(each, y, family="binomial", cov=cov) for each in (X, X + shift * (np.arange(12) == 2))
-    )
+    first, second = (mp.fit(each, y, family="binomial", cov=cov) for each in (X, X + shift * (np.arange(12) == 2)))
     np.testing.assert_allclose(second.params[1:], first.params[1:], atol=1e-5)  # 0.0014 of a standard error
 
 
 def test_softmax_under_a_prior_takes_a_unix_time():
     X, y = draw(np.random.default_rng(0), "softmax", "log", 200, 1)
     fit = mp.fit(1.7e9 + 3e7 * X, y, family="softmax", prior="normal(0, 1)")
-    np.testing.assert_allclose(
-        fit.predict(1.7e9 + 3e7 * X), mp.fit(X, y, family="softmax").predict(X), atol=1e-7
-    )
+    np.testing.assert_allclose(fit.predict(1.7e9 + 3e7 * X), mp.fit(X, y, family="softmax").predict(X), atol=1e-7)
     # The data fix the differences between the classes, and only the prior their common part.
     np.testing.assert_allclose(fit.se[["0:x0", "1:x0", "2:x0"]], 3**-0.5, rtol=1e-6)
 
@@ -88,10 +70,7 @@ def test_counts_are_repeats(prior):
     rows, labels = np.repeat(rows, counts[rows, labels]), np.repeat(labels, counts[rows, labels])
     pairs = [
         (mp.fit(X, counts, prior=prior), mp.fit(X[rows], labels, family="softmax", prior=prior)),
-        (
-            mp.fit(X, counts[:, 0], trials=counts.sum(axis=1), prior=prior),
-            mp.fit(X[rows], labels == 0, prior=prior),
-        ),
+        (mp.fit(X, counts[:, 0], trials=counts.sum(axis=1), prior=prior), mp.fit(X[rows], labels == 0, prior=prior)),
     ]
     for counted, repeated in pairs:
         np.testing.assert_allclose(counted.params, repeated.params, rtol=1e-6, atol=1e-9)
@@ -133,15 +112,11 @@ def test_priors_are_the_familiar_penalties(seed, scale):
     rng = np.random.default_rng(seed)
     X, y = draw(rng, "gaussian", "identity", 50, 4)
     ridge, lasso = (mp.fit(X, y, prior=law(0, scale)) for law in (mp.Normal, mp.Laplace))
-    np.testing.assert_allclose(
-        ridge.params[1:], Ridge(ridge.dispersion / scale**2).fit(X, y).coef_, atol=1e-9
-    )
+    np.testing.assert_allclose(ridge.params[1:], Ridge(ridge.dispersion / scale**2).fit(X, y).coef_, atol=1e-9)
     peer = Lasso(lasso.dispersion / (50 * scale), tol=1e-14, max_iter=100_000).fit(X, y)
     np.testing.assert_allclose(lasso.params[1:], peer.coef_, atol=1e-8)
     peer = LogisticRegression(C=scale**2, solver="newton-cholesky", tol=1e-13).fit(X, y > 0)
-    np.testing.assert_allclose(
-        mp.fit(X, y > 0, prior=mp.Normal(0, scale)).params[1:], peer.coef_[0], atol=1e-7
-    )
+    np.testing.assert_allclose(mp.fit(X, y > 0, prior=mp.Normal(0, scale)).params[1:], peer.coef_[0], atol=1e-7)
 
 
 @given(models, seeds)
@@ -151,9 +126,7 @@ def test_least_cross_entropy_is_greatest_likelihood(model, seed):
     assert best.cross_entropy == pytest.approx(-best.loglik / 90)
     assert best.score(X, y) == pytest.approx(best.cross_entropy)
     assert best.cross_entropy < min(other.cross_entropy, best.baseline_cross_entropy)
-    assert best.baseline_cross_entropy == pytest.approx(
-        mp.fit("y ~ 1", {"y": y}, **settings(*model)).cross_entropy
-    )
+    assert best.baseline_cross_entropy == pytest.approx(mp.fit("y ~ 1", {"y": y}, **settings(*model)).cross_entropy)
 
 
 def test_later_changes_to_the_arrays_never_give_a_wrong_number():
@@ -184,9 +157,7 @@ def test_extra_memory_stays_under_a_quarter_of_x():
 def test_the_unit_of_precision_goes_into_the_dispersion(prior, unit):
     X, y = draw(np.random.default_rng(0), "gamma", "log", 40, 5)
     first, second = (mp.fit(X, y, family="gamma", prior=prior, precision=each) for each in (1, unit))
-    np.testing.assert_allclose(
-        [*second.params, second.dispersion / unit], [*first.params, first.dispersion], rtol=1e-6
-    )
+    np.testing.assert_allclose([*second.params, second.dispersion / unit], [*first.params, first.dispersion], rtol=1e-6)
 
 
 def test_weights_are_repeats_where_a_flat_fit_is_exact():

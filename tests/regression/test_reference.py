@@ -24,9 +24,7 @@ def prior_of(case):
 def fit(case, data=None, **more):
     keys = "family", "link", "power", "dispersion", "weights", "trials", "offset"
     settings = {key: case[key] for key in keys if key in case}
-    return mp.fit(
-        case["formula"], table(case) if data is None else data, prior=prior_of(case), **settings, **more
-    )
+    return mp.fit(case["formula"], table(case) if data is None else data, prior=prior_of(case), **settings, **more)
 
 
 def assert_by_name(found, expected, rtol):

@@ -13,9 +13,7 @@ def write(path, text, error=None):
             raise error
 
 
-@pytest.mark.parametrize(
-    ("error", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, mp.InputError)]
-)
+@pytest.mark.parametrize(("error", "raised"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, mp.InputError)])
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, error, raised):
     write(tmp_path / "model.json", "old")
     with pytest.raises(raised):
@@ -33,9 +31,7 @@ def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
     assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o600)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("absent/model.json", "folder does not exist"), (".", "is a folder")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("absent/model.json", "folder does not exist"), (".", "is a folder")])
 def test_a_bad_path_is_named(tmp_path, name, cause):
     with pytest.raises(mp.InputError, match=cause):
         write(tmp_path / name, "text")

@@ -20,9 +20,7 @@ from maxpost.tables import file_feed, quantiles
 from maxpost.tables.dask_feed import OnWorkers
 from maxpost.tables.files import FileTable
 
-FORMULA = (
-    "y ~ g*x + C(k) + bs(z, df=6) + cr(x, df=4, constraints='center') + poly(scale(z), 3) + bs(x, df=4):h"
-)
+FORMULA = "y ~ g*x + C(k) + bs(z, df=6) + cr(x, df=4, constraints='center') + poly(scale(z), 3) + bs(x, df=4):h"
 EXTRAS = {"weights": "w", "offset": "o", "cluster": "firm"}
 
 
@@ -90,10 +88,7 @@ def with_empty_partitions(table=TABLE):
 def assert_same_rows(result, expected):
     try:
         assert result.source.costly
-        assert (result.encoder.names, result.encoder.labels) == (
-            expected.encoder.names,
-            expected.encoder.labels,
-        )
+        assert (result.encoder.names, result.encoder.labels) == (expected.encoder.names, expected.encoder.labels)
         assert (result.dropped, result.source.n_rows) == (expected.dropped, expected.source.n_rows)
         for text, state in expected.encoder.states.items():
             assert result.encoder.states[text].get("knots") == state.get("knots")
@@ -159,9 +154,7 @@ def test_an_error_names_the_file_and_line(folder, streaming):
 @pytest.mark.parametrize("failure", [None, KeyboardInterrupt, mp.InputError])
 def test_temporary_files_go_away(folder, streaming, monkeypatch, tmp_path, failure):
     opened, make = [], tempfile.TemporaryFile
-    monkeypatch.setattr(
-        tempfile, "TemporaryFile", lambda **k: opened.append(make(dir=tmp_path)) or opened[-1]
-    )
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **k: opened.append(make(dir=tmp_path)) or opened[-1])
     if failure is None:
         learned(FORMULA, folder / "*.csv").close()
     else:
@@ -183,9 +176,7 @@ def test_knots_among_more_distinct_values_than_are_held(folder, streaming, monke
     result.close()
     for name, df in (("o", 9), ("z", 5)):
         expected = np.quantile(np.unique(TABLE[name]), np.linspace(0, 1, df))
-        np.testing.assert_allclose(
-            result.encoder.states[f"cr({name}, df={df})"]["knots"], expected, rtol=1e-13
-        )
+        np.testing.assert_allclose(result.encoder.states[f"cr({name}, df={df})"]["knots"], expected, rtol=1e-13)
 
 
 def test_dask_without_a_client():
@@ -242,9 +233,7 @@ def test_files_read_by_the_workers(folder, client, pattern):
 
 def test_a_sample_stays_on_the_workers(client):
     result = learned("y ~ z", with_empty_partitions())
-    process, n_rows = (
-        result.source.sampled(100).blocks().total(lambda rows: (os.getpid(), rows.design.n_rows))
-    )
+    process, n_rows = result.source.sampled(100).blocks().total(lambda rows: (os.getpid(), rows.design.n_rows))
     result.close()
     assert (process != os.getpid(), n_rows) == (True, 100)
 

@@ -118,11 +118,7 @@ def test_every_level_terms_take_new_levels():
     new = {"g": ["b", "ab"], "h": ["v", "u"], "x": [2, 3], "y": ["y", "y"]}
     (chunk,) = encoder.chunks(new, {})
     assert dense(chunk.rows.design).tolist() == [[1, 0, 1, 0, 0, 2, 0, 0, 0, 0, 0, 1, 0], [1] + [0] * 12]
-    assert {name: list(rows) for name, rows in chunk.unseen.items()} == {
-        "g": [0, 1],
-        "x:g": [0, 9],
-        "g:h": [0, 1],
-    }
+    assert {name: list(rows) for name, rows in chunk.unseen.items()} == {"g": [0, 1], "x:g": [0, 9], "g:h": [0, 1]}
     wider = encoder.widened(new)
     marked = dense(all_rows(wider.rows(new, None, {}, INFER)).design)[1]
     assert np.array(wider.names)[marked != 0].tolist() == ["Intercept", "g[ab]", "x:g[ab]", "g[ab]:h[u]"]
@@ -148,9 +144,7 @@ def test_the_event_can_be_chosen():
         assert learned(f"{response} ~ x", TABLE).encoder.labels == ("y", "n")
 
 
-ENCODER = learned(
-    "y ~ bs(x, df=4) + C(g, Treatment('b')):poly(x, 2) + h", TABLE, offset="o", auto=["h"]
-).encoder
+ENCODER = learned("y ~ bs(x, df=4) + C(g, Treatment('b')):poly(x, 2) + h", TABLE, offset="o", auto=["h"]).encoder
 
 
 def test_copies_encode_alike():

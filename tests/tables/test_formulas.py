@@ -13,9 +13,7 @@ from table_helpers import learned, matrix
 import maxpost as mp
 
 rng = np.random.default_rng(0)
-TABLE = pd.DataFrame(
-    {"y": rng.random(40), "x": rng.normal(size=40), "z": rng.random(40), "g": list("abcd") * 10}
-)
+TABLE = pd.DataFrame({"y": rng.random(40), "x": rng.normal(size=40), "z": rng.random(40), "g": list("abcd") * 10})
 WIDE = {f"c{at}": rng.integers(0, 3, 6) for at in range(2000)} | {"y": np.arange(6)}
 
 
@@ -120,9 +118,7 @@ def test_too_many_columns_from_levels():
         learned("a ~ C(a):C(b)", {"a": ids, "b": ids})
 
 
-@pytest.mark.parametrize(
-    "name", ["a", "log", "class", "Sepal.Length", "µ", "_0", "a b", "x-ray", "(1)", "it's", "1"]
-)
+@pytest.mark.parametrize("name", ["a", "log", "class", "Sepal.Length", "µ", "_0", "a b", "x-ray", "(1)", "it's", "1"])
 def test_any_column_name(name):
     table = {"y": [1, 2, 3], name: [1.0, 2.0, 4.0]}
     spellings = [f"`{name}`"] + [name] * (name.replace(".", "").isidentifier())
@@ -168,15 +164,7 @@ def nothing_evaluated():
     "code",
     [
         *("print(x)", "I(__import__('math').pi * x)", "I(x.__class__)", "I(x.sum())", "x[0]", "I(TABLE)"),
-        *(
-            "I((lambda: x)())",
-            "I([v for v in x])",
-            "I(f'{x}')",
-            "I((k := x))",
-            "{len(x)}",
-            "Q('x')",
-            "log(*x)",
-        ),
+        *("I((lambda: x)())", "I([v for v in x])", "I(f'{x}')", "I((k := x))", "{len(x)}", "Q('x')", "log(*x)"),
         *("bs(x, **z)", "bs(x, _state=1)", "C(g, levels=sorted(g))", "C(g, Treatment(len(g)))", "I(x)(x)"),
         *("I(x if z else x)", "I(x @ x)", "I(x << 2)", "I('a' * 3 + x)", "log(`x`.real)", "I(x + 1j)"),
     ],
@@ -193,27 +181,21 @@ PIECES = [
     *("**", "%in%", "==", "I(", "C(", "log(", "bs(", "cr(", "poly(", "scale(", "df=", "levels=", "1e308"),
     *("lambda ", "len(", ".real", "True", "None", "Treatment(", "knots=", "degree=", "\0", "é", "x)", "3)"),
 ]
-LITERALS = st.sampled_from(
-    ["0", "-1", "4", "2.5", "1e999", "True", "None", "'a'", "[]", "[0.5]", "['a', 1]", "x"]
-)
+LITERALS = st.sampled_from(["0", "-1", "4", "2.5", "1e999", "True", "None", "'a'", "[]", "[0.5]", "['a', 1]", "x"])
 OPTIONS = "df knots degree raw levels scale center ddof lower_bound upper_bound constraints include_intercept"
 CALLS = st.builds(
     "{}({}{})".format,
     st.sampled_from(["bs", "cr", "poly", "scale", "center", "C", "log", "I"]),
     st.sampled_from(["x", "z", "g", "x > 0", "g == 'a'", "z * 1e308", "0 * x", "1 == 1 + 0 * x"]),
     st.lists(
-        st.builds(
-            ", {}{}".format, st.sampled_from(["", *(f"{name}=" for name in OPTIONS.split())]), LITERALS
-        ),
+        st.builds(", {}{}".format, st.sampled_from(["", *(f"{name}=" for name in OPTIONS.split())]), LITERALS),
         max_size=2,
     ).map("".join),
 )
 
 
 @settings(max_examples=600)
-@given(
-    st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | CALLS, st.sampled_from(["y ~ {}", "{} ~ z"])
-)
+@given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | CALLS, st.sampled_from(["y ~ {}", "{} ~ z"]))
 def test_any_text_gives_finite_columns_or_a_clear_error(text, template):
     learned("y ~ cr(x, df=3)", TABLE)
     with nothing_evaluated(), contextlib.suppress(mp.InputError):

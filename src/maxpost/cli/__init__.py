@@ -41,8 +41,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _overview(
     version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """The most probable answer, how sure it is, and how many bits it explains.

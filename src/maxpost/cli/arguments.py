@@ -12,9 +12,7 @@ from maxpost.errors import InputError
 
 _FORMATS = "CSV, TSV, Excel, Parquet or JSON Lines, perhaps gzipped"
 
-Data = Annotated[
-    str, Argument(metavar="DATA", help=f"A file ({_FORMATS}), a quoted glob, or - for standard input.")
-]
+Data = Annotated[str, Argument(metavar="DATA", help=f"A file ({_FORMATS}), a quoted glob, or - for standard input.")]
 Model = Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")]
 Column = Annotated[str, Argument(metavar="COLUMN", help="The column of values.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
@@ -40,22 +38,14 @@ Priors = Annotated[
 def reading_options(
     sep: Annotated[str | None, Option(metavar="CHARACTER", help="Between cells, such as ';' or tab.")] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")] = None,
-    thousands: Annotated[
-        str | None, Option(metavar="MARK", help="The mark between groups of digits.")
-    ] = None,
+    thousands: Annotated[str | None, Option(metavar="MARK", help="The mark between groups of digits.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")] = None,
-    header_row: Annotated[
-        int | None, Option(metavar="LINE", help="Where the column names are; 0 for none.")
-    ] = None,
+    header_row: Annotated[int | None, Option(metavar="LINE", help="Where the column names are; 0 for none.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None,
     categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as labels.")] = None,
-    numeric: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Read it as numbers, also 007.")
-    ] = None,
+    numeric: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as numbers, also 007.")] = None,
     na: Annotated[list[str] | None, Option(metavar="TEXT", help="This text means a missing value.")] = None,
-    not_na: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="This text, such as NA, is a label.")
-    ] = None,
+    not_na: Annotated[list[str] | None, Option(metavar="TEXT", help="This text, such as NA, is a label.")] = None,
     skip_rows: Annotated[list[int] | None, Option(metavar="LINE", help="Leave this line out.")] = None,
     keep_last_row: Annotated[bool, Option("--keep-last-row", help="The last row is no total.")] = False,
 ) -> dict[str, Any]:
@@ -85,9 +75,7 @@ def combined_prior(texts: Sequence[str] | None) -> Any:
     for term, prior in map(split_prior, texts or ()):
         if term in priors:
             whom = "all terms" if term == "*" else repr(term)
-            raise InputError(
-                f"--prior is given twice for {whom}. Name a term for each, as in --prior store=auto."
-            )
+            raise InputError(f"--prior is given twice for {whom}. Name a term for each, as in --prior store=auto.")
         if _is_saved_model(prior):
             from maxpost.loading import load
 

@@ -23,12 +23,8 @@ def on_cluster(data: File, address: str) -> Iterator[Any]:
     try:
         client = Client(address, timeout=CONNECT_SECONDS)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {address!r} ({error}). Give it as tcp://HOST:PORT."
-        ) from None
+        raise InputError(f"No Dask scheduler answers at {address!r} ({error}). Give it as tcp://HOST:PORT.") from None
     with client:
         if not client.nthreads():  # type: ignore[no-untyped-call]
-            raise InputError(
-                f"The scheduler at {address!r} has no workers. Start some with: dask worker ADDRESS"
-            )
+            raise InputError(f"The scheduler at {address!r} has no workers. Start some with: dask worker ADDRESS")
         yield table

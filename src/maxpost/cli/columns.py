@@ -54,25 +54,16 @@ def dist(
     censored: Annotated[
         str | None, Option(metavar="COLUMN[=VALUE]", help="True where the value is a lower bound.")
     ] = None,
-    event: Annotated[
-        str | None, Option(metavar="COLUMN[=VALUE]", help="The opposite: true where it is exact.")
-    ] = None,
+    event: Annotated[str | None, Option(metavar="COLUMN[=VALUE]", help="The opposite: true where it is exact.")] = None,
     upper: Annotated[
         str | None,
-        Option(
-            metavar="COLUMN", help="Each value lies above COLUMN and at most at this; empty is an open end."
-        ),
+        Option(metavar="COLUMN", help="Each value lies above COLUMN and at most at this; empty is an open end."),
     ] = None,
-    truncated_below: Annotated[
-        float | None, Option(metavar="NUMBER", help="No smaller value could be seen.")
-    ] = None,
-    truncated_above: Annotated[
-        float | None, Option(metavar="NUMBER", help="No larger value could be seen.")
-    ] = None,
+    truncated_below: Annotated[float | None, Option(metavar="NUMBER", help="No smaller value could be seen.")] = None,
+    truncated_above: Annotated[float | None, Option(metavar="NUMBER", help="No larger value could be seen.")] = None,
     fixed: Annotated[list[str] | None, Option(metavar="PARAMETER=NUMBER", help="Hold a parameter.")] = None,
     prior: Annotated[
-        list[str] | None,
-        Option(metavar="[PARAMETER=]PRIOR", help="Such as 'shape=gamma(2, 1)', or a MODEL.json."),
+        list[str] | None, Option(metavar="[PARAMETER=]PRIOR", help="Such as 'shape=gamma(2, 1)', or a MODEL.json.")
     ] = None,
     level: Level = 0.95,
     save: Save = None,
@@ -112,9 +103,7 @@ def dist(
         with values.naming_rows():
             sample = _sample(values, column, censored, event, upper)
             if not is_one_law:
-                ranking = mp.rank_distributions(
-                    sample, laws[0] if len(laws) == 1 else laws or None, **options
-                )
+                ranking = mp.rank_distributions(sample, laws[0] if len(laws) == 1 else laws or None, **options)
             estimate = mp.fit_distribution(
                 sample, laws[0] if ranking is None else ranking.index[0], **options, **stated
             )
@@ -162,8 +151,7 @@ def fuse(
         ),
     ] = None,
     prior: Annotated[
-        list[str] | None,
-        Option("--prior", metavar="PRIOR", help="Such as 'normal(0, 2)', or an earlier MODEL.json."),
+        list[str] | None, Option("--prior", metavar="PRIOR", help="Such as 'normal(0, 2)', or an earlier MODEL.json.")
     ] = None,
     level: Level = 0.95,
     save: Save = None,
@@ -202,9 +190,7 @@ def fuse(
 def info(
     data: "File",
     target: Annotated[str | None, Argument(metavar="[COLUMN]", help="The column to tell about.")] = None,
-    other: Annotated[
-        str | None, Argument(metavar="[COLUMN]", help="The only other column to look at.")
-    ] = None,
+    other: Annotated[str | None, Argument(metavar="[COLUMN]", help="The only other column to look at.")] = None,
     as_json: Json = False,
 ) -> None:
     """Print each column's entropy, and what it tells about another.

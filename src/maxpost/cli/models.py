@@ -42,25 +42,17 @@ def _one_of(names: tuple[str, ...], remark: str) -> Any:
 def fit(
     data: "File",
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + log(z) + group", in quotes.')],
-    family: Annotated[
-        str | None, _one_of(_FAMILIES, "By default gaussian for numbers, else by the labels.")
-    ] = None,
+    family: Annotated[str | None, _one_of(_FAMILIES, "By default gaussian for numbers, else by the labels.")] = None,
     link: Annotated[str | None, _one_of(_LINKS, "By default the family's usual one.")] = None,
     prior: Priors = None,
     weights: Weights = None,
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
-    cluster: Annotated[
-        str | None, Option(metavar="COLUMN", help="Cluster the standard errors by it.")
-    ] = None,
+    cluster: Annotated[str | None, Option(metavar="COLUMN", help="Cluster the standard errors by it.")] = None,
     cov: Annotated[str, _one_of(("model", "robust", "none"), "The kind of standard errors.")] = "model",
-    dispersion: Annotated[
-        float | None, Option(metavar="NUMBER", help="The noise variance, if known.")
-    ] = None,
-    theta: Annotated[
-        float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")
-    ] = None,
+    dispersion: Annotated[float | None, Option(metavar="NUMBER", help="The noise variance, if known.")] = None,
+    theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
     power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
     intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
@@ -78,9 +70,7 @@ def fit(
       maxpost fit "data/*.parquet" "n ~ age + town" --family poisson --offset "log(years)" --prior town=auto
     """
     require_level(level)
-    if "~" not in formula and formula.lower().endswith(
-        (".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")
-    ):
+    if "~" not in formula and formula.lower().endswith((".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")):
         raise InputError('DATA comes first and FORMULA second, as in: maxpost fit data.csv "y ~ x".')
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
     options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
@@ -103,9 +93,7 @@ def predict(
     data: "File",
     output: Annotated[
         str | None,
-        Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."
-        ),
+        Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."),
     ] = None,
     kind: Annotated[str, _one_of(_KINDS, "What the interval covers.")] = "mean",
     level: Level = 0.95,
@@ -203,8 +191,7 @@ def update(
 
 
 def compare(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Files that --save wrote.")],
-    as_json: Json = False,
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Files that --save wrote.")], as_json: Json = False
 ) -> None:
     """Rank saved models of the same observations by AIC.
 
@@ -234,9 +221,7 @@ def _regression(path: str, command: str) -> Any:
     estimate = mp.load(path)
     if estimate.kind != "regression":
         advice = f" To build on it, give --prior {path} to dist or fuse." if command == "update" else ""
-        raise InputError(
-            f"{command} needs a model from maxpost fit, but {path} is a {estimate.kind} model.{advice}"
-        )
+        raise InputError(f"{command} needs a model from maxpost fit, but {path} is a {estimate.kind} model.{advice}")
     return estimate
 
 

@@ -28,19 +28,14 @@ def beside_input(cells: Iterator[pa.Table], predictions: Iterator[pd.DataFrame])
     if not rows:
         raise InputError("The data have no rows.")
     if unpredicted:
-        warn(
-            f"{unpredicted:,} of {rows:,} rows have no prediction, as a value that the model needs is "
-            "missing."
-        )
+        warn(f"{unpredicted:,} of {rows:,} rows have no prediction, as a value that the model needs is missing.")
 
 
 def _as_columns(frame: pd.DataFrame) -> pa.Table:
     columns = {}
     if frame.columns.nlevels > 1:
         probabilities = frame.xs("estimate", axis="columns", level=1)
-        best = pa.array(
-            probabilities.to_numpy().argmax(axis=1), mask=probabilities.isna().any(axis=1).to_numpy()
-        )
+        best = pa.array(probabilities.to_numpy().argmax(axis=1), mask=probabilities.isna().any(axis=1).to_numpy())
         columns["most_probable"] = pa.array([str(label) for label in probabilities.columns]).take(best)
     for name, values in frame.items():
         heading = f"{name[0]}:{name[1]}" if isinstance(name, tuple) else name

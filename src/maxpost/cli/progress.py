@@ -45,9 +45,7 @@ class _Bar(threading.Thread):
         from rich.progress_bar import ProgressBar
         from rich.table import Table
 
-        with Live(
-            console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
-        ) as live:
+        with Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as live:
             while not self.finished.is_set():
                 share, line = self._share_read, Table.grid(padding=(0, 1))
                 is_reading = 0 < share < 1

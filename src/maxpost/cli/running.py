@@ -53,9 +53,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     if reads:
         parameters = [
-            each.replace(
-                annotation=Data if each.name == "data" and each.annotation == "File" else each.annotation
-            )
+            each.replace(annotation=Data if each.name == "data" and each.annotation == "File" else each.annotation)
             for each in (*parameters, *reading.values())
         ]
     parameters.insert(
@@ -97,9 +95,7 @@ def _signals_raising() -> Iterator[None]:
         raise _Stopped(number)
 
     known = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    earlier = {
-        number: signal.getsignal(number) for number in known if signal.getsignal(number) != signal.SIG_IGN
-    }
+    earlier = {number: signal.getsignal(number) for number in known if signal.getsignal(number) != signal.SIG_IGN}
     if threading.current_thread() is not threading.main_thread():
         earlier = {}
     for number in earlier:

@@ -88,9 +88,7 @@ def _as_flags(remedy: re.Match[str]) -> str:
         return flag if value else f"--no-{flag[2:]}"
     if isinstance(value, dict):
         value = [f"{term}={each}" for term, each in value.items()]
-    words = [
-        "none" if each is None else str(each) for each in (value if isinstance(value, list) else [value])
-    ]
+    words = ["none" if each is None else str(each) for each in (value if isinstance(value, list) else [value])]
     return " ".join(f"{flag} {shlex.quote(word)}" for word in words)
 
 

@@ -22,9 +22,7 @@ class Values:
     A flag is a column that says yes or no, or COLUMN=VALUE.
     """
 
-    def __init__(
-        self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = ()
-    ) -> None:
+    def __init__(self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = ()) -> None:
         self._table = table
         numeric = [name for name in names if name is not None]
         flagged = {flag: flag if flag in table.columns else flag.partition("=")[0] for flag in flags if flag}
@@ -32,9 +30,7 @@ class Values:
         self._columns = {name: self._as_numbers(name, cells[name]) for name in numeric}
         for flag, name in flagged.items():
             words = cast(cells[name], pa.string(), name, table.file.stored[0].name)
-            says = (
-                self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
-            )
+            says = self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
             self._columns[flag] = self._as_numbers(name, says)
         self._rows = np.arange(len(cells))
 
@@ -82,10 +78,7 @@ class Values:
         if pa.types.is_dictionary(cells.type) and cells.null_count < len(cells):
             row = pc.index(cells.is_valid(), True).as_py()
             raise self._wrong(name, repr(cells[row].as_py()), row, "This needs a column of numbers.")
-        if not any(
-            is_kind(cells.type)
-            for is_kind in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-        ):
+        if not any(is_kind(cells.type) for is_kind in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
             raise InputError(f"Column {name!r} holds {cells.type}. This needs a column of numbers.")
         values: Array = cells.cast(pa.float64(), safe=False).to_numpy()
         return values

@@ -42,9 +42,7 @@ def choose_writer(path: str | None, source: FileTable, *, as_json: bool, verbati
     if ending in (".parquet", ".xlsx"):
         return Writer(_write_parquet if ending == ".parquet" else _write_workbook, True)
     if ending not in ("", ".csv", ".tsv", ".txt"):
-        raise InputError(
-            f"Cannot write a {ending} file. End its name in .csv, .tsv, .xlsx, .parquet or .jsonl."
-        )
+        raise InputError(f"Cannot write a {ending} file. End its name in .csv, .tsv, .xlsx, .parquet or .jsonl.")
     sep = source.sep or ","
     if ending == ".tsv":
         sep = "\t"
@@ -52,9 +50,7 @@ def choose_writer(path: str | None, source: FileTable, *, as_json: bool, verbati
         sep = ","
     # Excel reads UTF-8 only after this mark, and a file that had it, or another encoding, came from there.
     is_marked = path and (source.file.encoding or source.file.stored[0].start(3) == codecs.BOM_UTF8)
-    return Writer(
-        _Delimited(sep, source.decimal, verbatim, codecs.BOM_UTF8 if is_marked else b"").write, False
-    )
+    return Writer(_Delimited(sep, source.decimal, verbatim, codecs.BOM_UTF8 if is_marked else b"").write, False)
 
 
 def write_rows(rows: Iterator[pa.Table], writer: Writer, path: str | None) -> Callable[[], None]:
@@ -93,9 +89,7 @@ class _Delimited:
         stream.write(self._start + self._sep.join(header.to_pylist()).encode() + b"\n")
         for batch in chain([first], batches):
             *columns, last = (self._cells(column.combine_chunks()) for column in batch.columns)
-            lines = pc.binary_join_element_wise(
-                *columns, pc.binary_join_element_wise(last, "", "\n"), self._sep
-            )
+            lines = pc.binary_join_element_wise(*columns, pc.binary_join_element_wise(last, "", "\n"), self._sep)
             stream.write(_characters(lines))
         if self._formulas:
             warn(
@@ -108,23 +102,17 @@ class _Delimited:
         try:
             cells = values.cast(pa.string()).fill_null("")
         except pa.ArrowException:
-            cells = pa.array(
-                ["" if value is None else str(value) for value in values.to_pylist()], pa.string()
-            )
+            cells = pa.array(["" if value is None else str(value) for value in values.to_pylist()], pa.string())
         if is_number and self._decimal != ".":
             cells = pc.replace_substring(cells, ".", self._decimal)
         present = bytes(_characters(cells))
         if not (is_number or self._verbatim) and _may_hold_formulas(present):
-            runs = pc.and_not(
-                pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _HARMLESS)
-            )
+            runs = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _HARMLESS))
             self._formulas += runs.true_count
             cells = pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
         if any(mark.encode() in present for mark in (self._sep, '"', "\r", "\n")):
             quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-            cells = pc.if_else(
-                pc.match_substring_regex(cells, rf'["\r\n\x{ord(self._sep):02x}]'), quoted, cells
-            )
+            cells = pc.if_else(pc.match_substring_regex(cells, rf'["\r\n\x{ord(self._sep):02x}]'), quoted, cells)
         return cells
 
 
@@ -145,9 +133,7 @@ def _with_distinct_names(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
     for batch in batches:
         names = [name or f"column{at + 1}" for at, name in enumerate(batch.column_names)]
         if len(set(names)) < len(names):
-            raise InputError(
-                "Two columns of the data have one name. Rename one, or write a .csv or .xlsx file."
-            )
+            raise InputError("Two columns of the data have one name. Rename one, or write a .csv or .xlsx file.")
         yield batch.rename_columns(names)
 
 
@@ -184,8 +170,7 @@ def _write_workbook(batches: Iterator[pa.Table], stream: IO[bytes]) -> None:
         dates = book.add_format({"num_format": "yyyy-mm-dd"})
         sheet.freeze_panes(1, 0)
         body = (
-            zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            for batch in chain([first], batches)
+            zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in chain([first], batches)
         )
         for row, cells in enumerate(chain([first.column_names], chain.from_iterable(body))):
             if row >= _SHEET_ROWS or len(cells) > _SHEET_COLUMNS:
@@ -193,13 +178,9 @@ def _write_workbook(batches: Iterator[pa.Table], stream: IO[bytes]) -> None:
             for column, value in enumerate(cells):
                 if isinstance(value, bool):
                     sheet.write_boolean(row, column, value)
-                elif isinstance(value, int | float) and abs(value) < (
-                    1e15 if isinstance(value, int) else math.inf
-                ):
+                elif isinstance(value, int | float) and abs(value) < (1e15 if isinstance(value, int) else math.inf):
                     sheet.write_number(row, column, value)
                 elif type(value) is datetime.date:
                     sheet.write_datetime(row, column, value, dates)
                 elif value not in (None, "") and sheet.write_string(row, column, str(value)):
-                    raise InputError(
-                        f"Row {row:,} has a text too long for Excel. Write a .csv or .parquet file."
-                    )
+                    raise InputError(f"Row {row:,} has a text too long for Excel. Write a .csv or .parquet file.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -75,9 +75,7 @@ class Block:
 
     def squared(self) -> Self:
         """Each entry squared. Its `rmatvec` is the diagonal of the Gram matrix."""
-        return type(self)(
-            self.n_rows, self.n_columns, tuple((places, part.squared()) for places, part in self.pieces)
-        )
+        return type(self)(self.n_rows, self.n_columns, tuple((places, part.squared()) for places, part in self.pieces))
 
     def gram(self, weights: Array, dtype: type = float) -> Array:
         """Xᵀ · diag(weights) · X. With float32 as `dtype` it is quicker, and good for a preconditioner."""
@@ -98,6 +96,18 @@ class Block:
             cross[places] = cross_gram(part, other, weights)
         return cross
 
+    def to_sparse(self) -> Any:
+        from scipy.sparse import csr_array, hstack
+
+        parts = [
+            part.to_sparse() if isinstance(part, Sparse | Coded) else csr_array(part.to_dense())
+            for _, part in self.pieces
+        ]
+        places = np.concatenate([np.arange(self.n_columns)[places] for places, _ in self.pieces])
+        joined = hstack(parts, format="csr")
+        joined.indices = places.astype(joined.indices.dtype)[joined.indices]
+        return joined
+
     def kernel(self, weights: Array) -> Array:
         """X · diag(weights) · Xᵀ, for a few rows."""
         kernel = np.zeros((self.n_rows, self.n_rows))
@@ -105,9 +115,7 @@ class Block:
             if isinstance(part, Sparse | Coded):
                 kernel += own_gram(Sparse(part.to_sparse().T.tocsr()), weights[places])
                 continue
-            chunks = [
-                slice(start, start + _KERNEL_COLUMNS) for start in range(0, part.n_columns, _KERNEL_COLUMNS)
-            ]
+            chunks = [slice(start, start + _KERNEL_COLUMNS) for start in range(0, part.n_columns, _KERNEL_COLUMNS)]
             dense = part if isinstance(part, Dense) else Dense(part.to_dense())
             kernel += ThreadedBlocks[slice](chunks).total(partial(_dense_kernel, dense, weights[places]))[0]
         return kernel
@@ -138,19 +146,12 @@ class Block:
 
 
 def _dense_kernel(part: Dense, weights: Array, columns: slice) -> tuple[Array]:
-    values = (
-        part.values[:, columns] if part.centre is None else part.values[:, columns] - part.centre[columns]
-    )
+    values = part.values[:, columns] if part.centre is None else part.values[:, columns] - part.centre[columns]
     return (own_gram(Dense(values.T), weights[columns]),)
 
 
 def _suits_blas(values: Array) -> bool:
-    return (
-        values.dtype == np.float64
-        and values.flags.aligned
-        and 8 in values.strides
-        and min(values.strides) > 0
-    )
+    return values.dtype == np.float64 and values.flags.aligned and 8 in values.strides and min(values.strides) > 0
 
 
 def _copied(arrays: Sequence[Array], shift: Array | None) -> Array:
@@ -184,6 +185,4 @@ def _as_slice(ascending: IntArray) -> Places:
 
 
 def _cells(rows: Places, columns: Places) -> tuple[Places, Places]:
-    return (
-        (rows, columns) if isinstance(rows, slice) or isinstance(columns, slice) else (rows[:, None], columns)
-    )
+    return (rows, columns) if isinstance(rows, slice) or isinstance(columns, slice) else (rows[:, None], columns)

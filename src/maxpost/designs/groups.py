@@ -55,12 +55,8 @@ class MaybeSums:
         return MaybeSums(add_up([self.sums, other.sums]))
 
 
-def _group_total(
-    function: Callable[[Any], Sums], view: Callable[[Rows], Any], rows: Rows
-) -> tuple[MaybeSums]:
-    return (
-        MaybeSums(add_up(function(view(block)) for block in split(rows)) if rows.design.n_rows else None),
-    )
+def _group_total(function: Callable[[Any], Sums], view: Callable[[Rows], Any], rows: Rows) -> tuple[MaybeSums]:
+    return (MaybeSums(add_up(function(view(block)) for block in split(rows)) if rows.design.n_rows else None),)
 
 
 @dataclass(frozen=True, eq=False)

@@ -154,9 +154,7 @@ class Coded:
         return 8 if self.values is None else 16
 
     def take(self, rows: RowChoice) -> Self:
-        return type(self)(
-            self.codes[rows], self.n_columns, None if self.values is None else self.values[rows]
-        )
+        return type(self)(self.codes[rows], self.n_columns, None if self.values is None else self.values[rows])
 
     def select(self, columns: IntArray) -> Self:
         new_codes = np.zeros(self.n_columns + 1, np.intp)
@@ -174,9 +172,7 @@ class Coded:
 
     def rmatvec(self, values: Array) -> Array:
         if values.ndim == 1:
-            return np.bincount(self.codes, self.scaled(values), self.n_columns + 1)[1:].astype(
-                float, copy=False
-            )
+            return np.bincount(self.codes, self.scaled(values), self.n_columns + 1)[1:].astype(float, copy=False)
         if 0 < len(values) <= _FEW_SETS:
             return np.array([self.rmatvec(row) for row in values])
         product: Array = (values @ self._with_unmarked_column())[:, 1:]
@@ -203,9 +199,7 @@ StoredPart: TypeAlias = Dense | Sparse | Coded
 Part: TypeAlias = Ones | StoredPart
 
 
-def _compressed(
-    kind: type, shape: tuple[int, int], entries: Array, indices: IntArray, starts: IntArray
-) -> Any:
+def _compressed(kind: type, shape: tuple[int, int], entries: Array, indices: IntArray, starts: IntArray) -> Any:
     """A sparse array over these arrays. SciPy's constructor would copy any that is a view of a larger one."""
     matrix = kind(shape, dtype=entries.dtype)
     matrix.data, matrix.indices, matrix.indptr = entries, indices, starts

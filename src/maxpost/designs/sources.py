@@ -162,14 +162,10 @@ def split(rows: Rows, least_rows: int = 1, classes: int | None = None) -> list[R
     # Each block also makes a result as wide as the design, which must stay the smaller cost.
     block_bytes = max(BLOCK_BYTES, design.n_columns * max(128, 16 * classes))
     working_bytes = max(_WORKING_BYTES_A_ROW, _WORKING_BYTES_A_CLASS * classes)
-    if any(
-        isinstance(part, Dense) and part.values.strides[0] < part.values.strides[1] for part in design.parts
-    ):
+    if any(isinstance(part, Dense) and part.values.strides[0] < part.values.strides[1] for part in design.parts):
         least_rows = max(least_rows, _LEAST_COLUMN_MAJOR_ROWS)
     least_rows = max(min(least_rows, 8 * block_bytes // working_bytes), 1)
-    count = min(
-        int(design.n_rows * (design.row_bytes + working_bytes) / block_bytes) + 1, design.n_rows // least_rows
-    )
+    count = min(int(design.n_rows * (design.row_bytes + working_bytes) / block_bytes) + 1, design.n_rows // least_rows)
     if count <= 1:
         return [rows]
     count += count % 2

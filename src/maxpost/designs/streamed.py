@@ -31,9 +31,7 @@ class Region(NamedTuple):
     length: int
 
     def mapped(self) -> memoryview:
-        return memoryview(
-            mmap.mmap(self.file.fileno(), self.length, access=mmap.ACCESS_READ, offset=self.offset)
-        )
+        return memoryview(mmap.mmap(self.file.fileno(), self.length, access=mmap.ACCESS_READ, offset=self.offset))
 
 
 class Record(NamedTuple):

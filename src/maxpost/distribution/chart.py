@@ -84,11 +84,7 @@ class Chart:
             return self.at(np.zeros(self.size)).hessian
         stretches = self.stretches(self.origin)
         total: Array = self.to_axes.T @ expected @ self.to_axes
-        return (
-            total
-            if self.penalty.is_flat
-            else total + stretches.T @ self.penalty.hessian(self.origin) @ stretches
-        )
+        return total if self.penalty.is_flat else total + stretches.T @ self.penalty.hessian(self.origin) @ stretches
 
     def _evaluate(self, v: Array) -> Objective:
         axes, values, steps = self.kernel.axes, self.origin.tolist(), (self.to_axes @ v).tolist()
@@ -121,9 +117,7 @@ class Chart:
             gradient, hessian = gradient * sides, hessian * np.outer(sides, sides)
         return Objective(x, value, gradient, hessian, terms.noise, grain)
 
-    def _penalised(
-        self, x: Array, value: float, gradient: Array, hessian: Array
-    ) -> tuple[float, Array, Array]:
+    def _penalised(self, x: Array, value: float, gradient: Array, hessian: Array) -> tuple[float, Array, Array]:
         penalty, free, basis = self.penalty, self.free, self.to_axes[self.free]
         added, pull, diagonal = penalty.smooth(x)
         if penalty.has_kinks:

@@ -63,9 +63,7 @@ def empirical(sample: Sample) -> Empirical:
     if not (sample.censored or floor.ndim or ceiling.ndim):
         values = Group("exact", sample.lower, sample.weights).merged()
         assert values.weights is not None
-        return Empirical(
-            _just_below(values.values), values.values, np.cumsum(values.weights) / sample.n, window
-        )
+        return Empirical(_just_below(values.values), values.values, np.cumsum(values.weights) / sample.n, window)
     exact = sample.lower == sample.upper
     lower = np.maximum(np.where(exact, _just_below(sample.lower), sample.lower), floor)
     upper = np.minimum(sample.upper, ceiling)
@@ -95,9 +93,7 @@ def empirical(sample: Sample) -> Empirical:
     for _ in range(_MOST_ROUNDS):
         claimed = spanned(first, beyond, weights / (cumulative[beyond] - cumulative[first]))
         exposed = (
-            spanned(entry, exit_, weights / (cumulative[exit_] - cumulative[entry]))
-            if sample.truncated
-            else sample.n
+            spanned(entry, exit_, weights / (cumulative[exit_] - cumulative[entry])) if sample.truncated else sample.n
         )
         mass = np.nan_to_num(np.diff(cumulative) * claimed / exposed, posinf=0)
         last, cumulative = cumulative, np.append(0, np.cumsum(np.maximum(mass, 1e-14)))

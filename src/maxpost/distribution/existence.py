@@ -10,13 +10,7 @@ from maxpost.distribution.observations import Observations
 from maxpost.errors import ConvergenceError, NoEstimateError, listed
 from maxpost.priors.penalty import Penalty
 
-_SPREADS = {
-    "normal": "sd",
-    "lognormal": "sdlog",
-    "gamma": "shape",
-    "weibull": "shape",
-    "loglogistic": "shape",
-}
+_SPREADS = {"normal": "sd", "lognormal": "sdlog", "gamma": "shape", "weibull": "shape", "loglogistic": "shape"}
 
 
 def refuse_known_cases(kernel: Kernel) -> None:
@@ -32,17 +26,12 @@ def no_estimate(
     kernel: Kernel, penalty: Penalty, start: Array, end: Array, travel: list[float], direction: list[float]
 ) -> NoEstimateError:
     """For a search that moved `travel` in working coordinates, and could go on in `direction`."""
-    far = [
-        place for place, distance in enumerate(travel) if abs(distance) > max(2, max(map(abs, travel)) / 8)
-    ]
-    loose = far or [
-        place for place, step in enumerate(direction) if abs(step) >= max(map(abs, direction)) / 15
-    ]
+    far = [place for place, distance in enumerate(travel) if abs(distance) > max(2, max(map(abs, travel)) / 8)]
+    loose = far or [place for place, step in enumerate(direction) if abs(step) >= max(map(abs, direction)) / 15]
     names = [kernel.names[place] for place in loose]
     if far:
         moves = " and ".join(
-            f"{kernel.names[place]} {'grows' if end[place] > start[place] else 'falls'} "
-            f"(past {end[place]:.3g})"
+            f"{kernel.names[place]} {'grows' if end[place] > start[place] else 'falls'} (past {end[place]:.3g})"
             for place in far
         )
         cause = f"the fit keeps improving as {moves}"
@@ -71,9 +60,7 @@ def not_reached(kernel: Kernel, x: Array) -> ConvergenceError:
 def _remedy(kernel: Kernel, names: list[str]) -> str:
     name = "df" if kernel.law.name == "student_t" and "df" in names else names[0]
     real = kernel.law.domains[name].lower < 0
-    prior = (
-        "mp.Normal(guess, sd)" if real else "mp.Beta(2, 2)" if name == "p" else "mp.LogNormal(log_guess, 1)"
-    )
+    prior = "mp.Normal(guess, sd)" if real else "mp.Beta(2, 2)" if name == "p" else "mp.LogNormal(log_guess, 1)"
     fixing = f"state it with fixed={{{name!r}: value}} or " if len(kernel.names) > 1 else ""
     return f"If you know something of {name}, {fixing}pass prior={{{name!r}: {prior}}}. Or try another law."
 
@@ -103,10 +90,7 @@ def _pattern(kernel: Kernel) -> tuple[str, list[str]] | None:
     if exact is None:
         return f"every interval allows the value {highest:.15g}, so nothing shows the spread", spread
     if len(seen) > 1:
-        return (
-            f"every exact value is {lowest:.15g}, as each censored one may be, so nothing shows the spread",
-            spread,
-        )
+        return (f"every exact value is {lowest:.15g}, as each censored one may be, so nothing shows the spread", spread)
     return f"the data are constant (every value is {lowest:.15g}), so nothing shows the spread", spread
 
 

@@ -88,9 +88,7 @@ def fit_sample(
     """Callers silence NumPy's warnings."""
     known = _fixed_values(law, fixed)
     stated = tuple(name for name, value in zip(law.domains, known.tolist(), strict=True) if value == value)
-    parsed, penalty = (
-        (None, _FLAT[len(known)]) if prior is None else stated_prior(prior, list(law.domains), stated)
-    )
+    parsed, penalty = (None, _FLAT[len(known)]) if prior is None else stated_prior(prior, list(law.domains), stated)
     kernel = _KERNELS[law.name](law, observe(off_level_edges(sample, law, known) if stated else sample, law))
     solution = FittedLaw.solve(kernel, sample, known, parsed, penalty)
     fields = solution.fields()
@@ -128,9 +126,7 @@ def _fixed_values(law: type[Law], fixed: Any) -> Array:
     if fixed is None:
         return np.array([nan] * len(law.domains))
     if not hasattr(fixed, "items"):
-        raise InputError(
-            f"fixed must be a dict of values by name, such as {{{next(iter(law.domains))!r}: 1}}."
-        )
+        raise InputError(f"fixed must be a dict of values by name, such as {{{next(iter(law.domains))!r}: 1}}.")
     values = dict.fromkeys(law.domains, nan)
     for name, value in fixed.items():
         if name not in law.domains:

@@ -94,6 +94,4 @@ class Kernel(ABC):
 
 def filled(known: Array, *guesses: float) -> Array:
     """The known values, and guesses for the others."""
-    return np.array(
-        [guess if value != value else value for value, guess in zip(known.tolist(), guesses, strict=True)]
-    )
+    return np.array([guess if value != value else value for value, guess in zip(known.tolist(), guesses, strict=True)])

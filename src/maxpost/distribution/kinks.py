@@ -127,9 +127,7 @@ class _Profile:
                 if rise >= -self.level or scales == _FARTHEST_SCALES[-1]:
                     return self.at(beyond)._replace(trouble="endless")
             left, right = sorted((edge, beyond))
-        if not (
-            left < right and self.slope(left, right) < -self.level < self.level < self.slope(right, left)
-        ):
+        if not (left < right and self.slope(left, right) < -self.level < self.level < self.slope(right, left)):
             return None
         from scipy.optimize import brentq
 

@@ -151,8 +151,7 @@ def observe(sample: Sample, law: type[Law]) -> Observations:
         intervals, telling = _intervals(law, lower, upper, weights, counted, 1), is_exact | counted
         if not telling.any():
             raise NoEstimateError(
-                "No estimate exists: every interval covers all that could be seen, so it says nothing.",
-                law.domains,
+                "No estimate exists: every interval covers all that could be seen, so it says nothing.", law.domains
             )
     if floor.ndim or ceiling.ndim:
         floor, ceiling, telling = np.broadcast_arrays(floor, ceiling, telling)
@@ -174,9 +173,7 @@ def off_level_edges(sample: Sample, law: type[Law], fixed: Array) -> Sample:
         values = np.where(exact & (values == 0), 1e-20 * inside.min(), values)
     if fixed[1] == 1 and law is Beta:
         values = np.where(exact & (values == 1), np.nextafter(1, 0), values)
-    return replace(
-        sample, lower=values, upper=np.where(exact, values, sample.upper) if sample.censored else values
-    )
+    return replace(sample, lower=values, upper=np.where(exact, values, sample.upper) if sample.censored else values)
 
 
 def open_floor(law: type[Law]) -> float:
@@ -222,10 +219,7 @@ def _intervals(
 
 def _check_exact(sample: Sample, law: type[Law], exact: Group, is_exact: BoolArray) -> None:
     values, (least, greatest) = sample.lower, law.support
-    if (
-        sample.truncated
-        and (outside := is_exact & ((values < sample.floor) | (values > sample.ceiling))).any()
-    ):
+    if sample.truncated and (outside := is_exact & ((values < sample.floor) | (values > sample.ceiling))).any():
         raise InputError(
             f"No value can lie outside the truncation, but {sample.describe(outside)}. "
             "Widen it, or leave such rows out."

@@ -66,9 +66,7 @@ def _rank(found: Mode | Failure) -> float:
 
 def _may_have_rivals(kernel: Kernel, penalty: Penalty, optimum: Mode) -> bool:
     """Whether a vague optimum has the prior or the truncation that could make another one nearby."""
-    if not (kernel.data.intervals and (kernel.data.truncated or not penalty.is_flat)) or isinstance(
-        kernel, Kinked
-    ):
+    if not (kernel.data.intervals and (kernel.data.truncated or not penalty.is_flat)) or isinstance(kernel, Kinked):
         return False
     slopes = [kernel.axes[place].slopes(optimum.x[place])[0] for place in np.flatnonzero(optimum.free)]
     return bool((np.abs(optimum.root).sum(axis=1) > _VAGUE * np.abs(slopes)).any())
@@ -113,9 +111,7 @@ def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: Boo
     return best.x
 
 
-def _verified(
-    kernel: Kernel, penalty: Penalty, found: Descent, start: Array, fixed: BoolArray
-) -> Mode | Failure:
+def _verified(kernel: Kernel, penalty: Penalty, found: Descent, start: Array, fixed: BoolArray) -> Mode | Failure:
     """The gradient vanishes at an optimum, but also on a ridge, and on a slope that flattens for ever."""
     for _ in range(_MOST_PROBES):
         if found.trouble in ("endless", "unbounded") or not isfinite(found.value):
@@ -126,9 +122,7 @@ def _verified(
         if root is not None and not found.trouble:
             error = float(np.abs(root).max(initial=0))
             weak = error * min(n, 1) ** 0.5 > _SUSPECT_ERROR or error * n**0.5 > _SUSPECT_ERROR_OF_ONE_ROW
-            if not weak and (
-                found.chart or max(map(abs, _travel(kernel, start, found)), default=0) < _SUSPECT_TRAVEL
-            ):
+            if not weak and (found.chart or max(map(abs, _travel(kernel, start, found)), default=0) < _SUSPECT_TRAVEL):
                 return _mode(chart, found, root)
         neighbours = _neighbours(kernel, penalty, found.x, found.held, _PROBE_STEP)
         beside = min(neighbours, key=lambda each: each.value, default=None)
@@ -151,9 +145,7 @@ def _verified(
     if found.value == inf:
         if fixed.all():
             law = kernel.law_at(found.x)
-            return Failure(
-                InputError(f"{law!r} gives these data probability 0. Check the fixed values."), inf
-            )
+            return Failure(InputError(f"{law!r} gives these data probability 0. Check the fixed values."), inf)
         return Failure(not_reached(kernel, found.x), inf)
     travel = _travel(kernel, start, found)
     error_found = no_estimate(kernel, penalty, start, found.x, travel, travel)
@@ -176,9 +168,7 @@ def _root(chart: Chart) -> Array | None:
 def _travel(kernel: Kernel, start: Array, end: Descent) -> list[float]:
     """The change in each working coordinate; 0 for a parameter at an end of its axis."""
     return [
-        axis.place(to) - axis.place(origin)
-        if axis.lower < min(origin, to) <= max(origin, to) < axis.upper
-        else 0.0
+        axis.place(to) - axis.place(origin) if axis.lower < min(origin, to) <= max(origin, to) < axis.upper else 0.0
         for axis, origin, to in zip(kernel.axes, start.tolist(), end.x.tolist(), strict=True)
     ]
 
@@ -190,10 +180,6 @@ def _neighbours(kernel: Kernel, penalty: Penalty, x: Array, held: BoolArray, ste
         moved, pinned, axis, value = x.copy(), held.copy(), kernel.axes[place], float(x[place])
         with suppress(OverflowError):
             moved[place], pinned[place] = axis.moved(value, side), True
-            if (
-                axis.side(value, side) > 0
-                and kernel.allows(moved.tolist())
-                and isfinite(penalty.value(moved))
-            ):
+            if axis.side(value, side) > 0 and kernel.allows(moved.tolist()) and isfinite(penalty.value(moved)):
                 neighbours.append(search(kernel, penalty, moved, pinned))
     return [each for each in neighbours if each.trouble != "unbounded" and isfinite(each.value)]

@@ -47,15 +47,11 @@ def _histogram(law: Law, seen: Empirical, n: float) -> Panel:
         x = np.linspace(low + (high - low) / (8 * bars), high - (high - low) / (8 * bars), _CURVE_POINTS)
         layer = Curve(x, np.exp(law.logpdf(x) - seen.log_window(law)), "fitted law")
     counted = np.histogram(values, edges, weights=shares)[0]
-    caption = "The law should follow the bars." + " It is scaled to the truncation." * (
-        seen.window != (-inf, inf)
-    )
+    caption = "The law should follow the bars." + " It is scaled to the truncation." * (seen.window != (-inf, inf))
     if (outside := 1 - counted.sum()) > 1e-9:
         caption += f" Beyond the edges lie {100 * outside:.2g}% of the data."
     layers = [Bars(edges, counted / np.diff(edges), "data"), layer]
-    return Panel(
-        "The law over the data", "value", "probability" if law.discrete else "density", layers, caption
-    )
+    return Panel("The law over the data", "value", "probability" if law.discrete else "density", layers, caption)
 
 
 def _survival(fit: DistributionEstimate, seen: Empirical) -> Panel:
@@ -67,9 +63,7 @@ def _survival(fit: DistributionEstimate, seen: Empirical) -> Panel:
     low, high = (ends[0], ends[-1]) if len(ends) and ends[0] < ends[-1] else law.quantile([0.01, 0.99])
     logarithmic = bool(not law.discrete and law.support[0] == 0 and 0 < _LOG_AXIS_RATIO**2 * low < high)
     x = (np.geomspace if logarithmic else np.linspace)(low, high, _CURVE_POINTS)
-    caption = (
-        "The data's curve is Kaplan and Meier's, or with intervals Turnbull's; the law should follow it."
-    )
+    caption = "The data's curve is Kaplan and Meier's, or with intervals Turnbull's; the law should follow it."
     if seen.log_window(law) > -1e-9:
         estimate, lower, upper = fit.survival(x).to_numpy().T
         fitted = Curve(x, estimate, "fitted law, 95% band", lower, upper)
@@ -77,9 +71,7 @@ def _survival(fit: DistributionEstimate, seen: Empirical) -> Panel:
         fitted = Curve(x, 1 - seen.cdf_of(law, x), "fitted law")
         caption += " Both are for values within the truncation."
     layers = [fitted, Curve(ends, beyond, "data")]
-    return Panel(
-        "The law over the data", "value", "share above the value", layers, caption, log_x=logarithmic
-    )
+    return Panel("The law over the data", "value", "share above the value", layers, caption, log_x=logarithmic)
 
 
 def _quantiles(law: Law, seen: Empirical) -> Panel:
@@ -120,6 +112,4 @@ def _spread_out(size: int) -> IntArray:
     if size <= _MOST_POINTS:
         return np.arange(size)
     ends = np.geomspace(1, size / 2, _MOST_POINTS // 4) - 1
-    return np.unique(
-        np.concatenate([ends, np.linspace(0, size - 1, _MOST_POINTS // 2), size - 1 - ends]).astype(int)
-    )
+    return np.unique(np.concatenate([ends, np.linspace(0, size - 1, _MOST_POINTS // 2), size - 1 - ends]).astype(int))

@@ -61,15 +61,12 @@ def rank_distributions(
     # The exponential law fits even constant data, but there is nothing to rank it against.
     if not rows or (list(rows) == ["exponential"] and not asked and not sample.censored):
         raise next(
-            (error for error in failures.values() if not isinstance(error, InputError)),
-            next(iter(failures.values())),
+            (error for error in failures.values() if not isinstance(error, InputError)), next(iter(failures.values()))
         )
     for name, failure in failures.items():
         if asked or isinstance(failure, ConvergenceError) or (name == "weibull" and len(rows) == 1):
             warn(f"The ranking leaves out {name!r}. {failure}")
-    table = pd.DataFrame(
-        list(rows.values()), pd.Index(list(rows), name="law"), ["loglik", "aic", "bic", "ks"]
-    )
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="law"), ["loglik", "aic", "bic", "ks"])
     table.insert(3, "weight", akaike_weights(table["aic"].to_numpy()))
     table = table.sort_values("aic", kind="stable")
     table.attrs["left_out"] = {name: str(failure) for name, failure in failures.items()}
@@ -82,9 +79,7 @@ def _are_counts(sample: Sample) -> bool:
         return False
     # Measurements in round steps, as of 25 g, share a factor more often than counts could by chance.
     step = np.gcd.reduce(values.astype(np.int64))
-    return bool(
-        step <= 1 or (len(np.unique(values[values > 0])) - 1) * np.log(step) < np.log(_AGAINST_CHANCE)
-    )
+    return bool(step <= 1 or (len(np.unique(values[values > 0])) - 1) * np.log(step) < np.log(_AGAINST_CHANCE))
 
 
 def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) -> list[type[Law]]:
@@ -93,12 +88,8 @@ def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) ->
     if isinstance(laws, str) and laws in _KINDS:
         # An interval that reaches past 1 is possible under a beta law, but is not one of a proportion.
         reach = sample.upper.max(where=sample.upper < inf, initial=-inf)
-        return [
-            law for law in LAWS.values() if law.discrete == (laws == "discrete") and law.support[1] >= reach
-        ]
-    chosen = list(
-        dict.fromkeys(map(law_named, laws if np.iterable(laws) and not isinstance(laws, str) else [laws]))
-    )
+        return [law for law in LAWS.values() if law.discrete == (laws == "discrete") and law.support[1] >= reach]
+    chosen = list(dict.fromkeys(map(law_named, laws if np.iterable(laws) and not isinstance(laws, str) else [laws])))
     if not chosen:
         raise InputError("laws is empty. Name some, or leave it out to try all that suit the data.")
     if len({law.discrete for law in chosen}) > 1:

@@ -66,9 +66,7 @@ class DistributionEstimate(Estimate):
         The interval is the delta method's, on the log scale for a positive law, so it stays in the support.
         """
         levels = column(q, "q")
-        return self._band(
-            quantile_band(self.law, self._root("A quantile"), levels, self._critical(level)), levels, "q"
-        )
+        return self._band(quantile_band(self.law, self._root("A quantile"), levels, self._critical(level)), levels, "q")
 
     def survival(self, x: ArrayLike, level: float = 0.95) -> pd.DataFrame:
         """P(X > x): a table of `estimate`, `lower` and `upper`, indexed by x.
@@ -76,16 +74,10 @@ class DistributionEstimate(Estimate):
         The interval is the delta method's for log(−log P), so it stays between 0 and 1.
         """
         values = column(x, "x")
-        return self._band(
-            survival_band(self.law, self._root("Survival"), values, self._critical(level)), values, "x"
-        )
+        return self._band(survival_band(self.law, self._root("Survival"), values, self._critical(level)), values, "x")
 
     def update(
-        self,
-        x: ArrayLike | Censored,
-        *,
-        weights: ArrayLike | None = None,
-        truncation: Truncation | None = None,
+        self, x: ArrayLike | Censored, *, weights: ArrayLike | None = None, truncation: Truncation | None = None
     ) -> DistributionEstimate:
         """A fit to further rows, whose prior is this posterior's normal approximation.
 
@@ -94,13 +86,9 @@ class DistributionEstimate(Estimate):
         from maxpost.distribution.fitting import fit_distribution
 
         if truncation is None and any(map(isnan, self._truncation)):
-            raise InputError(
-                "This fit had a truncation for each row. Pass that of the new rows as truncation=."
-            )
+            raise InputError("This fit had a truncation for each row. Pass that of the new rows as truncation=.")
         window = self._truncation if truncation is None else truncation
-        return fit_distribution(
-            x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window
-        )
+        return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
     def _tracks(self, live: Live, se: Array) -> list[Track]:
         assert isinstance(live, FittedLaw)

@@ -159,9 +159,7 @@ class Kinked(Shaped):
         if location == self._median:
             return self._about_median
         below, through = (self._ordered.values.searchsorted(location, side) for side in ("left", "right"))
-        balance, moment = (
-            self._running[:, -1] - self._running[:, through] - self._running[:, below]
-        ).tolist()
+        balance, moment = (self._running[:, -1] - self._running[:, through] - self._running[:, below]).tolist()
         return moment - balance * (location - self._median), balance
 
     def starts(self, known: Array) -> list[Array]:
@@ -180,10 +178,7 @@ class Kinked(Shaped):
     def expected_information(self, x: Array) -> Array:
         """All the curvature in the location lies at kinks, so the variance of its score stands in for it."""
         location, scale = x.tolist()
-        n, unit = (
-            0.0 if self.work.exact is None else self.work.exact.n,
-            self.location.slopes(location)[0] / scale,
-        )
+        n, unit = (0.0 if self.work.exact is None else self.work.exact.n, self.location.slopes(location)[0] / scale)
         if not self.work.intervals:
             return np.diag([n * unit * unit, n])
         terms = self.terms(x)

@@ -66,9 +66,7 @@ class Censored:
         return len(self._lower)
 
     def __repr__(self) -> str:
-        return (
-            f"<Censored: {len(self):,} rows, {np.count_nonzero(self._lower == self._upper):,} of them exact>"
-        )
+        return f"<Censored: {len(self):,} rows, {np.count_nonzero(self._lower == self._upper):,} of them exact>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +131,7 @@ class Sample:
         weights = np.ones(len(exact)) if self.weights is None else self.weights
         sums = fingerprint(self.lower[exact], weights[exact], discrete)
         if self.censored:
-            sums += fingerprint(
-                np.column_stack([self.lower[~exact], self.upper[~exact]]), weights[~exact], True
-            )
+            sums += fingerprint(np.column_stack([self.lower[~exact], self.upper[~exact]]), weights[~exact], True)
         return tuple(sums.tolist())
 
     def describe(self, wrong: BoolArray) -> str:
@@ -144,9 +140,7 @@ class Sample:
         lower, upper = self.lower[first], self.upper[first]
         value = f"{lower:.15g}" if not lower < upper else f"({lower:.15g}, {upper:.15g}]"
         row = first if self.rows is None else self.rows[first]
-        return f"row {row} is {value}" + (
-            f" (with {others:,} more such row{'s' * (others > 1)})" if others else ""
-        )
+        return f"row {row} is {value}" + (f" (with {others:,} more such row{'s' * (others > 1)})" if others else "")
 
 
 def read_sample(x: ArrayLike | Censored, weights: ArrayLike | None, truncation: object) -> Sample:
@@ -195,9 +189,7 @@ def _paired(first: Any, second: Any, names: tuple[str, str]) -> tuple[Array, Arr
     check_same_order(row_labels(first), row_labels(second), " and ".join(names))
     one, other = column(first, names[0]), column(second, names[1])
     if np.ndim(first) and np.ndim(second) and len(one) != len(other):
-        raise InputError(
-            f"{names[0]} has {len(one):,} values and {names[1]} has {len(other):,}. They must match."
-        )
+        raise InputError(f"{names[0]} has {len(one):,} values and {names[1]} has {len(other):,}. They must match.")
     one, other = np.broadcast_arrays(one, other)
     return one, other
 
@@ -205,9 +197,7 @@ def _paired(first: Any, second: Any, names: tuple[str, str]) -> tuple[Array, Arr
 def _truncation(truncation: Any, size: int, index: Any) -> tuple[Any, Any]:
     if truncation is None:
         return np.float64(-inf), np.float64(inf)
-    if not (
-        isinstance(truncation, tuple | list | np.ndarray) and np.iterable(truncation) and len(truncation) == 2
-    ):
+    if not (isinstance(truncation, tuple | list | np.ndarray) and np.iterable(truncation) and len(truncation) == 2):
         raise InputError(
             "truncation must be a pair (lower, upper), such as (10, None). "
             "Each end is a number, None if it is open, or a column with an entry for each row."
@@ -217,8 +207,6 @@ def _truncation(truncation: Any, size: int, index: Any) -> tuple[Any, Any]:
         check_same_order(index, row_labels(given), "x and an end of truncation")
         bound = close(column(given, "Each end of truncation"), open_end)
         if np.ndim(given) and len(bound) != size:
-            raise InputError(
-                f"x has {size:,} values and an end of truncation has {len(bound):,}. They must match."
-            )
+            raise InputError(f"x has {size:,} values and an end of truncation has {len(bound):,}. They must match.")
         bounds.append(bound[0] if bound.min() == bound.max() else bound)
     return bounds[0], bounds[1]

@@ -42,14 +42,8 @@ class Named(Likelihood):
         value, gradient, hessian, noise = self.kernel.terms(x)
 
         def slopes() -> tuple[Array, Curvature]:
-            g, h = (
-                (gradient @ PAIRING, PAIRING.T @ hessian @ PAIRING)
-                if self.kernel.paired
-                else (gradient, hessian)
-            )
-            first, second = np.array(
-                [axis.slopes(at) for axis, at in zip(self.kernel.axes, x, strict=True)]
-            ).T
+            g, h = (gradient @ PAIRING, PAIRING.T @ hessian @ PAIRING) if self.kernel.paired else (gradient, hessian)
+            first, second = np.array([axis.slopes(at) for axis, at in zip(self.kernel.axes, x, strict=True)]).T
             named = (h - np.diag(g * second / first)) / first / first[:, None]
             still = self.held | (first == 0)
             return np.where(still, 0, -g / first), Curvature(np.where(still | still[:, None], 0, -named))
@@ -61,18 +55,11 @@ def descend(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray) -> 
     """Minimise over the parameters that are not held. The likelihood must be smooth in them."""
     search = _by_name if not penalty.is_flat and _has_edges(kernel, penalty, held) else _on_chart
     x = np.array(
-        [
-            at if still else axis.inside(at)
-            for axis, at, still in zip(kernel.axes, start.tolist(), held, strict=True)
-        ]
+        [at if still else axis.inside(at) for axis, at, still in zip(kernel.axes, start.tolist(), held, strict=True)]
     )
     found = search(kernel, penalty, x, held)
     for place, axis in enumerate(kernel.axes):
-        if (
-            not held[place]
-            and found.trouble != "unbounded"
-            and (limit := axis.limit(found.x[place])) is not None
-        ):
+        if not held[place] and found.trouble != "unbounded" and (limit := axis.limit(found.x[place])) is not None:
             x, pinned = found.x.copy(), found.held.copy()
             x[place], pinned[place] = limit, True
             at_limit = search(kernel, penalty, x, pinned)
@@ -112,9 +99,7 @@ def _on_chart(kernel: Kernel, penalty: Penalty, start: Array, held: BoolArray, r
         return Descent(here.x, inf, 0.0, held, "stalled")
     trouble = _trouble(chart, here, travel, stalled) if travel or stalled else ""
     if trouble in ("", "stalled") and travel > _RESTART_BEYOND and restarts:
-        return _on_chart(
-            kernel, penalty, here.x, held, restarts - 1
-        )  # far from its origin, a chart is coarse
+        return _on_chart(kernel, penalty, here.x, held, restarts - 1)  # far from its origin, a chart is coarse
     return Descent(here.x, here.value, here.noise + here.grain, held, trouble, None if travel else chart)
 
 

@@ -114,9 +114,7 @@ class Shaped(Kernel):
     def _exact_sums(self, exact: Group, shape: Shape, location: float, scale: float) -> Array:
         return group_sums(exact, shape, location, scale)
 
-    def _standard_terms(
-        self, shape: Shape, location: float, scale: float, axis: tuple[float, float]
-    ) -> Terms:
+    def _standard_terms(self, shape: Shape, location: float, scale: float, axis: tuple[float, float]) -> Terms:
         """Derivatives in the location's axis, which has the slopes `axis`, and in log(scale)."""
         parts = [group_sums(group, shape, location, scale) for group in self.work.intervals]
         n = 0.0
@@ -170,9 +168,7 @@ class Memoryless(Shaped):
     def _prepare(self) -> None:
         if (exact := self.data.exact) is not None:
             # A mean of 0 has no logarithm, but one far below every other value gives the same likelihood.
-            mean = exact.mean or max(
-                1e-100 * min((each.least for each in self.data.intervals), default=1.0), 1e-300
-            )
+            mean = exact.mean or max(1e-100 * min((each.least for each in self.data.intervals), default=1.0), 1e-300)
             self.work = replace(self.data, exact=Group("exact", np.array([mean]), np.array([exact.n])))
         self._take_logarithms()
 

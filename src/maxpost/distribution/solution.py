@@ -41,9 +41,7 @@ class FittedLaw(Solution):
         """A sentence for each estimate that is infinite."""
         return [
             _LIMITS[name]
-            for name, value, stated in zip(
-                self.kernel.names, self.mode.x.tolist(), self.fixed.tolist(), strict=True
-            )
+            for name, value, stated in zip(self.kernel.names, self.mode.x.tolist(), self.fixed.tolist(), strict=True)
             if name in _LIMITS and value >= INFINITE and stated != stated
         ]
 
@@ -53,8 +51,7 @@ class FittedLaw(Solution):
         found = search(self.kernel, penalty, np.where(np.isinf(start), INFINITE, start), held)
         if found.trouble == "stalled":
             others = (
-                search(self.kernel, penalty, other, held)
-                for other in all_starts(self.kernel, penalty, self.fixed)
+                search(self.kernel, penalty, other, held) for other in all_starts(self.kernel, penalty, self.fixed)
             )
             again = min(others, key=lambda other: other.value)
             # Two searches that stall at the same height have met the rounding floor of an endless slope.

@@ -80,10 +80,7 @@ class Summed(Kernel):
                 return np.array([np.nan])
             law = self.law_at(np.array(moved))
             return np.array(
-                [
-                    group.sign * weighted_sum(log_probabilities(law, group), group.weights)
-                    for group in self.intervals
-                ]
+                [group.sign * weighted_sum(log_probabilities(law, group), group.weights) for group in self.intervals]
             )
 
         parts, steps = sums(np.zeros(size)), np.diag(widths)
@@ -124,11 +121,7 @@ class Gammas(Summed):
         typical = self.data.rough() if self.intervals else self.data.groups[0]
         shape, rate = known.tolist()
         if isnan(shape):
-            shape = (
-                _shape_for(_gap(typical) if self.intervals else self.gap)
-                if isnan(rate)
-                else rate * typical.mean
-            )
+            shape = _shape_for(_gap(typical) if self.intervals else self.gap) if isnan(rate) else rate * typical.mean
             shape = shape if isnan(rate) else max(shape, 0.1)
         return [filled(known, shape, shape / typical.mean)]
 
@@ -245,9 +238,7 @@ class Counts(Summed):
             value = weighted_sum(poisson_logpdf(k, mean), weights)
             return Terms(value, np.array([excess]), np.array([[-n * mean]]), 16 * EPSILON * n)
         theta, (stretch, bend) = x[0], self.theta.slopes(x[0])
-        first, second = (
-            weighted_sum(part, weights) for part in negative_binomial_theta_derivatives(k, theta, mean)
-        )
+        first, second = (weighted_sum(part, weights) for part in negative_binomial_theta_derivatives(k, theta, mean))
         share = theta / (theta + mean)
         mixed = stretch * excess * mean / (theta + mean) / (theta + mean)
         hessian = [

@@ -30,9 +30,7 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 
 def to_dict(estimate: Estimate) -> dict[str, Any]:
     covariance, names = estimate._covariance, estimate.names
-    unaided = (
-        dict(zip(("mle", "se"), estimate._unaided, strict=True)) if shows_prior_effect(estimate) else None
-    )
+    unaided = dict(zip(("mle", "se"), estimate._unaided, strict=True)) if shows_prior_effect(estimate) else None
     public = {
         "format": FORMAT,
         "version": VERSION,
@@ -86,9 +84,7 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         "_loglik": known(saved.number("loglik")),
         "_effective_parameters": known(saved.number("effective_parameters")),
         "_log_evidence": known(saved.number("log_evidence")),
-        "_prior_conflict": known(
-            saved.number("prior_conflict") if saved.get("prior_is_tested", bool) else None
-        ),
+        "_prior_conflict": known(saved.number("prior_conflict") if saved.get("prior_is_tested", bool) else None),
         "_fingerprint": known(tuple(saved.vector("fingerprint", SIZE)) if saved.has("fingerprint") else None),
         "_saved_unaided": unaided,
     }
@@ -123,10 +119,7 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
         case None:
             return None
         case dict():
-            return {
-                "form": "by_name",
-                "priors": {name: prior_entry(single) for name, single in prior.items()},
-            }
+            return {"form": "by_name", "priors": {name: prior_entry(single) for name, single in prior.items()}}
         case Law():
             return {"form": prior.name, "parameters": prior.parameters}
         case ElasticNet():

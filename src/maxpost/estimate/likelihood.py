@@ -45,9 +45,7 @@ class Likelihood(ABC):
         """The curvature behind the standard errors. By default it is the one that the steps use."""
         return local.slopes()[1]
 
-    def retries(
-        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
-    ) -> Iterator[Array]:
+    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """More starts, for as long as `best()`, the verified optimum so far, is not convincing."""
         yield from ()
 

@@ -58,9 +58,7 @@ def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
     If the first start fails, a later one counts only if it gets as low: else it is not the optimum.
     """
     best = _attempt(objective, starts[0])
-    retries = objective.likelihood.retries(
-        objective, starts[0], lambda: best.x if isinstance(best, Mode) else None
-    )
+    retries = objective.likelihood.retries(objective, starts[0], lambda: best.x if isinstance(best, Mode) else None)
     for start in chain(starts[1:], retries):
         found = _attempt(objective, start)
         margin = PROMISED_NATS + 1e-12 * abs(found.value)
@@ -73,9 +71,7 @@ def best_mode(objective: Posterior, starts: Sequence[Array]) -> Mode:
     return best
 
 
-def _attempt(
-    objective: Posterior, start: Array, saddles: int = 0, resumed: Array | None = None
-) -> Mode | Failure:
+def _attempt(objective: Posterior, start: Array, saddles: int = 0, resumed: Array | None = None) -> Mode | Failure:
     """One search from `start`, which is `resumed` beside each of the `saddles` that it has stopped on."""
     likelihood, start = objective.likelihood, objective.settled(start)
     x = start if resumed is None else objective.settled(resumed)
@@ -126,9 +122,7 @@ def _unfelt(objective: Posterior, x: Array, information: Curvature, free: BoolAr
     return unfelt
 
 
-def _not_quadratic(
-    objective: Posterior, x: Array, value: float, free: BoolArray, root: Array, reach: float
-) -> Array:
+def _not_quadratic(objective: Posterior, x: Array, value: float, free: BoolArray, root: Array, reach: float) -> Array:
     """The axes, as rows, along which the objective does not rise as its curvature says.
 
     The gradient also vanishes along a curved ridge, and on a slope that flattens for ever. There the
@@ -200,9 +194,7 @@ def _stalled(objective: Posterior, start: Array, x: Array, cause: str) -> Error:
         if escaped.any():
             return _runaway(objective, x, escaped)
     where = _shown(likelihood.names, x, np.arange(len(x)))
-    return ConvergenceError(
-        f"The optimum was not reached; the search ended at {where}. {cause} {likelihood.advice}"
-    )
+    return ConvergenceError(f"The optimum was not reached; the search ended at {where}. {cause} {likelihood.advice}")
 
 
 def _runaway(objective: Posterior, x: Array, escaped: BoolArray) -> NoEstimateError:

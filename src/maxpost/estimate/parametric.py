@@ -32,9 +32,7 @@ def stated_prior(prior: object, names: Sequence[str], fixed: Collection[str] = (
             raise InputError(f"{name} is fixed, so it cannot have a prior too. Leave it out of one of them.")
     estimated = np.flatnonzero([name not in fixed for name in names])
     assignments = assign(parsed, [names[place] for place in estimated.tolist()])
-    return parsed, Penalty.of(
-        [each._replace(places=estimated[each.places]) for each in assignments], len(names)
-    )
+    return parsed, Penalty.of([each._replace(places=estimated[each.places]) for each in assignments], len(names))
 
 
 def solve(likelihood: Likelihood, starts: Sequence[Array], prior: object = None) -> "Solution":
@@ -64,9 +62,7 @@ def _starts(objective: Posterior, starts: list[Array]) -> list[Array]:
         return starts
     if (clash := lower >= upper).any():
         names = [objective.likelihood.names[place] for place in np.flatnonzero(clash)]
-        raise InputError(
-            f"The prior of {listed(names)} allows no value within its bounds. Choose another law."
-        )
+        raise InputError(f"The prior of {listed(names)} allows no value within its bounds. Choose another law.")
     median, outside = prior_centre(objective.penalty, starts[0]), np.zeros((len(starts), len(lower)), bool)
     for places, law in laws:
         outside[:, places] = ~np.isfinite(law.logpdf(np.array(starts)[:, places]))
@@ -158,9 +154,7 @@ class Solution:
             return Covariance(np.hypot.reduce(root, axis=1), root)  # squares could underflow
         root = np.zeros((len(mode.x), len(root)))
         root[mode.free] = mode.root
-        return Covariance(
-            np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), root
-        )
+        return Covariance(np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), root)
 
     def _conflict(self) -> float | None:
         if self.penalty.is_flat:
@@ -183,18 +177,11 @@ class Solution:
         return on_kink(self.mode.x, self.penalty.rate, self.penalty.centre)
 
     def _notes(self) -> list[str]:
-        return (
-            []
-            if len(self.mode.root) == len(self.mode.x)
-            else self._without_errors(~self.mode.free & ~self.held)
-        )
+        return [] if len(self.mode.root) == len(self.mode.x) else self._without_errors(~self.mode.free & ~self.held)
 
     def _without_errors(self, stuck: BoolArray) -> list[str]:
         names, kinked = np.array(self.likelihood.names), self._on_kink()
-        places = {
-            "on a bound of its range": stuck & ~kinked,
-            "at the peak of a Laplace prior": stuck & kinked,
-        }
+        places = {"on a bound of its range": stuck & ~kinked, "at the peak of a Laplace prior": stuck & kinked}
         others = " The other errors take it as fixed." if self.mode.free.any() else ""
         return [
             f"No standard error for {listed(names[there].tolist())}: it lies {where}, where the normal "

@@ -70,20 +70,14 @@ def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
 
 def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:
     covered = np.flatnonzero(penalty.covered) if not penalty.is_flat else np.arange(len(estimate.names))
-    most_moved = covered[
-        np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")
-    ]
-    panels = [
-        _prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])
-    ]
+    most_moved = covered[np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")]
+    panels = [_prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])]
     caption = (
         "The posterior weighs the prior against the likelihood, which is what the data alone say. "
         "Posterior and likelihood are drawn as normal approximations, and each curve is scaled to height 1."
     )
     if len(covered) > _MOST_PRIOR_PANELS:
-        caption += (
-            f" These are the {_MOST_PRIOR_PANELS} of {len(covered)} parameters that the prior moved most."
-        )
+        caption += f" These are the {_MOST_PRIOR_PANELS} of {len(covered)} parameters that the prior moved most."
     return [Section("What the prior did", panels, caption)]
 
 
@@ -93,9 +87,7 @@ def _prior_panel(estimate: Estimate, penalty: Penalty, place: int) -> Panel:
         "posterior": (estimate._values[place], estimate._uncertainty("A plot").se[place]),
         "likelihood": (mle[place], mle_se[place]),
     }
-    near = np.concatenate(
-        [centre + np.nan_to_num(sd) * np.linspace(-4, 4, 121) for centre, sd in bells.values()]
-    )
+    near = np.concatenate([centre + np.nan_to_num(sd) * np.linspace(-4, 4, 121) for centre, sd in bells.values()])
     x = _grid(near[np.isfinite(near)], penalty, place)
     curves = []
     for label, (centre, sd) in bells.items():

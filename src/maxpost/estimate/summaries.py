@@ -152,9 +152,7 @@ def _notes(estimate: Estimate, table: dict[str, Array], shown: int) -> list[str]
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
         notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
     if "se" not in table:
-        cause = (
-            f"past {MAX_DENSE_PARAMETERS:,} parameters" if size > MAX_DENSE_PARAMETERS else "with cov=None"
-        )
+        cause = f"past {MAX_DENSE_PARAMETERS:,} parameters" if size > MAX_DENSE_PARAMETERS else "with cov=None"
         notes.append(f"No standard errors are computed {cause}.")
     if "mle" in table:
         notes.append(

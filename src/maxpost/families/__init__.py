@@ -6,16 +6,7 @@ from maxpost.families.links import LINKS, Link
 from maxpost.families.scalar import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
 from maxpost.families.softmax import Softmax
 
-__all__ = [
-    "Binomial",
-    "Family",
-    "NegativeBinomial",
-    "Poisson",
-    "Softmax",
-    "Tweedie",
-    "family_named",
-    "link_for",
-]
+__all__ = ["Binomial", "Family", "NegativeBinomial", "Poisson", "Softmax", "Tweedie", "family_named", "link_for"]
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family for family in (Gaussian, Binomial, Softmax, Poisson, Gamma, NegativeBinomial, Tweedie)

@@ -103,6 +103,10 @@ class Family(ABC):
         """Each row's curvature in each of its predictors, in the shape of the predictors."""
         return curvature
 
+    def diagonal_and_outer(self, curvature: Array) -> tuple[Array, Array]:
+        """a and u, of shape (sets, rows), such that each row's curvature is diag(a) − uuᵀ."""
+        return curvature[None], np.zeros((1, len(curvature)))
+
     def leverage(self, curvature: Array, variances: Array) -> Array:
         """The share of its own fit that each row supplies, if the others leave its predictors these variances."""
         return curvature * variances / (1 + curvature * variances)
@@ -112,9 +116,7 @@ class Family(ABC):
         direct = self.link.is_direct(self.scale)
         value, first, second = (eta, 1.0, 0.0) if direct else self.link.jet(eta, self.scale)
         expected = self._terms_on_scale(np.zeros_like(eta), value).expected
-        slope: Array = (
-            variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
-        )
+        slope: Array = variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
         return slope
 
     def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:

@@ -90,9 +90,7 @@ class Link:
 
     def jet(self, eta: Array, scale: Scale) -> Jet:
         """The mean on another scale than the predictor's. NaN where the mean has left that scale's range."""
-        first, *others = ([self.reach] if self.reach else []) + list(
-            _CONVERSIONS.get((self.scale, scale), ())
-        )
+        first, *others = ([self.reach] if self.reach else []) + list(_CONVERSIONS.get((self.scale, scale), ()))
         jet = first(eta)
         for conversion in others:
             jet = jet.then(conversion)

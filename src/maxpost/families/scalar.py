@@ -37,18 +37,14 @@ def _probability(score: Array) -> Array:
 
 def _gamma_quantile(score: Array, mean: Array, spread: Array) -> Array:
     """`spread` is the variance over the squared mean."""
-    return np.where(
-        spread > 1e-30, special.gammaincinv(1 / spread, _probability(score)) * mean * spread, mean
-    )
+    return np.where(spread > 1e-30, special.gammaincinv(1 / spread, _probability(score)) * mean * spread, mean)
 
 
 def log_multinomial(counts: Array) -> Array:
     """The logarithm of the number of ways to order these counts; 0 where they are not whole numbers."""
     whole = (np.abs(counts - np.rint(counts)) <= 1e-9 * (1 + counts)).all(axis=0)
     counts = np.rint(counts)
-    return np.where(
-        whole, special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0), 0
-    )
+    return np.where(whole, special.gammaln(counts.sum(axis=0) + 1) - special.gammaln(counts + 1).sum(axis=0), 0)
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,9 @@ class Binomial(Family):
     scale = "logit"
     links = ("logit", "probit", "cloglog", "log", "identity")
     convex_links = ("logit", "probit", "cloglog")
-    requirement = "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
+    requirement = (
+        "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
+    )
     has_trials = canonical_scale = True
 
     @staticmethod
@@ -128,9 +126,7 @@ def _count_quantile(score: Array, mean: Array, exposure: Array, theta: float) ->
     shape = np.minimum(theta * exposure, 1e9 * count)
     counts: Array = nbinom.ppf(_probability(score), shape, shape / (shape + count))
     return np.where(
-        count < _MANY_EVENTS,
-        counts / exposure,
-        _gamma_quantile(score, mean, (1 / mean + 1 / theta) / exposure),
+        count < _MANY_EVENTS, counts / exposure, _gamma_quantile(score, mean, (1 / mean + 1 / theta) / exposure)
     )
 
 
@@ -173,9 +169,7 @@ class NegativeBinomial(_Positive):
         return 1 / (1 + np.exp(value) / self.theta)
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return densities.negative_binomial_logpdf(
-            y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion
-        )
+        return densities.negative_binomial_logpdf(y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion)
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return _count_quantile(score, mean, 1 / dispersion, self.theta)
@@ -234,9 +228,7 @@ class Tweedie(_Positive):
             densities.gamma_logpdf(y, 1 / spread, 1 / (spread * mean)),
             ~(spread < 1 / _MANY_EVENTS) | (y == 0),
         )
-        logpdf[few] = tweedie_logpdf(
-            y[few], mean[few], np.broadcast_to(dispersion, few.shape)[few], self.power
-        )
+        logpdf[few] = tweedie_logpdf(y[few], mean[few], np.broadcast_to(dispersion, few.shape)[few], self.power)
         return logpdf
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:

@@ -90,6 +90,9 @@ class Softmax(Family):
     def own_curvatures(self, curvature: Array) -> Array:
         return self._own(curvature) * (1 - self._own(curvature))
 
+    def diagonal_and_outer(self, curvature: Array) -> tuple[Array, Array]:
+        return self._own(curvature), self._own(curvature)
+
     def leverage(self, curvature: Array, variances: Array) -> Array:
         # The trace of W(W + diag(1 / variances))⁻¹, by the Sherman-Morrison formula.
         own = self._own(curvature)

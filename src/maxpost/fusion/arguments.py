@@ -52,9 +52,7 @@ def argument_names(function: Callable[..., Any], *, required: bool = False) -> t
         return None
     if any(parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL) for parameter in parameters):
         return None
-    return tuple(
-        parameter.name for parameter in parameters if not required or parameter.default is parameter.empty
-    )
+    return tuple(parameter.name for parameter in parameters if not required or parameter.default is parameter.empty)
 
 
 def checked_bounds(bounds: object, names: Sequence[str], start: Mapping[str, float]) -> tuple[Array, Array]:
@@ -72,18 +70,14 @@ def checked_bounds(bounds: object, names: Sequence[str], start: Mapping[str, flo
             low, high = pair
             low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
         except (TypeError, ValueError):
-            raise InputError(
-                f"bounds[{name!r}] must be (lower, upper), {example}; got {pair!r:.60}."
-            ) from None
+            raise InputError(f"bounds[{name!r}] must be (lower, upper), {example}; got {pair!r:.60}.") from None
         if not low < high:
             raise InputError(
                 f"bounds[{name!r}] is {pair!r}, but lower must be less than upper. To hold a parameter "
                 "fixed, write its value into the model."
             )
         if name in start and not low <= start[name] <= high:
-            raise InputError(
-                f"start[{name!r}] is {start[name]:g}, outside its bounds {pair!r}. Move it inside."
-            )
+            raise InputError(f"start[{name!r}] is {start[name]:g}, outside its bounds {pair!r}. Move it inside.")
         limits[:, names.index(name)] = low, high
     return limits[0], limits[1]
 

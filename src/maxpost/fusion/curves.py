@@ -131,11 +131,7 @@ class CurveReadings(Readings):
         return self._bent is None or bool(np.linalg.norm(self._bent[1] @ (x - self._bent[0])) > errors)
 
     def is_straight(self) -> bool:
-        return (
-            self.cornered
-            or not self._may_bend
-            or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
-        )
+        return self.cornered or not self._may_bend or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
 
     def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
         axes = inverse_root(frame)
@@ -163,8 +159,7 @@ class CurveReadings(Readings):
 
         def rise(place: Array) -> float:
             return float(
-                on_readings
-                @ (middle - self.predict(place.clip(self.lower, self.upper) if bounded else place))
+                on_readings @ (middle - self.predict(place.clip(self.lower, self.upper) if bounded else place))
             )
 
         ahead = centre + moves.T
@@ -175,16 +170,9 @@ class CurveReadings(Readings):
                 bends[first, second] = bends[second, first] = rise(place) - rises[first] - rises[second]
         return np.where(np.isfinite(bends), bends / lengths / lengths[:, None], 0)
 
-    def retries(
-        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
-    ) -> Iterator[Array]:
+    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """Scattered starts, each with its best amplitudes and offsets: a poor one would hide a good shape."""
-        if (
-            best() is None
-            and self._ended is not None
-            and not self.cornered
-            and self._meets_corner(self._ended)
-        ):
+        if best() is None and self._ended is not None and not self.cornered and self._meets_corner(self._ended):
             yield self._ended
         if self._is_convincing(best()):
             return

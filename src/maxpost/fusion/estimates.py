@@ -49,9 +49,7 @@ class _Bounded(Estimate):
         assert isinstance(live, Kept)
         return super()._tracks(live, np.where(np.isnan(se), live.strides(), se) if np.isnan(se).any() else se)
 
-    def _continued(
-        self, function: Callable[..., Any], start: object
-    ) -> tuple[Callable[..., Any], dict[str, float]]:
+    def _continued(self, function: Callable[..., Any], start: object) -> tuple[Callable[..., Any], dict[str, float]]:
         """A function of all the parameters, old and new, from one that may use only some; and its start."""
         everything = dict(zip(self.names, self._values.tolist(), strict=True))
         everything |= {} if start is None else named_start(start)
@@ -126,13 +124,9 @@ class Fusion(_Bounded):
 
         prior, names = self._as_prior(), self.names
         if noise is None and self.noise is None:
-            raise InputError(
-                "The earlier readings each had their own noise. State that of the new with noise=."
-            )
+            raise InputError("The earlier readings each had their own noise. State that of the new with noise=.")
         if noise is None and self.noise == 0:
-            raise InputError(
-                "The earlier readings were fitted exactly. State their noise, and fuse them again."
-            )
+            raise InputError("The earlier readings were fitted exactly. State their noise, and fuse them again.")
         if callable(model):
             model, start = self._continued(model, start)
         elif model is None and self._form != "quantity":
@@ -246,19 +240,13 @@ class Maximum(_Bounded):
     kind = "likelihood"
 
     def update(
-        self,
-        loglik: Callable[..., float],
-        *,
-        start: Mapping[str, float] | None = None,
-        n: float | None = None,
+        self, loglik: Callable[..., float], *, start: Mapping[str, float] | None = None, n: float | None = None
     ) -> Maximum:
         """`maximize` for more data, with this posterior's normal approximation as the prior."""
         from maxpost.fusion.maximizing import maximize
 
         if not callable(loglik):
-            raise InputError(
-                "update takes the log-likelihood of the new data, as a function of the parameters."
-            )
+            raise InputError("update takes the log-likelihood of the new data, as a function of the parameters.")
         function, everything = self._continued(loglik, start)
         return maximize(function, everything, self._named_bounds(), self, n=n)
 

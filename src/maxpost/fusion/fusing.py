@@ -15,13 +15,7 @@ from maxpost.estimate.fingerprint import fingerprint
 from maxpost.estimate.later import Later
 from maxpost.estimate.parametric import least, solve, stated_prior
 from maxpost.fusion.agreement import Agreement, agreement
-from maxpost.fusion.arguments import (
-    Bounds,
-    UserFunction,
-    checked_bounds,
-    named_start,
-    start_or_prior,
-)
+from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
 from maxpost.fusion.curves import CurveReadings
 from maxpost.fusion.estimates import Fusion
 from maxpost.fusion.kept import Kept, Rows
@@ -110,19 +104,11 @@ def fused(
 
 def _check_size(name: str, sizes: Array | float) -> None:
     if not 1 / _LARGEST < np.min(sizes) <= np.max(sizes) < _LARGEST:
-        raise InputError(
-            f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g} in size. Change its units."
-        )
+        raise InputError(f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g} in size. Change its units.")
 
 
 def _curve(
-    z: object,
-    values: Array,
-    model: Any,
-    noise: Noise | None,
-    start: Any,
-    bounds: Bounds | None,
-    observed: bool,
+    z: object, values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, observed: bool
 ) -> _Problem:
     limits = checked_bounds(bounds, tuple(start), start)
     function = UserFunction(model, start, "model")
@@ -133,18 +119,11 @@ def _curve(
         )
     flat = values.reshape(-1)
     noise = noise or unknown_noise(flat, function.precision)
-    return _Problem(
-        CurveReadings(flat - noise.offset, noise, function, limits, observed), function.start, "function"
-    )
+    return _Problem(CurveReadings(flat - noise.offset, noise, function, limits, observed), function.start, "function")
 
 
 def _linear(
-    values: Array,
-    model: Any,
-    noise: Noise | None,
-    start: Any,
-    bounds: Bounds | None,
-    names: tuple[str, ...] | None,
+    values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, names: tuple[str, ...] | None
 ) -> _Problem:
     if values.squeeze().ndim > 1:
         raise InputError(
@@ -158,9 +137,7 @@ def _linear(
         matrix = _matrix(model, len(flat))
         names = names or column_names(model) or tuple(f"x{place}" for place in range(matrix.shape[1]))
         if len(names) != matrix.shape[1]:
-            raise InputError(
-                f"model has {matrix.shape[1]} columns. It needs one for each of {listed(names)}."
-            )
+            raise InputError(f"model has {matrix.shape[1]} columns. It needs one for each of {listed(names)}.")
     named = {} if start is None else named_start(start)
     if named and set(named) != set(names):
         raise InputError(f"start must name {listed(names)}, or be left out: a linear model needs none.")
@@ -206,9 +183,7 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float) -> Fu
     whole, noise = problem.readings, problem.readings.noise
     readings, starts = _prepared(problem, prior)
     estimated = isinstance(noise, UnknownNoise)
-    solution, sd = (
-        solve_with_noise(readings, starts, prior) if estimated else (solve(readings, starts, prior), 0)
-    )
+    solution, sd = solve_with_noise(readings, starts, prior) if estimated else (solve(readings, starts, prior), 0)
     fitted = whole.predict(solution.mode.x)
     u = noise.whiten(whole.z - fitted)
     if isinstance(noise, LawNoise) and (impossible := noise.impossible(u)).any():
@@ -219,9 +194,7 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float) -> Fu
     rows = Rows(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
     kept = Kept.of(solution, rows, eager=problem.form == "function")
     verdict = Agreement() if estimated else agreement(kept, whole, noise_df)
-    notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (
-        estimated and not sd
-    )
+    notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (estimated and not sd)
     return Fusion(
         **kept.fields(extra_parameters=estimated, notes=[*notes, *verdict.notes]),
         n=float(len(z)),

@@ -83,9 +83,7 @@ class Belief:
         return pd.Series(values, index=pd.Index(self.hypotheses, tupleize_cols=False), name=name, copy=True)
 
 
-def bayes(
-    prior: Any, likelihood: Any = None, *, log_likelihood: Any = None, data: ArrayLike | None = None
-) -> Belief:
+def bayes(prior: Any, likelihood: Any = None, *, log_likelihood: Any = None, data: ArrayLike | None = None) -> Belief:
     """Bayes' rule: posterior = prior · likelihood / evidence, for hypotheses that exclude each other.
 
     Args:
@@ -98,9 +96,7 @@ def bayes(
         data: Independent observations, to which the laws give their likelihoods.
     """
     if (likelihood is None) == (log_likelihood is None):
-        raise InputError(
-            "Pass either likelihood or log_likelihood, such as likelihood={'ill': 0.9, 'well': 0.05}."
-        )
+        raise InputError("Pass either likelihood or log_likelihood, such as likelihood={'ill': 0.9, 'well': 0.05}.")
     name = "log_likelihood" if likelihood is None else "likelihood"
     with np.errstate(all="ignore"):
         labels, logs = _log_likelihoods(log_likelihood if likelihood is None else likelihood, name, data)
@@ -115,9 +111,7 @@ def bayes(
             )
         joint = logs - common + log_prior
     log_posterior = log_probabilities(Operand("posterior", "logits", joint))
-    return Belief(
-        hypotheses, float(common + joint.max() - log_posterior.max()), log_prior, logs, log_posterior
-    )
+    return Belief(hypotheses, float(common + joint.max() - log_posterior.max()), log_prior, logs, log_posterior)
 
 
 def _log_prior(prior: Any, default: tuple[Hashable, ...]) -> tuple[tuple[Hashable, ...], Array]:
@@ -127,9 +121,7 @@ def _log_prior(prior: Any, default: tuple[Hashable, ...]) -> tuple[tuple[Hashabl
         return default, np.full(len(default), -np.log(len(default)))
     operand = read(prior, "prior")
     if operand.values.ndim != 1:
-        raise InputError(
-            "prior must give a probability to each hypothesis, such as {'ill': 0.01, 'well': 0.99}."
-        )
+        raise InputError("prior must give a probability to each hypothesis, such as {'ill': 0.01, 'well': 0.99}.")
     labels = range(len(operand.values)) if operand.labels is None else operand.labels.tolist()
     return tuple(places_of(list(labels), "prior")), log_probabilities(operand)
 
@@ -147,9 +139,7 @@ def _log_likelihoods(given: Any, name: str, data: Any) -> tuple[tuple[Hashable, 
         if data is None or not laws or len(laws) < len(given):
             raise InputError("With data=, likelihood must be a law for each hypothesis; and laws need data=.")
         if len({law.discrete for law in laws}) > 1:
-            raise InputError(
-                "A law of counts cannot be weighed against a density, which depends on the units."
-            )
+            raise InputError("A law of counts cannot be weighed against a density, which depends on the units.")
         observed = finite_floats(data, "data")
         logs = np.array([law.logpdf(observed).sum() for law in laws])
         refuse_first(logs, ~(logs < np.inf), name, "A law has infinite density at one of the data.")
@@ -171,15 +161,11 @@ def _logs(given: object, where: str, name: str) -> Array:
         refuse_first(logs, ~(logs < np.inf), where, "It must be finite, or -inf for what is impossible.")
         return logs
     values = finite_floats(given, where)
-    refuse_first(
-        values, values < 0, where, "A likelihood cannot be negative. Pass logarithms as log_likelihood=."
-    )
+    refuse_first(values, values < 0, where, "A likelihood cannot be negative. Pass logarithms as log_likelihood=.")
     return np.asarray(np.log(values))
 
 
-def _aligned(
-    logs: Array, labels: tuple[Hashable, ...] | None, hypotheses: tuple[Hashable, ...], name: str
-) -> Array:
+def _aligned(logs: Array, labels: tuple[Hashable, ...] | None, hypotheses: tuple[Hashable, ...], name: str) -> Array:
     if labels is None:
         if len(logs) != len(hypotheses):
             raise InputError(
@@ -188,7 +174,5 @@ def _aligned(
         return logs
     places, known = {label: place for place, label in enumerate(labels)}, set(hypotheses)
     if strays := [label for label in (*hypotheses, *labels) if label not in places or label not in known]:
-        raise InputError(
-            f"prior and {name} must name the same hypotheses, but only one has {listed(strays)}."
-        )
+        raise InputError(f"prior and {name} must name the same hypotheses, but only one has {listed(strays)}.")
     return logs[[places[label] for label in hypotheses]]

@@ -67,9 +67,7 @@ class Kept(Solution):
         """The place and value of the least negative log-likelihood, or None if it was not found."""
         if self.penalty.is_flat:
             return self.mode.x, self._value
-        start = (
-            self._unaided[0][0] if self._unaided and np.isfinite(self._unaided[0][0]).all() else self.mode.x
-        )
+        start = self._unaided[0][0] if self._unaided and np.isfinite(self._unaided[0][0]).all() else self.mode.x
         try:
             return super().least(Penalty.flat(len(start)), start)
         except ConvergenceError:

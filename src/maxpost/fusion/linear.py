@@ -66,9 +66,7 @@ class LinearReadings(Readings):
         small.origin = origin
         return small
 
-    def retries(
-        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
-    ) -> Iterator[Array]:
+    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """Under Student's t each cluster of readings is a mode. Exact fits to few readings find them."""
         size, count = len(self.names), len(self.z)
         if not isinstance(self.noise, StudentNoise) or size > min(count, _MOST_SUBSET_PARAMETERS):

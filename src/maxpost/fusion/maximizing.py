@@ -43,9 +43,7 @@ def maximize(
         ConvergenceError: No start led to a smooth maximum.
     """
     if not callable(loglik):
-        raise InputError(
-            "loglik must be a function of the parameters, such as `lambda p: 7 * np.log(p) + …`."
-        )
+        raise InputError("loglik must be a function of the parameters, such as `lambda p: 7 * np.log(p) + …`.")
     count, prior = np.nan if n is None else checked_positive("n", n), parse_prior(prior)
     named = start_or_prior(start, prior, loglik)
     limits = checked_bounds(bounds, tuple(named), named)
@@ -97,9 +95,7 @@ class _Stated(Likelihood):
             )
         return curvature
 
-    def retries(
-        self, objective: Posterior, start: Array, best: Callable[[], Array | None]
-    ) -> Iterator[Array]:
+    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """After a failure, the best of many starts. After a success, any that already beats it."""
         if (found := best()) is not None:
             starts = scattered(start, self.lower, self.upper, 24, 1)

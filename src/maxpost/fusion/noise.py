@@ -49,9 +49,7 @@ class Noise:
         """Standardise along the last axis."""
         if self.upper is None:
             return values if isinstance(self.scale, float) and self.scale == 1 else values / self.scale
-        whitened: Array = solve_triangular(
-            self.upper, (values / self.scale).T, trans="T", check_finite=False
-        ).T
+        whitened: Array = solve_triangular(self.upper, (values / self.scale).T, trans="T", check_finite=False).T
         return whitened
 
     def unwhiten_pull(self, pull: Array) -> Array:

@@ -17,9 +17,7 @@ def scattered(start: Array, lower: Array, upper: Array, count: int, decades: flo
         ratio = (1 + ratio) ** (1 / (len(start) + 1))
     shares = (0.5 + np.outer(np.arange(1, count + 1), ratio ** -np.arange(1.0, len(start) + 1))) % 1
     anchor = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, 0))
-    inward = np.where(
-        np.isfinite(lower), 1, np.where(np.isfinite(upper), -1, 1 - 2 * (np.arange(count)[:, None] % 2))
-    )
+    inward = np.where(np.isfinite(lower), 1, np.where(np.isfinite(upper), -1, 1 - 2 * (np.arange(count)[:, None] % 2)))
     reach = decades * np.arange(1, count + 1)[:, None] / count
     multiples = anchor + np.where(start == anchor, inward, start - anchor) * 10 ** (reach * (2 * shares - 1))
     across = np.isfinite(upper - lower) & (np.arange(count)[:, None] % 2 == 0)

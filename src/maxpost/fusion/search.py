@@ -19,9 +19,7 @@ _PATIENCE, _MOST_STEPS = 40, 600
 class Search(Likelihood):
     """The readings' likelihood with a rough Jacobian, and Gauss and Newton's curvature."""
 
-    def __init__(
-        self, readings: Readings, jacobian: Callable[[Array, Array], Array], precision: float
-    ) -> None:
+    def __init__(self, readings: Readings, jacobian: Callable[[Array, Array], Array], precision: float) -> None:
         self._readings, self._jacobian, self._precision = readings, jacobian, precision
         self.names, self.lower, self.upper = readings.names, readings.lower, readings.upper
 
@@ -54,9 +52,7 @@ class Search(Likelihood):
             linear = self.linear_parameters(x) & ~penalty.covered
             if linear.any():
                 best = partial(self.with_best, linear)
-                projected = land._replace(
-                    settled=lambda x: best(land.settled(x)), surprise=None, undamped=linear
-                )
+                projected = land._replace(settled=lambda x: best(land.settled(x)), surprise=None, undamped=linear)
                 x = approach(projected, x, _MOST_STEPS)[0]
         return x if ended else approach(land, x, _MOST_STEPS)[0]
 

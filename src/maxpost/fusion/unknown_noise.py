@@ -45,9 +45,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
         squares = _squares(readings, _unaided(readings, starts))
         floor = readings.noise.floor
-        solution, sd = _fixed_point(
-            readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor
-        )
+        solution, sd = _fixed_point(readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor)
         squares = _squares(readings, solution.mode.x)
         if squares <= exact:
             solution, sd = replace(solution, mode=solution.mode._replace(root=0 * solution.mode.root)), 0.0
@@ -76,9 +74,7 @@ def _fixed_point(
         if abs(change) < 1e-11 or last_change <= abs(change) < 1e-5:
             return solution, sd
         sd, starts, last_change = sd * (1 + change), [solution.mode.x], abs(change)
-    raise ConvergenceError(
-        f"Under this prior the noise does not settle; it is near {sd:.3g}. State it with noise=."
-    )
+    raise ConvergenceError(f"Under this prior the noise does not settle; it is near {sd:.3g}. State it with noise=.")
 
 
 def _squares(readings: Readings, x: Array) -> float:

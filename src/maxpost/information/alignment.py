@@ -114,9 +114,7 @@ def _on_positions(labelled: Operand, bare: Operand) -> Operand:
     places_of(labels, labelled.name)
     places = implied_places(labels, size)
     # Text labels in an order of their own leave it open which order the bare array follows.
-    if places is None or not (
-        labelled.sampled or _are_positions(labels, size) or (np.diff(places) > 0).all()
-    ):
+    if places is None or not (labelled.sampled or _are_positions(labels, size) or (np.diff(places) > 0).all()):
         raise InputError(
             f"{labelled.name} has the {len(labels):,} labels {listed(labels, 4)}, but the {size:,} entries "
             f"of {bare.name} have none, so they cannot be matched. Pass {bare.name} as a dict or Series."

@@ -11,13 +11,7 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.information.alignment import in_order_of, places_of, spread
 from maxpost.information.encoding import as_column, encode_rows
-from maxpost.information.estimators import (
-    checked_method,
-    estimate,
-    over_counts,
-    shrinkage,
-    shrinkage_strength,
-)
+from maxpost.information.estimators import checked_method, estimate, over_counts, shrinkage, shrinkage_strength
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.measures import delivered
 from maxpost.information.operands import (
@@ -100,12 +94,8 @@ def conditional_entropy(
         return of_pairs - of_x
 
     if given is None:
-        return delivered(
-            _over_tables(y, "y", _table_remainder if method == "plugin" else estimated, method), unit
-        )
-    nats = _over_pairs(
-        {"given": given, "y": y}, axis, tally_remainder if method == "plugin" else estimated, method
-    )
+        return delivered(_over_tables(y, "y", _table_remainder if method == "plugin" else estimated, method), unit)
+    nats = _over_pairs({"given": given, "y": y}, axis, tally_remainder if method == "plugin" else estimated, method)
     index = sample_index(given, axis)
     return delivered(nats, unit, sample_index(y, axis) if index is None else index)
 
@@ -131,9 +121,7 @@ def _entropies(joint: _Joint, method: str, prior_count: float) -> tuple[float, f
         nats = [over_counts(partial(shrinkage, strength=strength), part, method) for part in joint]
     else:
         sizes = [len(part.values) + part.unseen for part in joint]
-        nats = [
-            estimate(part, method, prior_count * sizes[0] / n) for part, n in zip(joint, sizes, strict=True)
-        ]
+        nats = [estimate(part, method, prior_count * sizes[0] / n) for part, n in zip(joint, sizes, strict=True)]
     return float(nats[0]), float(nats[1]), float(nats[2])
 
 
@@ -154,21 +142,15 @@ def _over_pairs(variables: dict[str, Any], axis: int, measure: Callable[[Any], f
             unseen.append(unseen_outcomes(variable, len(labels), name))
         if method == "plugin":
             return measure(counted)
-        margins = [
-            Operand(name, "counts", counted.margin(c), unseen=unseen[c]) for c, name in enumerate(pair)
-        ]
+        margins = [Operand(name, "counts", counted.margin(c), unseen=unseen[c]) for c, name in enumerate(pair)]
         cells = (len(counted.labels[0]) + unseen[0]) * (len(counted.labels[1]) + unseen[1])
-        return measure(
-            _Joint(Operand("pairs", "counts", counted.counts, unseen=cells - len(counted.counts)), *margins)
-        )
+        return measure(_Joint(Operand("pairs", "counts", counted.counts, unseen=cells - len(counted.counts)), *margins))
 
     shapes = [np.shape(column)[:-1] if isinstance(column, np.ndarray) else () for column in columns.values()]
     try:
         result = np.empty(np.broadcast_shapes(*shapes))
     except ValueError:
-        raise InputError(
-            f"The variables come in the shapes {shapes[0]} and {shapes[1]}, which differ."
-        ) from None
+        raise InputError(f"The variables come in the shapes {shapes[0]} and {shapes[1]}, which differ.") from None
     for place in np.ndindex(result.shape):
         result[place] = of_pair(
             {
@@ -190,9 +172,7 @@ def _paired_columns(variables: dict[str, Any], axis: int) -> dict[str, Any]:
     first, second = values
     values[second] = in_order_of(values[first], values[second], f"{first} and {second}", axis)
     columns = {name: observations_last(as_column(v, name), axis, name) for name, v in values.items()}
-    sizes = [
-        column.shape[-1] if isinstance(column, np.ndarray) else len(column) for column in columns.values()
-    ]
+    sizes = [column.shape[-1] if isinstance(column, np.ndarray) else len(column) for column in columns.values()]
     if sizes[0] != sizes[1]:
         raise InputError(
             f"{first} has {sizes[0]:,} observations and {second} has {sizes[1]:,}: they must be paired. "
@@ -214,9 +194,7 @@ def _over_tables(argument: Any, name: str, measure: Callable[[Any], float], meth
     for place in np.ndindex(result.shape):
         weights = table.values[place]
         if table.kind == "logits":
-            weights = np.exp(log_probabilities(table.with_values(weights.ravel(), None))).reshape(
-                weights.shape
-            )
+            weights = np.exp(log_probabilities(table.with_values(weights.ravel(), None))).reshape(weights.shape)
         total = weights.sum(dtype=float)
         wrong_total = table.kind == "probabilities" and abs(total - 1) > table.tolerance
         if not (weights.min() >= 0 and weights.max() < np.inf):
@@ -241,9 +219,7 @@ def _crossed(operand: Operand) -> Operand:
         encode_rows(list(side), slice(0, len(labels)), operand.name) for side in zip(*labels, strict=True)
     )
     if (cells := len(of_x) * len(of_y)) > MOST_SAMPLE_CELLS:
-        raise InputError(
-            f"{operand.name} makes a table of over {MOST_SAMPLE_CELLS:,} cells. Pass the observations."
-        )
+        raise InputError(f"{operand.name} makes a table of over {MOST_SAMPLE_CELLS:,} cells. Pass the observations.")
     table = spread(operand, rows * len(of_y) + columns, cells)
     return table.with_values(table.values.reshape(len(of_x), len(of_y)), of_y)
 
@@ -251,9 +227,7 @@ def _crossed(operand: Operand) -> Operand:
 def _mean_over_rows(terms: Callable[..., Array], weights: Array, *others: Operand) -> float:
     totals = weights.sum(axis=1, dtype=float)
     rows = weights if totals.all() else weights[totals > 0]
-    return max(
-        float(totals[totals > 0] @ sum_terms(terms, Operand("x", "counts", rows), *others) / totals.sum()), 0
-    )
+    return max(float(totals[totals > 0] @ sum_terms(terms, Operand("x", "counts", rows), *others) / totals.sum()), 0)
 
 
 def _table_information(weights: Array) -> float:

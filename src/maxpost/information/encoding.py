@@ -39,9 +39,7 @@ def as_column(values: Any, name: str) -> Any:
     if entries and isinstance(entries[0], list | np.ndarray):
         nested = np.array(entries, dtype=object)
         if nested.ndim == 1:
-            raise InputError(
-                f"The rows of {name} differ in length. Join them into one list, or pass each alone."
-            )
+            raise InputError(f"The rows of {name} differ in length. Join them into one list, or pass each alone.")
         return nested
     return entries
 

@@ -112,9 +112,9 @@ def estimate(operand: Operand, method: str, concentration: float = 1.0) -> Array
 
 def shrunk(operand: Operand, unseen: int) -> Operand:
     """Counts as their shrinkage frequencies, with one last entry for all of the `unseen` outcomes."""
-    weight = over_counts(
-        shrinkage_strength, replace(operand, unseen=unseen, all_seen_assumed=False), "shrinkage"
-    )[..., None]
+    weight = over_counts(shrinkage_strength, replace(operand, unseen=unseen, all_seen_assumed=False), "shrinkage")[
+        ..., None
+    ]
     counts = operand.values
     floor = weight / (counts.shape[-1] + unseen)
     p = (1 - weight) * counts / counts.sum(axis=-1, keepdims=True, dtype=float) + floor

@@ -54,9 +54,7 @@ class MaxEntropy:
             )
 
 
-def max_entropy(
-    support: Any, constraints: Any = (), prior: Any = None, *, base: float | None = None
-) -> MaxEntropy:
+def max_entropy(support: Any, constraints: Any = (), prior: Any = None, *, base: float | None = None) -> MaxEntropy:
     """The distribution of greatest entropy, or of least KL from `prior`, with E[f(X)] = value for each pair.
 
     Args:
@@ -78,10 +76,7 @@ def max_entropy(
     pairs = _read_pairs(constraints)
     names = [_name(number, function) for number, (function, _) in enumerate(pairs)]
     values = np.array([_evaluate(f, outcomes, name) for (f, _), name in zip(pairs, names, strict=True)])
-    values, targets = (
-        values.reshape(len(pairs), len(outcomes)),
-        np.array([float(value) for _, value in pairs]),
-    )
+    values, targets = (values.reshape(len(pairs), len(outcomes)), np.array([float(value) for _, value in pairs]))
     found = tilt(values, targets, log_prior)
     if found is None:
         raise _unmet(values, targets, log_prior, names)
@@ -146,11 +141,7 @@ def _read_pairs(constraints: Any) -> list[tuple[Any, float]]:
     except (TypeError, ValueError):
         raise InputError(shape) from None
     for number, (_, value) in enumerate(pairs):
-        expected = (
-            real_numbers(value, f"The expected value of constraints[{number}]")
-            if not callable(value)
-            else None
-        )
+        expected = real_numbers(value, f"The expected value of constraints[{number}]") if not callable(value) else None
         if expected is None or expected.ndim or not np.isfinite(expected):
             raise InputError(f"constraints[{number}] has the expected value {value!r:.60}. {shape}")
     return pairs

@@ -87,9 +87,7 @@ def _event_logs(p: Any) -> Array:
     with np.errstate(all="ignore"):
         if not all(map_blocks(fill, row_blocks(values.size, BLOCK))):
             events = read(p if values.ndim else flat, "p")
-            remedy = (
-                "A probability lies between 0 and 1. For counts pass mp.Counts(p), for scores mp.Logits(p)."
-            )
+            remedy = "A probability lies between 0 and 1. For counts pass mp.Counts(p), for scores mp.Logits(p)."
             refuse_entry(events, ~((events.values >= 0) & (events.values <= 1)), remedy)
     return logs.reshape(values.shape)
 
@@ -103,12 +101,7 @@ def _labelled_like(source: Any, values: Any) -> Any:
 
 
 def entropy(
-    p: Any,
-    *,
-    method: str = "plugin",
-    concentration: float | None = None,
-    base: float | None = None,
-    axis: int = -1,
+    p: Any, *, method: str = "plugin", concentration: float | None = None, base: float | None = None, axis: int = -1
 ) -> Any:
     """H(p) = −Σ p·log p, in nats, or in bits with `base=2`. For a continuous law, the differential entropy.
 
@@ -131,9 +124,7 @@ def entropy(
     return delivered(_not_below_zero(estimate(operand, method, prior_count)), unit, operand.index)
 
 
-def entropy_interval(
-    counts: Any, level: float = 0.95, *, base: float | None = None, axis: int = -1
-) -> tuple[Any, Any]:
+def entropy_interval(counts: Any, level: float = 0.95, *, base: float | None = None, axis: int = -1) -> tuple[Any, Any]:
     """`(lower, upper)` for the entropy of the distribution behind some counts, in nats or in units of `base`.
 
     It is the credible interval of the NSB posterior, with the upper end raised where the counts hint at a
@@ -150,9 +141,7 @@ def entropy_interval(
     return delivered(ends[..., 0], unit, operand.index), delivered(ends[..., 1], unit, operand.index)
 
 
-def cross_entropy(
-    p: Any, q: Any, *, method: str = "plugin", base: float | None = None, axis: int = -1
-) -> Any:
+def cross_entropy(p: Any, q: Any, *, method: str = "plugin", base: float | None = None, axis: int = -1) -> Any:
     """H(p, q) = −Σ p·log q = H(p) + KL(p‖q): the mean cost of outcomes from p to someone who expects q.
 
     For `Samples` and a law it is minus the mean log-likelihood. Arguments, units and shapes are as for `kl`.
@@ -206,9 +195,7 @@ def _compare(terms: Callable[..., Array], p: Any, q: Any, method: str, axis: int
     if method != "plugin":
         checked_method(method, None)
         if method != "shrinkage":
-            raise InputError(
-                f'{method!r} estimates one entropy. For two distributions use method="shrinkage".'
-            )
+            raise InputError(f'{method!r} estimates one entropy. For two distributions use method="shrinkage".')
         counted = isinstance(p, Counts | Samples) or isinstance(q, Counts | Samples)
         if not counted or isinstance(p, Law) or isinstance(q, Law):
             raise InputError('method="shrinkage" needs mp.Counts or mp.Samples, and no law. Leave it out.')

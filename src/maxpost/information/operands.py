@@ -50,9 +50,7 @@ def checked_axis(axis: int, shape: tuple[int, ...], name: str) -> int:
     return int(axis) % len(shape)
 
 
-def read(
-    argument: Any, name: str, axis: int = -1, *, keep_labels: bool = True, paired: bool = False
-) -> Operand:
+def read(argument: Any, name: str, axis: int = -1, *, keep_labels: bool = True, paired: bool = False) -> Operand:
     """Unwrap an argument. Its values are checked later, block by block, as they are used.
 
     One distribution that is `paired` with an array of them ignores `axis`, which is the array's.
@@ -165,9 +163,7 @@ def _count_rows(samples: NDArray[Any], name: str, keep_labels: bool) -> tuple[ND
             f"{name} holds {len(codes):,} samples over {width:,} outcomes, more than the "
             f"{MOST_SAMPLE_CELLS:,} counts that one call makes. Pass fewer samples at a time."
         )
-    counts = np.bincount(
-        (codes + width * np.arange(len(codes))[:, None]).ravel(), minlength=len(codes) * width
-    )
+    counts = np.bincount((codes + width * np.arange(len(codes))[:, None]).ravel(), minlength=len(codes) * width)
     return counts.reshape(*samples.shape[:-1], width), labels
 
 
@@ -178,9 +174,7 @@ def refuse(operand: Operand) -> NoReturn:
         refuse_entry(operand, ~(values < np.inf), "Logits must be finite, or -inf for an impossible outcome.")
         which = _which(operand, np.all(values == -np.inf, axis=-1))
         raise InputError(f"All logits of {which} are -inf. At least one outcome must be possible.")
-    refuse_entry(
-        operand, ~np.isfinite(values), f"Pass finite {kind}, with 0 for an outcome that never occurs."
-    )
+    refuse_entry(operand, ~np.isfinite(values), f"Pass finite {kind}, with 0 for an outcome that never occurs.")
     refuse_entry(
         operand,
         values < 0,
@@ -205,8 +199,7 @@ def refuse(operand: Operand) -> NoReturn:
     if other_axis:
         advice = f"It sums to 1 the other way: transpose it, or pass axis={1 - operand.axis % 2}."
     raise InputError(
-        f"Probabilities must sum to 1, but {_which(operand, bad)} sums to {totals[bad].flat[0]:.10g}. "
-        f"{advice}"
+        f"Probabilities must sum to 1, but {_which(operand, bad)} sums to {totals[bad].flat[0]:.10g}. {advice}"
     )
 
 

@@ -14,18 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError
-from maxpost.laws import (
-    Beta,
-    Exponential,
-    Gamma,
-    Gumbel,
-    Law,
-    Logistic,
-    LogLogistic,
-    LogNormal,
-    Normal,
-    Weibull,
-)
+from maxpost.laws import Beta, Exponential, Gamma, Gumbel, Law, Logistic, LogLogistic, LogNormal, Normal, Weibull
 
 Cost = Callable[[Array], Array]
 
@@ -145,8 +134,7 @@ def _rays(p: Law, q: Law) -> list[_Ray]:
     # Moving q's parameters, and not each x, keeps the digits of laws far from zero.
     other = _Moved(_in_units(q, centre, scale), 0, 1) if q.support[0] < 0 else _Moved(q, centre, scale)
     return [
-        _ray_from_zero(_Moved(standard, 0, side), other._replace(scale=side * other.scale), None)
-        for side in (1, -1)
+        _ray_from_zero(_Moved(standard, 0, side), other._replace(scale=side * other.scale), None) for side in (1, -1)
     ]
 
 

@@ -233,9 +233,7 @@ def _has_fractions(column: Any) -> bool:
     """Whether the labels are proportions, and not two classes."""
     if isinstance(column, list):
         return any(isinstance(label, float) and 0 < label < 1 for label in set(column))
-    is_float = (
-        str(getattr(column, "dtype", getattr(column, "type", ""))).lower().startswith(("float", "double"))
-    )
+    is_float = str(getattr(column, "dtype", getattr(column, "type", ""))).lower().startswith(("float", "double"))
     return is_float and bool(((np.asarray(column) > 0) & (np.asarray(column) < 1)).any())
 
 
@@ -244,9 +242,7 @@ def _soft_loss(observed: Operand, predicted: Operand, weights: Array | None) -> 
     if predicted.values.ndim == 1:
         predicted = _two_columns(predicted)
     if observed.values.ndim != 2:
-        raise InputError(
-            f"labels must have the shape (rows,) or (rows, classes); got {observed.values.shape}."
-        )
+        raise InputError(f"labels must have the shape (rows,) or (rows, classes); got {observed.values.shape}.")
     if observed.labels is None or predicted.labels is None:
         observed.labels = predicted.labels = None
     observed.index = None

@@ -58,9 +58,7 @@ class ColumnSketch:
         if self.overflowed or not len(own.codes):
             return None
         counted = count_cells([(own.codes, own.keys)])
-        self._counts = merged(
-            [counted] if self._counts is None else [_cut(self._counts, self._shift), counted]
-        )
+        self._counts = merged([counted] if self._counts is None else [_cut(self._counts, self._shift), counted])
         if partner is not None and self._pairs is not None:
             self._add_pairs(own, partner, self._pairs)
         return own
@@ -71,9 +69,7 @@ class ColumnSketch:
         codes, labels = encode(column.drop_null())
         used = np.flatnonzero(np.bincount(codes))
         keys = np.zeros(len(labels), np.int64)
-        keys[used] = [
-            self._levels.setdefault(label, len(self._levels)) for label in as_array(labels)[used].tolist()
-        ]
+        keys[used] = [self._levels.setdefault(label, len(self._levels)) for label in as_array(labels)[used].tolist()]
         return Keyed(as_array(column.is_valid()), codes, keys, 0)
 
     @np.errstate(all="ignore")
@@ -103,10 +99,7 @@ class ColumnSketch:
         return Keyed(present, codes, cells << self._shift, self._shift)
 
     def _add_pairs(self, own: Keyed, partner: Keyed, parts: list[Tally]) -> None:
-        codes, partner_codes = (
-            own.codes[partner.present[own.present]],
-            partner.codes[own.present[partner.present]],
-        )
+        codes, partner_codes = (own.codes[partner.present[own.present]], partner.codes[own.present[partner.present]])
         if len(codes):
             parts.append(count_cells([(codes, own.keys), (partner_codes, partner.keys)]))
         if len(parts) > 1 and sum(len(part.counts) for part in parts) > 2 * len(parts[0].counts):
@@ -133,9 +126,7 @@ class ColumnSketch:
     def _numbers_the_rows(self) -> bool:
         """Whether the values have the range and the sum of consecutive whole numbers."""
         low, high = float(self._low), float(self._high)
-        consecutive = (
-            self._whole and not self._temporal and self.present >= 20 and high - low + 1 == self.present
-        )
+        consecutive = self._whole and not self._temporal and self.present >= 20 and high - low + 1 == self.present
         return consecutive and isclose(self._sum, self.present * (low + high) / 2, rel_tol=1e-12)
 
     def _bin_count(self) -> int:
@@ -179,15 +170,11 @@ class ColumnSketch:
 
 def _cut(counted: Tally, *shifts: int) -> Tally:
     """The tally without the last bits of its keys; `merged` then joins those that have become equal."""
-    return counted._replace(
-        labels=[keys & (-1 << shift) for keys, shift in zip(counted.labels, shifts, strict=True)]
-    )
+    return counted._replace(labels=[keys & (-1 << shift) for keys, shift in zip(counted.labels, shifts, strict=True)])
 
 
 def _is_measured(column: Any) -> bool:
     """Whether the values have an order and a distance. Integers too long for a float are codes."""
     if pa.types.is_integer(column.type):
         return bool(abs(as_array(column.drop_null()).astype(float)).max() < 2**53)
-    return bool(
-        any(test(column.type) for test in (pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal))
-    )
+    return bool(any(test(column.type) for test in (pa.types.is_floating, pa.types.is_decimal, pa.types.is_temporal)))

@@ -70,8 +70,7 @@ class Survey:
         """What a reader needs to know, as sentences."""
         kinds = {column.kind for column in self.columns}
         notes = {
-            "The figures of a binned column are those of its bins, not of its exact values.": "binned"
-            in kinds,
+            "The figures of a binned column are those of its bins, not of its exact values.": "binned" in kinds,
             "An identifier would seem to explain any column, so it is not compared.": (
                 self.target is not None and "identifier" in kinds
             ),
@@ -88,10 +87,7 @@ class Survey:
         """Plain JSON, in nats, or in bits with `base=2`."""
         unit = nats_per_unit(base)
         columns = [
-            {
-                key: value / unit if key in _AMOUNTS and value else value
-                for key, value in asdict(column).items()
-            }
+            {key: value / unit if key in _AMOUNTS and value else value for key, value in asdict(column).items()}
             for column in self.columns
         ]
         facts = {"unit": unit_name(base), "rows": self.rows, "target": self.target}
@@ -147,11 +143,7 @@ def _unfit_target(column: ColumnInformation) -> InputError:
 def _describe(sketch: ColumnSketch, rows: int) -> ColumnInformation:
     kind, how, counts = sketch.reading()
     described = ColumnInformation(sketch.name, kind, how, rows - sketch.present)
-    return (
-        described
-        if counts is None
-        else replace(described, outcomes=len(counts), entropy=entropy(Counts(counts)))
-    )
+    return described if counts is None else replace(described, outcomes=len(counts), entropy=entropy(Counts(counts)))
 
 
 def _compare(column: ColumnInformation, pairs: Tally | None) -> ColumnInformation:

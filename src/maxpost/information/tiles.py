@@ -120,9 +120,7 @@ class Strip:
 
 class _CountStrip(Strip):
     def _prepare(self) -> None:
-        self._totals = reduce(np.add, map_blocks(lambda span: row_sums(self._load(span)), self.spans))[
-            :, None
-        ]
+        self._totals = reduce(np.add, map_blocks(lambda span: row_sums(self._load(span)), self.spans))[:, None]
         if not (self._totals.min() > 0 and self._totals.max() < np.inf):
             refuse(self.operand)
 
@@ -224,9 +222,7 @@ def log_probabilities(operand: Operand) -> Array:
 
         def fill_tile(span: slice) -> None:
             tile = strip.tile(span)
-            target[:, span] = (
-                tile.logs() if tile.least > 0 else np.where(tile.possible(), tile.logs(), -np.inf)
-            )
+            target[:, span] = tile.logs() if tile.least > 0 else np.where(tile.possible(), tile.logs(), -np.inf)
 
         map_blocks(fill_tile, spans)
         strip.finish()

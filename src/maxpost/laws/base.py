@@ -60,9 +60,7 @@ class Law(ABC):
             if isinstance(value, np.ndarray) and value.ndim == 0:
                 value = value.item()
             if not domain.holds(value):
-                raise InputError(
-                    f"{type(self).__name__}'s {parameter} must be {domain.wording}; got {value!r}."
-                )
+                raise InputError(f"{type(self).__name__}'s {parameter} must be {domain.wording}; got {value!r}.")
             object.__setattr__(self, parameter, float(value))
 
     def __repr__(self) -> str:
@@ -120,9 +118,7 @@ class Law(ABC):
         """The least x with P(X ≤ x) ≥ q. At q = 0 and 1, the ends of the support."""
         levels = floats(q, "q")
         if (outside := (levels < 0) | (levels > 1)).any():
-            raise InputError(
-                f"q must be a probability from 0 to 1, such as 0.95; got {levels[outside][0]:g}."
-            )
+            raise InputError(f"q must be a probability from 0 to 1, such as 0.95; got {levels[outside][0]:g}.")
         return _piecewise(levels, (levels > 0) & (levels < 1), self._quantile, *self.support, split=0)
 
     def logpdf_derivatives(self, x: ArrayLike) -> tuple[Array, Array]:

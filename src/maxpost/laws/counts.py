@@ -100,9 +100,7 @@ class _Unbounded(Law):
         low, high = np.full_like(q, -1), np.full_like(q, np.ceil(self.expectation))
         while (short := self.cdf(high) < q).any():
             low[short], high[short] = high[short], 2 * high[short] + 1
-        while len(
-            unsettled := np.flatnonzero(((middle := np.floor((low + high) / 2)) > low) & (middle < high))
-        ):
+        while len(unsettled := np.flatnonzero(((middle := np.floor((low + high) / 2)) > low) & (middle < high))):
             reached = self.cdf(middle[unsettled]) >= q[unsettled]
             high[unsettled[reached]] = middle[unsettled[reached]]
             low[unsettled[~reached]] = middle[unsettled[~reached]]
@@ -111,9 +109,7 @@ class _Unbounded(Law):
     def _draw(self, generator: np.random.Generator, n: int) -> Any:
         rates = self._rates(generator, n)
         if rates.max(initial=0) > _LARGEST_DRAW:
-            raise InputError(
-                f"Draws from {self!r} are too large for 64-bit integers. Use mp.Normal or mp.Gamma."
-            )
+            raise InputError(f"Draws from {self!r} are too large for 64-bit integers. Use mp.Normal or mp.Gamma.")
         return generator.poisson(rates)
 
     @np.errstate(all="ignore")

@@ -96,9 +96,7 @@ def negative_binomial_logpdf(k: ArrayLike, theta: ArrayLike, mean: ArrayLike) ->
 
 
 @np.errstate(all="ignore")
-def negative_binomial_theta_derivatives(
-    k: ArrayLike, theta: ArrayLike, mean: ArrayLike
-) -> tuple[Array, Array]:
+def negative_binomial_theta_derivatives(k: ArrayLike, theta: ArrayLike, mean: ArrayLike) -> tuple[Array, Array]:
     """The first two derivatives of the log-probability in theta. They fall like theta⁻² and theta⁻³."""
     k, theta, mean = as_floats(k), as_floats(theta), as_floats(mean)
     total = theta + k

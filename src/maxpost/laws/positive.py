@@ -234,9 +234,7 @@ class Gamma(Law):
     @np.errstate(all="ignore")
     def entropy(self) -> float:
         log_gap = gamma_log_peak_derivatives(self.shape)[0]
-        return float(
-            (self.shape - 1) * log_gap - gamma_log_peak(self.shape) + log_ratio(self.shape, self.rate)
-        )
+        return float((self.shape - 1) * log_gap - gamma_log_peak(self.shape) + log_ratio(self.shape, self.rate))
 
     def _logpdf(self, x: Array) -> Array:
         return gamma_logpdf(x, self.shape, self.rate)

@@ -48,10 +48,7 @@ def log_between(ends: Array, high: BoolArray, logcdf: Function, logsf: Function)
 
 def checked_quantile(guess: Array, q: Array, logcdf: Function, logsf: Function) -> Array:
     """SciPy's quantiles, of which those in the tails are checked, and if wrong found again by bisection."""
-    for tail, log_level, sign, remote in (
-        (logcdf, np.log(q), 1, q < 0.5),
-        (logsf, np.log1p(-q), -1, q >= 0.5),
-    ):
+    for tail, log_level, sign, remote in ((logcdf, np.log(q), 1, q < 0.5), (logsf, np.log1p(-q), -1, q >= 0.5)):
         places = np.flatnonzero(remote & ((log_level < -9) | np.isnan(guess)))
         if len(places):
             places = places[~(np.abs(tail(guess[places]) / log_level[places] - 1) < 1e-12)]

@@ -19,10 +19,7 @@ class Assignment(NamedTuple):
 
 
 def assign(
-    prior: Prior,
-    names: Sequence[str],
-    groups: Sequence[Mapping[str, Sequence[int]]] = (),
-    spared: Sequence[int] = (),
+    prior: Prior, names: Sequence[str], groups: Sequence[Mapping[str, Sequence[int]]] = (), spared: Sequence[int] = ()
 ) -> list[Assignment]:
     """Match a parsed prior to parameters, leaving out those with a flat one.
 
@@ -43,9 +40,7 @@ def assign(
         for key in keys:
             if key != "*" and not any(key in scope for scope in scopes):
                 raise unknown(
-                    "term or parameter",
-                    key,
-                    dict.fromkeys(name for scope in reversed(scopes) for name in scope),
+                    "term or parameter", key, dict.fromkeys(name for scope in reversed(scopes) for name in scope)
                 )
         for scope in reversed(scopes):
             for number, key in enumerate(keys):

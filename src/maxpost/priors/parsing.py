@@ -56,9 +56,7 @@ def parse_prior_text(text: str) -> SinglePrior:
         raise InputError(f"There is no prior {name!r} by that name. Write it like {_OTHER_NAMES[name]!r}.")
     if (form := forms.get(_letters(name))) is None:
         raise unknown("prior", name, _FORMS)
-    arguments = [
-        part.rpartition("=") for part in (call[2] or "").split(",") if call[2] and not call[2].isspace()
-    ]
+    arguments = [part.rpartition("=") for part in (call[2] or "").split(",") if call[2] and not call[2].isspace()]
     positional = [_literal(value) for _, equals, value in arguments if not equals]
     named = {key.strip(): _literal(value) for key, equals, value in arguments if equals}
     try:

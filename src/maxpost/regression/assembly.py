@@ -19,12 +19,14 @@ from maxpost.regression.refits import Refits
 from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.scales import data_shares, residual_freedom
 from maxpost.regression.solving import Solution
-from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, wide_covariance
+from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, split_covariance, wide_covariance
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.encoder import Encoder
 
 Value = TypeVar("Value")
+
+_FEW_EVENTS = "With so few events for each coefficient, the test for prior conflict raises too many alarms."
 
 
 class Chosen(NamedTuple):
@@ -50,10 +52,7 @@ def assemble(
     solution = fitted.solution
     live = Refits(fitted, chosen.stated if chosen else solution.posterior.penalty.covered)
     problem, posterior = solution.problem, solution.posterior
-    basis, estimates_dispersion = (
-        problem.basis,
-        problem.family.has_dispersion and fitted.noise.dispersion is None,
-    )
+    basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
 
     def later(compute: Callable[[], Value]) -> Later[Value]:
         def guarded() -> Value:
@@ -66,11 +65,7 @@ def assemble(
     covariance, model_covariance = _covariances(fitted, cov_kind)
     freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
     # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
-    if (
-        fitted.is_exact
-        and covariance is not None
-        and problem.totals.n - freedom > _active_count(solution) - 0.5
-    ):
+    if fitted.is_exact and covariance is not None and problem.totals.n - freedom > _active_count(solution) - 0.5:
         covariance = _without_noise(covariance, freedom)
     values = solution.values.copy()
     values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
@@ -80,12 +75,14 @@ def assemble(
     conflict: Later[float | None] = later(live.conflict) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
     warnings = _warnings(fitted)
+    caveats = [_FEW_EVENTS] if is_tested and live.can_test and not live.is_calibrated else []
     estimate = RegressionEstimate(
         names=names,
         n=problem.totals.n,
         residual_df=freedom if freedom > 1e-6 else np.inf,
         notes=(
             *warnings,
+            *caveats,
             *_notes(fitted, covariance, names, is_tested and not live.can_test),
             *([chosen.note] if chosen else []),
         ),
@@ -97,6 +94,7 @@ def assemble(
         _values=values,
         _covariance=covariance,
         _model_covariance=model_covariance,
+        _split_covariance=split_covariance(solution) if covariance and covariance.root is None else None,
         _levelled=tuple(basis.levelled.tolist()),
         _predictor=Predictor(
             problem.encoder,
@@ -110,7 +108,7 @@ def assemble(
         _loglik=Later(lambda: measures().loglik),
         _cross_entropy=Later(lambda: measures().cross_entropy),
         _scoring_dispersion=Later(
-            lambda: measures().dispersion if estimates_dispersion else posterior.dispersion
+            lambda: _scoring_dispersion(fitted, measures(), freedom) if estimates_dispersion else posterior.dispersion
         ),
         _fingerprint=later(problem.fingerprint),
         _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted)),
@@ -132,9 +130,7 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
     variances = {}
     for term in encoder.terms:
         if term.every_level:
-            rate, precision = (
-                part[term.columns].max(initial=0) for part in (penalty.rate, penalty.precision)
-            )
+            rate, precision = (part[term.columns].max(initial=0) for part in (penalty.rate, penalty.precision))
             variances[term.name] = float(
                 2 / rate**2 if rate else 1 / precision if precision else inherited.get(term.name, 0)
             )
@@ -164,6 +160,13 @@ def _without_noise(covariance: Covariance, freedom: float) -> Covariance:
     return Covariance(scale * covariance.se, None if covariance.root is None else 0 * covariance.root)
 
 
+def _scoring_dispersion(fitted: Fitted, measures: Measures, freedom: float) -> float:
+    """A prior lets a fit all but pass through its rows. New ones then lie as far off as cross-validation says."""
+    share = freedom / fitted.solution.problem.totals.n
+    is_tight = 0 < share < 2 / 3 and not fitted.solution.posterior.penalty.is_flat
+    return measures.dispersion / share**2 if is_tight else measures.dispersion
+
+
 def _effective_number(fitted: Fitted) -> float:
     solution = fitted.reduced or fitted.solution
     penalty = solution.posterior.penalty
@@ -189,15 +192,11 @@ def _warnings(fitted: Fitted) -> list[str]:
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
     if fitted.noise.estimates_theta and problem.family.name == "poisson":
-        messages.append(
-            "The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit."
-        )
+        messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
     return messages
 
 
-def _notes(
-    fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_untested: bool
-) -> list[str]:
+def _notes(fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_untested: bool) -> list[str]:
     solution, notes = fitted.solution, []
     penalty = solution.posterior.penalty
     if fitted.is_exact:
@@ -211,9 +210,7 @@ def _notes(
     elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
         notes.append("The curvature at the optimum is singular, so there are no standard errors.")
     if solution.posterior.jeffreys and covariance is not None and solution.problem.family.can_escape:
-        notes.append(
-            'With few events, interval(method="profile") is more accurate than these limits and p-values.'
-        )
+        notes.append('With few events, interval(method="profile") is more accurate than these limits and p-values.')
     if is_untested and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
     return notes

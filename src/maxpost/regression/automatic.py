@@ -33,10 +33,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         reduction = Reduction.of(problem, with_strengths(plan.penalty, pools, np.ones(1)))
     if reduction is not None:
         places = np.flatnonzero(reduction.penalty.precision)
-        pool, flat = (
-            Pool(None, places, np.ones(len(places)), "normal"),
-            Penalty.flat(reduction.problem.basis.size),
-        )
+        pool, flat = (Pool(None, places, np.ones(len(places)), "normal"), Penalty.flat(reduction.problem.basis.size))
         small = _by_leaving_out(reduction.problem, flat, pool, noise, _first_strength(problem, pools[0]))
         fitted = Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
     elif is_lone := is_lone and _can_leave_out(problem, pools[0]):
@@ -55,8 +52,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
 
 def _has_few_rows(problem: Problem) -> bool:
     """Whether dense curvatures over the rows are affordable: one for a quadratic loss, and else one a strength."""
-    most = (4000 if problem.family.is_quadratic else 2000) // (1 if problem.costs.is_all_dense else 2)
-    return problem.totals.rows * problem.basis.sets <= most
+    return problem.totals.rows * problem.basis.sets <= (4000 if problem.family.is_quadratic else 2000)
 
 
 def _can_leave_out(problem: Problem, pool: Pool) -> bool:
@@ -81,9 +77,7 @@ def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise,
         return Fitted(solution, noise, is_exact)
     place, dispersion = solution.place, pearson_dispersion(solution)
     strength = pool.strength_in(place.posterior.penalty) * place.posterior.dispersion / dispersion
-    solution = solution.again(
-        dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength]))
-    )
+    solution = solution.again(dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength])))
     return Fitted(solution, noise, place.sums.pearson <= rounding_pearson(place))
 
 
@@ -114,17 +108,13 @@ def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
         for _, places, prior in plan.automatic:
             chosen[places] = prior == auto
         if problem.intercept and chosen[::width].any():
-            raise InputError(
-                "The intercept cannot have an automatic prior. Leave it flat, or state a law for it."
-            )
+            raise InputError("The intercept cannot have an automatic prior. Leave it flat, or state a law for it.")
         for term in problem.encoder.terms:
             if term.categorical:
                 columns = np.arange(term.columns.start, term.columns.stop)
                 places = (np.arange(0, len(chosen), width)[:, None] + columns).ravel()
                 if len(places := places[chosen[places]]):
-                    pools.append(
-                        Pool(term.name, places, np.full(len(places), squares[columns].sum() or 1), law)
-                    )
+                    pools.append(Pool(term.name, places, np.full(len(places), squares[columns].sum() or 1), law))
                     chosen[places] = False
         if len(places := np.flatnonzero(chosen)):
             units = variances[places % width]
@@ -161,16 +151,13 @@ def _law(pool: Pool, strength: float, unit: float) -> Normal | Laplace:
 def _filled_in(names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, prior: Prior) -> Prior:
     """The user's prior, with a law for each automatic categorical term and numeric column."""
     by_name = prior if isinstance(prior, dict) else {}
-    filled: dict[str, SinglePrior] = {
-        key: each for key, each in by_name.items() if not isinstance(each, Auto)
-    }
+    filled: dict[str, SinglePrior] = {key: each for key, each in by_name.items() if not isinstance(each, Auto)}
     for pool in pools:
         strength = pool.strength_in(penalty)
         if pool.term:
             filled[pool.term] = pooled(_law(pool, strength, pool.units[0]))
         else:
             filled |= {
-                names[place]: _law(pool, strength, unit)
-                for place, unit in zip(pool.places, pool.units, strict=True)
+                names[place]: _law(pool, strength, unit) for place, unit in zip(pool.places, pool.units, strict=True)
             }
     return filled

@@ -37,14 +37,13 @@ class Costs:
         """The cheapest curvature with which to take exact Newton steps."""
         size, observed = self.basis.size, not self.family.is_canonical
         # Only a dense matrix tells which flat columns depend on which.
-        needs_matrix = size <= MAX_DENSE_PARAMETERS and (~penalty.covered).sum() > _MANY_LEVELS
+        flat_columns = (~penalty.covered).sum() / self.basis.sets
+        needs_matrix = size <= MAX_DENSE_PARAMETERS and flat_columns > _MANY_LEVELS
         if size <= _MANY_LEVELS or needs_matrix:
             return Form("dense", observed)
         span = self._arrow_span(penalty)
         # Beside a second large category, the arrow's border is a large dense matrix.
-        if span is not None and (
-            size - (span.stop - span.start) <= _MANY_LEVELS or not penalty.covered[span].all()
-        ):
+        if span is not None and (size - (span.stop - span.start) <= _MANY_LEVELS or not penalty.covered[span].all()):
             return Form("arrow", observed, span)
         return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
 
@@ -78,7 +77,10 @@ class Costs:
         gram = self.rows * (entries * sets) ** 2 / 2 * (1 if self.is_all_dense else 30) + size**3 / 6
         products = 50 * 30 * self.rows * entries * np.sqrt(sets)
         # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
-        return self.source.costly or self.family.has_dispersion or bool(penalty.joints) or gram < products
+        needs_matrix = bool(penalty.joints) or (
+            self.family.has_dispersion and not penalty.densities and (self.is_all_dense or not penalty.has_kinks)
+        )
+        return self.source.costly or needs_matrix or gram < products
 
     def blocks(self) -> Blocks[Rows]:
         """Each block makes a whole Gram matrix, which must not cost more to add up than to compute."""
@@ -100,6 +102,18 @@ class Costs:
     def keeps_blocks(self) -> bool:
         """Gathering columns costs as much as a product, so the result is kept where it is small."""
         return self._copied_bytes() <= self._bytes_to_spare()
+
+    @property
+    def suits_sweeps(self) -> bool:
+        """Whether the columns are many and mostly empty, so that a copy of them by column is small."""
+        dense = sum(part.n_columns for part in self.skeleton.parts if isinstance(part, Dense))
+        is_thin = dense <= 20 and self.row_bytes < self.basis.width and self.basis.corrections is None
+        return is_thin and self.basis.width > _MANY_LEVELS and self.keeps_curvatures and not self.source.costly
+
+    @property
+    def keeps_curvatures(self) -> bool:
+        """With very many classes they would take far more memory than the data."""
+        return 8 * self.rows * self.family.sets <= max(8 * _KEPT_BYTES, self.row_bytes * self.rows)
 
     def _copied_bytes(self) -> float:
         """Roughly what the prepared blocks hold of dense columns and classes, beside views of the user's data."""

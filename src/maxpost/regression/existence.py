@@ -40,9 +40,7 @@ def check_response(posterior: Posterior) -> None:
         return
     cause = f"every row has the same {response!r}"
     if family.shape:
-        absent = [
-            label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share
-        ]
+        absent = [label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share]
         cause = f"the classes {listed(absent)} of {response!r} never occur"
     raise NoEstimateError(
         f"No finite estimate exists: {cause}, so the intercept grows without limit. Add rows with other "
@@ -90,9 +88,7 @@ def check_existence(solution: Solution) -> bool:
     raise _separated(problem, direction.ravel())
 
 
-def _free_directions(
-    problem: Problem, solution: Solution, columns: IntArray, least: float
-) -> tuple[Array, IntArray]:
+def _free_directions(problem: Problem, solution: Solution, columns: IntArray, least: float) -> tuple[Array, IntArray]:
     """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
     basis, covered = problem.basis, solution.posterior.penalty.covered
     [gram] = problem.cases.total(partial(_holding_gram, solution.place.theta, least, columns))
@@ -112,9 +108,7 @@ def _free_directions(
 def _holding(theta: Array, least: float, cases: Cases) -> Array:
     weight = cases.responses.weight
     with np.errstate(all="ignore"):
-        return cases.family.holding(
-            cases.responses.y, cases.terms(theta), least if weight is None else least / weight
-        )
+        return cases.family.holding(cases.responses.y, cases.terms(theta), least if weight is None else least / weight)
 
 
 def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:

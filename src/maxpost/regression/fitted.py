@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.kernel import FEW_ROWS, Reduction
+from maxpost.regression.modes import better
 from maxpost.regression.optimum import find_optimum
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
@@ -69,4 +70,9 @@ def fit_stated(
         return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
     solution, is_exact = settle(find_optimum(posterior, exact=exact), unknowns, exact=exact)
+    if penalty.densities and estimates_dispersion and not is_exact:
+        # The mode that was best at the first dispersion need not be so at the last.
+        other = find_optimum(solution.posterior, exact=exact)
+        if better(solution, other) is other:
+            solution, is_exact = settle(other, unknowns, exact=exact)
     return Fitted(solution, noise, is_exact)

@@ -56,7 +56,7 @@ def fit(
         weights: How many times each row counts. Like the next three and `cluster`, values or a column's name.
         precision: Divides each row's variance, and adds no rows.
         trials: The number of trials behind each binomial count of successes.
-        offset: Added to the linear predictor, such as the logarithm of an exposure.
+        offset: Added to the linear predictor, such as the logarithm of an exposure: `"log(years)"`.
         intercept: Whether to add one.
         dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
@@ -71,18 +71,10 @@ def fit(
     """
     choice, parsed = FamilyChoice(family, link, dispersion, theta, power), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
-    extras = {
-        "weights": weights,
-        "precision": precision,
-        "trials": trials,
-        "offset": offset,
-        "cluster": cluster,
-    }
+    extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": cluster}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None)
-    learned = learn(
-        X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed, inherited)
-    )
+    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed, inherited))
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
         likelihood, noise = choice.settled(learned.encoder, extras)
@@ -93,24 +85,15 @@ def fit(
 
             fitted, chosen = fit_automatic(problem, plan, noise)
         else:
-            fitted, chosen = (
-                fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=bool(cov)),
-                None,
-            )
+            fitted, chosen = (fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=bool(cov)), None)
         name = family or likelihood.name
-        return assemble(
-            fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None, inherited
-        )
+        return assemble(fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None, inherited)
 
 
 def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
     """The prior with each earlier regression checked against this model's columns; None if it holds none."""
     singles = prior if isinstance(prior, Mapping) else {"*": prior}
-    earlier = {
-        key: each._as_prior_of(encoder)
-        for key, each in singles.items()
-        if isinstance(each, RegressionEstimate)
-    }
+    earlier = {key: each._as_prior_of(encoder) for key, each in singles.items() if isinstance(each, RegressionEstimate)}
     if not earlier:
         return None
     return parse_prior({**singles, **earlier}) if isinstance(prior, Mapping) else earlier["*"]
@@ -120,9 +103,7 @@ def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
 def working_on(learned: Learned) -> Iterator[None]:
     """Temporary files go when the work ends."""
     try:
-        with arithmetic(
-            learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)
-        ):
+        with arithmetic(learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)):
             yield
     except StalledError as stalled:
         raise ConvergenceError(

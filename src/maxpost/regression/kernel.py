@@ -15,7 +15,7 @@ from maxpost.designs.design import Design
 from maxpost.designs.parts import Dense
 from maxpost.designs.sources import InMemory
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.cases import Responses
+from maxpost.regression.cases import Cases, Responses
 from maxpost.regression.likelihood import Form
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
@@ -66,9 +66,7 @@ class Reduction:
         design = Design(block.n_rows, (Dense(lower[np.argsort(pivots)]),), problem.intercept)
         small = Problem.of(InMemory(replace(rows, design=design)), problem.encoder, problem.family)
         small = replace(small, basis=replace(small.basis, levelled=problem.basis.levelled))
-        unit = replace(
-            Penalty.flat(small.basis.size), precision=np.tile(np.r_[np.zeros(first), np.ones(rank)], sets)
-        )
+        unit = replace(Penalty.flat(small.basis.size), precision=np.tile(np.r_[np.zeros(first), np.ones(rank)], sets))
         return cls(small, unit, problem, pattern, block, pivots[:rank], lower[:rank])
 
     def expanded(self, small: Solution) -> Solution:
@@ -76,9 +74,7 @@ class Reduction:
         first, strength = int(self.original.intercept), small.posterior.penalty.precision[-1]
         found = small.values.reshape(len(self.pattern), -1)
         by_row = np.zeros((len(found), self._block.n_rows))
-        by_row[:, self._pivots] = solve_triangular(
-            self._triangle, found[:, first:].T, trans="T", lower=True
-        ).T
+        by_row[:, self._pivots] = solve_triangular(self._triangle, found[:, first:].T, trans="T", lower=True).T
         theta = self._block.rmatvec(by_row)
         theta[:, first:] /= self.pattern[:, first:]
         theta[:, :first] = found[:, :first] - self.original.family.is_blind * found[:1, :first]
@@ -87,3 +83,24 @@ class Reduction:
         posterior = Posterior(problem, penalty, small.posterior.dispersion)
         form = Form("product", observed=not problem.family.is_canonical)
         return walk(posterior, theta.ravel(), form, tolerance=PROMISED_NATS / 100)
+
+
+def same_span(problem: Problem) -> Problem | None:
+    """A flat-prior problem with the same possible predictors and no more columns than rows, if that is far fewer."""
+    if problem.basis.width <= problem.totals.rows:
+        return None
+    [squares] = problem.cases.total(_column_squares)
+    precision = np.where(squares > 0, squares, 1)
+    precision[: problem.intercept] = 0
+    plain = replace(problem, basis=replace(problem.basis, levelled=np.zeros(0, np.intp)))
+    reduction = Reduction.of(
+        plain, replace(Penalty.flat(problem.basis.size), precision=np.tile(precision, problem.basis.sets))
+    )
+    if reduction is None:
+        return None
+    basis = reduction.problem.basis
+    return replace(reduction.problem, basis=replace(basis, levelled=np.arange(basis.width * problem.family.is_blind)))
+
+
+def _column_squares(cases: Cases) -> tuple[Array]:
+    return (cases.block.squared().rmatvec(np.ones(cases.block.n_rows)),)

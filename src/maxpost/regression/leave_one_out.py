@@ -12,6 +12,7 @@ from itertools import count
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.path import strongest_that_matters
@@ -27,8 +28,9 @@ _NORMAL_STEP, _LAPLACE_STEP = 0.75, 0.3
 _REACH = 0.03
 # A lasso's curve is jagged, so the search goes this many steps past the best.
 _PATIENCE = 5
-# With more coefficients than this, a fit that needs no dense curvature gets none for its leverages either.
+# With more coefficients than this, exact leverages at every strength would cost too much.
 _MOST_EXACT = 2000
+_MOST_REMOVED = 20
 _WEAKEST_LASSO = 1e-6
 _STRETCHES = np.logspace(-8, 0.5, 52)
 
@@ -38,11 +40,9 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
     problem, posterior = solution.problem, solution.posterior
     start = pool.strength_in(posterior.penalty)
     one_row = problem.observation_curvature / posterior.dispersion
-    bounds = np.log(
-        np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.outcomes, start)]) / start
-    )
+    bounds = np.log(np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.outcomes, start)]) / start)
     lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
-    is_wide = problem.basis.size > _MOST_EXACT and problem.costs.form(posterior.penalty).kind != "dense"
+    is_wide = problem.basis.size > (MAX_DENSE_PARAMETERS if problem.family.is_quadratic else _MOST_EXACT)
     window = (12 if problem.totals.rows <= 20_000 else 5) if not problem.family.shape else 2
 
     def at(position: float) -> Solution:
@@ -52,9 +52,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
     losses: dict[int, float] = {}
     anchor = 0
     while True:
-        positions = [
-            each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest
-        ]
+        positions = [each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest]
         ratios = {each: np.exp(_NORMAL_STEP * (each - anchor)) for each in positions if each not in losses}
         losses |= {anchor: _wide_loss(solution)} if is_wide else _losses_around(solution, pool, ratios)
         best = min(losses, key=lambda each: (losses[each], -each))
@@ -99,11 +97,10 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     pull = own.product(solution.theta)
     if not problem.family.is_quadratic:
         drift = place.factor.solve(pull)
-        spread = np.sqrt(
-            drift @ place.information.product(drift) / (problem.totals.weight * problem.typical_curvature)
-        )
+        [squares] = problem.cases.total(partial(_squared_changes, drift))
+        spread = np.sqrt(squares / problem.totals.weight)
         ratios = {
-            key: ratio for key, ratio in ratios.items() if ratio == 1 or spread * abs(ratio - 1) < _REACH
+            key: ratio for key, ratio in ratios.items() if ratio == 1 or spread * max(ratio - 1, 1 / ratio - 1) < _REACH
         }
     changes = np.array(list(ratios.values()))[:, None] - 1
     if not changes.any():
@@ -137,11 +134,7 @@ def _summed_leverages(theta: Array, inverse: Array, cases: Cases) -> tuple[Array
     copies = responses.weighted(np.ones(cases.block.n_rows))
     removed, curvature = _removed(cases, copies), cases.terms(theta).expected
     variances = removed * _diagonal_variances(inverse, cases)
-    return (
-        np.array(
-            [cases.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]
-        ),
-    )
+    return (np.array([cases.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]),)
 
 
 @np.errstate(all="ignore")
@@ -152,6 +145,10 @@ def _block_wide_loss(theta: Array, inverse: Array, cases: Cases) -> tuple[float]
         for y, copies in _outcomes(cases)
     )
     return (float(sum(losses)),)
+
+
+def _squared_changes(theta: Array, cases: Cases) -> tuple[float]:
+    return (float(np.mean(cases.responses.total(cases.change(theta) ** 2))),)
 
 
 def _root(place: Place) -> Array:
@@ -192,8 +189,10 @@ def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array]]:
 
 def _removed(cases: Cases, weight: Array) -> Array:
     """The weight of one observation."""
-    precision = cases.responses.rows.precision
-    return np.minimum(weight, 1 if precision is None else precision)
+    precision, copies = cases.responses.rows.precision, cases.responses.copies
+    # A weight that is no whole number counts no copies, and the rest of such a row must not vouch for it.
+    most = 1 if copies is None else np.where(copies == np.rint(copies), 1, np.minimum(copies, _MOST_REMOVED).clip(1))
+    return np.minimum(weight, most if precision is None else most * precision)
 
 
 def _shift(cases: Cases, y: Array, eta: Array, variances: Array) -> Array:

@@ -11,13 +11,7 @@ from maxpost.designs.sources import Blocks
 from maxpost.families import Family
 from maxpost.regression.cases import Cases
 from maxpost.solvers.conjugate import Outline
-from maxpost.solvers.curvatures import (
-    ArrowCurvature,
-    BlindCurvature,
-    Curvature,
-    DenseCurvature,
-    ProductCurvature,
-)
+from maxpost.solvers.curvatures import ArrowCurvature, BlindCurvature, Curvature, DenseCurvature, ProductCurvature
 
 # Extrapolating a quadratic loss down to a smaller share of itself would cancel too many digits.
 _LEAST_EXTRAPOLATED_SHARE = 1e-3
@@ -45,11 +39,13 @@ class Sums(NamedTuple):
 class Likelihood:
     """Remembers its last pass, since a new prior or dispersion often starts from the same place.
 
-    With `extrapolate`, a quadratic loss whose curvature is known needs no further pass.
+    With `extrapolate`, a quadratic loss whose curvature is known needs no further pass. With `keep`, each
+    row's curvature is held between products, and not computed again for each.
     """
 
-    def __init__(self, cases: Blocks[Cases], family: Family, intercept: bool, extrapolate: bool) -> None:
+    def __init__(self, cases: Blocks[Cases], family: Family, intercept: bool, extrapolate: bool, keep: bool) -> None:
         self._cases, self._family, self._intercept = cases, family, intercept
+        self._keep = keep
         self._extrapolate = extrapolate and family.is_quadratic
         self._last: tuple[Array, Form | None, Sums] | None = None
 
@@ -90,13 +86,11 @@ class Likelihood:
         return Sums(float(loss) + 0 * float(gradient.sum()), gradient.ravel(), float(pearson), information)
 
     def _products(self, theta: Array, observed: bool) -> ProductCurvature:
-        bent = self._cases.map(partial(_with_curvature, theta, observed), keep=True)
+        bent = self._cases.map(partial(_with_curvature, theta, observed), keep=self._keep)
         diagonal, leading = bent.total(_block_diagonal)
         shift = np.zeros(diagonal.shape[-1]) if self._family.is_blind else None
         outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
-        return ProductCurvature(
-            lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline
-        )
+        return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline)
 
 
 def dense_information(family: Family, matrix: Array) -> DenseCurvature | BlindCurvature:
@@ -152,6 +146,4 @@ def _block_diagonal(bent: tuple[Cases, Array]) -> tuple[Array, Array]:
 
 def _block_product(vector: Array, bent: tuple[Cases, Array]) -> tuple[Array]:
     cases, curvature = bent
-    return (
-        cases.block.rmatvec(cases.responses.weighted(cases.family.bend(curvature, cases.change(vector)))),
-    )
+    return (cases.block.rmatvec(cases.responses.weighted(cases.family.bend(curvature, cases.change(vector)))),)

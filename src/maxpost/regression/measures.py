@@ -50,9 +50,7 @@ def measure(fitted: Fitted) -> Measures:
     if fitted.is_exact:
         return Measures(np.inf, -np.inf, 0.0)
     if problem.family.has_trials and totals.is_plain:
-        return Measures(
-            -solution.loss, solution.loss / totals.n, dispersion
-        )  # the loss has no constant to add
+        return Measures(-solution.loss, solution.loss / totals.n, dispersion)  # the loss has no constant to add
     if fitted.noise.dispersion is None and problem.family.has_dispersion:
         dispersion = _likeliest_dispersion(problem, solution.theta, solution.place.sums.pearson)
     [total], arrangements, outcomes = scores(problem.cases, solution.theta, [dispersion])
@@ -99,9 +97,7 @@ def _likeliest_dispersion(problem: Problem, theta: Array, pearson: float) -> flo
         below, here, above = -scores(problem.cases, theta, around).log_probability
         slope, bend = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
         # Far from the optimum the bend fades, and would send a step out of range.
-        return dense_point(
-            here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n
-        )
+        return dense_point(here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n)
 
     try:
         optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)
@@ -114,10 +110,7 @@ def _block_scores(theta: Array, dispersions: list[float], cases: Cases) -> Score
     family, responses = cases.family, cases.responses
     y, trials, eta = responses.y, responses.trials, cases.predictor(theta)
     with np.errstate(all="ignore"):
-        totals = [
-            responses.count(family.log_probability(y, eta, responses.dispersions(each)))
-            for each in dispersions
-        ]
+        totals = [responses.count(family.log_probability(y, eta, responses.dispersions(each))) for each in dispersions]
         strength = responses.strength if family.has_trials else None
         arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
     outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)

@@ -39,9 +39,7 @@ def weakened_start(posterior: Posterior) -> Iterator[Array]:
     for places, law in penalty.laws():
         lower, centre[places], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
         precision[places] = (1e3 * (upper - lower)) ** -2
-    weak = replace(
-        posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), vetted=True
-    )
+    weak = replace(posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), vetted=True)
     try:
         found = solve(weak, baseline_start(weak.problem, weak.penalty))
     except StalledError:
@@ -67,9 +65,7 @@ def _off_saddle(solution: Solution) -> Iterator[Array]:
     place = solution.place
     if place.factor.least_pivot == 0:
         free = np.arange(len(place.theta)) if place.active is None else np.flatnonzero(place.active)
-        hessian = np.array([place.curvature.product(unit) for unit in np.eye(len(place.theta))[free]])[
-            :, free
-        ]
+        hessian = np.array([place.curvature.product(unit) for unit in np.eye(len(place.theta))[free]])[:, free]
         scale = np.sqrt(np.abs(hessian.diagonal()))
         bends, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
         if bends[0] < 0:

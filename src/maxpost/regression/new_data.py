@@ -33,9 +33,7 @@ def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) ->
     predictor, dispersion = fit._predictor, fit._scoring_dispersion()
     family, encoder = predictor.family, predictor.encoder
     if dispersion == 0:
-        raise InputError(
-            "The fit is exact, so it gives other data no probability. State a dispersion, and refit."
-        )
+        raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
     learned = encoder.rows(data, y, extras, response_rule(type(family)))
     with working_on(learned):
         basis = Basis(len(encoder.names), family.sets)
@@ -77,14 +75,7 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
             )
         fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
         updated = assemble(
-            fitted,
-            fit.family,
-            prior,
-            None,
-            "model",
-            learned.dropped,
-            predictor.has_offset,
-            predictor.level_variances,
+            fitted, fit.family, prior, None, "model", learned.dropped, predictor.has_offset, predictor.level_variances
         )
     return replace(updated, residual_df=fit.residual_df)
 
@@ -96,24 +87,18 @@ def posterior_of(fit: RegressionEstimate) -> JointNormal:
     if fit._levelled and covariance.root is not None:
         shifts = np.arange(len(fit.names))[:, None] % width == np.array(fit._levelled)
         sizes = np.nan_to_num(covariance.se[list(fit._levelled)])
-        model = replace(
-            model, _covariance=replace(covariance, root=np.hstack([covariance.root, shifts * sizes]))
-        )
+        model = replace(model, _covariance=replace(covariance, root=np.hstack([covariance.root, shifts * sizes])))
     return Estimate._as_prior(model)
 
 
 def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
     """Raise if a coefficient would keep its name but change its meaning, so that an earlier fit would mislead."""
     changed = [
-        key
-        for key, state in earlier.states.items()
-        if key in later.states and repr(later.states[key]) != repr(state)
+        key for key, state in earlier.states.items() if key in later.states and repr(later.states[key]) != repr(state)
     ]
     causes = [f"the transform {str(key)!r} learns other constants from these rows" for key in changed]
     if class_labels(earlier) and class_labels(later) and class_labels(earlier) != class_labels(later):
-        causes.append(
-            f"the labels were {listed(class_labels(earlier))}, and are now {listed(class_labels(later))}"
-        )
+        causes.append(f"the labels were {listed(class_labels(earlier))}, and are now {listed(class_labels(later))}")
     if isinstance(earlier.layout, Layout) and isinstance(later.layout, Layout):
         before = {factor.variable.name: factor for factor in earlier.layout.factors}
         for factor in (later.layout.factors[place] for place in sorted(later.layout.closed)):
@@ -150,18 +135,12 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
     added = np.flatnonzero(variances)
     root = block_diag(posterior.root, np.diag(np.sqrt(variances[added])))
     return JointNormal(
-        (*posterior.names, *(names[place] for place in added)),
-        np.r_[posterior.mean, np.zeros(len(added))],
-        root,
+        (*posterior.names, *(names[place] for place in added)), np.r_[posterior.mean, np.zeros(len(added))], root
     )
 
 
 def _count_unknowable(predictor: Predictor, source: Source) -> int:
-    return (
-        source.blocks().total(partial(_block_unknowable, predictor))[0]
-        if predictor.null_tolerances.size
-        else 0
-    )
+    return source.blocks().total(partial(_block_unknowable, predictor))[0] if predictor.null_tolerances.size else 0
 
 
 def _block_unknowable(predictor: Predictor, rows: Rows) -> tuple[int]:

@@ -93,15 +93,11 @@ def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
-        if not posterior.vetted and isfinite(
-            posterior.at(theta, None if not posterior.jeffreys else DENSE).value
-        ):
+        if not posterior.vetted and isfinite(posterior.at(theta, None if not posterior.jeffreys else DENSE).value):
             raise DoubtfulColumnsError from None
         if not problem.family.is_convex and problem.family.scale != "mean":
             return _from_inside(posterior, theta, stalled)
-        is_plain = problem.family.is_convex and not (
-            posterior.penalty.densities or posterior.penalty.has_kinks
-        )
+        is_plain = problem.family.is_convex and not (posterior.penalty.densities or posterior.penalty.has_kinks)
         if is_plain and stalled.x is not None and stalled.x is not theta:
             return _with_rebasing(
                 posterior.at(stalled.x, problem.costs.form(posterior.penalty)), tolerance=problem.tolerance
@@ -119,9 +115,7 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
     except StalledError:
         raise _diagnosis(posterior, stalled) from None
     try:
-        return walk(
-            posterior, theta, problem.costs.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8
-        )
+        return walk(posterior, theta, problem.costs.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8)
     except StalledError:
         family = problem.family
         edge = "0 or 1" if family.has_trials else "0"
@@ -161,6 +155,8 @@ def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
                     [names[place] for place in stuck],
                 )
     remedy = "Look for extreme values in the columns and the offset, or pass a prior such as 'auto'."
-    if not family.is_convex:
+    if family.link.name == "log" and problem.totals.offset_square > 50**2 * problem.totals.weight:
+        remedy = "The offset is very large for a logarithm. For an exposure, pass offset='log(column)'."
+    elif not family.is_convex:
         remedy = f"The {family.link.name} link may not suit these data: try link={family.links[0]!r}."
     return ConvergenceError(f"The optimum was not reached. {stalled} {remedy}")

@@ -23,7 +23,7 @@ from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import settle
 from maxpost.regression.screening import HOLDING_STRENGTH, needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve_unscreened, walk
+from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve, solve_unscreened, walk
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.learning import learn
@@ -57,7 +57,8 @@ class Path:
         return pd.DataFrame(self._values, columns=pd.Index(self.names), copy=True)
 
     def __repr__(self) -> str:
-        return f"<path of {len(self.names):,} coefficients over {len(self.scales)} scales, {self.scales[0]:.4g} to {self.scales[-1]:.4g}>"
+        reach = f"{self.scales[0]:.4g} to {self.scales[-1]:.4g}"
+        return f"<path of {len(self.names):,} coefficients over {len(self.scales)} scales, {reach}>"
 
 
 def path(
@@ -78,7 +79,7 @@ def path(
     theta: float | None = None,
     power: float | None = None,
 ) -> Path:
-    """Fit from the strongest prior that matters down to `ratio` times its strength, in `steps` even steps of its logarithm.
+    """Fit from the strongest prior that matters down to `ratio` times its strength, in `steps` geometric steps.
 
     The data and the family are given as to `fit`. A dispersion or theta that is not stated is estimated once and
     then held: without a prior where the rows are more than twice the coefficients, and otherwise at the first step.
@@ -95,12 +96,7 @@ def path(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
     parsed = parse_prior(_with_unit_scales(prior))
     learned = learn(
-        X,
-        y,
-        intercept=intercept,
-        extras=extras,
-        rule=choice.rule(trials is not None),
-        every_level=lambda _: False,
+        X, y, intercept=intercept, extras=extras, rule=choice.rule(trials is not None), every_level=lambda _: False
     )
     with working_on(learned):
         likelihood, noise = choice.settled(learned.encoder, extras)
@@ -124,16 +120,10 @@ def path(
     if len(problem.basis.aliased):
         warn(describe_aliasing(problem))
         values.reshape(steps, problem.basis.sets, -1)[..., problem.basis.aliased] = np.nan
-    scales = (
-        1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
-    )
+    scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
     used_theta = getattr(problem.family, "theta", np.inf) if family == "negative_binomial" else None
     return Path(
-        coefficient_names(problem.encoder, problem.family),
-        scales,
-        null.posterior.dispersion,
-        used_theta,
-        values,
+        coefficient_names(problem.encoder, problem.family), scales, null.posterior.dispersion, used_theta, values
     )
 
 
@@ -155,11 +145,7 @@ def _scaled(shape: Penalty, strength: float) -> Penalty:
 def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
     """The fit of everything unpenalised, with the others at their priors' centres."""
     flat = Penalty.flat(problem.basis.size)
-    if (
-        noise.dispersion is None
-        and problem.family.has_dispersion
-        and problem.totals.n > 2 * problem.basis.size
-    ):
+    if noise.dispersion is None and problem.family.has_dispersion and problem.totals.n > 2 * problem.basis.size:
         try:
             unaided = fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)
             noise = noise if unaided.is_exact else Noise(unaided.solution.posterior.dispersion)
@@ -167,9 +153,7 @@ def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
             pass
     posterior, unknowns = first_posterior(problem, flat, noise)
     holding = replace(flat, centre=shape.centre, rate=HOLDING_STRENGTH * shape.covered)
-    return settle(
-        find_optimum(replace(posterior, penalty=holding), exact=problem.family.is_quadratic), unknowns
-    )[0]
+    return settle(find_optimum(replace(posterior, penalty=holding), exact=problem.family.is_quadratic), unknowns)[0]
 
 
 def _strongest(null: Solution, shape: Penalty) -> float:
@@ -182,9 +166,7 @@ def _strongest(null: Solution, shape: Penalty) -> float:
         pulls = _gradients(null.problem.only(None), [null])[0, places]
         strongest = 5 * float(np.max(pulls**2 / shape.precision[places]))
     if not strongest > 0:
-        raise InputError(
-            "No penalised column explains anything of the response, so every prior gives the same fit."
-        )
+        raise InputError("No penalised column explains anything of the response, so every prior gives the same fit.")
     return strongest
 
 
@@ -195,6 +177,13 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
         posterior = replace(null.posterior, problem=whole, vetted=True)
         return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
+    if whole.costs.suits_sweeps:
+        posterior, theta = replace(null.posterior, problem=whole, vetted=True), _everywhere(null)
+        for strength in strengths:
+            solution = solve(replace(posterior, penalty=_scaled(shape, strength)), theta)
+            rows.append(solution.values)
+            theta = _everywhere(solution)
+        return np.array(rows)
     last, gradient = null, _gradients(whole, [null])[0]
     chosen = np.zeros(whole.basis.width, bool)
     while len(rows) < len(strengths):
@@ -230,9 +219,7 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
                 walk(posterior, theta, posterior.problem.costs.form(posterior.penalty), tolerance=np.inf)
             )  # the one step is exact
         else:
-            found.append(
-                solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic)
-            )
+            found.append(solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic))
         theta = found[-1].theta
     return found
 
@@ -257,6 +244,4 @@ def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
     is_few = 0 < len(used) < cases.block.n_columns / 4
     etas = cases.only(used).predictors(by_set[..., used]) if is_few else cases.predictors(thetas)
     slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in etas])
-    return (
-        cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),
-    )
+    return (cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),)

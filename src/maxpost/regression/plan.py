@@ -9,16 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
 from maxpost.errors import InputError, NoEstimateError, listed, unknown
-from maxpost.families import (
-    Binomial,
-    Family,
-    NegativeBinomial,
-    Poisson,
-    Softmax,
-    Tweedie,
-    family_named,
-    link_for,
-)
+from maxpost.families import Binomial, Family, NegativeBinomial, Poisson, Softmax, Tweedie, family_named, link_for
 from maxpost.priors.assignment import Assignment, assign
 from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
 from maxpost.priors.penalty import Penalty
@@ -40,9 +31,7 @@ class FamilyChoice:
     def rule(self, has_trials: bool) -> ResponseRule:
         if self.family is None:
             return (
-                response_rule(Binomial)
-                if has_trials
-                else ResponseRule("infer", _invalid_matrix, Softmax.requirement)
+                response_rule(Binomial) if has_trials else ResponseRule("infer", _invalid_matrix, Softmax.requirement)
             )
         return response_rule(family_named(self.family))
 
@@ -54,9 +43,7 @@ class FamilyChoice:
         _refuse_misplaced(
             "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
         )
-        _refuse_misplaced(
-            "trials", extras["trials"], kind is Binomial and not labels, "a binomial count of successes"
-        )
+        _refuse_misplaced("trials", extras["trials"], kind is Binomial and not labels, "a binomial count of successes")
         _refuse_misplaced("offset", extras["offset"], kind is not Softmax, "families other than softmax")
         noise = Noise(None if self.dispersion is None else checked_positive("dispersion", self.dispersion))
         if kind is Binomial and len(labels) > 2:
@@ -65,9 +52,7 @@ class FamilyChoice:
                 f"{listed(labels)}. Use family='softmax' for classes, or give successes their trials=."
             )
         if kind is Softmax and len(labels) < 2:
-            raise NoEstimateError(
-                f"Every row has the same {encoder.response!r}. Classes need at least two labels."
-            )
+            raise NoEstimateError(f"Every row has the same {encoder.response!r}. Classes need at least two labels.")
         if kind is Softmax:
             return Softmax(link, len(labels), reference=True), noise
         if kind is Tweedie:
@@ -117,13 +102,11 @@ def covariance_kind(cov: object, cluster: object) -> str | None:
 def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], bool]:
     """Whether the term of that name gets a coefficient for every level."""
     by_name = {_bare(key): each for key, each in prior.items()} if isinstance(prior, dict) else {"*": prior}
-    return lambda term: (
-        term in inherited or isinstance(by_name.get(_bare(term), by_name.get("*")), Auto | Pooled)
-    )
+    return lambda term: term in inherited or isinstance(by_name.get(_bare(term), by_name.get("*")), Auto | Pooled)
 
 
 def respelt(prior: Prior, encoder: Encoder) -> Prior:
-    """With a dict's keys spaced and quoted as the terms are named: `I(x**2)` is `I(x ** 2)`."""
+    """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
     if not isinstance(prior, dict):
         return prior
     names = {*encoder.names, *(term.name for term in encoder.terms)}
@@ -132,7 +115,8 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"[\s`'\"]", "", name)
+    factors = re.sub(r"[\s`'\"]", "", name).split(":")
+    return ":".join(sorted(re.sub(r"^C\((\w+)\)$", r"\1", factor) for factor in factors))
 
 
 class PriorPlan(NamedTuple):
@@ -154,13 +138,9 @@ def plan_prior(prior: Prior, encoder: Encoder, family: Family) -> PriorPlan:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():
             levelled = ~covered[0]
-            levelled[0] |= encoder.intercept and any(
-                isinstance(each.prior, JointNormal) for each in assignments
-            )
+            levelled[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(levelled))
-    return _planned(
-        family, _assigned(prior, encoder, family), family.sets * len(encoder.names), np.zeros(0, np.intp)
-    )
+    return _planned(family, _assigned(prior, encoder, family), family.sets * len(encoder.names), np.zeros(0, np.intp))
 
 
 def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment]:
@@ -170,14 +150,9 @@ def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment
     groups: list[dict[str, list[int]]] = []
     if isinstance(prior, dict):
         if family.shape:
-            groups.append(
-                {name: [start + column for start in starts] for column, name in enumerate(encoder.names)}
-            )
+            groups.append({name: [start + column for start in starts] for column, name in enumerate(encoder.names)})
         groups.append(
-            {
-                term.name: [start + column for start in starts for column in term.columns]
-                for term in encoder.terms
-            }
+            {term.name: [start + column for start in starts for column in term.columns] for term in encoder.terms}
         )
     return assign(prior, coefficient_names(encoder, family), groups, starts if encoder.intercept else ())
 
@@ -185,9 +160,7 @@ def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment
 def _planned(family: Family, assignments: list[Assignment], size: int, levelled: IntArray) -> PriorPlan:
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
         if len(assignments) > 1 or len(assignments[0].places) < size:
-            raise InputError(
-                "Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone."
-            )
+            raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
         return PriorPlan(family, Penalty.flat(size), [], True, levelled)
     automatic = [each for each in assignments if isinstance(each.prior, Auto)]
     stated = (each for each in assignments if not isinstance(each.prior, Auto))

@@ -11,7 +11,8 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE, Form, Sums
 from maxpost.regression.problem import Problem
-from maxpost.solvers.curvatures import Addition, Curvature, DenseFactor, Factor
+from maxpost.solvers.curvatures import Addition, BlindCurvature, Curvature, DenseCurvature, DenseFactor, Factor
+from maxpost.solvers.dependence import residuals
 from maxpost.solvers.descent import Point, Step, newton_step
 from maxpost.solvers.proximal import on_kink, proximal_step
 from maxpost.solvers.secant import SecantMemory
@@ -83,14 +84,19 @@ class Place:
         off_kink = ~on_kink(self.theta, penalty.rate[basis.places], penalty.centre[basis.places])
         active = off_kink if basis.free is None else off_kink & basis.free
         active[: basis.n_columns] &= ~self.adrift(active)
+        # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
+        if (
+            isinstance(self.curvature, DenseCurvature | BlindCurvature)
+            and self.curvature.factor(active).least_pivot < 1e-10
+        ):
+            found = residuals(self.curvature.whole, ~active)
+            active &= ~(found.doubtful | found.vanishing)
         return active
 
     def adrift(self, active: BoolArray) -> BoolArray:
         """The softmax columns along whose common shift neither the data nor a Laplace prior bend."""
         problem, penalty = self.posterior.problem, self.posterior.penalty
-        unbent = (
-            active & (penalty.rate > 0)[problem.basis.places] & (penalty.precision == 0)[problem.basis.places]
-        )
+        unbent = active & (penalty.rate > 0)[problem.basis.places] & (penalty.precision == 0)[problem.basis.places]
         adrift: BoolArray = unbent.reshape(problem.basis.sets, -1).all(axis=0) & problem.family.is_blind
         return adrift
 
@@ -111,8 +117,8 @@ class Place:
     def noise(self) -> float:
         """The rounding error of `value`."""
         problem, rounding = self.posterior.problem, 4 * self.rounding
-        residuals = self.sums.pearson if problem.family.has_dispersion else problem.totals.n
-        noise = rounding * (sqrt(residuals) + rounding)
+        squares = self.sums.pearson if problem.family.has_dispersion else problem.totals.n
+        noise = rounding * (sqrt(squares) + rounding)
         if not problem.family.is_quadratic:
             noise += 16 * EPSILON * problem.totals.weight  # the rows' losses may cancel in their sum
         return noise / self.posterior.dispersion
@@ -132,9 +138,7 @@ class Place:
         return memory.step(self.theta, self.gradient, factor.solve)
 
     def _convex_curvature(self) -> Curvature:
-        return self.information.plus(
-            1 / self.posterior.dispersion, self.addition and self.addition.positive()
-        )
+        return self.information.plus(1 / self.posterior.dispersion, self.addition and self.addition.positive())
 
     def _add_jeffreys(self) -> None:
         problem = self.posterior.problem

@@ -20,10 +20,18 @@ from maxpost.tables.encoder import Encoded, Encoder
 from maxpost.threads import map_threads
 
 
+class SplitCovariance(NamedTuple):
+    """`root @ root.T + diag(diagonal)`."""
+
+    root: Array
+    diagonal: Array | None = None
+
+
 class Spread(NamedTuple):
     """What an interval needs. `dispersion` is None for an interval of the mean."""
 
     root: Array
+    diagonal: Array | None
     critical: float
     dispersion: float | None
 
@@ -45,18 +53,19 @@ class Predictor:
     null_tolerances: Array
     level_variances: Mapping[str, float]
 
-    def chunks(
-        self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None
-    ) -> Iterator[Array]:
+    def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
         unknowable = outside = first_row = 0
+        if spread is not None and self.family.is_blind:
+            # What all the classes share moves no probability, and could swamp the rest in rounding.
+            by_class = spread.root.reshape(self.family.sets, len(self.encoder.names), spread.root.shape[1])
+            spread = spread._replace(root=(by_class - by_class.mean(axis=0)).reshape(spread.root.shape))
         for encoded in self.encoder.chunks(new, extras):
             blocks = split(encoded.rows, classes=self.family.sets ** (1 if spread is None else 2))
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
             unseen = self._unseen_variance(encoded)
             jobs = [
-                (rows, unseen[start : start + rows.design.n_rows])
-                for rows, start in zip(blocks, edges, strict=False)
+                (rows, unseen[start : start + rows.design.n_rows]) for rows, start in zip(blocks, edges, strict=False)
             ]
             results, doubts = zip(*map_threads(partial(self._predicted, values, spread), jobs), strict=True)
             result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)
@@ -89,9 +98,7 @@ class Predictor:
         return variance
 
     @np.errstate(all="ignore")
-    def _predicted(
-        self, values: Array, spread: Spread | None, job: tuple[Rows, Array]
-    ) -> tuple[Array, BoolArray]:
+    def _predicted(self, values: Array, spread: Spread | None, job: tuple[Rows, Array]) -> tuple[Array, BoolArray]:
         (rows, unseen), family = job, self.family
         block = Block.gather(rows.design)
         eta = block.matvec(values.reshape(*family.shape, block.n_columns))
@@ -102,9 +109,9 @@ class Predictor:
         mean = family.mean(eta)
         if spread is None:
             return mean[None], doubtful
-        variances = (
-            predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
-        )
+        if spread.diagonal is not None:
+            unseen = unseen + block.squared().matvec(spread.diagonal)
+        variances = predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
         if spread.dispersion is not None and not family.shape:
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
         elif family.shape:
@@ -126,9 +133,7 @@ def _mean_limits(family: Family, eta: Array, reach: Array) -> Array:
     limits = np.sort([family.mean(eta - reach), family.mean(eta + reach)], axis=0)
     if family.link.name == "inverse":  # an interval across 0 holds the pole
         limits = np.where(
-            reach < np.abs(eta),
-            limits,
-            np.where(eta > 0, [limits[1], eta + np.inf], [eta - np.inf, limits[0]]),
+            reach < np.abs(eta), limits, np.where(eta > 0, [limits[1], eta + np.inf], [eta - np.inf, limits[0]])
         )
     return limits
 
@@ -165,8 +170,6 @@ def _outcome_limits(
         for mean, score in zip(means, np.outer([-critical, critical], np.cos(angle)), strict=True):
             inside = np.isfinite(mean) & np.isfinite(score) & ((mean > 0) | (family.scale == "mean"))
             inside &= ~family.invalid(mean, None)
-            outcomes.append(
-                np.clip(mean, -np.inf if family.scale == "mean" else 0, 1 if family.has_trials else np.inf)
-            )
+            outcomes.append(np.clip(mean, -np.inf if family.scale == "mean" else 0, 1 if family.has_trials else np.inf))
             outcomes[-1][inside] = family.quantile(score[inside], mean[inside], dispersions[inside])
     return np.array([np.min(outcomes[::2], axis=0), np.max(outcomes[1::2], axis=0)])

@@ -145,9 +145,7 @@ def _calibration(sample: _Sample, quantity: str, some: str) -> Panel:
     """The mean outcome against the mean prediction, in groups of rows with like predictions."""
     y, mean, copies, strength = (np.broadcast_to(part, sample.y.shape).ravel() for part in sample[:4])
     weight = copies * strength
-    groups = int(
-        np.clip((weight if quantity == "probability" else copies).sum() / _ROWS_A_GROUP, 3, _MOST_GROUPS)
-    )
+    groups = int(np.clip((weight if quantity == "probability" else copies).sum() / _ROWS_A_GROUP, 3, _MOST_GROUPS))
     if sample.y.ndim == 2:  # most of the probabilities are near 0, so groups of one size would say little
         edges = np.linspace(0, 1, groups + 1)[1:-1]
     else:

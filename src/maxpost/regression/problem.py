@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,12 +72,7 @@ class Problem:
     @cached_property
     def costs(self) -> Costs:
         return Costs(
-            self.source,
-            self.family,
-            self.basis,
-            self.totals.rows,
-            self.glimpse.skeleton,
-            self.glimpse.row_bytes,
+            self.source, self.family, self.basis, self.totals.rows, self.glimpse.skeleton, self.glimpse.row_bytes
         )
 
     @property
@@ -95,10 +90,7 @@ class Problem:
     @property
     def is_quick(self) -> bool:
         """Whether Newton steps are so cheap that they may as well go on to rounding."""
-        return (
-            self.is_small
-            and self.basis.size**2 * max(self.totals.rows, self.basis.size // 3) <= _QUICK_HESSIAN
-        )
+        return self.is_small and self.basis.size**2 * max(self.totals.rows, self.basis.size // 3) <= _QUICK_HESSIAN
 
     @cached_property
     def tolerance(self) -> float:
@@ -111,9 +103,7 @@ class Problem:
 
     @property
     def lightness(self) -> float:
-        return min(
-            1.0, (self.totals.n if self.family.has_dispersion else self.totals.weight) / self.totals.rows
-        )
+        return min(1.0, (self.totals.n if self.family.has_dispersion else self.totals.weight) / self.totals.rows)
 
     @property
     def observation_curvature(self) -> float:
@@ -136,7 +126,16 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
-        return Likelihood(self.cases, self.family, intercept, extrapolate=not self.is_small)
+        return Likelihood(
+            self.cases, self.family, intercept, extrapolate=not self.is_small, keep=self.costs.keeps_curvatures
+        )
+
+    @cached_property
+    def by_column(self) -> Any:
+        """All the rows in one SciPy CSC array."""
+        from scipy.sparse import vstack
+
+        return vstack(self.cases.total(lambda cases: ([cases.block.to_sparse()],))[0], format="csr").tocsc()
 
     def fingerprint(self) -> tuple[float, ...]:
         """A costly source gave it along with its totals, which saves a pass."""
@@ -153,7 +152,7 @@ class Problem:
         return replace(self, source=source, totals=totals_of(source, self.family))
 
     def only(self, columns: IntArray | None) -> Self:
-        return replace(self, basis=self.basis.only(columns))
+        return self if columns is self.basis.columns else replace(self, basis=self.basis.only(columns))
 
 
 def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows: Rows) -> Cases:

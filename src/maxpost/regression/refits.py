@@ -15,6 +15,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import NegativeBinomial, Poisson
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.fitted import Fitted, fit_stated
+from maxpost.regression.kernel import same_span
 from maxpost.regression.optimum import lowest_point
 from maxpost.regression.posterior import Place, Posterior
 from maxpost.regression.problem import Problem, arithmetic
@@ -24,6 +25,9 @@ from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
 
 # With this many rows a column the likelihood is quadratic enough to screen for conflict, and to measure it.
 _NEARLY_QUADRATIC_ROWS, _EXACTLY_QUADRATIC_ROWS = 200, 20_000
+_AMPLE_ROWS = 15
+# In multiplications for one dense curvature.
+_AFFORDABLE_REFIT = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +58,7 @@ class Refits:
         if problem.is_small or problem.source.costly:
             return
         loss = replace(problem).likelihood.sums(place.theta).loss
-        if (
-            not abs(loss - place.sums.loss)
-            <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion
-        ):
+        if not abs(loss - place.sums.loss) <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion:
             raise InputError(
                 "The data have been changed in place since the fit, and this result still needs them. "
                 "Ask for it before you change them, or fit a copy."
@@ -73,22 +74,21 @@ class Refits:
 
     def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and not self.penalty.is_flat:
-            found = self._unstated
-        else:
-            posterior = replace(self.solution.posterior, problem=self._whole, penalty=penalty, vetted=True)
-            try:
-                found = solve(posterior, self._whole.basis.from_user(np.nan_to_num(start)))
-            except StalledError as stalled:
-                if stalled.x is None or len(stalled.x) != self._whole.basis.size:
-                    raise
-                # Held by the edge of a prior or of the mean's range.
-                return self._whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
+            return start, self._unstated.value  # only the value is of use without the prior
+        posterior = replace(self.solution.posterior, problem=self._whole, penalty=penalty, vetted=True)
+        try:
+            found = solve(posterior, self._whole.basis.from_user(np.nan_to_num(start)))
+        except StalledError as stalled:
+            if stalled.x is None or len(stalled.x) != self._whole.basis.size:
+                raise
+            # Held by the edge of a prior or of the mean's range.
+            return self._whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
         return found.values, found.value
 
     def _unaided(self) -> tuple[Array, Array]:
         size, problem = len(self.solution.values), self._levelled(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
-        if size > MAX_DENSE_PARAMETERS:
+        if size > MAX_DENSE_PARAMETERS or problem.basis.width > problem.totals.rows:
             return nothing
         if self.fitted.noise.estimates_theta and isinstance(problem.family, NegativeBinomial):
             problem = replace(problem, family=Poisson(problem.family.link))
@@ -125,20 +125,34 @@ class Refits:
             and not self._learned.any()
             and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS)
         ):
-            return self._approximate_conflict(1)
+            return self._approximate_conflict(self._quadratic_conflict[1])
         return conflict_pvalue(self, self.solution.values)
 
     def suspected_conflict(self) -> float | None:
         """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
         if not self.can_test:
             return 1.0
-        sure = self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
-        if self._learned.any() or (self.solution.problem.is_small and self._flat_factor_is_singular()):
+        problem = self._whole
+        if self._learned.any() or (problem.is_small and self._flat_factor_is_singular()):
             return None
-        if self._approximate_conflict(1.2 if sure else 3) > 2 * WARNING_LEVEL:
+        fall, is_sure = self._quadratic_conflict[1], self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
+        most = fall * (1.2 if is_sure else 3 if self.is_calibrated else 10)
+        if problem.family.has_trials and not self.is_calibrated:
+            most = self.solution.loss  # near separation, all of it can go
+        if (
+            problem.totals.rows * problem.basis.size**2 > _AFFORDABLE_REFIT
+            and problem.basis.width < problem.totals.rows
+        ):
+            most = min(most, 1.5 * fall)  # a doubt is not worth many times the fit's own time
+        if self._approximate_conflict(most) > 2 * WARNING_LEVEL:
             return 1.0
-        mildest = self._approximate_conflict(0.8 if sure else 0)
-        return mildest if mildest < 1e-7 else None
+        mildest = self._approximate_conflict(0.8 * fall)
+        return mildest if is_sure and mildest < 1e-12 and not self._flat_factor_is_singular() else None
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether there are enough events a coefficient for the conflict's χ² law to hold."""
+        return self._is_quadratic(_AMPLE_ROWS)
 
     @cached_property
     def _whole(self) -> Problem:
@@ -152,21 +166,18 @@ class Refits:
     def _levelled(self, released: BoolArray) -> Problem:
         """The problem as it must be once these coefficients lose their prior."""
         basis = self._whole.basis
-        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(
-            axis=0
-        ) & self._whole.family.is_blind
+        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(axis=0) & self._whole.family.is_blind
         return replace(self._whole, basis=replace(basis, levelled=np.flatnonzero(flat)))
 
     @cached_property
     def _unstated(self) -> Solution:
         """The fit without the stated prior. A learned one is part of the model, and stays."""
-        penalty, kept = self.penalty, self._learned
-        learned = Penalty(
-            kept * penalty.centre, kept * penalty.precision, kept * penalty.rate
-        ).as_normal_scores()
-        return lowest_point(
-            Posterior(self._levelled(self.stated), learned, self.solution.posterior.dispersion)
-        )
+        penalty, kept, problem = self.penalty, self._learned, self._levelled(self.stated)
+        if not kept.any() and (narrow := same_span(problem)) is not None:
+            flat = Penalty.flat(narrow.basis.size)
+            return lowest_point(Posterior(narrow, flat, self.solution.posterior.dispersion))
+        learned = Penalty(kept * penalty.centre, kept * penalty.precision, kept * penalty.rate).as_normal_scores()
+        return lowest_point(Posterior(problem, learned, self.solution.posterior.dispersion))
 
     def _other_coordinates(self, covered: BoolArray) -> int:
         free = self._whole.basis.free
@@ -174,9 +185,7 @@ class Refits:
 
     def _is_quadratic(self, rows_a_column: int) -> bool:
         problem = self._whole
-        events = problem.totals.rows * (
-            1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1)
-        )
+        events = problem.totals.rows * (1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1))
         return problem.family.is_quadratic or events >= rows_a_column * problem.basis.width
 
     def _flat_factor_is_singular(self) -> bool:
@@ -185,25 +194,23 @@ class Refits:
             self.solution.place,
             self._levelled(self.stated).basis.only(self.solution.problem.basis.columns),
         )
-        return (
-            basis.n_columns < self._whole.totals.rows
-            and place.information.factor(basis.free).least_pivot < 1e-9
-        )
+        return basis.n_columns < self._whole.totals.rows and place.information.factor(basis.free).least_pivot < 1e-9
 
-    def _approximate_conflict(self, stretch: float) -> float:
-        """With a quadratic likelihood, whose fall to its own optimum is multiplied by `stretch`."""
-        problem, (with_prior, fall) = self._whole, self._quadratic_conflict
+    def _approximate_conflict(self, fall: float) -> float:
+        """With a quadratic likelihood, which falls that far from the fit to its own optimum."""
+        problem, with_prior = self._whole, self._quadratic_conflict[0]
         rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
         freedom = rank - self._other_coordinates(self.penalty.covered)
         unseen = max(freedom - self.solution.problem.basis.size, 0)  # columns outside a working set
-        return (
-            float(chdtrc(freedom, 2 * max(with_prior + stretch * fall, 0) + unseen)) if freedom > 0 else 1.0
-        )
+        return float(chdtrc(freedom, 2 * max(with_prior + fall, 0) + unseen)) if freedom > 0 else 1.0
 
     @cached_property
     def _quadratic_conflict(self) -> tuple[float, float]:
         """The least penalised objective, and minus the least loss, both measured from the fit's own loss."""
-        place, basis = self.solution.place, self.solution.problem.basis
+        solution = self.solution
+        # A guide may know nothing of a rare column that only the prior holds.
+        place = solution.place if solution.guide is None or solution.guide.is_steady else solution.measured
+        basis = solution.problem.basis
         information = place.information.plus(1 / place.posterior.dispersion, None)
         slope = place.sums.gradient / place.posterior.dispersion
         fall = newton_step(

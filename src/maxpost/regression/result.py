@@ -15,7 +15,7 @@ from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.later import Later
 from maxpost.families import Binomial, NegativeBinomial, Tweedie
 from maxpost.priors.forms import JointNormal
-from maxpost.regression.prediction import Predictor, Spread
+from maxpost.regression.prediction import Predictor, SplitCovariance, Spread
 from maxpost.regression.wording import class_labels
 from maxpost.tables.feeds import open_feed
 
@@ -52,6 +52,8 @@ class RegressionEstimate(Estimate):
     _predictor: Predictor
     # Beside a sandwich: the posterior's own.
     _model_covariance: Covariance | None
+    # In place of a dense covariance, where there is one of this form.
+    _split_covariance: SplitCovariance | None
     # The columns whose softmax coefficients sum to 0 over the classes.
     _levelled: tuple[int, ...]
     _cross_entropy: Later[float]
@@ -146,7 +148,8 @@ class RegressionEstimate(Estimate):
         spread, headings = None, pd.Index(_LIMITS[: 1 if level is None else 3])
         if level is not None:
             noise = self.dispersion if kind == "observation" else None
-            spread = Spread(self._root("An interval"), self._critical(level), noise)
+            root, diagonal = self._split_covariance or SplitCovariance(self._root("An interval"))
+            spread = Spread(root, diagonal, self._critical(level), noise)
             if np.isnan(self._uncertainty("An interval").se).all():
                 spread = spread._replace(critical=np.nan)
         if kind == "observation":
@@ -191,9 +194,7 @@ class RegressionEstimate(Estimate):
         """
         from maxpost.regression.new_data import update
 
-        return update(
-            self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
-        )
+        return update(self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset))
 
     def _chunks(self, new: Any, spread: Spread | None, *, offset: Any, **others: Any) -> Iterator[Array]:
         extras = {"offset": self._extras(offset=offset)["offset"], **others}

@@ -12,7 +12,7 @@ from maxpost.families import Softmax
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.plan import FamilyChoice
-from maxpost.regression.prediction import Predictor
+from maxpost.regression.prediction import Predictor, SplitCovariance
 from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.encoder import Encoder
@@ -44,6 +44,7 @@ def state_of(fit: RegressionEstimate) -> dict[str, object]:
             "null_vectors": predictor.null_vectors,
             "null_tolerances": predictor.null_tolerances,
             "scoring_dispersion": fit._scoring_dispersion(),
+            "split_covariance": fit._split_covariance and fit._split_covariance._asdict(),
             "posterior_root": fit._model_covariance and fit._model_covariance.root,
         },
     }
@@ -70,15 +71,17 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     if model.has("posterior_root"):
         root = model.matrix("posterior_root", len(names))
         posterior = Covariance.from_root(root, np.asarray(~root.any(axis=1)))
+    split = None
+    if model.has("split_covariance"):
+        parts = model.section("split_covariance")
+        split = SplitCovariance(parts.matrix("root", width), parts.vector("diagonal", len(names)))
     cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
     if cov_kind not in (None, "model", "robust", "cluster"):
         raise saved.wrong("cov_kind")
     tolerances = model.vector("null_tolerances", null_vectors.shape[1])
     prior = read_prior(saved, "prior")
     if isinstance(prior, dict):
-        prior |= {
-            term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)
-        }
+        prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
     return {
         "_prior": known(prior),
         "family": choice.family,
@@ -86,10 +89,9 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "dropped": saved.get("dropped", int),
         "rows": saved.get("rows", int),
         "cov_kind": cov_kind,
-        "_predictor": Predictor(
-            encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances
-        ),
+        "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
         "_model_covariance": posterior,
+        "_split_covariance": split,
         "_levelled": tuple(int(column) for column in levelled),
         "_cross_entropy": known(saved.number("cross_entropy")),
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),

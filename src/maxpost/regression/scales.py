@@ -14,12 +14,11 @@ from maxpost.laws.densities import negative_binomial_theta_derivatives
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.posterior import Place
+from maxpost.regression.problem import Problem
 from maxpost.regression.solving import Solution, sample_size, solve
 from maxpost.regression.starts import baseline_start, lower_of
 from maxpost.solvers.fixed_point import fixed_point
 
-# Beyond this many times the mean count, theta adds nothing to a Poisson variance.
-_LARGEST_THETA = 1e12
 _LARGEST_LOG = 300.0
 _TRIAL_THETAS = np.logspace(-3, 4, 8)
 
@@ -78,8 +77,7 @@ def residual_freedom(solution: Solution) -> float:
     place, problem = solution.place, solution.problem
     # Among this many rows, an error in the effective number does not show.
     is_ample = (
-        problem.totals.n > 1000 * problem.basis.size
-        and problem.costs.form(place.posterior.penalty).kind != "product"
+        problem.totals.n > 1000 * problem.basis.size and problem.costs.form(place.posterior.penalty).kind != "product"
     )
     is_a_count = place.addition is None or place.addition.is_zero
     return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]
@@ -94,10 +92,37 @@ def rounding_pearson(place: Place) -> float:
 
 def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
     """The solution with every unknown at its fixed point, and whether the fit leaves no residuals."""
-    posterior = solution.posterior
-    if unknowns.theta:
+    if not unknowns.theta:
+        return _settled(solution, unknowns, exact)
+    # Pools take up some of the spread, so whether any is left over Poisson's is asked again once they settle.
+    for _ in range(1 + bool(unknowns.pools)):
         solution = _with_first_theta(solution)
-        unknowns = replace(unknowns, theta=isinstance(solution.problem.family, NegativeBinomial))
+        is_finite = isinstance(solution.problem.family, NegativeBinomial)
+        solution = _settled(solution, replace(unknowns, theta=is_finite), exact)[0]
+        if is_finite:
+            break
+    family = solution.problem.family
+    if isinstance(family, NegativeBinomial) and family.theta > _largest_theta(solution.problem) / 2:
+        solution = _as_poisson(solution)
+    return solution, False
+
+
+def _largest_theta(problem: Problem) -> float:
+    """Beyond this, theta adds nothing to a Poisson variance."""
+    return 1e12 * (1 + float(problem.totals.mean))
+
+
+def _as_poisson(solution: Solution) -> Solution:
+    problem = solution.problem
+    return (
+        solution
+        if isinstance(problem.family, Poisson)
+        else solution.again(problem=replace(problem, family=Poisson(problem.family.link)))
+    )
+
+
+def _settled(solution: Solution, unknowns: Unknowns, exact: bool) -> tuple[Solution, bool]:
+    posterior = solution.posterior
     if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
         return _with_flat_dispersion(solution, exact)
     if unknowns.least_dispersion is None and not unknowns.theta and not unknowns.pools:
@@ -106,9 +131,7 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
     start, lower, upper = iteration.start_and_bounds()
     fixed_point(iteration.update, start, lower, upper, 1e-10 if solution.problem.is_small else 1e-6)
     solution = iteration.solution
-    is_exact = (
-        unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
-    )
+    is_exact = unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
     return solution, bool(is_exact)
 
 
@@ -138,7 +161,8 @@ def _with_flat_dispersion(solution: Solution, exact: bool) -> tuple[Solution, bo
 def _too_few_rows(solution: Solution) -> InputError:
     return InputError(
         f"The weights sum to {solution.problem.totals.n:.4g}, which leaves no rows to estimate the dispersion "
-        "from. Weights count rows: scale them to sum to the number of rows, pass them as precision=, or state the dispersion."
+        "from. Weights count rows: scale them to sum to the number of rows, pass them as precision=, "
+        "or state the dispersion."
     )
 
 
@@ -157,7 +181,7 @@ class _Iteration:
             floor = rounding_pearson(solution.place) / problem.totals.n
             rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
         if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
-            rows.append((problem.family.theta, 1e-12, _LARGEST_THETA * (1 + float(problem.totals.mean))))
+            rows.append((problem.family.theta, 1e-12, _largest_theta(problem)))
         # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
         one_row = problem.observation_curvature / dispersion
         for pool in self._unknowns.pools:
@@ -176,10 +200,7 @@ class _Iteration:
             posterior = replace(posterior, problem=replace(posterior.problem, family=family))
         penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
         self.solution = solution = solution.again(
-            problem=posterior.problem,
-            dispersion=posterior.dispersion,
-            penalty=penalty,
-            exact=bool(unknowns.pools),
+            problem=posterior.problem, dispersion=posterior.dispersion, penalty=penalty, exact=bool(unknowns.pools)
         )
         updated = logs.copy()
         if unknowns.theta:
@@ -203,9 +224,7 @@ class _Iteration:
         by_coefficient[basis.places] = shares
         precision = solution.posterior.penalty.precision
         mixed = basis.mixed[precision[basis.mixed] > 0]
-        by_coefficient[mixed] = 1 - precision[mixed] * [
-            row @ place.factor.solve(row) for row in basis.rows(mixed)
-        ]
+        by_coefficient[mixed] = 1 - precision[mixed] * [row @ place.factor.solve(row) for row in basis.rows(mixed)]
         for number, pool in enumerate(self._unknowns.pools, self._first_pool):
             count, square = by_coefficient[pool.places].sum(), pool.units @ solution.values[pool.places] ** 2
             informed = count > 1e-13 * len(pool.places) and square > 0
@@ -213,22 +232,20 @@ class _Iteration:
         return solution.problem.totals.n - effective
 
 
-def _with_first_theta(poisson: Solution) -> Solution:
+def _with_first_theta(solution: Solution) -> Solution:
     """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
-    problem, link = poisson.problem, poisson.problem.family.link
-    [excess] = problem.cases.total(partial(_excess_spread, poisson.theta))
+    problem, link = solution.problem, solution.problem.family.link
+    [excess] = problem.cases.total(partial(_excess_spread, solution.theta))
     # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
-    thetas = np.r_[
-        _TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)
-    ]
+    thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
     sample = problem if excess <= 0 else problem.sampled(sample_size(problem) or problem.source.n_rows)
-    [gains] = sample.cases.total(partial(_gains_over_poisson, poisson.theta, thetas))
+    [gains] = sample.cases.total(partial(_gains_over_poisson, solution.theta, thetas))
     if excess <= 0 and gains.max() <= 1e-9:
-        return poisson
+        return _as_poisson(solution)
     family = NegativeBinomial(link, float(thetas[gains.argmax()]))
-    posterior = replace(poisson.posterior, problem=replace(problem, family=family), vetted=True)
+    posterior = replace(solution.posterior, problem=replace(problem, family=family), vetted=True)
     # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
-    start = lower_of(posterior.problem, poisson.theta, baseline_start(problem, posterior.penalty))
+    start = lower_of(posterior.problem, solution.theta, baseline_start(problem, posterior.penalty))
     return solve(posterior, start)
 
 
@@ -243,9 +260,7 @@ def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Arra
     eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
     families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
     dispersions = responses.dispersions(1)
-    logliks = np.array(
-        [responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families]
-    )
+    logliks = np.array([responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families])
     return (logliks[1:] - logliks[0],)
 
 
@@ -256,8 +271,6 @@ def _theta_derivatives(theta: Array, shape: float, cases: Cases) -> tuple[float,
     # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
     beyond = np.maximum(eta - _LARGEST_LOG, 0) * cases.family.link.is_direct("log")
     mean = np.maximum(cases.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
-    first, second = negative_binomial_theta_derivatives(
-        responses.y * exposure, shape * exposure, mean * exposure
-    )
+    first, second = negative_binomial_theta_derivatives(responses.y * exposure, shape * exposure, mean * exposure)
     slope = (first - beyond) * shape * exposure
     return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

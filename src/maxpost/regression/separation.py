@@ -56,9 +56,7 @@ def rows_moved(cases: Blocks[Cases], direction: Array, share: float) -> int:
 class _Program:
     """The linear programme of least total shares. It meets the rows' conditions as they turn out to matter."""
 
-    def __init__(
-        self, cases: Blocks[Cases], directions: Array, gains: Array, is_intercept: BoolArray
-    ) -> None:
+    def __init__(self, cases: Blocks[Cases], directions: Array, gains: Array, is_intercept: BoolArray) -> None:
         self.directions = directions
         self._cases, self._gains = cases, gains / (np.abs(gains).max() or 1)
         self._costs = np.tile(np.where(is_intercept, 1e-6, 1), 2)
@@ -101,9 +99,7 @@ def _extremes(vectors: Array, cases: Cases) -> tuple[Least, Least, Least, Array]
     parts = []
     for margins, may_grow in _margins(vectors, cases):
         free, pinned = margins[:, may_grow], np.abs(margins[:, ~may_grow])
-        parts.append(
-            [free.min(1, initial=0), -free.max(1, initial=0), -pinned.max(1, initial=0), free.sum(1)]
-        )
+        parts.append([free.min(1, initial=0), -free.max(1, initial=0), -pinned.max(1, initial=0), free.sum(1)])
     lowest, highest, largest_pinned, sums = np.hstack(parts)
     return Least(lowest), Least(highest), Least(largest_pinned), sums
 
@@ -113,9 +109,9 @@ def _broken_conditions(directions: Array, shares: Array, cases: Cases) -> tuple[
     shortfalls = np.where(may_grow, -margins, np.abs(margins))
     worst = np.argsort(-shortfalls)[: _ROWS_A_ROUND + 2 * len(shares)]
     conditions = np.vstack([part[:, worst] for part, _ in _margins(directions, cases)]).T
-    return [
-        (shortfalls[worst], conditions * np.where(may_grow[worst], 1, -np.sign(margins[worst]))[:, None])
-    ], Least(-margins.max(initial=0))
+    return [(shortfalls[worst], conditions * np.where(may_grow[worst], 1, -np.sign(margins[worst]))[:, None])], Least(
+        -margins.max(initial=0)
+    )
 
 
 def _count_moved(direction: Array, least: float, cases: Cases) -> tuple[int]:

@@ -122,6 +122,10 @@ def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exa
     """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted."""
     if not posterior.penalty.has_kinks or posterior.problem.basis.width <= SCREENED_WIDTH:
         return solve_unscreened(posterior, theta, guide=guide, exact=exact)
+    if posterior.problem.costs.suits_sweeps:
+        from maxpost.regression.sweeps import swept
+
+        posterior, theta = swept(posterior, theta)
     rounds = working_sets(posterior, theta)
     narrowed, theta = next(rounds)
     while True:
@@ -239,9 +243,7 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | Non
     information = dense_information(problem.family, (halves[0] + halves[1]) / share)
     addition = None if posterior.penalty.is_flat else posterior.prior_terms(theta)[2]
     factor = information.plus(1 / posterior.dispersion, addition).factor(problem.basis.free)
-    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (
-        posterior.penalty.has_kinks and problem.family.is_blind
-    ):
+    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (posterior.penalty.has_kinks and problem.family.is_blind):
         return None
     # If each half has a fair part of the curvature in every direction, then none rests on a few rows.
     seen = slice(problem.basis.n_columns * problem.family.is_blind, None)

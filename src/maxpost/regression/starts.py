@@ -79,9 +79,7 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     tolerance = 0.3 * problem.basis.size / share * problem.lightness
     try:
         start = theta if problem.source.costly else sample_start(scaled, theta, exact=False)
-        found = guided(
-            scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32)
-        )
+        found = guided(scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32))
     except StalledError:
         return theta
     # A row far outside the sample can make that optimum a very bad place for all the rows.

@@ -61,9 +61,7 @@ def totals_of(source: Source, family: Family, *, identify: bool = False) -> Tota
 
 def glimpse_of(source: Source, n_columns: int) -> Glimpse:
     few = source.sampled(min(max(TINY_CELLS // n_columns, 64), 1024))
-    rows, sums, deviations, stored_bytes, (skeleton, *_) = few.blocks().total(
-        partial(_glimpse, source.n_rows)
-    )
+    rows, sums, deviations, stored_bytes, (skeleton, *_) = few.blocks().total(partial(_glimpse, source.n_rows))
     if not skeleton.intercept or not rows:
         return Glimpse(skeleton, stored_bytes / max(rows, 1))
     is_copied = source.n_rows * skeleton.n_columns <= TINY_CELLS
@@ -83,9 +81,7 @@ def _block_totals(family: Family, identify: bool, rows: Rows) -> Totals:
         offset=0.0 if offset is None else float(responses.total(offset)),
         offset_square=0.0 if offset is None else float(responses.total(offset * offset)),
         strengthened=0 if responses.strength is None else n_rows,
-        fingerprint=fingerprint(observed, responses.copies, family.is_discrete(responses.y))
-        if identify
-        else None,
+        fingerprint=fingerprint(observed, responses.copies, family.is_discrete(responses.y)) if identify else None,
     )
 
 

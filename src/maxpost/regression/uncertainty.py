@@ -12,8 +12,9 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.posterior import Place
+from maxpost.regression.prediction import SplitCovariance
 from maxpost.regression.solving import Solution
-from maxpost.solvers.curvatures import DenseFactor
+from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
 
 
 def model_root(solution: Solution) -> Array | None:
@@ -31,9 +32,7 @@ def sandwich_root(solution: Solution, bread: Array, clustered: bool) -> Array:
     if clustered:
         sums = cases.total(partial(_cluster_scores, solution.theta))[0].merged()
         if len(sums) < 2:
-            raise InputError(
-                "cluster has a single value. Clustered errors need several clusters, and best many."
-            )
+            raise InputError("cluster has a single value. Clustered errors need several clusters, and best many.")
         whitened = sums @ bread
         meat = whitened.T @ whitened * (len(sums) / (len(sums) - 1))
     else:
@@ -55,18 +54,29 @@ def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
         by_set = root.reshape(basis.sets, basis.n_columns, root.shape[1])
         adrift = place.adrift(~undefined[basis.places])
         root = (by_set - adrift[:, None] * by_set.mean(axis=0)).reshape(root.shape)
-    return Covariance.from_root(basis.to_user(root.T).T, undefined)
+    root = basis.to_user(root.T).T
+    return Covariance.from_root(root, undefined | ~root.any(axis=1))
 
 
 def wide_covariance(solution: Solution) -> Covariance | None:
     """Standard errors alone, where the shape of the curvature gives them cheaply."""
     basis = solution.problem.basis
     if solution.posterior.penalty.has_kinks:
-        narrow = basis.size <= MAX_DENSE_PARAMETERS // 2
+        narrow = basis.size <= MAX_DENSE_PARAMETERS
         return Covariance(_errors(solution, solution.in_form(DENSE)), None) if narrow else None
     if solution.problem.costs.exact_form(solution.posterior.penalty).kind != "arrow":
         return None
     return Covariance(_errors(solution, solution.measured), None)
+
+
+def split_covariance(solution: Solution) -> SplitCovariance | None:
+    """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
+    if solution.problem.costs.exact_form(solution.posterior.penalty).kind != "arrow":
+        return None
+    factor, basis = solution.measured.factor, solution.problem.basis
+    assert isinstance(factor, ArrowFactor)
+    root, diagonal = factor.inverse_parts()
+    return SplitCovariance(basis.to_user(root.T).T, diagonal)
 
 
 def _errors(solution: Solution, place: Place) -> Array:
@@ -93,9 +103,7 @@ def _squared_scores(theta: Array, cases: Cases) -> tuple[Array]:
     """A row's trials are one observation, and its copies are several."""
     responses, slopes = cases.responses, _slopes(theta, cases)
     once = slopes if responses.strength is None else slopes * responses.strength
-    return (
-        np.block([[cases.block.gram(responses.weighted(left * right)) for right in once] for left in slopes]),
-    )
+    return (np.block([[cases.block.gram(responses.weighted(left * right)) for right in once] for left in slopes]),)
 
 
 @dataclass(frozen=True)

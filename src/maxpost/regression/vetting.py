@@ -58,18 +58,12 @@ def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place 
         vectors = dict(zip(chosen[troubled].tolist(), combined.T, strict=True))
         if not fitted:
             nulls |= {column: vectors[column] for column in chosen[found.vanishing].tolist()}
-        basis = _rebased(
-            basis, {column: vectors[column] for column in chosen[found.doubtful].tolist()}, nulls
-        )
+        basis = _rebased(basis, {column: vectors[column] for column in chosen[found.doubtful].tolist()}, nulls)
         if not found.doubtful.any() and (basis.corrections is not None or not found.vanishing.any()):
             break
     else:
-        raise ConvergenceError(
-            "The columns are too nearly dependent to tell apart. Drop some, or add a prior."
-        )
-    whole = replace(
-        problem.basis, replaced=basis.replaced, corrections=basis.corrections, aliased=basis.aliased
-    )
+        raise ConvergenceError("The columns are too nearly dependent to tell apart. Drop some, or add a prior.")
+    whole = replace(problem.basis, replaced=basis.replaced, corrections=basis.corrections, aliased=basis.aliased)
     problem = replace(problem, basis=whole)
     return _with_null_vectors(problem, nulls, sizes, spreads) if nulls else problem
 
@@ -81,9 +75,7 @@ def vetted_without_matrix(posterior: Posterior, theta: Array) -> Problem:
         return problem
     if len(flat) <= MAX_DENSE_PARAMETERS:
         return vetted(posterior, flat)
-    advice = (
-        f"Past {MAX_DENSE_PARAMETERS:,} coefficients none is dropped for you: pass a prior, such as 'auto'."
-    )
+    advice = f"Past {MAX_DENSE_PARAMETERS:,} coefficients none is dropped for you: pass a prior, such as 'auto'."
     if len(flat) > problem.totals.rows:
         raise InputError(f"{problem.totals.rows:,} rows cannot determine {len(flat):,} columns. {advice}")
     place = posterior.at(theta, problem.costs.form(posterior.penalty))

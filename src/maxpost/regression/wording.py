@@ -17,9 +17,7 @@ def class_labels(encoder: Encoder) -> tuple[object, ...]:
 def coefficient_names(encoder: Encoder, family: Family) -> tuple[str, ...]:
     if not family.shape:
         return encoder.names
-    return tuple(
-        f"{label}:{name}" for label in class_labels(encoder)[-family.sets :] for name in encoder.names
-    )
+    return tuple(f"{label}:{name}" for label in class_labels(encoder)[-family.sets :] for name in encoder.names)
 
 
 def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
@@ -33,8 +31,9 @@ def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
 def refuse_non_finite(design: Design, encoder: Encoder, first_row: int = 0) -> None:
     if (found := design.first_non_finite()) is not None:
         row, column, value = found
+        shown = "NaN" if value != value else value
         raise InputError(
-            f"X has {'NaN' if value != value else value} in row {first_row + row:,} (counting from 0), column {encoder.names[column]!r}. "
+            f"X has {shown} in row {first_row + row:,} (counting from 0), column {encoder.names[column]!r}. "
             "Remove or fill that row. In a table, rows with a missing value are left out for you."
         )
 

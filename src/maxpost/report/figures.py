@@ -46,9 +46,7 @@ def svg(panel: Panel) -> bytes:
     _draw(figure.add_subplot(), panel)
     image = io.BytesIO()
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "maxpost"}), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently"
-        )  # the browser has the fonts
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently")  # the browser has the fonts
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
 
@@ -102,9 +100,7 @@ def _draw_curve(axes: Axes, curve: Curve, colour: str) -> Any:
         step: Any = "post" if curve.steps else None
         axes.fill_between(curve.x, curve.lower, curve.upper, step=step, color=colour, alpha=0.18, linewidth=0)
     style: dict[str, Any] = {"linewidth": 1, "linestyle": "--"} if curve.guide else {"linewidth": 1.8}
-    return axes.plot(
-        curve.x, curve.y, color=colour, drawstyle="steps-post" if curve.steps else "default", **style
-    )[0]
+    return axes.plot(curve.x, curve.y, color=colour, drawstyle="steps-post" if curve.steps else "default", **style)[0]
 
 
 def _draw_points(axes: Axes, points: Points, colour: str) -> Any:
@@ -112,9 +108,7 @@ def _draw_points(axes: Axes, points: Points, colour: str) -> Any:
     opacity, size = max(crowd**-0.35, 0.3), max(5 * crowd**-0.2, 2.5)
     if points.lower is not None and points.upper is not None:
         axes.vlines(points.x, points.lower, points.upper, color=colour, linewidth=1, alpha=opacity)
-    return axes.plot(
-        points.x, points.y, "o", color=colour, markersize=size, alpha=opacity, markeredgewidth=0
-    )[0]
+    return axes.plot(points.x, points.y, "o", color=colour, markersize=size, alpha=opacity, markeredgewidth=0)[0]
 
 
 def _draw_intervals(axes: Axes, intervals: Intervals) -> None:

@@ -29,9 +29,7 @@ def render(summary: Summary) -> Text:
 def printable(text: str) -> str:
     """Spell out line breaks, terminal escapes and other control characters in a user's name."""
     return "".join(
-        character
-        if character.isprintable() or unicodedata.category(character) == "Zs"
-        else repr(character)[1:-1]
+        character if character.isprintable() or unicodedata.category(character) == "Zs" else repr(character)[1:-1]
         for character in text
     )
 

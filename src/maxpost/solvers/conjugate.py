@@ -9,7 +9,7 @@ from maxpost.arrays import Array, BoolArray
 
 _MAX_PRODUCTS = 2000
 # A longer vector averages out more of each probe's noise.
-_MOST_PROBES, _PROBED_ENTRIES = 8, 100_000
+_MOST_PROBES, _PROBED_ENTRIES = 24, 400_000
 
 
 class Outline(NamedTuple):
@@ -31,7 +31,8 @@ class ConjugateGradients:
     least_pivot = 1.0
 
     def __init__(self, product: Callable[[Array], Array], outline: Outline, free: BoolArray | None) -> None:
-        diagonal = outline.diagonal
+        diagonal = np.abs(outline.diagonal)
+        outline = outline._replace(diagonal=diagonal)
         self._product = product
         self._free = diagonal > 0 if free is None else free & (diagonal > 0)
         self._scale = np.sqrt(np.divide(1, diagonal, out=np.zeros_like(diagonal), where=self._free))
@@ -51,7 +52,8 @@ class ConjugateGradients:
             image = self._product(direction)
             bend = float(direction @ image)
             if not bend > 0:
-                return solution if solution.any() else direction
+                # Along a downward bend there is at least as much to gain as along its mirror image.
+                return solution + (size / -bend if bend < 0 else not solution.any()) * direction
             solution += size / bend * direction
             residual -= size / bend * image
             preconditioned = self._preconditioned(residual)
@@ -62,7 +64,7 @@ class ConjugateGradients:
     def inverse_diagonal(self) -> Array:
         """Hutchinson's estimate from fixed probes: noisy in each entry, good in a sum of many."""
         total, scale = np.zeros_like(self._scale), self._scale
-        probes = min(max(_PROBED_ENTRIES // len(total), 2), _MOST_PROBES)
+        probes = min(max(_PROBED_ENTRIES // len(total), 3), _MOST_PROBES)
         for signs in np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(total))):
             probe = np.divide(signs, scale, out=np.zeros_like(total), where=self._free)
             total += signs * scale * self.solve(probe, 1e-2)
@@ -84,9 +86,7 @@ def _across_sets(outline: Outline, free: BoolArray) -> Callable[[Array], Array]:
     assert outline.shift is not None
     usable = free.reshape(-1, len(outline.shift))
     # Holding the first set still is only a way to fix a shift that nothing bends.
-    is_pinned = (
-        ~usable[0] & usable[1:].all(axis=0) & (outline.shift == 0) & (outline.diagonal[: usable.shape[1]] > 0)
-    )
+    is_pinned = ~usable[0] & usable[1:].all(axis=0) & (outline.shift == 0) & (outline.diagonal[: usable.shape[1]] > 0)
     is_split = is_pinned | (usable.all(axis=0) & (outline.shift > 0))
     inverse = np.divide(len(usable), outline.shift, out=np.zeros(len(is_split)), where=is_split & ~is_pinned)
     within = _within_sets(outline, (usable | is_pinned).ravel())

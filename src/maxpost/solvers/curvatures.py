@@ -118,6 +118,10 @@ class DenseCurvature:
     matrix: Array
 
     @property
+    def whole(self) -> Array:
+        return self.matrix
+
+    @property
     def diagonal(self) -> Array:
         return self.matrix.diagonal()
 
@@ -146,15 +150,15 @@ class BlindCurvature:
     addition: Array | None = None
 
     @cached_property
-    def _whole(self) -> Array:
+    def whole(self) -> Array:
         return self.matrix if self.addition is None else self.matrix + self.addition
 
     @property
     def diagonal(self) -> Array:
-        return self._whole.diagonal()
+        return self.whole.diagonal()
 
     def product(self, vector: Array) -> Array:
-        return self._whole @ vector
+        return self.whole @ vector
 
     def plus(self, scale: float, addition: Addition | None) -> Self:
         return type(self)(scale * self.matrix, self.sets, None if addition is None else addition.to_dense())
@@ -162,7 +166,7 @@ class BlindCurvature:
     def factor(self, free: BoolArray | None = None) -> DenseFactor:
         by_set = None if free is None else free.reshape(self.sets, -1)
         if self.addition is None or (by_set is not None and (by_set[0] & ~by_set[1:]).any()):
-            return DenseFactor(self._whole, free)
+            return DenseFactor(self.whole, free)
         return _DifferenceFactor(self.matrix, self.addition, self.sets, free)
 
 
@@ -248,9 +252,14 @@ class ArrowFactor:
         return self._arrow.joined(few, self._inverse * many - few @ self._carry)
 
     def inverse_diagonal(self) -> Array:
+        root, diagonal = self.inverse_parts()
+        diagonal += np.vecdot(root, root)
+        return diagonal
+
+    def inverse_parts(self) -> tuple[Array, Array]:
+        """L with few columns, and d, such that the inverse is LLᵀ + diag(d)."""
         root = self._factor.inverse_root()
-        through_rest = np.square(root.T @ self._carry).sum(axis=0)
-        return self._arrow.joined(np.square(root).sum(axis=1), self._inverse + through_rest)
+        return self._arrow.joined(root, self._carry.T @ -root), self._arrow.joined(np.zeros(len(root)), self._inverse)
 
     def log_determinant(self) -> float:
         return self._factor.log_determinant() - float(np.log(self._inverse[self._inverse > 0]).sum())

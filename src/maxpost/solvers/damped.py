@@ -80,9 +80,7 @@ def approach(land: Landscape, start: Array, max_steps: int) -> tuple[Array, bool
             damping *= 2 + refusals
         # Where this curvature makes the last digits slow to come, the caller's exact one is quicker.
         slow = last_gap / 30 < gap < _NEAR_NATS
-        if there.value == -inf or (
-            slow and bounded_step(x, gradient, curvature, land.terrain).gap < _NEAR_NATS
-        ):
+        if there.value == -inf or (slow and bounded_step(x, gradient, curvature, land.terrain).gap < _NEAR_NATS):
             return trial, True
         x, here, last_gap = trial, there, gap
         if gain > 0.5:

@@ -13,9 +13,7 @@ class Cholesky:
     """
 
     def __init__(self, matrix: Array) -> None:
-        self.upper, failed_at = lapack.dpotrf(
-            matrix.T
-        )  # symmetric, and so in LAPACK's order without a shuffle
+        self.upper, failed_at = lapack.dpotrf(matrix.T)  # symmetric, and so in LAPACK's order without a shuffle
         self.least_pivot = 0.0
         if not failed_at:
             least = (self.upper.diagonal() ** 2 / matrix.diagonal()).min(initial=1.0)

@@ -107,9 +107,7 @@ def minimise(
             if step.gap <= max(PROMISED_NATS, noise):
                 return Optimum(x, point.value, step, step.gap / last_gap)
             raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.", x)
-        timid_steps = (
-            timid_steps + 1 if point.value - accepted[1].value > max(_TIMID * step.gap, 10 + noise) else 0
-        )
+        timid_steps = timid_steps + 1 if point.value - accepted[1].value > max(_TIMID * step.gap, 10 + noise) else 0
         x, point = _stretched(objective, x, *accepted) if timid_steps > 2 else accepted
         last_gap, gap_before_last = step.gap, last_gap
     raise StalledError(f"About {last_gap:.2g} nats remain after {max_steps} steps.", x)

@@ -36,9 +36,7 @@ class Differences:
         rounding: The typical error of a value, where it is more than the type implies.
     """
 
-    def __init__(
-        self, function: Callable[[Array], Array], lower: Array, upper: Array, precision: float
-    ) -> None:
+    def __init__(self, function: Callable[[Array], Array], lower: Array, upper: Array, precision: float) -> None:
         self._function, self._lower, self._upper = function, lower.tolist(), upper.tolist()
         self.precision = precision
         self.forget()

@@ -10,9 +10,7 @@ _ACCELERATED_UPDATES, _MAX_SWEEPS = 40, 25
 _LONGEST_LEAP = 2.0
 
 
-def fixed_point(
-    update: Callable[[Array], Array], start: Array, lower: Array, upper: Array, tolerance: float
-) -> None:
+def fixed_point(update: Callable[[Array], Array], start: Array, lower: Array, upper: Array, tolerance: float) -> None:
     """Find it within bounds. The last call of `update` is at the answer.
 
     Anderson's acceleration is quick, and bracketing one entry at a time is sure. An update that jumps across

@@ -19,12 +19,7 @@ def on_kink(x: Array, rate: Array, centre: Array) -> BoolArray:
 
 
 def proximal_step(
-    x: Array,
-    gradient: Array,
-    hessian: Array | Curvature,
-    rate: Array,
-    centre: Array,
-    free: BoolArray | None = None,
+    x: Array, gradient: Array, hessian: Array | Curvature, rate: Array, centre: Array, free: BoolArray | None = None
 ) -> Step:
     """Minimise `gradient·d + d·hessian·d/2 + Σ rate·|x + d − centre|` over d. The Hessian is not negative."""
     curvature = DenseCurvature(hessian) if isinstance(hessian, np.ndarray) else hessian

@@ -47,11 +47,7 @@ class _Line(NamedTuple):
     @property
     def fitted_bend(self) -> float:
         """The second derivative of the quartic through the five points, per unit of the axis."""
-        return (
-            2 * float(self.pattern.weights[1] @ self.rises) / self.step / self.step
-            if len(self.rises) > 2
-            else 0
-        )
+        return 2 * float(self.pattern.weights[1] @ self.rises) / self.step / self.step if len(self.rises) > 2 else 0
 
 
 class _Survey(NamedTuple):
@@ -64,20 +60,18 @@ class _Survey(NamedTuple):
 class Stencil:
     """Remembers its steps from one place to the next. The function is never called outside the bounds."""
 
-    def __init__(
-        self, function: Callable[[Array], float], lower: Array, upper: Array, precision: float
-    ) -> None:
+    def __init__(self, function: Callable[[Array], float], lower: Array, upper: Array, precision: float) -> None:
         self._function, self._lower, self._upper, self._precision = function, lower, upper, precision
         self.forget()
 
     def forget(self) -> None:
         self._steps: list[float] = []
-        self._roughness = 0.0
+        self._roughness = self._graininess = 0.0
         self._last: _Survey | None = None
 
     def noise(self, value: float) -> float:
         """The rounding error of a value, by its type or as measured."""
-        return max(4 * self._precision * abs(value), 4 * self._roughness)
+        return max(4 * self._precision * abs(value), 4 * self._roughness, self._graininess)
 
     def slopes(self, x: Array, value: float) -> tuple[Array, Curvature]:
         survey = self._survey(x, value)
@@ -103,6 +97,11 @@ class Stencil:
         lines = [self._line(x, value, axis, step) for axis, step in zip(axes, self._steps, strict=True)]
         self._steps = [line.step for line in lines]
         self._roughness = max((line.roughness for line in lines if line.smooth), default=0.0)
+        # A parameter far from 0 cannot be placed more finely than its last digit.
+        grains = np.spacing(x) / self._steps
+        self._graininess = float(
+            np.nansum([line.bend * line.smooth * grain**2 for line, grain in zip(lines, grains, strict=True)])
+        )
         survey = self._crossed(x, value, axes, lines)
         turning = np.array([line.pattern is _CENTRAL and line.smooth for line in lines])
         for _ in range(_MOST_TURNS):
@@ -142,9 +141,7 @@ class Stencil:
     def _line(self, x: Array, value: float, axis: Array, step: float) -> _Line:
         """A step on which the function is smooth: a curved valley needs shorter ones, rounding longer."""
         rounding = max(self._precision * abs(value), self._roughness / 4)
-        nats = max(
-            _USUAL_NATS, min((1e3 * rounding) ** (2 / 3), _MOST_NATS), 2e3 * self._precision * abs(value)
-        )
+        nats = max(_USUAL_NATS, min((1e3 * rounding) ** (2 / 3), _MOST_NATS), 2e3 * self._precision * abs(value))
         first = line = self._sized(x, value, axis, step, nats)
         for share in (1e-2, 1e-4):
             if line.smooth or not any(line.rises) or share * nats < 1e3 * rounding:
@@ -166,9 +163,10 @@ class Stencil:
         least = 4 * EPSILON * np.abs(x[moved] / axis[moved]).max()
         for _ in range(_MOST_TRIES):
             step = max(step, least)
-            if moved.sum() == 1:  # a step that the parameter's own digits can hold
-                size = abs(float(x[moved][0] / axis[moved][0]))
-                step = (size + step) - size
+            if moved.sum() == 1:  # a step whose every offset the parameter's own digits can hold
+                grain = 100 * float(np.spacing(abs(x[moved][0] / axis[moved][0]) + step))
+                step = max(float(np.rint(step / grain)), 1) * grain
+                least = max(least, grain) if step == grain else least
             pattern = _FORWARD if self._holds(x + 2 * step * axis) else _BACKWARD
             if pattern is _FORWARD and self._holds(x - 2 * step * axis):
                 pattern = _CENTRAL
@@ -179,7 +177,7 @@ class Stencil:
                 found, short = _Line(step, pattern, rises), step
             else:
                 long = step
-            if 0.3 < excess < 3 or long < 2 * max(short, least) or step > 1e30:
+            if (excess > 0.3 and short == step) or long < 2 * max(short, least) or step > 1e30:
                 break
             step *= min(max(1 / excess if excess else inf, 1e-2), 1e2)
             if not short < step < long:

@@ -21,10 +21,7 @@ _CALL = re.compile(r"[\w.]+\(.*\)")
 _RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
     "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
     "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
-    "trials": (
-        lambda values: (values < 0) | (values != np.rint(values)),
-        "Trials must be whole numbers, 0 or more.",
-    ),
+    "trials": (lambda values: (values < 0) | (values != np.rint(values)), "Trials must be whole numbers, 0 or more."),
 }
 
 
@@ -63,9 +60,7 @@ class Request(NamedTuple):
         if "(" not in named.get("offset", "") or named["offset"] in available:
             return cls((), named)
         if not _CALL.fullmatch(text := named.pop("offset")):
-            raise InputError(
-                f"There is no column {text!r:.80}. Put arithmetic inside I(), as in I(2 * log(x))."
-            )
+            raise InputError(f"There is no column {text!r:.80}. Put arithmetic inside I(), as in I(2 * log(x)).")
         offset = parse_variable(text)
         if offset.as_category or any(isinstance(part, Transformed) for part in walk(offset.expression)):
             raise InputError(f"An offset must follow from each row alone, as log(x) does; got {text!r:.80}.")
@@ -151,9 +146,7 @@ def read_chunk(
         _check_roles(chunk, request, gaps)
         _leave_out(chunk, gaps)
     if offset := request.offset:
-        chunk.roles["offset"] = (
-            numbers(offset.expression, chunk, {}, "offset") if chunk.n_rows else np.empty(0)
-        )
+        chunk.roles["offset"] = numbers(offset.expression, chunk, {}, "offset") if chunk.n_rows else np.empty(0)
     return chunk
 
 

@@ -64,9 +64,7 @@ class Cells(NamedTuple):
 
 def is_from(library: str, value: object) -> bool:
     """Whether the value's class, or one of its bases, is that library's. It imports nothing."""
-    return library in sys.modules and any(
-        base.__module__.partition(".")[0] == library for base in type(value).__mro__
-    )
+    return library in sys.modules and any(base.__module__.partition(".")[0] == library for base in type(value).__mro__)
 
 
 def read_cells(values: Any, name: str) -> Cells:
@@ -87,9 +85,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{name} cannot be read as an array. Are its rows of one length? ({error})"
-        ) from None
+        raise InputError(f"{name} cannot be read as an array. Are its rows of one length? ({error})") from None
     return np.asarray(values, object) if array.dtype.kind in "US" and not hasattr(values, "dtype") else array
 
 
@@ -166,8 +162,7 @@ def _from_pandas(series: Any, name: str) -> Cells:
     if isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype):
         levels = [str(level) for level in distinct]
         return _categories(
-            codes,
-            Cells(Labels(np.arange(len(levels)), levels, "time" if dtype.type is pd.Period else "category")),
+            codes, Cells(Labels(np.arange(len(levels)), levels, "time" if dtype.type is pd.Period else "category"))
         )
     return _from_distinct(codes, [*distinct.tolist(), None], name)
 
@@ -178,9 +173,7 @@ def _from_arrow(values: Any, name: str) -> Cells:
     try:
         chunked = pa.chunked_array([values] if isinstance(values, pa.Array) else values)
     except pa.ArrowException as error:
-        raise InputError(
-            f"{name} has a type that cannot be read ({error}). Cast it to floats or text."
-        ) from None
+        raise InputError(f"{name} has a type that cannot be read ({error}). Cast it to floats or text.") from None
     kind = chunked.type
     if pa.types.is_null(kind) or len(chunked) == 0:
         return Cells(np.full(len(chunked), np.nan))

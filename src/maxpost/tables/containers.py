@@ -158,9 +158,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> Table:
             first = names[lengths.index(n_rows)]
             raise InputError(f"Column {name!r} has {length:,} rows, but column {first!r} has {n_rows:,}.")
     index = shared_index((f"column {name!r}", column) for name, column in zip(names, columns, strict=True))
-    return Table(
-        names, n_rows, lambda at: [columns[at]] * n_rows if lengths[at] is None else columns[at], index
-    )
+    return Table(names, n_rows, lambda at: [columns[at]] * n_rows if lengths[at] is None else columns[at], index)
 
 
 def _from_records(rows: Sequence[Mapping[Any, Any]]) -> Table:

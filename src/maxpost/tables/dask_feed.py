@@ -106,8 +106,7 @@ class DaskFeed(_TaskFeed):
         inputs = [_partitions(data), *(self._alongside(role, values) for role, values in given.items())]
         job = _delayed(Job(partial(_read_partition, request, list(given), finish)), traverse=False)
         return [
-            _delayed(Job.run)(job, partition, *pieces)
-            for partition, pieces in enumerate(zip(*inputs, strict=True))
+            _delayed(Job.run)(job, partition, *pieces) for partition, pieces in enumerate(zip(*inputs, strict=True))
         ]
 
     @cached_property
@@ -128,22 +127,13 @@ class DaskFeed(_TaskFeed):
         own, wanted = _known_lengths(values), _known_lengths(self.data)
         if values.npartitions == self.data.npartitions and (own == wanted or own is None or wanted is None):
             return _partitions(values)
-        array = (
-            values.copy().compute_chunk_sizes()
-            if not hasattr(values, "divisions")
-            else values.to_dask_array(True)
-        )
+        array = values.copy().compute_chunk_sizes() if not hasattr(values, "divisions") else values.to_dask_array(True)
         check_lengths({role: array}, sum(self._lengths))
         return _partitions(array.rechunk({0: self._lengths}))
 
 
 def _read_partition(
-    request: Request,
-    roles: list[str],
-    finish: Callable[[Chunk], Any],
-    partition: int,
-    data: Any,
-    *values: Any,
+    request: Request, roles: list[str], finish: Callable[[Chunk], Any], partition: int, data: Any, *values: Any
 ) -> Any:
     data = as_table(data) or as_matrix(data, may_densify=False)
     chunk = read_chunk(data, request, dict(zip(roles, values, strict=True)), 0, partition)

@@ -161,11 +161,7 @@ class Encoder:
         known = [(factor.variable.expression, factor.levels) for factor in self._factors]
         known += [(variable.expression, self.labels) for variable in responses]
         known += [(Name(named["y"]), self.labels)] if "y" in named else []
-        text = [
-            name.column
-            for name, levels in known
-            if levels and isinstance(name, Name) and type(levels[0]) is str
-        ]
+        text = [name.column for name, levels in known if levels and isinstance(name, Name) and type(levels[0]) is str]
         return roles.with_variables([factor.variable for factor in self._factors], responses, text)
 
     def _open(self, data: Any) -> tuple[Feed, "Encoder"]:

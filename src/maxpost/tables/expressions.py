@@ -151,9 +151,7 @@ def _expression(node: ast.expr, *, outermost: bool = False) -> Expression:
         case ast.Call():
             return _call(node, outermost)
         case ast.BinOp(op=ast.BitXor()):
-            raise InputError(
-                f"In {ast.unparse(node):.80}, ^ is not a power. Write ** instead, as in I(x**2)."
-            )
+            raise InputError(f"In {ast.unparse(node):.80}, ^ is not a power. Write ** instead, as in I(x**2).")
         case ast.Compare(left, [ast.Eq() | ast.NotEq() as test], [ast.Constant(value=str() as label)]):
             return Operation(ast.unparse(node), _OPERATORS[type(test)], (_expression(left), Constant(label)))
         case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
@@ -163,9 +161,7 @@ def _expression(node: ast.expr, *, outermost: bool = False) -> Expression:
         case _:
             operator, operands = node, []
     if type(operator) not in _OPERATORS:
-        hint = (
-            "Join conditions as in (a > 0) & (b < 1). " if isinstance(node, ast.BoolOp | ast.Compare) else ""
-        )
+        hint = "Join conditions as in (a > 0) & (b < 1). " if isinstance(node, ast.BoolOp | ast.Compare) else ""
         raise InputError(f"{ast.unparse(node):.80} is not allowed. {hint}{_ALLOWED}")
     return Operation(ast.unparse(node), _OPERATORS[type(operator)], tuple(map(_expression, operands)))
 

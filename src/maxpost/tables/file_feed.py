@@ -70,11 +70,7 @@ class FileFeed:
                 yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
 
     def _read(
-        self,
-        batches: Iterable[pa.Table],
-        request: Request,
-        given: Mapping[str, Any],
-        partition: int | None = None,
+        self, batches: Iterable[pa.Table], request: Request, given: Mapping[str, Any], partition: int | None = None
     ) -> Iterator[Chunk]:
         labelled = set() if self.file.is_typed else _maybe_labels(request)
         start = 0

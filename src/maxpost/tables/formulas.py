@@ -11,14 +11,7 @@ from typing import Any, TypeAlias
 
 from maxpost.errors import InputError, unknown
 from maxpost.tables import limits
-from maxpost.tables.expressions import (
-    QUOTED,
-    Transformed,
-    Variable,
-    column_variable,
-    columns_used,
-    parse_variable,
-)
+from maxpost.tables.expressions import QUOTED, Transformed, Variable, column_variable, columns_used, parse_variable
 
 Product: TypeAlias = tuple[int, ...]
 """The factors of a term, as places among the variables. The intercept has none."""
@@ -99,9 +92,7 @@ def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str])
         tree = _parser().get_ast(" ".join(words), context={})
     except (FormulaicError, IndexError, KeyError):
         advice = "Check its brackets, and that + joins its terms."
-        raise _unquoted(text, columns) or InputError(
-            f"The formula {text!r:.200} cannot be read. {advice}"
-        ) from None
+        raise _unquoted(text, columns) or InputError(f"The formula {text!r:.200} cannot be read. {advice}") from None
     if _symbol(tree) != "~" or len(tree.args) != 2:
         raise InputError(f"The formula {text!r:.80} needs a response on the left of ~, as in 'y ~ a + b'.")
     return tree.args[0], tree.args[1]
@@ -226,9 +217,7 @@ def _joined(terms: _Terms, more: _Terms) -> _Terms:
 
 def _stray(word: str) -> InputError:
     if "|" in word:
-        return InputError(
-            "A formula cannot use |. To pool a category, write + g and give g the prior 'auto'."
-        )
+        return InputError("A formula cannot use |. To pool a category, write + g and give g the prior 'auto'.")
     return InputError(
         f"{word!r:.40} cannot stand here in a formula. Put arithmetic inside I(), as in I(2 * x), "
         "and a column's name in backticks if it is a number or has other marks."

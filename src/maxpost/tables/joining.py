@@ -40,9 +40,7 @@ def _as_views(pieces: list[Array]) -> list[Array]:
         else:
             runs.append([piece])
     return [
-        as_strided(
-            first, (len(first), 1 + len(rest)), (first.strides[0], _gap(first, rest[0])), writeable=False
-        )
+        as_strided(first, (len(first), 1 + len(rest)), (first.strides[0], _gap(first, rest[0])), writeable=False)
         if rest
         else first
         for first, *rest in runs

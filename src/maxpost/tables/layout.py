@@ -55,9 +55,7 @@ class Factor:
     @property
     def spans_intercept(self) -> bool:
         expression = self.variable.expression
-        return self.levels is not None or (
-            isinstance(expression, Transformed) and expression.transform.spans_intercept
-        )
+        return self.levels is not None or (isinstance(expression, Transformed) and expression.transform.spans_intercept)
 
     def width(self, reduced: bool) -> int:
         return 1 if self.fields is None else len(self.fields) - reduced
@@ -99,9 +97,7 @@ class Layout:
             if total > limits.COLUMNS or computed > limits.COMPUTED_COLUMNS:
                 what = f"With the term {self.name_of(term.factors)!r:.200}, the number of"
                 limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or interactions.")
-                limits.enforce(
-                    computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer terms."
-                )
+                limits.enforce(computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer terms.")
 
     @property
     def width(self) -> int:
@@ -143,9 +139,7 @@ class Layout:
         """The factors that cannot take a new level, since a term without an automatic prior uses them."""
         return frozenset(place for term in self.coded_terms if not term.every_level for place in term.factors)
 
-    def build(
-        self, chunk: Chunk, states: States, *, alone: bool
-    ) -> tuple[list[StoredPart], dict[str, Array]]:
+    def build(self, chunk: Chunk, states: States, *, alone: bool) -> tuple[list[StoredPart], dict[str, Array]]:
         """The parts, and by term the squares that each row would have had in the columns of new levels.
 
         Unless the chunk is `alone`, the parts are the same in number and kind for every chunk.
@@ -193,9 +187,7 @@ class Layout:
 
     def _entries(self, coding: Coding, values: list[Any], chunk: Chunk) -> Array | None:
         """The products of the numeric factors' columns, if there are such factors."""
-        numeric = [
-            values[place][:, reduced:] for place, reduced in coding if self.factors[place].levels is None
-        ]
+        numeric = [values[place][:, reduced:] for place, reduced in coding if self.factors[place].levels is None]
         if len(numeric) < 2:
             return numeric[0] if numeric else None
         entries: Array = numeric[0].T

@@ -71,9 +71,7 @@ def learn(
         survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
         layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
-        encoder = Encoder(
-            intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states
-        )
+        encoder = Encoder(intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states)
         _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
@@ -93,13 +91,10 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
     factors = []
     for place, variable in enumerate(formula.variables):
         found = survey.levels[place]
-        factors.append(
-            Factor(variable, None if found is None else sorted_levels(found, variable.name, variable))
-        )
+        factors.append(Factor(variable, None if found is None else sorted_levels(found, variable.name, variable)))
     naming = Layout(tuple(factors), ())
     in_full = [
-        any(factors[place].levels for place in term) and every_level(naming.name_of(term))
-        for term in formula.terms
+        any(factors[place].levels for place in term) and every_level(naming.name_of(term)) for term in formula.terms
     ]
     for term, pooled in zip(formula.terms, in_full, strict=True):
         if len(term) > 1 or pooled or factors[term[0]].variable.as_category:
@@ -113,9 +108,7 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
                 f"identifier. Leave it out, as in 'y ~ . - {name}'. For an effect of each row, write "
                 f"C({name}) or give it the prior 'auto'."
             )
-    codings = choose_codings(
-        formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept
-    )
+    codings = choose_codings(formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept)
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
 
 

@@ -67,9 +67,7 @@ def distinct_quantiles(shares: Array, low: float, high: float) -> Lesson[Array]:
     edges = np.concatenate([*milestones, window.values[::_MILESTONE_SPACING], [high]])
     stretch, steps = np.divmod(wanted, _MILESTONE_SPACING)
     found = yield partial(_distinct_in_brackets, edges[stretch], edges[stretch + 1])
-    return _between(
-        np.array([item.values[at] for item, at in zip(found, steps, strict=True)]), positions - ranks
-    )
+    return _between(np.array([item.values[at] for item, at in zip(found, steps, strict=True)]), positions - ranks)
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,7 @@ def _least_distinct(above: float, high: float, x: Array, weights: Array) -> tupl
 
 
 def _distinct_in_brackets(lows: Array, highs: Array, x: Array, weights: Array) -> tuple[_LeastDistinct, ...]:
-    return tuple(
-        _LeastDistinct(np.unique(x[(x >= low) & (x <= high)])) for low, high in zip(lows, highs, strict=True)
-    )
+    return tuple(_LeastDistinct(np.unique(x[(x >= low) & (x <= high)])) for low, high in zip(lows, highs, strict=True))
 
 
 def _sorted(x: Array, weights: Array) -> tuple[Array, Array]:

@@ -27,8 +27,7 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
         },
         "extra_columns": dict(encoder.extra_columns),
         "transforms": {
-            text: {name: list(values) for name, values in state.items()}
-            for text, state in encoder.states.items()
+            text: {name: list(values) for name, values in state.items()} for text, state in encoder.states.items()
         },
     }
     if isinstance(layout, int):
@@ -38,11 +37,7 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
         for factor in layout.factors
     ]
     terms = [
-        {
-            "factors": list(places),
-            "codings": [list(map(list, run)) for run in codings],
-            "every_level": in_full,
-        }
+        {"factors": list(places), "codings": [list(map(list, run)) for run in codings], "every_level": in_full}
         for places, codings, in_full in layout.coded_terms
     ]
     return state | {"factors": factors, "terms": terms}
@@ -81,9 +76,7 @@ def _encoder(state: Any) -> Encoder:
         sizes = {name: len(values) for name, values in learnt.items() if all(map(isfinite, values))}
         _require(sizes == call.transform.state_sizes, f"the state of {call.text} is incomplete")
         knots = learnt.get("knots", [0, 1])
-        _require(
-            knots == sorted(knots) and knots[0] < knots[-1], f"the knots of {call.text} are out of order"
-        )
+        _require(knots == sorted(knots) and knots[0] < knots[-1], f"the knots of {call.text} are out of order")
     extra_columns = {role: _typed(name, str) for role, name in state["extra_columns"].items()}
     _require(extra_columns.keys() <= _ROLES, "an extra column has an unknown role")
     formula = _typed(state["formula"], str, type(None))
@@ -102,9 +95,7 @@ def _variable(saved: Any) -> Variable:
 
 def _factor(saved: Any) -> Factor:
     variable, levels = _variable(saved), _levels(saved["levels"])
-    _require(
-        not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels"
-    )
+    _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
     _require(variable.reference in (None, *(levels or ())), f"{variable.name} lacks its base")
     return Factor(variable, levels)
 
@@ -113,9 +104,7 @@ def _term(saved: Any, factors: tuple[Factor, ...]) -> CodedTerm:
     places = tuple(_typed(place, int) for place in saved["factors"])
     _require(0 < len(places) <= limits.FACTORS_IN_A_TERM, "a term has too few or too many factors")
     _require(all(0 <= place < len(factors) for place in places), "a term has an unknown factor")
-    codings = tuple(
-        tuple((_typed(at, int), _typed(cut, bool)) for at, cut in run) for run in saved["codings"]
-    )
+    codings = tuple(tuple((_typed(at, int), _typed(cut, bool)) for at, cut in run) for run in saved["codings"])
     for run in codings:
         fits = all(at in places and (factors[at].spans_intercept or not cut) for at, cut in run)
         _require(fits and 0 < len(run) <= len(places), "a term's columns do not match its factors")
@@ -128,9 +117,7 @@ def _levels(saved: Any) -> tuple[Any, ...] | None:
     if saved is None:
         return None
     kinds = set(map(type, _typed(saved, list)))
-    _require(
-        bool(kinds) and (kinds == {str} or kinds <= {int, float, bool}), "levels must be text or numbers"
-    )
+    _require(bool(kinds) and (kinds == {str} or kinds <= {int, float, bool}), "levels must be text or numbers")
     _require(len(set(saved)) == len(saved), "a level is repeated")
     return tuple(saved)
 

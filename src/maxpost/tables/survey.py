@@ -43,9 +43,7 @@ class Survey:
             if own is not None and found is not None:
                 own |= found  # in place, to stay linear; a task that is run twice adds nothing new
             elif own is not found:
-                raise InputError(
-                    "A column holds numbers in some partitions and labels in others. Set its type."
-                )
+                raise InputError("A column holds numbers in some partitions and labels in others. Set its type.")
         return Survey(
             self.n_rows + other.n_rows,
             self.dropped + other.dropped,
@@ -70,11 +68,7 @@ def take_survey(
     if survey.n_rows == 0:
         reason = "there are none"
         if survey.n_read:
-            reason = (
-                "every row has a missing value in a column that is used"
-                if survey.dropped
-                else "every weight is 0"
-            )
+            reason = "every row has a missing value in a column that is used" if survey.dropped else "every weight is 0"
         if survey.blank:
             reason = f"there are no values in {listed(survey.blank)}. Leave out such columns"
         raise InputError(f"The data have no rows to use: {reason}.")
@@ -134,9 +128,7 @@ def sorted_levels(found: set[Any], name: str, variable: Variable | None = None) 
         except TypeError:
             raise InputError(f"{name} mixes numbers and text. Make it all one or the other.") from None
     if variable is not None and variable.reference is not None and variable.reference not in found:
-        raise InputError(
-            f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}."
-        )
+        raise InputError(f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}.")
     return levels
 
 
@@ -187,7 +179,5 @@ def _answer(questions: Mapping[Transformed, Question], states: States, chunk: Ch
         return (MaybeSums(),)
     weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights
     with np.errstate(all="ignore"):
-        sums = [
-            ask(numbers(call.operand, chunk, states, call.text), weights) for call, ask in questions.items()
-        ]
+        sums = [ask(numbers(call.operand, chunk, states, call.text), weights) for call, ask in questions.items()]
     return (MaybeSums(tuple(sums)),)

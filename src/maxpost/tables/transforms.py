@@ -72,9 +72,7 @@ class Scale(Transform):
         spread = 1.0 if self.scale is False else float(self.scale)
         if self.scale is True:
             if low == high == centre or count <= self.ddof:
-                raise InputError(
-                    "there is no spread: the column is constant, or the weights sum to 1 or less."
-                )
+                raise InputError("there is no spread: the column is constant, or the weights sum to 1 or less.")
             reach = max(high - centre, centre - low)
             (squares,) = yield lambda x, weights: (weights @ np.square((x - centre) / reach),)
             spread = reach * float(np.sqrt(squares / (count - self.ddof)))

@@ -53,9 +53,7 @@ class Source(Protocol):
         """
 
 
-def text_block(
-    rows: Sequence[Sequence[str]], lines: Sequence[int], positions: Sequence[int], file: str
-) -> Block:
+def text_block(rows: Sequence[Sequence[str]], lines: Sequence[int], positions: Sequence[int], file: str) -> Block:
     """A block from rows of text, each of which has a cell at every position."""
     columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in positions}
     last = rows[-1] if rows else ()

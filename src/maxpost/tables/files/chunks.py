@@ -25,10 +25,7 @@ class Chunk:
 
 
 def chunks(
-    stored: storage.Stored,
-    encoding: str | None,
-    whole_rows: Callable[[bytes], int] = len,
-    size: int | None = None,
+    stored: storage.Stored, encoding: str | None, whole_rows: Callable[[bytes], int] = len, size: int | None = None
 ) -> Generator[Chunk, None, None]:
     """`whole_rows` says how many bytes of some whole lines are also whole rows."""
     line, rest = 1, bytearray()
@@ -60,9 +57,7 @@ def _pieces(stored: storage.Stored, encoding: str | None, size: int) -> Iterator
                 yield piece.removeprefix(mark)
                 mark = b""
         except UnicodeError as error:
-            raise InputError(
-                f"{stored.name} is not {encoding} text ({error}). Give another encoding."
-            ) from None
+            raise InputError(f"{stored.name} is not {encoding} text ({error}). Give another encoding.") from None
 
 
 def count_line_ends(data: bytes) -> int:

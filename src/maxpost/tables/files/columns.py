@@ -95,9 +95,7 @@ class Column:
             raise (TextAfterAllError(str(error), self.name) if self._use == "labels" else error) from None
         if self._is_stated or (row := first_identifier(cells, numbers)) is None:
             return numbers
-        doubt = self._text_after_all(
-            cells, block, row, "which looks like an identifier and would change as a number"
-        )
+        doubt = self._text_after_all(cells, block, row, "which looks like an identifier and would change as a number")
         if self._use is None:
             raise InputError(f"{doubt} For numbers, pass {option('numeric', [self.name])}.")
         raise doubt
@@ -141,9 +139,7 @@ class Column:
                 f"value, say so, as in {option('na', [word])}."
             )
         for label in new if len(self._labels) <= _MOST_LABELS_COMPARED else ():
-            key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("’", "'").split()).rstrip(
-                "."
-            )
+            key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("’", "'").split()).rstrip(".")
             if (twin := self._spellings.setdefault(key, label)) != label and any(map(str.isalpha, key)):
                 row = pc.index(labels.cast(pa.string()), label).as_py()
                 message = (
@@ -151,9 +147,7 @@ class Column:
                     f"Spell them alike, or pass {option('categorical', [self.name])} if they are different "
                     "labels."
                 )
-                if (
-                    len(key) > 2
-                ):  # short codes, such as the genotypes AA and Aa, often do differ by case alone
+                if len(key) > 2:  # short codes, such as the genotypes AA and Aa, often do differ by case alone
                     raise InputError(message)
                 warn(message)
 

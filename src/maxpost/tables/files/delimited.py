@@ -34,9 +34,7 @@ class Delimited:
         top = self._top()
         lines = io.StringIO(top.text(), newline="").readlines()
         require_decoded("".join(lines[:1]), f"Line 1 of {stored.name}", file.encoding)
-        if any(
-            line.count(sep) > MAX_COLUMNS for line in lines[:HEAD_ROWS] for sep in file.sep or _SEPARATORS
-        ):
+        if any(line.count(sep) > MAX_COLUMNS for line in lines[:HEAD_ROWS] for sep in file.sep or _SEPARATORS):
             raise InputError(
                 f"A line of {stored.name} has more cells than the limit of {MAX_COLUMNS:,}. "
                 "Write one observation on each line."
@@ -94,9 +92,7 @@ class Delimited:
             lines, rows = self._checked_rows(chunk)
             return text_block(rows, lines, positions, self.stored.name)
         line_numbers = cache(lambda: self._checked_rows(chunk)[0])
-        return Block(
-            columns, self.stored.name, lambda row: line_numbers()[row], partial(self._last_cells, chunk)
-        )
+        return Block(columns, self.stored.name, lambda row: line_numbers()[row], partial(self._last_cells, chunk))
 
     def _regular_columns(
         self, chunk: Chunk, positions: Sequence[int], missing: Sequence[str]
@@ -132,9 +128,7 @@ class Delimited:
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(self._width)],
-                use_threads=False,
-                block_size=len(data) + 1,
+                column_names=[str(at) for at in range(self._width)], use_threads=False, block_size=len(data) + 1
             ),
             pyarrow.csv.ParseOptions(delimiter=self.sep),
             pyarrow.csv.ConvertOptions(
@@ -187,14 +181,9 @@ class Delimited:
         )
 
 
-def _records(
-    lines: Sequence[str], first_line: int, sep: str, strict_in: str | None = None
-) -> Iterator[Record]:
+def _records(lines: Sequence[str], first_line: int, sep: str, strict_in: str | None = None) -> Iterator[Record]:
     """The rows that are not empty. With `strict_in`, a stray quotation mark may not swallow line ends."""
-    dialect: dict[str, Any] = {
-        "delimiter": sep,
-        "skipinitialspace": sep == " " or any(' "' in s for s in lines),
-    }
+    dialect: dict[str, Any] = {"delimiter": sep, "skipinitialspace": sep == " " or any(' "' in s for s in lines)}
     reader, start = csv.reader(lines, **dialect), 0
     for cells in reader:
         if strict_in and (reader.line_num > start + 1 or (cells and cells[-1].endswith(("\n", "\r")))):

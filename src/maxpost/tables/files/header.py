@@ -36,9 +36,7 @@ def _likely_header(head: Sequence[Record]) -> Record:
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     wide = sorted(filled)[len(filled) // 2] / 2
     numeric = [any(map(_NUMBER.fullmatch, cells)) for _, cells in rows] + [True]
-    data = next(
-        (at for at in range(len(rows)) if filled[at] > wide and numeric[at] and numeric[at + 1]), len(rows)
-    )
+    data = next((at for at in range(len(rows)) if filled[at] > wide and numeric[at] and numeric[at + 1]), len(rows))
     fullest = max(filled[:data], default=0)
     for at, (_, cells) in enumerate(rows[:data]):
         has_row_names = not cells[0].strip() and (filled[at] > 1 or at == data - 1)  # pandas and R name none

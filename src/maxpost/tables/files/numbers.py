@@ -31,9 +31,7 @@ def proves_decimal(cell: str, mark: str) -> bool:
 def without(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """The cells of a numeric column without their padding, and null where they say that there is no value."""
     cells = pc.utf8_trim_whitespace(cells)
-    absent = pc.or_(
-        pc.is_in(cells, pa.array(missing, pa.string())), pc.is_in(pc.ascii_lower(cells), pa.array(_ABSENT))
-    )
+    absent = pc.or_(pc.is_in(cells, pa.array(missing, pa.string())), pc.is_in(pc.ascii_lower(cells), pa.array(_ABSENT)))
     return pc.if_else(absent, None, cells)
 
 
@@ -71,9 +69,7 @@ class NumberReader:
         try:
             return self._floats(plain)
         except pa.ArrowInvalid:
-            is_number = pc.match_substring_regex(
-                plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-            )
+            is_number = pc.match_substring_regex(plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$")
             row = pc.index(is_number, False).as_py()
             raise self._not_a_number(tidy[row].as_py(), block, row) from None
 
@@ -124,19 +120,14 @@ class NumberReader:
         grouped = re.fullmatch(r"[-+]?\d{1,3}(?:([,.'’\s])\d{3})+(?:[.,]\d*)?", cell)
         if grouped and not self._file.thousands and (mark := grouped[1]) != self._file.decimal:
             mark = " " if mark.isspace() else mark.replace("’", "'")
-            return InputError(
-                f"{found}. If that is one number, pass {option('thousands', mark)}; {as_labels}."
-            )
+            return InputError(f"{found}. If that is one number, pass {option('thousands', mark)}; {as_labels}.")
         other = "." if self._mark == "," else ","
         if proves_decimal(cell, other) and not stated:
             return InputError(
                 f"{found}. If {other!r} is the decimal mark of the whole file, pass "
                 f"{option('decimal', other)}; {as_labels}; otherwise mend the cell."
             )
-        remedies = [
-            f"if it means a missing value, pass {option('na', [*self._file.na, cell[:80]])}",
-            as_labels,
-        ]
+        remedies = [f"if it means a missing value, pass {option('na', [*self._file.na, cell[:80]])}", as_labels]
         if block.line_of and (block.first_row + row == 0 or row >= len(block) - 3):
             line = block.line_of(row)
             skip = option("skip_rows", [*self._file.skip_rows, line])
@@ -154,16 +145,11 @@ def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
         return None
     cells = pc.utf8_trim_whitespace(cells)
     padded = pc.and_(pc.starts_with(cells, "0"), numbers.cast(pa.bool_()))
-    if (
-        pc.any(padded).as_py()
-        and (row := pc.index(pc.and_(padded, pc.ascii_is_decimal(cells)), True).as_py()) >= 0
-    ):
+    if pc.any(padded).as_py() and (row := pc.index(pc.and_(padded, pc.ascii_is_decimal(cells)), True).as_py()) >= 0:
         return int(row)
     if (pc.max(pc.abs(numbers)).as_py() or 0) >= _EXACT_INTEGERS:
         values = numbers.to_numpy(zero_copy_only=False)
         for row in np.flatnonzero(np.abs(values) >= _EXACT_INTEGERS):
-            if (
-                digits := cells[row].as_py().lstrip("+-")
-            ).isdecimal() and digits != f"{abs(values[row]):.0f}":
+            if (digits := cells[row].as_py().lstrip("+-")).isdecimal() and digits != f"{abs(values[row]):.0f}":
                 return int(row)
     return None

@@ -57,9 +57,7 @@ class File:
             object.__setattr__(self, name, tuple(several if name == "skip_rows" else map(str, several)))
         if self.sep in ("\\t", "tab"):
             object.__setattr__(self, "sep", "\t")
-        if self.sep is not None and not (
-            len(self.sep) == 1 and self.sep.isascii() and self.sep not in '"\r\n\0'
-        ):
+        if self.sep is not None and not (len(self.sep) == 1 and self.sep.isascii() and self.sep not in '"\r\n\0'):
             raise InputError(f"sep must be one character, such as ';', or 'tab'; got {self.sep!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ','; got {self.decimal!r}.")

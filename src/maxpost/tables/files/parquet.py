@@ -35,9 +35,7 @@ class Parquet:
         texts = [name for at, name in zip(positions, names, strict=True) if _is_text(self.schema.types[at])]
         with self.stored.reading(pa.ArrowException), pa.OSFile(self.stored.path) as raw:
             # Without a buffer size Arrow holds a whole row group, which may be the whole file.
-            reader = pyarrow.parquet.ParquetFile(
-                raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False
-            )
+            reader = pyarrow.parquet.ParquetFile(raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False)
             for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=names):
                 columns = {at: batch[name] for at, name in zip(positions, names, strict=True)}
                 yield partial(Block, columns, self.stored.name)

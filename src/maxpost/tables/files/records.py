@@ -58,9 +58,7 @@ class Records:
             return
         for chunk in pieces:
             numbered = enumerate(io.StringIO(chunk.text(), newline=None), chunk.first_line)
-            texts = {
-                line: text for line, text in numbered if text.strip() and line not in self._file.skip_rows
-            }
+            texts = {line: text for line, text in numbered if text.strip() and line not in self._file.skip_rows}
             rows = [self._value(text, line) for line, text in texts.items()]
             yield self._columns(list(texts), rows, cache(partial(list, map(json.loads, texts.values()))))
 

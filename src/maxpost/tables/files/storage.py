@@ -89,13 +89,9 @@ def _locate(pattern: str) -> list[Stored]:
     if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
         return [Stored(match, match) for match in matches]
     if os.path.isdir(pattern):
-        raise InputError(
-            f"{pattern} is a folder. Name a file, or a glob such as {os.path.join(pattern, '*.csv')!r}."
-        )
+        raise InputError(f"{pattern} is a folder. Name a file, or a glob such as {os.path.join(pattern, '*.csv')!r}.")
     if "://" in pattern:
-        raise InputError(
-            f"{pattern} is an address. Download the file, or pipe it in and give '-' as the path."
-        )
+        raise InputError(f"{pattern} is an address. Download the file, or pipe it in and give '-' as the path.")
     raise InputError(f"There is no file {pattern!r}.")
 
 

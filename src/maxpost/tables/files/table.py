@@ -143,9 +143,7 @@ class FileTable:
         if self.is_typed:
             files = list(self._aligned())
             types = [
-                common_type(
-                    name, [(source, positions[at]) for source, positions in files], keep_decimals=True
-                )
+                common_type(name, [(source, positions[at]) for source, positions in files], keep_decimals=True)
                 for at, name in enumerate(names)
             ]
             return [pa.string() if kind == LABELS else kind for kind in types]
@@ -175,9 +173,7 @@ class FileTable:
             if not name or name not in where:
                 raise unknown(f"column in {source.stored.name} called", name, filter(None, source.names))
             if len(where[name]) > 1:
-                raise InputError(
-                    f"{source.stored.name} has {len(where[name])} columns called {name!r}. Rename them."
-                )
+                raise InputError(f"{source.stored.name} has {len(where[name])} columns called {name!r}. Rename them.")
         return [where[name][0] for name in names]
 
     def _typed_batches(self, names: list[str]) -> Iterator[pa.Table]:
@@ -185,9 +181,7 @@ class FileTable:
         positions = [self._positions(source, names) for source in files]
         columns = [
             TypedColumn(
-                name,
-                self.file,
-                [(source, places[at]) for source, places in zip(files, positions, strict=True)],
+                name, self.file, [(source, places[at]) for source, places in zip(files, positions, strict=True)]
             )
             for at, name in enumerate(names)
         ]
@@ -195,9 +189,7 @@ class FileTable:
             yield pa.schema([(column.name, column.type) for column in columns]).empty_table()
         for source, places in zip(files, positions, strict=True):
             for block in read_blocks(source, places or [0], ()):
-                typed = {
-                    c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)
-                }
+                typed = {c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)}
                 yield _table(typed, block)
 
     def _text_batches(self, columns: list[Column]) -> Iterator[pa.Table]:
@@ -213,9 +205,7 @@ class FileTable:
                 if is_first:
                     self._settle(columns, [block.columns[at] for at in places])
                     is_first = False
-                typed = {
-                    c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)
-                }
+                typed = {c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)}
                 totals.add(block, typed)
                 yield _table(typed, block)
             totals.finish()
@@ -266,9 +256,7 @@ def _open_source(stored: Stored, file: File) -> Source:
             "Unpack it, or export it in one of these formats."
         )
     text = start.decode(file.encoding or "utf-8", "ignore").lstrip("\ufeff")
-    if (found := re.match(r'\s*(\[\s*)?\{\s*["}]', text)) or stored.name.lower().endswith(
-        (".jsonl", ".ndjson")
-    ):
+    if (found := re.match(r'\s*(\[\s*)?\{\s*["}]', text)) or stored.name.lower().endswith((".jsonl", ".ndjson")):
         from maxpost.tables.files.records import Records
 
         return Records(stored, file, is_array=bool(found and found[1]))

@@ -10,9 +10,7 @@ from maxpost.errors import InputError
 from maxpost.tables.files.blocks import Block
 from maxpost.tables.files.options import File, option
 
-_TOTAL = re.compile(
-    r"(?i)\s*((grand |sub)?totals?|total general|totale|totaal|sum|summe|gesamt|average|mean)\s*:?\s*"
-)
+_TOTAL = re.compile(r"(?i)\s*((grand |sub)?totals?|total general|totale|totaal|sum|summe|gesamt|average|mean)\s*:?\s*")
 _FEWEST_TERMS = 5  # a shorter column may end in its own sum by chance
 
 

@@ -27,10 +27,7 @@ _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>(?!</c>)')
 class Workbook:
     def __init__(self, stored: Stored, file: File) -> None:
         self.stored = stored
-        with (
-            stored.open() as stream,
-            stored.reading(CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError),
-        ):
+        with stored.open() as stream, stored.reading(CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError):
             content = io.BytesIO(stream.read())
             _check_container(content, stored.name)
             content.seek(0)
@@ -39,9 +36,7 @@ class Workbook:
         _fill_merged_rows(sheet, values)
         numbered = enumerate(values, sheet.start[0] + 1 if values else 1)
         rows = ((line, list(map(_text, row))) for line, row in numbered if row.count("") < len(row))
-        records = [
-            (line, cells) for line, cells in rows if not is_blank(cells) and line not in file.skip_rows
-        ]
+        records = [(line, cells) for line, cells in rows if not is_blank(cells) and line not in file.skip_rows]
         self.header_line, self.names = find_header(
             records[: HEAD_ROWS + (file.header_row or 0)], file.header_row, stored.name
         )
