@@ -89,7 +89,7 @@ def stores(rng, n, levels, sd=0.7):
 def test_pooling_agrees_with_a_mixed_model(levels):
     table = stores(np.random.default_rng(0), 8 * levels, levels)
     fit = mp.fit("y ~ x + store", table, prior={"store": "auto"})
-    peer = smf.mixedlm("y ~ x", table, groups="store").fit(reml=True, method="powell", xtol=1e-10, ftol=1e-14)
+    peer = smf.mixedlm("y ~ x", table, groups="store").fit(reml=True, method="powell", ftol=1e-14)
     assert fit.prior["store"].sd ** 2 == pytest.approx(peer.cov_re.iloc[0, 0], rel=1e-4)
     assert fit.dispersion == pytest.approx(peer.scale, rel=1e-4)
     np.testing.assert_allclose(fit.params[:2], peer.fe_params, rtol=1e-4)

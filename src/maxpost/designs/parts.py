@@ -17,7 +17,7 @@ RowChoice: TypeAlias = slice | IntArray
 # `matmul` keeps the GIL unless its result has more elements than this.
 _MATMUL_GIL_THRESHOLD = 500
 # With more sets than this, one sparse product beats a count for each.
-_FEW_SETS = 8
+_FEW_SETS = 3
 # How much of a dense part is scaled at a time.
 _GRAM_ROWS, _GRAM_CELLS = 2048, 2**18
 

@@ -86,7 +86,7 @@ class ThreadedBlocks(Blocks[Item]):
         if len(self.stored) == 1:
             return function(self.view(self.stored[0]))
         # A few lanes a thread: enough to balance the load, and few partial sums are held at once.
-        lanes = min(len(self.stored), 4 * thread_count())
+        lanes = min(len(self.stored), 2 * thread_count())
 
         def lane_total(lane: int) -> Sums:
             first, last = (edge * len(self.stored) // lanes for edge in (lane, lane + 1))

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_STEPS = 10_000
-_STEPS_A_CHECK = 8
+_STEPS_A_CHECK = 3
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,8 +208,7 @@ class Refits:
     def _quadratic_conflict(self) -> tuple[float, float]:
         """The least penalised objective, and minus the least loss, both measured from the fit's own loss."""
         solution = self.solution
-        # A guide may know nothing of a rare column that only the prior holds.
-        place = solution.place if solution.guide is None or solution.guide.is_steady else solution.measured
+        place = solution.measured if solution.guide and solution.guide.is_patchy else solution.place
         basis = solution.problem.basis
         information = place.information.plus(1 / place.posterior.dispersion, None)
         slope = place.sums.gradient / place.posterior.dispersion

@@ -26,7 +26,7 @@ _MAX_GUIDES = 6
 _STEADY_SHRINKAGE = 0.2
 _FAIR_PART = 0.25
 # How far to trust the exact information of a place nearby.
-_STALE_TRUST = 0.1
+_STALE_TRUST = 0.25
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
 
@@ -101,11 +101,13 @@ class Guide(NamedTuple):
     """A stand-in for the information. The true gap is at most the one that it shows, over `trust`.
 
     `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
+    `is_patchy` says that it comes from a sample, which may have missed a rare column.
     """
 
     information: Curvature
     trust: float
     is_steady: bool = False
+    is_patchy: bool = False
 
 
 def sample_size(problem: Problem) -> int | None:
@@ -190,9 +192,10 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
     # Standard errors need the expected information, and steps the observed: one pass serves both only if they agree.
     if not exact or form.observed:
         return guided(posterior, theta, guide, tolerance, form)
-    # Where no direction rests on a few rows, the information is the same a hundredth of an error away.
-    last_tolerance = tolerance * (100 if is_steady and problem.source.costly else 1)
-    near = guided(posterior, theta, guide, 100 * tolerance, form)
+    # Where no direction rests on a few rows, the information is the same to five digits 0.06 errors away.
+    is_ample = is_steady and problem.totals.rows > 10_000 * problem.basis.size
+    last_tolerance = tolerance * (5000 if is_ample else 1)
+    near = guided(posterior, theta, guide, max(100 * tolerance, last_tolerance), form)
     if near.place.form is not None and near.step.gap <= last_tolerance:
         return near
     return guided(near.posterior, near.theta, None, last_tolerance, form)
@@ -253,7 +256,7 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | Non
         for one, other in ((first, second), (second, first))
     ):
         return Guide(information, 1, is_steady=True)
-    return Guide(information, share)
+    return Guide(information, share, is_patchy=True)
 
 
 @np.errstate(all="ignore")

@@ -74,9 +74,11 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     events = sample.totals.weight * problem.typical_curvature * problem.basis.sets / problem.lightness
     if not share or not (problem.family.has_dispersion or events > 3 * problem.basis.size):
         return theta
-    scaled = Posterior(sample, posterior.penalty, posterior.dispersion * share)
+    # Counting the sample as all the rows would let its few rows of a rare level outweigh the prior.
+    scale = share if problem.costs.is_all_dense else 1
+    scaled = Posterior(sample, posterior.penalty, posterior.dispersion * scale)
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
-    tolerance = 0.3 * problem.basis.size / share * problem.lightness
+    tolerance = (0.3 if problem.costs.is_all_dense else 0.01) * problem.basis.size / scale * problem.lightness
     try:
         start = theta if problem.source.costly else sample_start(scaled, theta, exact=False)
         found = guided(scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32))
@@ -102,10 +104,10 @@ def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | Non
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
     try:
-        found = walk(flat, theta, DENSE, tolerance=1e-14)
+        found = walk(flat, theta, DENSE._replace(observed=not problem.family.is_canonical), tolerance=1e-14)
     except StalledError:
         return None
-    return flat.at(found.theta, DENSE).sums.pearson / (sample.totals.n - size)
+    return flat.at(found.theta, None).sums.pearson / (sample.totals.n - size)
 
 
 def _small_sample(problem: Problem) -> Problem:

@@ -1,5 +1,6 @@
 """What is learned of the rows before a fit: their totals, and a glimpse of their columns."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Source
+from maxpost.designs.sources import InMemory, Source
 from maxpost.estimate.fingerprint import fingerprint
 from maxpost.families import Family
 from maxpost.regression.cases import Responses
@@ -56,6 +57,8 @@ class Glimpse(NamedTuple):
 
 
 def totals_of(source: Source, family: Family, *, identify: bool = False) -> Totals:
+    if isinstance(source, InMemory):  # without their columns, the rows make a few long blocks
+        source = InMemory(replace(source.rows, design=Design(source.n_rows, (), False)))
     return source.blocks().total(partial(_block_totals, family, identify))
 
 

@@ -100,7 +100,8 @@ def minimise(
         shrinkage = min(max(3 * step.gap / last_gap, 1e-4), 1) if foresight and last_gap < inf else 1
         if step.gap * shrinkage <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
             return Optimum(x, point.value, step, step.gap / last_gap)
-        if step.gap > slowest_rate * gap_before_last:
+        is_nearly_there = step.gap < min(100 * tolerance, gap_before_last / 2)
+        if step.gap > slowest_rate * gap_before_last and not is_nearly_there:
             raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)
         accepted = _backtrack(objective, x, point.value + noise, step)
         if accepted is None:
