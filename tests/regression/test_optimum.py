@@ -198,3 +198,13 @@ def test_a_heavy_tailed_prior_on_wide_sparse_data():
     fit = mp.fit(X, y, prior=mp.StudentT(3, 0, 0.1), dispersion=0.4)
     slopes = fit.params.to_numpy()[1:]
     assert np.abs((fit.predict(X) - y) @ X / 0.4 + 4 * slopes / (0.03 + slopes**2)).max() < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_uneven_descent_does_not_stop_early(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_t(4, (70_000, 25))
+    y = rng.poisson(np.exp(np.clip(X @ rng.normal(0, 0.09, 25), -5, 5)))
+    design, mean = with_ones(X), mp.fit(X, y, family="poisson", cov=None).predict(X)
+    gradient = (mean - y) @ design
+    assert gradient @ np.linalg.solve(design.T * mean @ design, gradient) / 2 < 1e-6

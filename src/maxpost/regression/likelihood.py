@@ -117,12 +117,12 @@ def _block_sums(theta: Array, form: Form | None, cases: Cases) -> tuple[Any, ...
     responses, block = cases.responses, cases.block
     with np.errstate(all="ignore"):
         loss, slope, expected, observed = cases.terms(theta)
-        total, pearson = responses.total(loss), 0.0
+        total, pulls, pearson = responses.total(loss), responses.weighted(slope), 0.0
         if cases.family.is_quadratic:
             pearson = 2 * float(total)
         elif cases.family.has_dispersion:
-            pearson = float(responses.total(slope * slope / np.maximum(expected, 1e-300)))
-        sums = total, block.rmatvec(responses.weighted(slope)), pearson
+            pearson = float(np.dot(pulls / np.maximum(expected, 1e-300), slope))
+        sums = total, block.rmatvec(pulls), pearson
         if form is None:
             return sums
         curvature = observed if form.observed else expected

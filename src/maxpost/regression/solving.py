@@ -113,11 +113,14 @@ class Guide(NamedTuple):
 def sample_size(problem: Problem) -> int | None:
     """How many rows stand in well for all of them; None if that would save too little."""
     size, n_rows = problem.basis.size, problem.totals.rows
-    rows = max(6000, 30 * size)
+    rows = max(6000, min(30 * size, max(24 * size, n_rows // 9)))
     if problem.source.costly:
         return max(rows, min(250_000, 4_000_000 // size))
     # The sample's curvature should cost a fraction of one pass over all the rows.
-    return max(rows, n_rows // max(12, size // 5)) if 3 * rows <= n_rows else None
+    # A dispersion needs residuals at the optimum itself, and so a last pass that no larger sample would save.
+    return (
+        max(rows, n_rows // max(13 if problem.family.has_dispersion else 9, size // 6)) if 3 * rows <= n_rows else None
+    )
 
 
 def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:

@@ -97,7 +97,9 @@ def minimise(
         noise = point.noise + 16 * EPSILON * abs(point.value)
         if not isfinite(step.gap) or step.gap < -max(noise, PROMISED_NATS):
             raise StalledError("The curvature of the objective gives no way down.", x)
-        shrinkage = min(max(3 * step.gap / last_gap, 1e-4), 1) if foresight and last_gap < inf else 1
+        shrinkage = 1.0
+        if foresight and last_gap < inf:  # three times the worse of the last two, since one can be luck
+            shrinkage = min(max(3 * step.gap / last_gap, 3 * last_gap / gap_before_last, 1e-4), 1)
         if step.gap * shrinkage <= tolerance or gap_before_last / 10 < step.gap <= max(negligible, noise):
             return Optimum(x, point.value, step, step.gap / last_gap)
         is_nearly_there = step.gap < min(100 * tolerance, gap_before_last / 2)
