@@ -116,11 +116,10 @@ def sample_size(problem: Problem) -> int | None:
     rows = max(6000, min(30 * size, max(24 * size, n_rows // 9)))
     if problem.source.costly:
         return max(rows, min(250_000, 4_000_000 // size))
-    # The sample's curvature should cost a fraction of one pass over all the rows.
-    # A dispersion needs residuals at the optimum itself, and so a last pass that no larger sample would save.
-    return (
-        max(rows, n_rows // max(13 if problem.family.has_dispersion else 9, size // 6)) if 3 * rows <= n_rows else None
-    )
+    # The sample's curvature should cost a fraction of one pass over all the rows. A dispersion needs a last pass
+    # at the optimum itself, which no larger sample would save. With categories the sample gives only a start.
+    parts = 20 if not problem.costs.is_all_dense else 13 if problem.family.has_dispersion else 9
+    return max(rows, n_rows // max(parts, size // 6)) if 3 * rows <= n_rows else None
 
 
 def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:
