@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from maxpost.designs.groups import StoredRows
@@ -80,12 +80,13 @@ def held_on_disk(fill: Callable[["Spill"], Sequence["Record"]]) -> Held:
     return Held(store, lambda encode: StoredRows.of(store.map(encode)), close=spill.close)
 
 
-def open_feed(data: Any, *, needs_names: bool = False) -> Feed:
+def open_feed(data: Any, *, needs_names: bool = False, mentions: Iterable[object] = ()) -> Feed:
+    """A file's columns take the letter case in which `mentions`, a formula or names, write them."""
     files = sys.modules.get("maxpost.tables.files")
     if isinstance(data, str | os.PathLike) or (files and isinstance(data, files.File)):
         from maxpost.tables.file_feed import FileFeed
 
-        return FileFeed(data)
+        return FileFeed(data, mentions)
     if hasattr(type(data), "hold"):  # a feed already
         feed: Feed = data
         return feed

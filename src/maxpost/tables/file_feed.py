@@ -1,5 +1,6 @@
 """Chunks from files. What is too large to hold is parsed once, and kept in binary form on disk."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -19,11 +20,14 @@ MEMORY_BYTES = 2**28
 """Rows that take more than this, at 8 bytes a value, are streamed."""
 CHUNK_BYTES = 2**25
 
+# A name in backticks, or a bare one that is no function, keyword or quoted text.
+_WORD = re.compile(r"`([^`]*)`|(?<![\w.'\"])([^\W\d][\w.]*+)(?!\s*[(=])")
+
 
 class FileFeed:
-    def __init__(self, path: Any) -> None:
+    def __init__(self, path: Any, mentions: Iterable[object] = ()) -> None:
         self.file = open_table(path)
-        self.names = self.file.columns
+        self.names = _respelt(self.file.columns, [text for text in mentions if isinstance(text, str)])
         self.width = len(self.names)
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
@@ -85,6 +89,14 @@ class FileFeed:
             yield read_chunk(table, request, rows_of(given, start, stop), start, partition)
             start = stop
         check_lengths(given, start)
+
+
+def _respelt(columns: tuple[str, ...], mentions: list[str]) -> tuple[str, ...]:
+    """Only where one column and one spelling differ by letter case alone."""
+    words = {*mentions, *(quoted or bare for text in mentions for quoted, bare in _WORD.findall(text))}
+    spellings, rivals = Counter(word.casefold() for word in words), Counter(name.casefold() for name in columns)
+    wanted = {word.casefold(): word for word in words if spellings[word.casefold()] == rivals[word.casefold()] == 1}
+    return tuple(wanted.get(name.casefold(), name) for name in columns)
 
 
 def _row_bytes(request: Request) -> int:

@@ -48,7 +48,8 @@ def learn(
         raise InputError("Pass a formula and a table, or X and y.")
     if text is None and isinstance(second, str) and "~" in second:
         raise InputError("The formula comes first, then the table.")
-    feed = open_feed(first) if text is None else open_feed(second, needs_names=True)
+    mentions = [text or second, *extras.values()]
+    feed = open_feed(second if text else first, needs_names=bool(text), mentions=mentions)
     roles, given = split_roles(extras if text else {"y": second, **extras}, feed)
     reserved = tuple(roles.names)
     if text is not None:

@@ -170,6 +170,10 @@ class FileTable:
         for at, name in enumerate(source.names):
             where.setdefault(name, []).append(at)
         for name in names:
+            # A spreadsheet's heading may be in another letter case than the name asked for.
+            alike = [] if name in where else [known for known in where if known.casefold() == name.casefold()]
+            if len(alike) == 1:
+                where[name] = where[alike[0]]
             if not name or name not in where:
                 raise unknown(f"column in {source.stored.name} called", name, filter(None, source.names))
             if len(where[name]) > 1:

@@ -1,0 +1,33 @@
+"""A file's headings in another letter case give the clean file's result."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import maxpost as mp
+
+CLEAN = pd.DataFrame(
+    {
+        "y": [1, 3, 2, 6, 5, 9],
+        "unit price": [1, 2, 3, 4, 5, 6],
+        "g": [1, 2] * 3,
+        "c": [0, 1, 1, 0, 0, 2],
+        "w": [1, 2] * 3,
+    }
+)
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_headings_in_capitals(tmp_path, write):
+    path = tmp_path / f"shouted.{write[3:]}"
+    getattr(CLEAN.rename(columns=str.upper), write)(path, index=False)
+    found, expected = (mp.fit("y ~ log(`unit price`) + C(g) + c", data, weights="w") for data in (path, CLEAN))
+    pd.testing.assert_series_equal(found.params, expected.params)
+    np.testing.assert_allclose(expected.predict(path), expected.predict(CLEAN))
+    assert expected.score(path) == pytest.approx(expected.cross_entropy)
+
+
+def test_two_headings_that_fit_are_not_guessed_between(tmp_path):
+    CLEAN.rename(columns={"g": "Dose", "c": "DOSE"}).to_csv(tmp_path / "two.csv", index=False)
+    with pytest.raises(mp.InputError, match="no column 'dose'"):
+        mp.fit("y ~ dose", tmp_path / "two.csv")
