@@ -31,3 +31,9 @@ def test_two_headings_that_fit_are_not_guessed_between(tmp_path):
     CLEAN.rename(columns={"g": "Dose", "c": "DOSE"}).to_csv(tmp_path / "two.csv", index=False)
     with pytest.raises(mp.InputError, match="no column 'dose'"):
         mp.fit("y ~ dose", tmp_path / "two.csv")
+
+
+@pytest.mark.parametrize("formula", ["", " "])
+def test_a_blank_formula_is_not_taken_for_a_file(formula):
+    with pytest.raises(mp.InputError, match="A formula has the form"):
+        mp.fit(formula, CLEAN)

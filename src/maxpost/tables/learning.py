@@ -48,9 +48,9 @@ def learn(
         raise InputError("Pass a formula and a table, or X and y.")
     if text is None and isinstance(second, str) and "~" in second:
         raise InputError("The formula comes first, then the table.")
-    mentions = [text or second, *extras.values()]
-    feed = open_feed(second if text else first, needs_names=bool(text), mentions=mentions)
-    roles, given = split_roles(extras if text else {"y": second, **extras}, feed)
+    table, by_role = (first, {"y": second, **extras}) if text is None else (second, extras)
+    feed = open_feed(table, needs_names=text is not None, mentions=[text, *by_role.values()])
+    roles, given = split_roles(by_role, feed)
     reserved = tuple(roles.names)
     if text is not None:
         formula = parse_formula(text, tuple(feed.names or ()), reserved)
