@@ -211,7 +211,7 @@ def _gives_intervals(estimate: Any, kind: str) -> bool:
     if kind not in _KINDS:
         raise unknown("kind", kind, _KINDS)
     try:
-        return kind != "none" and estimate.cov is not None
+        return kind != "none" and estimate._root("The covariance") is not None
     except InputError as reason:
         warn(f"The predictions have no intervals. {reason}")
         return False
