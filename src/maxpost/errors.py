@@ -17,6 +17,10 @@ class InputError(Error, ValueError):
     """The data or an argument cannot be used as given."""
 
 
+class ChangedDataError(InputError):
+    """A result needs the fit's rows again, and they have been changed in place since."""
+
+
 class NoEstimateError(Error):
     """No finite optimum exists. `columns` names the terms at fault, where there are any."""
 

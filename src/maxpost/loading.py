@@ -9,6 +9,7 @@ from typing import Any
 from maxpost.errors import InputError
 from maxpost.estimate import document
 from maxpost.estimate.base import Estimate
+from maxpost.estimate.migration import migrated
 from maxpost.estimate.saved import Saved
 
 # The module that defines each kind. Only the one that is needed gets imported.
@@ -79,7 +80,7 @@ def _verified(parsed: Any) -> Saved:
         raise InputError(f"It was edited or damaged after it was saved: its checksum does not match. {_AGAIN}")
     if version < 1:
         raise saved.wrong("version")
-    return saved
+    return migrated(saved)
 
 
 def _restored(saved: Saved) -> Estimate:

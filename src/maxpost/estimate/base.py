@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy.special import stdtrit
 
-from maxpost.arrays import Array, checked_level, generator_for
-from maxpost.errors import InputError, listed, unknown, warn
+from maxpost.arrays import Array, IntArray, checked_level, generator_for
+from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.estimate.later import Later
+from maxpost.estimate.later import Later, known
 from maxpost.estimate.live import Live
 from maxpost.estimate.profile import Spot, Spring, Track, profile_limits
+from maxpost.estimate.ranges import Unbounded
+from maxpost.laws import Law
+from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
 from maxpost.report import html, text
-from maxpost.report.records import Description, Panel
+from maxpost.report.records import Description, Panel, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
     from maxpost.estimate.saved import Saved
+
+Result = TypeVar("Result")
+
+SAVED_LEVEL = 0.95
+_CHANGED = "The data were changed in place after the fit, so what would need them again is left out."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -59,10 +68,13 @@ class Estimate:
     _live: Live | None = field(default=None)
     # `_unaided` as it was saved, so that a loaded estimate has the same summary.
     _saved_unaided: tuple[Array, Array] | None = None
+    # The default limits at `SAVED_LEVEL`, of an estimate that no longer has its rows.
+    _saved_limits: Array | None = None
+    # A model that was saved without limits keeps Wald's.
+    _has_wald_limits: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
-        unaided = self._unaided if summaries.shows_prior_effect(self) else None
-        return {**self.__dict__, "_live": None, "_saved_unaided": unaided}
+        return self._without_rows().__dict__
 
     def __copy__(self) -> Self:
         return self  # it is immutable, and a copy through `__getstate__` would lose the rows
@@ -124,17 +136,20 @@ class Estimate:
         """The p-value of "these data could have come from this prior"; None without a stated proper prior."""
         return self._prior_conflict()
 
-    def interval(self, level: float = 0.95, method: str = "wald") -> pd.DataFrame:
-        """`lower` and `upper` limits of each parameter, by the `"wald"` or the `"profile"` method.
+    def interval(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
+        """`lower` and `upper` limits of each parameter.
 
-        A profile stays in the parameter's range, and is infinite where the data set no limit. Outside
-        regression it also serves a parameter that has no standard error, such as p = 0.
+        The default limits cover about as often as `level` says, also with few rows, and stay in the
+        parameter's range. `"wald"` gives the estimate ± a multiple of `se`. `"profile"` follows the
+        objective's own shape, and is infinite where the data set no limit.
         """
         critical = self._critical(level)
+        if method == "auto":
+            return self._frame(self._limits(level).copy(), ("lower", "upper"))
         if method == "wald":
             return self._frame(self._wald_limits(level), ("lower", "upper"))
         if method != "profile":
-            raise unknown("method", method, ("wald", "profile"))
+            raise unknown("method", method, ("auto", "wald", "profile"))
         se = self._uncertainty("Intervals").se
         limits = np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
         for track in self._tracks(self._with_rows("A profile"), se):
@@ -153,39 +168,43 @@ class Estimate:
         return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
-        """`n` draws, one a row, from the normal approximation of the posterior."""
+        """`n` draws, one a row, from the normal approximation of the posterior.
+
+        A parameter with bounds is normal on a log or logit scale, so that every draw lies within them.
+        """
         import pandas as pd
 
         generator, root = generator_for(n, seed), self._root("Sampling")
-        draws = self._values + generator.standard_normal((n, root.shape[1])) @ root.T
+        steps, scale = generator.standard_normal((n, root.shape[1])) @ root.T, self._unbounded()
+        draws = self._values + steps if scale is None else scale.draws(steps, np.hypot.reduce(root, axis=1, initial=0))
         return pd.DataFrame(draws, columns=list(self.names))
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """The summary's table, unabridged: `estimate`, `se`, and the Wald limits `lower` and `upper`.
+        """The summary's table, unabridged: `estimate`, `se`, and `lower` and `upper` as in `interval()`.
 
         A regression under a flat or Jeffreys prior also has `z` (or `t`) and its two-sided `p`. Under any
         other prior there are `mle` and `shift`, as in `prior_effect()`, for up to 200 parameters.
         """
-        columns = summaries.columns(self, level)
+        columns = self._even_if_changed(lambda estimate: summaries.columns(estimate, level))
         return self._frame(np.column_stack(list(columns.values())), tuple(columns))
 
     def summary(self, level: float = 0.95) -> str:
         """What was fitted, the parameters with intervals, what the prior did, and how well it all fits."""
-        return text.render(summaries.summarise(self, level))
+        return text.render(self._summary(level))
 
     def plot(self) -> Figure:
         """A matplotlib figure of the parameters, the fit to the data, and what the prior did."""
         from maxpost.report import figures
 
-        return figures.sheet(self._description().title, pictures.sections(self))
+        return figures.sheet(self._summary().title, self._even_if_changed(pictures.sections))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the summary and the pictures as one HTML file that needs no other, and no network."""
-        html.write_page(path, summaries.summarise(self), pictures.sections(self))
+        html.write_page(path, self._summary(), self._even_if_changed(pictures.sections))
 
     def to_dict(self) -> dict[str, Any]:
         """All that `save` writes, in strict JSON's types: NaN is None, and infinity is `"Infinity"`."""
-        return document.to_dict(self)
+        return self._even_if_changed(document.to_dict)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file for `mp.load`, completely or not at all. It holds no rows and no functions."""
@@ -198,9 +217,17 @@ class Estimate:
         return summaries.one_line(self)
 
     def _repr_html_(self) -> str:
-        return html.fragment(summaries.summarise(self))
+        return html.fragment(self._summary())
 
-    # Each kind of estimate fills in the next four methods.
+    # Each kind of estimate fills in the next six methods.
+
+    def _default_limits(self, level: float) -> Array:
+        """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_live` is there."""
+        return self._unbounded_limits(level)
+
+    def _range(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each parameter, whatever the prior. It must work without the rows."""
+        return np.full(len(self.names), -np.inf), np.full(len(self.names), np.inf)
 
     def _description(self) -> Description:
         """The title and this kind's own lines of the summary. It must work without the rows."""
@@ -245,6 +272,84 @@ class Estimate:
         mle, se = self._unaided
         with np.errstate(divide="ignore", invalid="ignore"):
             return (self._values - mle) / se
+
+    def _summary(self, level: float = 0.95) -> Summary:
+        return self._even_if_changed(lambda estimate: summaries.summarise(estimate, level))
+
+    def _even_if_changed(self, show: Callable[[Estimate], Result]) -> Result:
+        try:
+            return show(self)
+        except ChangedDataError:
+            return show(self._without_rows())
+
+    def _without_rows(self) -> Self:
+        """A copy with every lazy result computed, or left out with a note if the rows have changed."""
+        lost = []
+
+        def kept(compute: Callable[[], Any], otherwise: object) -> Any:
+            try:
+                return compute()
+            except ChangedDataError:
+                lost.append(compute)
+                return otherwise
+
+        lazy = {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Later)}
+        settled: dict[str, Any] = {name: known(kept(value, value.otherwise)) for name, value in lazy.items()}
+        settled["_saved_unaided"] = kept(lambda: self._unaided, None) if summaries.shows_prior_effect(self) else None
+        settled["_saved_limits"] = kept(self._limits_to_save, None)
+        return replace(self, **settled, _live=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
+
+    def _limits(self, level: float) -> Array:
+        self._uncertainty("Intervals")
+        if self._has_wald_limits:
+            return self._wald_limits(level)
+        if self._live is None:
+            return self._unbounded_limits(level)
+        if checked_level(level) not in self._known_limits:
+            self._known_limits[level] = self._default_limits(level)
+        return self._known_limits[level]
+
+    @cached_property
+    def _known_limits(self) -> dict[float, Array]:
+        return {}
+
+    def _limits_to_save(self) -> Array | None:
+        return None if self._covariance is None or self._has_wald_limits else self._limits(SAVED_LEVEL)
+
+    @np.errstate(all="ignore")
+    def _unbounded_limits(self, level: float) -> Array:
+        """Saved limits stretched to another level, or else Wald's, on a scale where each parameter is unbounded."""
+        scale, saved, critical = self._unbounded(), self._saved_limits, self._critical(level)
+        if saved is None:
+            steps = np.outer([-critical, critical], self._uncertainty("Intervals").se)
+            return self._wald_limits(level) if scale is None else scale.value(steps).T
+        if level == SAVED_LEVEL:
+            return saved
+        stretch = critical / self._critical(SAVED_LEVEL)
+        if scale is None:
+            stretched = np.asarray(self._values + stretch * (saved.T - self._values), float)
+        else:
+            # From a bound the objective rises along a straight line, and not a parabola.
+            on_bound = (self._values == scale.lower) | (self._values == scale.upper)
+            stretched = scale.value(np.where(on_bound, stretch**2, stretch) * scale.steps(saved.T))
+        return np.where(np.isfinite(saved) & np.isfinite(self._values)[:, None], stretched.T, saved)
+
+    def _unbounded(self) -> Unbounded | None:
+        """None if no parameter has a bound, from its own range or from its prior's support."""
+        lower, upper = (np.array(ends, float) for ends in self._range())
+        for places, law in self._prior_laws():
+            # A lone law spares what is fixed, which may then lie outside its support.
+            places = places[(law.support[0] <= self._values[places]) & (self._values[places] <= law.support[1])]
+            lower[places] = np.maximum(lower[places], law.support[0])
+            upper[places] = np.minimum(upper[places], law.support[1])
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return None
+        return Unbounded.around(self._values, self._uncertainty("Intervals").se, (lower, upper))
+
+    def _prior_laws(self) -> list[tuple[IntArray, Law]]:
+        """The laws in the prior, with the places of their parameters."""
+        assignments = assign(self._prior(), self.names)
+        return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
 
     def _wald_limits(self, level: float) -> Array:
         critical = self._critical(level)

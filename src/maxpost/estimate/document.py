@@ -23,13 +23,13 @@ from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior,
 if TYPE_CHECKING:
     from maxpost.estimate.base import Estimate
 
-FORMAT, VERSION = "maxpost", 1
+FORMAT, VERSION = "maxpost", 2
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 
 
 def to_dict(estimate: Estimate) -> dict[str, Any]:
-    covariance, names = estimate._covariance, estimate.names
+    covariance, names, limits = estimate._covariance, estimate.names, estimate._limits_to_save()
     unaided = dict(zip(("mle", "se"), estimate._unaided, strict=True)) if shows_prior_effect(estimate) else None
     public = {
         "format": FORMAT,
@@ -37,6 +37,7 @@ def to_dict(estimate: Estimate) -> dict[str, Any]:
         "kind": estimate.kind,
         "params": dict(zip(names, estimate._values.tolist(), strict=True)),
         "se": covariance and dict(zip(names, covariance.se.tolist(), strict=True)),
+        "limits": None if limits is None else dict(zip(names, limits.tolist(), strict=True)),
         "n": float(estimate.n),
         "residual_df": float(estimate.residual_df),
         "loglik": float(estimate.loglik),
@@ -61,13 +62,18 @@ def to_dict(estimate: Estimate) -> dict[str, Any]:
 def common_fields(saved: Saved) -> dict[str, Any]:
     """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
     params = saved.section("params").numbers()
-    size, covariance, unaided = len(params), None, None
+    size, covariance, unaided, limits = len(params), None, None, None
     if saved.has("se"):
         se = saved.section("se").numbers()
         if list(se) != list(params):
             raise saved.wrong("se")
         root = saved.matrix("covariance_root", size) if saved.has("covariance_root") else None
         covariance = Covariance(np.array(list(se.values())), root)
+    if saved.has("limits"):
+        by_name = saved.section("limits")
+        if list(by_name.entries) != list(params):
+            raise saved.wrong("limits")
+        limits = np.array([by_name.vector(name, 2) for name in params]).reshape(size, 2)
     if saved.has("prior_effect"):
         effect = saved.section("prior_effect")
         unaided = effect.vector("mle", size), effect.vector("se", size)
@@ -87,6 +93,8 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         "_prior_conflict": known(saved.number("prior_conflict") if saved.get("prior_is_tested", bool) else None),
         "_fingerprint": known(tuple(saved.vector("fingerprint", SIZE)) if saved.has("fingerprint") else None),
         "_saved_unaided": unaided,
+        "_saved_limits": limits,
+        "_has_wald_limits": limits is None,
     }
 
 

@@ -1,16 +1,20 @@
 """Values that cost a pass over the data, and so are computed on first use."""
 
 from collections.abc import Callable
+from math import nan
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
 
 class Later(Generic[Value]):
-    """Call it for its value. A pickle holds the value, and never the rows behind it."""
+    """Call it for its value. A pickle holds the value, and never the rows behind it.
 
-    def __init__(self, compute: Callable[[], Value]) -> None:
-        self._compute = compute
+    `otherwise` is shown and saved in its place if the rows have changed before it was asked for.
+    """
+
+    def __init__(self, compute: Callable[[], Value], otherwise: object = nan) -> None:
+        self._compute, self.otherwise = compute, otherwise
 
     def __call__(self) -> Value:
         value = self._compute()

@@ -36,7 +36,7 @@ def sections(estimate: Estimate) -> list[Section]:
 def _intervals(estimate: Estimate) -> Panel:
     values, certain = estimate._values, estimate._covariance is None
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance.se
-    lower, upper = (se, se) if certain else estimate._wald_limits(0.95).T
+    lower, upper = (se, se) if certain else estimate._limits(0.95).T
     rows, caption = np.flatnonzero(np.isfinite(values)), ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
     if 0 < len(slopes) < len(rows):
@@ -49,6 +49,7 @@ def _intervals(estimate: Estimate) -> Panel:
         rows = np.sort(rows[np.argsort(-size, kind="stable")[:_MOST_INTERVALS]])
     names, ends = [estimate.names[row] for row in rows], np.array([values[rows], lower[rows], upper[rows]])
     title = "Estimates" if certain else "95% intervals"
+    ends[np.isinf(ends)] = np.nan
     reach = np.fmax.reduce(np.abs(ends))
     reach[reach == 0] = reach.max(initial=0) or 1
     if estimate._effects and reach.max(initial=0) <= _SHARED_AXIS_RATIO * reach.min(initial=np.inf):
@@ -65,7 +66,7 @@ def _intervals(estimate: Estimate) -> Panel:
 def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
     digits = resolving_digits(value, se) - 1
     limits = f" ({number(lower, digits)} to {number(upper, digits)})"
-    return number(value, digits) + ("" if np.isnan(se) else limits)
+    return number(value, digits) + ("" if np.isnan(lower) and np.isnan(upper) else limits)
 
 
 def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:

@@ -57,7 +57,7 @@ def columns(estimate: Estimate, level: float) -> dict[str, Array]:
     table = {"estimate": estimate._values}
     if estimate._covariance is not None:
         table["se"] = estimate._covariance.se
-        table["lower"], table["upper"] = estimate._wald_limits(level).T
+        table["lower"], table["upper"] = estimate._limits(level).T
         # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
         if estimate._effects and all(isinstance(prior, Jeffreys) for prior in _stated(estimate._prior())):
             statistic = estimate._values / np.where(table["se"] > 0, table["se"], np.nan)

@@ -54,13 +54,13 @@ def assemble(
     problem, posterior = solution.problem, solution.posterior
     basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
 
-    def later(compute: Callable[[], Value]) -> Later[Value]:
+    def later(compute: Callable[[], Value], otherwise: object = np.nan) -> Later[Value]:
         def guarded() -> Value:
             with live.revisiting():
                 return compute()
 
         # A stream's rows go when the fit returns.
-        return known(compute()) if problem.source.costly else Later(guarded)
+        return known(compute()) if problem.source.costly else Later(guarded, otherwise)
 
     covariance, model_covariance = _covariances(fitted, cov_kind)
     freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
@@ -110,7 +110,7 @@ def assemble(
         _scoring_dispersion=Later(
             lambda: _scoring_dispersion(fitted, measures(), freedom) if estimates_dispersion else posterior.dispersion
         ),
-        _fingerprint=later(problem.fingerprint),
+        _fingerprint=later(problem.fingerprint, None),
         _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted)),
         _effective_parameters=later(lambda: _effective_number(fitted) + noise_parameters),
         _log_evidence=later(lambda: _log_evidence(fitted, measures)),

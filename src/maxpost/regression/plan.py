@@ -92,8 +92,8 @@ def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> No
 
 
 def covariance_kind(cov: object, cluster: object) -> str | None:
-    if cov is not None and (not isinstance(cov, str) or cov not in ("model", "robust")):
-        raise unknown("cov", cov, ("model", "robust"))
+    if cov is not None and (not isinstance(cov, str) or cov not in ("model", "robust", "HC0")):
+        raise unknown("cov", cov, ("model", "robust", "HC0"))
     if cluster is not None and cov is None:
         raise InputError("cluster= only changes the covariance, which cov=None skips. Leave out one of them.")
     return "cluster" if cluster is not None else cov

@@ -16,7 +16,7 @@ from maxpost.regression.result import RegressionEstimate
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Curve, Description, Panel, Points
 
-_ERRORS = {"robust": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
+_ERRORS = {"robust": "robust (HC0 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
 _SAMPLED_ROWS, _SAMPLED_CELLS, _MOST_POINTS = 100_000, 2_000_000, 1500
 _MOST_GROUPS, _ROWS_A_GROUP = 12, 15
 _CRITICAL = float(ndtri(0.975))

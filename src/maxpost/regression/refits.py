@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.errors import Error, InputError
+from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import NegativeBinomial, Poisson
@@ -59,7 +59,7 @@ class Refits:
             return
         loss = replace(problem).likelihood.sums(place.theta).loss
         if not abs(loss - place.sums.loss) <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion:
-            raise InputError(
+            raise ChangedDataError(
                 "The data have been changed in place since the fit, and this result still needs them. "
                 "Ask for it before you change them, or fit a copy."
             )

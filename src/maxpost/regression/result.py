@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError, listed, unknown
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.later import Later
 from maxpost.families import Binomial, NegativeBinomial, Tweedie
+from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
+from maxpost.regression.plan import plan_prior
 from maxpost.regression.prediction import Predictor, SplitCovariance, Spread
 from maxpost.regression.wording import class_labels
 from maxpost.tables.feeds import open_feed
@@ -231,6 +233,13 @@ class RegressionEstimate(Estimate):
 
         check_same_meaning(self._predictor.encoder, encoder)
         return with_new_levels(self._as_prior(), self._predictor, encoder)
+
+    def _prior_laws(self) -> list[tuple[IntArray, Law]]:
+        prior = self._prior()
+        singles = prior.values() if isinstance(prior, dict) else [prior]
+        if not any(isinstance(single, Law) and np.isfinite(single.support).any() for single in singles):
+            return []
+        return list(plan_prior(prior, self._predictor.encoder, self._predictor.family).penalty.laws())
 
     def _description(self) -> Description:
         from maxpost.regression.presentation import describe

@@ -76,7 +76,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         parts = model.section("split_covariance")
         split = SplitCovariance(parts.matrix("root", width), parts.vector("diagonal", len(names)))
     cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
-    if cov_kind not in (None, "model", "robust", "cluster"):
+    if cov_kind not in (None, "model", "robust", "HC0", "cluster"):
         raise saved.wrong("cov_kind")
     tolerances = model.vector("null_tolerances", null_vectors.shape[1])
     prior = read_prior(saved, "prior")

@@ -1,0 +1,23 @@
+"""The entries of an earlier format version, as the current one has them."""
+
+from typing import Any
+
+from maxpost.estimate.saved import Saved
+
+
+def migrated(saved: Saved) -> Saved:
+    entries = saved.entries
+    for step in _STEPS[saved.get("version", int) - 1 :]:
+        entries = step(Saved(entries))
+    return Saved(entries)
+
+
+def _from_version_1(saved: Saved) -> dict[str, Any]:
+    """It keeps its numbers: Wald's limits, and the sandwich that "robust" then was."""
+    entries = saved.entries | {"limits": None}
+    if entries.get("cov_kind") == "robust":
+        entries["cov_kind"] = "HC0"
+    return entries
+
+
+_STEPS = (_from_version_1,)
