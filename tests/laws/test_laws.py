@@ -54,6 +54,8 @@ def test_the_examples_cover_all_fourteen_laws():
 def test_agrees_with_scipy(law):
     peer = law.to_scipy()
     x = peer.ppf(LEVELS)
+    if law.name == "student_t":  # before SciPy 1.17 its quantile has ten digits, and its cdf all
+        x -= (peer.cdf(x) - LEVELS) / peer.pdf(x)
     # SciPy's log-densities lose about three digits to cancellation at these shapes.
     assert_allclose(law.logpdf(x), peer.logpmf(x) if law.discrete else peer.logpdf(x), rtol=1e-11, atol=1e-12)
     assert_allclose(law.cdf(x), peer.cdf(x), rtol=1e-11)

@@ -274,7 +274,13 @@ class HeavyBell(Shape):
         return np.asarray(self.density(z)[0] + np.log(z) - fraction - LOG_TWO)
 
     def quantile(self, q: Array) -> Array:
-        return checked_quantile(stdtrit(self.df, q), q, self.logcdf, self.logsf)
+        # Before version 1.17 SciPy's search stops at about ten digits. Newton's step on the log-tail gives the rest.
+        tail = np.minimum(q, 1 - q)
+        distance = -stdtrit(self.df, tail)
+        reached = self.logsf(distance)
+        step = (reached - np.log(tail)) * np.exp(reached - self.density(distance)[0])
+        distance += np.where(np.abs(step) < 1e-6 * distance, step, 0)
+        return checked_quantile(np.sign(q - 0.5) * np.abs(distance), q, self.logcdf, self.logsf)
 
     def draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.standard_t(self.df, n)

@@ -6,15 +6,17 @@ A far tail is the density times a continued fraction, which converges the faster
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import betainc, betaincc
+from scipy.special import betainc, betaincc, ndtr
 
 from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
-from maxpost.laws.special import log_one_minus_exp
+from maxpost.laws.special import LOG_ROOT_TWO_PI, log1p_minus, log_one_minus_exp
 
 Function = Callable[[Array], Array]
 
 _UNDERFLOW = 1e-250
 _MAX_TERMS = 500
+# With both shapes above this, a saddle point keeps ten digits, where SciPy before 1.17 loses one for each tenfold.
+_LARGE_SHAPES = 5e6
 
 
 def log_tail(x: Array, probability: Array, far: Function, trusted_above: float = _UNDERFLOW) -> Array:
@@ -98,7 +100,18 @@ def incomplete_beta(a: Array | float, b: Array | float, x: Array | float, rest: 
         result[~low] = 1 - betainc(b[~low], a[~low], rest[~low])
         small = ~low & (result < 0.1)  # betaincc takes ten times as long
         result[small] = betaincc(b[small], a[small], rest[small])
+    if (large := (np.minimum(a, b) > _LARGE_SHAPES) & (x > 0) & (rest > 0)).any():
+        result[large] = _beta_saddle_point(a[large], b[large], x[large], rest[large])
     return result
+
+
+def _beta_saddle_point(a: Array, b: Array, x: Array, rest: Array) -> Array:
+    """Iₓ(a, b) by the formula of Lugannani and Rice."""
+    excess, spread = b * x - a * rest, np.sqrt(a / (a + b) * b)
+    root = np.sign(excess) * np.sqrt(-2 * (a * log1p_minus(excess / a) + b * log1p_minus(-excess / b)))
+    # At the mean the two reciprocals cancel, and leave a sixth of the skewness.
+    correction = np.where(np.abs(root) < 1e-4, (b - a) / (a + b) / (3 * spread), 1 / root - spread / excess)
+    return np.asarray(ndtr(root) + np.exp(-root * root / 2 - LOG_ROOT_TWO_PI) * correction)
 
 
 def beta_fraction(a: Array | float, b: Array | float, x: Array | float, rest: Array | float) -> Array:
