@@ -112,6 +112,18 @@ def check_same_order(ours: Any, theirs: Any, names: str) -> None:
         )
 
 
+def declared_order(values: Any) -> list[Any] | None:
+    """The categories of an ordered pandas Categorical or Arrow dictionary, or of a Polars Enum, used or not."""
+    kind: Any = getattr(values, "dtype", getattr(values, "type", None))
+    if hasattr(kind, "pyarrow_dtype"):
+        values, kind = getattr(values, "array", values).__arrow_array__(), kind.pyarrow_dtype
+    if not (type(kind).__name__ == "Enum" or getattr(kind, "ordered", False)):
+        return None
+    if hasattr(kind, "categories"):
+        return list(kind.categories.to_list())
+    return list((values.combine_chunks() if hasattr(values, "chunks") else values).dictionary.to_pylist())
+
+
 def generator_for(n: int, seed: int | np.random.Generator | None) -> np.random.Generator:
     """Check the arguments of a `sample(n, seed)`, and give its source of random numbers."""
     if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:

@@ -204,7 +204,7 @@ def test_an_exact_fit_has_dispersion_zero(prior, family, link):
 @pytest.mark.parametrize("prior", [None, "normal(0, 5)", "auto", "auto(laplace)"])
 @pytest.mark.parametrize("value", [0, 0.1])
 def test_a_constant_response(prior, value):
-    fit = mp.fit(np.arange(7.0), np.full(7, value), prior=prior)
+    fit = mp.fit(np.arange(7.0), np.full(7, value), family="gaussian", prior=prior)
     np.testing.assert_allclose(fit.params, [value, 0], atol=1e-15)
     assert fit.dispersion == 0
 

@@ -48,7 +48,8 @@ def fit(
         y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
             Otherwise the response.
         family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial` or `tweedie`.
-            Left out, labels give `binomial` or `softmax`, and numbers `gaussian`.
+            Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
+            is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
         link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for
             gaussian, `logit` for binomial, and `log` for the rest.
         prior: None for maximum likelihood; a law or `ElasticNet` on every coefficient but the intercept;
@@ -69,7 +70,7 @@ def fit(
         NoEstimateError: No finite optimum exists, as under separation.
         ConvergenceError: The optimum was not reached.
     """
-    choice, parsed = FamilyChoice(family, link, dispersion, theta, power), parse_prior(prior)
+    choice, parsed = FamilyChoice(family, link, dispersion, theta, power).following(prior), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": cluster}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
@@ -86,7 +87,7 @@ def fit(
             fitted, chosen = fit_automatic(problem, plan, noise)
         else:
             fitted, chosen = (fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=bool(cov)), None)
-        name = family or likelihood.name
+        name = choice.family or likelihood.name
         return assemble(fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None, inherited)
 
 

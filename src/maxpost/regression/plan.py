@@ -1,7 +1,7 @@
 """The user's arguments, checked, and their prior laid over the model's coefficients."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -28,6 +28,14 @@ class FamilyChoice:
     theta: float | None = None
     power: float | None = None
 
+    def following(self, prior: Any) -> "FamilyChoice":
+        """A regression that is the whole prior lends its family, outside which its coefficients mean nothing."""
+        earlier: Any = prior.get("*") if isinstance(prior, Mapping) else prior
+        if self.family is not None or getattr(earlier, "kind", None) != "regression":
+            return self
+        power = earlier.power if self.power is None else self.power
+        return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
+
     def rule(self, has_trials: bool) -> ResponseRule:
         if self.family is None:
             return (
@@ -36,7 +44,7 @@ class FamilyChoice:
         return response_rule(family_named(self.family))
 
     def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[Family, Noise]:
-        kind = family_named(self.family or _inferred(encoder, extras["trials"] is not None))
+        kind = family_named(self.family or self._inferred(encoder, extras["trials"] is not None))
         link, labels = link_for(kind, self.link), class_labels(encoder)
         _refuse_misplaced("theta", self.theta, kind is NegativeBinomial, "the negative_binomial family")
         _refuse_misplaced("power", self.power, kind is Tweedie, "the tweedie family")
@@ -68,6 +76,14 @@ class FamilyChoice:
             return Poisson(link), Noise(estimates_theta=self.theta is None)
         return kind(link), noise
 
+    def _inferred(self, encoder: Encoder, has_trials: bool) -> str:
+        if encoder.classes is not None:
+            return "softmax"
+        if encoder.labels is not None:
+            return "softmax" if len(encoder.labels) > 2 else "binomial"
+        may_be_binomial = self.dispersion is None and self.link in (None, *Binomial.links)
+        return "binomial" if has_trials or (encoder.outcome.zero_one and may_be_binomial) else "gaussian"
+
 
 def response_rule(family: type[Family]) -> ResponseRule:
     kind: Any = {Softmax: "labels", Binomial: "binary"}.get(family, "number")
@@ -76,14 +92,6 @@ def response_rule(family: type[Family]) -> ResponseRule:
 
 def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
     return (Softmax if y.ndim == 2 else Family).invalid(y, trials)
-
-
-def _inferred(encoder: Encoder, has_trials: bool) -> str:
-    if encoder.classes is not None:
-        return "softmax"
-    if encoder.labels is None:
-        return "binomial" if has_trials else "gaussian"
-    return "softmax" if len(encoder.labels) > 2 else "binomial"
 
 
 def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:

@@ -140,7 +140,7 @@ def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> 
             labels = tuple(sorted(labels, key=lambda label: label != variable.reference))
         return response._replace(labels=labels)
     if not survey.y_width:
-        return response
+        return response._replace(zero_one=survey.y_zero_one)
     if rule.kind in ("number", "binary"):
         raise InputError(
             f"The response {response.name!r} has {survey.y_width} columns, which only softmax takes. "

@@ -37,6 +37,8 @@ class Response(NamedTuple):
     variables: tuple[Variable, ...] = ()
     labels: tuple[Any, ...] | None = None
     classes: tuple[Any, ...] | None = None
+    zero_one: bool = False
+    """Whether a fit that had to infer its family saw only the numbers 0 and 1."""
 
     def column(self, chunk: Chunk, states: States) -> Column:
         if "y" in chunk.roles:

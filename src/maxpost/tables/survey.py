@@ -12,7 +12,7 @@ from maxpost.designs.groups import MaybeSums
 from maxpost.designs.sources import Blocks
 from maxpost.errors import InputError, listed, warn
 from maxpost.tables.chunks import Chunk
-from maxpost.tables.columns import Labels
+from maxpost.tables.columns import Column, Labels
 from maxpost.tables.evaluation import States, evaluate, labels, numbers
 from maxpost.tables.expressions import Transformed, Variable, walk
 from maxpost.tables.quantiles import Lesson, Question
@@ -33,6 +33,8 @@ class Survey:
     """By a variable's place, "y" and "cluster": the values used, or None for numbers."""
     y_width: int = 0
     y_beyond_one: bool = False
+    y_zero_one: bool = True
+    """No row has shown a response other than the numbers 0 and 1."""
     plain_text: frozenset[int] = frozenset()
     """The places of the categories that nobody declared as such."""
 
@@ -53,6 +55,7 @@ class Survey:
             levels,
             self.y_width or other.y_width,
             self.y_beyond_one or other.y_beyond_one,
+            self.y_zero_one and other.y_zero_one,
             self.plain_text | other.plain_text,
         )
 
@@ -97,6 +100,7 @@ def _survey_chunk(
     if response is not None:
         y = response.column(chunk, states)
         survey.levels["y"] = None
+        survey.y_zero_one = kind == "infer" and _is_zero_one(y)
         if not isinstance(y, Labels) and y.ndim == 2:
             survey.y_width = y.shape[1]
         elif isinstance(y, Labels) or kind == "labels" or (y.dtype == bool and "trials" not in chunk.roles):
@@ -104,6 +108,11 @@ def _survey_chunk(
         elif kind == "binary" and "trials" not in chunk.roles:
             survey.y_beyond_one = y.min() < 0 or y.max() > 1
     return (survey,)
+
+
+def _is_zero_one(y: Column) -> bool:
+    """The first row settles it for most responses."""
+    return isinstance(y, np.ndarray) and y.ndim == 1 and y[0] in (0, 1) and bool(((y == 0) | (y == 1)).all())
 
 
 def _check_not_temporal(variable: Variable, column: Any) -> None:
