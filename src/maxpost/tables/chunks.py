@@ -52,6 +52,8 @@ class Request(NamedTuple):
     responses: Sequence[Variable] = ()
     text: Sequence[str] = ()
     """Columns that the model knows as text, though a new file may hold only digits in them."""
+    in_order: bool = False
+    """Whether the caller will match its results to the input's rows by position."""
 
     @classmethod
     def of_roles(cls, texts: Mapping[str, str], available: Collection[str]) -> "Request":

@@ -80,6 +80,8 @@ def is_series(values: object) -> bool:
 def shared_index(named: Iterable[tuple[str, Any]], index: Any = None) -> Any:
     """The row labels of the pandas objects among these. They must agree, as rows are paired by position."""
     for name, values in named:
+        if isinstance(values, dict):
+            index = shared_index(((name, column) for column in values.values()), index)
         if isinstance(values, np.ndarray) or not (is_from("pandas", values) and hasattr(values, "index")):
             continue
         if index is None:
@@ -150,7 +152,7 @@ def _from_sparse(data: Any, may_densify: bool) -> Dense | Sparse:
 
 def _from_mapping(data: Mapping[Any, Any]) -> Table:
     """A single value stands for every row."""
-    names, columns = [str(name) for name in data], list(data.values())
+    names, columns = [str(name) for name in data], list(computed(data).values())
     lengths = [None if is_single(column) else len(column) for column in columns]
     n_rows = next((length for length in lengths if length is not None), 1)
     for name, length in zip(names, lengths, strict=True):
@@ -168,6 +170,16 @@ def _from_records(rows: Sequence[Mapping[Any, Any]]) -> Table:
 
 def is_single(value: object) -> bool:
     return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def computed(named: Mapping[Any, Any], beside: str | None = None) -> dict[Any, Any]:
+    """With the Dask collections among the values brought into memory, their rows still paired with the others'."""
+    if not (lazy := {name: values for name, values in named.items() if is_lazy(values)}):
+        return dict(named)
+    from maxpost.tables.partitions import computed_together
+
+    others = [name for name, values in named.items() if name not in lazy and not is_single(values)]
+    return {**named, **computed_together(lazy, [beside] if beside else others)}
 
 
 def is_lazy(value: object) -> bool:

@@ -5,11 +5,10 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import dask
 import numpy as np
 
 from maxpost.designs.clustered import Clustered, Job, Kept
@@ -17,15 +16,13 @@ from maxpost.designs.design import Design
 from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
-from maxpost.errors import InputError
+from maxpost.errors import InputError, warn
 from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
 from maxpost.tables.feeds import Held, held_on_disk
 from maxpost.tables.file_feed import FileFeed
 from maxpost.tables.files import open_table
-
-_delayed: Any = dask.delayed  # type: ignore[attr-defined]
-_compute: Any = dask.compute  # type: ignore[attr-defined]
+from maxpost.tables.partitions import LOOSE_ORDER, PERSIST, Partitions, compute, delayed, paired
 
 
 class _TaskFeed(ABC):
@@ -44,7 +41,7 @@ class _TaskFeed(ABC):
         if client is None:
 
             def fill(spill: Any) -> list[Any]:
-                written = _compute(*self._tasks(request, given, spill.write), scheduler="threads")
+                written = compute(*self._tasks(request, given, spill.write), scheduler="threads")
                 return [record.result() for record in written]
 
             return held_on_disk(fill)
@@ -78,8 +75,8 @@ class OnWorkers(_TaskFeed):
         for role, values in given.items():
             if not is_single(values):
                 raise InputError(f"With files that the workers read, {role} must be a column's name.")
-        job = _delayed(Job(lambda file, at: finish(FileFeed(file).whole(request, given, at))), traverse=False)
-        return [_delayed(Job.run)(job, Kept(file), at) for at, file in enumerate(self._files)]
+        job = delayed(Job(lambda file, at: finish(FileFeed(file).whole(request, given, at))), traverse=False)
+        return [delayed(Job.run)(job, Kept(file), at) for at, file in enumerate(self._files)]
 
 
 class DaskFeed(_TaskFeed):
@@ -90,7 +87,7 @@ class DaskFeed(_TaskFeed):
             self.names = [str(label) for label in self.data.columns]
             self.width = len(self.names)
         elif hasattr(data, "chunks") and data.ndim in (1, 2) and not np.isnan(data.shape[1:]).any():
-            self.data = _in_row_blocks(data)
+            self.data = data
             self.width = data.shape[1] if data.ndim == 2 else 1
         else:
             raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
@@ -98,43 +95,70 @@ class DaskFeed(_TaskFeed):
     def describe(self, error: RowError) -> str:
         return str(error)
 
+    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+        partitions = Partitions(self._selected(request), fused=True)
+        if not partitions.shuffles:
+            yield from super().chunks(request, given)
+            return
+        # A partition computed alone would repeat the whole shuffle, and need not get the same rows from it.
+        if request.in_order and partitions.has_loose_order():
+            warn(f"{LOOSE_ORDER}, so the predictions cannot be matched to them by position. {PERSIST}")
+        held = self.hold(request, given)
+        try:
+            store: Any = held.chunks
+            if isinstance(store, Clustered):
+                yield from (future.result().result() for future in store.futures)
+            else:
+                yield from (record.read() for record in store.records)
+        finally:
+            held.close()
+
+    def _selected(self, request: Request) -> Any:
+        if self.names is None:
+            return self.data
+        labels = Table(self.names, 0, list(self.data.columns).__getitem__)
+        return self.data[[labels.column(name) for name in request.names]]
+
     def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
-        data = self.data
-        if self.names is not None:
-            labels = Table(self.names, 0, list(data.columns).__getitem__)
-            data = data[[labels.column(name) for name in request.names]]
-        inputs = [_partitions(data), *(self._alongside(role, values) for role, values in given.items())]
-        job = _delayed(Job(partial(_read_partition, request, list(given), finish)), traverse=False)
-        return [
-            _delayed(Job.run)(job, partition, *pieces) for partition, pieces in enumerate(zip(*inputs, strict=True))
+        lazy = {role: values for role, values in given.items() if is_lazy(values)}
+        in_memory = [role for role, values in given.items() if role not in lazy and not is_single(values)]
+        if lazy or in_memory or request.in_order:
+            lazy = paired({"the data": self._selected(request), **lazy}, in_memory)
+            data = lazy.pop("the data")
+        else:
+            data = Partitions(self._selected(request), fused=True)
+        inputs = [
+            lazy[role].cut_like(data, role) if role in lazy else _cut_like(data, role, values)
+            for role, values in given.items()
         ]
+        # An index that starts again in each partition says nothing about rows that were cut at other places.
+        recut = [given[role] for role, values in lazy.items() if len(values) != len(data)]
+        indexed = not recut or all(getattr(each, "known_divisions", True) for each in (self.data, *recut))
+        job = delayed(Job(partial(_read_partition, request, list(given), indexed, finish)), traverse=False)
+        return [delayed(Job.run)(job, at, *pieces) for at, pieces in enumerate(zip(data.tasks, *inputs, strict=True))]
 
-    @cached_property
-    def _lengths(self) -> tuple[int, ...]:
-        return _known_lengths(self.data) or _compute(*map(_delayed(len), _partitions(self.data)))
 
-    def _alongside(self, role: str, values: Any) -> list[Any]:
-        """The values, cut as the data are."""
-        if not is_lazy(values):
-            if is_single(values):
-                return [Kept(values)] * self.data.npartitions
-            check_lengths({role: values}, sum(self._lengths))
-            edges = np.cumsum([0, *self._lengths])
-            pieces = [rows_of({role: values}, *edge)[role] for edge in pairwise(edges.tolist())]
-            return [Kept(piece) for piece in pieces]
-        if not hasattr(values, "divisions"):
-            values = _in_row_blocks(values)
-        own, wanted = _known_lengths(values), _known_lengths(self.data)
-        if values.npartitions == self.data.npartitions and (own == wanted or own is None or wanted is None):
-            return _partitions(values)
-        array = values.copy().compute_chunk_sizes() if not hasattr(values, "divisions") else values.to_dask_array(True)
-        check_lengths({role: array}, sum(self._lengths))
-        return _partitions(array.rechunk({0: self._lengths}))
+def _cut_like(data: Partitions, role: str, values: Any) -> list[Kept]:
+    """Values in memory, for each partition."""
+    if is_single(values):
+        return [Kept(values)] * len(data)
+    edges = np.cumsum([0, *data.lengths()]).tolist()
+    check_lengths({role: values}, edges[-1])
+    return [Kept(rows_of({role: values}, *edge)[role]) for edge in pairwise(edges)]
 
 
 def _read_partition(
-    request: Request, roles: list[str], finish: Callable[[Chunk], Any], partition: int, data: Any, *values: Any
+    request: Request, roles: list[str], indexed: bool, finish: Callable[[Chunk], Any], partition: int, *inputs: Any
 ) -> Any:
+    data, *values = (
+        each.reset_index(drop=True) if not indexed and hasattr(each, "reset_index") else each for each in inputs
+    )
+    for role, own in zip(roles, values, strict=True):
+        if getattr(own, "shape", ()) and own.shape[0] != data.shape[0]:
+            raise InputError(
+                f"In partition {partition}, {role} has {own.shape[0]:,} rows, but the data have "
+                f"{data.shape[0]:,}. Pass them as columns of one DataFrame, without .values. Or: {PERSIST}"
+            )
     data = as_table(data) or as_matrix(data, may_densify=False)
     chunk = read_chunk(data, request, dict(zip(roles, values, strict=True)), 0, partition)
     if chunk.matrix is not None:
@@ -150,21 +174,6 @@ def _refuse_non_finite(chunk: Chunk, part: Dense | Sparse) -> None:
     if suspect and (found := Design(chunk.n_rows, (part,), False).first_non_finite()):
         row, column, value = found
         raise chunk.fault(f"Column {column} of X is {value}", row, ". Correct or leave out such rows.")
-
-
-def _in_row_blocks(array: Any) -> Any:
-    return array.rechunk({1: -1}) if array.ndim == 2 and len(array.chunks[1]) > 1 else array
-
-
-def _partitions(collection: Any) -> list[Any]:
-    partitions = collection.to_delayed()
-    return partitions if isinstance(partitions, list) else list(partitions.ravel())
-
-
-def _known_lengths(collection: Any) -> tuple[int, ...] | None:
-    if hasattr(collection, "divisions") or np.isnan(collection.shape[0]):
-        return None
-    return tuple(collection.chunks[0])
 
 
 def _current_client() -> Any:

@@ -14,7 +14,7 @@ from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.tables.chunks import Chunk, Request, RowError
 from maxpost.tables.columns import Labels, is_from
-from maxpost.tables.containers import as_table, is_series
+from maxpost.tables.containers import as_table, computed, is_lazy, is_series
 from maxpost.tables.evaluation import States, labels
 from maxpost.tables.expressions import Name, column_variable, columns_used
 from maxpost.tables.feeds import Feed, Held, open_feed
@@ -92,7 +92,7 @@ class Encoder:
         feed, matched = self._open(data)
         roles, given = split_roles(extras, feed)
         try:
-            for chunk in feed.chunks(matched._request(roles), given):
+            for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), given):
                 design, unseen = matched._design(chunk, alone=True)
                 yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
@@ -187,7 +187,7 @@ class Encoder:
         return feed, self if isinstance(self.layout, int) else replace(self, layout=width)
 
     def _in_class_order(self, y: Any) -> Any:
-        table = None if y is None or is_series(y) else as_table(y)
+        table = None if y is None or is_series(y) or is_lazy(y) else as_table(y)
         names = [str(label) for label in self.classes or self.labels or ()]
         if table is None or len(table.names) < 2 or names == [str(place) for place in range(len(names))]:
             return y
@@ -219,6 +219,8 @@ def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[Request, dict[
             named[role] = value
         elif value is not None:
             given[role] = value
+    if given and not is_lazy(getattr(feed, "data", None)):
+        given = computed(given, beside="the data")
     return Request.of_roles(named, feed.names or ()), given
 
 

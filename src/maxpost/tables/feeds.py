@@ -11,7 +11,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, InMemory, Source, ThreadedBlocks
 from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, read_chunk
-from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy
+from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, shared_index
 
 if TYPE_CHECKING:
     from maxpost.designs.streamed import Record, Spill
@@ -44,16 +44,21 @@ class Feed(Protocol):
 
 
 class MemoryFeed:
-    def __init__(self, data: Table | Dense | Sparse) -> None:
-        self.data = data
+    def __init__(self, data: Table | Dense | Sparse, index: Any = None) -> None:
+        self.data, self._index = data, index
         self.names = data.names if isinstance(data, Table) else None
         self.width = len(data.names) if isinstance(data, Table) else data.n_columns
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
-        yield read_chunk(self.data, request, given)
+        yield self._read(request, given)
 
     def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
-        return held_alone(read_chunk(self.data, request, given))
+        return held_alone(self._read(request, given))
+
+    def _read(self, request: Request, given: Mapping[str, Any]) -> Chunk:
+        if self._index is not None:  # a Series without a name is a matrix, but has an index all the same
+            shared_index(given.items(), self._index)
+        return read_chunk(self.data, request, given)
 
     def describe(self, error: RowError) -> str:
         index = getattr(self.data, "index", None)
@@ -100,4 +105,4 @@ def open_feed(data: Any, *, needs_names: bool = False, mentions: Iterable[object
             "A formula needs a table with named columns, such as a DataFrame, a dict or a file's path; "
             f"got {type(data).__name__}."
         )
-    return MemoryFeed(table or as_matrix(data))
+    return MemoryFeed(table) if table else MemoryFeed(as_matrix(data), shared_index([("X", data)]))

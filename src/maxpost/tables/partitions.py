@@ -1,0 +1,151 @@
+"""The partitions of Dask collections whose rows are paired by position.
+
+Dask plans each collection alone: the columns selected decide how it fuses the parts of a Parquet folder, and where
+it divides sorted rows. Without a client it also shuffles through files that its threads append to in any order. So
+`table[["x"]]` and `table.y` come out in one order only if they are planned together, are left unfused, and have
+their appends made in turn.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import dask
+import numpy as np
+from dask.base import tokenize
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from maxpost.errors import InputError
+from maxpost.tables.columns import is_from
+
+delayed: Any = dask.delayed  # type: ignore[attr-defined]
+compute: Any = dask.compute  # type: ignore[attr-defined]
+
+LOOSE_ORDER = "Dask gives these rows another order each time that it computes them, as after a merge or a shuffle"
+PERSIST = "Call table = table.persist() on the DataFrame first, which fixes the order."
+
+# How the names of Dask's tasks begin: those that append to a shuffle's files, and those that end any shuffle.
+_APPEND = "shuffle-partition-"
+_SHUFFLES = "diskshuffle", "taskshuffle", "simpleshuffle", "p2pshuffle", "hashjoinp2p", "broadcastjoin"
+
+
+class Partitions:
+    """A DataFrame, a Series or an array in blocks of rows. If `fused`, its rows may come in any order."""
+
+    def __init__(self, collection: Any, *, fused: bool) -> None:
+        self.is_array = not hasattr(collection, "divisions")
+        self._known = None
+        if self.is_array:
+            if collection.ndim == 2 and len(collection.chunks[1]) > 1:
+                collection = collection.rechunk({1: -1})
+            self._known = None if np.isnan(collection.shape[0]) else tuple(collection.chunks[0])
+        tasks = collection.to_delayed(optimize_graph=fused)
+        self._tasks = list(tasks.ravel()) if self.is_array else tasks
+        self._graph = self._tasks[0].dask
+        keys = [key for key in self._graph if isinstance(key, tuple) and isinstance(key[0], str)]
+        self._appends = sorted(key for key in keys if key[0].startswith(_APPEND))
+        shuffled = [key[0] for key in keys if key[0].startswith(_SHUFFLES)]
+        self.shuffles = set(np.unique(shuffled, return_counts=True)[1].tolist())
+        """Into how many partitions the rows have been shuffled on their way."""
+        self.tasks: list[Any] = self._tasks if fused else self._appending(self._appends)
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+    def lengths(self) -> tuple[int, ...]:
+        if self._known is None:
+            self._known = compute(*map(delayed(len), self.tasks))
+        return self._known
+
+    def has_loose_order(self) -> bool:
+        """Whether the rows change places with the order of the appends. After a sort, only tied rows do."""
+        if not self._appends:
+            return False
+        ways = self._appends, self._appends[::-1]
+        forwards, backwards = (compute(*map(delayed(_digest), self._appending(way))) for way in ways)
+        return bool(forwards != backwards)
+
+    def cut_like(self, other: "Partitions", name: str) -> list[Any]:
+        """The same rows, in partitions as long as the other's."""
+        if len(self) == len(other) and (self._known == other._known or None in (self._known, other._known)):
+            return self.tasks
+        own, wanted = (np.cumsum([0, *each.lengths()]).tolist() for each in (self, other))
+        if own[-1] != wanted[-1]:
+            raise InputError(f"{name} has {own[-1]:,} rows, but the data have {wanted[-1]:,}.")
+        pieces = []
+        for start, stop in pairwise(wanted):
+            first = min(int(np.searchsorted(own, start, "right")), len(self)) - 1
+            end = max(int(np.searchsorted(own, stop)), first + 1)
+            pieces.append(delayed(_stretch)(start - own[first], stop - own[first], *self.tasks[first:end]))
+        return pieces
+
+    def _appending(self, appends: list[Any]) -> list[Any]:
+        """The tasks, with each of these appends waiting for the one before it in the same shuffle."""
+        if not appends:
+            return self._tasks
+        graph = dict(self._graph)
+        graph.update({key: (_after, before, graph[key]) for before, key in pairwise(appends) if before[0] == key[0]})
+        layer = f"in-turn-{tokenize(appends, self._tasks[0].key)}"
+        layered = HighLevelGraph.from_collections(layer, graph)
+        return [Delayed(task.key, layered, layer=layer) for task in self._tasks]  # type: ignore[no-untyped-call]
+
+
+def paired(collections: Mapping[str, Any], in_memory: Sequence[str]) -> dict[str, Partitions]:
+    """By the names that errors use. `in_memory` names the values that are not lazy, and go with the same rows."""
+    frames = {name: each for name, each in collections.items() if hasattr(each, "divisions")}
+    if frames:
+        import dask.dataframe as dd
+
+        # As the inputs of one step they share what they stem from, which reads the columns that any of them uses.
+        step: Any = dd.map_partitions
+        joint = step(_after, *frames.values(), meta=(None, object), align_dataframes=False, clear_divisions=True)
+        plans = joint.simplify().expr.dependencies()
+        frames = {name: type(frame)(plan) for (name, frame), plan in zip(frames.items(), plans, strict=True)}
+    inputs = {name: Partitions(each, fused=False) for name, each in {**collections, **frames}.items()}
+    _check_pairing(inputs, in_memory)
+    return inputs
+
+
+def _check_pairing(inputs: Mapping[str, Partitions], in_memory: Sequence[str]) -> None:
+    """Raise unless the inputs come in one order, which is also that of the values named `in_memory`."""
+    (first, reference), *others = inputs.items()
+    unlike = [name for name, each in others if each.shuffles != reference.shuffles]
+    # An array was planned when it was taken from its DataFrame, and has no index to check its rows by.
+    if planned_apart := [name for name in unlike if reference.is_array or inputs[name].is_array]:
+        raise InputError(
+            f"Dask shuffles the rows of {first} and of {planned_apart[0]} in different ways, so they cannot be "
+            f"paired by position. Pass them as columns of one DataFrame, without .values. Or: {PERSIST}"
+        )
+    for name, each in inputs.items() if unlike or in_memory else ():
+        if each.has_loose_order():
+            partner = [*in_memory, first if name in unlike else "the others", *unlike][0]
+            raise InputError(f"The rows of {name} cannot be paired with those of {partner}. {LOOSE_ORDER}. {PERSIST}")
+
+
+def computed_together(collections: Mapping[str, Any], in_memory: Sequence[str]) -> dict[str, Any]:
+    """The `paired` collections, as pandas or NumPy objects."""
+    inputs = paired(collections, in_memory)
+    whole = compute(*(delayed(_stretch)(None, None, *each.tasks) for each in inputs.values()))
+    return dict(zip(inputs, whole, strict=True))
+
+
+def _after(*results: Any) -> Any:
+    return results[-1]
+
+
+def _digest(partition: Any) -> str:
+    if is_from("pandas", partition):
+        import pandas as pd
+
+        partition = pd.util.hash_pandas_object(partition, index=False).to_numpy()
+    return tokenize(partition)
+
+
+def _stretch(start: int | None, stop: int | None, *partitions: Any) -> Any:
+    if is_from("pandas", partitions[0]):
+        import pandas as pd
+
+        return pd.concat(partitions).iloc[start:stop]
+    join = np.ma.concatenate if np.ma.isMaskedArray(partitions[0]) else np.concatenate
+    return join([each.toarray() if hasattr(each, "toarray") else each for each in partitions])[start:stop]
