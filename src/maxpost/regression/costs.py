@@ -1,4 +1,4 @@
-"""What is cheapest for a problem's shape: which curvature, how long a block, and whether to keep blocks."""
+"""What is cheapest for a problem's shape: how long a block, and whether to keep blocks."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,10 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import Family
-from maxpost.priors.penalty import Penalty
 from maxpost.regression.basis import Basis
-from maxpost.regression.likelihood import DENSE, Form
 
 # A category with more levels than this is eliminated from the curvature, not factored with the rest.
-_MANY_LEVELS = 400
-_MAX_BORDER_CELLS = 10_000_000
+MANY_LEVELS = 400
 _KEPT_BYTES = 2**24
 
 
@@ -33,59 +30,10 @@ class Costs:
     def is_all_dense(self) -> bool:
         return all(isinstance(part, Dense) for part in self.skeleton.parts)
 
-    def form(self, penalty: Penalty) -> Form:
-        """The cheapest curvature with which to take exact Newton steps."""
-        size, observed = self.basis.size, not self.family.is_canonical
-        # Only a dense matrix tells which flat columns depend on which.
-        flat_columns = (~penalty.covered).sum() / self.basis.sets
-        needs_matrix = size <= MAX_DENSE_PARAMETERS and flat_columns > _MANY_LEVELS
-        if size <= _MANY_LEVELS or needs_matrix:
-            return Form("dense", observed)
-        span = self._arrow_span(penalty)
-        # Beside a second large category, the arrow's border is a large dense matrix.
-        if span is not None and (size - (span.stop - span.start) <= _MANY_LEVELS or not penalty.covered[span].all()):
-            return Form("arrow", observed, span)
-        return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
-
-    def exact_form(self, penalty: Penalty) -> Form:
-        """The expected information, in a form that gives exact traces and determinants if any can."""
-        form = self.form(penalty)._replace(observed=False)
-        if form.kind == "product" and (span := self._arrow_span(penalty)) is not None:
-            return Form("arrow", span=span)
-        return DENSE if form.kind == "product" and self.basis.size <= MAX_DENSE_PARAMETERS else form
-
-    def _arrow_span(self, penalty: Penalty) -> slice | None:
-        """The columns of a category that has most of the coefficients, if nothing ties its levels together."""
-        placed = zip(self.skeleton.spans, self.skeleton.parts, strict=True)
-        spans = [span for span, part in placed if isinstance(part, Coded)]
-        if not spans or self.family.shape or self.basis.columns is not None or penalty.has_kinks:
-            return None
-        span = max(spans, key=lambda span: span.stop - span.start)
-        levels = span.stop - span.start
-        rest = self.basis.width - levels
-        tied = [self.basis.mixed, self.basis.replaced, *(places for places, *_ in penalty.joints)]
-        if any(((span.start <= places) & (places < span.stop)).any() for places in tied):
-            return None
-        return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
-
-    def _dense_pays(self, penalty: Penalty) -> bool:
-        size, sets = self.basis.size, self.basis.sets
-        if size > MAX_DENSE_PARAMETERS:
-            return False
-        entries = min(self.row_bytes / 8, self.basis.n_columns)
-        # In multiplications by BLAS. Sparse ones, and those that wait on memory, cost about 30 of these.
-        gram = self.rows * (entries * sets) ** 2 / 2 * (1 if self.is_all_dense else 30) + size**3 / 6
-        products = 50 * 30 * self.rows * entries * np.sqrt(sets)
-        # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
-        needs_matrix = bool(penalty.joints) or (
-            self.family.has_dispersion and not penalty.densities and (self.is_all_dense or not penalty.has_kinks)
-        )
-        return self.source.costly or needs_matrix or gram < products
-
     def blocks(self) -> Blocks[Rows]:
         """Each block makes a whole Gram matrix, which must not cost more to add up than to compute."""
         basis, least_rows = self.basis, 1
-        if _MANY_LEVELS < basis.n_columns <= MAX_DENSE_PARAMETERS:
+        if MANY_LEVELS < basis.n_columns <= MAX_DENSE_PARAMETERS:
             least_rows = min(basis.n_columns, 1000)
         levels = sorted(part.n_columns for part in self.skeleton.parts if isinstance(part, Coded))
         if len(levels) > 1:
@@ -102,13 +50,6 @@ class Costs:
     def keeps_blocks(self) -> bool:
         """Gathering columns costs as much as a product, so the result is kept where it is small."""
         return self._copied_bytes() <= self._bytes_to_spare()
-
-    @property
-    def suits_sweeps(self) -> bool:
-        """Whether the columns are many and mostly empty, so that a copy of them by column is small."""
-        dense = sum(part.n_columns for part in self.skeleton.parts if isinstance(part, Dense))
-        is_thin = dense <= 20 and self.row_bytes < self.basis.width and self.basis.corrections is None
-        return is_thin and self.basis.width > _MANY_LEVELS and self.keeps_curvatures and not self.source.costly
 
     @property
     def keeps_curvatures(self) -> bool:

@@ -18,7 +18,7 @@ from maxpost.regression.likelihood import block_hessian
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.separation import rows_moved, separating_direction
-from maxpost.regression.solving import Solution, sample_size
+from maxpost.regression.solving import Solution
 from maxpost.regression.vetting import flat_columns
 from maxpost.regression.wording import class_labels, terms_of
 from maxpost.solvers.dependence import residuals
@@ -64,7 +64,7 @@ def check_existence(solution: Solution) -> bool:
     least *= posterior.dispersion
     flat[0] |= problem.intercept
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
-    rows = sample_size(problem)
+    rows = problem.strategy.sample_size
     is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
     if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))

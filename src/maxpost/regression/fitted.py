@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.kernel import FEW_ROWS, Reduction
+from maxpost.regression.kernel import Reduction
 from maxpost.regression.modes import better
 from maxpost.regression.optimum import find_optimum
 from maxpost.regression.posterior import Posterior
@@ -62,10 +62,8 @@ def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
-    is_quicker = problem.totals.rows <= FEW_ROWS and problem.costs.is_all_dense
-    if (estimates_dispersion or noise.estimates_theta or is_quicker) and (
-        reduction := Reduction.of(problem, penalty)
-    ) is not None:
+    tries_dual = problem.strategy.tries_dual(has_scales=estimates_dispersion or noise.estimates_theta)
+    if tries_dual and (reduction := Reduction.of(problem, penalty)) is not None:
         small = fit_stated(reduction.problem, reduction.penalty, noise)
         return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)

@@ -13,8 +13,9 @@ from maxpost.priors.parsing import parse_prior
 from maxpost.regression.assembly import assemble
 from maxpost.regression.fitted import fit_stated
 from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior, respelt
-from maxpost.regression.problem import SMALL_CELLS, Problem, arithmetic
+from maxpost.regression.problem import Problem, arithmetic
 from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.strategy import SMALL_CELLS
 from maxpost.regression.wording import class_labels
 from maxpost.solvers.descent import StalledError
 from maxpost.tables.encoder import Encoder, Learned

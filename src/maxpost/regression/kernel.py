@@ -23,8 +23,6 @@ from maxpost.regression.solving import Solution, walk
 from maxpost.solvers.descent import PROMISED_NATS
 
 _MOST_ROWS, _FEWEST_COLUMNS = 4000, 100
-# With more rows than this, or sparse ones, a single fit is quicker by conjugate gradients.
-FEW_ROWS = 1500
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
     is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
     if is_dense and place.factor.least_pivot < _LEAST_FINAL_PIVOT:
         if solution.problem.family.is_convex and not posterior.penalty.densities:
-            return _with_rebasing(place, tolerance=solution.problem.tolerance)
+            return _with_rebasing(place, tolerance=solution.problem.strategy.tolerance)
         if place.factor.least_pivot == 0:
             raise ConvergenceError(
                 "The descent ended where the objective is flat or curves down, which is no verified optimum. "
@@ -48,7 +48,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
 def lowest_point(posterior: Posterior, *, exact: bool = False) -> Solution:
     """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
     problem, penalty = posterior.problem, posterior.penalty
-    if penalty.has_kinks or problem.costs.form(penalty).kind != "dense":
+    if penalty.has_kinks or problem.strategy.form(penalty).kind != "dense":
         problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
         return _best_of_starts(replace(posterior, problem=problem), exact)
     try:
@@ -100,7 +100,7 @@ def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
         is_plain = problem.family.is_convex and not (posterior.penalty.densities or posterior.penalty.has_kinks)
         if is_plain and stalled.x is not None and stalled.x is not theta:
             return _with_rebasing(
-                posterior.at(stalled.x, problem.costs.form(posterior.penalty)), tolerance=problem.tolerance
+                posterior.at(stalled.x, problem.strategy.form(posterior.penalty)), tolerance=problem.strategy.tolerance
             )
         raise _diagnosis(posterior, stalled) from None
 
@@ -115,7 +115,13 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
     except StalledError:
         raise _diagnosis(posterior, stalled) from None
     try:
-        return walk(posterior, theta, problem.costs.form(posterior.penalty), tolerance=problem.tolerance, max_steps=8)
+        return walk(
+            posterior,
+            theta,
+            problem.strategy.form(posterior.penalty),
+            tolerance=problem.strategy.tolerance,
+            max_steps=8,
+        )
     except StalledError:
         family = problem.family
         edge = "0 or 1" if family.has_trials else "0"
@@ -133,7 +139,7 @@ def _with_rebasing(place: Place, **limits: Any) -> Solution:
         if place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks:
             posterior = replace(posterior, problem=vetted(posterior, fitted=place))
             theta = posterior.problem.basis.from_user(place.posterior.problem.basis.to_user(theta))
-        form = posterior.problem.costs.form(posterior.penalty)
+        form = posterior.problem.strategy.form(posterior.penalty)
         try:
             return walk(posterior, theta, form, max_steps=30, **limits)
         except StalledError as stalled:

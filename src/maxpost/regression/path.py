@@ -23,7 +23,7 @@ from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import settle
 from maxpost.regression.screening import HOLDING_STRENGTH, needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import SCREENED_WIDTH, Solution, solve, solve_unscreened, walk
+from maxpost.regression.solving import Solution, solve, solve_unscreened, walk
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.learning import learn
@@ -173,11 +173,11 @@ def _strongest(null: Solution, shape: Penalty) -> float:
 def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
     """With many columns, several steps share one working set, and one pass checks them against the others."""
     whole = null.problem if null.problem.basis.columns is None else null.problem.only(None)
-    if whole.basis.width <= SCREENED_WIDTH or not shape.has_kinks:
+    if not whole.strategy.is_screened(shape):
         posterior = replace(null.posterior, problem=whole, vetted=True)
         return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
-    if whole.costs.suits_sweeps:
+    if whole.strategy.is_swept:
         posterior, theta = replace(null.posterior, problem=whole, vetted=True), _everywhere(null)
         for strength in strengths:
             solution = solve(replace(posterior, penalty=_scaled(shape, strength)), theta)
@@ -214,9 +214,9 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
             ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
             theta = np.where(ahead * theta > 0, ahead, 0)
         posterior = replace(posterior, penalty=_scaled(shape, strength))
-        if posterior.problem.likelihood.constant_information and not posterior.problem.is_small:
+        if posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
             found.append(
-                walk(posterior, theta, posterior.problem.costs.form(posterior.penalty), tolerance=np.inf)
+                walk(posterior, theta, posterior.problem.strategy.form(posterior.penalty), tolerance=np.inf)
             )  # the one step is exact
         else:
             found.append(solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic))

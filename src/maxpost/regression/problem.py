@@ -17,15 +17,10 @@ from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.costs import Costs
 from maxpost.regression.likelihood import Likelihood
+from maxpost.regression.strategy import SMALL_CELLS, Strategy
 from maxpost.regression.totals import Glimpse, Totals, glimpse_of, totals_of
-from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 from maxpost.tables.encoder import Encoder
 from maxpost.threads import single_threaded_blas
-
-# In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
-SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
-# In multiplications: up to this, a Hessian costs no more than the calls around it.
-_QUICK_HESSIAN = 4_000_000
 
 
 @contextmanager
@@ -79,27 +74,13 @@ class Problem:
     def intercept(self) -> bool:
         return self.glimpse.skeleton.intercept
 
-    @property
-    def cells(self) -> int:
-        return self.totals.rows * self.basis.size
+    @cached_property
+    def strategy(self) -> Strategy:
+        return Strategy(self.costs, self.lightness)
 
     @property
     def is_small(self) -> bool:
-        return self.cells <= SMALL_CELLS and not self.source.costly
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether Newton steps are so cheap that they may as well go on to rounding."""
-        return self.is_small and self.basis.size**2 * max(self.totals.rows, self.basis.size // 3) <= _QUICK_HESSIAN
-
-    @cached_property
-    def tolerance(self) -> float:
-        """In nats. Weights under 1 shrink the objective, and the tolerance with it."""
-        if self.is_quick:
-            return 100 * TO_ROUNDING
-        stored = self.totals.rows * min(self.glimpse.row_bytes / 8, self.basis.n_columns) * self.basis.sets
-        quick = stored <= _MEDIUM_CELLS and not self.source.costly
-        return PROMISED_NATS * (1e-8 if self.is_small else 1e-5 if quick else 0.4) * self.lightness
+        return self.totals.rows * self.basis.size <= SMALL_CELLS and not self.source.costly
 
     @property
     def lightness(self) -> float:
@@ -127,7 +108,7 @@ class Problem:
     def likelihood(self) -> Likelihood:
         intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
         return Likelihood(
-            self.cases, self.family, intercept, extrapolate=not self.is_small, keep=self.costs.keeps_curvatures
+            self.cases, self.family, intercept, extrapolate=not self.strategy.is_small, keep=self.costs.keeps_curvatures
         )
 
     @cached_property

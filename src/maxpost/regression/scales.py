@@ -15,7 +15,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.posterior import Place
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import Solution, sample_size, solve
+from maxpost.regression.solving import Solution, solve
 from maxpost.regression.starts import baseline_start, lower_of
 from maxpost.solvers.fixed_point import fixed_point
 
@@ -77,7 +77,8 @@ def residual_freedom(solution: Solution) -> float:
     place, problem = solution.place, solution.problem
     # Among this many rows, an error in the effective number does not show.
     is_ample = (
-        problem.totals.n > 1000 * problem.basis.size and problem.costs.form(place.posterior.penalty).kind != "product"
+        problem.totals.n > 1000 * problem.basis.size
+        and problem.strategy.form(place.posterior.penalty).kind != "product"
     )
     is_a_count = place.addition is None or place.addition.is_zero
     return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]
@@ -238,7 +239,7 @@ def _with_first_theta(solution: Solution) -> Solution:
     [excess] = problem.cases.total(partial(_excess_spread, solution.theta))
     # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
     thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
-    sample = problem if excess <= 0 else problem.sampled(sample_size(problem) or problem.source.n_rows)
+    sample = problem if excess <= 0 else problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
     [gains] = sample.cases.total(partial(_gains_over_poisson, solution.theta, thetas))
     if excess <= 0 and gains.max() <= 1e-9:
         return _as_poisson(solution)

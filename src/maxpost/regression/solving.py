@@ -20,8 +20,6 @@ from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
 from maxpost.solvers.proximal import on_kink
 
-# With more columns than this, a Laplace prior is solved on those that matter.
-SCREENED_WIDTH = 300
 _MAX_GUIDES = 6
 _STEADY_SHRINKAGE = 0.2
 _FAIR_PART = 0.25
@@ -83,7 +81,7 @@ class Solution:
     @cached_property
     def measured(self) -> Place:
         """The optimum with its exact expected information, in the most telling form that fits in memory."""
-        return self.in_form(self.problem.costs.exact_form(self.posterior.penalty))
+        return self.in_form(self.problem.strategy.exact_form(self.posterior.penalty))
 
     def in_form(self, form: Form) -> Place:
         return self.place if self.place.form == form else self.posterior.at(self.theta, form)
@@ -110,23 +108,11 @@ class Guide(NamedTuple):
     is_patchy: bool = False
 
 
-def sample_size(problem: Problem) -> int | None:
-    """How many rows stand in well for all of them; None if that would save too little."""
-    size, n_rows = problem.basis.size, problem.totals.rows
-    rows = max(6000, min(30 * size, max(24 * size, n_rows // 9)))
-    if problem.source.costly:
-        return max(rows, min(250_000, 4_000_000 // size))
-    # The sample's curvature should cost a fraction of one pass over all the rows. A dispersion needs a last pass
-    # at the optimum itself, which no larger sample would save. With categories the sample gives only a start.
-    parts = 20 if not problem.costs.is_all_dense else 13 if problem.family.has_dispersion else 9
-    return max(rows, n_rows // max(parts, size // 6)) if 3 * rows <= n_rows else None
-
-
 def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:
     """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted."""
-    if not posterior.penalty.has_kinks or posterior.problem.basis.width <= SCREENED_WIDTH:
+    if not posterior.problem.strategy.is_screened(posterior.penalty):
         return solve_unscreened(posterior, theta, guide=guide, exact=exact)
-    if posterior.problem.costs.suits_sweeps:
+    if posterior.problem.strategy.is_swept:
         from maxpost.regression.sweeps import swept
 
         posterior, theta = swept(posterior, theta)
@@ -181,7 +167,7 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
 
 def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
     problem = posterior.problem
-    form, tolerance = problem.costs.form(posterior.penalty), problem.tolerance
+    form, tolerance = problem.strategy.form(posterior.penalty), problem.strategy.tolerance
     if posterior.jeffreys or posterior.penalty.densities:
         # Their curvature is not exact, so the last digits come more slowly.
         return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
@@ -189,7 +175,7 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
         return walk(posterior, theta, form, tolerance=tolerance, foresight=form.kind == "product")
     guide = guide or sampled_guide(posterior, theta, form)
     is_steady = guide is not None and guide.is_steady
-    if problem.source.costly and not is_steady:
+    if problem.strategy.is_costly and not is_steady:
         return walk(posterior, theta, form, tolerance=tolerance)
     # Standard errors need the expected information, and steps the observed: one pass serves both only if they agree.
     if not exact or form.observed:
@@ -204,17 +190,7 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
 
 
 def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
-    """Whether passes without a curvature, under a guide, beat Newton's method."""
-    if problem.is_quick or form.kind == "product" or not problem.family.is_convex:
-        return False
-    if problem.source.costly:
-        # Only a guide from a very large sample needs no more passes than Newton's method.
-        rows = sample_size(problem) or 0
-        is_sharp = rows > 3000 * problem.basis.size and problem.totals.rows > 3 * rows
-        return is_sharp and problem.costs.is_all_dense and not problem.family.is_quadratic
-    # One curvature solves a quadratic loss for good.
-    is_final = exact or problem.likelihood.constant_information is not None or problem.basis.size < 80
-    return not (problem.family.is_quadratic and is_final)
+    return problem.strategy.is_guided(form, is_final=exact or problem.likelihood.constant_information is not None)
 
 
 def solve_unscreened(
@@ -236,7 +212,7 @@ def solve_unscreened(
 def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | None:
     """The information of a sample, scaled up. That of all rows is at least the sample's own, hence the trust."""
     problem = posterior.problem
-    rows = sample_size(problem)
+    rows = problem.strategy.sample_size
     # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
     if rows is None or form.kind != "dense" or not problem.costs.is_all_dense:
         return None

@@ -12,7 +12,7 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import guided, sample_size, sampled_guide, takes_cheap_passes, walk
+from maxpost.regression.solving import guided, sampled_guide, takes_cheap_passes, walk
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
@@ -63,11 +63,11 @@ def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0
 def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     """The optimum of a sample of the rows, roughly; `theta` itself where a sample says too little."""
     problem = posterior.problem
-    rows, form = sample_size(problem), problem.costs.form(posterior.penalty)
+    rows, form = problem.strategy.sample_size, problem.strategy.form(posterior.penalty)
     if rows is None or form.kind != "dense" or not problem.family.is_convex:
         return theta
     is_guided = takes_cheap_passes(problem, form, exact)
-    if problem.family.is_quadratic and not is_guided and not problem.source.costly:
+    if problem.family.is_quadratic and not is_guided and not problem.strategy.is_costly:
         return theta
     sample = problem.sampled(rows)
     share = sample.totals.weight / problem.totals.weight
@@ -80,7 +80,7 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
     tolerance = (0.3 if problem.costs.is_all_dense else 0.01) * problem.basis.size / scale * problem.lightness
     try:
-        start = theta if problem.source.costly else sample_start(scaled, theta, exact=False)
+        start = theta if problem.strategy.is_costly else sample_start(scaled, theta, exact=False)
         found = guided(scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32))
     except StalledError:
         return theta

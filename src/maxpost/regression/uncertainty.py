@@ -64,14 +64,14 @@ def wide_covariance(solution: Solution) -> Covariance | None:
     if solution.posterior.penalty.has_kinks:
         narrow = basis.size <= MAX_DENSE_PARAMETERS
         return Covariance(_errors(solution, solution.in_form(DENSE)), None) if narrow else None
-    if solution.problem.costs.exact_form(solution.posterior.penalty).kind != "arrow":
+    if solution.problem.strategy.exact_form(solution.posterior.penalty).kind != "arrow":
         return None
     return Covariance(_errors(solution, solution.measured), None)
 
 
 def split_covariance(solution: Solution) -> SplitCovariance | None:
     """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
-    if solution.problem.costs.exact_form(solution.posterior.penalty).kind != "arrow":
+    if solution.problem.strategy.exact_form(solution.posterior.penalty).kind != "arrow":
         return None
     factor, basis = solution.measured.factor, solution.problem.basis
     assert isinstance(factor, ArrowFactor)

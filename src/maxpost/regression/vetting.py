@@ -78,7 +78,7 @@ def vetted_without_matrix(posterior: Posterior, theta: Array) -> Problem:
     advice = f"Past {MAX_DENSE_PARAMETERS:,} coefficients none is dropped for you: pass a prior, such as 'auto'."
     if len(flat) > problem.totals.rows:
         raise InputError(f"{problem.totals.rows:,} rows cannot determine {len(flat):,} columns. {advice}")
-    place = posterior.at(theta, problem.costs.form(posterior.penalty))
+    place = posterior.at(theta, problem.strategy.form(posterior.penalty))
     if not np.isfinite(place.value):
         return problem
     # What a solve cannot recover of an arbitrary vector lies in the curvature's null space.
