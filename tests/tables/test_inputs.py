@@ -1,6 +1,7 @@
 """Every container gives the same rows, nothing large is copied, and bad input is named."""
 
 import datetime
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -49,14 +50,14 @@ CONTAINERS = {
     "pandas arrow": lambda: pa.table(COLUMNS).to_pandas(types_mapper=pd.ArrowDtype),
     "pandas repeated index": lambda: nullable().set_axis([0] * 8),
     "pandas categories": lambda: nullable().astype(
-        {"g": pd.CategoricalDtype(["z", "never", "é", "a", "only here"], ordered=True), "k": "category"}
+        {"g": pd.CategoricalDtype(["z", "never", "é", "a", "only here"]), "k": "category"}
     ),
     "pandas sparse": lambda: nullable().assign(x=pd.arrays.SparseArray(np.array(COLUMNS["x"], float))),
     "decimals": lambda: COLUMNS | {"x": [x and Decimal(x) for x in COLUMNS["x"]]},
     "polars": lambda: pl.DataFrame(COLUMNS),
     "polars lazy": lambda: pl.LazyFrame(COLUMNS),
     "polars categorical": lambda: pl.DataFrame(COLUMNS).cast({"g": pl.Categorical, "x": pl.Decimal(9, 2)}),
-    "polars enum": lambda: pl.DataFrame(COLUMNS).cast({"g": pl.Enum(["z", "é", "a", "only here"])}),
+    "polars enum": lambda: pl.DataFrame(COLUMNS).cast({"g": pl.Enum(["é", "a", "z", "only here"])}),
     "arrow": lambda: pa.table(COLUMNS),
     "arrow batch": lambda: pa.record_batch(COLUMNS),
     "arrow in pieces": lambda: pa.concat_tables(
@@ -225,13 +226,58 @@ DAYS = [datetime.date(2024, 1, day) for day in (2, 1, 2, 10)]
         *(pd.Series(pd.to_datetime(DAYS, utc=True)), pd.Series(pd.PeriodIndex(DAYS, freq="D"))),
     ],
 )
-def test_dates_are_categories_only_on_request(days):
+def test_dates_as_categories_and_clusters(days):
     table = {"y": Y, "day": days}
     assert matrix("y ~ C(day)", table)[0][1:] == ["C(day)[T.2024-01-02]", "C(day)[T.2024-01-10]"]
     assert all_rows(learned("y ~ 1", table, cluster="day")).cluster.tolist() == [1, 0, 1, 2]
-    for formula in ("y ~ day", "y ~ scale(day)", "day ~ y"):
-        with pytest.raises(mp.InputError, match="'day' holds dates or times"):
-            learned(formula, table)
+
+
+def test_bytes_are_text_only_if_they_are_utf_8():
+    words = ["é", "a", "é", "a"]
+    for wrap in (list, np.array, pd.Series, pa.array, pl.Series):
+        assert matrix("y ~ g", {"y": Y, "g": wrap([word.encode() for word in words])})[0][1:] == ["g[T.é]"]
+        with pytest.raises(mp.InputError, match=r"Column 'g' holds b'\\xe9', which is not UTF-8"):
+            learned("y ~ g", {"y": Y, "g": wrap([word.encode("latin-1") for word in words])})
+
+
+def test_a_polars_column_of_objects():
+    columns = {"y": Y, "g": ["b", "a", None, "b"], "x": [1.5, Decimal(2), 3, 4], "day": DAYS, "other": [object()] * 4}
+    table = pl.DataFrame([pl.Series(name, values, dtype=pl.Object) for name, values in columns.items()])
+    names, values = matrix("y ~ g + x + month(day)", table)
+    assert (names[1], values[:, 1:].tolist()) == ("g[T.b]", [[1, 1.5, 1], [0, 2, 1], [1, 4, 1]])
+    with pytest.raises(mp.InputError, match="neither a real number nor text"):
+        learned("y ~ other", table)
+
+
+def test_a_lazy_frame_computes_only_the_columns_in_use():
+    frame = pl.LazyFrame({"y": Y, "*": [1, 2, 3, 5], "g": list("abab")}).with_columns(bad=pl.col("g").cast(pl.Int64))
+    fit = mp.fit("y ~ `*`", frame)
+    np.testing.assert_allclose(fit.predict(frame), np.polyval(np.polyfit([1, 2, 3, 5], Y, 1), [1, 2, 3, 5]))
+    assert mp.fit("y ~ 1", frame).predict(frame) == pytest.approx([2.5] * 4)
+    with pytest.raises(mp.InputError, match="no column 'x'"):
+        mp.fit("y ~ x", {"y": Y, "x": Y[::-1]}).predict(frame)
+
+
+def test_a_stored_index_is_a_predictor_only_by_name():
+    frame = pd.DataFrame({"y": Y, "x": [1, 2, 3, 5]}, index=[7, 3, 9, 1])
+    named = pa.table(frame.rename_axis("id"))
+    for table in (
+        named,
+        pa.table(frame),
+        pl.from_arrow(pa.table(frame)),
+        frame.reset_index(names="__null_dask_index__"),
+    ):
+        assert matrix("y ~ .", table)[0] == matrix(table, "y")[0] == ["Intercept", "x"]
+    assert matrix("y ~ . + id", named)[0] == ["Intercept", "x", "id"]
+    by_position = mp.fit(frame.x.to_numpy(), Y)
+    np.testing.assert_array_equal(by_position.predict(named.drop_columns("y")), by_position.predict(frame.x))
+
+
+def test_the_advice_about_an_identifier_can_be_pasted():
+    table = {"y": np.arange(1001) % 7, "x": np.arange(1001), "Customer ID": [f"c{row}" for row in range(1001)]}
+    with pytest.raises(mp.InputError, match=r"C\(`Customer ID`\)") as refusal:
+        learned("y ~ .", table)
+    assert matrix(re.search("'(y ~ .*?)'", str(refusal.value))[1], table)[0] == ["Intercept", "x"]
 
 
 def test_measurements_read_as_text_get_a_warning():

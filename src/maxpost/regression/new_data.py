@@ -93,6 +93,7 @@ def posterior_of(fit: RegressionEstimate) -> JointNormal:
 
 def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
     """Raise if a coefficient would keep its name but change its meaning, so that an earlier fit would mislead."""
+    earlier = earlier.spelt_as(later)
     changed = [
         key for key, state in earlier.states.items() if key in later.states and repr(later.states[key]) != repr(state)
     ]
@@ -125,7 +126,10 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
 
 def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder) -> JointNormal:
     """The posterior, and independent of it the pooled prior of each level that the earlier fit never saw."""
-    known, variances = set(earlier.encoder.names), np.zeros(len(encoder.names))
+    respelt = earlier.encoder.spelt_as(encoder)
+    renamed = dict(zip(*(coefficient_names(each, earlier.family) for each in (earlier.encoder, respelt)), strict=True))
+    posterior = JointNormal(tuple(renamed[name] for name in posterior.names), posterior.mean, posterior.root)
+    known, variances = set(respelt.names), np.zeros(len(encoder.names))
     for term in encoder.terms:
         new = [column for column in term.columns if encoder.names[column] not in known]
         variances[new] = earlier.level_variances.get(term.name, 0)

@@ -13,7 +13,8 @@ from maxpost.errors import InputError
 from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
 from maxpost.tables.evaluation import numbers
-from maxpost.tables.expressions import Transformed, Variable, columns_used, parse_variable, walk
+from maxpost.tables.expressions import Transformed, Variable, columns_computed_with, columns_used, parse_variable, walk
+from maxpost.tables.times import YEARS, Times, TimeType, from_numbers, from_objects, kind_of, read_time
 from maxpost.threads import map_threads
 
 _CELLS_WORTH_THREADS = 200_000
@@ -52,18 +53,20 @@ class Request(NamedTuple):
     responses: Sequence[Variable] = ()
     text: Sequence[str] = ()
     """Columns that the model knows as text, though a new file may hold only digits in them."""
+    times: Mapping[str, TimeType | None] = {}
+    """What each of a fitted model's columns held: None for anything but dates or durations."""
     in_order: bool = False
     """Whether the caller will match its results to the input's rows by position."""
 
     @classmethod
-    def of_roles(cls, texts: Mapping[str, str], available: Collection[str]) -> "Request":
+    def of_roles(cls, texts: Mapping[str, str], available: Collection[str], constants: Collection[str]) -> "Request":
         """An offset is a function only if no available column has its text as a name."""
         named = dict(texts)
         if "(" not in named.get("offset", "") or named["offset"] in available:
             return cls((), named)
         if not _CALL.fullmatch(text := named.pop("offset")):
             raise InputError(f"There is no column {text!r:.80}. Put arithmetic inside I(), as in I(2 * log(x)).")
-        offset = parse_variable(text)
+        offset = parse_variable(text, constants)
         if offset.as_category or any(isinstance(part, Transformed) for part in walk(offset.expression)):
             raise InputError(f"An offset must follow from each row alone, as log(x) does; got {text!r:.80}.")
         return cls(columns_used([offset]), named, offset)
@@ -147,6 +150,8 @@ def read_chunk(
     if gaps is not None or len(chunk.roles) > ("y" in chunk.roles):
         _check_roles(chunk, request, gaps)
         _leave_out(chunk, gaps)
+    if chunk.n_rows and chunk.columns:
+        _settle_times(chunk, request)
     if offset := request.offset:
         chunk.roles["offset"] = numbers(offset.expression, chunk, {}, "offset") if chunk.n_rows else np.empty(0)
     return chunk
@@ -206,7 +211,7 @@ def _read_response(values: Any) -> Cells:
         columns = [read_cells(table.fetch(place), "y") for place in range(len(table.names))]
     if len(columns) == 1:
         return Cells(*columns[0])
-    if not columns or any(isinstance(column, Labels) for column, _ in columns):
+    if not columns or not all(isinstance(column, np.ndarray) for column, _ in columns):
         raise InputError("y must be one column, or a matrix of class probabilities or counts.")
     filled = [np.where(False if gaps is None else gaps, np.nan, column) for column, gaps in columns]
     return Cells(np.column_stack(filled))
@@ -215,7 +220,7 @@ def _read_response(values: Any) -> Cells:
 def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
     """Refuse infinity and count NaN as missing. A column without gaps gets no mask."""
     column, missing = cells
-    if not isinstance(column, Labels) and column.dtype.kind == "f" and not np.isfinite(column).all():
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f" and not np.isfinite(column).all():
         by_row = column.reshape(len(column), -1)
         infinite = np.isinf(by_row).any(axis=1) & (True if missing is None else ~missing)
         if infinite.any():
@@ -230,7 +235,11 @@ def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None
         if role in ("y", "cluster"):
             continue
         name = f"The {role} column {request.named[role]!r}" if role in request.named else role
-        if isinstance(column, Labels):
+        if isinstance(column, Times):
+            if column.is_date:
+                raise InputError(f"{name} must hold numbers or durations, but holds dates.")
+            column = column.numbers()
+        elif isinstance(column, Labels):
             if len(column) and (gaps is None or not gaps.all()):
                 raise InputError(f"{name} must hold numbers, but holds labels such as {column.levels[0]!r}.")
             column = np.zeros(len(column))
@@ -260,6 +269,52 @@ def _leave_out(chunk: Chunk, gaps: BoolArray | None) -> None:
     chunk.columns = {name: column[rows] for name, column in chunk.columns.items()}
     chunk.roles = {role: column[rows] for role, column in chunk.roles.items()}
     chunk.matrix = chunk.matrix and chunk.matrix.take(rows)
+
+
+def _settle_times(chunk: Chunk, request: Request) -> None:
+    """A fitted model gets its columns as it knew them. A fit reads labels as times where it computes with them."""
+    computed_with = None
+    for name, column in chunk.columns.items():
+        if wanted := request.times.get(name):
+            chunk.columns[name] = _as_times(chunk, name, column, wanted).as_type(wanted)
+        elif name in request.times:
+            if isinstance(column, Times):
+                chunk.columns[name] = as_labels(column)
+        elif isinstance(column, Labels):
+            if computed_with is None:
+                variables = [*request.responses, *request.predictors, *filter(None, [request.offset])]
+                computed_with = columns_computed_with(variables)
+            if name in computed_with and (first := _first_time(column)) is not None:
+                chunk.columns[name] = _as_times(chunk, name, column, first.type)
+
+
+def _first_time(column: Labels) -> Times | None:
+    time = read_time(column.first) if isinstance(column.first, str) else None
+    return column.times or (None if time is None else from_objects([time]))
+
+
+def _as_times(chunk: Chunk, name: str, column: Column, wanted: TimeType) -> Times:
+    is_date = wanted.kind == "date"
+    example = "'2024-03-31' or '2024-03-31 09:30'" if is_date else "'1 days 09:30:00' or '09:30:00'"
+    remedy = f", but must hold {wanted.noun}. Convert it, or write them as {example}."
+    if isinstance(column, Labels) and column.times is not None:
+        column = column.times[column.codes]
+    elif isinstance(column, Labels) and isinstance(column.first, str):
+        used = as_labels(column.codes)
+        times = [read_time(column.levels[code], wanted.period) for code in used.levels]
+        wrong = np.array([time is None or (kind_of(time) == "date") != is_date for time in times])
+        if wrong.any():
+            row = wrong.take(used.codes).argmax()
+            raise chunk.fault(f"Column {name!r} is {column[row:].first!r}", row, remedy)
+        column = from_objects(times)[used.codes]
+    elif not isinstance(column, Times):
+        values = column.numbers() if isinstance(column, Labels) else column.astype(float)
+        if is_date and (outside := (values < YEARS[0]) | (values >= YEARS[1])).any():
+            raise chunk.fault(f"Column {name!r} is {values[outside.argmax()]:.15g}", outside.argmax(), remedy)
+        column = from_numbers(values, wanted)
+    if column.is_date != is_date:
+        raise InputError(f"Column {name!r} holds {column.type.noun}{remedy}")
+    return column
 
 
 def rows_of(given: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:

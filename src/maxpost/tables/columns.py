@@ -1,10 +1,10 @@
-"""One column of any container, as plain numbers or as codes into its labels."""
+"""One column of any container, as plain numbers, as times, or as codes into its labels."""
 
-import datetime
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,8 +13,18 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import InputError
+from maxpost.tables.times import (
+    CLOCK,
+    OWN_OFFSETS,
+    Times,
+    TimeType,
+    from_array,
+    from_objects,
+    from_periods,
+    kind_of,
+    zone_name,
+)
 
-_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 _POLARS_LOGICAL_TYPES = "Categorical", "Enum", "Decimal", "Date", "Time", "Duration"
 # Arrow hashes text faster than NumPy sorts it, which repays its import from here on.
 _MANY_STRINGS = 100_000
@@ -26,14 +36,18 @@ class Labels:
 
     codes: IntArray
     levels: Sequence[Any]
-    kind: Literal["text", "category", "time"] = "category"
-    """Plain text, values that someone declared a category, or dates and durations written as text."""
+    kind: Literal["text", "category"] = "category"
+    """Plain text, or values that someone declared a category."""
+    orders: tuple[tuple[Any, ...], ...] = ()
+    """The order of the levels, as each piece of the container declares it."""
+    times: Times | None = None
+    """What each level stands for, if they are dates or durations."""
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.kind)
+        return Labels(self.codes[rows], self.levels, self.kind, self.orders, self.times)
 
     @property
     def first(self) -> Any:
@@ -52,7 +66,7 @@ class Labels:
         return np.array([index.get(level, -1) for level in self.levels], np.intp)
 
 
-Column: TypeAlias = NDArray[Any] | Labels
+Column: TypeAlias = NDArray[Any] | Labels | Times
 
 
 class Cells(NamedTuple):
@@ -73,8 +87,12 @@ def read_cells(values: Any, name: str) -> Cells:
         return _from_numpy(values, name)
     if is_from("pandas", values):
         return _from_pandas(values, name)
-    if is_from("polars", values) and str(getattr(values, "dtype", "")).startswith(_POLARS_LOGICAL_TYPES):
-        values = values.to_arrow()  # older Polars streams these under the wrong type
+    if is_from("polars", values):
+        dtype = str(getattr(values, "dtype", ""))
+        if dtype == "Object":  # Arrow would be given the objects' addresses
+            return _from_numpy(np.fromiter(values.to_list(), object, len(values)), name)
+        if dtype.startswith(_POLARS_LOGICAL_TYPES):
+            values = values.to_arrow()  # older Polars streams these under the wrong type
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return _from_arrow(values, name)
     return _from_numpy(as_array(values, name), name)
@@ -90,9 +108,13 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 
 def as_labels(column: Column) -> Labels:
-    """Treat each distinct number as a label."""
+    """Treat each distinct value as a label."""
     if isinstance(column, Labels):
         return column
+    if isinstance(column, Times):
+        ticks = column.values.view(np.int64) if column.is_date else column.values
+        _, firsts, codes = np.unique(ticks, return_index=True, return_inverse=True)
+        return Labels(codes, column[firsts].levels(), times=column[firsts])
     if column.dtype.kind == "b":
         return Labels(column.view(np.uint8), [False, True])
     low, high = column.min().item(), column.max().item()
@@ -120,8 +142,7 @@ def _from_numpy(values: NDArray[Any], name: str) -> Cells:
     if kind in "biuf":
         return Cells(np.asarray(values))
     if kind in "Mm":
-        times, codes = np.unique(values, return_inverse=True)
-        return Cells(Labels(codes, _times_as_text(times), "time"), np.isnat(values))
+        return Cells(from_array(values), np.isnat(values))
     if kind == "U" and len(values) > _MANY_STRINGS:
         import pyarrow as pa
 
@@ -146,7 +167,12 @@ def _from_pandas(series: Any, name: str) -> Cells:
         return _from_numpy(series.to_numpy(), name)
     values = getattr(series, "array", series)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _categories(values.codes, _from_pandas(dtype.categories, name))
+        cells = _categories(values.codes, _from_pandas(dtype.categories, name))
+        if dtype.ordered:
+            return _in_order(cells, [slice(None)])
+        return (
+            _in_order(cells, [dtype.categories.argsort()]) if isinstance(dtype.categories, pd.IntervalIndex) else cells
+        )
     if isinstance(values, pd.arrays.ArrowExtensionArray):
         return _from_arrow(values.__arrow_array__(), name)
     if isinstance(dtype, pd.SparseDtype):
@@ -154,16 +180,18 @@ def _from_pandas(series: Any, name: str) -> Cells:
     if dtype.kind in "biuf":
         return Cells(values.to_numpy(dtype.numpy_dtype, na_value=0), values.isna())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return _from_numpy(values.tz_convert(None).to_numpy(), name)
+        instants, zone = values.tz_convert(None).to_numpy(), zone_name(dtype.tz)
+        offsets = None if zone else values.tz_localize(None).to_numpy() - instants
+        return Cells(Times(instants, TimeType("date", zone or OWN_OFFSETS), offsets), values.isna())
+    if isinstance(dtype, pd.PeriodDtype):
+        return Cells(from_periods(values), values.isna())
+    if isinstance(dtype, pd.IntervalDtype):
+        codes, bands = pd.factorize(values, sort=True)
+        return _in_order(_categories(codes, Cells(Labels(np.arange(len(bands)), list(map(str, bands))))), [slice(None)])
     try:
         codes, distinct = pd.factorize(np.asarray(values) if isinstance(dtype, np.dtype) else values)
     except TypeError:
         return _from_numpy(series.to_numpy(), name)
-    if isinstance(dtype, pd.IntervalDtype | pd.PeriodDtype):
-        levels = [str(level) for level in distinct]
-        return _categories(
-            codes, Cells(Labels(np.arange(len(levels)), levels, "time" if dtype.type is pd.Period else "category"))
-        )
     return _from_distinct(codes, [*distinct.tolist(), None], name)
 
 
@@ -178,7 +206,11 @@ def _from_arrow(values: Any, name: str) -> Cells:
     if pa.types.is_null(kind) or len(chunked) == 0:
         return Cells(np.full(len(chunked), np.nan))
     if pa.types.is_dictionary(kind):
-        return _from_dictionary(chunked.combine_chunks(), name, "category")
+        return _from_ordered(chunked, name) if kind.ordered else _from_dictionary(chunked.combine_chunks(), name)
+    if getattr(kind, "extension_name", "").startswith("pandas."):
+        return _from_pandas(chunked.to_pandas(), name)
+    if (times := _arrow_times(chunked)) is not None:
+        return Cells(times, chunked.is_null().to_numpy() if chunked.null_count else None)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return _from_dictionary(chunked.dictionary_encode().combine_chunks(), name, "text")
     if pa.types.is_decimal(kind):
@@ -189,7 +221,52 @@ def _from_arrow(values: Any, name: str) -> Cells:
     return _from_numpy(chunked.to_numpy(), name)
 
 
-def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"]) -> Cells:
+def _arrow_times(chunked: Any) -> Times | None:
+    """Those that NumPy has no type for: with a zone, with an offset in each row, and times of day."""
+    import pyarrow as pa
+
+    kind = chunked.type
+    if pa.types.is_timestamp(kind):
+        return from_array(chunked.to_numpy(), kind.tz)
+    if pa.types.is_time(kind):
+        since_midnight = chunked.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+        return Times(from_array(since_midnight.to_numpy()).values, CLOCK)
+    stored = getattr(kind, "storage_type", kind)
+    if pa.types.is_struct(stored) and [field.name for field in stored] == ["timestamp", "offset_minutes"]:
+        instants, minutes = chunked.cast(stored).flatten()
+        offsets = minutes.cast(pa.int64()).fill_null(0).to_numpy().view("timedelta64[m]")
+        if offsets.any():
+            return Times(instants.to_numpy(), TimeType("date", OWN_OFFSETS), offsets)
+        return from_array(instants.to_numpy(), "UTC")
+    return None
+
+
+def _from_ordered(chunked: Any, name: str) -> Cells:
+    """Each piece has a dictionary of its own, whose order joining them would lose."""
+    import pyarrow as pa
+
+    dictionaries = [piece.dictionary for piece in chunked.chunks]
+    distinct = [dictionaries[0], *(later for one, later in pairwise(dictionaries) if not later.equals(one))]
+    edges, codes, at = np.cumsum([0, *map(len, distinct)]).tolist(), [], 0
+    for piece in chunked.chunks:
+        at += not piece.dictionary.equals(distinct[at])
+        indices = piece.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        codes.append(np.where(indices < 0, -1, indices + edges[at]) if at else indices)
+    cells = _categories(np.concatenate(codes), _from_arrow(pa.chunked_array(distinct), name))
+    return _in_order(cells, [slice(*ends) for ends in pairwise(edges)])
+
+
+def _in_order(cells: Cells, selections: Sequence[Any]) -> Cells:
+    """Each selection of the levels is one declaration of their order."""
+    column = cells.column
+    if not isinstance(column, Labels):
+        return cells
+    levels = np.fromiter(column.levels, object, len(column.levels))
+    orders = {tuple(dict.fromkeys(levels[selection].tolist())) for selection in selections}
+    return cells._replace(column=replace(column, orders=tuple(orders)))
+
+
+def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"] = "category") -> Cells:
     import pyarrow as pa
 
     indices = array.indices.cast(pa.int32())
@@ -206,17 +283,22 @@ def _categories(codes: IntArray, distinct: Cells) -> Cells:
     column, absent = distinct
     if not len(column):
         return Cells(np.full(len(codes), np.nan))
-    if not isinstance(column, Labels):
+    if isinstance(column, Times):
+        present = (
+            np.arange(len(column)) if absent is None else np.where(absent, np.argmin(absent), np.arange(len(column)))
+        )
+        column = Labels(np.arange(len(column)), column[present].levels(), times=column[present])
+    elif not isinstance(column, Labels):
         absent = np.isnan(column) if absent is None else absent | np.isnan(column)
         column = Labels(np.arange(len(column)), column.tolist())
     missing = codes < 0 if absent is None else (codes < 0) | absent[codes]
     levels = [column.levels[code] for code in column.codes.tolist()]
-    return Cells(Labels(codes, levels, "time" if column.kind == "time" else "category"), missing)
+    return Cells(Labels(codes, levels, times=column.times and column.times[column.codes]), missing)
 
 
 def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
-    """Python objects must be all numbers, all text or all times, apart from the missing ones."""
-    kinds = np.array([_kind_of(value) for value in distinct], "U7")
+    """Python objects must be all numbers, all text, all dates or all durations, apart from the missing ones."""
+    kinds = np.array([_kind_of(value) for value in distinct], "U8")
     absent = kinds == "missing"
     missing = absent[codes] if absent.any() else None
     firsts = {kind: distinct[np.argmax(kinds == kind)] for kind in np.unique(kinds[~absent]).tolist()}
@@ -227,14 +309,14 @@ def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
         usual = next(value for other, value in firsts.items() if other != kind)
         raise InputError(
             f"{name} mixes kinds of value: row {np.argmax((kinds == kind)[codes])} holds {firsts[kind]!r}, "
-            f"and others hold values like {usual!r}. Make them all numbers or all text."
+            f"and others hold values like {usual!r}. Make them all numbers, all text or all dates."
         )
     filler: Any = next(iter(firsts.values()), 0.0)
     values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
     if "text" in firsts:
-        return Cells(Labels(codes, [_plain_text(value) for value in values], "text"), missing)
-    if "time" in firsts:
-        return Cells(Labels(codes, [_time_as_text(value) for value in values], "time"), missing)
+        return Cells(Labels(codes, [_plain_text(value, name) for value in values], "text"), missing)
+    if "date" in firsts or "duration" in firsts:
+        return Cells(from_objects(values)[codes], missing)
     numbers = np.array(values)
     try:
         return Cells((numbers.astype(float) if numbers.dtype == object else numbers)[codes], missing)
@@ -247,27 +329,19 @@ def _kind_of(value: object) -> str:
         return "text"
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return "missing"
-    if isinstance(value, (*_TIMES, float, Integral, Real, Decimal, np.bool_)):
-        return "missing" if value != value else "time" if isinstance(value, _TIMES) else "number"
-    return "other"
+    if time := kind_of(value):
+        return "missing" if value != value else "date" if time == "date" else "duration"
+    if isinstance(value, float | Integral | Real | Decimal | np.bool_):
+        return "missing" if value != value else "number"
+    return "text" if is_from("pandas", value) and type(value).__name__ == "Interval" else "other"
 
 
-def _plain_text(value: str | bytes) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str.__str__(value)
-
-
-def _time_as_text(value: Any) -> str:
-    if isinstance(value, datetime.time):
-        return value.isoformat()
-    if getattr(value, "tzinfo", None):
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
-    convert = np.timedelta64 if isinstance(value, datetime.timedelta | np.timedelta64) else np.datetime64
-    return _times_as_text(np.array([convert(value)]))[0]
-
-
-def _times_as_text(times: NDArray[Any]) -> list[str]:
-    """The same text whatever unit the container counts in."""
-    if times.dtype.kind == "m":
-        return [f"{seconds} s" for seconds in (times / np.timedelta64(1, "s")).tolist()]
-    texts: list[str] = np.datetime_as_string(times, unit="auto").tolist()
-    return texts
+def _plain_text(value: Any, name: str) -> str:
+    if not isinstance(value, bytes):
+        return str.__str__(value) if isinstance(value, str) else str(value)
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{name} holds {value!r:.80}, which is not UTF-8. Decode it first, as with .str.decode('latin-1')."
+        ) from None

@@ -12,6 +12,7 @@ import numpy as np
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError, unknown
 from maxpost.tables.columns import as_array, is_from, read_cells
+from maxpost.tables.times import Times
 
 # A sparse matrix this small, or this full, is quicker to use as a dense one.
 _FEW_CELLS = 20_000
@@ -27,6 +28,8 @@ class Table:
     fetch: Callable[[int], Any]
     index: Any = None
     """The row labels of a pandas table."""
+    index_names: Sequence[str] = ()
+    """The columns in which an Arrow table stores such labels."""
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -66,8 +69,19 @@ def as_table(data: Any) -> Table | None:
         import pyarrow as pa
 
         table = data if isinstance(data, pa.Table) else pa.table(data)
-        return Table(table.column_names, table.num_rows, table.column)
+        return Table(table.column_names, table.num_rows, table.column, None, stored_index(table.schema))
     return None
+
+
+def stored_index(schema: Any) -> list[str]:
+    """The columns of an Arrow schema that pandas or Dask wrote to hold a table's index."""
+    listed = (schema.pandas_metadata or {}).get("index_columns", ())
+    return [name for name in schema.names if name in listed or is_unnamed_index(name)]
+
+
+def is_unnamed_index(name: str) -> bool:
+    """These names outlive the metadata, as when Polars reads the file."""
+    return name.startswith(("__index_level_", "__null_dask_index__"))
 
 
 def is_series(values: object) -> bool:
@@ -117,6 +131,10 @@ def _as_numbers(values: Any) -> Any:
     numbers = np.empty(values.shape, order="F")
     for place in range(values.shape[1]):
         column, missing = read_cells(values[:, place], f"Column {place} of X")
+        if isinstance(column, Times):
+            rows = np.arange(len(column)) if missing is None else np.flatnonzero(~missing)
+            times, column = column[rows], np.full(len(column), np.nan)
+            column[rows] = times.numbers() if len(rows) else []
         if not isinstance(column, np.ndarray):
             raise InputError(
                 f"Column {place} of X holds {column.levels[0]!r}, which is not a number. "

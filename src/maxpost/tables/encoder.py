@@ -17,10 +17,12 @@ from maxpost.tables.columns import Labels, is_from
 from maxpost.tables.containers import as_table, computed, is_lazy, is_series
 from maxpost.tables.evaluation import States, labels
 from maxpost.tables.expressions import Name, column_variable, columns_used
-from maxpost.tables.feeds import Feed, Held, open_feed
+from maxpost.tables.feeds import Feed, Held, index_columns, open_feed
 from maxpost.tables.layout import CodedTerm, Factor, Layout, Term
+from maxpost.tables.levels import Levels, ordered_levels
 from maxpost.tables.responses import Response, ResponseRule
-from maxpost.tables.survey import Survey, sorted_levels, take_survey
+from maxpost.tables.survey import Survey, take_survey
+from maxpost.tables.times import TimeType
 
 __all__ = ["Encoded", "Encoder", "Learned", "ResponseRule", "Term"]
 
@@ -51,6 +53,12 @@ class Encoder:
     formula: str | None = None
     extra_columns: dict[str, str] = field(default_factory=dict)
     states: States = field(default_factory=dict)
+    times: Mapping[str, TimeType] = field(default_factory=dict)
+    """The columns that held dates or durations."""
+    constants: tuple[str, ...] = ()
+    """The names, such as pi, that stand for a number, since the fit's table had no such column."""
+    from_matrix: bool = False
+    """The layout was made up to read a table for a fit to a matrix, which kept no record of its columns' types."""
 
     @property
     def n_columns(self) -> int:
@@ -90,7 +98,7 @@ class Encoder:
     def chunks(self, data: Any, extras: Mapping[str, object]) -> Iterator[Encoded]:
         """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
         feed, matched = self._open(data)
-        roles, given = split_roles(extras, feed)
+        roles, given = split_roles(extras, feed, self.constants)
         try:
             for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), given):
                 design, unseen = matched._design(chunk, alone=True)
@@ -105,7 +113,7 @@ class Encoder:
             if self.response not in (feed.names or ()):
                 raise InputError("This model was fitted to X and y, so pass both.")
             y = self.response
-        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed)
+        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
         request = matched._request(roles, with_response=y is None)
 
         def surveyed(held: Held) -> tuple[Encoder, Survey]:
@@ -129,14 +137,39 @@ class Encoder:
         try:
             for chunk in feed.chunks(self._request(Request((), {})), {}):
                 for place, levels in found.items() if chunk.n_rows else ():
-                    levels |= labels(layout.factors[place].variable.expression, chunk, self.states).used()
+                    factor = layout.factors[place]
+                    column = labels(factor.variable.expression, chunk, self.states)
+                    levels |= factor.known.respelt(column, takes_new=True).used()
         except RowError as error:
             raise InputError(feed.describe(error)) from None
         factors = list(layout.factors)
         for place, levels in found.items():
-            variable = factors[place].variable
-            factors[place] = Factor(variable, sorted_levels(levels, variable.name, variable))
+            variable, old = factors[place].variable, factors[place].levels or ()
+            # The old levels keep their places and, since coefficients are matched by name, their types.
+            own = {level: level for level in old}
+            merged = ordered_levels(levels, variable.name, variable, [old])
+            factors[place] = Factor(variable, tuple(own.get(level, level) for level in merged))
         return replace(self, layout=Layout(tuple(factors), layout.coded_terms))
+
+    def spelt_as(self, other: "Encoder") -> Self:
+        """With the levels and labels written as the other writes them, so that their coefficients' names match."""
+
+        def respelt(levels: tuple[Any, ...] | None, others: tuple[Any, ...] | None, name: str) -> Any:
+            if not (levels and others):
+                return levels
+            known = Levels(others, name)
+            places = known.places(Labels(np.arange(len(levels)), levels)).tolist()
+            return tuple(level if place < 0 else others[place] for level, place in zip(levels, places, strict=True))
+
+        outcome = self.outcome._replace(labels=respelt(self.labels, other.labels, repr(self.response)))
+        if isinstance(self.layout, int):
+            return replace(self, outcome=outcome)
+        theirs = {factor.variable.name: factor.levels for factor in other._factors}
+        factors = tuple(
+            replace(factor, levels=respelt(factor.levels, theirs.get(factor.variable.name), repr(factor.variable.name)))
+            for factor in self._factors
+        )
+        return replace(self, outcome=outcome, layout=Layout(factors, self.layout.coded_terms))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
@@ -162,7 +195,11 @@ class Encoder:
         known += [(variable.expression, self.labels) for variable in responses]
         known += [(Name(named["y"]), self.labels)] if "y" in named else []
         text = [name.column for name, levels in known if levels and isinstance(name, Name) and type(levels[0]) is str]
-        return roles.with_variables([factor.variable for factor in self._factors], responses, text)
+        text = [name for name in text if name not in self.times]
+        request = roles.with_variables([factor.variable for factor in self._factors], responses, text)
+        own_offset = roles.offset is not None and "offset" in self.extra_columns
+        own = request.columns if own_offset or not roles.columns else columns_used([*request.predictors, *responses])
+        return request._replace(times={name: self.times.get(name) for name in own if not self.from_matrix})
 
     def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
         """The data, and an encoder for their form: tables match by name, and matrices by position."""
@@ -179,9 +216,10 @@ class Encoder:
             feed = open_feed([data])
         if feed.names is not None:
             own = _numbered(width, False)
-            names = own if set(own) <= set(feed.names) else feed.names
+            stored = index_columns(feed)
+            names = own if set(own) <= set(feed.names) else [name for name in feed.names if name not in stored]
             if len(names) == width:
-                return feed, replace(self, layout=_plain_layout(names))
+                return feed, replace(self, layout=_plain_layout(names), from_matrix=isinstance(self.layout, int))
         if feed.width != width:
             raise InputError(f"The new X has {feed.width:,} columns, but the model was fitted to {width:,}.")
         return feed, self if isinstance(self.layout, int) else replace(self, layout=width)
@@ -209,7 +247,7 @@ class Encoder:
         return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
 
 
-def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[Request, dict[str, Any]]:
+def split_roles(roles: Mapping[str, object], feed: Feed, constants: Sequence[str]) -> tuple[Request, dict[str, Any]]:
     """The request for those given as text, and those given as values."""
     named, given = {}, {}
     for role, value in roles.items():
@@ -221,7 +259,7 @@ def split_roles(roles: Mapping[str, object], feed: Feed) -> tuple[Request, dict[
             given[role] = value
     if given and not is_lazy(getattr(feed, "data", None)):
         given = computed(given, beside="the data")
-    return Request.of_roles(named, feed.names or ()), given
+    return Request.of_roles(named, feed.names or (), constants), given
 
 
 def encode_all(
@@ -237,7 +275,7 @@ def encode_all(
         try:
             encoder, survey = surveyed(held)
             found = survey.levels.get("cluster")
-            clusters = found and {name: code for code, name in enumerate(sorted_levels(found, "cluster"))}
+            clusters = found and {name: code for code, name in enumerate(ordered_levels(found, "cluster"))}
             encode = partial(encoder._encode, rule, clusters or None, held.alone)
             return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:

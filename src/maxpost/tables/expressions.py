@@ -2,30 +2,41 @@
 
 import ast
 import keyword
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from maxpost.errors import InputError, listed
 from maxpost.tables import limits
+from maxpost.tables.times import CALENDAR, from_objects, read_time
 from maxpost.tables.transforms import TRANSFORMS, Transform
 
-FUNCTIONS = "log", "log1p", "log10", "exp", "sqrt", "abs"
+FUNCTIONS = "log", "log1p", "log10", "exp", "sqrt", "abs", "sin", "cos"
+CONSTANTS = {"pi": math.pi}
+"""Each has this meaning only for a table without a column of its name."""
+COMPARISONS = "<", "<=", ">", ">=", "==", "!="
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.FloorDiv: "//", ast.Mod: "%",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: "~", ast.USub: "negative", ast.UAdd: "positive",
 }  # fmt: skip
-_ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', *TRANSFORMS, *FUNCTIONS))}."
+_ALLOWED = (
+    f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', *TRANSFORMS, *FUNCTIONS, *CALENDAR))}."
+)
 _INSTEAD = {
     "factor": "Write C(…). ",
     "ns": "Write cr(…). ",
     "Surv": "Censored times are fitted with mp.fit_distribution, a group at a time. ",
     "offset": "Give it beside the formula, as in offset='log(exposure)'. ",
+    **dict.fromkeys(("dayofweek", "day_of_week", "wday"), "Write weekday(…). "),
+    **dict.fromkeys(("dayofyear", "yday"), "Write day_of_year(…). "),
     "cbind": "Give successes as the response, and their totals with the trials option. ",
 }
 _REFERENCE_KEYWORDS = {"contr.treatment": "base", "Treatment": "reference"}
+# The options of a transform that are values of its column, and so may be written as dates.
+_POSITIONS = "center", "knots", "lower_bound", "upper_bound"
 
 QUOTED = r"""`[^`]*`|(?<!\\)(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")"""
 _WORDS = re.compile(rf"{QUOTED}|\.?\d[\w.]*|[^\W\d][\w.]*+(?:\s*\()?")
@@ -78,14 +89,17 @@ def column_variable(name: str) -> Variable:
     return Variable(name, Name(name))
 
 
-def parse_variable(code: str) -> Variable:
-    """Check a call such as `log(x)` or `C(g)` against the allow-list. It is named as formulaic names it."""
+def parse_variable(code: str, constants: Collection[str] = ()) -> Variable:
+    """Check a call such as `log(x)` or `C(g)` against the allow-list. It is named as formulaic names it.
+
+    `constants` are those of `CONSTANTS` that name no column.
+    """
     node = _syntax_tree(code)
     name = ast.unparse(node)
     if isinstance(node, ast.Call) and _function_name(node) == "C":
-        variable = _category(node, name)
+        variable = _category(node, name, constants)
     else:
-        variable = Variable(name, _expression(node, outermost=True), is_code=True)
+        variable = Variable(name, _expression(node, constants, outermost=True), is_code=True)
     if not any(isinstance(part, Name) for part in walk(variable.expression)):
         raise InputError(f"{name:.80} uses no column. Remove it, or put the column's name in backticks.")
     return variable
@@ -104,6 +118,33 @@ def walk(expression: Expression) -> Iterator[Expression]:
 def columns_used(variables: Sequence[Variable]) -> tuple[str, ...]:
     parts = (part for variable in variables for part in walk(variable.expression))
     return tuple(dict.fromkeys(part.column for part in parts if isinstance(part, Name)))
+
+
+def columns_computed_with(variables: Sequence[Variable]) -> set[str]:
+    """Those that a function, arithmetic or a comparison takes, unless only to test for one label."""
+    operands: list[Expression] = []
+    for part in (part for variable in variables if variable.is_code for part in walk(variable.expression)):
+        if isinstance(part, Transformed):
+            operands.append(part.operand)
+        elif isinstance(part, Operation) and not tests_for_one_value(part):
+            operands += part.operands
+    return {operand.column for operand in operands if isinstance(operand, Name)}
+
+
+def tests_for_one_value(operation: Operation) -> bool:
+    return operation.operator in ("==", "!=") and isinstance(operation.operands[-1], Constant)
+
+
+def constants_beside(columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(name for name in CONSTANTS if name not in columns)
+
+
+def written(variable: Variable) -> str:
+    """As a formula must have it."""
+    is_plain = variable.is_code or (
+        re.fullmatch(r"[^\W\d][\w.]*", variable.name) and variable.name not in _PYTHON_WORDS
+    )
+    return variable.name if is_plain else f"`{variable.name}`"
 
 
 def _syntax_tree(code: str) -> ast.expr:
@@ -140,20 +181,20 @@ def _syntax_tree(code: str) -> ast.expr:
     return tree
 
 
-def _expression(node: ast.expr, *, outermost: bool = False) -> Expression:
+def _expression(node: ast.expr, constants: Collection[str], *, outermost: bool = False) -> Expression:
     operands: list[ast.expr]
     operator: ast.AST
     match node:
         case ast.Name(id=name):
-            return Name(name.strip("`"))
+            return Constant(CONSTANTS[name]) if name in constants else Name(name.strip("`"))
         case ast.Constant(value=int() | float() as number):
             return Constant(float(number))
         case ast.Call():
-            return _call(node, outermost)
+            return _call(node, constants, outermost)
         case ast.BinOp(op=ast.BitXor()):
             raise InputError(f"In {ast.unparse(node):.80}, ^ is not a power. Write ** instead, as in I(x**2).")
         case ast.Compare(left, [ast.Eq() | ast.NotEq() as test], [ast.Constant(value=str() as label)]):
-            return Operation(ast.unparse(node), _OPERATORS[type(test)], (_expression(left), Constant(label)))
+            return Operation(ast.unparse(node), _OPERATORS[type(test)], (_expression(left, constants), Constant(label)))
         case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
             operands = [left, right]
         case ast.UnaryOp(operator, operand):
@@ -163,33 +204,54 @@ def _expression(node: ast.expr, *, outermost: bool = False) -> Expression:
     if type(operator) not in _OPERATORS:
         hint = "Join conditions as in (a > 0) & (b < 1). " if isinstance(node, ast.BoolOp | ast.Compare) else ""
         raise InputError(f"{ast.unparse(node):.80} is not allowed. {hint}{_ALLOWED}")
-    return Operation(ast.unparse(node), _OPERATORS[type(operator)], tuple(map(_expression, operands)))
+    text, symbol = ast.unparse(node), _OPERATORS[type(operator)]
+    return Operation(text, symbol, tuple(_operand(operand, symbol, text, constants) for operand in operands))
 
 
-def _call(node: ast.Call, outermost: bool) -> Expression:
+def _operand(node: ast.expr, operator: str, text: str, constants: Collection[str]) -> Expression:
+    """Quoted text is a date or a duration here."""
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str) and operator in (*COMPARISONS, "+", "-")):
+        return _expression(node, constants)
+    if read_time(node.value) is None:
+        raise InputError(
+            f"In {text:.80}, {node.value!r:.40} is not allowed. Write a date as '2024-03-31' or '2024-03-31 09:30', "
+            "a duration as '7 days', and a test of text as g == 'a'."
+        )
+    return Constant(node.value)
+
+
+def _call(node: ast.Call, constants: Collection[str], outermost: bool) -> Expression:
     function, text = _function_name(node), ast.unparse(node)
     if function in TRANSFORMS:
         kind = TRANSFORMS[function]
         options = {name: _literal(value, text) for name, value in _arguments(node, kind.arguments).items()}
+        options |= {name: _as_number(options[name]) for name in _POSITIONS if name in options}
         try:
             transform = kind(**options)
         except InputError as error:
             raise InputError(f"In {text:.80}, {error}") from None
         if transform.fields is not None and not outermost:
             raise InputError(f"{text:.80} gives several columns, so it cannot be used inside an expression.")
-        return Transformed(text, transform, _expression(node.args[0]))
-    if function == "I" or function in FUNCTIONS:
+        return Transformed(text, transform, _expression(node.args[0], constants))
+    if function == "I" or function in FUNCTIONS or function in CALENDAR:
         _arguments(node, ())
-        operand = _expression(node.args[0])
+        operand = _expression(node.args[0], constants)
         return operand if function == "I" else Operation(text, function, (operand,))
     if function == "C":
         raise InputError(f"{text:.80} is a category, so it cannot be used inside an expression.")
     plain = function.rpartition(".")[2]
-    hint = f"Write {plain}(…). " if plain in FUNCTIONS else _INSTEAD.get(plain, "")
+    hint = f"Write {plain}(…). " if plain in (*FUNCTIONS, *CALENDAR) else _INSTEAD.get(plain, "")
     raise InputError(f"The function {function!r:.80} is not allowed. {hint}{_ALLOWED}")
 
 
-def _category(node: ast.Call, name: str) -> Variable:
+def _as_number(option: Any) -> Any:
+    if isinstance(option, tuple):
+        return tuple(map(_as_number, option))
+    time = read_time(option) if isinstance(option, str) else None
+    return option if time is None else float(from_objects([time]).numbers()[0])
+
+
+def _category(node: ast.Call, name: str, constants: Collection[str]) -> Variable:
     options = _arguments(node, ("contrasts", "levels"))
     order = reference = None
     if "levels" in options:
@@ -208,7 +270,7 @@ def _category(node: ast.Call, name: str) -> Variable:
                 reference = _literal(value, name)
         case _:
             raise InputError(f"In {name:.80}, the only contrast allowed is contr.treatment(base='level').")
-    return Variable(name, _expression(node.args[0]), True, True, order, reference)
+    return Variable(name, _expression(node.args[0], constants), True, True, order, reference)
 
 
 def _function_name(node: ast.Call) -> str:

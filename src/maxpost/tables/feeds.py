@@ -11,7 +11,8 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, InMemory, Source, ThreadedBlocks
 from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, read_chunk
-from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, shared_index
+from maxpost.tables.columns import is_from
+from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_unnamed_index, shared_index
 
 if TYPE_CHECKING:
     from maxpost.designs.streamed import Record, Spill
@@ -47,6 +48,7 @@ class MemoryFeed:
     def __init__(self, data: Table | Dense | Sparse, index: Any = None) -> None:
         self.data, self._index = data, index
         self.names = data.names if isinstance(data, Table) else None
+        self.index_names = data.index_names if isinstance(data, Table) else ()
         self.width = len(data.names) if isinstance(data, Table) else data.n_columns
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
@@ -65,6 +67,12 @@ class MemoryFeed:
         if index is None or (label := index[error.row : error.row + 1].tolist()) == [error.row]:
             return str(error)
         return error.naming(f"row {error.row} (index {label[0]!r})")
+
+
+def index_columns(feed: Feed) -> list[str]:
+    """The columns that only store a table's index. Each is a predictor only if a formula names it."""
+    listed = getattr(feed, "index_names", ())
+    return [name for name in feed.names or () if name in listed or is_unnamed_index(name)]
 
 
 def held_alone(chunk: Chunk) -> Held:
@@ -99,6 +107,10 @@ def open_feed(data: Any, *, needs_names: bool = False, mentions: Iterable[object
         from maxpost.tables.dask_feed import DaskFeed
 
         return DaskFeed(data)
+    if is_from("polars", data) and hasattr(data, "collect"):
+        from maxpost.tables.polars_feed import LazyFrameFeed
+
+        return LazyFrameFeed(data)
     table = as_table(data)
     if table is None and needs_names:
         raise InputError(

@@ -11,7 +11,16 @@ from typing import Any, TypeAlias
 
 from maxpost.errors import InputError, unknown
 from maxpost.tables import limits
-from maxpost.tables.expressions import QUOTED, Transformed, Variable, column_variable, columns_used, parse_variable
+from maxpost.tables.expressions import (
+    QUOTED,
+    Transformed,
+    Variable,
+    column_variable,
+    columns_used,
+    constants_beside,
+    parse_variable,
+    written,
+)
 
 Product: TypeAlias = tuple[int, ...]
 """The factors of a term, as places among the variables. The intercept has none."""
@@ -44,12 +53,12 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
         raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
     places: dict[Variable, int] = {}
     left, right = _syntax_tree(text, places, columns)
-    written = list(places)
+    named = list(places)
     known = set(columns)
-    for name in columns_used(written):
+    for name in columns_used(named):
         if name not in known:
             raise _unquoted(text, columns, name) or unknown("column", name, columns)
-    responses = tuple(dict.fromkeys(written[place] for place in _response_places(left)))
+    responses = tuple(dict.fromkeys(named[place] for place in _response_places(left)))
     taken = {*columns_used(responses), *reserved}
     others = [places.setdefault(column_variable(name), len(places)) for name in columns if name not in taken]
     variables = list(places)
@@ -74,12 +83,12 @@ def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str])
 
     # The tokenizer would count a bracket inside a quoted level, such as '(0, 10]'.
     escaped = re.sub(QUOTED, lambda m: m[0] if m[0][0] == "`" else m[0].translate(_ESCAPED_BRACKETS), text)
-    words, depth = [], 0
+    words, depth, constants = [], 0, constants_beside(columns)
     try:
         for token in tokenize(escaped):
             kind, word = token.kind.value, token.token
             if kind in ("name", "python"):
-                variable = column_variable(word) if kind == "name" else parse_variable(word)
+                variable = column_variable(word) if kind == "name" else parse_variable(word, constants)
                 word = f"v{places.setdefault(variable, len(places))}"
             elif kind == "operator" and _OPERATORS.fullmatch(word):
                 word = "%in%" if word == "in" else word
@@ -205,7 +214,7 @@ class _Expansion:
         limits.enforce(self.steps, limits.EXPANSION_STEPS, "The formula's number of products", _FEWER_TERMS)
 
     def _not_a_power(self, base: _Terms, how: str) -> InputError:
-        name = ":".join(self.variables[place].name for term in base.values() for place in term) or "1"
+        name = ":".join(written(self.variables[place]) for term in base.values() for place in term) or "1"
         return InputError(f"In a formula, {name} {how} means plain {name}. For a power, write I({name}**2).")
 
 

@@ -19,6 +19,7 @@ from maxpost.tables.evaluation import States, labels, numbers
 from maxpost.tables.expressions import Transformed, Variable
 from maxpost.tables.formulas import Product
 from maxpost.tables.joining import joined
+from maxpost.tables.levels import Levels
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Factor:
     levels: tuple[Any, ...] | None = None
 
     @cached_property
-    def index(self) -> dict[Any, int]:
-        return {level: place for place, level in enumerate(self.levels or ())}
+    def known(self) -> Levels:
+        return Levels(self.levels or (), repr(self.variable.name))
 
     @property
     def reference(self) -> int:
-        return 0 if self.variable.reference is None else self.index[self.variable.reference]
+        return 0 if self.variable.reference is None else self.known.index[self.variable.reference]
 
     @property
     def fields(self) -> Sequence[Any] | None:
@@ -175,7 +176,7 @@ class Layout:
             values = numbers(expression, chunk, states, f"The term {name!r}", widen=False)
             return values if values.ndim == 2 else values[:, None]
         column = labels(expression, chunk, states)
-        found = _Levelled(column.codes, column.lookup(factor.index))
+        found = _Levelled(column.codes, factor.known.places(column, takes_new=place not in self.closed))
         if place in self.closed and (new := _new_rows([found])) is not None:
             raise chunk.fault(
                 f"{name!r} has the level {column.levels[column.codes[new.argmax()]]!r}",

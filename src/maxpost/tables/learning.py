@@ -10,17 +10,18 @@ from maxpost.tables import limits
 from maxpost.tables.coding import choose_codings
 from maxpost.tables.containers import as_table, is_series
 from maxpost.tables.encoder import Encoder, Learned, encode_all, split_roles
-from maxpost.tables.feeds import Held, open_feed
+from maxpost.tables.expressions import constants_beside, written
+from maxpost.tables.feeds import Held, index_columns, open_feed
 from maxpost.tables.formulas import Formula, formula_of_columns, parse_formula
 from maxpost.tables.layout import CodedTerm, Factor, Layout
+from maxpost.tables.levels import ordered_levels
 from maxpost.tables.responses import Response, ResponseRule
 from maxpost.tables.survey import (
     Survey,
     learn_states,
-    sorted_levels,
     take_survey,
     transforms_in,
-    warn_of_numbers_as_text,
+    warn_of_values_as_text,
 )
 
 __all__ = ["Learned", "ResponseRule", "learn"]
@@ -50,8 +51,9 @@ def learn(
         raise InputError("The formula comes first, then the table.")
     table, by_role = (first, {"y": second, **extras}) if text is None else (second, extras)
     feed = open_feed(table, needs_names=text is not None, mentions=[text, *by_role.values()])
-    roles, given = split_roles(by_role, feed)
-    reserved = tuple(roles.names)
+    constants = constants_beside(feed.names or ())
+    roles, given = split_roles(by_role, feed, constants)
+    reserved = (*roles.names, *index_columns(feed))
     if text is not None:
         formula = parse_formula(text, tuple(feed.names or ()), reserved)
         response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
@@ -72,7 +74,8 @@ def learn(
         survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
         layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
-        encoder = Encoder(intercept, _settled(response, survey, rule, second), layout, text, extra_columns, states)
+        outcome = _settled(response, survey, rule, second)
+        encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants)
         _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
@@ -92,7 +95,8 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
     factors = []
     for place, variable in enumerate(formula.variables):
         found = survey.levels[place]
-        factors.append(Factor(variable, None if found is None else sorted_levels(found, variable.name, variable)))
+        levels = None if found is None else ordered_levels(found, variable.name, variable, survey.orders_of(place))
+        factors.append(Factor(variable, levels))
     naming = Layout(tuple(factors), ())
     in_full = [
         any(factors[place].levels for place in term) and every_level(naming.name_of(term)) for term in formula.terms
@@ -100,14 +104,14 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
     for term, pooled in zip(formula.terms, in_full, strict=True):
         if len(term) > 1 or pooled or factors[term[0]].variable.as_category:
             continue
-        name, levels = naming.name_of(term), factors[term[0]].levels or ()
+        variable, levels = factors[term[0]].variable, factors[term[0]].levels or ()
         if term[0] in survey.plain_text:
-            warn_of_numbers_as_text(name, levels)
+            warn_of_values_as_text(variable, levels)
         if len(levels) == survey.n_rows > limits.LONE_LEVELS and not survey.weighted:
             raise InputError(
-                f"Column {name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
-                f"identifier. Leave it out, as in 'y ~ . - {name}'. For an effect of each row, write "
-                f"C({name}) or give it the prior 'auto'."
+                f"Column {variable.name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
+                f"identifier. Leave it out, as in 'y ~ . - {written(variable)}'. For an effect of each row, write "
+                f"C({written(variable)}) or give it the prior 'auto'."
             )
     codings = choose_codings(formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept)
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
@@ -135,7 +139,7 @@ def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> 
     if found := survey.levels["y"]:
         response.check_count(len(found))
         variable = response.variables[0] if response.variables else None
-        labels = sorted_levels(found, response.name, variable)
+        labels = ordered_levels(found, response.name, variable, survey.orders_of("y"))
         if variable is not None and variable.reference is not None:
             labels = tuple(sorted(labels, key=lambda label: label != variable.reference))
         return response._replace(labels=labels)

@@ -14,6 +14,8 @@ from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.evaluation import States, evaluate, labels, numbers
 from maxpost.tables.expressions import Variable
+from maxpost.tables.levels import Levels
+from maxpost.tables.times import Times
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,6 @@ class Response(NamedTuple):
             chunk.labelled["y"] = as_labels(column)
         return chunk.labelled["y"]
 
-    def used_labels(self, chunk: Chunk, column: Column) -> set[Any]:
-        if isinstance(column, Labels) and column.kind == "time":
-            raise InputError(f"The response {self.name!r} holds dates or times. Convert it to numbers.")
-        found = self.labelled(chunk, column).used()
-        self.check_count(len(found))
-        return found
-
     def check_count(self, classes: int) -> None:
         if classes > limits.CLASSES:
             what = f"The number of classes in the response {self.name!r}"
@@ -70,6 +65,7 @@ class Response(NamedTuple):
         if not chunk.n_rows:
             return np.empty((0, len(self.classes)) if self.classes else 0, np.intp if self.labels else float)
         column = self.column(chunk, states)
+        column = column.numbers() if isinstance(column, Times) else column
         known = self.labels or self.classes
         if isinstance(column, Labels) or column.ndim == 1:
             if known:
@@ -78,7 +74,7 @@ class Response(NamedTuple):
             expected = f"{len(known)}, one for each class" if known else "one"
             raise InputError(f"The response has {column.shape[1]} columns, but the model takes {expected}.")
         if isinstance(column, Labels):
-            if isinstance(column.first, str):
+            if isinstance(column.first, str) or column.times is not None:
                 found = f"The response {self.name!r} is {column.first!r}"
                 raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial' or 'softmax'.")
             column = column.numbers()
@@ -92,7 +88,7 @@ class Response(NamedTuple):
         return y
 
     def _codes(self, chunk: Chunk, column: Labels, known: tuple[Any, ...]) -> NDArray[Any]:
-        codes = column.lookup({label: code for code, label in enumerate(known)}).take(column.codes)
+        codes = Levels(known, f"The response {self.name!r}").places(column).take(column.codes)
         if codes.min() < 0:
             found = f"The response {self.name!r} is {column.levels[column.codes[codes.argmin()]]!r}"
             raise chunk.fault(found, codes.argmin(), f", but the model's classes are {listed(known)}.")

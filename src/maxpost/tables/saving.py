@@ -6,10 +6,11 @@ from typing import Any
 from maxpost.errors import InputError
 from maxpost.tables import limits
 from maxpost.tables.encoder import Encoder
-from maxpost.tables.expressions import Variable, column_variable, parse_variable
+from maxpost.tables.expressions import CONSTANTS, Variable, column_variable, parse_variable
 from maxpost.tables.layout import CodedTerm, Factor, Layout
 from maxpost.tables.responses import Response
 from maxpost.tables.survey import transforms_in
+from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
 
 _ROLES = {"weights", "precision", "trials", "offset", "cluster"}
 
@@ -30,6 +31,8 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
             text: {name: list(values) for name, values in state.items()} for text, state in encoder.states.items()
         },
     }
+    state |= {"times": {name: held._asdict() for name, held in encoder.times.items()}}
+    state |= {"constants": list(encoder.constants)}
     if isinstance(layout, int):
         return state | {"width": layout}
     factors = [
@@ -52,10 +55,11 @@ def encoder_from_dict(state: Any) -> Encoder:
 
 
 def _encoder(state: Any) -> Encoder:
-    saved = state["response"]
+    saved, constants = state["response"], tuple(_typed(state.get("constants", []), list))
+    _require(set(constants) <= CONSTANTS.keys(), "a constant is unknown")
     outcome = Response(
         _typed(saved["name"], str),
-        tuple(map(_variable, _typed(saved["variables"], list))),
+        tuple(_variable(variable, constants) for variable in _typed(saved["variables"], list)),
         _levels(saved["labels"]),
         _levels(saved["classes"]),
     )
@@ -66,7 +70,7 @@ def _encoder(state: Any) -> Encoder:
         layout = _typed(state["width"], int)
         _require(0 <= state["width"] < 2**31 and not variables, "the width is out of range")
     else:
-        factors = tuple(map(_factor, _typed(state["factors"], list)))
+        factors = tuple(_factor(factor, constants) for factor in _typed(state["factors"], list))
         layout = Layout(factors, tuple(_term(term, factors) for term in _typed(state["terms"], list)))
         variables += [factor.variable for factor in factors]
     states = {}
@@ -80,21 +84,34 @@ def _encoder(state: Any) -> Encoder:
     extra_columns = {role: _typed(name, str) for role, name in state["extra_columns"].items()}
     _require(extra_columns.keys() <= _ROLES, "an extra column has an unknown role")
     formula = _typed(state["formula"], str, type(None))
-    return Encoder(_typed(state["intercept"], bool), outcome, layout, formula, extra_columns, states)
+    times = {name: _time_type(held) for name, held in state.get("times", {}).items()}
+    return Encoder(_typed(state["intercept"], bool), outcome, layout, formula, extra_columns, states, times, constants)
+
+
+def _time_type(saved: Any) -> TimeType:
+    held = TimeType(saved["kind"], *(_typed(saved[key], str, type(None)) for key in ("zone", "period")))
+    _require(held.kind == "date" or held in (DURATION, CLOCK), "a column's kind of time is unknown")
+    if held.zone not in (None, OWN_OFFSETS):
+        zone_named(str(held.zone))
+    if held.period is not None:
+        import pandas as pd
+
+        pd.PeriodDtype(held.period)
+    return held
 
 
 def _variable_to_dict(variable: Variable) -> dict[str, Any]:
     return {"expression" if variable.is_code else "column": variable.name}
 
 
-def _variable(saved: Any) -> Variable:
+def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
     if "expression" in saved:
-        return parse_variable(_typed(saved["expression"], str))
+        return parse_variable(_typed(saved["expression"], str), constants)
     return column_variable(_typed(saved["column"], str))
 
 
-def _factor(saved: Any) -> Factor:
-    variable, levels = _variable(saved), _levels(saved["levels"])
+def _factor(saved: Any, constants: tuple[str, ...]) -> Factor:
+    variable, levels = _variable(saved, constants), _levels(saved["levels"])
     _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
     _require(variable.reference in (None, *(levels or ())), f"{variable.name} lacks its base")
     return Factor(variable, levels)

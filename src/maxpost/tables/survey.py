@@ -14,12 +14,14 @@ from maxpost.errors import InputError, listed, warn
 from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Column, Labels
 from maxpost.tables.evaluation import States, evaluate, labels, numbers
-from maxpost.tables.expressions import Transformed, Variable, walk
+from maxpost.tables.expressions import Transformed, Variable, walk, written
 from maxpost.tables.quantiles import Lesson, Question
 from maxpost.tables.responses import Response
+from maxpost.tables.times import OWN_OFFSETS, Times, TimeType
 from maxpost.tables.transforms import State
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_DATE = re.compile(r"(?:[12]\d{3}([-/.])[01]?\d(?:\1[0-3]?\d)?|[0-3]?\d([-/.])[0-3]?\d\2[12]\d{3})(?:[T ]|$)")
 
 
 @dataclass(slots=True)
@@ -37,6 +39,18 @@ class Survey:
     """No row has shown a response other than the numbers 0 and 1."""
     plain_text: frozenset[int] = frozenset()
     """The places of the categories that nobody declared as such."""
+    orders: frozenset[tuple[Any, tuple[Any, ...]]] = frozenset()
+    """Each declared order of levels, after its key in `levels`."""
+    times: dict[str, TimeType] = field(default_factory=dict)
+    """The columns that hold dates or durations."""
+
+    def orders_of(self, key: Any) -> list[tuple[Any, ...]]:
+        return [order for own, order in self.orders if own == key]
+
+    def add_levels(self, key: Any, column: Labels) -> None:
+        self.levels[key] = column.used()
+        if column.orders:
+            self.orders |= {(key, order) for order in column.orders}
 
     def __add__(self, other: "Survey") -> "Survey":
         levels = other.levels | self.levels
@@ -57,6 +71,8 @@ class Survey:
             self.y_beyond_one or other.y_beyond_one,
             self.y_zero_one and other.y_zero_one,
             self.plain_text | other.plain_text,
+            self.orders | other.orders,
+            _common_times(self.times, other.times) if self.n_rows and other.n_rows else self.times | other.times,
         )
 
 
@@ -85,26 +101,28 @@ def _survey_chunk(
     survey = Survey(chunk.n_rows, chunk.dropped, n_read, chunk.blank, "weights" in chunk.roles)
     if not chunk.n_rows:
         return (survey,)
+    survey.times = {name: column.type for name, column in chunk.columns.items() if isinstance(column, Times)}
     for place, variable in enumerate(variables):
-        found = None
+        survey.levels[place] = None
         if variable.as_category or not variable.is_code:
             column = evaluate(variable.expression, chunk, states)
             if variable.as_category or isinstance(column, Labels):
-                _check_not_temporal(variable, column)
-                found = labels(variable.expression, chunk, states).used()
+                survey.add_levels(place, labels(variable.expression, chunk, states))
             if not variable.as_category and isinstance(column, Labels) and column.kind == "text":
                 survey.plain_text |= {place}
-        survey.levels[place] = found
     if "cluster" in chunk.roles:
         survey.levels["cluster"] = chunk.clusters().used()
     if response is not None:
         y = response.column(chunk, states)
         survey.levels["y"] = None
         survey.y_zero_one = kind == "infer" and _is_zero_one(y)
+        y = y.numbers() if isinstance(y, Times) else y
         if not isinstance(y, Labels) and y.ndim == 2:
             survey.y_width = y.shape[1]
         elif isinstance(y, Labels) or kind == "labels" or (y.dtype == bool and "trials" not in chunk.roles):
-            survey.levels["y"] = None if kind == "number" else response.used_labels(chunk, y)
+            if kind != "number":
+                survey.add_levels("y", response.labelled(chunk, y))
+                response.check_count(len(survey.levels["y"] or ()))
         elif kind == "binary" and "trials" not in chunk.roles:
             survey.y_beyond_one = y.min() < 0 or y.max() > 1
     return (survey,)
@@ -115,42 +133,33 @@ def _is_zero_one(y: Column) -> bool:
     return isinstance(y, np.ndarray) and y.ndim == 1 and y[0] in (0, 1) and bool(((y == 0) | (y == 1)).all())
 
 
-def _check_not_temporal(variable: Variable, column: Any) -> None:
-    if isinstance(column, Labels) and column.kind == "time" and not variable.as_category:
-        raise InputError(
-            f"Column {variable.name!r} holds dates or times. For a trend, convert it to a number, such as "
-            f"days since a start. For a separate effect of each value, write C({variable.name}) in a formula."
-        )
+def _common_times(own: dict[str, TimeType], others: dict[str, TimeType]) -> dict[str, TimeType]:
+    common = dict(own)
+    for name in own.keys() | others.keys():
+        if name not in own or name not in others or own[name]._replace(zone=others[name].zone) != others[name]:
+            raise InputError(f"Column {name!r} holds times of one kind in some partitions only. Set its type.")
+        if own[name].zone != others[name].zone:
+            common[name] = own[name]._replace(zone=OWN_OFFSETS)
+    return common
 
 
-def sorted_levels(found: set[Any], name: str, variable: Variable | None = None) -> tuple[Any, ...]:
-    """The levels in use, sorted unless the variable states their order."""
-    if not isinstance(next(iter(found)), str) and set(map(type, found)) == {int, float}:
-        found = set(map(float, found))  # chunks may differ in type, and their order must not name a level
-    if variable is not None and variable.order is not None:
-        if others := found.difference(variable.order):
-            raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
-        levels = tuple(level for level in variable.order if level in found)
-    else:
-        try:
-            levels = tuple(sorted(found))
-        except TypeError:
-            raise InputError(f"{name} mixes numbers and text. Make it all one or the other.") from None
-    if variable is not None and variable.reference is not None and variable.reference not in found:
-        raise InputError(f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}.")
-    return levels
-
-
-def warn_of_numbers_as_text(name: str, levels: Sequence[str]) -> None:
-    """One dirty cell makes a table library read a whole column of measurements as text."""
-    some = levels[:: len(levels) // 200 + 1]
+def warn_of_values_as_text(variable: Variable, levels: Sequence[str]) -> None:
+    """One dirty cell makes a table library read a column of measurements as text, and dates are text unless asked."""
+    name, some = variable.name, levels[:: len(levels) // 200 + 1]
+    enough, keep = max(10, 0.8 * len(some)), f"or write C({written(variable)}) if it is a category."
+    if len(some) < enough:
+        return
     numeric = [level for level in some if _NUMBER.fullmatch(level)]
-    measured = len(numeric) < len(some) or not all(map(str.isdecimal, numeric))
-    if len(numeric) >= max(10, 0.8 * len(some)) and measured:
+    if len(dates := [level for level in some if _DATE.match(level)]) >= enough:
+        warn(
+            f"Column {name!r} holds dates as text, such as {dates[0]!r}, so each of its {len(levels):,} values is a "
+            f"level. For a trend convert it, as with pd.to_datetime, {keep}"
+        )
+    elif len(numeric) >= enough and (len(numeric) < len(some) or not all(map(str.isdecimal, numeric))):
         example = next((level for level in some if level not in numeric), numeric[0])
         warn(
             f"Column {name!r} holds text that is mostly numbers, and {example!r} is one of its "
-            f"{len(levels):,} levels. Convert it to numbers, or write C({name}) if it is a category."
+            f"{len(levels):,} levels. Convert it to numbers, {keep}"
         )
 
 

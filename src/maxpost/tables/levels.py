@@ -1,0 +1,185 @@
+"""The levels of a category: their order, and which of them a label in new data is."""
+
+import heapq
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import IntArray
+from maxpost.errors import InputError, listed, warn
+from maxpost.tables.columns import Labels
+from maxpost.tables.expressions import Variable
+from maxpost.tables.times import from_objects, read_time
+
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
+# How a whole number is written by whatever took it for a float. Other spellings, as 007 and 1.10, may be codes.
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,99}))(?:\.0+)?", re.ASCII)
+_BAND = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
+_TRUTHS = {"false": False, "true": True}
+_LONGEST_NUMBER = 100
+_FLOAT32_FRACTIONS = 2**23  # a larger float32 is whole
+
+
+def ordered_levels(
+    found: set[Any], name: str, variable: Variable | None = None, orders: Collection[Sequence[Any]] = ()
+) -> tuple[Any, ...]:
+    """The levels in use: as the formula orders them, else as the `orders` of their containers do, else sorted."""
+    if not isinstance(next(iter(found)), str) and set(map(type, found)) == {int, float}:
+        found = set(map(float, found))  # chunks may differ in type, and their order must not name a level
+    if variable is not None and variable.order is not None:
+        if others := found.difference(variable.order):
+            raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
+        levels = tuple(level for level in variable.order if level in found)
+    else:
+        try:
+            levels = tuple(_merged(found, orders, name) if orders else sorted(found))
+        except TypeError:
+            raise InputError(f"{name} mixes numbers and text. Make it all one or the other.") from None
+    if variable is not None and variable.reference is not None and variable.reference not in found:
+        raise InputError(f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}.")
+    return levels
+
+
+def _merged(found: set[Any], orders: Collection[Sequence[Any]], name: str) -> list[Any]:
+    """Kahn's topological sort. Where no order decides between two levels, the lesser comes first."""
+    own = {level: level for level in found}
+    if len(orders) == 1 and found.issubset(order := next(iter(orders))):
+        return [own[level] for level in order if level in own]
+    following, waiting = defaultdict(list), Counter[Any]()
+    for level, later in {pair for order in orders for pair in pairwise(order)}:
+        following[level].append(later)
+        waiting[later] += 1
+    ready = sorted(level for level in found.union(following) if not waiting[level])
+    merged = []
+    while ready:
+        merged.append(level := heapq.heappop(ready))
+        for later in following[level]:
+            waiting[later] -= 1
+            if not waiting[later]:
+                heapq.heappush(ready, later)
+    if tangled := sorted(+waiting):
+        raise InputError(
+            f"The parts of the data declare different orders for {listed(tangled)} in {name}. "
+            "Give every part the same categories, or state the order with C(…, levels=[…])."
+        )
+    return [own[level] for level in merged if level in own]
+
+
+class Levels:
+    """A fit's levels. Containers and files write one level in many ways: 2, 2.0 and "2"; True and "TRUE"."""
+
+    def __init__(self, levels: Sequence[Any], name: str) -> None:
+        self._levels, self._name = levels, name
+        self._are_text = isinstance(levels[0], str)
+        self.index = {level: place for place, level in enumerate(levels)}
+
+    def respelt(self, column: Labels, *, takes_new: bool = False) -> Labels:
+        """With each label as the fit wrote it, and each new one in the fit's type if it has a spelling there.
+
+        With `takes_new`, nothing will refuse a new level, so one that looks like a mistake gets a warning.
+        """
+        strangers = [code for code, label in enumerate(column.levels) if label not in self.index]
+        if not strangers:
+            return column
+        are_text = isinstance(column.levels[0], str)
+        if not (are_text or self._are_text) and _are_whole(column.levels[code] for code in strangers):
+            return column
+        labels, is_used = list(column.levels), np.bincount(column.codes, minlength=len(column.levels)).tolist()
+        meanings = {code: _meaning(labels[code]) for code in strangers if is_used[code]}
+        doubts = []
+        for code, meaning in meanings.items():
+            label = labels[code]
+            if (twins := self._by_meaning.get(meaning)) is None:
+                if are_text != self._are_text:
+                    labels[code] = self._retyped(label, meaning)
+                continue
+            if are_text and self._are_text and _NUMBER.fullmatch(label.strip()):
+                alike = tuple(twin for twin in twins if _tidy_code(twin) == _tidy_code(label))
+                if not alike:
+                    doubts.append(f"has {label!r} where the fit had {twins[0]!r}")
+                    continue
+                twins = alike
+            if len(twins) > 1:
+                raise InputError(
+                    f"{self._name} has {label!r}, which could be any of the fit's levels {listed(twins)}. "
+                    "Write it as one of those."
+                )
+            labels[code] = twins[0]
+        if takes_new and meanings and are_text != self._are_text and not self._share_a_kind(meanings.values()):
+            doubts.append(f"has values like {column.first!r} where the fit had ones like {self._levels[0]!r}")
+        if takes_new and doubts:
+            warn(f"{self._name} {doubts[0]}, and such rows count as new levels. If they are not, write them alike.")
+        return replace(column, levels=labels)
+
+    def places(self, column: Labels, *, takes_new: bool = False) -> IntArray:
+        """The place among the fit's levels of each of the column's, or −1."""
+        places = column.lookup(self.index)
+        return places if places.min() >= 0 else self.respelt(column, takes_new=takes_new).lookup(self.index)
+
+    @cached_property
+    def _by_meaning(self) -> dict[Hashable, tuple[Any, ...]]:
+        by_meaning: dict[Hashable, tuple[Any, ...]] = {}
+        for level in self._levels:
+            meaning = _meaning(level)
+            by_meaning[meaning] = (*by_meaning.get(meaning, ()), level)
+        return by_meaning
+
+    def _retyped(self, label: Any, meaning: Hashable) -> Any:
+        if self._are_text:
+            return str(meaning)
+        return meaning if isinstance(meaning, int | float) else label
+
+    def _share_a_kind(self, meanings: Iterable[Hashable]) -> bool:
+        """Whether the side that is text has any label that reads as a number."""
+        return any(isinstance(meaning, int | float) for meaning in (self._by_meaning if self._are_text else meanings))
+
+
+def _are_whole(numbers: Iterable[Any]) -> bool:
+    """Python itself takes 2, 2.0 and True for 2, 2 and 1."""
+    return all(number % 1 == 0 for number in numbers)
+
+
+def _tidy_code(text: str) -> str:
+    whole = _WHOLE.fullmatch(text := text.strip())
+    return whole[1] if whole else text
+
+
+def _meaning(label: Any) -> Any:
+    """What is the same for every way of writing a label."""
+    if not isinstance(label, str):
+        return _rounded(label)
+    text = label.strip()
+    if not text.isascii():
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")  # as a file's cells are read
+    if text[:1].isalpha() and text[0] != "P":  # an ISO duration starts so
+        return _TRUTHS.get(text.lower(), text)
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    if text.isdecimal():
+        return int(text)
+    if _NUMBER.fullmatch(text):
+        return int(whole[1]) if (whole := _WHOLE.fullmatch(text)) else _rounded(float(text))
+    if band := _BAND.fullmatch(text):
+        return band[1], _meaning(band[2]), _meaning(band[3]), band[4]
+    if (time := read_time(text)) is None:
+        return text
+    times = from_objects([time])
+    return times.values.tolist()[0] if times.is_date else _rounded(float(times.values[0]))
+
+
+def _rounded(number: Any) -> Any:
+    """To the digits that survive being a float32, if it may have been one, or else being text in a file."""
+    if not isinstance(number, float):
+        return number
+    if number.is_integer():
+        return int(number)
+    if abs(number) < _FLOAT32_FRACTIONS and float(np.float32(number)) == number:
+        return float(str(np.float32(number)))
+    return float(f"{number:.15g}")
