@@ -76,7 +76,7 @@ def test_small_sample_methods(method):
     [
         (([1, 2], [1, 2, 3]), "must be paired"),
         (([1, 2], [1, np.nan]), "y has a missing value"),
-        ((np.linspace(0, 1, 50), np.arange(50) % 2), "x looks continuous.*qcut"),
+        ((np.arange(50), np.arange(50) % 2), "x has 50 distinct whole numbers.*discrete="),
         (([[3, 1], [1, 3]],), "sums to 8.*mp.Counts"),
         ((mp.Counts([[3, -1], [1, 3]]),), "negative"),
         (([0, 1, 1],), "must be a table"),

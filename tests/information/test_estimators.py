@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
 import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import maxpost as mp
 from maxpost.information.estimators import METHODS
+from maxpost.information.interval import interval_ends
 from maxpost.information.posterior import dirichlet_variance
 
 
@@ -14,8 +17,8 @@ from maxpost.information.posterior import dirichlet_variance
 def test_reference_cases(case, method):
     counts, rtol = np.array(case["counts"]), case["nsb_rtol" if method == "nsb" else "rtol"]
     samples = mp.Samples(np.repeat(np.arange(len(counts)), counts), outcomes=len(counts))
-    for given in (mp.Counts(counts), samples, mp.Counts([counts, counts[::-1]])):
-        assert_allclose(mp.entropy(given, method=method), case["expect"][method], rtol=rtol)
+    for argument in (mp.Counts(counts), samples, mp.Counts([counts, counts[::-1]])):
+        assert_allclose(mp.entropy(argument, method=method), case["expect"][method], rtol=rtol)
 
 
 def test_closed_forms():
@@ -76,6 +79,7 @@ def test_extremes(method):
         (1 / np.arange(1, 1001) ** 1.5, 300),
         (0.7 ** np.arange(30), 40),
         ([0.9, 0.1], 30),
+        ([0.95, 0.05], 40),
     ],
 )
 def test_the_interval_covers(p, size):
@@ -88,8 +92,37 @@ def test_the_interval_covers(p, size):
 def test_many_rare_outcomes_call_for_their_number():
     words = list(range(30)) + [0] * 20
     with pytest.warns(mp.FitWarning, match="outcomes="):
-        capped = mp.entropy_interval(mp.Samples(words))
-    assert capped[1] <= np.log(30) < mp.entropy_interval(mp.Samples(words, outcomes=1000))[1]
+        capped = mp.entropy(mp.Samples(words), method="nsb")
+    assert capped <= np.log(30) < mp.entropy_interval(mp.Samples(words, outcomes=1000))[1]
+
+
+@pytest.mark.parametrize("size", [30, 2000])
+def test_the_interval_allows_for_a_long_unseen_tail(size):
+    p = 1 / np.arange(1, 10_001)
+    counts = np.random.default_rng(0).multinomial(size, p / p.sum(), 100)
+    samples = np.array([np.repeat(np.arange(10_000), row) for row in counts])
+    for lower, upper in (mp.entropy_interval(counts), mp.entropy_interval(mp.Samples(samples))):
+        assert np.mean((lower <= stats.entropy(p)) & (stats.entropy(p) <= upper)) >= 0.88
+        assert np.median(upper - lower) < 50 / size**0.5
+    assert mp.entropy_interval(counts[0][counts[0] > 0]) == pytest.approx((lower[0], upper[0]))
+
+
+def test_outcomes_that_never_repeat_have_no_upper_limit():
+    lower, upper = mp.entropy_interval(mp.Samples(range(40)))
+    assert (np.log(40) < lower, upper) == (True, np.inf)
+    assert mp.entropy_interval(mp.Samples(range(40), outcomes=10**30))[1] == pytest.approx(np.log(1e30))
+
+
+@settings(max_examples=100, deadline=None)
+@given(
+    st.lists(st.tuples(st.sampled_from([1, 2, 3, 8, 9, 50, 10**9]), st.integers(1, 3000)), min_size=1, max_size=4),
+    st.sampled_from([0, 1, 7, 5000, 10**8, 10**12]),
+    st.booleans(),
+)
+def test_any_counts_give_nested_limits(groups, unseen, is_open):
+    counts, bins = np.array([[(0, unseen), *groups]], float).transpose(2, 0, 1)
+    [inner], [outer] = (interval_ends(counts, bins, level, is_open=is_open) for level in (0.8, 0.99))
+    assert 0 <= outer[0] <= inner[0] <= inner[1] <= outer[1] <= (np.inf if is_open else np.log(bins.sum()))
 
 
 def test_the_interval_of_a_large_sample_is_the_delta_method():

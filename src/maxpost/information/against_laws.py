@@ -35,7 +35,8 @@ def tabulated(operand: Operand, law: Law) -> tuple[Operand, Operand]:
     if not law.discrete:
         raise InputError(
             f"{law!r} has a density, and {operand.name} has probabilities: the two cannot be compared "
-            "outcome by outcome. Use mp.cross_entropy(mp.Samples(x), law), or bin the law with its cdf."
+            "outcome by outcome. For measurements use mp.kl(mp.Samples(x), law, discrete=False) or "
+            "mp.cross_entropy(mp.Samples(x), law); else bin the law with its cdf."
         )
     outcomes = _numeric_outcomes(operand, law)
     logs = law.logpdf(outcomes)

@@ -9,7 +9,7 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, warn
 from maxpost.information.encoding import first_missing
-from maxpost.information.operands import Operand
+from maxpost.information.operands import Operand, sample_index
 
 
 def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:
@@ -65,6 +65,14 @@ def in_order_of(leader: Any, other: Any, names: str, axis: int = 0) -> Any:
             )
         return other
     return other.take(_row_order(index, theirs, names), axis=along)
+
+
+def in_columns_of(leader: Any, other: Any, axis: int) -> Any:
+    """`other` with its samples in the order of `leader`'s, if both are pandas tables of them."""
+    index, theirs = sample_index(leader, axis), sample_index(other, axis)
+    if index is None or theirs is None or index.equals(theirs):
+        return other
+    return other.take(_row_order(index, theirs, "p and q"), axis=1 - axis % 2)
 
 
 def _numbers_rows(index: Any) -> bool:

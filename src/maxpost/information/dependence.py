@@ -1,33 +1,45 @@
 """What one variable tells about another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
 from maxpost.information.alignment import in_order_of, places_of, spread
-from maxpost.information.encoding import as_column, encode_rows
+from maxpost.information.chance import chance_information
+from maxpost.information.continuous import differential_entropy, measured_information
+from maxpost.information.encoding import encode_rows
 from maxpost.information.estimators import checked_method, estimate, over_counts, shrinkage, shrinkage_strength
 from maxpost.information.kinds import Counts, Logits, Samples
 from maxpost.information.measures import delivered
 from maxpost.information.operands import (
     MOST_SAMPLE_CELLS,
     Operand,
-    observations_last,
     read,
     refuse,
-    sample_index,
     unseen_outcomes,
 )
-from maxpost.information.tally import Tally, looks_continuous, tally
+from maxpost.information.samples import declared, each_sample, first_index, refuse_method
+from maxpost.information.tally import Tally, tally
 from maxpost.information.terms import entropy_terms, kl_terms, ratio_cost
 from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit
+from maxpost.information.variables import (
+    Part,
+    are_plain_codes,
+    can_be_counted,
+    checked_discrete,
+    classified,
+    parts_of,
+    refuse_ambiguous,
+)
 from maxpost.laws import Law
+
+Discrete = bool | tuple[bool | None, bool | None] | None
 
 
 class _Joint(NamedTuple):
@@ -38,10 +50,19 @@ class _Joint(NamedTuple):
     y: Operand
 
 
+class _Measures(NamedTuple):
+    """One measure: of labels as counted, of labels by another method, and of measurements."""
+
+    plugin: Callable[[Tally], float]
+    estimated: Callable[[_Joint], float]
+    measured: Callable[[list[Part], list[Part], IntArray], float]
+
+
 def mutual_information(
     x: Any,
     y: Any = None,
     *,
+    discrete: Discrete = None,
     method: str = "plugin",
     concentration: float | None = None,
     base: float | None = None,
@@ -50,16 +71,20 @@ def mutual_information(
     """I(X; Y) = Σ p(x, y)·log[p(x, y) / (p(x)·p(y))], in nats, or in bits with `base=2`.
 
     Args:
-        x, y: Paired observations of two variables with discrete outcomes, along `axis`; other axes broadcast.
-            Or `x` alone: a table in its last two axes, as `Counts`, `Logits` or joint probabilities;
-            a dict or Series labelled by pairs (x, y) is such a table.
-        method, concentration: As for `entropy`. `plugin` is never negative, and too high on average. The
-            others give H(X) + H(Y) − H(X, Y); with `miller_madow`, `chao_shen` or `nsb` that can be negative.
+        x, y: Paired observations of two variables, along `axis`; other axes broadcast. Tuples take several
+            variables together. Or `x` alone: a table in its last two axes, as `Counts`, `Logits` or joint
+            probabilities; a dict or Series labelled by pairs (x, y) is such a table.
+        discrete: True takes all values as labels, and False takes numbers and times as measurements, which
+            are judged by their nearest neighbours. A pair speaks for `x` and `y` apart. Left out, fractions
+            with few rows to a value are measurements, such whole numbers are an error, and the rest are labels.
+        method, concentration: For labels, as for `entropy`. `plugin` is never negative, and too high on average.
+            The others give H(X) + H(Y) − H(X, Y); with `miller_madow`, `chao_shen` or `nsb` that can be negative.
 
     Returns:
         A float for one pair of variables, else an array.
     """
     unit, prior_count = nats_per_unit(base), checked_method(method, concentration)
+    stated = _for_each(discrete, is_table=y is None)
 
     def estimated(joint: _Joint) -> float:
         of_pairs, of_x, of_y = _entropies(joint, method, prior_count)
@@ -68,15 +93,15 @@ def mutual_information(
     if y is None:
         nats = _over_tables(x, "x", _table_information if method == "plugin" else estimated, method)
         return delivered(nats, unit)
-    nats = _over_pairs({"x": x, "y": y}, axis, tally_information if method == "plugin" else estimated, method)
-    index = sample_index(x, axis)
-    return delivered(nats, unit, sample_index(y, axis) if index is None else index)
+    measures = _Measures(tally_information, estimated, measured_information)
+    return delivered(_over_pairs({"x": x, "y": y}, stated, axis, measures, method), unit, first_index([x, y], axis))
 
 
 def conditional_entropy(
     y: Any,
     given: Any = None,
     *,
+    discrete: Discrete = None,
     method: str = "plugin",
     concentration: float | None = None,
     base: float | None = None,
@@ -85,19 +110,41 @@ def conditional_entropy(
     """H(Y | X) = H(X, Y) − H(X) = H(Y) − I(X; Y): what is left unknown of `y` once `given` is known.
 
     Pass paired observations, or `y` alone as a table with a row for each value of X and a column for each
-    value of Y. Methods, units and shapes are as for `mutual_information`.
+    value of Y. The other arguments, units and shapes are as for `mutual_information`. If `y` is a measurement,
+    `discrete` must say so, and the entropy is differential. Under `discrete=False`, whole numbers with few
+    values stay labels; `discrete=(False, False)` makes measurements of them too.
     """
     unit, prior_count = nats_per_unit(base), checked_method(method, concentration)
+    of_y, of_given = _for_each(discrete, is_table=given is None)
 
     def estimated(joint: _Joint) -> float:
         of_pairs, of_x, _ = _entropies(joint, method, prior_count)
         return of_pairs - of_x
 
+    def measured(known: list[Part], unknown: list[Part], counts: IntArray) -> float:
+        if of_y is None and any(part.is_measured for part in unknown):
+            raise InputError(
+                f"{unknown[0].name} holds measurements. For their differential entropy, which depends on the units, "
+                "pass discrete=False. If each value is an outcome of its own, pass discrete=(True, None)."
+            )
+        if not isinstance(discrete, tuple | list):
+            unknown = [part._replace(is_measured=part.is_measured and not are_plain_codes(part)) for part in unknown]
+        nats = differential_entropy(unknown, counts) - measured_information(known, unknown, counts)
+        return nats if any(part.is_measured for part in unknown) else max(nats, 0.0)
+
     if given is None:
         return delivered(_over_tables(y, "y", _table_remainder if method == "plugin" else estimated, method), unit)
-    nats = _over_pairs({"given": given, "y": y}, axis, tally_remainder if method == "plugin" else estimated, method)
-    index = sample_index(given, axis)
-    return delivered(nats, unit, sample_index(y, axis) if index is None else index)
+    measures = _Measures(tally_remainder, estimated, measured)
+    nats = _over_pairs({"given": given, "y": y}, (of_given, of_y), axis, measures, method)
+    return delivered(nats, unit, first_index([given, y], axis))
+
+
+def _for_each(discrete: Discrete, *, is_table: bool) -> tuple[bool | None, bool | None]:
+    pair = discrete if isinstance(discrete, tuple | list) and len(discrete) == 2 else (discrete, discrete)
+    first, second = map(checked_discrete, pair)
+    if is_table and False in (first, second):
+        raise InputError("A table counts labels. For discrete=False, pass both variables' observations.")
+    return first, second
 
 
 def tally_information(pairs: Tally) -> float:
@@ -125,43 +172,53 @@ def _entropies(joint: _Joint, method: str, prior_count: float) -> tuple[float, f
     return float(nats[0]), float(nats[1]), float(nats[2])
 
 
-def _over_pairs(variables: dict[str, Any], axis: int, measure: Callable[[Any], float], method: str) -> Array:
-    """`measure` takes a `Tally` for the plug-in method, else a `_Joint`."""
-    columns = _paired_columns(variables, axis)
-
+def _over_pairs(
+    variables: dict[str, Any], discrete: Sequence[bool | None], axis: int, measures: _Measures, method: str
+) -> Array:
     def of_pair(pair: dict[str, Any]) -> float:
-        counted, unseen = tally(pair), []
-        for (name, variable), labels in zip(variables.items(), counted.labels, strict=True):
-            size = len(pair[name])
-            if not isinstance(variable, Samples) and looks_continuous(labels, size):
-                raise InputError(
-                    f"{name} looks continuous: {len(labels):,} distinct values in {size:,} observations "
-                    f"would seem to explain anything. Bin it, as with pd.qcut({name}, 10), or pass "
-                    f"mp.Samples({name}) if each value is an outcome of its own."
-                )
-            unseen.append(unseen_outcomes(variable, len(labels), name))
+        (first, size), (second, other_size) = ((name, len(column)) for name, column in pair.items())
+        if size != other_size:
+            raise InputError(
+                f"{first} has {size:,} observations and {second} has {other_size:,}: they must be paired. "
+                "For a figure for each column of a table, pass axis=0; to take several variables together, "
+                "pass list(zip(a, b))."
+            )
+        counted = tally(pair)
+        unseen = list(map(unseen_outcomes, variables.values(), map(len, counted.labels), pair))
+        stated = list(map(declared, variables.values(), pair.values(), discrete))
+        if sides := _with_measurements(counted, list(pair), stated, method):
+            return measures.measured(sides[0], sides[1], counted.counts)
         if method == "plugin":
-            return measure(counted)
+            return measures.plugin(counted)
         margins = [Operand(name, "counts", counted.margin(c), unseen=unseen[c]) for c, name in enumerate(pair)]
         cells = (len(counted.labels[0]) + unseen[0]) * (len(counted.labels[1]) + unseen[1])
-        return measure(_Joint(Operand("pairs", "counts", counted.counts, unseen=cells - len(counted.counts)), *margins))
+        pairs = Operand("pairs", "counts", counted.counts, unseen=cells - len(counted.counts))
+        return measures.estimated(_Joint(pairs, *margins))
 
-    shapes = [np.shape(column)[:-1] if isinstance(column, np.ndarray) else () for column in columns.values()]
-    try:
-        result = np.empty(np.broadcast_shapes(*shapes))
-    except ValueError:
-        raise InputError(f"The variables come in the shapes {shapes[0]} and {shapes[1]}, which differ.") from None
-    for place in np.ndindex(result.shape):
-        result[place] = of_pair(
-            {
-                name: np.broadcast_to(column, result.shape + column.shape[-1:])[place] if shape else column
-                for (name, column), shape in zip(columns.items(), shapes, strict=True)
-            }
-        )
-    return result
+    return each_sample(of_pair, _paired(variables, axis), axis)
 
 
-def _paired_columns(variables: dict[str, Any], axis: int) -> dict[str, Any]:
+def _with_measurements(counted: Tally, names: list[str], discrete: list[bool | None], method: str) -> list[list[Part]]:
+    """Each variable's parts; or nothing, where all are labels."""
+    if all(discrete) or (False not in discrete and can_be_counted(counted)):
+        return []
+    rows = int(counted.counts.sum())
+    sides = list(map(classified, map(parts_of, counted.labels, counted.codes, names), discrete, (rows, rows)))
+    is_measured = any(part.is_measured for side in sides for part in side)
+
+    def figures() -> tuple[float, float]:
+        return tally_information(counted), chance_information(counted.margin(0), counted.margin(1))
+
+    if method == "plugin":
+        unstated = [part for side, stated in zip(sides, discrete, strict=True) if stated is None for part in side]
+        refuse_ambiguous(unstated, rows, None if is_measured else figures)
+    if not is_measured:
+        return []
+    refuse_method(method, sides[0] + sides[1])
+    return sides
+
+
+def _paired(variables: dict[str, Any], axis: int) -> dict[str, Any]:
     for name, variable in variables.items():
         if isinstance(variable, Counts | Logits | Law):
             raise InputError(
@@ -171,15 +228,7 @@ def _paired_columns(variables: dict[str, Any], axis: int) -> dict[str, Any]:
     values = {name: v.values if isinstance(v, Samples) else v for name, v in variables.items()}
     first, second = values
     values[second] = in_order_of(values[first], values[second], f"{first} and {second}", axis)
-    columns = {name: observations_last(as_column(v, name), axis, name) for name, v in values.items()}
-    sizes = [column.shape[-1] if isinstance(column, np.ndarray) else len(column) for column in columns.values()]
-    if sizes[0] != sizes[1]:
-        raise InputError(
-            f"{first} has {sizes[0]:,} observations and {second} has {sizes[1]:,}: they must be paired. "
-            "For a figure for each column of a table, pass axis=0; to take several variables together, "
-            "pass list(zip(a, b))."
-        )
-    return columns
+    return values
 
 
 def _over_tables(argument: Any, name: str, measure: Callable[[Any], float], method: str) -> Array:

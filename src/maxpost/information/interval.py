@@ -1,38 +1,59 @@
 """An interval for the entropy behind some counts.
 
-The NSB posterior is right where the distribution could have come from its prior. It is too low, and too sure,
-where a long tail goes unseen, and it can never reach the uniform distribution. The upper end allows for both.
+A few outcomes get the NSB posterior, which keeps to the entropy's bounds. Among more, its prior is too sure that
+no long tail goes unseen, and the tail is fitted. Neither posterior can reach the uniform distribution, so a test does.
 """
 
 from functools import partial
 
 import numpy as np
-from scipy.special import betaincinv, chdtrc, digamma, exp1, ndtri
+from scipy.special import betaincinv, chdtrc, entr
 
 from maxpost.arrays import Array
 from maxpost.information.estimators import each_row
 from maxpost.information.posterior import nsb_moments
+from maxpost.information.unseen import ends_with_unseen
+
+_FEW_OUTCOMES = 5
+# A full list of outcomes would hardly lack zeros, where the counts of 1 and 2 foretell this many.
+_FORETOLD_ZEROS = 10
 
 
-def interval_ends(counts: Array, bins: Array, level: float) -> Array:
-    """The lower and upper end for each row of counts, shape `(rows, 2)`."""
-    return each_row(partial(_ends, outside=(1 - level) / 2), counts, bins)
+def interval_ends(counts: Array, bins: Array, level: float, *, is_open: bool | None) -> Array:
+    """The lower and upper end for each row of counts, shape `(rows, 2)`.
+
+    If the list of outcomes `is_open`, any number more may be possible. None leaves that to the counts.
+    """
+    return each_row(partial(_ends, outside=(1 - level) / 2, is_open=is_open), counts, bins)
 
 
-def _ends(counts: Array, bins: Array, outside: float) -> tuple[float, float]:
+def _ends(counts: Array, bins: Array, outside: float, is_open: bool | None) -> tuple[float, float]:
     """`outside` is the probability left beyond each end."""
-    most = float(np.log(bins.sum()))
-    lower, upper = _credible_ends(counts, bins, outside, most)
-    seen = counts > 0
-    if bins[seen].sum() == 1:  # the data are just what a certain outcome would give
-        lower = 0.0
+    never, once, twice = (bins[counts == times].sum() for times in range(3))
+    if is_open is None:
+        is_open = bool(not never and once * (once - 1) / (2 * (twice + 1)) >= _FORETOLD_ZEROS)
+    if is_open:
+        counts, bins = counts[counts > 0], bins[counts > 0]
+    seen, even = bins[counts > 0].sum(), float(np.log(bins.sum()))
+    candidates = []
+    if seen <= _FEW_OUTCOMES:
+        candidates.append(_credible_ends(np.r_[0, counts], np.r_[is_open, bins], outside))  # one more, if open
+    if bins.sum() > _FEW_OUTCOMES or (is_open and once):
+        candidates.append(ends_with_unseen(counts, bins, outside, is_open=is_open))
+    lower, upper = float(np.min(candidates)), float(np.max(candidates))
+    if seen == 1:  # the data are just what a certain outcome would give
+        lower, rest = 0.0, -np.expm1(np.log(2 * outside) / (counts @ bins))  # others this likely could stay unseen
+        upper = max(upper, float(entr(min(rest, 0.5)) + entr(max(1 - rest, 0.5))))
     if _could_be_uniform(counts, bins, outside):
-        return lower, most
-    return lower, min(max(upper, _long_tail_bound(counts[seen], bins[seen], outside)), most)
+        upper = max(upper, even)
+    if is_open:
+        return max(lower, 0), np.inf if once == seen else upper
+    return min(max(lower, 0), even), min(upper, even)
 
 
-def _credible_ends(counts: Array, bins: Array, outside: float, most: float) -> tuple[float, float]:
-    """From the beta law on [0, most] that has the posterior's mean and variance."""
+def _credible_ends(counts: Array, bins: Array, outside: float) -> tuple[float, float]:
+    """From the beta law between the entropy's bounds that has the posterior's mean and variance."""
+    most = float(np.log(bins.sum()))
     mean, variance = nsb_moments(counts, bins)
     if not (variance > 0 and 0 < mean < most):
         return min(mean, most), min(mean, most)
@@ -46,24 +67,3 @@ def _could_be_uniform(counts: Array, bins: Array, outside: float) -> bool:
     outcomes = bins.sum()
     expected = counts @ bins / outcomes
     return bool(outcomes == 1 or chdtrc(outcomes - 1, (counts - expected) ** 2 @ bins / expected) > outside)
-
-
-def _long_tail_bound(counts: Array, bins: Array, outside: float) -> float:
-    """The estimate of Chao, Wang and Jost (2013), plus its sampling error.
-
-    Its share for unseen outcomes takes them to be as likely as the rarest seen, and so is a lower bound.
-    It is counted twice here, which in simulations covers Zipf's law.
-    """
-    size = counts @ bins
-    once, twice = bins[counts == 1].sum(), bins[counts == 2].sum()
-    costs = digamma(size) - digamma(counts)
-    unseen = 0.0
-    if once > 1 or (once and twice):
-        odds = 2 * twice / ((size - 1) * once) if twice else 2 / ((size - 1) * (once - 1))
-        reach = min(np.log1p(odds) * (size - 0.5), 600)
-        tail = np.exp(reach) * exp1(reach) / np.sqrt(1 + odds)  # Σ (1 + odds)^−k / (size − 1 + k) from k = 1
-        costs[counts == 1] += tail
-        unseen = tail * once / size
-    shares = counts * bins / size
-    mean = shares @ costs
-    return float(mean + unseen - ndtri(outside) * np.sqrt(shares @ (costs - mean) ** 2 / size))

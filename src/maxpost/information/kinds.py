@@ -19,8 +19,9 @@ class Counts:
 class Samples:
     """Observed outcomes, one entry for each observation: numbers, text, tuples, or the letters of a string.
 
-    Equal values are one outcome. `outcomes` is how many are possible, seen or not; left out, those seen are
-    taken to be all. It matters to `shrinkage`, `dirichlet`, `nsb` and `entropy_interval`.
+    Equal values are one outcome, but for measurements: see `discrete` in `entropy` and `kl`. `outcomes` is how
+    many are possible, seen or not. Left out, `entropy_interval` estimates it, and `shrinkage`, `dirichlet` and
+    `nsb` take those seen to be all.
     """
 
     values: Any

@@ -50,13 +50,16 @@ def checked_axis(axis: int, shape: tuple[int, ...], name: str) -> int:
     return int(axis) % len(shape)
 
 
-def read(argument: Any, name: str, axis: int = -1, *, keep_labels: bool = True, paired: bool = False) -> Operand:
+def read(
+    argument: Any, name: str, axis: int = -1, *, keep_labels: bool = True, paired: bool = False, doubt: bool = True
+) -> Operand:
     """Unwrap an argument. Its values are checked later, block by block, as they are used.
 
-    One distribution that is `paired` with an array of them ignores `axis`, which is the array's.
+    One distribution that is `paired` with an array of them ignores `axis`, which is the array's. With `doubt`,
+    samples that look like measurements get a warning.
     """
     if isinstance(argument, Samples):
-        return _read_samples(argument, name, axis, keep_labels)
+        return _read_samples(argument, name, axis, keep_labels, doubt)
     if hasattr(argument, "_as_prior"):
         raise InputError(f"{name} is an estimate, not a distribution. For a fitted law, pass fit.law.")
     kind: Kind = "probabilities"
@@ -107,7 +110,7 @@ def observations_last(column: Any, axis: int, name: str) -> Any:
     return np.moveaxis(column, axis, -1)
 
 
-def _read_samples(samples: Samples, name: str, axis: int, keep_labels: bool) -> Operand:
+def _read_samples(samples: Samples, name: str, axis: int, keep_labels: bool, doubt: bool) -> Operand:
     column = observations_last(as_column(samples.values, name), axis, name)
     if getattr(column, "ndim", 1) == 1:
         counted = tally({name: column})
@@ -115,10 +118,11 @@ def _read_samples(samples: Samples, name: str, axis: int, keep_labels: bool) -> 
     else:
         counts, labels = _count_rows(column, name, keep_labels)
         size = column.size
-    if looks_continuous(labels, size):
+    if doubt and samples.outcomes is None and looks_continuous(labels, size):
         warn(
             f"{name} has {len(labels):,} distinct values in {size:,} observations, and each counts as an "
-            "outcome of its own. For measurements, bin them first or fit a law with mp.fit_distribution."
+            "outcome of its own. For measurements, bin them first, or pass discrete=False to mp.entropy or "
+            "mp.cross_entropy."
         )
     unseen = unseen_outcomes(samples, len(labels), name) + len(labels) - counts.shape[-1]
     labels = as_array(labels) if keep_labels else None
