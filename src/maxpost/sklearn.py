@@ -1,5 +1,6 @@
 """maxpost's regression as scikit-learn estimators."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.regression.fitting import fit
 from maxpost.regression.result import RegressionEstimate
+from maxpost.tables.containers import computed
 
 # maxpost finds NaN in X during its own first pass, which saves a read of the data.
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
@@ -85,6 +87,7 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
         self.cov = cov
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, sample_weight = _paired(X, y, sample_weight)
         X, y = validate_data(self, X, y, **_MATRIX)
         weights = _checked_weights(sample_weight, len(y))
         check_classification_targets(y)
@@ -127,6 +130,10 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
             raise InputError("Some rows depend on an aliased coefficient and have no class. Fit with a prior.")
         return self.classes_[probabilities.argmax(axis=1)]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return float(super().score(*_paired(X, y, sample_weight)))
+
 
 class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
     """A generalised linear model under a prior. The arguments are those of `maxpost.fit`.
@@ -165,8 +172,10 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.family == "softmax":
             raise InputError("The softmax family predicts classes. Use MAPClassifier.")
+        X, y, sample_weight = _paired(X, y, sample_weight)
         X, y = validate_data(self, X, y, y_numeric=True, **_MATRIX)
-        settings = {"family": self.family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
+        family = self.family or "gaussian"  # a regressor must not turn 0 and 1 into classes
+        settings = {"family": family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
         [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), **settings)
         self.intercept_, self.coef_ = float(values[0]), values[1:]
         return self
@@ -174,6 +183,15 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         rows = self._new_rows(X)
         return self.estimate_.predict(rows)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        return float(super().score(*_paired(X, y, sample_weight)))
+
+
+def _paired(X: Any, y: Any, sample_weight: Any) -> Iterable[Any]:
+    """scikit-learn computes each Dask collection alone, and a shuffle then gives each an order of its own."""
+    return computed({"X": X, "y": y, "sample_weight": sample_weight}).values()
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> Array | None:

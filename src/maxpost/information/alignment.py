@@ -90,11 +90,28 @@ def places_of(labels: list[Any], name: str) -> dict[Any, int]:
     return places
 
 
+def spelt_alike(first: list[Any], second: list[Any], names: str) -> tuple[list[Any], list[Any]]:
+    """Two lists of labels that are to be matched. Where bytes meet text, they are decoded."""
+    kinds = {*map(type, first), *map(type, second)}
+    if not all(any(issubclass(kind, wanted) for kind in kinds) for wanted in (bytes, str)):
+        return first, second
+    try:
+        first, second = (
+            [each.decode() if isinstance(each, bytes) else each for each in own] for own in (first, second)
+        )
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{names} holds {error.object!r:.80}, which is not UTF-8. Decode it first, as with .decode('latin-1')."
+        ) from None
+    return first, second
+
+
 def _on_union(p: Operand, q: Operand) -> tuple[Operand, Operand]:
     if hasattr(p.labels, "equals") and p.labels.equals(q.labels):
         return p, q
-    places = places_of(p.labels.tolist(), p.name)
-    own, theirs = len(places), places_of(q.labels.tolist(), q.name)
+    of_p, of_q = spelt_alike(p.labels.tolist(), q.labels.tolist(), f"{p.name} or {q.name}")
+    places, theirs = places_of(of_p, p.name), places_of(of_q, q.name)
+    own = len(places)
     q_places = np.array([places.setdefault(label, len(places)) for label in theirs])
     first, other = next(iter(places)), next(iter(theirs))
     if q_places.min() >= own and isinstance(first, str) != isinstance(other, str):
@@ -120,7 +137,7 @@ def _on_positions(labelled: Operand, bare: Operand) -> Operand:
     if labelled.kind != "counts" and len(labels) != size:
         raise _mismatch(labelled, bare)
     places_of(labels, labelled.name)
-    places = implied_places(labels, size)
+    places = implied_places(labels, size, labelled.order)
     # Text labels in an order of their own leave it open which order the bare array follows.
     if places is None or not (labelled.sampled or _are_positions(labels, size) or (np.diff(places) > 0).all()):
         raise InputError(
@@ -136,11 +153,23 @@ def _are_positions(labels: list[Any], size: int) -> bool:
     )
 
 
-def implied_places(labels: list[Any], size: int) -> IntArray | None:
+def _declared_places(labels: list[Any], size: int, order: list[Any]) -> IntArray | None:
+    rank = {label: place for place, label in enumerate(order)}
+    ranks = np.array([rank[label] for label in labels])
+    return ranks if len(order) == size else ranks.argsort().argsort() if len(labels) == size else None
+
+
+def implied_places(labels: list[Any], size: int, order: list[Any] | None = None) -> IntArray | None:
     """Where distinct labels lie among `size` unlabelled entries, or None if that cannot be told.
 
-    Whole numbers below `size` are positions. Other labels take their sorted order, if all are present.
+    A declared `order` comes first: all of it, or else those of its labels that are present. Without one, whole
+    numbers below `size` are positions, and other labels take their sorted order, if all are present.
     """
+    if order is not None:
+        if (places := _declared_places(labels, size, order)) is not None:
+            return places
+        if order != list(range(len(order))):
+            return None
     if _are_positions(labels, size):
         return np.array(labels).astype(np.intp)
     if len(labels) == size:

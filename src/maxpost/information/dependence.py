@@ -38,6 +38,7 @@ from maxpost.information.variables import (
     refuse_ambiguous,
 )
 from maxpost.laws import Law
+from maxpost.tables.containers import computed
 
 Discrete = bool | tuple[bool | None, bool | None] | None
 
@@ -225,7 +226,7 @@ def _paired(variables: dict[str, Any], axis: int) -> dict[str, Any]:
                 f"{name} must be observations: two distributions alone do not tell how they depend on each "
                 "other. Pass paired observations, or one table as mp.Counts(table)."
             )
-    values = {name: v.values if isinstance(v, Samples) else v for name, v in variables.items()}
+    values = computed({name: v.values if isinstance(v, Samples) else v for name, v in variables.items()})
     first, second = values
     values[second] = in_order_of(values[first], values[second], f"{first} and {second}", axis)
     return values

@@ -25,7 +25,8 @@ def as_column(values: Any, name: str) -> Any:
     if library == "pandas" and values.ndim == 1:
         return _pandas_column(values)
     if library in ("polars", "pyarrow") and not hasattr(values, "columns"):
-        return values
+        # To Arrow, Polars gives the addresses of its objects.
+        return values.to_list() if library == "polars" and values.dtype.is_object() else values
     if isinstance(values, dict | set | frozenset) or not isinstance(values, Iterable):
         raise InputError(
             f"{name} must be a sequence with one entry for each observation; got {type(values).__name__}. "
@@ -36,6 +37,8 @@ def as_column(values: Any, name: str) -> Any:
             raise InputError(f"{name} has masked entries. Leave them out with .compressed().")
         return np.atleast_1d(np.asarray(values))
     entries = values if isinstance(values, list) else list(values)
+    if entries and library_of(entries[0]) == "torch":  # a tensor is hashed by its address
+        entries = [entry.tolist() for entry in entries]
     if entries and isinstance(entries[0], list | np.ndarray):
         nested = np.array(entries, dtype=object)
         if nested.ndim == 1:

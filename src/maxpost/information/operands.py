@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from maxpost.arrays import real_numbers
+from maxpost.arrays import declared_order, real_numbers
 from maxpost.errors import InputError, warn
 from maxpost.information.encoding import as_array, as_column, encode_rows, library_of
 from maxpost.information.kinds import Counts, Logits, Samples
@@ -34,6 +34,7 @@ class Operand:
     sampled: bool = False  # the labels are only those seen, in no particular order
     unseen: int = 0  # possible outcomes that have no entry
     all_seen_assumed: bool = False  # samples with no stated number of outcomes
+    order: list[Any] | None = None  # of the outcomes, where the samples declare one
 
     @property
     def tolerance(self) -> float:
@@ -130,8 +131,9 @@ def _read_samples(samples: Samples, name: str, axis: int, keep_labels: bool, dou
         import pandas as pd
 
         labels = pd.Index(labels)
+    order = declared_order(samples.values) if keep_labels else None
     index, assumed = sample_index(samples, axis), samples.outcomes is None and counts.ndim == 1
-    return Operand(name, "counts", counts, labels, index, axis, True, unseen, assumed)
+    return Operand(name, "counts", counts, labels, index, axis, True, unseen, assumed, order)
 
 
 def unseen_outcomes(samples: Any, seen: int, name: str) -> int:

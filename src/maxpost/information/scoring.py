@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray, checked_weights, real_numbers
+from maxpost.arrays import Array, IntArray, checked_weights, declared_order, real_numbers
 from maxpost.errors import InputError, listed
-from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of
+from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of, spelt_alike
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.encoding import as_array, as_column, encode_rows, library_of
 from maxpost.information.kinds import Counts, Logits, Samples
@@ -17,6 +17,7 @@ from maxpost.information.operands import Operand, read, refuse_entry
 from maxpost.information.terms import cross_entropy_terms
 from maxpost.information.tiles import is_short, open_strip, spans_of, sum_terms
 from maxpost.information.units import nats_per_unit
+from maxpost.tables.containers import computed
 
 
 def log_loss(
@@ -31,14 +32,17 @@ def log_loss(
             counts, or proportions `(n,)` beside predictions of that shape.
         probabilities: Shape `(n, classes)`, each row summing to 1; or shape `(n,)`, the probability of the
             second of two classes. `Logits` of either shape are scores, or log-odds.
-        classes: The label of each column, in order. Left out, they are a table's column names; else whole
-            numbers are positions; else the labels in sorted order, all of which must then occur.
-        weights: How many rows each row counts as.
+        classes: The label of each column, in order. Left out, they are a table's column names; else the order
+            that the labels declare, as an ordered categorical does; else whole numbers are positions; else
+            the labels in sorted order, all of which must then occur.
+        weights: How many rows each row counts as. A row of weight 0 is ignored, whatever it holds.
         base: 2 gives bits.
     """
     unit = nats_per_unit(base)
     labels = labels.values if isinstance(labels, Samples | Counts) else labels
     table = probabilities.values if isinstance(probabilities, Logits | Counts) else probabilities
+    labels, table, weights = computed({"labels": labels, "probabilities": table, "weights": weights}).values()
+    probabilities = type(probabilities)(table) if isinstance(probabilities, Logits | Counts) else table
     weights = in_order_of(table, weights, "probabilities and weights")
     labels = in_order_of(table, labels, "probabilities and labels")
     predicted, column = _read_predictions(probabilities, classes), as_column(labels, "labels")
@@ -61,7 +65,10 @@ def log_loss(
         with suppress(InputError):
             rows = np.flatnonzero(row_weights)
             kept = replace(predicted, values=predicted.values[rows], index=None)
-            return _loss(_at_rows(labels, rows), _at_rows(column, rows), kept, row_weights[rows]) / unit
+            column = _at_rows(column, rows)
+            # Only a table's names and a declared order are not in the column.
+            labels = _at_rows(labels, rows) if library_of(labels) in ("pandas", "polars", "pyarrow") else column
+            return _loss(labels, column, kept, row_weights[rows]) / unit
         raise
 
 
@@ -79,7 +86,7 @@ def _loss(labels: Any, column: Any, predicted: Operand, weights: Array | None) -
         if predicted.values.dtype.kind != "f" and predicted.kind == "probabilities":
             raise InputError("The arguments look swapped: pass the labels first, then the probabilities.")
         return _soft_loss(_two_columns(read(np.asarray(column), "labels")), predicted, weights)
-    return _hard_loss(column, predicted, weights)
+    return _hard_loss(column, declared_order(labels), predicted, weights)
 
 
 def _read_predictions(probabilities: Any, classes: Any) -> Operand:
@@ -99,7 +106,7 @@ def _read_predictions(probabilities: Any, classes: Any) -> Operand:
         return predicted
     if isinstance(classes, set | frozenset | str) or not np.iterable(classes):
         raise InputError(f"classes must list the label of each column, in order; got {classes!r:.60}.")
-    stated = np.fromiter(classes, object)
+    stated = np.fromiter(np.asarray(classes).tolist() if library_of(classes) == "torch" else classes, object)
     if len(stated) != _class_count(predicted):
         raise InputError(
             f"classes has {len(stated):,} entries, but the probabilities are of {_class_count(predicted):,} "
@@ -172,9 +179,9 @@ def _class_logs(predicted: Operand, rows: slice, chosen: IntArray) -> Array:
     return logs
 
 
-def _hard_loss(column: Any, predicted: Operand, weights: Array | None) -> float:
+def _hard_loss(column: Any, order: list[Any] | None, predicted: Operand, weights: Array | None) -> float:
     blocks = row_blocks(len(column), max(min(2 * BLOCK // _class_count(predicted), BLOCK // 2), 1))
-    columns_of = _LabelColumns(column, blocks, predicted)
+    columns_of = _LabelColumns(column, order, blocks, predicted, weights)
     logs_of = _event_logs if predicted.values.ndim == 1 else _class_logs
 
     def block_loss(number: int) -> float:
@@ -189,10 +196,13 @@ def _hard_loss(column: Any, predicted: Operand, weights: Array | None) -> float:
 class _LabelColumns:
     """The column of each row's label, block by block. The labels are hashed once, and kept as small codes."""
 
-    def __init__(self, column: Any, blocks: list[slice], predicted: Operand) -> None:
+    def __init__(
+        self, column: Any, order: list[Any] | None, blocks: list[slice], predicted: Operand, weights: Array | None
+    ) -> None:
         def encode_block(rows: slice) -> tuple[IntArray, IntArray, list[Any]]:
             codes, labels = encode_rows(column, rows, "labels")
-            used = np.flatnonzero(np.bincount(codes))
+            # A label of weight 0, such as −100 for padding, must not take the place of a class.
+            used = np.flatnonzero(np.bincount(codes, None if weights is None else weights[rows].astype(float)))
             return codes.astype(np.min_scalar_type(len(labels))), used, as_array(labels)[used].tolist()
 
         # Whole blocks of rows, but enough of them to be worth a call.
@@ -200,31 +210,32 @@ class _LabelColumns:
         self.together = max(2 * BLOCK // self.step, 1)
         self.parts = map_blocks(encode_block, row_blocks(len(column), self.step * self.together))
         seen = list(dict.fromkeys(label for _, _, labels in self.parts for label in labels))
-        column_of = _columns_by_label(seen, predicted)
-        self.lookups = [np.zeros(used[-1] + 1, np.intp) for _, used, _ in self.parts]
+        column_of = _columns_by_label(seen, order, predicted)
+        self.lookups = [np.zeros(used.max(initial=0) + 1, np.intp) for _, used, _ in self.parts]
         for lookup, (_, used, labels) in zip(self.lookups, self.parts, strict=True):
             lookup[used] = [column_of[label] for label in labels]
 
     def __call__(self, block: int) -> IntArray:
         part, place = divmod(block, self.together)
-        return self.lookups[part].take(self.parts[part][0][place * self.step :][: self.step])
+        return self.lookups[part].take(self.parts[part][0][place * self.step :][: self.step], mode="clip")
 
 
-def _columns_by_label(seen: list[Any], predicted: Operand) -> dict[Any, int]:
+def _columns_by_label(seen: list[Any], order: list[Any] | None, predicted: Operand) -> dict[Any, int]:
     classes = _class_count(predicted)
     if predicted.labels is not None:
-        known = places_of(predicted.labels.tolist(), "classes")
-        if strangers := [label for label in seen if label not in known]:
+        spelt, named = spelt_alike(seen, predicted.labels.tolist(), "labels or classes")
+        known = places_of(named, "classes")
+        if strangers := [label for label in spelt if label not in known]:
             raise InputError(
                 f"The labels {listed(strangers)} are not among the classes {listed(known)}. "
                 "Pass classes=[...] with the label of each column, in order."
             )
-        return known
-    places = implied_places(seen, classes)
+        return {label: known[name] for label, name in zip(seen, spelt, strict=True)}
+    places = implied_places(seen, classes, order)
     if places is None:
         raise InputError(
             f"The {len(seen):,} labels {listed(seen)} cannot be matched to {classes:,} unnamed classes. "
-            "Pass classes=[...] with the label of each column, in order."
+            "Pass classes=[...] with the label of each column, in order, and give any padding the weight 0."
         )
     return dict(zip(seen, places.tolist(), strict=True))
 
