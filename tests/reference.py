@@ -9,8 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
-def cases(kind, folder="."):
-    """The cases of one kind as pytest parameters, each with `data` as a full path."""
+def cases(kind, folder=".", where=lambda case: True):
+    """The chosen cases of one kind as pytest parameters, each with `data` as a full path."""
     listing = ROOT / folder / "cases.json"
     if not listing.exists():
         return [pytest.param(None, marks=pytest.mark.skip(reason=f"no reference answers at {listing}"))]
@@ -18,7 +18,7 @@ def cases(kind, folder="."):
     for case in found:
         if "data" in case:
             case["data"] = listing.parent / case["data"]
-    return [pytest.param(case, id=case["name"]) for case in found]
+    return [pytest.param(case, id=case["name"]) for case in found if where(case)]
 
 
 def table(case):

@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 import maxpost as mp
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_fits_are_ranked_by_aic(table):
     formulas = {"line": "k ~ x", "none": "k ~ 1", "more": "k ~ x + log_time"}
     ranking = mp.compare({name: mp.fit(formula, table, family="poisson") for name, formula in formulas.items()})
@@ -41,6 +42,7 @@ def test_weights_are_repeats_and_labels_are_their_codes(table):
         ("k ~ x", "tweedie", "density"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_other_observations_or_measures_are_refused(table, other, family, cause):
     options = {"power": 1.5} if family == "tweedie" else {}
     with pytest.raises(mp.InputError, match=cause):

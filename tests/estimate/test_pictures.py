@@ -82,6 +82,7 @@ def test_calibration_shows_each_group_with_wilsons_interval():
     np.testing.assert_allclose(np.transpose([points.lower, points.upper]), wilson)
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_residuals_are_pearsons(table):
     fit = mp.fit("k ~ x", table, family="poisson")
     points, mean = panel(fit, "Residuals").layers[1], fit.predict(table)

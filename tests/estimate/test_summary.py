@@ -27,6 +27,7 @@ def test_text_html_and_table_hold_the_same_estimates(any_fit):
 
 
 @pytest.mark.parametrize(("model", "family", "statistic"), [(smf.ols, "gaussian", "t"), (smf.poisson, "poisson", "z")])
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_the_table_is_that_of_statsmodels(table, model, family, statistic):
     peer, ours = (model("k ~ g + x", table).fit(disp=False), mp.fit("k ~ g + x", table, family=family).table(0.9))
     assert list(ours) == ["estimate", "se", "lower", "upper", statistic, "p"]

@@ -283,7 +283,9 @@ def test_a_lasso_on_an_even_number_of_levels_has_standard_errors():
     fit, flat = (mp.fit("y ~ x + g", table, prior=prior, dispersion=1) for prior in ("auto(laplace)", None))
     assert (fit.se["x"], fit.effective_parameters) == (pytest.approx(flat.se["x"]), 5)
     widths = [each.predict_interval(table).eval("upper - lower") for each in (fit, flat)]
-    np.testing.assert_allclose(*widths)
+    # The limits come from the whole posterior, in which the prior's kink narrows them by a few parts in a thousand.
+    assert (widths[0] < widths[1]).all()
+    np.testing.assert_allclose(*widths, rtol=0.005)
 
 
 @quietly

@@ -20,7 +20,8 @@ def test_a_linear_model_beside_statsmodels():
     np.testing.assert_allclose(fit.cov, peer.cov_params())
     np.testing.assert_allclose(fit.interval(0.9), peer.conf_int(0.1))
     np.testing.assert_allclose([fit.loglik, fit.aic, fit.bic], [peer.llf, peer.aic + 2, peer.bic + np.log(25)])
-    np.testing.assert_allclose(mp.fit(X, y, precision=precision, cov="robust").se, peer.HC0_se)
+    np.testing.assert_allclose(mp.fit(X, y, precision=precision, cov="robust").se, peer.HC3_se)
+    np.testing.assert_allclose(mp.fit(X, y, precision=precision, cov="HC0").se, peer.HC0_se)
     expected = peer.get_prediction(with_ones(X), weights=precision).summary_frame()
     np.testing.assert_allclose(fit.predict_interval(X), expected[["mean", "mean_ci_lower", "mean_ci_upper"]])
     limits = fit.predict_interval(X, kind="observation", precision=precision)
@@ -75,7 +76,7 @@ def test_robust_and_clustered_softmax_errors_beside_statsmodels():
     peer = model.fit(disp=False, tol=1e-12)
     scores, bread = model.score_obs(peer.params), np.asarray(peer.cov_params())
     np.testing.assert_allclose(
-        mp.fit(X, y, family="softmax", cov="robust").cov, bread @ scores.T @ scores @ bread, rtol=1e-6
+        mp.fit(X, y, family="softmax", cov="HC0").cov, bread @ scores.T @ scores @ bread, rtol=1e-6
     )
     sums = pd.DataFrame(scores).groupby(groups).sum().to_numpy()
     np.testing.assert_allclose(
@@ -148,7 +149,7 @@ def test_a_value_that_is_not_finite_is_located(value, prior, n, p, container):
         ([1, 2, 3], {"dispersion": -1}, "above 0"),
         ([1, 2, 3], {"weights": [1, -1, 1]}, "weights"),
         ([1, 2, 4], {"weights": [0.1, 0.1, 0.1]}, "precision="),
-        ([1, 2, 3], {"cov": "HC3"}, "robust"),
+        ([1, 2, 3], {"cov": "sandwich"}, "robust"),
         ([1, 2, 4], {"cluster": [1, 1, 1]}, "single value"),
         ([1, 2], {}, "2"),
         (list("abc"), {"offset": [1, 2, 3]}, "offset"),
@@ -176,6 +177,7 @@ def test_an_estimate_is_immutable_and_pickles_without_its_rows():
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "negative_binomial", "tweedie"])
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_outcome_interval_of_an_unseen_level_against_simulation(family):
     rng = np.random.default_rng(0)
     level = np.repeat(np.arange(60), 10)

@@ -130,7 +130,8 @@ def test_one_huge_count_does_not_hide_overdispersion():
     table = {"y": [0, 0, 0, 9, 0, 14, 0, 1, 0, 11, 100_000], "g": list("aaaaaaaaaab")}
     fit = mp.fit("y ~ g", table, family="negative_binomial")
     assert fit.theta < 1
-    assert fit.loglik > mp.fit("y ~ g", table, family="poisson").loglik + 10
+    with pytest.warns(mp.FitWarning, match="overdispersed"):
+        assert fit.loglik > mp.fit("y ~ g", table, family="poisson").loglik + 10
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

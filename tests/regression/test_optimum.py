@@ -11,7 +11,7 @@ from scipy import optimize, sparse, special, stats
 
 import maxpost as mp
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:The counts are no more spread")
+pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:The counts are")
 
 PRIORS = {
     "flat": (None, lambda b: 0, 0),

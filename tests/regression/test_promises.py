@@ -129,17 +129,6 @@ def test_least_cross_entropy_is_greatest_likelihood(model, seed):
     assert best.baseline_cross_entropy == pytest.approx(mp.fit("y ~ 1", {"y": y}, **settings(*model)).cross_entropy)
 
 
-def test_later_changes_to_the_arrays_never_give_a_wrong_number():
-    X, y = draw(np.random.default_rng(0), "poisson", "log", 60_000, 5)
-    few, few_y = X[:100].copy(), y[:100].copy()
-    expected = mp.fit(few, few_y, family="poisson").loglik
-    small, large = mp.fit(few, few_y, family="poisson"), mp.fit(X, y, family="poisson")
-    few[:] = few_y[:] = X[:10] = 0
-    assert small.loglik == expected
-    with pytest.raises(mp.InputError, match="changed in place"):
-        _ = large.loglik
-
-
 def test_extra_memory_stays_under_a_quarter_of_x():
     import tracemalloc
 

@@ -6,7 +6,7 @@ from reference import cases, table
 
 import maxpost as mp
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data contradict the prior")
+pytestmark = pytest.mark.filterwarnings("ignore:The data contradict the prior", "ignore:The counts are overdispersed")
 
 
 def prior_of(case):
@@ -49,7 +49,7 @@ def test_agrees_with_r(case):
     if "se" in expect:
         assert_by_name(found.se, expect["se"], rtol)
     if "se_sandwich" in expect:
-        assert_by_name(fit(case, cov="robust").se, expect["se_sandwich"], rtol)
+        assert_by_name(fit(case, cov="HC0").se, expect["se_sandwich"], rtol)
     if "se_cluster" in expect:
         assert_by_name(fit(case, cluster=case["cluster"]).se, expect["se_cluster"], rtol)
     if "profile" in expect:

@@ -143,7 +143,6 @@ class Estimate:
         parameter's range. `"wald"` gives the estimate ± a multiple of `se`. `"profile"` follows the
         objective's own shape, and is infinite where the data set no limit.
         """
-        critical = self._critical(level)
         if method == "auto":
             return self._frame(self._limits(level).copy(), ("lower", "upper"))
         if method == "wald":
@@ -151,12 +150,11 @@ class Estimate:
         if method != "profile":
             raise unknown("method", method, ("auto", "wald", "profile"))
         se = self._uncertainty("Intervals").se
-        limits = np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
-        for track in self._tracks(self._with_rows("A profile"), se):
-            limits[track.place] = profile_limits(track, critical)
-            if np.isnan(limits[track.place]).any():
+        limits = self._profile_limits(level, se)
+        for place in np.flatnonzero(np.isnan(limits).any(axis=1)).tolist():
+            if se[place] > 0 or not np.isnan(limits[place]).all():
                 warn(
-                    f"A profile limit of {self.names[track.place]!r} is NaN: on the way there the likelihood "
+                    f"A profile limit of {self.names[place]!r} is NaN: on the way there the likelihood "
                     "became infinite, or its optimum was lost. A prior or a lower level may help."
                 )
         return self._frame(limits, ("lower", "upper"))
@@ -219,11 +217,19 @@ class Estimate:
     def _repr_html_(self) -> str:
         return html.fragment(self._summary())
 
-    # Each kind of estimate fills in the next six methods.
+    # Each kind of estimate fills in the methods down to `_restored`.
 
     def _default_limits(self, level: float) -> Array:
         """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_live` is there."""
         return self._unbounded_limits(level)
+
+    def _interval_notes(self) -> tuple[str, ...]:
+        """What the summary says of the default limits, such as why some are NaN."""
+        return ()
+
+    def _pvalues(self) -> Array:
+        """Of "this parameter is 0", for a kind whose parameters are effects."""
+        raise NotImplementedError
 
     def _range(self) -> tuple[Array, Array]:
         """The least and the greatest value of each parameter, whatever the prior. It must work without the rows."""
@@ -350,6 +356,12 @@ class Estimate:
         """The laws in the prior, with the places of their parameters."""
         assignments = assign(self._prior(), self.names)
         return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
+
+    def _profile_limits(self, level: float, se: Array) -> Array:
+        critical, limits = self._critical(level), np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
+        for track in self._tracks(self._with_rows("A profile"), se):
+            limits[track.place] = profile_limits(track, critical)
+        return limits
 
     def _wald_limits(self, level: float) -> Array:
         critical = self._critical(level)

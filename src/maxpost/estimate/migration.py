@@ -13,10 +13,12 @@ def migrated(saved: Saved) -> Saved:
 
 
 def _from_version_1(saved: Saved) -> dict[str, Any]:
-    """It keeps its numbers: Wald's limits, and the sandwich that "robust" then was."""
+    """It keeps its numbers: Wald's limits, Pearson's dispersion for new outcomes, and HC0 for "robust"."""
     entries = saved.entries | {"limits": None}
     if entries.get("cov_kind") == "robust":
         entries["cov_kind"] = "HC0"
+    if entries.get("kind") == "regression":
+        entries["model"] = saved.get("model", dict) | {"outcome_dispersion": entries.get("dispersion")}
     return entries
 
 

@@ -7,7 +7,6 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import stdtr
 
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.estimate.conflict import WARNING_LEVEL
@@ -62,7 +61,7 @@ def columns(estimate: Estimate, level: float) -> dict[str, Array]:
         if estimate._effects and all(isinstance(prior, Jeffreys) for prior in _stated(estimate._prior())):
             statistic = estimate._values / np.where(table["se"] > 0, table["se"], np.nan)
             table["z" if estimate.residual_df == np.inf else "t"] = statistic
-            table["p"] = 2 * stdtr(estimate.residual_df, -np.abs(statistic))
+            table["p"] = estimate._pvalues()
     if shows_prior_effect(estimate):
         table["mle"], table["shift"] = estimate._unaided[0], estimate._shift()
     return table
@@ -151,7 +150,9 @@ def _notes(estimate: Estimate, table: dict[str, Array], shown: int) -> list[str]
         zeros = np.count_nonzero(estimate._values == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
         notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
-    if "se" not in table:
+    if "se" in table:
+        notes += estimate._interval_notes()
+    else:
         cause = f"past {MAX_DENSE_PARAMETERS:,} parameters" if size > MAX_DENSE_PARAMETERS else "with cov=None"
         notes.append(f"No standard errors are computed {cause}.")
     if "mle" in table:

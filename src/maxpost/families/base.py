@@ -156,6 +156,10 @@ class Family(ABC):
         """The outcome at each normal score, for means inside the family's range. Classes have none."""
         return np.full_like(mean, np.nan)
 
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        """Each row's mean of `size` random outcomes, in a family without a dispersion."""
+        raise NotImplementedError
+
     @abstractmethod
     def _terms_on_scale(self, y: Array, value: Array) -> Terms: ...
 

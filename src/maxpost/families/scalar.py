@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.families.base import Family, Terms
 from maxpost.laws import densities
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
@@ -38,6 +38,16 @@ def _probability(score: Array) -> Array:
 def _gamma_quantile(score: Array, mean: Array, spread: Array) -> Array:
     """`spread` is the variance over the squared mean."""
     return np.where(spread > 1e-30, special.gammaincinv(1 / spread, _probability(score)) * mean * spread, mean)
+
+
+def whole_trials(size: Array) -> IntArray:
+    return np.maximum(np.rint(size), 1).astype(np.intp)
+
+
+def _drawn_rate(generator: np.random.Generator, mean: Array, exposure: Array) -> Array:
+    """A mean count over `_MANY_EVENTS`, which could overflow, is drawn as a multiple of that many."""
+    count = np.clip(mean * exposure, 1e-300, _MANY_EVENTS)
+    return generator.poisson(count) * (mean / count)
 
 
 def log_multinomial(counts: Array) -> Array:
@@ -106,6 +116,10 @@ class Binomial(Family):
         shares: Array = binom.ppf(_probability(score), trials, mean) / trials
         return shares
 
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        trials = whole_trials(size)
+        return generator.binomial(trials, mean) / trials
+
 
 @dataclass(frozen=True)
 class _Positive(Family):
@@ -149,6 +163,9 @@ class Poisson(_Positive):
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return _count_quantile(score, mean, 1 / dispersion, np.inf)
 
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        return _drawn_rate(generator, mean, size)
+
 
 @dataclass(frozen=True)
 class NegativeBinomial(_Positive):
@@ -173,6 +190,9 @@ class NegativeBinomial(_Positive):
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return _count_quantile(score, mean, 1 / dispersion, self.theta)
+
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        return _drawn_rate(generator, generator.gamma(self.theta * size, mean / (self.theta * size)), size)
 
 
 @dataclass(frozen=True)

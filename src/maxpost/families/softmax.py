@@ -6,7 +6,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.families.base import Family, Terms
-from maxpost.families.scalar import log_multinomial
+from maxpost.families.scalar import log_multinomial, whole_trials
 
 SUM_TOLERANCE = 1e-5
 """Probabilities that were stored in float32, or printed to six places, still sum to 1 within this."""
@@ -121,3 +121,7 @@ class Softmax(Family):
 
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(y * trials)
+
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        trials = whole_trials(size)
+        return generator.multinomial(trials, mean.T).T / trials

@@ -1,6 +1,7 @@
 """From an optimum to the `Estimate` that the user gets."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,21 +13,26 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.later import Later, known
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.conflict import Conflict
 from maxpost.regression.fitted import Fitted
-from maxpost.regression.measures import Measures, baseline_cross_entropy, loglik_at_dispersion, measure
+from maxpost.regression.intervals import Intervals
+from maxpost.regression.measures import Measures, baseline_cross_entropy, measure
+from maxpost.regression.overdispersion import can_be_overdispersed, overdispersion_warning
+from maxpost.regression.pivot import Pivot
+from maxpost.regression.posterior import Place
 from maxpost.regression.prediction import Predictor
 from maxpost.regression.refits import Refits
 from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.retained import Watch
+from maxpost.regression.sandwich import Bread, Sandwich, sandwich
 from maxpost.regression.scales import data_shares, residual_freedom
 from maxpost.regression.solving import Solution
-from maxpost.regression.uncertainty import in_user_terms, model_root, sandwich_root, split_covariance, wide_covariance
+from maxpost.regression.uncertainty import in_user_terms, informed_place, model_root, split_covariance, wide_covariance
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.encoder import Encoder
 
 Value = TypeVar("Value")
-
-_FEW_EVENTS = "With so few events for each coefficient, the test for prior conflict raises too many alarms."
 
 
 class Chosen(NamedTuple):
@@ -50,51 +56,61 @@ def assemble(
     inherited_variances: Mapping[str, float],
 ) -> RegressionEstimate:
     solution = fitted.solution
-    live = Refits(fitted, chosen.stated if chosen else solution.posterior.penalty.covered)
     problem, posterior = solution.problem, solution.posterior
+    informed = informed_place(solution) if cov_kind else None
+    live = Refits(fitted, chosen.stated if chosen else posterior.penalty.covered, Watch.of(solution.place), informed)
     basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
 
-    def later(compute: Callable[[], Value], otherwise: object = np.nan) -> Later[Value]:
+    def later(compute: Callable[[], Value], *, columns: bool = False) -> Later[Value]:
         def guarded() -> Value:
-            with live.revisiting():
+            with live.watch.reading(columns=columns):
                 return compute()
 
         # A stream's rows go when the fit returns.
-        return known(compute()) if problem.source.costly else Later(guarded, otherwise)
+        return known(compute()) if problem.source.costly else Later(guarded)
 
-    covariance, model_covariance = _covariances(fitted, cov_kind)
+    covariance, model_covariance, errors = _covariances(fitted, informed, cov_kind)
     freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
     # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
     if fitted.is_exact and covariance is not None and problem.totals.n - freedom > _active_count(solution) - 0.5:
         covariance = _without_noise(covariance, freedom)
     values = solution.values.copy()
     values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
-    measures = later(lambda: measure(fitted))
+    responses = live.watch.responses
+    measures = later(lambda: measure(fitted, responses if live.watch.is_shared else None))
     noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
-    is_tested = bool(live.stated.any())
-    conflict: Later[float | None] = later(live.conflict) if is_tested else known(None)
+    is_tested, test = bool(live.stated.any()), Conflict(live)
+    conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
-    warnings = _warnings(fitted)
-    caveats = [_FEW_EVENTS] if is_tested and live.can_test and not live.is_calibrated else []
+    warnings = _warnings(live, names, covariance, errors)
+    residual_df, dispersion = freedom if freedom > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
+    pivot: Later[Pivot | None] = known(None)
+    if covariance is not None and cov_kind is not None:
+        intervals = Intervals(
+            live, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion
+        )
+        pivot = later(intervals.pivot)
     estimate = RegressionEstimate(
         names=names,
         n=problem.totals.n,
-        residual_df=freedom if freedom > 1e-6 else np.inf,
+        residual_df=residual_df,
         notes=(
             *warnings,
-            *caveats,
-            *_notes(fitted, covariance, names, is_tested and not live.can_test),
+            *_notes(fitted, model_covariance or covariance, names, is_tested and not test.can_test),
             *([chosen.note] if chosen else []),
         ),
         family=family,
-        dispersion=0.0 if fitted.is_exact else posterior.dispersion,
+        dispersion=dispersion,
         dropped=dropped,
         rows=problem.totals.rows,
         cov_kind=cov_kind,
+        clusters=errors.clusters or None if errors else None,
+        _pivot=pivot,
+        _outcome_dispersion=Later(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _values=values,
         _covariance=covariance,
         _model_covariance=model_covariance,
-        _split_covariance=split_covariance(solution) if covariance and covariance.root is None else None,
+        _split_covariance=split_covariance(informed) if informed else None,
         _levelled=tuple(basis.levelled.tolist()),
         _predictor=Predictor(
             problem.encoder,
@@ -110,17 +126,17 @@ def assemble(
         _scoring_dispersion=Later(
             lambda: _scoring_dispersion(fitted, measures(), freedom) if estimates_dispersion else posterior.dispersion
         ),
-        _fingerprint=later(problem.fingerprint, None),
-        _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted)),
-        _effective_parameters=later(lambda: _effective_number(fitted) + noise_parameters),
-        _log_evidence=later(lambda: _log_evidence(fitted, measures)),
+        _fingerprint=later(lambda: replace(problem, source=responses).fingerprint()),
+        _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted, responses)),
+        _effective_parameters=later(lambda: live.effective_number() + noise_parameters),
+        _log_evidence=later(lambda: _log_evidence(live, measures)),
         _prior_conflict=conflict,
         _live=None if problem.source.costly else live,
     )
     for message in warnings:
         warn(message)
     if is_tested:
-        suspected = live.suspected_conflict()
+        suspected = test.suspected()
         warn_of_conflict(conflict() if suspected is None else suspected)
     return estimate
 
@@ -137,18 +153,23 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
     return variances
 
 
-def _covariances(fitted: Fitted, kind: str | None) -> tuple[Covariance | None, Covariance | None]:
-    """The one to report, and the model's own if that is another."""
+def _covariances(
+    fitted: Fitted, informed: Place | None, kind: str | None
+) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
+    """The one to report; and if that is a sandwich, the model's own and the sandwich."""
     solution = fitted.solution
-    if kind is None:
-        return None, None
+    if informed is None or kind is None:
+        return None, None, None
     if len(solution.values) > MAX_DENSE_PARAMETERS:
-        return wide_covariance(solution), None
-    root = model_root(solution)
+        return wide_covariance(solution, informed), None, None
+    root = model_root(solution, informed)
     model = in_user_terms(solution, root)
     if kind == "model" or root is None:
-        return model, None
-    return in_user_terms(solution, sandwich_root(solution, root, kind == "cluster")), model
+        return model, None, None
+    errors = sandwich(Bread(informed, solution.theta, root, solution.step.gap), kind)
+    errors = errors._replace(vanishing=errors.vanishing & np.isfinite(model.se) & (not fitted.is_exact))
+    reported = in_user_terms(solution, errors.root)
+    return Covariance(np.where(errors.vanishing, np.nan, reported.se), reported.root), model, errors
 
 
 def _active_count(solution: Solution) -> int:
@@ -167,32 +188,47 @@ def _scoring_dispersion(fitted: Fitted, measures: Measures, freedom: float) -> f
     return measures.dispersion / share**2 if is_tight else measures.dispersion
 
 
-def _effective_number(fitted: Fitted) -> float:
-    solution = fitted.reduced or fitted.solution
-    penalty = solution.posterior.penalty
-    is_a_count = not (penalty.precision.any() or penalty.densities or penalty.joints)
-    return data_shares(solution.place if is_a_count else solution.measured)[1]
+def _outcome_dispersion(fitted: Fitted, measures: Later[Measures], freedom: float, dispersion: float) -> float:
+    """Quantiles need the law's shape. Pearson's dispersion is ruled by the few largest amounts, and misses it."""
+    problem = fitted.solution.problem
+    if np.isinf(freedom) or problem.family.scale == "mean":
+        return dispersion
+    return measures().dispersion * problem.totals.n / freedom
 
 
-def _log_evidence(fitted: Fitted, measures: Later[Measures]) -> float:
-    solution = fitted.reduced or fitted.solution
+def _log_evidence(live: Refits, measures: Later[Measures]) -> float:
+    solution = live.fitted.reduced or live.solution
     problem, penalty = solution.problem, solution.posterior.penalty
     proper = penalty.covered.reshape(problem.basis.sets, -1)[:, int(problem.intercept) :].all()
-    if not proper or penalty.has_kinks or solution.posterior.jeffreys or fitted.is_exact:
+    if not proper or penalty.has_kinks or solution.posterior.jeffreys or live.fitted.is_exact:
         return np.nan
-    factor = solution.measured.factor
+    with live.measured() as place:
+        factor = place.factor
     volume = (problem.basis.n_free * np.log(2 * np.pi) - factor.log_determinant()) / 2
     if factor.least_pivot == 0 or np.isnan(volume):
         return np.nan
-    return loglik_at_dispersion(fitted, measures()) + penalty.log_density(solution.values) + float(volume)
+    return measures().fitted_loglik + penalty.log_density(solution.values) + float(volume)
 
 
-def _warnings(fitted: Fitted) -> list[str]:
-    problem, messages = fitted.solution.problem, []
+def _warnings(
+    live: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
+) -> list[str]:
+    fitted, problem, messages = live.fitted, live.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
     if fitted.noise.estimates_theta and problem.family.name == "poisson":
         messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
+    elif covariance is not None and errors is None and can_be_overdispersed(live.solution):
+        assert live.informed is not None
+        messages += overdispersion_warning(live.solution, data_shares(live.informed)[1])
+    if errors is not None and errors.vanishing.any():
+        unit = "cluster" if errors.clusters else "row"
+        messages.append(
+            f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
+            f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
+            f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, "
+            + ("by leaving out cluster=." if errors.clusters else "with cov='model'.")
+        )
     return messages
 
 
@@ -205,12 +241,11 @@ def _notes(fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...]
         if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
             notes.append(
                 f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
-                "posterior has a kink and no standard error. The other errors take that choice as given."
+                "posterior has a kink and no standard error. The other errors take that choice as given, "
+                "and the limits do not."
             )
     elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
         notes.append("The curvature at the optimum is singular, so there are no standard errors.")
-    if solution.posterior.jeffreys and covariance is not None and solution.problem.family.can_escape:
-        notes.append('With few events, interval(method="profile") is more accurate than these limits and p-values.')
     if is_untested and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
     return notes

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from maxpost.designs.sources import InMemory
 from maxpost.errors import ConvergenceError, InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.forms import Prior
@@ -15,7 +14,7 @@ from maxpost.regression.fitted import fit_stated
 from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior, respelt
 from maxpost.regression.problem import Problem, arithmetic
 from maxpost.regression.result import RegressionEstimate
-from maxpost.regression.strategy import SMALL_CELLS
+from maxpost.regression.retained import retained
 from maxpost.regression.wording import class_labels
 from maxpost.solvers.descent import StalledError
 from maxpost.tables.encoder import Encoder, Learned
@@ -63,7 +62,7 @@ def fit(
         dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
         power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
-        cov: `"model"`, `"robust"` (HC0), or None to skip the covariance.
+        cov: `"model"`, `"robust"` (the HC3 sandwich), `"HC0"`, or None to skip the covariance.
         cluster: Gives the clustered sandwich covariance.
 
     Raises:
@@ -124,9 +123,7 @@ def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Pro
             f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
             f"none is formed. Use {remedy}, or fewer terms."
         )
-    if isinstance(source, InMemory) and source.n_rows * size <= SMALL_CELLS:
-        source = InMemory(source.rows.copy())  # results that are computed later must not see later changes
-    problem = Problem.of(source, encoder, plan.family)
+    problem = Problem.of(retained(source, size), encoder, plan.family)
     if len(plan.levelled):
         problem = replace(problem, basis=replace(problem.basis, levelled=plan.levelled))
     if encoder.intercept and plan.penalty.rate[:: len(encoder.names)].any():

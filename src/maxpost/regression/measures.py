@@ -1,5 +1,6 @@
 """How well a fit explains its rows: the log-likelihood with all its constants, and the cross-entropies."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,19 +10,22 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Viewed
+from maxpost.designs.sources import Blocks, Source, Viewed
 from maxpost.errors import Error, NoEstimateError
-from maxpost.families import NegativeBinomial, Poisson
+from maxpost.families import Family, NegativeBinomial, Poisson, link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.fitted import Fitted, fit_stated
 from maxpost.regression.problem import Problem
+from maxpost.regression.solving import Solution
 from maxpost.regression.totals import Glimpse
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import Point, StalledError, minimise
 
 _LOG_STEP = 1e-3
+# The share of the mean response that stands in for a response of 0, whose logarithm is not finite.
+_NEARLY_ZERO = 1e-3
 
 
 class Measures(NamedTuple):
@@ -30,6 +34,8 @@ class Measures(NamedTuple):
     loglik: float
     cross_entropy: float
     dispersion: float
+    fitted_loglik: float
+    """At the dispersion that the fit used, which is not the likeliest where it was estimated."""
 
 
 class Scores(NamedTuple):
@@ -44,20 +50,55 @@ def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float]) -> Scor
     return cases.total(partial(_block_scores, theta, dispersions))
 
 
-def measure(fitted: Fitted) -> Measures:
+def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
+    """With `responses`, the fit's own rows are not read."""
     solution, dispersion = fitted.solution, fitted.solution.posterior.dispersion
     problem, totals = solution.problem, solution.problem.totals
     if fitted.is_exact:
-        return Measures(np.inf, -np.inf, 0.0)
+        return Measures(np.inf, -np.inf, 0.0, np.inf)
     if problem.family.has_trials and totals.is_plain:
-        return Measures(-solution.loss, solution.loss / totals.n, dispersion)  # the loss has no constant to add
+        # The loss has no constant to add.
+        return Measures(-solution.loss, solution.loss / totals.n, dispersion, -solution.loss)
+    at = partial(scores, problem.cases, solution.theta) if responses is None else _scores_from_loss(solution, responses)
+    dispersions = [dispersion]
     if fitted.noise.dispersion is None and problem.family.has_dispersion:
-        dispersion = _likeliest_dispersion(problem, solution.theta, solution.place.sums.pearson)
-    [total], arrangements, outcomes = scores(problem.cases, solution.theta, [dispersion])
-    return Measures(float(total) + arrangements, -float(total) / outcomes, dispersion)
+        dispersions.append(_likeliest_dispersion(solution, at))
+    logs, arrangements, outcomes = at(dispersions)
+    own, total = float(logs[0]), float(logs[-1])
+    return Measures(total + arrangements, -total / outcomes, dispersions[-1], own + arrangements)
 
 
-def baseline_cross_entropy(fitted: Fitted) -> float:
+def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[float]], Scores]:
+    """`scores` without the columns. The log-likelihood is −loss/dispersion plus a term in the responses alone,
+    so it follows from that at any other predictors. Those that fit each row nearly exactly lose fewest digits.
+    """
+    problem = solution.problem
+    family = replace(problem.family, link=link_for(type(problem.family), None))
+    cases = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
+    theta = np.zeros(family.sets)
+    excess = solution.loss - cases.total(partial(_block_loss, theta))[0]
+
+    def at(dispersions: list[float]) -> Scores:
+        found = scores(cases, theta, dispersions)
+        return found._replace(log_probability=found.log_probability - excess / np.array(dispersions))
+
+    return at
+
+
+def _saturated(family: Family, mean: Array, rows: Rows) -> Cases:
+    cases = Cases.of(rows, family, Basis(1, family.sets))
+    y, offset = cases.responses.y, None
+    if not family.has_trials:  # its loss is its log-likelihood, so any predictor will do
+        offset = family.predictor(y if family.scale == "mean" else np.where(y > 0, y, _NEARLY_ZERO * (mean or 1)))
+    return replace(cases, responses=replace(cases.responses, rows=replace(cases.responses.rows, offset=offset)))
+
+
+def _block_loss(theta: Array, cases: Cases) -> tuple[float]:
+    with np.errstate(all="ignore"):
+        return (float(cases.responses.total(cases.terms(theta).loss)),)
+
+
+def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
     problem, family = fitted.solution.problem, fitted.solution.problem.family
     totals = problem.totals
@@ -66,7 +107,7 @@ def baseline_cross_entropy(fitted: Fitted) -> float:
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     if fitted.noise.estimates_theta and isinstance(family, NegativeBinomial):
         family = Poisson(family.link)
-    source, glimpse = Viewed(problem.source, _intercept_only), Glimpse(Design(0, (), True), 0)
+    source, glimpse = Viewed(responses, _intercept_only), Glimpse(Design(0, (), True), 0)
     alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, glimpse)
     try:
         return measure(fit_stated(alone, Penalty.flat(family.sets), fitted.noise)).cross_entropy
@@ -76,25 +117,18 @@ def baseline_cross_entropy(fitted: Fitted) -> float:
         return np.nan
 
 
-def loglik_at_dispersion(fitted: Fitted, measures: Measures) -> float:
-    """At the dispersion that the fit used, which is not the likeliest where it was estimated."""
-    solution = fitted.solution
-    if measures.dispersion == solution.posterior.dispersion or fitted.is_exact:
-        return measures.loglik
-    return float(scores(solution.problem.cases, solution.theta, [solution.posterior.dispersion])[0][0])
-
-
 def _intercept_only(rows: Rows) -> Rows:
     return replace(rows, design=Design(rows.design.n_rows, (), True))
 
 
-def _likeliest_dispersion(problem: Problem, theta: Array, pearson: float) -> float:
+def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores]) -> float:
+    problem, pearson = solution.problem, solution.place.sums.pearson
     if problem.family.scale == "mean":
-        return problem.likelihood.sums(theta).pearson / problem.totals.n
+        return 2 * solution.loss / problem.totals.n
 
     def objective(log: Array) -> Point:
         around = np.exp(log + np.array([-_LOG_STEP, 0, _LOG_STEP])).tolist()
-        below, here, above = -scores(problem.cases, theta, around).log_probability
+        below, here, above = -at(around).log_probability
         slope, bend = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
         # Far from the optimum the bend fades, and would send a step out of range.
         return dense_point(here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n)

@@ -12,6 +12,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.estimate.base import Estimate
+from maxpost.estimate.later import known
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
@@ -53,8 +54,8 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
         raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
     family, old = fit._predictor.family, fit._predictor.encoder
     posterior, encoder = posterior_of(fit), old.widened(data)
-    known = set(old.names)
-    kept = np.array([place for place, name in enumerate(encoder.names) if name in known], np.intp)
+    earlier = set(old.names)
+    kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
     null_vectors = np.zeros((len(encoder.names), len(fit._predictor.null_tolerances)))
     null_vectors[kept] = fit._predictor.null_vectors
     predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
@@ -77,7 +78,7 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
         updated = assemble(
             fitted, fit.family, prior, None, "model", learned.dropped, predictor.has_offset, predictor.level_variances
         )
-    return replace(updated, residual_df=fit.residual_df)
+    return replace(updated, residual_df=fit.residual_df, _outcome_dispersion=known(fit._outcome_dispersion()))
 
 
 def posterior_of(fit: RegressionEstimate) -> JointNormal:

@@ -28,12 +28,16 @@ class SplitCovariance(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """What an interval needs. `dispersion` is None for an interval of the mean."""
+    """What an interval needs. `dispersion` is None for an interval of the mean.
+
+    That holds the intervals around each of `centres`, a stack of coefficients, where they are given.
+    """
 
     root: Array
     diagonal: Array | None
     critical: float
     dispersion: float | None
+    centres: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +101,17 @@ class Predictor:
             variance += self.level_variances[term] * squares
         return variance
 
+    def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:
+        eta = block.matvec(values.reshape(*self.family.shape, block.n_columns))
+        if rows.offset is not None:
+            eta += rows.offset
+        return eta
+
     @np.errstate(all="ignore")
     def _predicted(self, values: Array, spread: Spread | None, job: tuple[Rows, Array]) -> tuple[Array, BoolArray]:
         (rows, unseen), family = job, self.family
         block = Block.gather(rows.design)
-        eta = block.matvec(values.reshape(*family.shape, block.n_columns))
-        if rows.offset is not None:
-            eta += rows.offset
+        eta = self._predictor(values, block, rows)
         doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
         mean = family.mean(eta)
@@ -114,10 +122,16 @@ class Predictor:
         variances = predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
         if spread.dispersion is not None and not family.shape:
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
-        elif family.shape:
-            limits = _class_limits(mean, variances, spread.critical)
         else:
-            limits = _mean_limits(family, eta, spread.critical * np.sqrt(variances[0, 0]))
+            etas = (
+                [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
+            )
+            if family.shape:
+                around = np.array([_class_limits(family.mean(each), variances, spread.critical) for each in etas])
+            else:
+                reach = spread.critical * np.sqrt(variances[0, 0])
+                around = np.array([_mean_limits(family, each, reach) for each in etas])
+            limits = np.array([np.minimum(around[:, 0].min(axis=0), mean), np.maximum(around[:, 1].max(axis=0), mean)])
         return np.array([mean, *limits]), doubtful
 
 

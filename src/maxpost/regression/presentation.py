@@ -16,7 +16,7 @@ from maxpost.regression.result import RegressionEstimate
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Curve, Description, Panel, Points
 
-_ERRORS = {"robust": "robust (HC0 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
+_ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
 _SAMPLED_ROWS, _SAMPLED_CELLS, _MOST_POINTS = 100_000, 2_000_000, 1500
 _MOST_GROUPS, _ROWS_A_GROUP = 12, 15
 _CRITICAL = float(ndtri(0.975))
@@ -42,8 +42,16 @@ def describe(fit: RegressionEstimate) -> Description:
         facts["Offset"] = "an array"
     facts |= {role.capitalize(): column for role, column in encoder.extra_columns.items()}
     if fit.cov_kind in _ERRORS:
-        facts["Errors"] = _ERRORS[fit.cov_kind]
+        facts["Errors"] = _ERRORS[fit.cov_kind] + _allowance(fit)
     return Description(_title(fit), facts, _noise(fit) | _bits(fit))
+
+
+def _allowance(fit: RegressionEstimate) -> str:
+    text, pivot = f", {fit.clusters:,} clusters" if fit.clusters else "", fit._pivot()
+    if pivot is None or pivot.df is None or not len(df := pivot.df[np.isfinite(pivot.scale * pivot.df)]):
+        return text
+    ends = dict.fromkeys(f"{each:,.0f}" if each >= 10 else f"{each:.2g}" for each in (df.min(), df.max()))
+    return f"{text}; intervals on {' to '.join(ends)} degrees of freedom"
 
 
 def _title(fit: RegressionEstimate) -> str:
@@ -108,7 +116,7 @@ def panels(fit: RegressionEstimate) -> list[Panel]:
         return []
     solution = fit._live.solution
     problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // solution.problem.family.sets))
-    with fit._live.revisiting():
+    with fit._live.watch.reading():
         (blocks,) = problem.cases.total(partial(_sampled, solution.theta))
     sample = _Sample(*(np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True)))
     some = f" From {len(sample.copies):,} of the rows." if len(sample.copies) < fit.rows else ""

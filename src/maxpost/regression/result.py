@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import stdtrit
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.errors import InputError, listed, unknown
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
@@ -16,6 +17,8 @@ from maxpost.estimate.later import Later
 from maxpost.families import Binomial, NegativeBinomial, Tweedie
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.pivot import Pivot
 from maxpost.regression.plan import plan_prior
 from maxpost.regression.prediction import Predictor, SplitCovariance, Spread
 from maxpost.regression.wording import class_labels
@@ -40,7 +43,8 @@ class RegressionEstimate(Estimate):
         dispersion: As stated or estimated; 1 for the families that have none, and 0 for an exact fit.
         dropped: How many rows were left out for a missing value.
         rows: How many rows were used, whatever their weights.
-        cov_kind: `"model"`, `"robust"`, `"cluster"` or None.
+        cov_kind: `"model"`, `"robust"`, `"HC0"`, `"cluster"` or None.
+        clusters: How many there were, in a clustered fit.
     """
 
     kind = "regression"
@@ -51,7 +55,12 @@ class RegressionEstimate(Estimate):
     dropped: int
     rows: int
     cov_kind: str | None
+    clusters: int | None
     _predictor: Predictor
+    # None without a covariance.
+    _pivot: Later[Pivot | None]
+    # Of a new observation.
+    _outcome_dispersion: Later[float]
     # Beside a sandwich: the posterior's own.
     _model_covariance: Covariance | None
     # In place of a dense covariance, where there is one of this form.
@@ -147,13 +156,8 @@ class RegressionEstimate(Estimate):
             raise unknown("kind", kind, ("mean", "observation"))
         if kind == "observation" and self._predictor.family.shape:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
-        spread, headings = None, pd.Index(_LIMITS[: 1 if level is None else 3])
-        if level is not None:
-            noise = self.dispersion if kind == "observation" else None
-            root, diagonal = self._split_covariance or SplitCovariance(self._root("An interval"))
-            spread = Spread(root, diagonal, self._critical(level), noise)
-            if np.isnan(self._uncertainty("An interval").se).all():
-                spread = spread._replace(critical=np.nan)
+        spread = None if level is None else self._spread(level, kind == "observation")
+        headings = pd.Index(_LIMITS[: 1 if level is None else 3])
         if kind == "observation":
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.shape:
@@ -198,6 +202,58 @@ class RegressionEstimate(Estimate):
 
         return update(self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset))
 
+    def _spread(self, level: float, of_observation: bool) -> Spread:
+        root, diagonal = self._split_covariance or SplitCovariance(self._root("An interval"))
+        centres, own_root, widening, df = self._pivot_for("An interval").band
+        critical = self._critical(level)
+        reach = widening * (critical if df is None else -float(stdtrit(df, (1 - level) / 2)))
+        if not of_observation and own_root is not None:
+            return Spread(own_root, None, reach, None, centres)
+        covariance = (of_observation and self._model_covariance) or self._uncertainty("An interval")
+        has_none = np.isnan(covariance.se).all()
+        if not of_observation:
+            return Spread(root, diagonal, np.nan if has_none else reach, None, centres)
+        if np.isnan(widening) and self._model_covariance and self._model_covariance.root is not None:
+            root = self._model_covariance.root
+        elif self._model_covariance and own_root is None:
+            root = root * (reach / critical)  # a sandwich's few degrees of freedom are not those of the noise
+        elif self.theta is not None and df is not None:
+            critical = reach / widening
+        return Spread(root, diagonal, np.nan if has_none else critical, self._outcome_dispersion())
+
+    def _pivot_for(self, purpose: str) -> Pivot:
+        se = self._uncertainty(purpose).se
+        return self._pivot() or Pivot(self._values, se)
+
+    def _pvalues(self) -> Array:
+        return self._pivot_for("A test").tests(self.residual_df)
+
+    def _interval_notes(self) -> tuple[str, ...]:
+        return self._pivot_for("Intervals").notes
+
+    def _default_limits(self, level: float) -> Array:
+        limits, tested = self._pivot_limits(level), self._pivot_for("Intervals").pvalues
+        if tested is not None:
+            profiled = self._profile_limits(
+                level, np.where(np.isnan(tested), np.nan, self._uncertainty("Intervals").se)
+            )
+            limits = np.where(np.isnan(profiled), limits, profiled)
+        return limits
+
+    def _unbounded_limits(self, level: float) -> Array:
+        is_profiled = self._pivot_for("Intervals").pvalues is not None
+        return super()._unbounded_limits(level) if is_profiled else self._pivot_limits(level)
+
+    def _pivot_limits(self, level: float) -> Array:
+        limits = self._pivot_for("Intervals").limits(
+            checked_level(level), self._values, self.residual_df, self._penalty
+        )
+        scale = self._unbounded()
+        return limits if scale is None else np.clip(limits, scale.lower[:, None], scale.upper[:, None])
+
+    def _penalty(self) -> Penalty:
+        return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family).penalty
+
     def _chunks(self, new: Any, spread: Spread | None, *, offset: Any, **others: Any) -> Iterator[Array]:
         extras = {"offset": self._extras(offset=offset)["offset"], **others}
         return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread)
@@ -239,7 +295,7 @@ class RegressionEstimate(Estimate):
         singles = prior.values() if isinstance(prior, dict) else [prior]
         if not any(isinstance(single, Law) and np.isfinite(single.support).any() for single in singles):
             return []
-        return list(plan_prior(prior, self._predictor.encoder, self._predictor.family).penalty.laws())
+        return list(self._penalty().laws())
 
     def _description(self) -> Description:
         from maxpost.regression.presentation import describe

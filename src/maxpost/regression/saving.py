@@ -11,6 +11,7 @@ from maxpost.estimate.saved import Saved
 from maxpost.families import Softmax
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
+from maxpost.regression.pivot import Band, Pivot
 from maxpost.regression.plan import FamilyChoice
 from maxpost.regression.prediction import Predictor, SplitCovariance
 from maxpost.regression.result import RegressionEstimate
@@ -33,6 +34,7 @@ def state_of(fit: RegressionEstimate) -> dict[str, object]:
         "dropped": fit.dropped,
         "aliased": fit.aliased,
         "cov_kind": fit.cov_kind,
+        "clusters": fit.clusters,
         "cross_entropy": fit.cross_entropy,
         "baseline_cross_entropy": fit.baseline_cross_entropy,
         "model": {
@@ -44,6 +46,8 @@ def state_of(fit: RegressionEstimate) -> dict[str, object]:
             "null_vectors": predictor.null_vectors,
             "null_tolerances": predictor.null_tolerances,
             "scoring_dispersion": fit._scoring_dispersion(),
+            "outcome_dispersion": fit._outcome_dispersion(),
+            "pivot": _pivot_entries(fit._pivot()),
             "split_covariance": fit._split_covariance and fit._split_covariance._asdict(),
             "posterior_root": fit._model_covariance and fit._model_covariance.root,
         },
@@ -89,6 +93,9 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "dropped": saved.get("dropped", int),
         "rows": saved.get("rows", int),
         "cov_kind": cov_kind,
+        "clusters": saved.get("clusters", int) if saved.has("clusters") else None,
+        "_pivot": known(_read_pivot(model.section("pivot"), len(names)) if model.has("pivot") else None),
+        "_outcome_dispersion": known(model.number("outcome_dispersion")),
         "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
         "_model_covariance": posterior,
         "_split_covariance": split,
@@ -97,3 +104,26 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
         "_scoring_dispersion": known(model.number("scoring_dispersion")),
     }
+
+
+def _pivot_entries(pivot: Pivot | None) -> dict[str, object] | None:
+    return None if pivot is None else vars(pivot) | {"band": pivot.band._asdict()}
+
+
+def _read_pivot(saved: Saved, size: int) -> Pivot:
+    df, shift, pvalues = (saved.vector(key, size) if saved.has(key) else None for key in ("df", "shift", "pvalues"))
+    tilted = saved.vector("tilted") if saved.has("tilted") else None
+    if tilted is not None and not np.isin(tilted, np.arange(size)).all():
+        raise saved.wrong("tilted")
+    entries = saved.section("band")
+    band = Band(
+        entries.matrix("centres", None, size) if entries.has("centres") else None,
+        entries.matrix("root", size) if entries.has("root") else None,
+        entries.number("widening"),
+        entries.number("df") if entries.has("df") else None,
+    )
+    if band.centres is not None and not len(band.centres):
+        raise entries.wrong("centres")
+    places = None if tilted is None else tilted.astype(np.intp)
+    centre, scale = saved.vector("centre", size), saved.vector("scale", size)
+    return Pivot(centre, scale, df, shift, places, pvalues, band, saved.texts("notes"))
