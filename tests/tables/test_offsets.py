@@ -30,6 +30,7 @@ def test_the_rates_are_claims_over_exposure(source, tmp_path, monkeypatch):
         assert model.score(data) == pytest.approx(fit.cross_entropy)
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_a_column_of_that_name_comes_first():
     table = POLICIES.assign(**{"log(years)": 0.0})
     fit = mp.fit("claims ~ 1", table, family="poisson", offset="log(years)")

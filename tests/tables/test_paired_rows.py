@@ -148,6 +148,7 @@ def test_on_a_client(folder, method):
             np.testing.assert_allclose(FIT.predict(table), FIT.predict(table.compute()))
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_pandas_objects_whose_indexes_disagree():
     reverse = WHOLE[::-1]
     shares = pd.DataFrame({"a": WHOLE.w, "b": WHOLE.day + 1})

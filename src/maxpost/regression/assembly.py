@@ -17,7 +17,7 @@ from maxpost.regression.conflict import Conflict
 from maxpost.regression.fitted import Fitted
 from maxpost.regression.intervals import Intervals
 from maxpost.regression.measures import Measures, baseline_cross_entropy, measure
-from maxpost.regression.overdispersion import can_be_overdispersed, overdispersion_warning
+from maxpost.regression.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.pivot import Pivot
 from maxpost.regression.posterior import Place
 from maxpost.regression.prediction import Predictor
@@ -82,7 +82,10 @@ def assemble(
     is_tested, test = bool(live.stated.any()), Conflict(live)
     conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
-    warnings = _warnings(live, names, covariance, errors)
+    warnings, remarks = _warnings(fitted, names, errors), []
+    trusts_the_variance = cov_kind == "model" and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
+    if informed and trusts_the_variance and (excess := overdispersion(solution, data_shares(informed)[1])):
+        (warnings if excess.ratio > HARMFUL_RATIO else remarks).append(excess.message)
     residual_df, dispersion = freedom if freedom > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
     pivot: Later[Pivot | None] = known(None)
     if covariance is not None and cov_kind is not None:
@@ -96,6 +99,7 @@ def assemble(
         residual_df=residual_df,
         notes=(
             *warnings,
+            *remarks,
             *_notes(fitted, model_covariance or covariance, names, is_tested and not test.can_test),
             *([chosen.note] if chosen else []),
         ),
@@ -210,17 +214,12 @@ def _log_evidence(live: Refits, measures: Later[Measures]) -> float:
     return measures().fitted_loglik + penalty.log_density(solution.values) + float(volume)
 
 
-def _warnings(
-    live: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
-) -> list[str]:
-    fitted, problem, messages = live.fitted, live.solution.problem, []
+def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -> list[str]:
+    problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
     if fitted.noise.estimates_theta and problem.family.name == "poisson":
         messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
-    elif covariance is not None and errors is None and can_be_overdispersed(live.solution):
-        assert live.informed is not None
-        messages += overdispersion_warning(live.solution, data_shares(live.informed)[1])
     if errors is not None and errors.vanishing.any():
         unit = "cluster" if errors.clusters else "row"
         messages.append(

@@ -11,14 +11,27 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.solving import Solution
 
 WARNING_LEVEL = 0.01
+# Under this ratio a 95% interval still covers 91%, so a note will do.
+HARMFUL_RATIO = 1.33
 # This many rows show an excess that would widen the errors by a fiftieth.
 _TESTED_ROWS = 30_000
 
 
 class Overdispersion(NamedTuple):
+    family: str
     ratio: float
     """Pearson's χ² over its degrees of freedom."""
     pvalue: float
+
+    @property
+    def message(self) -> str:
+        size = "p < 1e-06" if self.pvalue < 1e-6 else f"p = {self.pvalue:.2g}"
+        remedy = "family='negative_binomial' or cov='robust'" if self.family == "poisson" else "cov='robust'"
+        return (
+            f"The counts are overdispersed: Pearson's chi-squared is {self.ratio:.3g} times its degrees of freedom "
+            f"({size}). They vary more than the {self.family} family allows, so the standard errors and p-values "
+            f"are too small. Use {remedy}."
+        )
 
 
 def can_be_overdispersed(solution: Solution) -> bool:
@@ -27,24 +40,10 @@ def can_be_overdispersed(solution: Solution) -> bool:
     return family.name == "poisson" or (family.has_trials and totals.outcomes > totals.n)
 
 
-def overdispersion_warning(solution: Solution, parameters: float) -> list[str]:
-    """The message, if the test fires. `parameters` is their effective number."""
-    found = overdispersion(solution, parameters)
-    if found is None or not found.pvalue < WARNING_LEVEL:
-        return []
-    family = solution.problem.family
-    size = "p < 1e-06" if found.pvalue < 1e-6 else f"p = {found.pvalue:.2g}"
-    remedy = "family='negative_binomial' or cov='robust'" if family.name == "poisson" else "cov='robust'"
-    return [
-        f"The counts are overdispersed: Pearson's chi-squared is {found.ratio:.3g} times its degrees of freedom "
-        f"({size}). They vary more than the {family.name} family allows, so the standard errors and p-values are "
-        f"too small. Use {remedy}."
-    ]
-
-
 def overdispersion(solution: Solution, parameters: float) -> Overdispersion | None:
-    """Pearson's terms with Farrington's (1996) correction, and the χ² law that has their first three moments.
+    """The finding, if the test fires. `parameters` is their effective number.
 
+    It takes Pearson's terms with Farrington's (1996) correction, and the χ² law that has their first three moments.
     Rows with a small variance count for less, as in Dean's score test: one stray count would outweigh the rest.
     """
     problem = solution.problem
@@ -57,7 +56,8 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
     # Each parameter takes up one term, and more often one that counts for much.
     excess, second, third = total + spent * second / (2 * weight), second * left, third * left
     df = 8 * second**3 / max(third, 1e-3 * second**1.5) ** 2
-    return Overdispersion(pearson / (left * rows), float(chdtrc(df, max(df + excess * np.sqrt(2 * df / second), 0))))
+    pvalue = float(chdtrc(df, max(df + excess * np.sqrt(2 * df / second), 0)))
+    return Overdispersion(problem.family.name, pearson / (left * rows), pvalue) if pvalue < WARNING_LEVEL else None
 
 
 @np.errstate(all="ignore")

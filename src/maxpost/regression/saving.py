@@ -113,7 +113,7 @@ def _pivot_entries(pivot: Pivot | None) -> dict[str, object] | None:
 def _read_pivot(saved: Saved, size: int) -> Pivot:
     df, shift, pvalues = (saved.vector(key, size) if saved.has(key) else None for key in ("df", "shift", "pvalues"))
     tilted = saved.vector("tilted") if saved.has("tilted") else None
-    if tilted is not None and not np.isin(tilted, np.arange(size)).all():
+    if tilted is not None and not (len(tilted) and np.isin(tilted, np.arange(size)).all()):
         raise saved.wrong("tilted")
     entries = saved.section("band")
     band = Band(
