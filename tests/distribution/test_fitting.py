@@ -241,7 +241,9 @@ def test_an_infinite_limit_is_reported(name, simpler, parameter, censored):
     assert_allclose(fit.se, [np.nan, *limit.se], rtol=1e-6)
     assert fit.aic == pytest.approx(limit.aic + 2)
     assert f"{parameter} is infinite" in fit.summary()
-    assert_allclose(fit.survival(4), limit.survival(4), rtol=1e-5)
+    assert_allclose(fit.survival(4, method="wald"), limit.survival(4, method="wald"), rtol=1e-5)
+    # The data also allow a finite value, which can only widen the band.
+    assert np.diff(fit.survival(4).iloc[0, 1:]) > np.diff(limit.survival(4).iloc[0, 1:])
 
 
 @pytest.mark.parametrize(("x", "name", "value"), [(0, "bernoulli", 0), (1, "bernoulli", 1), (0, "poisson", 0)])
@@ -249,7 +251,9 @@ def test_a_probability_or_mean_on_its_bound(x, name, value):
     fit = mp.fit_distribution([x] * 7, name)
     assert_allclose([*fit.params, *fit.se, fit.loglik], [value, np.nan, 0], atol=1e-300)
     assert "on a bound" in fit.summary()
-    assert fit.survival(0)[["lower", "upper"]].isna().all(axis=None)
+    # At the far limit, seven such values have a chance of 5%.
+    assert_allclose(fit.survival(0).iloc[0, 1:], [0.05 ** (1 / 7), 1] if value else [0, 1 - 0.05 ** (1 / 7)])
+    assert fit.survival(0, method="wald")[["lower", "upper"]].isna().all(axis=None)
 
 
 def test_slight_overdispersion_is_not_taken_for_the_limit():

@@ -120,16 +120,16 @@ def test_a_profile_that_levels_off_reaches_the_end_of_the_range():
     assert (limits.loc["mean", "lower"], limits.loc["sd", "upper"]) == (-np.inf, np.inf)
 
 
-def test_quantile_and_survival_intervals_match_the_delta_method():
+def test_wald_intervals_of_quantiles_and_survival_match_the_delta_method():
     fit = mp.fit_distribution(LIFETIMES, "weibull")
     (shape, scale), cov = fit.params, fit.cov.to_numpy()
     log_hazard = np.log(-np.log(0.9))
     slopes = np.array([-log_hazard / shape**2, 1 / scale])
     expected = np.log(scale) + log_hazard / shape + Z * np.sqrt(slopes @ cov @ slopes) * np.array([0, -1, 1])
-    assert_allclose(fit.quantile([0.1]).loc[0.1], np.exp(expected), rtol=1e-6)
+    assert_allclose(fit.quantile([0.1], method="wald").loc[0.1], np.exp(expected), rtol=1e-6)
     slopes = np.array([np.log(0.5 / scale), -shape / scale])
     expected = shape * np.log(0.5 / scale) + Z * np.sqrt(slopes @ cov @ slopes) * np.array([0, 1, -1])
-    assert_allclose(fit.survival(0.5).loc[0.5], np.exp(-np.exp(expected)), rtol=1e-5)
+    assert_allclose(fit.survival(0.5, method="wald").loc[0.5], np.exp(-np.exp(expected)), rtol=1e-5)
     assert_allclose(fit.survival([-1, 0, np.inf]), [[1] * 3, [1] * 3, [0] * 3])
     assert_allclose(fit.quantile([0, 1]), [[0] * 3, [np.inf] * 3])
 

@@ -26,6 +26,14 @@ class Axis(ABC):
     def slopes(self, value: float) -> tuple[float, float]:
         """The first two derivatives of the value in t."""
 
+    def log_reference(self, value: float) -> float:
+        """The log-density in t of the reference prior: flat in a location, and in the logarithm of a size."""
+        return 0.0
+
+    def distance(self, origin: float, value: float) -> float:
+        """The step in t that, at the rate of `value`, spans the way from `origin`, which may be an end."""
+        return (value - origin) / self.slopes(value)[0]
+
     def side(self, value: float, step: float) -> float:
         """−1 where the step has passed a fold in the axis."""
         return 1.0
@@ -108,6 +116,9 @@ class Location(Axis):
     def slopes(self, value: float) -> tuple[float, float]:
         return hypot(self.unit, value - self.centre), value - self.centre
 
+    def log_reference(self, value: float) -> float:
+        return log(self.slopes(value)[0])
+
 
 @dataclass(frozen=True)
 class LogLocation(Axis):
@@ -124,6 +135,9 @@ class LogLocation(Axis):
     def slopes(self, value: float) -> tuple[float, float]:
         first, second = self.logarithm.slopes(log(value))
         return value * first, value * (second + first * first)
+
+    def log_reference(self, value: float) -> float:
+        return self.logarithm.log_reference(log(value))
 
 
 @dataclass(frozen=True)
@@ -142,6 +156,10 @@ class Unbounded(Axis):
     def slopes(self, value: float) -> tuple[float, float]:
         ratio = value / self.unit
         return -2 * value * sqrt(1 + ratio), value * (4 + 6 * ratio)
+
+    def distance(self, origin: float, value: float) -> float:
+        """In the reciprocal, in which the objective is smooth at infinity."""
+        return value * (value / origin - 1) / self.slopes(value)[0]
 
     def side(self, value: float, step: float) -> float:
         return -1.0 if self.place(value) + step < 0 else 1.0

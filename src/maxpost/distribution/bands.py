@@ -1,4 +1,4 @@
-"""Intervals for quantiles and survival probabilities, by the delta method on a scale that has no bounds."""
+"""Intervals for quantiles and survival probabilities: over an outline of laws, or by the delta method."""
 
 from collections.abc import Callable
 from math import inf
@@ -10,6 +10,15 @@ from maxpost.arrays import Array
 from maxpost.laws import Law
 
 _MOST_CHANGE, _LONGEST_STEP = 1e-3, 0.01
+
+
+def outlined_band(function: Callable[[Law], Array], law: Law, outline: Array) -> Array:
+    """Columns: the function's value, and its least and greatest among the laws with these parameters."""
+    estimate = least = most = function(law)
+    for parameters in outline.tolist():
+        values = function(type(law)(*parameters))
+        least, most = np.fmin(least, values), np.fmax(most, values)
+    return np.column_stack([estimate, least, most])
 
 
 @np.errstate(all="ignore")

@@ -49,6 +49,11 @@ class Chart:
         self.accepted_v: Array = np.zeros(self.size)
         self._last: tuple[bytes, Objective] | None = None
 
+    @property
+    def from_axes(self) -> Array:
+        """From a change in the free parameters' t to v."""
+        return PAIRING if self.to_axes is _UNPAIRING else self.to_axes[self.free]
+
     def at(self, v: Array) -> Objective:
         key = v.tobytes()
         if self._last is None or self._last[0] != key:

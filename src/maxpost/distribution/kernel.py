@@ -10,6 +10,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import Axis
 from maxpost.distribution.observations import Observations
 from maxpost.laws import Law
+from maxpost.laws.base import Domain
 
 _SMALLEST, _LARGEST = 1e-305, 1e305
 
@@ -37,11 +38,13 @@ class Kernel(ABC):
         axes: The working coordinate t of each parameter.
         paired: Whether the derivatives are in (t₀, t₁ − t₀) instead. The parameters of a gamma or beta law
             grow together, and their own Hessian would lose that direction to rounding.
+        position: Which parameter moves the law along, where the others shape it.
         rows: How many rows one evaluation costs.
         tolerance: In nats, for a search that only finds a start.
     """
 
     paired: ClassVar[bool] = False
+    position: ClassVar[int] = -1
 
     axes: tuple[Axis, ...]
     rows: int
@@ -70,11 +73,7 @@ class Kernel(ABC):
         return last[1]
 
     def allows(self, values: list[float]) -> bool:
-        return all(
-            (domain.lower + _SMALLEST < value < domain.upper and abs(value) < _LARGEST)
-            or (value in domain.limits and value < inf)
-            for value, domain in zip(values, self.law.domains.values(), strict=True)
-        )
+        return all(map(is_valid, values, self.law.domains.values()))
 
     def hopeless(self, x: Array, held: BoolArray) -> Trouble:
         """Why a search that has come here can stop, if it can."""
@@ -90,6 +89,12 @@ class Kernel(ABC):
 
     def law_at(self, x: Array) -> Law:
         return self.law(*self.reported(x).tolist())
+
+
+def is_valid(value: float, domain: Domain) -> bool:
+    """Whether a law can be computed with this value of a parameter."""
+    inside = domain.lower + _SMALLEST < value < domain.upper and abs(value) < _LARGEST
+    return inside or (value in domain.limits and value < inf)
 
 
 def filled(known: Array, *guesses: float) -> Array:

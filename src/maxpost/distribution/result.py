@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf, isnan
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array
-from maxpost.distribution.bands import quantile_band, survival_band
-from maxpost.distribution.profile import AlongAxis
+from maxpost.distribution.bands import outlined_band, quantile_band, survival_band
+from maxpost.distribution.limits import outline, parameter_limits
+from maxpost.distribution.profile import AlongAxis, Peak
 from maxpost.distribution.sample import Censored, column
 from maxpost.distribution.solution import FittedLaw
-from maxpost.errors import InputError
-from maxpost.estimate.base import Estimate
+from maxpost.errors import InputError, unknown
+from maxpost.estimate.base import SAVED_LEVEL, Estimate
 from maxpost.estimate.later import Later, known
 from maxpost.estimate.live import Live
 from maxpost.estimate.profile import Track
 from maxpost.laws import LAWS, Law
+from maxpost.laws.base import Domain
 from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, resolving_digits
 from maxpost.report.records import Description, Panel
@@ -49,6 +53,8 @@ class DistributionEstimate(Estimate):
     _counts: Later[dict[str, float]]
     # NaN for an end that differs from row to row.
     _truncation: tuple[float, float]
+    # The outline at `SAVED_LEVEL`, of an estimate that no longer has its rows.
+    _saved_outline: Array | None = None
 
     @property
     def law(self) -> Law:
@@ -60,21 +66,27 @@ class DistributionEstimate(Estimate):
         """The parameters that were stated and not estimated."""
         return {name: value for name, value in self.law.parameters.items() if name in self._fixed}
 
-    def quantile(self, q: ArrayLike, level: float = 0.95) -> pd.DataFrame:
+    def quantile(self, q: ArrayLike, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
         """The value below which a share `q` lies: a table of `estimate`, `lower` and `upper`, indexed by q.
 
-        The interval is the delta method's, on the log scale for a positive law, so it stays in the support.
+        The default limits cover as those of `interval()` do. `"wald"` gives the delta method's, on the log scale
+        for a positive law.
         """
         levels = column(q, "q")
-        return self._band(quantile_band(self.law, self._root("A quantile"), levels, self._critical(level)), levels, "q")
+        if (laws := self._outline(level, method)) is not None:
+            return _band(outlined_band(lambda law: law.quantile(levels), self.law, laws), levels, "q")
+        return _band(self._by_delta_method(quantile_band, levels, level), levels, "q")
 
-    def survival(self, x: ArrayLike, level: float = 0.95) -> pd.DataFrame:
+    def survival(self, x: ArrayLike, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
         """P(X > x): a table of `estimate`, `lower` and `upper`, indexed by x.
 
-        The interval is the delta method's for log(−log P), so it stays between 0 and 1.
+        The default limits are those of `quantile`, read the other way. `"wald"` gives the delta method's for
+        log(−log P).
         """
         values = column(x, "x")
-        return self._band(survival_band(self.law, self._root("Survival"), values, self._critical(level)), values, "x")
+        if (laws := self._outline(level, method)) is not None:
+            return _band(outlined_band(lambda law: law.sf(values), self.law, laws), values, "x")
+        return _band(self._by_delta_method(survival_band, values, level), values, "x")
 
     def update(
         self, x: ArrayLike | Censored, *, weights: ArrayLike | None = None, truncation: Truncation | None = None
@@ -91,16 +103,51 @@ class DistributionEstimate(Estimate):
         return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
     def _tracks(self, live: Live, se: Array) -> list[Track]:
-        assert isinstance(live, FittedLaw)
-        return [AlongAxis(live, place) for place in np.flatnonzero(~live.held).tolist()]
+        return [AlongAxis(self._peak, place) for place in np.flatnonzero(~self._peak.held).tolist()]
 
-    def _band(self, values: Array, index: Array, name: str) -> pd.DataFrame:
-        import pandas as pd
+    def _default_limits(self, level: float) -> Array:
+        return parameter_limits(self._peak, self._critical(level))
 
-        se = self._uncertainty("An interval").se
+    def _range(self) -> tuple[Array, Array]:
+        domains = self._kind_of_law.domains.values()
+        return np.array([domain.lower for domain in domains]), np.array([domain.upper for domain in domains])
+
+    @cached_property
+    def _peak(self) -> Peak:
+        assert isinstance(self._live, FittedLaw)
+        return Peak.of(self._live)
+
+    def _outline(self, level: float, method: str = "auto") -> Array | None:
+        """None where the delta method is asked for, or is all that a saved model has."""
+        if method not in ("auto", "wald"):
+            raise unknown("method", method, ("auto", "wald"))
+        critical = self._critical(level)
+        if method == "wald":
+            return None
+        if self._live is not None:
+            if level not in self._known_outlines:
+                self._known_outlines[level] = outline(self._peak, critical)
+            return self._known_outlines[level]
+        if self._saved_outline is None or level == SAVED_LEVEL:
+            return self._saved_outline
+        saved, scale = self._saved_outline, self._unbounded()
+        assert scale is not None  # every law has a parameter with a bound
+        points = scale.value(critical / self._critical(SAVED_LEVEL) * scale.steps(saved))
+        points = np.where(np.isfinite(saved) & np.isfinite(self._values), points, saved)
+        return points[_are_laws(self._kind_of_law, points)]
+
+    @cached_property
+    def _known_outlines(self) -> dict[float, Array]:
+        return {}
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _saved_outline=self._outline(SAVED_LEVEL))
+
+    def _by_delta_method(self, band: Callable[[Law, Array, Array, float], Array], at: Array, level: float) -> Array:
+        values, se = band(self.law, self._root("An interval"), at, self._critical(level)), self.se.to_numpy()
         if np.isnan(se).any() and not (se > 0).any():  # what was estimated lies on a limit
             values[:, 1:] = np.nan
-        return pd.DataFrame(values, index=pd.Index(index, name=name), columns=["estimate", "lower", "upper"])
+        return values
 
     def _as_prior(self) -> JointNormal:
         if infinite := [
@@ -145,6 +192,7 @@ class DistributionEstimate(Estimate):
             "fixed": self._fixed,
             "truncation": self._truncation,
             "observations": self._counts(),
+            "outline": self._outline(SAVED_LEVEL),
         }
 
     @classmethod
@@ -157,9 +205,23 @@ class DistributionEstimate(Estimate):
         law(**params)
         if not set(saved.texts("fixed")) <= set(params):
             raise saved.wrong("fixed")
+        laws = saved.matrix("outline", None, len(params)) if saved.has("outline") else None
+        if laws is not None and not all(_are_laws(law, laws)):
+            raise saved.wrong("outline")
         return {
+            "_saved_outline": laws,
             "_kind_of_law": law,
             "_fixed": saved.texts("fixed"),
             "_truncation": tuple(saved.vector("truncation", 2).tolist()),
             "_counts": known(saved.section("observations").numbers()),
         }
+
+
+def _are_laws(law: type[Law], points: Array) -> list[bool]:
+    return [all(map(Domain.holds, law.domains.values(), point)) for point in points.tolist()]
+
+
+def _band(values: Array, index: Array, name: str) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(values, index=pd.Index(index, name=name), columns=["estimate", "lower", "upper"])

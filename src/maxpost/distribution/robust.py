@@ -34,6 +34,8 @@ def quantiles(group: Group, levels: list[float]) -> list[float]:
 class Student(Shaped):
     """The tails' probabilities have no derivative in df in closed form, so that one is a difference."""
 
+    position = 1
+
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
         self.df = Unbounded(4.0)

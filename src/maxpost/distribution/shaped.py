@@ -31,6 +31,8 @@ class Shaped(Kernel):
     `work` holds y − `origin`, where y is x or log x, and `constant` is the Jacobian of the logarithm.
     """
 
+    position = 0
+
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
         self.shape = _SHAPES.get(law.name, BELL)
@@ -138,6 +140,7 @@ class Shaped(Kernel):
 class Powered(Shaped):
     """The Weibull and log-logistic laws: log x has location log(scale), and scale 1/shape."""
 
+    position = 1
     _ORDER = np.array([[0.0, -1.0], [1.0, 0.0]])
 
     def __init__(self, law: type[Law], data: Observations) -> None:

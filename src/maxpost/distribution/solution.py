@@ -1,6 +1,7 @@
 """A fitted law while its rows are at hand: what profiles, the evidence and the checks of a prior need."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite
 from typing import Self
 
@@ -14,7 +15,7 @@ from maxpost.distribution.optimum import all_starts, best_optimum, search
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.search import Named
 from maxpost.estimate.modes import Mode
-from maxpost.estimate.parametric import Solution
+from maxpost.estimate.parametric import Posterior, Solution
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 
@@ -36,6 +37,11 @@ class FittedLaw(Solution):
     def solve(cls, kernel: Kernel, sample: Sample, fixed: Array, prior: Prior, penalty: Penalty) -> Self:
         mode = best_optimum(kernel, penalty, fixed)
         return cls(Named(kernel, fixed, fixed == fixed), prior, penalty, mode, kernel, sample, fixed)
+
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        """The range of each parameter, within the prior's support."""
+        return Posterior(self.likelihood, self.penalty).terrain[:2]
 
     def limits(self) -> list[str]:
         """A sentence for each estimate that is infinite."""

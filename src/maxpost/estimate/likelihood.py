@@ -45,6 +45,10 @@ class Likelihood(ABC):
         """The curvature behind the standard errors. By default it is the one that the steps use."""
         return local.slopes()[1]
 
+    def near(self, x: Array, curvature: Curvature) -> Likelihood:
+        """The same values, with slopes that are good enough, and quick, around an optimum with this curvature."""
+        return self
+
     def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """More starts, for as long as `best()`, the verified optimum so far, is not convincing."""
         yield from ()
@@ -96,12 +100,12 @@ class Posterior:
             x = np.where(on_kink(x, rate, centre), centre, x)
         return np.minimum(np.maximum(x, lower), upper) if self._bounded else x
 
-    def descend(self, start: Array, *, last_step: bool = False) -> Array:
+    def descend(self, start: Array, *, last_step: bool = False, max_steps: int = 200) -> Array:
         """Newton's method, to the likelihood's tolerance. Raises `StalledError`.
 
         The step that is left then is taken if it lands on a bound or a kink, or if `last_step` asks for it.
         """
-        optimum = minimise(self._point, self.settled(start), tolerance=self.likelihood.tolerance)
+        optimum = minimise(self._point, self.settled(start), tolerance=self.likelihood.tolerance, max_steps=max_steps)
         x = self.settled(optimum.x)
         landed = self.settled(x + optimum.step.direction)
         if not (last_step and optimum.step.gap <= self.likelihood.tolerance):

@@ -20,6 +20,8 @@ _LEEWAY = 3.0
 _INVOLVED = 1e-3
 _RUNAWAY_FACTOR = 1e10
 _MOST_SADDLES = 3
+# Multiples of a probe. A fourth power cannot pass for a square at any two of the others.
+_BESIDE, _OTHER_PROBES = (1, 3, 10, 30), (1 / 100, 1 / 30, 10, 33, 110, 360)
 
 
 class Mode(NamedTuple):
@@ -43,7 +45,7 @@ class Failure(NamedTuple):
     value: float
 
 
-def _with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
+def with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
     return information if penalty.is_flat else information.plus(penalty.smooth(x)[2], penalty.root)
 
 
@@ -86,7 +88,7 @@ def _attempt(objective: Posterior, start: Array, saddles: int = 0, resumed: Arra
     if value == -inf:
         return Failure(_runaway(objective, x, objective.on_bound(x)), value)
     information = likelihood.information(x, local)
-    curvature = _with_prior(information, penalty, x).among(free)
+    curvature = with_prior(information, penalty, x).among(free)
     if not np.isfinite(curvature.dense()).all():
         return Failure(_stalled(objective, start, x, "The curvature there is not finite."), value)
     noise = local.noise + 16 * EPSILON * (abs(value) + abs(local.value))
@@ -106,6 +108,12 @@ def _attempt(objective: Posterior, start: Array, saddles: int = 0, resumed: Arra
         return Failure(_undetermined(objective, x, free, loose), value)
     root = inverse_root(upper)
     if not likelihood.regular and (axes := _not_quadratic(objective, x, value, free, root, reach)).size:
+        # A corner close by also spoils the parabola, but only at that distance. Past it the objective may fall again.
+        if saddles < _MOST_SADDLES and (lower := _lower_beside(objective, x, free, reach * axes, noise)) is not None:
+            return _attempt(objective, start, saddles + 1, lower)
+        probes = [probe for probe in reach * np.array(_OTHER_PROBES) if probe**2 > 20 * noise]
+        if sum(not _not_quadratic(objective, x, value, free, root, probe).size for probe in probes) > 1:
+            return Mode(x, value, -local.value, free, root, information)
         loose = _unfelt(objective, x, information, free)
         if not loose.any():
             loose = (np.abs(axes) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
@@ -113,11 +121,20 @@ def _attempt(objective: Posterior, start: Array, saddles: int = 0, resumed: Arra
     return Mode(x, value, -local.value, free, root, information)
 
 
+def _lower_beside(objective: Posterior, x: Array, free: BoolArray, moves: Array, noise: float) -> Array | None:
+    """The lowest of a few multiples of these `moves` of the free parameters, if it gains anything."""
+    places = np.tile(x, (2 * len(_BESIDE) * len(moves), 1))
+    places[:, free] += np.kron(np.outer([1, -1], _BESIDE).reshape(-1, 1), moves)
+    values = np.array([objective.at(objective.settled(place)).value for place in places])
+    gains = np.nan_to_num(objective.at(x).value - values)
+    return places[gains.argmax()] if gains.max() > PROMISED_NATS + noise else None
+
+
 def _unfelt(objective: Posterior, x: Array, information: Curvature, free: BoolArray) -> BoolArray:
     """The free parameters in directions that the root does not see: the most exact diagnosis there is."""
     if information.root is None:
         return np.zeros(free.sum(), bool)
-    flat = _with_prior(information.without_hessian(), objective.penalty, x).among(free).flat_axes()
+    flat = with_prior(information.without_hessian(), objective.penalty, x).among(free).flat_axes()
     unfelt: BoolArray = np.linalg.norm(flat, axis=1) > _INVOLVED
     return unfelt
 

@@ -161,9 +161,16 @@ class Solution:
             return None
         try:
             with np.errstate(all="ignore"):
-                return conflict_pvalue(self, self.mode.x)
+                return conflict_pvalue(self, self._off_edges())
         except ConvergenceError:  # the likelihood alone grows without limit, so there is nothing to compare
             return np.nan
+
+    def _off_edges(self) -> Array:
+        """The mode, or the prior's median where it lies at the edge of the support, whose normal score is infinite."""
+        x = self.mode.x.copy()
+        for places, law in self.penalty.laws():
+            x[places] = np.where(np.isin(x[places], law.support), law.quantile(0.5), x[places])
+        return x
 
     def _log_evidence(self) -> float:
         mode = self.mode

@@ -20,6 +20,7 @@ LONGEST_STEP = 1.0
 
 _MOST_STEPS = 60
 _SURELY_PAST = 100.0  # a search that cannot even begin has met a wall
+_FARTHEST_ROOT = 1400.0  # a search for the crossing needs finite values
 _LEVEL_NATS, _LEVEL_TRAVEL = 1e-3, 4.0
 # A spring this many standard errors wide holds the parameter. Wherever it settles lies exactly on the
 # profile, so the spring need not be stiff, and the problem stays well conditioned.
@@ -27,20 +28,26 @@ _SPRINGS = (2e-2, 2e-4, 2e-6)
 
 
 class Spot(NamedTuple):
-    """A point of a profile. After a stall `height` is only an upper bound, and once lost it says nothing."""
+    """A point of a profile. After a stall `height` is only an upper bound, and once lost it says nothing.
+
+    `root` is how many standard errors out it lies, from a track that knows better than √(2·rise).
+    """
 
     x: Array
     height: float
     state: Literal["found", "blocked", "stalled", "lost"] = "found"
+    root: float | None = None
 
 
 class Track(ABC):
     """The profile of the parameter at `place`, along a coordinate in which a step of 1 is a large one.
 
-    `ends` are those of the parameter's range, where that is known.
+    `ends` are those of the parameter's range, where that is known. From a spot within `tolerance` standard
+    errors of a limit, the last stretch is taken without looking.
     """
 
     ends = (-inf, inf)
+    tolerance = 0.0
 
     def __init__(self, live: Live, optimum: Spot, place: int) -> None:
         self.live, self.optimum, self.place = live, optimum, place
@@ -65,18 +72,26 @@ class Track(ABC):
         return False
 
 
-class Spring(Track):
-    """Holds a parameter by adding to its prior, which any model allows. `unit` is about its error."""
+class Outwards(Track):
+    """Steps that are even within a few errors of the optimum, and grow beyond. `unit` is about one error."""
 
     def __init__(self, live: Live, optimum: Spot, place: int, unit: float) -> None:
         super().__init__(live, optimum, place)
-        self._centre, self._unit, self._widths = float(optimum.x[place]), unit, list(_SPRINGS)
+        self._centre, self._unit = float(optimum.x[place]), unit
 
     def first_step(self, side: int, critical: float) -> tuple[float, float]:
         return self._centre, side * asinh(critical / 4)
 
     def moved(self, value: float, step: float) -> float:
         return self._centre + 4 * self._unit * sinh(asinh((value - self._centre) / (4 * self._unit)) + step)
+
+
+class Spring(Outwards):
+    """Holds a parameter by adding to its prior, which any model allows."""
+
+    def __init__(self, live: Live, optimum: Spot, place: int, unit: float) -> None:
+        super().__init__(live, optimum, place, unit)
+        self._widths = list(_SPRINGS)
 
     def at(self, start: Array, value: float) -> Spot:
         place, width = self.place, self._widths[0] * self._unit
@@ -116,7 +131,7 @@ def _limit(track: Track, side: int, critical: float) -> float:
                 return nan
             step /= 4
             continue
-        if excess > 0:
+        if excess > track.tolerance:
             spot = _crossing(track, (last, spot), value, step, critical)
             # Where the profile bends down more sharply than a spring bends up, the spring jumps.
             if not abs(_excess(track, spot, critical)) < 1e-3 and track.stiffen():
@@ -124,6 +139,10 @@ def _limit(track: Track, side: int, critical: float) -> float:
             return nan if spot.state == "lost" else float(spot.x[track.place])
         if spot.state == "blocked":
             return float(spot.x[track.place])
+        gained = excess - _excess(track, last, critical)
+        left = -excess / gained if track.tolerance and gained > 0 else inf
+        if abs(excess) < track.tolerance:
+            return track.moved(ahead, step * left) if abs(left) < 1 else ahead
         travel += abs(step)
         # A wide prior makes the objective rise again, however long the likelihood has been level.
         level = track.live.penalty.is_flat and (
@@ -131,7 +150,7 @@ def _limit(track: Track, side: int, critical: float) -> float:
         )
         if travel > _LEVEL_TRAVEL and (level or spot.state == "stalled"):
             break
-        last, value, step = spot, ahead, copysign(min(2 * abs(step), LONGEST_STEP), step)
+        last, value, step = spot, ahead, copysign(min(min(left, 2) * abs(step), LONGEST_STEP), step)
     return track.ends[side > 0]
 
 
@@ -145,10 +164,25 @@ def _crossing(track: Track, bracket: tuple[Spot, Spot], value: float, step: floa
         # From the inner side, the search follows the valley that holds the optimum.
         return track.at(bracket[0].x, track.moved(value, step * share))
 
-    return spot(brentq(lambda share: _excess(track, spot(share), critical), 0, 1, xtol=1e-10))
+    tried: list[tuple[float, float]] = []
+
+    def excess(share: float) -> float:
+        tried.append((share, found := _excess(track, spot(share), critical)))
+        return 0.0 if abs(found) < track.tolerance else found
+
+    share = brentq(excess, 0, 1, xtol=max(1e-10, track.tolerance / 100), disp=False)
+    (nearest, miss), (second, second_miss) = sorted(tried, key=lambda pair: abs(pair[1]))[:2]
+    if not abs(miss) < min(track.tolerance, abs(second_miss)):
+        return spot(share)
+    x = spot(nearest).x.copy()
+    share = min(max(nearest - miss * (second - nearest) / (second_miss - miss), 0), 1)
+    x[track.place] = track.moved(value, step * share)
+    return spot(nearest)._replace(x=x)
 
 
 def _excess(track: Track, spot: Spot, critical: float) -> float:
     """How far past the limit a spot is, in standard errors, in which the profile is nearly straight."""
+    if spot.root is not None:
+        return min(spot.root, _FARTHEST_ROOT) - critical
     rise = spot.height - track.optimum.height
-    return sqrt(2 * max(rise, 0) if rise < 1e6 else 2e6) - critical
+    return (sqrt(2 * max(rise, 0)) if 2 * rise < _FARTHEST_ROOT**2 else _FARTHEST_ROOT) - critical

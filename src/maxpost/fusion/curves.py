@@ -187,6 +187,11 @@ class CurveReadings(Readings):
             if self._is_convincing(best()):
                 return
 
+    def near(self, x: Array, curvature: Curvature) -> Search:
+        differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
+        differences.tuned(x, self.predict(x))
+        return Search(self, differences.forward, self.function.precision)
+
     def _search(self) -> Search:
         return Search(self, self.differences.forward, self.function.precision)
 

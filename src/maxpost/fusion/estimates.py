@@ -19,6 +19,7 @@ from maxpost.estimate.profile import Track
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.arguments import Bounds, argument_names, named_start
 from maxpost.fusion.kept import Kept, Rows
+from maxpost.fusion.limits import default_limits
 from maxpost.laws import Law
 from maxpost.report.numbers import count, number, pvalue
 from maxpost.report.records import Curve, Description, Panel, Points
@@ -48,6 +49,13 @@ class _Bounded(Estimate):
     def _tracks(self, live: Live, se: Array) -> list[Track]:
         assert isinstance(live, Kept)
         return super()._tracks(live, np.where(np.isnan(se), live.strides(), se) if np.isnan(se).any() else se)
+
+    def _default_limits(self, level: float) -> Array:
+        assert isinstance(self._live, Kept)
+        return default_limits(self._live, self._critical(level))
+
+    def _range(self) -> tuple[Array, Array]:
+        return self._bounds
 
     def _continued(self, function: Callable[..., Any], start: object) -> tuple[Callable[..., Any], dict[str, float]]:
         """A function of all the parameters, old and new, from one that may use only some; and its start."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.errors import ConvergenceError, InputError
+from maxpost.errors import ChangedDataError, ConvergenceError
 from maxpost.estimate.parametric import Posterior, Solution
 from maxpost.priors.penalty import Penalty
 
@@ -44,20 +44,20 @@ class Kept(Solution):
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and self.without_prior is not None:
             return self.without_prior
-        self._check_unchanged()
+        self.check_unchanged()
         return super().least(penalty, start)
 
     def unaided(self) -> tuple[Array, Array]:
         if not self._unaided:
             if not self.penalty.is_flat:
-                self._check_unchanged()
+                self.check_unchanged()
             self._unaided.append(super().unaided())
         return self._unaided[0]
 
     @np.errstate(all="ignore")
     def strides(self) -> Array:
         """About how far each parameter can move alone for one nat, also from a bound or a kink."""
-        self._check_unchanged()
+        self.check_unchanged()
         gradient, curvature = Posterior(self.likelihood, self.penalty).at(self.mode.x).slopes()
         steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
         return np.where(steepness > 0, 1 / steepness, np.nan)
@@ -73,11 +73,15 @@ class Kept(Solution):
         except ConvergenceError:
             return None
 
-    def _check_unchanged(self) -> None:
+    def as_fitted(self) -> Self:
+        self.check_unchanged()
+        return self
+
+    def check_unchanged(self) -> None:
         with np.errstate(all="ignore"):
             now = self.likelihood.at(self.mode.x)
         if not isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise):
-            raise InputError(
+            raise ChangedDataError(
                 "The model no longer gives what it gave when it was fitted: an array or a variable that it "
                 "uses has changed since. Fit again, or bind the data, as in `lambda a, t=t: …`."
             )

@@ -13,10 +13,14 @@ from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior,
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, start_or_prior
 from maxpost.fusion.estimates import Maximum
 from maxpost.fusion.kept import Kept
+from maxpost.fusion.rescaled import Rescaled
 from maxpost.fusion.restarts import lowest, scattered, with_signs
 from maxpost.priors.parsing import parse_prior
 from maxpost.solvers.descent import PROMISED_NATS
 from maxpost.solvers.stencil import Stencil
+
+# A whole curvature costs the square of the parameters in evaluations, at every step of every profile.
+_MOST_SURVEYED = 6
 
 
 def maximize(
@@ -94,6 +98,11 @@ class _Stated(Likelihood):
                 "use mp.fuse with noise=mp.Laplace(0, scale), or mp.fit_distribution."
             )
         return curvature
+
+    def near(self, x: Array, curvature: Curvature) -> Likelihood:
+        if len(x) <= _MOST_SURVEYED:
+            return _Stated(self._function, (self.lower, self.upper))
+        return Rescaled(self, self._value, curvature, self._stencil.noise(self._value(x)))
 
     def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """After a failure, the best of many starts. After a success, any that already beats it."""

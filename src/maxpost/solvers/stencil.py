@@ -200,11 +200,11 @@ class Stencil:
 
 
 def _is_corner(line: _Line) -> bool:
-    """Whether the objective rises on both sides, and more like |x| than like x²."""
+    """Whether the objective rises on both sides, and on one of them no faster than x², though it is no parabola."""
     if line.pattern is not _CENTRAL or len(line.rises) < 4:
         return False
-    near, far = sum(line.rises[:2]), sum(line.rises[2:])
-    return min(line.rises[2:]) > 0 and far < 3 * near
+    near, far = line.rises[:2], line.rises[2:]
+    return min(far) > 0 and (sum(far) < 3 * sum(near) or far[0] < 4 * near[0] or far[1] < 4 * near[1])
 
 
 def _conjugate(bends: Array, turning: BoolArray) -> Array | None:

@@ -1,0 +1,123 @@
+"""The default limits of a law's parameters, and the outline of laws that gives those of anything else."""
+
+from math import inf, isnan, sqrt
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.distribution.axes import Unbounded
+from maxpost.distribution.kernel import is_valid
+from maxpost.distribution.pivots import exact_limits
+from maxpost.distribution.profile import AlongAxis, Modified, Peak
+from maxpost.estimate.profile import profile_limits
+
+# With errors this small in the working coordinates, as from a thousand values, the likelihood is normal in them.
+_SMALL_ERROR = 0.025
+# In standard errors. The last stretch is extrapolated, which leaves about the square of these.
+_TOLERANCE, _OUTLINE_TOLERANCE = 1e-3, 0.03
+# An outline of 2·16 points misses no direction by more than 0.5% of its reach.
+_SLICES, _SLICES_OF_THREE, _SLICES_OF_ONE = 16, 7, 4
+# How far along a working coordinate the outline follows a parameter on which the data set no limit.
+_FARTHEST = 8.0
+
+
+@np.errstate(all="ignore")
+def parameter_limits(peak: Peak, critical: float) -> Array:
+    """Shape (parameters, 2), as users see them."""
+    limits = np.array([peak.x, peak.x])
+    for place in np.flatnonzero(~peak.held).tolist():
+        limits[:, place] = _limits(peak, place, critical, _TOLERANCE)
+    return np.array([peak.fit.kernel.reported(side) for side in limits]).T
+
+
+@np.errstate(all="ignore")
+def outline(peak: Peak, critical: float) -> Array:
+    """Parameters of laws, one a row, among which any smooth function of the law ranges between its own limits.
+
+    One parameter's modified root is standard normal, and so, independently, is that of the next given the first.
+    The outline is the circle of radius `critical` in these scores (Rosenblatt's transformation).
+    """
+    kernel = peak.fit.kernel
+    count = int((~peak.held).sum())
+    points = _slices(peak, critical, {1: _SLICES_OF_ONE, 2: _SLICES}.get(count, _SLICES_OF_THREE))
+    return np.array([kernel.reported(x) for x in (peak.x, *points) if kernel.allows(x.tolist())])
+
+
+def _slices(peak: Peak, critical: float, count: int) -> list[Array]:
+    kernel, places = peak.fit.kernel, np.flatnonzero(~peak.held).tolist()
+    if not places or not critical > 0:
+        return [peak.x]
+    if len(places) == 2 and all(_is_normal(peak, place) for place in places):
+        turns = np.linspace(0, 2 * np.pi, 4 * count, endpoint=False)
+        circle = critical * np.column_stack([np.cos(turns), np.sin(turns)])
+        return [_moved(peak, step) for step in circle @ peak.root.T]
+    # The position comes last: given the rest, its likelihood is the most nearly normal.
+    place = min(places, key=lambda place: place == kernel.position % len(peak.x))
+    track = Modified(peak, place, _OUTLINE_TOLERANCE)
+    ends = _limits(peak, place, critical, _OUTLINE_TOLERANCE)
+    if len(places) == 1:
+        values = _between(track, ends, count if count == _SLICES_OF_ONE else 1)
+        return [np.where(peak.held, peak.x, value) for value in values]
+    values, points = _between(track, ends, count), []
+    for side in ([v for v in values[::-1] if v < peak.x[place]], [v for v in values if v >= peak.x[place]]):
+        start = peak.x
+        for value in side:
+            spot, ridge = track.ridge(start, value)
+            if spot.state in ("found", "blocked"):
+                squared = 2 * (spot.height - peak.height) if spot.root is None else spot.root**2
+                is_tip = value in ends and value not in track.ends
+                points += _slices(ridge, 0 if is_tip else sqrt(max(critical**2 - max(squared, 0), 0)), count)
+                start = spot.x
+    return points
+
+
+def _between(track: AlongAxis, ends: tuple[float, float], count: int) -> list[float]:
+    """Rising values from end to end, spaced as the shadows of even steps around a circle."""
+    axis, origin = track.axis, track.axis.inside(float(track.peak.x[track.place]))
+    domain, rising = list(track.peak.fit.kernel.law.domains.values())[track.place], np.sign(axis.slopes(origin)[0])
+
+    def attainable(end: float, step: float) -> float:
+        return end if is_valid(end, domain) else attainable(track.moved(origin, step), step / 2)
+
+    lower, upper = attainable(ends[0], -rising * _FARTHEST), attainable(ends[1], rising * _FARTHEST)
+    first, last = (axis.place(axis.inside(end)) - axis.place(origin) for end in (lower, upper))
+    shares = (1 - np.cos(np.linspace(0, np.pi, count + 1)[1:-1])) / 2
+    return [lower, *(track.moved(origin, first + share * (last - first)) for share in shares.tolist()), upper]
+
+
+def _limits(peak: Peak, place: int, critical: float, tolerance: float) -> tuple[float, float]:
+    value, track = float(peak.x[place]), Modified(peak, place, tolerance)
+    if (exact := exact_limits(peak, place, critical)) is not None:
+        return min(exact[0], value), max(exact[1], value)
+    limits = [np.nan] * 2 if _is_normal(peak, place) else profile_limits(track, critical)
+    # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is.
+    lower, upper = (
+        _normal_limit(track, side, critical) if isnan(limit) else limit
+        for side, limit in zip((-1, 1), limits, strict=True)
+    )
+    return lower, upper
+
+
+def _normal_limit(track: AlongAxis, side: int, critical: float) -> float:
+    value, error = float(track.peak.x[track.place]), float(track.peak.errors[track.place])
+    if not 0 < error < inf:
+        return track.ends[side > 0]
+    return track.moved(value, side * critical * error * np.sign(track.axis.slopes(value)[0]))
+
+
+def _is_normal(peak: Peak, place: int) -> bool:
+    """Whether the sample is so large that walking the profile would cost much and change nothing."""
+    axes, errors = peak.fit.kernel.axes, peak.errors
+    if not peak.free[place] or peak.fit.penalty.has_kinks:
+        return False
+    # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
+    if isinstance(axis := axes[place], Unbounded):
+        return bool(errors[place] < _SMALL_ERROR * min(axis.place(peak.x[place]), 1))
+    return all(
+        error < _SMALL_ERROR for axis, error in zip(axes, errors, strict=True) if not isinstance(axis, Unbounded)
+    )
+
+
+def _moved(peak: Peak, steps: Array) -> Array:
+    moved = [axis.moved(*pair) for axis, *pair in zip(peak.fit.kernel.axes, peak.x.tolist(), steps, strict=True)]
+    return np.where(peak.free, np.clip(moved, *peak.fit.ends), peak.x)

@@ -1,0 +1,96 @@
+"""The modified likelihood root r*, which is standard normal to third order where the root itself is only to first.
+
+It is r + log(q / r) / r, with the q of DiCiccio and Martin (1991), which needs nothing but the objective's
+slope and curvature along a profile, and a prior. Under a stated prior the limits are the posterior's. Under the
+reference prior of a law with a location and a scale, they are also the exact ones of repeated sampling.
+"""
+
+from math import inf, isfinite, log, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.solvers.dense import Cholesky
+
+# The formula is 0/0 at the optimum. Nearer than this the correction fades, so limits always hold the estimate.
+_FADING_ROOT = 0.2
+# A normal law whose mean is this many standard deviations beyond a bound is exponential within it.
+_FAR_BEYOND = 1e3
+
+
+class Expansion(NamedTuple):
+    """The objective to second order at one place, in any coordinates, one for each parameter.
+
+    Attributes:
+        free: The parameters that are neither held, nor on a bound or a kink. Only their entries are read.
+        log_prior: For each parameter, what the objective lacks of the prior's log-density in these coordinates.
+    """
+
+    height: float
+    gradient: Array
+    curvature: Array
+    free: BoolArray
+    log_prior: Array
+
+
+def modified_root(peak: Expansion, spot: Expansion, place: int, reach: float, trust: float) -> float:
+    """How many standard errors from the `peak` a `spot` on the profile of the parameter at `place` counts as.
+
+    Args:
+        reach: A length in that parameter's coordinate, with the sign of the way out: its standard error or, if the
+            peak is on its bound or kink, the distance from there.
+        trust: The share that counts of a correction that narrows: 1 where the prior is the user's, or matches
+            repeated sampling. One that widens always counts in full.
+    """
+    rise = spot.height - peak.height
+    if not 0 < rise < inf:
+        return 0.0 if rise <= 0 else inf
+    others = peak.free & spot.free
+    others[place] = False
+    slope, narrowing = _across(peak, spot, place, others)
+    root, steepness = sqrt(2 * rise), slope * reach
+    # Where a profile levels off the formula runs away, so it may shift no more than for the smallest samples.
+    most = 1 + sqrt(np.count_nonzero(others) / 2)
+    if not peak.free[place]:
+        share = max(1 + min(narrowing, 0) / rise, 0)
+        return max(_from_bound(share * rise, share * steepness), min(root, 1) * (root - most))
+    log_ratio = log(steepness / root) if steepness > 0 else -inf
+    shift = (log_ratio + narrowing + peak.log_prior[place] - spot.log_prior[place]) / max(root, _FADING_ROOT)
+    most *= min(root / _FADING_ROOT, 1)
+    shift = min(max(float(shift), -most), most) if shift == shift else 0.0
+    return root + min(shift, trust * shift)
+
+
+def reach_from_bound(slope: Array, se: Array, critical: float) -> Array:
+    """The limit's distance from a bound, where the objective is a parabola that leaves it with this `slope`."""
+    beyond, log_tail = np.maximum(slope * se, 0), log_ndtr(-critical) + log(2)
+    reach: Array = (-ndtri_exp(log_tail + log_ndtr(-beyond)) - beyond) * se
+    return np.where(beyond < _FAR_BEYOND, reach, -log_tail / slope)
+
+
+def _across(peak: Expansion, spot: Expansion, place: int, others: BoolArray) -> tuple[float, float]:
+    """The profile's slope, and the log of the prior mass that suits the `others` at the peak, over that at the spot."""
+    slope = float(spot.gradient[place])
+    if not others.any():
+        return slope, 0.0
+    there, here = (Cholesky(each.curvature[others][:, others]) for each in (peak, spot))
+    if not (there.least_pivot and here.least_pivot):
+        return slope, 0.0
+    # The search stopped a little off the ridge, where a narrow one is steep.
+    slope -= float(spot.curvature[place, others] @ here.solve(spot.gradient[others]))
+    total = (here.log_determinant() - there.log_determinant()) / 2 + (peak.log_prior - spot.log_prior)[others].sum()
+    return slope, float(total) if isfinite(total) else 0.0
+
+
+def _from_bound(rise: float, leverage: float) -> float:
+    """The root whose two tails equal the one beyond the spot, under a normal law that is cut at the bound.
+
+    That law has the spot's `rise`, and its `leverage`: the slope times the distance. With no event in n trials,
+    the 95% limit is then the familiar 3/n, where the plain root gives 1.92/n.
+    """
+    bend = leverage - rise
+    beyond = min(max(rise - bend, 0) / sqrt(2 * bend), _FAR_BEYOND) if bend > 0 else _FAR_BEYOND
+    log_tail = log_ndtr(-sqrt(beyond * beyond + 2 * rise)) - log_ndtr(-beyond)
+    return -float(ndtri_exp(log_tail - log(2)))

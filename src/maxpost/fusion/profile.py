@@ -1,0 +1,112 @@
+"""The profile of a model's or a likelihood's parameter, held exactly and measured by the modified root."""
+
+from functools import cached_property
+from math import copysign, inf, nan
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.estimate.modified_root import Expansion, modified_root
+from maxpost.estimate.parametric import Likelihood, Local, Posterior
+from maxpost.estimate.profile import Outwards, Spot
+from maxpost.fusion.kept import Kept
+from maxpost.fusion.readings import Readings
+from maxpost.solvers.descent import StalledError
+
+_MOST_STEPS = 25
+# Shares of the way from an end of the range, between which a likelihood that has a limit there is level.
+_NEAR_END, _NEARER_END = 1e-6, 1e-9
+
+
+class Surface:
+    """The objective around a fit's mode. `tolerance` is in standard errors."""
+
+    def __init__(self, kept: Kept, tolerance: float) -> None:
+        self.kept, self.tolerance, self.mode = kept, tolerance, kept.mode
+        likelihood, penalty = kept.likelihood, kept.penalty
+        assert self.mode.information is not None
+        self.near = likelihood.near(self.mode.x, self.mode.information)
+        self.whole = self.objective()
+        is_own = not isinstance(likelihood, Readings)
+        # Under normal noise the plain profile is nearly exact, whatever the parameters are (Bates and Watts 1988).
+        self.is_plain = isinstance(likelihood, Readings) and likelihood.noise.is_normal and penalty.is_flat
+        # Nothing shows how the data behind a likelihood would vary, so a reference prior is only allowed to widen.
+        self.trust = float(penalty.covered.all() and self.mode.free.all())
+        self._poles = [
+            self._pole(place) if is_own and not penalty.covered[place] else () for place in range(len(self.mode.x))
+        ]
+
+    def objective(self, place: int | None = None, value: float = nan) -> Posterior:
+        return Posterior(_Held(self.near, place, value, self.tolerance**2 / 2), self.kept.penalty)
+
+    @cached_property
+    def peak(self) -> Expansion:
+        return self.expansion(self.whole, self.mode.x, self.mode.free)
+
+    def expansion(self, objective: Posterior, x: Array, free: BoolArray) -> Expansion:
+        local, penalty = objective.at(x), self.kept.penalty
+        gradient, curvature = local.slopes()
+        log_prior = [-sum(np.log(abs(at - pole)) for pole in poles) for at, poles in zip(x, self._poles, strict=True)]
+        kinks = penalty.rate * np.sign(x - penalty.centre)
+        return Expansion(local.value, gradient + kinks, curvature.dense(), free, np.array(log_prior, float))
+
+    def _pole(self, place: int) -> tuple[float, ...]:
+        """The ends of a parameter's range, or 0, at which the likelihood vanishes, as that of a spread does.
+
+        Its reference prior is then flat in the logarithm of the distance.
+        """
+        x, whole = self.mode.x, self.whole
+        ends = [end for end in (self.near.lower[place], self.near.upper[place]) if abs(end) < inf] or [0.0]
+
+        def height(end: float, share: float) -> float:
+            return whole.at(np.where(np.arange(len(x)) == place, end + share * (x[place] - end), x)).value
+
+        return tuple(end for end in ends if not height(end, _NEARER_END) - height(end, _NEAR_END) < 1)
+
+
+class Pinned(Outwards):
+    """`unit` is about the parameter's error, and `path` how all the parameters follow a change of 1 in it."""
+
+    def __init__(self, surface: Surface, place: int, unit: float, path: Array) -> None:
+        mode = surface.mode
+        super().__init__(surface.kept, Spot(mode.x, surface.whole.at(mode.x).value), place, unit)
+        self.surface, self.tolerance, self._paths = surface, surface.tolerance, {-1.0: path, 1.0: path}
+        self.ends = float(surface.whole.terrain.lower[place]), float(surface.whole.terrain.upper[place])
+
+    def moved(self, value: float, step: float) -> float:
+        return min(max(super().moved(value, step), self.ends[0]), self.ends[1])
+
+    def at(self, start: Array, value: float) -> Spot:
+        surface, place, origin = self.surface, self.place, self.optimum.x
+        distance = value - float(origin[place])
+        objective, side = surface.objective(place, value), copysign(1, distance)
+        starts = [objective.settled(x) for x in (start, origin + distance * self._paths[side])]
+        x = min(starts, key=lambda x: objective.at(x).value)
+        if not objective.at(x).value < inf:
+            return Spot(x, inf)
+        try:
+            x = objective.descend(x, max_steps=_MOST_STEPS)
+        except StalledError as stall:  # as on a corner. It is as low as can be had
+            x = objective.settled(x if stall.x is None else stall.x)
+        if distance:
+            self._paths[side] = (x - origin) / distance
+        spot = Spot(x, objective.at(x).value, "blocked" if value in self.ends else "found")
+        if surface.is_plain and surface.mode.free[place]:
+            return spot
+        here = surface.expansion(objective, x, ~(objective.on_bound(x) | objective.on_kink(x)) & (not surface.is_plain))
+        reach = side * self._unit if surface.mode.free[place] else distance
+        return spot._replace(root=modified_root(surface.peak, here, place, reach, surface.trust))
+
+
+class _Held(Likelihood):
+    """A likelihood with one parameter's bounds closed on a value. It is infinite wherever it has no value."""
+
+    def __init__(self, likelihood: Likelihood, place: int | None, value: float, tolerance: float) -> None:
+        self._likelihood, self.names, self.tolerance = likelihood, likelihood.names, tolerance
+        self.lower, self.upper = likelihood.lower.copy(), likelihood.upper.copy()
+        if place is not None:
+            self.lower[place] = self.upper[place] = value
+
+    def at(self, x: Array) -> Local:
+        local = self._likelihood.at(x)
+        return local if local.value < inf else local._replace(value=inf)
