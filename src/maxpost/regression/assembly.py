@@ -82,7 +82,8 @@ def assemble(
     is_tested, test = bool(live.stated.any()), Conflict(live)
     conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
-    warnings, remarks = _warnings(fitted, names, errors), []
+    warnings = _warnings(fitted, names, errors)
+    remarks: list[str] = []
     trusts_the_variance = cov_kind == "model" and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
     if informed and trusts_the_variance and (excess := overdispersion(solution, data_shares(informed)[1])):
         (warnings if excess.ratio > HARMFUL_RATIO else remarks).append(excess.message)
