@@ -81,6 +81,12 @@ def test_a_new_level_takes_the_type_of_the_fit():
         assert list(later.params.index) == [*fit.params.index, "C(g)[4]"]
 
 
+def test_a_row_that_does_not_count_adds_no_level():
+    fit = mp.fit("y ~ g", table_of(list("abc")), prior="auto")
+    later = fit.update({"g": list("ade"), "y": [1, 2, None]}, weights=[1, 0, 1])
+    pd.testing.assert_series_equal(later.params, fit.update({"g": ["a"], "y": [1]}).params)
+
+
 @pytest.mark.parametrize("prior", [None, "auto"])
 def test_an_earlier_fit_as_the_prior(prior):
     earlier = mp.fit("y ~ C(g)", table_of([1, 2, 3]), prior=prior)

@@ -5,6 +5,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from distributed import Client
 
@@ -110,8 +111,37 @@ def test_predictions_of_shuffled_rows():
     with pytest.warns(mp.FitWarning, match=r"cannot be matched to them by position.*persist"):
         predicted = FIT.predict(table, offset=table.o)
     np.testing.assert_allclose(np.sort(predicted), np.sort(FIT.predict(WHOLE, offset="o")))
-    for fixed in (table.persist(), table.sort_values("k"), merged(shuffle_method="tasks")):
+    for fixed in (table.persist(), table.sort_values("k"), table.set_index("k"), merged(shuffle_method="tasks")):
         np.testing.assert_allclose(FIT.predict(fixed), FIT.predict(fixed.compute()))
+
+
+@pytest.mark.parametrize("name", ["merged parquet", "tied sort", "tied index"])
+def test_a_shuffle_that_keeps_the_order(folder, name):
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+        table = TABLES[name](folder)
+        if name.startswith("tied"):
+            with pytest.warns(mp.FitWarning, match="a sort with ties"):
+                FIT.predict(table)
+        else:
+            np.testing.assert_allclose(FIT.predict(table), FIT.predict(table.compute()))
+        with pytest.raises(mp.InputError, match="cannot be paired"):
+            mp.fit(table[["x"]], table.y.compute().to_numpy())
+
+
+def test_one_column_in_two_roles():
+    table = merged()
+    fit = mp.fit(table[["x"]], table.y, weights=table.w, precision=table.w, cluster=table.index)
+    np.testing.assert_allclose(fit.params, least_squares(WHOLE.w**2))
+
+
+def test_a_lazy_frame_whose_order_changes():
+    groups = pl.from_pandas(WHOLE).lazy().group_by("k").mean().sort(pl.col("k").shuffle())
+    np.testing.assert_allclose(mp.fit("y ~ x", groups).params, least_squares())
+    with pytest.warns(mp.FitWarning, match=r"cannot be matched.*collect"):
+        FIT.predict(groups)
+    with pytest.raises(mp.InputError, match=r"cannot be paired.*collect"):
+        mp.fit(groups.select("x"), groups.collect()["y"])
+    np.testing.assert_allclose(FIT.predict(groups.sort("k")), FIT.predict(WHOLE.sort_values("k")))
 
 
 def test_a_shuffle_runs_once_for_all_the_passes():

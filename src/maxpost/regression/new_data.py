@@ -53,7 +53,7 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
     if fit.dispersion == 0:
         raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
     family, old = fit._predictor.family, fit._predictor.encoder
-    posterior, encoder = posterior_of(fit), old.widened(data)
+    posterior, encoder = posterior_of(fit), old.widened(data, y, extras)
     earlier = set(old.names)
     kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
     null_vectors = np.zeros((len(encoder.names), len(fit._predictor.null_tolerances)))

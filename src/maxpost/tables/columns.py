@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import pairwise
+from itertools import pairwise, repeat
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -63,7 +63,7 @@ class Labels:
 
     def lookup(self, index: dict[Any, int]) -> IntArray:
         """Each level's place in `index`, or −1."""
-        return np.array([index.get(level, -1) for level in self.levels], np.intp)
+        return np.fromiter(map(index.get, self.levels, repeat(-1)), np.intp, len(self.levels))
 
 
 Column: TypeAlias = NDArray[Any] | Labels | Times

@@ -82,6 +82,7 @@ class OnWorkers(_TaskFeed):
 class DaskFeed(_TaskFeed):
     def __init__(self, data: Any) -> None:
         self.names: Sequence[str] | None = None
+        self._plans: dict[tuple[str, ...], Partitions] = {}
         if hasattr(data, "npartitions") and hasattr(data, "divisions"):
             self.data = data if data.ndim == 2 else data.to_frame()
             self.names = [str(label) for label in self.data.columns]
@@ -96,13 +97,16 @@ class DaskFeed(_TaskFeed):
         return str(error)
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
-        partitions = Partitions(self._selected(request), fused=True)
+        partitions = self._alone(request)
         if not partitions.shuffles:
             yield from super().chunks(request, given)
             return
+        if request.in_order:
+            if partitions.has_loose_order(in_any_plan=False):
+                warn(f"{LOOSE_ORDER}, so the predictions cannot be matched to them by position. {PERSIST}")
+            # Planned with fewer columns, the rows could come in another order than the user's compute() gives.
+            self._plans[tuple(request.names)] = Partitions(self.data, fused=True)
         # A partition computed alone would repeat the whole shuffle, and need not get the same rows from it.
-        if request.in_order and partitions.has_loose_order():
-            warn(f"{LOOSE_ORDER}, so the predictions cannot be matched to them by position. {PERSIST}")
         held = self.hold(request, given)
         try:
             store: Any = held.chunks
@@ -113,6 +117,11 @@ class DaskFeed(_TaskFeed):
         finally:
             held.close()
 
+    def _alone(self, request: Request) -> Partitions:
+        if (names := tuple(request.names)) not in self._plans:
+            self._plans[names] = Partitions(self._selected(request), fused=True)
+        return self._plans[names]
+
     def _selected(self, request: Request) -> Any:
         if self.names is None:
             return self.data
@@ -122,11 +131,11 @@ class DaskFeed(_TaskFeed):
     def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
         lazy = {role: values for role, values in given.items() if is_lazy(values)}
         in_memory = [role for role, values in given.items() if role not in lazy and not is_single(values)]
-        if lazy or in_memory or request.in_order:
+        if lazy or in_memory:
             lazy = paired({"the data": self._selected(request), **lazy}, in_memory)
             data = lazy.pop("the data")
         else:
-            data = Partitions(self._selected(request), fused=True)
+            data = self._alone(request)
         inputs = [
             lazy[role].cut_like(data, role) if role in lazy else _cut_like(data, role, values)
             for role, values in given.items()

@@ -108,21 +108,15 @@ class Encoder:
 
     def rows(self, data: Any, y: Any, extras: Mapping[str, object], rule: ResponseRule) -> Learned:
         """Rows with their response, to score or update on. With `y` None, the response is in the table."""
-        feed, matched = self._open(data)
-        if y is None and not self.outcome.variables:
-            if self.response not in (feed.names or ()):
-                raise InputError("This model was fitted to X and y, so pass both.")
-            y = self.response
-        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
-        request = matched._request(roles, with_response=y is None)
+        feed, matched, request, given = self._open_with_response(data, y, extras)
 
         def surveyed(held: Held) -> tuple[Encoder, Survey]:
             return matched, take_survey(held.chunks, (), None, rule.kind, self.states)
 
         return encode_all(feed, request, given, rule, surveyed)._replace(encoder=self)
 
-    def widened(self, data: Any) -> Self:
-        """With columns for the new levels in the data, of the categories that only "auto" terms use."""
+    def widened(self, data: Any, y: Any = None, extras: Mapping[str, object] | None = None) -> Self:
+        """With columns for the new levels in those rows, of the categories that only "auto" terms use."""
         layout = self.layout
         if isinstance(layout, int):
             return self
@@ -133,9 +127,9 @@ class Encoder:
         }
         if not found:
             return self
-        feed, _ = self._open(data)
+        feed, _, request, given = self._open_with_response(data, y, extras or {})
         try:
-            for chunk in feed.chunks(self._request(Request((), {})), {}):
+            for chunk in feed.chunks(request, given):
                 for place, levels in found.items() if chunk.n_rows else ():
                     factor = layout.factors[place]
                     column = labels(factor.variable.expression, chunk, self.states)
@@ -223,6 +217,17 @@ class Encoder:
         if feed.width != width:
             raise InputError(f"The new X has {feed.width:,} columns, but the model was fitted to {width:,}.")
         return feed, self if isinstance(self.layout, int) else replace(self, layout=width)
+
+    def _open_with_response(
+        self, data: Any, y: Any, extras: Mapping[str, object]
+    ) -> tuple[Feed, "Encoder", Request, dict[str, Any]]:
+        feed, matched = self._open(data)
+        if y is None and not self.outcome.variables:
+            if self.response not in (feed.names or ()):
+                raise InputError("This model was fitted to X and y, so pass both.")
+            y = self.response
+        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
+        return feed, matched, matched._request(roles, with_response=y is None), given
 
     def _in_class_order(self, y: Any) -> Any:
         table = None if y is None or is_series(y) or is_lazy(y) else as_table(y)

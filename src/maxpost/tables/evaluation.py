@@ -130,9 +130,7 @@ def _tested(operation: Operation, column: NDArray[Any] | Labels, value: Any) -> 
     if isinstance(found, str) != isinstance(value, str):
         raise InputError(f"{operation.text} compares text with a number: the column holds {found!r}.")
     if isinstance(column, Labels):
-        # Text that the column spells just so is that label alone, however like it the others are.
-        known = Levels([value], operation.text)
-        equal = (column.lookup(known.index) if value in column.levels else known.places(column)) == 0
+        equal = Levels([value], operation.text).places(column) == 0
         matches: Column = (equal if operation.operator == "==" else ~equal).take(column.codes)
         return matches
     compared: Column = _ARITHMETIC[operation.operator](column, np.float64(value))

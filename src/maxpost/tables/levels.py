@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?", re.IGNORECAS
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,99}))(?:\.0+)?", re.ASCII)
 _BAND = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
 _TRUTHS = {"false": False, "true": True}
+_MARKS = ".", ":", "\t", "\r", "\n ", " \n", "\n0", "\ntrue\n", "\nfalse\n"
 _LONGEST_NUMBER = 100
 _FLOAT32_FRACTIONS = 2**23  # a larger float32 is whole
 
@@ -85,14 +86,29 @@ class Levels:
 
         With `takes_new`, nothing will refuse a new level, so one that looks like a mistake gets a warning.
         """
-        strangers = [code for code, label in enumerate(column.levels) if label not in self.index]
-        if not strangers:
+        if self._are_simply_new(column):
             return column
-        are_text = isinstance(column.levels[0], str)
-        if not (are_text or self._are_text) and _are_whole(column.levels[code] for code in strangers):
-            return column
-        labels, is_used = list(column.levels), np.bincount(column.codes, minlength=len(column.levels)).tolist()
-        meanings = {code: _meaning(labels[code]) for code in strangers if is_used[code]}
+        return self._respelt(column, np.flatnonzero(column.lookup(self.index) < 0), takes_new)
+
+    def places(self, column: Labels, *, takes_new: bool = False) -> IntArray:
+        """The place among the fit's levels of each of the column's, or −1."""
+        places = column.lookup(self.index)
+        if places.min() >= 0 or self._are_simply_new(column):
+            return places
+        return self._respelt(column, np.flatnonzero(places < 0), takes_new).lookup(self.index)
+
+    def _are_simply_new(self, column: Labels) -> bool:
+        """A quick look for the usual case, identifiers that have only one spelling. There may be millions."""
+        if isinstance(column.levels[0], str) != self._are_text:
+            return False
+        if self._are_text:
+            return self._are_plain and _are_plain(column.levels)
+        return isinstance(column.levels[0], int) and float not in set(map(type, column.levels))
+
+    def _respelt(self, column: Labels, strangers: IntArray, takes_new: bool) -> Labels:
+        labels, are_text = list(column.levels), isinstance(column.levels[0], str)
+        in_use = strangers[np.bincount(column.codes, minlength=len(labels))[strangers] > 0]
+        meanings = {code: _meaning(labels[code]) for code in in_use.tolist()}
         doubts = []
         for code, meaning in meanings.items():
             label = labels[code]
@@ -118,10 +134,9 @@ class Levels:
             warn(f"{self._name} {doubts[0]}, and such rows count as new levels. If they are not, write them alike.")
         return replace(column, levels=labels)
 
-    def places(self, column: Labels, *, takes_new: bool = False) -> IntArray:
-        """The place among the fit's levels of each of the column's, or −1."""
-        places = column.lookup(self.index)
-        return places if places.min() >= 0 else self.respelt(column, takes_new=takes_new).lookup(self.index)
+    @cached_property
+    def _are_plain(self) -> bool:
+        return _are_plain(self._levels)
 
     @cached_property
     def _by_meaning(self) -> dict[Hashable, tuple[Any, ...]]:
@@ -141,9 +156,11 @@ class Levels:
         return any(isinstance(meaning, int | float) for meaning in (self._by_meaning if self._are_text else meanings))
 
 
-def _are_whole(numbers: Iterable[Any]) -> bool:
-    """Python itself takes 2, 2.0 and True for 2, 2 and 1."""
-    return all(number % 1 == 0 for number in numbers)
+def _are_plain(texts: Sequence[str]) -> bool:
+    """Whether these are words and whole numbers, with no padding or other mark that `_meaning` would read."""
+    lines = "\n".join(["", *texts, ""]).lower().replace("\n0\n", "\n")
+    has_marks = any(mark in lines for mark in _MARKS)
+    return lines.isascii() and not has_marks and type(_meaning(texts[0])) in (str, int)
 
 
 def _tidy_code(text: str) -> str:

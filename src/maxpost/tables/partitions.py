@@ -22,12 +22,15 @@ from maxpost.tables.columns import is_from
 delayed: Any = dask.delayed  # type: ignore[attr-defined]
 compute: Any = dask.compute  # type: ignore[attr-defined]
 
-LOOSE_ORDER = "Dask gives these rows another order each time that it computes them, as after a merge or a shuffle"
+LOOSE_ORDER = (
+    "Dask need not give these rows the same order twice, since they come from a merge, a shuffle or a sort with ties"
+)
 PERSIST = "Call table = table.persist() on the DataFrame first, which fixes the order."
 
 # How the names of Dask's tasks begin: those that append to a shuffle's files, and those that end any shuffle.
 _APPEND = "shuffle-partition-"
 _SHUFFLES = "diskshuffle", "taskshuffle", "simpleshuffle", "p2pshuffle", "hashjoinp2p", "broadcastjoin"
+_SORTS = "SortValues", "SetIndex"
 
 
 class Partitions:
@@ -35,6 +38,7 @@ class Partitions:
 
     def __init__(self, collection: Any, *, fused: bool) -> None:
         self.is_array = not hasattr(collection, "divisions")
+        self._frame = None if self.is_array else collection
         self._known = None
         if self.is_array:
             if collection.ndim == 2 and len(collection.chunks[1]) > 1:
@@ -58,13 +62,22 @@ class Partitions:
             self._known = compute(*map(delayed(len), self.tasks))
         return self._known
 
-    def has_loose_order(self) -> bool:
-        """Whether the rows change places with the order of the appends. After a sort, only tied rows do."""
-        if not self._appends:
+    def has_loose_order(self, *, in_any_plan: bool) -> bool:
+        """Whether the rows may come in another order when they are computed again.
+
+        Even a shuffle that keeps the order divides the rows as the columns selected make it. So `in_any_plan`,
+        only a sort without ties fixes the order of shuffled rows.
+        """
+        if not self.shuffles:
             return False
-        ways = self._appends, self._appends[::-1]
-        forwards, backwards = (compute(*map(delayed(_digest), self._appending(way))) for way in ways)
-        return bool(forwards != backwards)
+        steps = () if self._frame is None else self._frame.expr.walk()
+        if (sort := next((step for step in steps if type(step).__name__ in _SORTS), None)) is None:
+            if not self._appends:
+                return in_any_plan
+        elif _has_ties(sort):
+            return True
+        ways = (self._appends, self._appends[::-1]) if self._appends else ()
+        return len({compute(*map(delayed(_digest), self._appending(way))) for way in ways}) > 1
 
     def cut_like(self, other: "Partitions", name: str) -> list[Any]:
         """The same rows, in partitions as long as the other's."""
@@ -118,8 +131,8 @@ def _check_pairing(inputs: Mapping[str, Partitions], in_memory: Sequence[str]) -
             f"paired by position. Pass them as columns of one DataFrame, without .values. Or: {PERSIST}"
         )
     for name, each in inputs.items() if unlike or in_memory else ():
-        if each.has_loose_order():
-            partner = [*in_memory, first if name in unlike else "the others", *unlike][0]
+        if each.has_loose_order(in_any_plan=True):
+            partner = in_memory[0] if in_memory else first if name != first else unlike[0]
             raise InputError(f"The rows of {name} cannot be paired with those of {partner}. {LOOSE_ORDER}. {PERSIST}")
 
 
@@ -132,6 +145,16 @@ def computed_together(collections: Mapping[str, Any], in_memory: Sequence[str]) 
 
 def _after(*results: Any) -> Any:
     return results[-1]
+
+
+def _has_ties(sort: Any) -> bool:
+    """Tied rows land in one partition, in an order that depends on what else does."""
+    from dask.dataframe import DataFrame
+
+    keys = sort.by if type(sort).__name__ == "SortValues" else None
+    frame = DataFrame(sort)  # type: ignore[no-untyped-call]
+    parts = (frame.index if keys is None else frame[keys]).to_delayed()
+    return any(compute(*(part.duplicated().any() for part in parts)))
 
 
 def _digest(partition: Any) -> str:
