@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -42,10 +42,11 @@ def sheet(title: str, sections: Sequence[Section]) -> Figure:
 
 
 def svg(panel: Panel) -> bytes:
-    figure = Figure(figsize=(_WIDTH, _height(panel)), layout="constrained")
-    _draw(figure.add_subplot(), panel)
-    image = io.BytesIO()
-    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "maxpost"}), warnings.catch_warnings():
+    """A report looks the same everywhere, and needs no TeX, whatever the user's matplotlibrc says."""
+    image, own = io.BytesIO(), {"svg.fonttype": "none", "svg.hashsalt": "maxpost"}
+    with style.context(["default", own]), warnings.catch_warnings():
+        figure = Figure(figsize=(_WIDTH, _height(panel)), layout="constrained")
+        _draw(figure.add_subplot(), panel)
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently")  # the browser has the fonts
         figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()
@@ -99,8 +100,8 @@ def _draw_curve(axes: Axes, curve: Curve, colour: str) -> Any:
     if curve.lower is not None and curve.upper is not None:
         step: Any = "post" if curve.steps else None
         axes.fill_between(curve.x, curve.lower, curve.upper, step=step, color=colour, alpha=0.18, linewidth=0)
-    style: dict[str, Any] = {"linewidth": 1, "linestyle": "--"} if curve.guide else {"linewidth": 1.8}
-    return axes.plot(curve.x, curve.y, color=colour, drawstyle="steps-post" if curve.steps else "default", **style)[0]
+    line: dict[str, Any] = {"linewidth": 1, "linestyle": "--"} if curve.guide else {"linewidth": 1.8}
+    return axes.plot(curve.x, curve.y, color=colour, drawstyle="steps-post" if curve.steps else "default", **line)[0]
 
 
 def _draw_points(axes: Axes, points: Points, colour: str) -> Any:

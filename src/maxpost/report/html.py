@@ -2,8 +2,11 @@
 
 import base64
 import os
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from maxpost.atomic import replacing
@@ -20,12 +23,23 @@ def fragment(summary: Summary) -> str:
 
 
 def write_page(path: str | os.PathLike[str], summary: Summary, sections: Sequence[Section]) -> None:
+    _import_matplotlib()
     from maxpost.report.figures import svg
 
     page = _templates().get_template("page.html")
     text = page.render(summary=summary, sections=sections, image=lambda panel: _address(svg(panel)))
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def _import_matplotlib() -> None:
+    """It refuses to be imported under a wrong MPLBACKEND, though a report needs no back end."""
+    if "matplotlib" not in sys.modules and (backend := os.environ.pop("MPLBACKEND", None)):
+        try:
+            with suppress(ValueError):
+                import_module("matplotlib").rcParams["backend"] = backend
+        finally:
+            os.environ["MPLBACKEND"] = backend
 
 
 def _address(svg: bytes) -> str:
