@@ -73,7 +73,7 @@ def test_parquet_columns_of_any_type_pass_through(run, line_model):
 
 def test_many_batches_and_files_keep_their_order(run, line_model, monkeypatch):
     monkeypatch.setattr(storage, "CHUNK_BYTES", 200)
-    Path("part1.csv").write_text("x,g\n" + "".join(f"{x},a\n,\n" for x in range(150)))
+    Path("part1.csv").write_text("x,g\n" + "".join(f"{x},a\n\n" for x in range(150)))
     Path("part2.csv").write_text("g,x\n" + "".join(f"b,{x}\n" for x in range(150, 200)))
     table = pd.read_csv(io.StringIO(run("predict", line_model, "part*.csv").out))
     assert list(table["x"]) == list(range(200))

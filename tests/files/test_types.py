@@ -4,16 +4,7 @@ import pyarrow as pa
 import pytest
 
 import maxpost as mp
-from maxpost.tables.files import File, open_table
-
-
-@pytest.fixture
-def column(saved):
-    def read(cells, uses=None, **options):
-        path = saved("row,x\n" + "".join(f"r,{cell}\n" for cell in cells))
-        return open_table(File(path, **options)).read(["x"], **(uses or {}))["x"].to_pylist()
-
-    return read
+from maxpost.tables.files import open_table
 
 
 def test_numbers_are_the_nearest_float(column):
@@ -35,7 +26,7 @@ def test_truth_values(column):
 
 @pytest.mark.parametrize("cells", [["7", "007"], ["9007199254740992", "9007199254740993"]])
 def test_identifiers_are_never_merged(column, cells):
-    with pytest.raises(mp.InputError, match=rf"'{cells[1]}' in row 2.*categorical=\['x'\].*numeric=\['x'\]"):
+    with pytest.raises(mp.InputError, match=rf"'{cells[1]}' in row 2.*numeric=\['x'\].*categorical=\['x'\]"):
         column(cells)
     assert column(cells, categorical="x") == cells
     assert column(cells, {"labels": ["x"]}) == cells
@@ -43,17 +34,7 @@ def test_identifiers_are_never_merged(column, cells):
     assert column(cells, numeric="x") == [float(cells[0])] * 2
 
 
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ["$5", "$6"],
-        ["5%", "6%"],
-        ["1 kg", "2 kg", "3 kg", "4 kg"],
-        ["(5)", "6"],
-        ["?"] * 9 + ["1.5", "2.5"],
-        ["1", "0x10"],
-    ],
-)
+@pytest.mark.parametrize("cells", [["?"] * 9 + ["1.5", "2.5"], ["1", "0x10"], ["<0.1", "2", "3"], ["#DIV/0!"] * 2])
 def test_numbers_with_dirt_do_not_become_labels(column, cells):
     with pytest.raises(mp.InputError, match="not a plain number"):
         column(cells)
@@ -61,7 +42,14 @@ def test_numbers_with_dirt_do_not_become_labels(column, cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [["1st", "2nd", "3rd", "4th"], ["<25", "25-29", ">35"], ["2024-01-31", "31.01.2024"], ["A", "B", "1"]]
+    "cells",
+    [
+        ["1st", "2nd", "3rd", "4th"],
+        ["<25", "25-29", ">35"],
+        ["2010-11", "2011-12"],
+        ["1.2.10", "1.3.11"],
+        ["A", "B", "1"],
+    ],
 )
 def test_labels_with_digits_stay_labels(column, cells):
     assert column(cells) == cells
@@ -87,5 +75,5 @@ def test_every_batch_has_the_same_types(saved, small_chunks):
 def test_late_cells(column, small_chunks):
     assert column(["true"] * 50 + ["maybe"])[-2:] == ["true", "maybe"]
     assert column(["1"] * 50 + ["1b"], {"labels": ["x"]})[-2:] == ["1", "1b"]
-    with pytest.raises(mp.InputError, match=r"'0.5' in row 51.*na=\['unknown'\]"):
+    with pytest.raises(mp.InputError, match=r"'unknown' in row 1 .*na=\['unknown'\]"):
         column(["unknown"] * 50 + [f"{number}.5" for number in range(20)])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import maxpost as mp
+from maxpost.tables.dask_feed import OnWorkers
 
 CLEAN = pd.DataFrame(
     {
@@ -25,6 +26,12 @@ def test_headings_in_capitals(tmp_path, write):
     pd.testing.assert_series_equal(found.params, expected.params)
     np.testing.assert_allclose(expected.predict(path), expected.predict(CLEAN))
     assert expected.score(path) == pytest.approx(expected.cross_entropy)
+
+
+def test_workers_match_letter_case_and_keep_partition_columns(tmp_path):
+    CLEAN.rename(columns=str.upper).to_parquet(tmp_path, partition_cols=["G"])
+    found, expected = (mp.fit("y ~ g + c", data, weights="w") for data in (OnWorkers(tmp_path), CLEAN))
+    pd.testing.assert_series_equal(found.params, expected.params)
 
 
 def test_two_headings_that_fit_are_not_guessed_between(tmp_path):

@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Most of a short run is imports, whose many objects the collector would visit again and again.
         gc.set_threshold(200_000)
     try:
-        app(arguments, prog_name="maxpost")
+        app(arguments, prog_name="maxpost", windows_expand_args=False)  # the reader expands a glob itself
     finally:
         if arguments is None:
             gc.freeze()

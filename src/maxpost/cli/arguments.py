@@ -39,14 +39,19 @@ def reading_options(
     sep: Annotated[str | None, Option(metavar="CHARACTER", help="Between cells, such as ';' or tab.")] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")] = None,
     thousands: Annotated[str | None, Option(metavar="MARK", help="The mark between groups of digits.")] = None,
+    dayfirst: Annotated[
+        bool | None, Option("--dayfirst/--no-dayfirst", help="Whether 01/02/2024 is the first of February.")
+    ] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")] = None,
     header_row: Annotated[int | None, Option(metavar="LINE", help="Where the column names are; 0 for none.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None,
     categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as labels.")] = None,
-    numeric: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as numbers, also 007.")] = None,
+    numeric: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as numbers, also 007 or 5 kg.")] = None,
+    dates: Annotated[list[str] | None, Option(metavar="COLUMN", help="Read it as dates, also 20240131.")] = None,
     na: Annotated[list[str] | None, Option(metavar="TEXT", help="This text means a missing value.")] = None,
     not_na: Annotated[list[str] | None, Option(metavar="TEXT", help="This text, such as NA, is a label.")] = None,
-    skip_rows: Annotated[list[int] | None, Option(metavar="LINE", help="Leave this line out.")] = None,
+    skip_rows: Annotated[list[str] | None, Option(metavar="LINES", help="Leave out: 8, 8-12 or 8-.")] = None,
+    keep_rows: Annotated[list[str] | None, Option(metavar="LINES", help="These are no notes or totals.")] = None,
     keep_last_row: Annotated[bool, Option("--keep-last-row", help="The last row is no total.")] = False,
 ) -> dict[str, Any]:
     """The options of `mp.File`, which every command that reads a file has."""

@@ -209,11 +209,19 @@ def info(
     with progress("Counting"):
         table = open_table(data)
         names = table.columns if target is None or other is None else (target, other)
-        found = table.scan(lambda batches: survey(batches, target), names, surveyed=names)
+        found = table.scan(lambda batches: survey(map(_without_zones, batches), target), names, surveyed=names)
     if as_json:
         show_json(found.to_dict())
     else:
         _show_survey(found)
+
+
+def _without_zones(batch: Any) -> Any:
+    """Times that a text file gives with their offsets are counted as the instants that they are."""
+    for at, field in enumerate(batch.schema):
+        if getattr(field.type, "names", None) == ["timestamp", "offset_minutes"]:
+            batch = batch.set_column(at, field.name, batch.column(at).flatten()[0])
+    return batch
 
 
 def _show_survey(found: "Survey") -> None:

@@ -28,6 +28,7 @@ from maxpost.cli.showing import show, show_json
 from maxpost.errors import InputError, unknown, warn
 
 if TYPE_CHECKING:
+    from maxpost.tables.file_feed import FileFeed
     from maxpost.tables.files import File
 
 _FAMILIES = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
@@ -42,7 +43,10 @@ def _one_of(names: tuple[str, ...], remark: str) -> Any:
 def fit(
     data: "File",
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + log(z) + group", in quotes.')],
-    family: Annotated[str | None, _one_of(_FAMILIES, "By default gaussian for numbers, else by the labels.")] = None,
+    family: Annotated[
+        str | None,
+        _one_of(_FAMILIES, "By default binomial for two labels or 0 and 1, softmax for more, else gaussian."),
+    ] = None,
     link: Annotated[str | None, _one_of(_LINKS, "By default the family's usual one.")] = None,
     prior: Priors = None,
     weights: Weights = None,
@@ -50,7 +54,7 @@ def fit(
     trials: Trials = None,
     offset: Offset = None,
     cluster: Annotated[str | None, Option(metavar="COLUMN", help="Cluster the standard errors by it.")] = None,
-    cov: Annotated[str, _one_of(("model", "robust", "none"), "The kind of standard errors.")] = "model",
+    cov: Annotated[str, _one_of(("model", "robust", "HC0", "none"), "The kind of errors; robust is HC3.")] = "model",
     dispersion: Annotated[float | None, Option(metavar="NUMBER", help="The noise variance, if known.")] = None,
     theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
     power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
@@ -73,16 +77,17 @@ def fit(
     if "~" not in formula and formula.lower().endswith((".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")):
         raise InputError('DATA comes first and FORMULA second, as in: maxpost fit data.csv "y ~ x".')
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
-    options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
-    options |= {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
+    options: dict[str, Any] = {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
     options |= {"cluster": cluster, "cov": None if cov.lower() == "none" else cov}
     options |= {"dispersion": dispersion, "theta": theta, "power": power}
     with progress("Fitting"), ExitStack() as connections:
-        table: Any = data
-        if scheduler is not None:
+        if scheduler is None:
+            table: Any = _opened(data)
+        else:
             from maxpost.cli.cluster import on_cluster
 
             table = connections.enter_context(on_cluster(data, scheduler))
+        options |= _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
         estimate = mp.fit(formula, table, **options)
         results.write(estimate, save, report)
     results.present(estimate, level, as_json=as_json)
@@ -108,27 +113,29 @@ def predict(
     """Add the prediction and its interval to each row.
 
     The rows, the columns and the text of the cells stay as they are. The new columns are estimate, lower and
-    upper; a softmax model adds these for each class, and most_probable.
+    upper; a softmax model adds these for each class, and most_probable. Where the estimate is a probability or
+    a transformed response, a last column repeats it under that name, such as P(status=stayed).
 
     \b
     Examples:
       maxpost predict mass.json new.csv
       maxpost predict mass.json new.xlsx --kind observation --level 0.9 -o predicted.xlsx
     """
-    from maxpost.cli.predictions import beside_input
+    from maxpost.cli.passing import input_rows
+    from maxpost.cli.predictions import beside_input, meaning
     from maxpost.cli.writers import choose_writer, write_rows
-    from maxpost.tables.files import open_table
 
     require_level(level)
     output = None if output in ("-", "/dev/stdout") else output
     estimate = _regression(model, "predict")
     results.check_outputs({"-o": output}, data, [model])
     with progress("Predicting"):
-        table = open_table(data)
-        writer = choose_writer(output, table, as_json=as_json, verbatim=verbatim)
-        options = _row_options(data, precision=precision, trials=trials, offset=offset)
+        table = _opened(data)
+        writer = choose_writer(output, table.file, as_json=as_json, verbatim=verbatim)
+        options = _row_options(table, precision=precision, trials=trials, offset=offset)
         options |= {"level": level, "kind": kind} if _gives_intervals(estimate, kind) else {"level": None}
-        rows = beside_input(table.cells(typed=writer.is_typed), estimate.predict_chunks(data, **options))
+        cells = input_rows(table.file, typed=writer.is_typed)
+        rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate))
         deliver = write_rows(rows, writer, output)
     deliver()
 
@@ -153,8 +160,9 @@ def score(
 
     estimate = _regression(model, "score")
     with progress("Scoring"):
-        options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
-        nats = estimate.score(data, **options)
+        table = _opened(data)
+        options = _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
+        nats = estimate.score(table, **options)
     if as_json:
         show_json({"cross_entropy": nats, "unit": "nats"})
         return
@@ -184,8 +192,9 @@ def update(
     earlier = _regression(model, "update")
     results.check_outputs({"--save": save, "--report": report}, data, [model])
     with progress("Updating"):
-        options = _row_options(data, weights=weights, precision=precision, trials=trials, offset=offset)
-        estimate = earlier.update(data, **options)
+        table = _opened(data)
+        options = _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
+        estimate = earlier.update(table, **options)
         results.write(estimate, save, report)
     results.present(estimate, level, as_json=as_json)
 
@@ -211,7 +220,7 @@ def _gives_intervals(estimate: Any, kind: str) -> bool:
     if kind not in _KINDS:
         raise unknown("kind", kind, _KINDS)
     try:
-        return kind != "none" and estimate._root("The covariance") is not None
+        return kind != "none" and (estimate._split_covariance or estimate._root("The covariance")) is not None
     except InputError as reason:
         warn(f"The predictions have no intervals. {reason}")
         return False
@@ -225,11 +234,12 @@ def _regression(path: str, command: str) -> Any:
     return estimate
 
 
-def _row_options(data: "File", **given: str | None) -> dict[str, Any]:
-    """Those that were given, each as a column's name or as one number for all rows."""
-    from maxpost.tables.files import open_table
+def _opened(data: "File") -> "FileFeed":
+    from maxpost.tables.file_feed import FileFeed
 
-    stated = {name: text for name, text in given.items() if text is not None}
-    has_numbers = any(number_or_column(text, ()) != text for text in stated.values())
-    columns = open_table(data).columns if has_numbers else ()
-    return {name: number_or_column(text, columns) for name, text in stated.items()}
+    return FileFeed(data)
+
+
+def _row_options(table: "FileFeed", **given: str | None) -> dict[str, Any]:
+    """Those that were given, each as a column's name or as one number for all rows."""
+    return {name: number_or_column(text, table.names) for name, text in given.items() if text is not None}

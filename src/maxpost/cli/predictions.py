@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -9,12 +10,25 @@ import pyarrow as pa
 from maxpost.errors import InputError, warn
 
 
-def beside_input(cells: Iterator[pa.Table], predictions: Iterator[pd.DataFrame]) -> Iterator[pa.Table]:
+def meaning(estimate: Any) -> str | None:
+    """What `estimate` stands for, where a reader could not take it for the response's own column."""
+    response = estimate._predictor.encoder.outcome
+    if estimate.family == "binomial":
+        is_share = "trials" in estimate._predictor.encoder.extra_columns
+        return f"P({response.name})" if is_share else f"P({response.name}={estimate.classes[-1]})"
+    is_computed = any(variable.is_code for variable in response.variables)
+    return f"predicted {response.name}" if is_computed and not estimate.classes else None
+
+
+def beside_input(
+    cells: Iterator[pa.Table], predictions: Iterator[pd.DataFrame], meaning: str | None
+) -> Iterator[pa.Table]:
     """Join two streams of the same rows, which are cut into batches at different places."""
     waiting: pa.Table | None = None
     rows = unpredicted = 0
     for frame in predictions:
         added = _as_columns(frame)
+        added = added.append_column(meaning, added["estimate"]) if meaning else added
         rows, unpredicted = rows + len(added), unpredicted + added.column(0).null_count
         while len(added):
             if (waiting is None or not len(waiting)) and (waiting := next(cells, None)) is None:

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import Error, InputError, unknown, warn
 from maxpost.tables.files import FileTable
-from maxpost.tables.files.parquet import cast
 
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
 
@@ -29,7 +28,7 @@ class Values:
         cells = table.read([*numeric, *flagged.values()])
         self._columns = {name: self._as_numbers(name, cells[name]) for name in numeric}
         for flag, name in flagged.items():
-            words = cast(cells[name], pa.string(), name, table.file.stored[0].name)
+            words = self._as_words(name, cells[name])
             says = self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
             self._columns[flag] = self._as_numbers(name, says)
         self._rows = np.arange(len(cells))
@@ -78,10 +77,19 @@ class Values:
         if pa.types.is_dictionary(cells.type) and cells.null_count < len(cells):
             row = pc.index(cells.is_valid(), True).as_py()
             raise self._wrong(name, repr(cells[row].as_py()), row, "This needs a column of numbers.")
+        if pa.types.is_duration(cells.type):
+            days: Array = cells.to_numpy() / np.timedelta64(1, "D")
+            return days
         if not any(is_kind(cells.type) for is_kind in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
-            raise InputError(f"Column {name!r} holds {cells.type}. This needs a column of numbers.")
+            held = "dates" if "timestamp" in str(cells.type) else cells.type
+            raise InputError(f"Column {name!r} holds {held}. This needs a column of numbers.")
         values: Array = cells.cast(pa.float64(), safe=False).to_numpy()
         return values
+
+    def _as_words(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"Column {name!r} holds {cells.type}. This needs a column of codes, or of yes and no.")
+        return cells.cast(pa.string())
 
     def _says_yes(self, name: str, words: pa.ChunkedArray) -> pa.ChunkedArray:
         place = pc.index_in(pc.ascii_lower(words), pa.array([*_YES, *_NO]))

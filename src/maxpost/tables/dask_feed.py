@@ -3,7 +3,7 @@
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -21,7 +21,6 @@ from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
 from maxpost.tables.feeds import Held, held_on_disk
 from maxpost.tables.file_feed import FileFeed
-from maxpost.tables.files import open_table
 from maxpost.tables.partitions import LOOSE_ORDER, PERSIST, Partitions, compute, delayed, paired
 
 
@@ -62,11 +61,16 @@ class OnWorkers(_TaskFeed):
     """
 
     def __init__(self, path: Any) -> None:
-        table = open_table(path)
-        self.names, self.width = table.columns, len(table.columns)
-        if any(stored.is_copy for stored in table.file.stored):
+        self._feed = FileFeed(path)
+        self.width, file = self._feed.width, self._feed.file.file
+        if any(stored.is_copy for stored in file.stored):
             raise InputError("Workers cannot read this process's standard input. Give a file's path.")
-        self._files = [replace(table.file, path=os.path.abspath(stored.path)) for stored in table.file.stored]
+        self._files = [replace(file, path=replace(each, path=os.path.abspath(each.path))) for each in file.stored]
+        self.mention(())
+
+    def mention(self, mentions: Iterable[object]) -> None:
+        self._feed.mention(mentions)
+        self.names, self.index_names = self._feed.names, self._feed.index_names
 
     def describe(self, error: RowError) -> str:
         return FileFeed(self._files[error.partition or 0]).describe(error)

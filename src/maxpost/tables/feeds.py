@@ -99,7 +99,9 @@ def open_feed(data: Any, *, needs_names: bool = False, mentions: Iterable[object
     if isinstance(data, str | os.PathLike) or (files and isinstance(data, files.File)):
         from maxpost.tables.file_feed import FileFeed
 
-        return FileFeed(data, mentions)
+        data = FileFeed(data)
+    if hasattr(type(data), "mention"):
+        data.mention(mentions)
     if hasattr(type(data), "hold"):  # a feed already
         feed: Feed = data
         return feed

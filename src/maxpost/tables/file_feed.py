@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,7 @@ from maxpost.tables.containers import Table
 from maxpost.tables.expressions import FUNCTIONS, Name, Operation, Transformed, walk
 from maxpost.tables.feeds import Held, held_alone, held_on_disk
 from maxpost.tables.files import open_table
-from maxpost.tables.files.columns import TextAfterAllError
+from maxpost.tables.files.columns import ReadAgainError
 
 MEMORY_BYTES = 2**28
 """Rows that take more than this, at 8 bytes a value, are streamed."""
@@ -25,20 +26,27 @@ _WORD = re.compile(r"`([^`]*)`|(?<![\w.'\"])([^\W\d][\w.]*+)(?!\s*[(=])")
 
 
 class FileFeed:
-    def __init__(self, path: Any, mentions: Iterable[object] = ()) -> None:
+    def __init__(self, path: Any) -> None:
         self.file = open_table(path)
-        self.names = _respelt(self.file.columns, [text for text in mentions if isinstance(text, str)])
-        self.width = len(self.names)
+        self.width = len(self.file.columns)
+        self.mention(())
+
+    def mention(self, mentions: Iterable[object]) -> None:
+        """Give the columns the letter case in which a formula, or names, write them."""
+        texts = [text for text in mentions if isinstance(text, str)]
+        words = [quoted or bare for text in texts for quoted, bare in _WORD.findall(text) if bare != "pi"]
+        self.names = self.file.columns_as_in([*texts, *words])
+        index = self.file.sources[0].index
+        self.index_names = tuple(name for name, own in zip(self.names, self.file.columns, strict=True) if own in index)
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+        self.file.with_empty = request.in_order  # so that each prediction stays beside its row
         return self._read(self._batches(request), request, given)
 
     def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
         while True:
-            try:
+            with suppress(ReadAgainError):
                 return self._hold(request, given)
-            except TextAfterAllError as late:
-                request = request._replace(text=[*request.text, late.column])
 
     def whole(self, request: Request, given: Mapping[str, Any], partition: int) -> Chunk:
         """All rows, as one partition of several."""
@@ -89,14 +97,6 @@ class FileFeed:
             yield read_chunk(table, request, rows_of(given, start, stop), start, partition)
             start = stop
         check_lengths(given, start)
-
-
-def _respelt(columns: tuple[str, ...], mentions: list[str]) -> tuple[str, ...]:
-    """Only where one column and one spelling differ by letter case alone."""
-    words = {*mentions, *(quoted or bare for text in mentions for quoted, bare in _WORD.findall(text))}
-    spellings, rivals = Counter(word.casefold() for word in words), Counter(name.casefold() for name in columns)
-    wanted = {word.casefold(): word for word in words if spellings[word.casefold()] == rivals[word.casefold()] == 1}
-    return tuple(wanted.get(name.casefold(), name) for name in columns)
 
 
 def _row_bytes(request: Request) -> int:

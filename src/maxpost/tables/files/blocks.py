@@ -1,85 +1,99 @@
 """What every format gives: blocks of rows that know where in the file they stand."""
 
-from collections import deque
+import datetime
+import json
+from abc import ABC, abstractmethod
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Protocol
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from maxpost.errors import InputError, unknown
+from maxpost.tables.files.dates import DATES, DURATIONS
+from maxpost.tables.files.numbers import EXACT_INTEGERS, plain_numbers
+from maxpost.tables.files.options import File
 from maxpost.tables.files.storage import Stored
 from maxpost.threads import thread_count
 
 Job = Callable[[], "Block"]
 
+LABELS = pa.dictionary(pa.int32(), pa.string())
+UNCALCULATED = "#UNCALCULATED!"  # in place of a formula whose value was never saved
+
+_STORED = {float: pa.float64(), int: pa.float64(), bool: pa.bool_(), datetime.datetime: DATES, datetime.date: DATES}
+_STORED |= {datetime.timedelta: DURATIONS, datetime.time: DURATIONS}
 _MOST_PARSERS = 6  # one thread reads the file for them, so more would only hold more blocks in memory
 
 
 @dataclass
 class Block:
-    """Consecutive rows of one file, without its empty rows."""
+    """Consecutive rows of one file."""
 
     columns: dict[int, pa.Array]  # by position in the file
-    file: str
-    line_of: Callable[[int], int] | None = None
-    last_cells: Callable[[], Sequence[str]] = field(default=tuple)  # the whole last row, where totals stand
-    numbers: dict[str, pa.Array] = field(default_factory=dict)  # by name, those that needed no second look
+    source: "Source"
+    lines: Any = None  # an array, where the format has lines
     first_row: int = 0  # how many rows of the file come before
+    odd: dict[int, list[str]] = field(default_factory=dict)  # the rows that are empty or may be no data
+    numbers: dict[int, pa.Array] = field(default_factory=dict)  # of the columns that needed no second look
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
     def where(self, row: int) -> str:
-        number = f"row {self.first_row + row + 1:,}"
-        if self.line_of is None:
-            return f"{number} of {self.file}"
-        return f"{number} (line {self.line_of(row):,} of {self.file})"
+        number, file = f"row {self.first_row + row + 1:,}", self.source.stored.name
+        return f"{number} of {file}" if self.lines is None else f"{number} (line {self.lines[row]:,} of {file})"
 
 
-class Source(Protocol):
+class Source(ABC):
     """One file in one format."""
 
-    stored: Stored
     names: list[str]  # "" where a column has no name
     rows_estimate: int
-    decimal_hint: str | None  # the mark that the file's other numbers use; "?" where 1.234 may be thousands
+    index: Sequence[str] = ()  # the columns that label the rows, and are variables only where they are named
+    sep: str | None = None  # None where cells have types
+    proofs: frozenset[str] = frozenset()  # what the first rows show of the marks in numbers
 
-    def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
-        """For each block, a function that parses it and may run on any thread.
+    def __init__(self, stored: Stored, file: File) -> None:
+        self.stored, self.file = stored, file
+        self.nulls = file.missing  # the texts that may come as null
 
-        Cells are text as written, unless the format has types. A text in `missing` may come as null.
-        """
+    @property
+    def mark(self) -> str:
+        """The decimal mark that the file most likely uses."""
+        is_comma = self.file.thousands == "." or (self.sep not in (None, ",") and "decimal," in self.proofs)
+        return self.file.decimal or ("," if is_comma else ".")
+
+    @abstractmethod
+    def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
+        """For each block, a function that parses it on any thread."""
+
+    def blocks(self, positions: Sequence[int], *, with_empty: bool, numeric: Sequence[int] = ()) -> Iterator[Block]:
+        """The blocks that have rows. Plain numbers in the columns `numeric` are read on the parser's thread."""
+
+        def parse(job: Job) -> Block:
+            block = job()
+            block.numbers = {at: plain_numbers(block.columns[at], self.mark) for at in numeric if self.sep}
+            return block
+
+        rows = 0
+        for parsed in run_ahead(self.jobs(positions), parse):
+            if len(block := self.data_of(parsed, with_empty)):
+                block.first_row, rows = rows, rows + len(block)
+                yield block
+
+    def data_of(self, block: Block, with_empty: bool) -> Block:
+        return block
+
+    def lacking(self, name: str) -> InputError:
+        return unknown(f"column in {self.stored.name} called", name, filter(None, self.names))
 
 
-def text_block(rows: Sequence[Sequence[str]], lines: Sequence[int], positions: Sequence[int], file: str) -> Block:
-    """A block from rows of text, each of which has a cell at every position."""
-    columns = {at: pa.array([row[at] for row in rows], pa.string()) for at in positions}
-    last = rows[-1] if rows else ()
-    return Block(columns, file, lines.__getitem__, lambda: last)
-
-
-def is_blank(cells: Sequence[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def read_blocks(
-    source: Source,
-    positions: Sequence[int],
-    missing: Sequence[str],
-    prepare: Callable[[Block], Block] = lambda block: block,
-) -> Iterator[Block]:
-    """The blocks that have rows. `prepare` runs on the thread that parsed each."""
-    rows = 0
-    for block in _run_ahead(source.jobs(positions, missing), lambda job: prepare(job())):
-        block.first_row = rows
-        rows += len(block)
-        if len(block):
-            yield block
-
-
-def _run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Block]:
+def run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Block]:
     """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
     first = list(islice(jobs, 2))
     threads = min(thread_count(), _MOST_PARSERS)
@@ -94,3 +108,41 @@ def _run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Blo
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def typed_cells(values: Sequence[Any]) -> pa.Array:
+    """Excel's or JSON's cells: the `value` of those of the commonest type but text, and the `text` of the others."""
+    counts = Counter(map(type, values))
+    if (kind := _STORED.get(max(counts, key=lambda each: counts[each] * (each in _STORED)))) is None:
+        return pa.array(values if counts.keys() <= {str, type(None)} else map(as_text, values), pa.string())
+    held, texts = values, pa.nulls(len(values), pa.string())
+    if not counts.keys() <= {float, type(None)}:
+        held = [_held(value) if _STORED.get(type(value)) == kind else None for value in values]
+        texts = [
+            None if value is None or kept is not None else as_text(value)
+            for value, kept in zip(values, held, strict=True)
+        ]
+    return pa.StructArray.from_arrays([pa.array(held, kind), pa.array(texts, pa.string())], ["value", "text"])
+
+
+def _held(value: Any) -> Any:
+    if type(value) is datetime.date:
+        return datetime.datetime.combine(value, datetime.time())
+    if type(value) is datetime.time:
+        return datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    return None if type(value) is int and abs(value) > EXACT_INTEGERS else value
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float | datetime.datetime):
+        return str(value).removesuffix(".0").removesuffix(" 00:00:00")
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(getattr(value, "value", value))  # a spreadsheet's error has a value
+
+
+def spelled(cells: pa.Array) -> pa.Array:
+    """Every cell as text."""
+    if not pa.types.is_struct(cells.type):
+        return cells.cast(pa.string())
+    return pc.coalesce(cells.field("text"), pa.array(map(as_text, cells.field("value").to_pylist()), pa.string()))

@@ -1,166 +1,318 @@
-"""Whether a column of text cells holds numbers, truth values or labels, and its conversion block by block."""
+"""A column is read in the one way that fits all its cells. Where none or two do, the error says why."""
 
+import re
 import unicodedata
-from typing import Literal
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from maxpost.errors import InputError, warn
-from maxpost.tables.files.blocks import Block, Source
-from maxpost.tables.files.numbers import NUMBER_LIKE, NumberReader, first_identifier, without
+from maxpost.errors import InputError, listed, warn
+from maxpost.tables.files.blocks import UNCALCULATED, Block, Source, as_text, spelled
+from maxpost.tables.files.dates import DATES, DURATIONS, duration, numbered_date, read_dates
+from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column, tidied
+from maxpost.tables.files.numbers import by_distinct, first_identifier, has_mark, plain_numbers, read_numbers, spelling
 from maxpost.tables.files.options import File, option
 
-Kind = Literal["number", "truth", "text"]
-Use = Literal["number", "text", "labels", "survey"]
+Use = Literal["surveyed", "kept", "labels", "numbers", "text"]  # a later one overrules
+# The decimal mark of numbers, or whether the day of a date comes first. None fits the cells that need neither.
+Reading = str | bool | None
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-LABELS = pa.dictionary(pa.int32(), pa.string())
-
-_SAMPLE_CELLS = 2000
+_TYPES = {"number": pa.float64(), "date": DATES, "duration": DURATIONS, "truth": pa.bool_()}
+_DATE_NAME = re.compile(r"(?i)(.*[ _])?(date|datum|month|yyyymmdd)")
+_SAMPLE_CELLS = 200  # of each block
 _MOST_LABELS_COMPARED = 1000  # more are identifiers, in which letter case may well matter
-_AMOUNT = r"[-+]?\d[\d.,]*"
-_WITH_SIGN = rf"^(?:[-+]?\p{{Sc}} ?{_AMOUNT}|{_AMOUNT} ?[\p{{Sc}}%-]|\(\p{{Sc}}?{_AMOUNT}\))$"
-_WITH_UNIT = rf"^{_AMOUNT}(?P<unit> ?[\pL°][\pL/²³]*)$"
+_MOST_MISFITS = 1000  # that are collected for a message
+_MANY_CODES = 10  # whole numbers that are stored as text may be measurements from here on
 
 
-class TextAfterAllError(InputError):
-    """A late cell shows that a column is text. Whoever still has the earlier rows can start again."""
-
-    def __init__(self, message: str, column: str) -> None:
-        super().__init__(message)
-        self.column = column
+class ReadAgainError(InputError):
+    """A late cell changed how a column is read. Whoever can forget the earlier rows starts again."""
 
 
-def missing_texts(file: File) -> tuple[str, ...]:
-    return tuple(text for text in (*MISSING, *map(str.strip, file.na)) if text not in file.not_na)
+class Misfit(NamedTuple):
+    text: str
+    place: str
+    line: int  # 0 where the format has none
 
 
 class Column:
-    """One column through all blocks and files. `kind` is None until `settle` has seen a value."""
+    """One column through all blocks and files. Its first block suggests a reading, and a misfit calls for all."""
 
-    def __init__(self, name: str, file: File, use: Use | None) -> None:
-        use = "text" if name in file.categorical else "number" if name in file.numeric else use
-        self.name, self._file, self._use = name, file, use
-        self.kind: Kind | None = use if use in ("text", "number") else None
-        self._is_stated = self.kind is not None
-        self._missing = missing_texts(file)
-        self._spellings: dict[str, str] = {}
-        self._labels: set[str] = set()
+    def __init__(self, name: str, file: File, use: Use | None, walk: Callable[[], Iterator[tuple[pa.Array, Block]]]):
+        self.name, self._file, self._walk = name, file, walk
+        self._use = "text" if name in file.categorical else "numbers" if name in file.numeric else use
+        self.kind: Kind | None = "date" if name in file.dates else "text" if self._use == "text" else None
+        self.kind = "number" if name in file.numeric else self.kind
+        self._is_certain, self._is_lenient = self.kind is not None, use in ("labels", "kept") and not self.kind
+        self.has_given = self._is_zoned = False
+        self._readings: dict[str | None, Reading] = {}  # by the files' separator, as a glob may mix exports
+        self._units: dict[str, str] = {}  # each, and where it first stands
+        self._labels: dict[str, str] = {}  # each, and the same without its letter case
 
-    def settle(self, cells: pa.Array) -> None:
-        if self._numbers.read_plain(cells[:1]) is not None:  # a quick yes, which counts with 10,000 columns
-            numbers = self._numbers.read_plain(cells)
-            if numbers is not None and numbers.null_count < len(numbers):
-                self.kind = "number"
-                return
-        cells = cells.drop_null()
-        spread = cells.take(pa.array(range(0, len(cells), len(cells) // _SAMPLE_CELLS + 1), pa.int64()))
-        if not len(values := without(spread, self._missing).drop_null()):
-            values = without(cells, self._missing).drop_null()
-        if not len(values):
-            return
-        if _looks_numeric(values):
-            self.kind = "number"
-        else:
-            self.kind = "text" if _truth_values(values).null_count else "truth"
+    def settle(self, cells: pa.Array, block: Block, plain: pa.Array | None = None) -> bool:
+        """Take the kind of these cells, if the column has none yet and they hold any value."""
+        if self.kind is None and plain is not None and plain.null_count < len(plain):
+            self.kind = "number"  # a quick yes, which counts with 10,000 columns
+        if self.kind is None and (sample := self._sample(cells)):
+            self.kind = self._kind_of(sample)
+            if self.kind == "number" and not block.source.sep and cells.type == pa.string():
+                self._survey(block.source)
+        return self.kind is not None
 
-    def start_file(self, source: Source) -> None:
-        self._numbers = NumberReader(self.name, self._file, source.decimal_hint, self._missing)
+    def convert(self, cells: pa.Array, block: Block, plain: pa.Array | None = None) -> pa.Array:
+        """float64, timestamps, durations, bool or dictionary-encoded text, with null for a missing value."""
+        source, before = block.source, (self.kind, self._readings.get(block.source.sep))
+        texts = cells.field("text") if pa.types.is_struct(cells.type) else cells
+        if not source.sep and (row := pc.index(texts, UNCALCULATED).as_py()) >= 0:
+            raise InputError(
+                f"Column {self.name!r} holds a formula that was never calculated in {block.where(row)}. "
+                "Open the workbook in a spreadsheet, recalculate it and save it."
+            )
+        values = self._as_labels(cells, block) if self.kind == "text" else self._as_values(cells, block, plain)
+        if values is not None:
+            self.has_given = True
+            return values
+        self._survey(source)
+        if self.has_given and (self.kind != before[0] or before[1] not in (None, self._readings.get(source.sep))):
+            remedy = "Mend it" if self.kind != before[0] else f"Pass {self._option(self._readings[source.sep])}"
+            raise self._error(f"is read in another way from {block.where(0)} on", remedy, ReadAgainError)
+        return self.convert(cells, block)
 
-    def prepare(self, cells: pa.Array, block: Block) -> None:
-        """Do ahead of `convert`, on any thread, the part that does not depend on the blocks before."""
-        if self.kind == "number" and (numbers := self._numbers.read_plain(cells)) is not None:
-            block.numbers[self.name] = numbers
+    def _choices(self) -> list[Reading]:
+        file = self._file
+        if self.kind == "date":
+            return [None, True, False] if file.dayfirst is None else [file.dayfirst]
+        mark = file.decimal or {",": ".", ".": ","}.get(file.thousands or "")
+        return [None] if self.kind != "number" else [mark] if mark else [None, ".", ","]
 
-    def convert(self, cells: pa.Array, block: Block) -> pa.Array:
-        """float64, bool or dictionary-encoded text, with null for a missing value."""
-        if self.kind in ("number", None):
-            return self._as_numbers(cells, block)
-        labels = self._as_labels(cells)
+    def _option(self, reading: Reading) -> str:
+        return option("dayfirst" if self.kind == "date" else "decimal", reading)
+
+    def _as_values(self, cells: pa.Array, block: Block, plain: pa.Array | None) -> pa.Array | None:
+        """None where a cell does not fit, or the block leaves the reading in doubt."""
+        source = block.source
+        reading = self._readings.setdefault(source.sep, self._choices()[0])
+        is_marked = plain is not None and has_mark(cells, source.mark)
+        if is_marked and reading is None and _usual_mark(source, source.mark) == source.mark:
+            reading = self._readings[source.sep] = source.mark
+        if plain is not None and self.kind == "number" and (reading == source.mark or not is_marked):
+            return self._checked_numbers(plain, cells, None, block)
+        typed, texts = self._split(cells)
+        values, remarks = self._read(texts, reading)
+        if values.null_count > texts.null_count and reading is None:
+            fitting = [(each, *self._read(texts, each)) for each in self._choices()[1:]]
+            if len(fitting := [each for each in fitting if each[1].null_count == texts.null_count]) == 1:
+                ((self._readings[source.sep], values, remarks),) = fitting
+        if values.null_count > texts.null_count:
+            return None
+        values = values if typed is None else pc.coalesce(typed, values)
+        if self.kind == "number":
+            return self._checked_numbers(values, texts, remarks, block)
+        self._is_zoned |= self.kind == "date" and not self.has_given and remarks.null_count < len(remarks)
+        if not self._is_zoned:
+            return values
+        offsets = remarks.fill_null(0)
+        instants = pc.subtract(values, pc.multiply(offsets.cast(pa.int64()), 60_000_000).cast(DURATIONS))
+        fields = [instants.cast(pa.timestamp("us", "UTC")), offsets]  # as in Arrow's timestamp_with_offset
+        return pa.StructArray.from_arrays(fields, ["timestamp", "offset_minutes"], mask=values.is_null())
+
+    def _split(self, cells: pa.Array) -> tuple[pa.Array | None, pa.Array]:
+        """The cells that are stored as this column's kind, and the text of the others that hold a value."""
+        is_typed = pa.types.is_struct(cells.type) and cells.type[0].type == _TYPES[self.kind or "number"]
+        typed, texts = cells.flatten() if is_typed else (None, spelled(cells))
+        texts = pc.utf8_trim_whitespace(texts)
+        is_missing = pc.is_in(texts, pa.array(self._file.missing, pa.string()))
+        return typed, pc.if_else(pc.or_(is_missing, pc.is_in(pc.ascii_lower(texts), pa.array(ABSENT))), None, texts)
+
+    def _sample(self, cells: pa.Array) -> list[str]:
+        for step in (len(cells) // _SAMPLE_CELLS + 1, 1):
+            texts = map(str.strip, spelled(cells.take(np.arange(0, len(cells), step))).drop_null().to_pylist())
+            if values := [text for text in texts if text.lower() not in ABSENT and text not in self._file.missing]:
+                break
+        return values[:: len(values) // _SAMPLE_CELLS + 1]
+
+    def _kind_of(self, sample: list[str]) -> Kind:
+        kind = kind_of_column(sample)
+        if self._use == "labels" and kind == "duration":
+            return "text"  # as a level, 09:30 stays 09:30
+        return "number" if self._use == "numbers" and kind in ("text", "truth") else kind
+
+    def _read(self, texts: pa.Array, reading: Any) -> tuple[pa.Array, Any]:
+        """The values, with null where a cell does not fit; and the units of numbers, or the zones of dates."""
         if self.kind == "truth":
-            truth = _truth_values(labels.dictionary).take(labels.indices)
-            if truth.null_count > labels.null_count:
-                row = pc.index(pc.and_(truth.is_null(), labels.is_valid()), True).as_py()
-                raise self._text_after_all(cells, block, row, "among true and false")
-            return truth
-        if not self._is_stated:
-            self._check_labels(labels, block)
-        return labels
+            return pc.index_in(pc.ascii_lower(texts), pa.array(["false", "true"])).cast(pa.bool_()), None
+        if self.kind == "duration":
+            return by_distinct(texts, duration, DURATIONS), None
+        if self.kind == "date":
+            dates, zones = read_dates(texts, reading)
+            is_stated = self.name in self._file.dates
+            return pc.coalesce(dates, by_distinct(texts, numbered_date, DATES)) if is_stated else dates, zones
+        if (plain := plain_numbers(texts, reading)) is not None:
+            return plain, None
+        values, units = read_numbers(texts, reading, any_unit=self.name in self._file.numeric)
+        # As a level, 10% stays 10%.
+        return pc.if_else(pc.equal(units, ""), values, None) if self._is_lenient else values, units
 
-    def _as_numbers(self, cells: pa.Array, block: Block) -> pa.Array:
-        try:
-            numbers = block.numbers.get(self.name) or self._numbers.read(cells, block)
-        except InputError as error:
-            raise (TextAfterAllError(str(error), self.name) if self._use == "labels" else error) from None
-        if self._is_stated or (row := first_identifier(cells, numbers)) is None:
-            return numbers
-        doubt = self._text_after_all(cells, block, row, "which looks like an identifier and would change as a number")
-        if self._use is None:
-            raise InputError(f"{doubt} For numbers, pass {option('numeric', [self.name])}.")
-        raise doubt
+    def _checked_numbers(self, values: pa.Array, texts: pa.Array, units: pa.Array | None, block: Block) -> pa.Array:
+        if units is not None or "%" in self._units:
+            self._check_units(values, texts, units or pc.if_else(texts.is_valid(), "", None), block)
+        elif (
+            "" not in self._units
+            and block.source.sep
+            and (values[0].as_py() or pc.any(pc.not_equal(values, 0)).as_py())
+        ):
+            self._units[""] = f"plain numbers from {block.where(0)} on"
+        if self._use != "numbers" and (row := first_identifier(texts, values)) is not None:
+            found = f"holds {texts[row].as_py()[:80]!r} in {block.where(row)}, which looks like an identifier"
+            remedy = f"For numbers, pass {option('numeric', [*self._file.numeric, self.name])}"
+            if self._use is None or self.has_given:
+                self.kind, self._is_certain = ("text", True) if self._use else (self.kind, False)
+                raise self._error(found, remedy, ReadAgainError if self._use else InputError)
+            self.kind, self._is_certain = "text", True
+            return self._as_labels(texts, block)
+        if not self.has_given and self._use is None and _DATE_NAME.fullmatch(self.name):
+            sample = list(map(as_text, values[:_SAMPLE_CELLS].drop_null().to_pylist()))
+            if sample and all(map(numbered_date, sample)):
+                remedy = option("dates", [*self._file.dates, self.name])
+                warn(f"Column {self.name!r} is read as numbers, such as {sample[0]}. For dates, pass {remedy}.")
+        absent = pc.is_nan(values)
+        for text in self._file.na:  # a code such as -99 is also written -99.0
+            with suppress(ValueError):
+                absent = pc.or_(absent, pc.equal(values, float(text)))
+        return pc.if_else(absent, None, values) if absent.true_count else values
 
-    def _text_after_all(self, cells: pa.Array, block: Block, row: int, remark: str) -> TextAfterAllError:
-        return TextAfterAllError(
-            f"Column {self.name!r} holds {cells[row].as_py()[:80]!r} in {block.where(row)}, {remark}. "
-            f"To read the column as labels, pass {option('categorical', [self.name])}.",
-            self.name,
+    def _check_units(self, values: pa.Array, texts: pa.Array, units: pa.Array, block: Block) -> None:
+        units = pc.if_else(pc.equal(values, 0), None, units)
+        for unit in set(units.unique().drop_null().to_pylist()) - self._units.keys():
+            row = pc.index(units, unit).as_py()
+            self._units[unit] = f"{texts[row].as_py()!r} in {block.where(row)}"
+        # Money often has its sign on the first row only, but 17 beside 17% is in doubt.
+        if len(clash := [place for unit, place in sorted(self._units.items()) if unit or "%" in self._units]) > 1:
+            raise self._error(f"mixes currencies or units: it holds {clash[0]} and {clash[1]}", "Convert them to one")
+
+    def _survey(self, source: Source) -> None:
+        """Settle the kind and the reading by all the cells, or raise."""
+        if not self._is_certain:
+            samples = [
+                (self._sample(cells), block.source.sep or pa.types.is_struct(cells.type))
+                for cells, block in self._walk()
+            ]
+            sample = [text for texts, _ in samples for text in texts]
+            self.kind, self._is_certain = self._kind_of(sample), True
+            if self.kind == "number" and self._use != "numbers" and not any(is_guessed for _, is_guessed in samples):
+                self._keep_stored_text(sample)
+        if self.kind == "text":
+            return
+        misfits: dict[Reading, list[Misfit]] = {each: [] for each in self._choices()}
+        for cells, block in (each for each in self._walk() if each[1].source.sep == source.sep):
+            texts = self._split(cells)[1]
+            for reading, found in misfits.items():
+                rows = pc.indices_nonzero(pc.and_(self._read(texts, reading)[0].is_null(), texts.is_valid()))
+                for row in rows[: _MOST_MISFITS - len(found)].to_pylist():
+                    found.append(
+                        Misfit(texts[row].as_py(), block.where(row), 0 if block.lines is None else block.lines[row])
+                    )
+        fitting = [reading for reading, found in misfits.items() if not found]
+        if len(fitting) == 2 and self.kind == "number" and (mark := _settled_mark(source, misfits[None][0].text)):
+            fitting = [mark]
+        if len(fitting) in (1, 3):
+            self._readings[source.sep] = fitting[0]
+        elif self._is_lenient or self.kind == "truth" or (self._use == "surveyed" and self.kind != "number"):
+            self.kind = "text"
+        elif fitting:
+            raise self._doubt(misfits[None][0])
+        else:
+            raise self._misfit(*sorted(list(misfits.values())[-2:], key=len))
+
+    def _keep_stored_text(self, sample: list[str]) -> None:
+        """Numbers that Excel or JSON stores as text are codes, unless they look like measurements."""
+        found, remedy = (
+            "holds numbers that are stored as text",
+            f"For numbers, pass {option('numeric', [*self._file.numeric, self.name])}",
+        )
+        if self._use is None and (measured := [text for text in sample if spelling(text) and not text.isdecimal()]):
+            raise self._error(f"{found}, such as {measured[0]!r}", remedy)
+        if self._use is None and len(set(sample)) >= _MANY_CODES and not any(re.match(r"0\d", text) for text in sample):
+            warn(f"Column {self.name!r} {found}, such as {sample[0]!r}, so they are labels. {remedy}.")
+        self.kind = "text"
+
+    def _doubt(self, cell: Misfit) -> InputError:
+        mark = "," if "," in cell.text else "."
+        choices: dict[str, Reading] = {option("thousands", mark): ",."[mark == ","], option("decimal", mark): mark}
+        choices = {self._option(each): each for each in (True, False)} if self.kind == "date" else choices
+        first, second = (as_text(self._read(pa.array([cell.text]), each)[0][0].as_py()) for each in choices.values())
+        remedy = "Pass {} for the first or {} for the second".format(*choices)
+        return self._error(f"holds {cell.text!r} in {cell.place}, which may be {first} or {second}", remedy)
+
+    def _misfit(self, misfits: list[Misfit], others: list[Misfit] | None = None) -> InputError:
+        """For the reading with the fewest misfits. `others` are those of its rival."""
+        (text, place, _), file = misfits[0], self._file
+        found, texts = f"holds {text[:80]!r} in {place}", list(dict.fromkeys(each.text for each in misfits))
+        if kind_of(text) == self.kind and others:
+            rival = next((each for each in others if kind_of(each.text) == self.kind), others[0])
+            return self._error(f"{found}, but also {rival.text!r} in {rival.place}", "Write them in one way")
+        if kind_of(text) == self.kind:
+            return self._error(
+                f"{found}, which does not fit {self._option(self._choices()[0])}", "Leave that option out"
+            )
+        if self.kind == "number" and spelling(text):
+            return self._error(
+                found, f"To read it without its unit, pass {option('numeric', [*file.numeric, self.name])}"
+            )
+        remedy = f"Mend such cells. If they mean a missing value, pass {option('na', [*file.na, *texts[:50]])}"
+        if misfits[0].line and len(misfits) < 50:
+            remedy += f". If their rows are no data, {file.skipping([each.line for each in misfits])}"
+        return self._error(
+            f"{found}, which is not a plain {self.kind}" + f", nor are {listed(texts[1:])}" * (len(texts) > 1), remedy
         )
 
-    def _as_labels(self, cells: pa.Array) -> pa.DictionaryArray:
-        written = cells.dictionary_encode()
-        tidy = self._tidy(written.dictionary)
-        if tidy.equals(written.dictionary):
-            return written
-        merged = tidy.dictionary_encode()
-        return pa.DictionaryArray.from_arrays(merged.indices.take(written.indices), merged.dictionary)
+    def _error(self, found: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
+        as_labels = option("categorical", [*self._file.categorical, self.name])
+        return kind(f"Column {self.name!r} {found}. {remedy}. If the column holds labels, pass {as_labels}.")
 
-    def _tidy(self, texts: pa.Array) -> pa.Array:
-        """Remove the differences that nobody can see: padding, no-break spaces and how accents are stored."""
-        if not pc.all(pc.string_is_ascii(texts), min_count=0).as_py():
-            composed = [text and unicodedata.normalize("NFC", text) for text in texts.to_pylist()]
-            texts = pc.replace_substring(pa.array(composed, pa.string()), "\xa0", " ")
-        texts = pc.utf8_trim_whitespace(pc.utf8_rtrim(texts, "\0"))
-        return pc.if_else(pc.is_in(texts, pa.array(self._missing, pa.string())), None, texts)
-
-    def _check_labels(self, labels: pa.DictionaryArray, block: Block) -> None:
-        """Refuse numbers that would pass as labels, and one word that would pass as two labels."""
-        if len(self._labels) > _MOST_LABELS_COMPARED:
-            return
-        distinct = labels.dictionary[: _MOST_LABELS_COMPARED + 1].to_pylist()
-        new = [label for label in distinct if label not in self._labels]
-        self._labels.update(new)
-        if new and self._use != "labels" and _looks_numeric(pa.array(self._labels, pa.string())):
-            is_number = pc.match_substring_regex(labels.dictionary, NUMBER_LIKE).take(labels.indices)
-            row = max(pc.index(is_number, True).as_py(), 0)
-            word = next((text for text in self._labels if not any(map(str.isdigit, text))), "?")
-            raise InputError(
-                f"{self._text_after_all(labels, block, row, 'below rows of text')} If a text means a missing "
-                f"value, say so, as in {option('na', [word])}."
-            )
-        for label in new if len(self._labels) <= _MOST_LABELS_COMPARED else ():
+    def _as_labels(self, cells: pa.Array, block: Block) -> pa.DictionaryArray | None:
+        """None where the labels so far look like another kind after all."""
+        labels = (cells if pa.types.is_dictionary(cells.type) else spelled(cells)).dictionary_encode()
+        tidy = pc.utf8_trim_whitespace(pc.utf8_trim(labels.dictionary, "\0"))
+        if not pc.all(pc.string_is_ascii(tidy), min_count=0).as_py():
+            tidy = pa.array(map(tidied, tidy.to_pylist()), pa.string())
+        tidy = pc.if_else(pc.is_in(tidy, pa.array(self._file.missing, pa.string())), None, tidy)
+        if not tidy.equals(labels.dictionary):
+            merged = tidy.dictionary_encode()
+            labels = pa.DictionaryArray.from_arrays(merged.indices.take(labels.indices), merged.dictionary)
+        if self._use == "text" or len(self._labels) > _MOST_LABELS_COMPARED:
+            return labels
+        new = [each for each in labels.dictionary[: _MOST_LABELS_COMPARED + 1].to_pylist() if each not in self._labels]
+        seen = [label for label in (*self._labels, *new) if label.lower() not in ABSENT]
+        if new and not self._is_certain and not self._is_lenient and kind_of_column(seen) not in ("text", "truth"):
+            return None
+        twins = {key: label for label, key in self._labels.items()}
+        for label in new:
             key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("’", "'").split()).rstrip(".")
-            if (twin := self._spellings.setdefault(key, label)) != label and any(map(str.isalpha, key)):
-                row = pc.index(labels.cast(pa.string()), label).as_py()
-                message = (
-                    f"Column {self.name!r} holds {label!r} in {block.where(row)}, and {twin!r} above it. "
-                    f"Spell them alike, or pass {option('categorical', [self.name])} if they are different "
-                    "labels."
-                )
+            self._labels[label], twin = key, twins.setdefault(key, label)
+            if twin != label and any(map(str.isalpha, key)) and len(seen) <= _MOST_LABELS_COMPARED:
+                place = block.where(pc.index(labels.cast(pa.string()), label).as_py())
+                error = self._error(f"holds {label!r} in {place}, and {twin!r} above it", "Spell them alike")
                 if len(key) > 2:  # short codes, such as the genotypes AA and Aa, often do differ by case alone
-                    raise InputError(message)
-                warn(message)
+                    raise error
+                warn(str(error))
+        return labels
 
 
-def _truth_values(texts: pa.Array) -> pa.Array:
-    return pc.index_in(pc.ascii_lower(texts), pa.array(["false", "true"])).cast(pa.bool_())
+def _usual_mark(source: Source, seen: str) -> str | None:
+    """The decimal mark of a file in which a column has nothing but numbers like 1.234, or like 1,234."""
+    other, proofs = "," if seen == "." else ".", source.proofs
+    if seen == "." and source.sep == ",":
+        return "."
+    if (is_decimal := f"decimal{seen}" in proofs) != (f"thousands{seen}" in proofs):
+        return seen if is_decimal else other
+    return "." if seen == "." and source.sep != ";" and "decimal," not in proofs else None
 
 
-def _looks_numeric(values: pa.Array) -> bool:
-    """Whether these are numbers, perhaps with dirt among them or a unit beside them, and not labels."""
-    distinct = values.unique()
-    for cells in (values, distinct):
-        if pc.mean(pc.match_substring_regex(cells, f"{NUMBER_LIKE}|{_WITH_SIGN}")).as_py() >= 0.5:
-            return True
-    units = pc.extract_regex(distinct, _WITH_UNIT).drop_null().field("unit")
-    return len(units) >= max(4, 0.8 * len(distinct)) and len(units.unique()) == 1
+def _settled_mark(source: Source, text: str) -> str | None:
+    is_dollars = "," in text and re.match(r"[-( ]*[$£]", text)  # these have no decimal comma
+    return "." if is_dollars else _usual_mark(source, "," if "," in text else ".")

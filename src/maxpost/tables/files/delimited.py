@@ -1,81 +1,77 @@
-"""CSV and its kin. Arrow parses regular chunks; the `csv` module takes the rest, and counts lines."""
+"""CSV and its kin. Arrow parses regular chunks, and the `csv` module the rest."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from maxpost.errors import InputError
 from maxpost.tables.files import storage
-from maxpost.tables.files.blocks import Block, is_blank, text_block
-from maxpost.tables.files.chunks import Chunk, chunks, count_line_ends, require_decoded
-from maxpost.tables.files.header import HEAD_ROWS, Record, decimal_hint, find_header
-from maxpost.tables.files.options import File, option
+from maxpost.tables.files.blocks import LABELS, Block, Job
+from maxpost.tables.files.header import HEAD_ROWS, Record
+from maxpost.tables.files.kinds import is_value
+from maxpost.tables.files.numbers import proofs
+from maxpost.tables.files.options import File
+from maxpost.tables.files.rows import Grid
+from maxpost.tables.files.storage import Chunk
 
 MAX_COLUMNS = 1_000_000
 
 _SEPARATORS = "\t;|,"  # a comma wins no tie, as it also stands in numbers and prose
 _HEAD_BYTES = 1 << 18
+_WORDS = re.compile(r'"[^"]*"|\S+'), re.compile(r"\S+(?: \S+)*")  # between spaces, or between two or more
 
 
-class Delimited:
+class Delimited(Grid):
+    sep: str
+
     def __init__(self, stored: storage.Stored, file: File) -> None:
-        self.stored, self._file = stored, file
+        super().__init__(stored, file)
         csv.field_size_limit(max(csv.field_size_limit(), storage.MAX_ROW_BYTES))
-        top = self._top()
-        lines = io.StringIO(top.text(), newline="").readlines()
-        require_decoded("".join(lines[:1]), f"Line 1 of {stored.name}", file.encoding)
+        lines: list[str] = []
+        with closing(stored.chunks(file.encoding, size=_HEAD_BYTES)) as chunks:
+            while len(lines) <= 10 + (file.header_row or 0) and (chunk := next(chunks, None)):
+                lines += _lines_of(chunk)
+        self.rows_estimate = stored.content_bytes * len(lines) // max(sum(map(len, lines)), 1)
         if any(line.count(sep) > MAX_COLUMNS for line in lines[:HEAD_ROWS] for sep in file.sep or _SEPARATORS):
             raise InputError(
                 f"A line of {stored.name} has more cells than the limit of {MAX_COLUMNS:,}. "
                 "Write one observation on each line."
             )
-        told = re.fullmatch(r'"?sep=([!#-~\t])"?[,;\s]*', lines[0]) if lines else None  # Excel's own hint
-        if told:
+        if told := re.fullmatch(r'"?sep=([!#-~\t])"?[,;\s]*', "".join(lines[:1])):  # Excel's own hint
             lines[0] = "\n"
-        self.sep = file.sep or (told[1] if told else _separator(lines[max((file.header_row or 1) - 1, 0) :]))
-        records = (record for record in _records(lines, 1, self.sep) if record[0] not in file.skip_rows)
-        head = list(islice(records, HEAD_ROWS + (file.header_row or 0)))
-        self.header_line, self.names = find_header(head, file.header_row, stored.name)
-        require_decoded(" ".join(self.names), f"Line {self.header_line:,} of {stored.name}", file.encoding)
-        while not self.names[-1]:
-            self.names.pop()
-        # Files that were joined end to end repeat their header. In one column it could be a label.
-        self._header = dict(head).get(self.header_line) if len(self.names) > 1 else None
-        body = [record for record in head if record[0] > self.header_line]
-        self._first_line = body[0][0] if body else self.header_line + 1
-        self._width = max(len(self.names), _commonest([len(cells) for _, cells in body])[0])
-        self.decimal_hint = "." if self.sep == "," else decimal_hint(body, continental=self.sep == ";")
-        self.rows_estimate = stored.content_bytes * top.lines // len(top.data)
+        table = [line for line in lines[max((file.header_row or 1) - 1, 0) :][:HEAD_ROWS] if line.strip()]
+        table = [line for line in table if not line.startswith("# ")]
+        self.sep = file.sep or (told[1] if told else _separator(table))
+        self._aligned = _Aligned(table) if self.sep == " " else None
+        records = (record for record in self._records(lines, 1, strict=False) if not _is_blank(record[1]))
+        body = self.start(head := list(islice(records, HEAD_ROWS + (file.header_row or 0))))
+        if self.sep in " \t" and body and all(len(cells) == len(self.names) + 1 and cells[-1] for cells in body):
+            dict(head)[self.header_line].insert(0, "")  # R writes row names, and no name for them
+            self.start(head)
+        self._width = max(len(self.names), _commonest([len(cells) for cells in body])[0])
+        self.proofs = proofs(cell for cells in body for cell in cells[:100] if self.sep != "," or "," in cell)
+        self._first_line = self.header_line + 1 + sum(name.count("\n") for name in self.names)
 
-    def _top(self) -> Chunk:
-        data = b""
-        with closing(chunks(self.stored, self._file.encoding, size=_HEAD_BYTES)) as pieces:
-            for chunk in pieces:
-                data += chunk.data
-                if chunk.first_line + chunk.lines > 10 + (self._file.header_row or 0):
-                    break
-        return Chunk(data, 1, count_line_ends(data))
-
-    def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
+    def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
         # Each column of each chunk has a fixed cost, so a wide file takes larger chunks.
         size = storage.CHUNK_BYTES * min(1 + len(positions) // 250, 8)
-        for chunk in chunks(self.stored, self._file.encoding, self._whole_rows, size):
+        for chunk in self.stored.chunks(self.file.encoding, self._whole_rows, size):
             if (above := self._first_line - chunk.first_line) >= chunk.lines:
                 continue
             if above > 0:
                 start = next(islice(re.finditer(rb"\r\n?|\n", chunk.data), above - 1, None)).end()
                 chunk = Chunk(chunk.data[start:], self._first_line, chunk.lines - above)
-            yield partial(self._parse, chunk, positions, missing)
+            yield partial(self._parse, chunk, self.watched(positions))
 
     def _whole_rows(self, lines: bytes) -> int:
         """Leave a quoted cell that is still open, with the rest of its row, for the next chunk."""
@@ -86,158 +82,140 @@ class Delimited:
         rows = re.match(rb"(?:%b(?:%b%b)*+(?:\r\n?|\n))*+" % (cell, sep, cell), lines)
         return rows.end() if rows else 0
 
-    def _parse(self, chunk: Chunk, positions: Sequence[int], missing: Sequence[str]) -> Block:
-        columns = self._regular_columns(chunk, positions, missing)
-        if columns is None:
-            lines, rows = self._checked_rows(chunk)
-            return text_block(rows, lines, positions, self.stored.name)
-        line_numbers = cache(lambda: self._checked_rows(chunk)[0])
-        return Block(columns, self.stored.name, lambda row: line_numbers()[row], partial(self._last_cells, chunk))
+    def _parse(self, chunk: Chunk, positions: Sequence[int]) -> Block:
+        ends = cache(lambda: np.r_[0, np.flatnonzero(storage.line_ends(chunk.data)) + 1])
+        if (columns := self._regular_columns(chunk, positions)) is not None:
+            kept = np.arange(chunk.lines)
+            if len(columns[0]) < chunk.lines:
+                kept = np.flatnonzero(~np.isin(np.frombuffer(chunk.data, np.uint8)[ends()[:-1]], list(b"\r\n")))
 
-    def _regular_columns(
-        self, chunk: Chunk, positions: Sequence[int], missing: Sequence[str]
-    ) -> dict[int, pa.Array] | None:
-        """The columns, if each line is empty or one full row."""
-        data, quoted = chunk.data, b'"' in chunk.data
-        if any(0 <= line - chunk.first_line < chunk.lines for line in self._file.skip_rows):
+            def cells_of(row: int) -> list[str]:
+                start, end = ends()[kept[row] : kept[row] + 2]
+                return next(csv.reader([chunk.data[start:end].decode()], delimiter=self.sep))
+
+            if len(columns[0]) == len(kept):
+                return self.sifted(columns, kept + chunk.first_line, cells_of)
+        lines, rows = zip(*self._records(_lines_of(chunk), chunk.first_line), strict=True)
+        width = len(self.names)
+        ragged = [at for at, row in enumerate(rows) if len(row) < width or not _is_blank(row[width:])]
+        columns = {at: pa.array([row[at] if at < len(row) else "" for row in rows], pa.string()) for at in positions}
+        return self.sifted(columns, np.array(lines), rows.__getitem__, ragged)
+
+    def _regular_columns(self, chunk: Chunk, positions: Sequence[int]) -> dict[int, pa.Array] | None:
+        """The columns, if each row is as wide as the table."""
+        data, unnamed = chunk.data, range(len(self.names), self._width)
+        if self._aligned or (b'"' in data and (f'{self.sep} "'.encode() in data or b'  "' in data or _is_open(data))):
             return None
-        if self.sep == " " or (quoted and (f'{self.sep} "'.encode() in data or b'  "' in data)):
-            return None
-        try:
-            if not data.isascii():
-                data.decode()
-            # The first and the unnamed last columns show cheaply which rows may be empty or overfull.
-            table = self._arrow(data, sorted({0, *positions, *range(len(self.names), self._width)}), missing)
-            if quoted and (len(table) != chunk.lines or _last_line(data).count(b'"') % 2):
-                return None
-            if self._header and pc.any(pc.equal(table["0"], self._header[0])).as_py():
-                return None
-            if _blank_rows(table) is not None:
-                table = self._arrow(data, range(self._width), ())
-                if (blank := _blank_rows(table)) is not None:
-                    table = table.filter(pc.invert(blank))
-        except (UnicodeError, pa.ArrowInvalid):
-            return None
-        for at in range(len(self.names), self._width):
-            if pc.any(pc.invert(_blank_cells(table[str(at)]))).as_py():
-                return None
-        return {at: _whole(table[str(at)]) for at in positions}
-
-    def _arrow(self, data: bytes, positions: Sequence[int], missing: Sequence[str]) -> pa.Table:
-        names = [str(at) for at in positions]
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(self._width)], use_threads=False, block_size=len(data) + 1
-            ),
-            pyarrow.csv.ParseOptions(delimiter=self.sep),
-            pyarrow.csv.ConvertOptions(
-                include_columns=names,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=list(missing),
-                strings_can_be_null=bool(missing),
-                check_utf8=False,
-            ),
-        )
-
-    def _checked_rows(self, chunk: Chunk) -> tuple[list[int], list[list[str]]]:
-        """The chunk's rows and their line numbers, or an error for the first row that does not fit."""
-        text = chunk.text()
-        lines = io.StringIO(text, newline="").readlines()
-        width, undecoded = len(self.names), not text.isascii()
-        numbers, rows = [], []
-        for line, cells in _records(lines, chunk.first_line, self.sep, strict_in=self.stored.name):
-            if line in self._file.skip_rows or (len(cells) < width and cells[0].startswith("#")):
-                continue
-            if cells == self._header:
-                continue
-            if len(cells) < width or not is_blank(cells[width:]):
-                raise self._ragged(line, cells)
-            if undecoded and not "".join(cells).isprintable():
-                for name, cell in zip(self.names, cells, strict=False):
-                    place = f"Column {name!r} on line {line:,} of {self.stored.name}"
-                    require_decoded(cell, place, self._file.encoding)
-            numbers.append(line)
-            rows.append(cells)
-        return numbers, rows
-
-    def _last_cells(self, chunk: Chunk) -> list[str]:
-        last = _last_line(chunk.data, padding=f" {self.sep}")
-        return next(csv.reader([last.decode(errors="replace")], delimiter=self.sep))
-
-    def _ragged(self, line: int, cells: Sequence[str]) -> InputError:
-        remedy = f"Mend it, or leave it out with {option('skip_rows', [*self._file.skip_rows, line])}."
-        if len(cells) > len(self.names):
-            remedy = f"A cell that holds {self.sep!r} needs quotation marks around it. {remedy}"
-        if line == self._first_line:
-            remedy += (
-                f" If the header is another line or the separator another character, say so, as in "
-                f"{option('header_row', line)} or {option('sep', ';')}."
+        types = {str(at): LABELS if self.repeats(at) else pa.string() for at in (*positions, *unnamed)}
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(self._width)))
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.sep, ignore_empty_lines=len(self.names) > 1),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=list(types),
+                    column_types=types,
+                    null_values=list(self.nulls),
+                    strings_can_be_null=bool(self.nulls),
+                    check_utf8=False,
+                ),
             )
-        return InputError(
-            f"Line {line:,} of {self.stored.name} has {len(cells):,} cell{'s' * (len(cells) != 1)}, but the "
-            f"header on line {self.header_line:,} has {len(self.names):,}: {self.sep.join(cells)[:80]!r}. "
-            f"{remedy}"
-        )
+            if len(table) and all(_is_blank(table[str(at)].unique().drop_null().to_pylist()) for at in unnamed):
+                return {at: table[str(at)].chunk(0) for at in positions}
+        return None
 
-
-def _records(lines: Sequence[str], first_line: int, sep: str, strict_in: str | None = None) -> Iterator[Record]:
-    """The rows that are not empty. With `strict_in`, a stray quotation mark may not swallow line ends."""
-    dialect: dict[str, Any] = {"delimiter": sep, "skipinitialspace": sep == " " or any(' "' in s for s in lines)}
-    reader, start = csv.reader(lines, **dialect), 0
-    for cells in reader:
-        if strict_in and (reader.line_num > start + 1 or (cells and cells[-1].endswith(("\n", "\r")))):
-            try:
-                next(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
-            except csv.Error:
-                raise InputError(
-                    f"A quotation mark on line {first_line + start:,} of {strict_in} is never closed: "
-                    f"{lines[start].rstrip()[:80]!r}. Close it or remove it."
-                ) from None
-        if not is_blank(cells):
+    def _records(self, lines: Sequence[str], first_line: int, *, strict: bool = True) -> Iterator[Record]:
+        """With `strict`, a stray quotation mark may not swallow line ends."""
+        if self._aligned:
+            yield from enumerate(map(self._aligned.cells, lines), first_line)
+            return
+        dialect: dict[str, Any] = {"delimiter": self.sep, "skipinitialspace": any(' "' in line for line in lines)}
+        reader, start = csv.reader(lines, **dialect), 0
+        for cells in reader:
+            if strict and (reader.line_num > start + 1 or (cells and cells[-1].endswith(("\n", "\r")))):
+                try:
+                    next(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+                except csv.Error:
+                    raise InputError(
+                        f"A quotation mark on line {first_line + start:,} of {self.stored.name} is never closed: "
+                        f"{lines[start].rstrip()[:80]!r}. Close it or remove it."
+                    ) from None
             yield first_line + start, cells
-        start = reader.line_num
+            start = reader.line_num
+
+
+class _Aligned:
+    """Cells between spaces. Where the columns are aligned, a row with gaps is placed by its words' positions."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        found = {words: _commonest([len(words.findall(line)) for line in lines]) for words in _WORDS}
+        self._words = max(found, key=lambda words: found[words][1] * (found[words][0] > 1))
+        self._width, count = found[self._words]
+        spans = ([word.span() for word in self._words.finditer(line)] for line in lines)
+        full = np.array([row for row in spans if len(row) == self._width][count // 2 :] or [[(0, 0)]])
+        self._starts, self._ends = full[..., 0].min(axis=0), full[..., 1].max(axis=0)
+        self._is_aligned = (self._starts[1:] > self._ends[:-1]).all() and any("  " in line for line in lines)
+
+    def cells(self, line: str) -> list[str]:
+        words = [word.strip('"') for word in self._words.findall(line)]
+        if words[:1] == ["#"]:
+            return [" ".join(words[:2]), *words[2:]]
+        if len(words) in (0, self._width) or not self._is_aligned:
+            return words
+        if "  " not in line.strip():
+            return [line.strip()]  # prose
+        cells = [""] * self._width
+        for word in self._words.finditer(line):
+            at = np.argmax(np.minimum(self._ends, word.end()) - np.maximum(self._starts, word.start()))
+            if cells[at] and is_value(word[0]):
+                return words
+            if word.start() <= self._ends[-1] or not cells[-1]:  # else a remark beside the table
+                cells[at] = f"{cells[at]} {word[0]}".lstrip()
+        return cells
+
+
+def _is_blank(cells: Sequence[str]) -> bool:
+    return not "".join(cells).replace("\0", "").strip()
+
+
+def _lines_of(chunk: Chunk) -> list[str]:
+    return io.StringIO(chunk.data.decode(), newline="").readlines()
+
+
+def _is_open(data: bytes) -> bool:
+    """Whether the last line leaves a quotation mark open."""
+    end = data[-_HEAD_BYTES:].rstrip(b"\r\n")
+    return end.count(b'"', max(end.rfind(b"\n"), end.rfind(b"\r")) + 1) % 2 == 1
 
 
 def _separator(lines: Sequence[str]) -> str:
     """The character that splits the most rows, a header among them, into the same number of cells."""
-    lines = [line for line in lines[:HEAD_ROWS] if line.strip() and not line.startswith("# ")]
-    below = "".join(lines[1:])
-    if "," in below and "," not in lines[0] and re.fullmatch(r"(?:[-+\d,.eE \r\n]|N/?A)*+", below):
+    below = [line.strip() for line in lines[1:]]
+    if (
+        any("," in line for line in below)
+        and "," not in lines[0]
+        and all(is_value(line) or line.isalpha() for line in below)
+    ):
         return ";"  # one column with commas in its numbers
-    scores = {}
-    for sep in _SEPARATORS:
-        widths = [len(cells) for _, cells in _records(lines, 1, sep)]
+    scores = {",": (False, 0)}
+    for sep in (sep for sep in _SEPARATORS if any(sep in line for line in lines)):
+        widths = [len(cells) for cells in csv.reader(lines, delimiter=sep, skipinitialspace=True)]
         width, count = _commonest([width for width in widths if width > 1])
         is_usual = 2 * count >= len(widths) or sum(width > 1 for width in widths[-2:]) == 2
         # A wrong separator also splits the quoted cells of several lines, and so may find more rows.
         scores[sep] = (0 < count == len(widths), count + (widths[:1] == [width]) if is_usual else 0)
-    best = max(scores, key=scores.__getitem__)
-    return best if any(scores[best]) else ","
-
-
-def _last_line(data: bytes, padding: str = "") -> bytes:
-    end = data[-_HEAD_BYTES:].rstrip(f"\r\n{padding}".encode())
-    return end[max(end.rfind(b"\n"), end.rfind(b"\r")) + 1 :]
+    best = max(sorted(scores, key=_SEPARATORS.index), key=scores.__getitem__)
+    if any(scores[best]):
+        return best
+    rows = [line.split() for line in below if not is_value(line)]
+    has_values = 2 * sum(len(row) > 1 and any(map(is_value, row)) for row in rows) > len(below)
+    # One column of addresses, or of numbers with their unit, has neither a name for each word nor wider gaps.
+    has_names = has_values and ('"' in lines[0] or len(lines[0].split()) == len(rows[-1]))
+    is_aligned = has_values and any("  " in line for line in below)
+    return " " if is_aligned or (has_names and (is_value(rows[-1][-1]) or len({row[-1] for row in rows}) > 1)) else ","
 
 
 def _commonest(widths: Sequence[int]) -> tuple[int, int]:
     return Counter(widths).most_common(1)[0] if widths else (0, 0)
-
-
-def _blank_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    is_empty = pc.invert(pc.binary_length(column).cast(pa.bool_()))
-    return pc.or_kleene(column.is_null(), pc.or_(is_empty, pc.utf8_is_space(column)))
-
-
-def _blank_rows(table: pa.Table) -> pa.ChunkedArray | None:
-    blank = None
-    for column in table.columns:
-        blank = _blank_cells(column) if blank is None else pc.and_(blank, _blank_cells(column))
-        if not pc.any(blank).as_py():
-            return None
-    return blank
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,79 +1,89 @@
 """Which of a sheet's first rows holds the column names."""
 
 import re
-import unicodedata
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from maxpost.errors import InputError, listed
-from maxpost.tables.files.numbers import proves_decimal
+from maxpost.tables.files.kinds import is_value, kind_of, tidied
 from maxpost.tables.files.options import option
 
 Record = tuple[int, list[str]]  # a line number and its cells
 
 HEAD_ROWS = 200
 
+_MOST_NAMES = 100  # that are looked at
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
-_NUMBER = re.compile(r"\s*[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 def find_header(head: Sequence[Record], stated: int | None, file: str) -> Record:
     """The header's line and the names on it, given the file's first rows that are not empty."""
     if not head:
         raise InputError(f"{file} is empty.")
-    if stated == 0:
-        return 0, [f"column{position + 1}" for position in range(max(len(cells) for _, cells in head))]
-    if stated is None:
-        line, cells = _likely_header(head)
-        _require_names(line, cells, file)
-    elif (cells := dict(head).get(line := stated, [])) == []:
-        raise InputError(f"Line {stated:,} of {file} is empty, so it cannot be the header row.")
-    return line, [" ".join(unicodedata.normalize("NFC", cell).split("\xa0")).strip() for cell in cells]
-
-
-def _likely_header(head: Sequence[Record]) -> Record:
-    """Titles and group names leave cells empty, so the header is the fullest row above the numbers."""
     rows = [record for record in head if not record[1][0].startswith(("# ", "##"))] or head
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
-    wide = sorted(filled)[len(filled) // 2] / 2
-    numeric = [any(map(_NUMBER.fullmatch, cells)) for _, cells in rows] + [True]
-    data = next((at for at in range(len(rows)) if filled[at] > wide and numeric[at] and numeric[at + 1]), len(rows))
-    fullest = max(filled[:data], default=0)
-    for at, (_, cells) in enumerate(rows[:data]):
-        has_row_names = not cells[0].strip() and (filled[at] > 1 or at == data - 1)  # pandas and R name none
-        # With no numbers to show where the data begin, a row that spans the table may leave a column unnamed.
-        spans = data == len(rows) and len(cells) >= fullest and bool(cells[0].strip() and cells[-1].strip())
-        if filled[at] + has_row_names > wide and (spans or filled[at] + has_row_names >= fullest):
-            return rows[at]
-    line, cells = record = rows[min(data, len(rows) - 1)]
-    above_line, above = head[max(head.index(record) - 1, 0)]
-    if not above[0].startswith("# ") or len(above) != len(cells) or _are_names(cells):
-        return line, cells
-    is_from_numpy = all(map(_NUMBER.fullmatch, cells))  # savetxt puts "# " before the header
-    return above_line, [above[0][2 * is_from_numpy :], *above[1:]]
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+    if stated == 0:
+        return 0, [f"column{position + 1}" for position in range(width)]
+    line, cells = _likely_header(head, rows, width) if stated is None else (stated, dict(head).get(stated, []))
+    if not cells:
+        raise InputError(f"Line {line:,} of {file} is empty, so it cannot be the header row.")
+    if stated is None and not _are_names(cells):
+        raise InputError(
+            f"{file} seems to have no row of column names: line {line:,} holds {listed(cells, 4)}. Pass "
+            f"{option('header_row', 0)} to call the columns column1, column2, …, or {option('header_row', line)} "
+            "if those are the names."
+        )
+    return line, [tidied(cell) for cell in cells]
+
+
+def _likely_header(head: Sequence[Record], rows: Sequence[Record], width: int) -> Record:
+    """Titles and group names leave cells empty, so the header is the fullest row of names above the values."""
+    filled = [len(cells) - [*map(str.strip, cells)].count("") for _, cells in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    full = (at for at in range(len(rows)) if filled[at] >= usual and len(rows[at][1]) == width)
+    data = next(
+        (
+            at
+            for at in full
+            if all(any(map(is_value, cells[:_MOST_NAMES] + cells[-1:])) for _, cells in rows[at : at + 2])
+        ),
+        len(rows),
+    )
+    first = rows[min(data, len(rows) - 1)][1]
+    gaps = [below[0] - line - "".join(cells).count("\n") > 1 for (line, cells), below in pairwise(rows[: data + 1])]
+
+    def merit(at: int) -> tuple[int, bool, bool]:
+        """How many columns the row names; then, whether it adjoins the values, and is no comment."""
+        cells = rows[at][1]
+        is_spaced = "".join(cells[1:2])[:1] == " " != "".join(first[1:2])[:1] and at < data - 1
+        if is_spaced or cells[0].endswith(":") or not _are_names(cells):  # a title or a detail
+            return 0, False, False
+        size = filled[at] + (not cells[0].strip() and (filled[at] > 1 or at == data - 1))  # row names have no name
+        if data == len(rows) and len(cells) >= width and cells[0].strip() and cells[-1].strip():
+            size = width  # with no values to go by, a row that spans the table may leave a column unnamed
+        return width - abs(size - width), data < len(rows) and not any(gaps[at:]), not re.match("#.", cells[0])
+
+    has_names = any(filled[at] >= usual and _are_names(rows[at][1]) for at in range(data))
+    best = max(range(min(data + (not has_names), len(rows))), key=merit)
+    if 2 * merit(best)[0] > usual:
+        return rows[best]
+    top = next((record for record in rows if len(record[1]) == width and any(map(is_value, record[1]))), rows[0])
+    line, above = head[max(head.index(top) - 1, 0)]
+    above = [above[0].removeprefix("# " * all(map(is_value, top[1]))), *above[1:]]
+    return (line, above) if len(above) == width else top  # as NumPy writes one, behind "# "
 
 
 def _are_names(cells: Sequence[str]) -> bool:
-    """Years may name columns beside words, and so may a count such as 0, 1, 2; other numbers are data."""
-    names = [cell.strip() for cell in cells if cell.strip()]
-    numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    if numbers != names and all(map(_YEAR.fullmatch, numbers)):
+    """Years or several dates may name columns beside words, and so may a count such as 0, 1, 2."""
+    names = [cell.strip() for cell in cells[:_MOST_NAMES] if cell.strip()]
+    values = [name for name in names if is_value(name) and not name[-1].isalpha()]
+    if not values or (values != names and all(map(_YEAR.fullmatch, values))):
         return True
-    first = int(numbers != names and numbers[0] == "1")
-    return len(numbers) > 1 and numbers == [str(first + at) for at in range(len(numbers))]
-
-
-def _require_names(line: int, cells: Sequence[str], file: str) -> None:
-    if not _are_names(cells):
-        raise InputError(
-            f"{file} seems to have no row of column names: line {line:,} holds {listed(cells, 4)}. Give the "
-            f"line that has them, as in {option('header_row', line)}, or pass {option('header_row', 0)} to "
-            "call the columns column1, column2, …."
-        )
-
-
-def decimal_hint(head: Sequence[Record], *, continental: bool) -> str | None:
-    """The decimal mark that some cell proves. With no proof, a `continental` file's 1.234 stays in doubt."""
-    for mark in ",.":
-        if any(proves_decimal(cell.strip(), mark) for _, cells in head for cell in cells if mark in cell):
-            return mark
-    return "?" if continental else None
+    first = int(values != names and values[0] == "1")
+    are_dates = (
+        values[0] != names[0]
+        and len(values) > (1 if values[0][0].isalpha() else 3)
+        and {*map(kind_of, values)} == {"date"}
+    )
+    return are_dates or (len(values) > 1 and values == [str(first + at) for at in range(len(values))])

@@ -1,155 +1,125 @@
-"""Text → the nearest float64, in the spelling that the file uses, or an error that says what is in doubt."""
+"""Numbers as a spreadsheet shows them → the nearest float64."""
 
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block
-from maxpost.tables.files.options import File, option
+EXACT_INTEGERS = 2.0**53
+SYMBOL = re.compile(r"%|[A-Z]{0,2}[$¢-¥฿₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|BRL|CAD|AUD|SEK|DKK|NOK|PLN|CZK|kr\.?|zł|Kč")
 
-# Any spelling of a number, whichever marks it uses. Dates with points and lists with commas do not match.
-NUMBER_LIKE = (
-    r"^[-+−]?(?:(?:\d+|\d{1,3}(?:[,. '’\x{a0}\x{202f}]\d{3})+)(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?$"
-    r"|^[-+]?(?i:inf|infinity)$"
+_SPACES = " \xa0\u202f\u2009"
+_SIGNS = f"-+−–(){_SPACES}"
+_NOTES = "*#†"  # as weather services mark an estimate
+_SPELLING = re.compile(
+    rf"(?P<before>[{_SIGNS}]*+)(?P<symbol>{SYMBOL.pattern})?(?P<inner>[{_SIGNS}]*+)"
+    rf"(?:(?P<figures>[.,]?[0-9](?:[0-9.,'’{_SPACES}]*[0-9])?\.?)(?:[eE][-+]?[0-9]+(?!.*%))?|(?P<infinity>(?i:inf(?:inity)?)$))?"
+    rf"(?P<after>[-−){_SPACES}]*+)(?P<unit>{SYMBOL.pattern}|(?<!-)(?:[^\W\d]|°)(?:[^\W\d]|/)*)?(?P<last>[-)]?)[{_NOTES}]?"
 )
-_GROUP_MARKS = {",": ",", ".": r"\.", " ": r"[ \x{a0}\x{202f}]", "'": "['’]"}
-_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_ABSENT = ("na", "n/a", "n.a.", "nan", "null", "none")  # in any letter case, as no number is spelled so
-_EXACT_INTEGERS = 2.0**53
+_GROUPS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # between thousands, by decimal mark
+_FIGURES = {  # in threes, or in India's twos
+    ".": re.compile(rf"(?:\d*|[1-9]\d?\d?(?:[{_GROUPS['.']}]\d\d\d)+|[1-9]\d?(?:,\d\d)+,\d\d\d)(?:\.\d*)?"),
+    ",": re.compile(rf"(?:\d*|[1-9]\d?\d?(?:[{_GROUPS[',']}]\d\d\d)+)(?:,\d*)?"),
+}
+_SHAPES = np.frombuffer(bytes.maketrans(b"023456789", b"111111111"), np.uint8)
 
 
-def proves_decimal(cell: str, mark: str) -> bool:
-    """Whether the cell is a number in which `mark` can only be the decimal mark."""
-    is_number = re.fullmatch(rf"[-+]?\d*[{mark}]\d+([eE][-+]?\d+)?", cell)
-    return bool(is_number) and not re.match(_MAYBE_THOUSANDS, cell)
+class Spelling(NamedTuple):
+    sign: str
+    unit: str  # a currency, "%", another unit, or ""
+    figures: str
+    marks: tuple[str | None, ...]  # the decimal marks under which it is a number; None if it holds neither
 
 
-def without(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    """The cells of a numeric column without their padding, and null where they say that there is no value."""
-    cells = pc.utf8_trim_whitespace(cells)
-    absent = pc.or_(pc.is_in(cells, pa.array(missing, pa.string())), pc.is_in(pc.ascii_lower(cells), pa.array(_ABSENT)))
-    return pc.if_else(absent, None, cells)
-
-
-class NumberReader:
-    """Reads one column of one file, and holds it to one decimal mark."""
-
-    def __init__(self, name: str, file: File, hint: str | None, missing: tuple[str, ...]) -> None:
-        self._name, self._file, self._hint, self._missing = name, file, hint, missing
-        self._mark = file.decimal or {",": ".", ".": ","}.get(file.thousands or "")
-        if self._mark is None and hint in (".", None):
-            self._mark = "." if hint else None
-
-    def read_plain(self, cells: pa.Array) -> pa.Array | None:
-        """The numbers, if no cell needs a second look. Safe on any thread, as a mark once found is kept."""
-        if self._mark is None or self._file.thousands:
-            return None
-        try:
-            if self._mark == "." or not pc.match_substring(cells, ".").true_count:
-                return self._floats(cells if self._mark == "." else pc.replace_substring(cells, ",", "."))
-        except pa.ArrowInvalid:
-            pass
+@lru_cache(4096)
+def spelling(text: str) -> Spelling | None:
+    """How the text is a number, if it is one."""
+    if (
+        len(text) > 1000
+        or not (found := _SPELLING.fullmatch(text))
+        or (found["symbol"] and (found["unit"] or found["infinity"]))
+    ):
         return None
+    signs = re.sub("[−–]", "-", "".join("".join(found.group("before", "inner", "after", "last")).split()))
+    unit, figures = found["symbol"] or found["unit"] or "", found["figures"] or ""
+    marks = tuple(mark for mark in ".," if _FIGURES[mark].fullmatch(figures)) if {*figures} & {*".,"} else None
+    if not (figures or found["infinity"]):  # accountants write no money as "$ -"
+        return Spelling("0", unit, "", (None, ".", ",")) if signs == "-" and SYMBOL.fullmatch(unit) else None
+    if signs not in ("", "+", "-", "()") or not any(form.fullmatch(figures) for form in _FIGURES.values()):
+        return None
+    return Spelling("-" * (signs in ("-", "()")), unit, figures, marks or (None, ".", ","))
 
-    def read(self, cells: pa.Array, block: Block) -> pa.Array:
-        if (numbers := self.read_plain(cells)) is not None:
-            return numbers
-        tidy = plain = pc.replace_substring(without(cells, self._missing), "−", "-")
-        if thousands := self._file.thousands:
-            group = _GROUP_MARKS[thousands]
-            is_grouped = pc.match_substring_regex(plain, rf"^[-+]?\d{{1,3}}(?:{group}\d{{3}})+(?:[.,]\d*)?$")
-            plain = pc.if_else(is_grouped, pc.replace_substring_regex(plain, group, ""), plain)
-        self._mark = self._mark or self._find_mark(plain, block)
-        if self._mark == ",":
-            plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
-        try:
-            return self._floats(plain)
-        except pa.ArrowInvalid:
-            is_number = pc.match_substring_regex(plain, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$")
-            row = pc.index(is_number, False).as_py()
-            raise self._not_a_number(tidy[row].as_py(), block, row) from None
 
-    def lossless_type(self, cells: pa.Array, block: Block, so_far: pa.DataType) -> pa.DataType:
-        """The first of int64, float64 and string that holds these cells, and those of type `so_far`."""
-        if so_far == pa.string():
-            return so_far
-        try:
-            numbers = self.read(cells, block)
-        except InputError:
-            return pa.string()
-        if first_identifier(cells, numbers) is not None:
-            return pa.string()
-        is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), _EXACT_INTEGERS))
-        return so_far if pc.all(is_whole, min_count=0).as_py() else pa.float64()
+def proofs(cells: Iterable[str]) -> frozenset[str]:
+    """What these cells show: "decimal," for 2,5 and "thousands," for 1,234.5, and so for the point."""
+    spellings = (spelling(cell.strip()) for cell in cells if "," in cell or "." in cell)
+    uses = (
+        (mark, each.marks) for each in spellings if each and len(each.marks) == 1 for mark in {*each.figures} & {*".,"}
+    )
+    return frozenset(("decimal" if mark in marks else "thousands") + mark for mark, marks in uses)
 
-    def _floats(self, cells: pa.Array) -> pa.Array:
-        numbers = cells.cast(pa.float64())
-        absent = pc.is_nan(numbers)
-        for text in self._file.na:  # a code such as -99 is also written -99.0
-            with suppress(ValueError):
-                absent = pc.or_(absent, pc.equal(numbers, float(text)))
-        return pc.if_else(absent, None, numbers) if absent.true_count else numbers
 
-    def _find_mark(self, cells: pa.Array, block: Block) -> str | None:
-        counts = {mark: pc.sum(pc.match_substring(cells, mark)).as_py() or 0 for mark in ".,"}
-        mark = max(counts, key=counts.__getitem__)
-        if not counts[mark]:
-            return None
-        if mark == self._hint or (mark == "." and self._hint is None):
-            return mark
-        marked = pc.match_substring(cells, mark)
-        if pc.all(pc.match_substring_regex(cells.filter(marked), _MAYBE_THOUSANDS)).as_py():
-            row = pc.index(marked, True).as_py()
-            raise self._not_a_number(cells[row].as_py(), block, row)
-        return mark
+def plain_numbers(cells: pa.Array, mark: str | None = ".") -> pa.Array | None:
+    """The numbers, if no cell needs a second look."""
+    if cells.type == pa.string() and (mark == "." or not has_mark(cells, ".")):
+        with suppress(pa.ArrowInvalid):
+            return (pc.replace_substring(cells, ",", ".") if mark == "," else cells).cast(pa.float64())
+    return None
 
-    def _not_a_number(self, cell: str, block: Block, row: int) -> InputError:
-        found = f"Column {self._name!r} holds {cell[:80]!r} in {block.where(row)}"
-        as_labels = f"if the column holds labels, pass {option('categorical', [self._name])}"
-        stated = self._file.decimal or self._file.thousands
-        if re.match(_MAYBE_THOUSANDS, cell) and not stated:
-            mark = cell[-4]
-            return InputError(
-                f"{found}, which may be {cell.replace(mark, '')} or {cell.replace(',', '.')}. Pass "
-                f"{option('thousands', mark)} for the first or {option('decimal', mark)} for the second."
-            )
-        grouped = re.fullmatch(r"[-+]?\d{1,3}(?:([,.'’\s])\d{3})+(?:[.,]\d*)?", cell)
-        if grouped and not self._file.thousands and (mark := grouped[1]) != self._file.decimal:
-            mark = " " if mark.isspace() else mark.replace("’", "'")
-            return InputError(f"{found}. If that is one number, pass {option('thousands', mark)}; {as_labels}.")
-        other = "." if self._mark == "," else ","
-        if proves_decimal(cell, other) and not stated:
-            return InputError(
-                f"{found}. If {other!r} is the decimal mark of the whole file, pass "
-                f"{option('decimal', other)}; {as_labels}; otherwise mend the cell."
-            )
-        remedies = [f"if it means a missing value, pass {option('na', [*self._file.na, cell[:80]])}", as_labels]
-        if block.line_of and (block.first_row + row == 0 or row >= len(block) - 3):
-            line = block.line_of(row)
-            skip = option("skip_rows", [*self._file.skip_rows, line])
-            remedies.append(f"if the row holds units, totals or a note, pass {skip}")
-            if block.first_row + row == 0 and not any(map(str.isdigit, cell)):
-                remedies.append(f"if it holds the column names, pass {option('header_row', line)}")
-        return InputError(f"{found}, which is not a plain number. Mend it, or: {'; '.join(remedies)}.")
+
+def has_mark(cells: pa.Array, mark: str) -> bool:
+    codes = characters(cells)[0]
+    return mark.encode() in codes[:64].tobytes() or bool((codes == ord(mark)).any())
+
+
+def read_numbers(cells: pa.Array, mark: str | None, *, any_unit: bool) -> tuple[pa.Array, pa.Array]:
+    """The numbers under this decimal mark, with null for a cell that is none, and the unit of each."""
+
+    def parts(shape: str) -> tuple[str, str, str] | None:
+        found = spelling(shape)
+        is_number = found and mark in found.marks and (any_unit or not found.unit or SYMBOL.fullmatch(found.unit))
+        return (found.sign, found.unit, "e-2" * (found.unit == "%")) if found and is_number else None
+
+    # Cells that differ only in their digits are spelled alike, so few need to be looked at.
+    codes, ends = characters(cells)
+    shapes = pa.Array.from_buffers(pa.string(), len(cells), [None, pa.py_buffer(ends), pa.py_buffer(_SHAPES[codes])])
+    found = by_distinct(shapes, parts, pa.struct(dict.fromkeys(("sign", "unit", "scale"), pa.string())))
+    signs, units, scales = found.flatten()
+    for unit in filter(None, units.unique().to_pylist()):
+        cells = pc.if_else(pc.equal(units, unit), pc.replace_substring(cells, unit, ""), cells)
+    grouped = cells = pc.utf8_trim(cells, _SIGNS + _NOTES)
+    for group in (group for group in _GROUPS[mark or "."] if group.encode() in codes.tobytes()):
+        cells = pc.replace_substring(cells, group, "")
+    is_padded = pc.and_(pc.not_equal(cells, grouped), pc.starts_with(grouped, "0"))  # 0,125 has no thousands
+    texts = pc.binary_join_element_wise(signs, pc.replace_substring(cells, ",", "."), scales, "")
+    return pc.if_else(is_padded, None, texts).cast(pa.float64()), units
 
 
 def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
     """In a column of whole numbers, the first row that a float would alter: 007, or 19 digits."""
     if (numbers[0].as_py() or 0) % 1 or not pc.all(pc.equal(pc.floor(numbers), numbers), min_count=0).as_py():
         return None
-    if (pc.max(pc.binary_length(cells)).as_py() or 0) < 2:
-        return None
-    cells = pc.utf8_trim_whitespace(cells)
-    padded = pc.and_(pc.starts_with(cells, "0"), numbers.cast(pa.bool_()))
-    if pc.any(padded).as_py() and (row := pc.index(pc.and_(padded, pc.ascii_is_decimal(cells)), True).as_py()) >= 0:
-        return int(row)
-    if (pc.max(pc.abs(numbers)).as_py() or 0) >= _EXACT_INTEGERS:
-        values = numbers.to_numpy(zero_copy_only=False)
-        for row in np.flatnonzero(np.abs(values) >= _EXACT_INTEGERS):
-            if (digits := cells[row].as_py().lstrip("+-")).isdecimal() and digits != f"{abs(values[row]):.0f}":
-                return int(row)
+    sizes = np.abs(numbers.to_numpy(zero_copy_only=False))
+    is_padded = np.asarray(pc.starts_with(cells, "0").fill_null(False))
+    for row in np.flatnonzero((is_padded & (sizes > 0)) | (sizes >= EXACT_INTEGERS)):
+        if (digits := (cells[row].as_py() or "").lstrip("+-")).isdecimal() and digits != f"{sizes[row]:.0f}":
+            return int(row)
     return None
+
+
+def characters(texts: pa.Array) -> tuple[Any, Any]:
+    """The UTF-8 of all the texts, end to end, and where in it each text starts and the last one ends."""
+    _, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0] if ends[0] else ends
+
+
+def by_distinct(texts: pa.Array, function: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
+    """The function of each text, called once for each distinct one."""
+    coded = texts.dictionary_encode()
+    return pa.array(list(map(function, coded.dictionary.to_pylist())), kind).take(coded.indices)

@@ -1,61 +1,150 @@
 """Parquet, whose columns keep the types that they were written with."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from maxpost.errors import InputError, warn
-from maxpost.tables.files.blocks import Block
-from maxpost.tables.files.columns import LABELS, MISSING
+from maxpost.tables.containers import stored_index
+from maxpost.tables.files.blocks import LABELS, Block, Job, Source
+from maxpost.tables.files.dates import DATES, numbered_date
+from maxpost.tables.files.numbers import by_distinct
 from maxpost.tables.files.options import File, option
 from maxpost.tables.files.storage import Stored
 
 BATCH_CELLS = 1 << 20
 
+pa.array(pd.array([], "period[D]"))  # makes pandas tell Arrow of its types, or periods would be read as counts
 
-class Parquet:
-    decimal_hint: str | None = None
 
-    def __init__(self, stored: Stored) -> None:
-        import pyarrow.parquet
+def dataset_files(root: str, paths: Sequence[str], name: str) -> list[Stored]:
+    """The Parquet files among these, with the columns that Arrow finds in folders such as year=2024."""
+    import pyarrow.dataset as ds
 
-        self.stored = stored
-        with stored.reading(pa.ArrowException), pa.OSFile(stored.path) as raw:
-            reader = pyarrow.parquet.ParquetFile(raw)
-            self.schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
-        self.names = ["" if name.startswith("__index_level_") else name for name in self.schema.names]
+    below = {
+        os.path.abspath(path): path
+        for path in paths
+        if not any(part[0] == "_" for part in Path(path).relative_to(root).parts)
+    }
+    below = {
+        whole: path
+        for whole, path in below.items()
+        if path.endswith(".parquet") or Stored(path, path).start(4) == b"PAR1"
+    }
+    if not below:
+        raise InputError(
+            f"{name} holds no Parquet files. Name a file, or a glob such as {os.path.join(root, '*.csv')!r}."
+        )
+    if delta := next(
+        (folder for folder in {up for path in below for up in Path(path).parents} if (folder / "_delta_log").is_dir()),
+        None,
+    ):
+        raise InputError(
+            f"{delta} is a Delta table, whose files also hold rows that were changed or deleted. "
+            "Read it with deltalake or Polars, and pass that table or write it as Parquet."
+        )
+    with Stored(root, name).reading(pa.ArrowException):
+        find = partial(ds.dataset, list(below), partition_base_dir=os.path.abspath(root))
+        dataset = find(partitioning="hive")
+        names = (
+            [key for key in dataset.partitioning.schema.names if any(f"{key}=" in path for path in below)]
+            if dataset.partitioning
+            else []
+        )
+        # Arrow takes 01 for a number, though pandas' metadata may say that it is text.
+        texts = {
+            key for key in names if _declared(dataset.schema, key).get("numpy_type") in ("str", "string", "object")
+        }
+        keys = pa.schema(
+            {key: pa.string() if key in texts else dataset.partitioning.schema.field(key).type for key in names}
+        )
+        found = [
+            ds.get_partition_keys(part.partition_expression)
+            for part in find(partitioning=ds.HivePartitioning(keys)).get_fragments()
+        ]
+    columns = dict(zip(names, pa.Table.from_pylist(found, keys).columns, strict=True))
+    for key, values in columns.items():
+        with suppress(pa.ArrowException):
+            columns[key] = values.cast(DATES) if values.type == pa.string() else values
+    return [
+        Stored(path, path, keys=tuple((key, columns[key][at]) for key in names))
+        for at, path in enumerate(below.values())
+    ]
 
-    def jobs(self, positions: Sequence[int], missing: Sequence[str]) -> Iterator[Callable[[], Block]]:
-        import pyarrow.parquet
 
-        names = [self.schema.names[at] for at in positions]
-        texts = [name for at, name in zip(positions, names, strict=True) if _is_text(self.schema.types[at])]
+def _declared(schema: pa.Schema, name: str) -> dict[str, str]:
+    """What pandas wrote about a column."""
+    return next(
+        (each for each in (schema.pandas_metadata or {}).get("columns", ()) if each.get("field_name") == name), {}
+    )
+
+
+class Parquet(Source):
+    def __init__(self, stored: Stored, file: File) -> None:
+        super().__init__(stored, file)
+        with stored.reading(pa.ArrowException, ValueError), pa.OSFile(stored.path) as raw:
+            reader = pq.ParquetFile(raw)
+            schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
+            declared = (schema.pandas_metadata or {}).get("columns", ())
+        self._keys = {name: value for name, value in stored.keys if name not in schema.names}
+        self._fields = [*schema, *(pa.field(name, value.type) for name, value in self._keys.items())]
+        self.names = ["" if field.name.startswith("__index_level_") else field.name for field in self._fields]
+        self.index = stored_index(schema)
+        categories = {each.get("field_name") for each in declared if each.get("pandas_type") == "categorical"}
+        self.types = [_as_read(field.type, field.name in categories) for field in self._fields]
+
+    def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
+        names = {at: self._fields[at].name for at in positions}
+        stored = [name for name in names.values() if name not in self._keys]
+        texts = [name for at, name in names.items() if name in stored and self.types[at] == LABELS]
         with self.stored.reading(pa.ArrowException), pa.OSFile(self.stored.path) as raw:
             # Without a buffer size Arrow holds a whole row group, which may be the whole file.
-            reader = pyarrow.parquet.ParquetFile(raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False)
-            for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=names):
-                columns = {at: batch[name] for at, name in zip(positions, names, strict=True)}
-                yield partial(Block, columns, self.stored.name)
+            reader = pq.ParquetFile(raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False)
+            for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=stored):
+                columns = {
+                    at: batch[name] if name in stored else pa.repeat(self._keys[name], len(batch))
+                    for at, name in names.items()
+                }
+                yield partial(Block, columns, self)
+
+
+def _as_read(kind: pa.DataType, is_category: bool) -> pa.DataType:
+    """Text is read as a dictionary, and so is a category of numbers, which Parquet stores as plain ones."""
+    values = kind.value_type if pa.types.is_dictionary(kind) else kind
+    is_text = values in (pa.string(), pa.large_string(), pa.string_view())
+    if is_text or (is_category and not pa.types.is_nested(values) and not isinstance(values, pa.BaseExtensionType)):
+        return pa.dictionary(pa.int32(), pa.string() if is_text else values, getattr(kind, "ordered", False))
+    return values
 
 
 class TypedColumn:
     """One column through all files. Its text is a missing value only where the option `na` says so."""
 
-    def __init__(self, name: str, file: File, places: Sequence[tuple[Any, int]]) -> None:
-        self.name, self._na = name, file.na
-        self.type = LABELS if name in file.categorical else common_type(name, places)
-        if name in file.numeric:
-            self.type = pa.float64()
-        self._doubtful = set() if name in file.categorical else set(MISSING) - {*file.na, *file.not_na}
+    kind = "typed"
 
-    def convert(self, values: pa.Array, block: Block) -> pa.Array:
-        if self._na:
-            texts = cast(values, pa.string(), self.name, block.file)
-            values = pc.if_else(pc.is_in(texts, pa.array(self._na)), None, values)
-        values = cast(values, self.type, self.name, block.file)
+    def __init__(self, name: str, file: File, places: Sequence[tuple[Parquet, int]]) -> None:
+        self.name, self._na, self._is_dated = name, file.na, name in file.dates
+        stated = LABELS if name in file.categorical else pa.float64() if name in file.numeric else None
+        self.type = DATES if self._is_dated else stated or common_type(name, places)
+        self.type = pa.float64() if pa.types.is_decimal(self.type) else self.type
+        self._doubtful = set() if stated else set(file.missing) - set(file.na)
+
+    def convert(self, values: pa.Array, block: Block, plain: None = None) -> pa.Array:
+        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        for text in self._na:
+            with suppress(pa.ArrowException):  # a text that is no value of this type marks no cell
+                code = pa.array([text.removesuffix(".0") if pa.types.is_integer(kind) else text]).cast(kind)
+                values = pc.if_else(pc.is_in(values, code), None, values)
+        if self._is_dated and not pa.types.is_temporal(kind):
+            values = by_distinct(values.cast(pa.string()), lambda text: str(numbered_date(text) or text), pa.string())
+        values = cast(values, self.type, self.name, block.source.stored.name)
         if self.type == LABELS and self._doubtful:
             doubtful = pc.is_in(values.dictionary, pa.array(self._doubtful))
             if doubtful.true_count and (row := pc.index(doubtful.take(values.indices), True).as_py()) >= 0:
@@ -68,25 +157,15 @@ class TypedColumn:
         return values
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def common_type(name: str, places: Sequence[tuple[Any, int]], *, keep_decimals: bool = False) -> pa.DataType:
+def common_type(name: str, places: Sequence[tuple[Parquet, int]]) -> pa.DataType:
     """The one type that holds a column, given each file and its position there."""
     common = pa.null()
     for file, at in places:
-        kind = file.schema.types[at]
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        if _is_text(kind):
-            kind = LABELS
-        elif pa.types.is_decimal(kind) and not keep_decimals:
-            kind = pa.float64()
         try:
-            schemas = [pa.schema([(name, common)]), pa.schema([(name, kind)])]
+            schemas = [pa.schema([(name, common)]), pa.schema([(name, file.types[at])])]
             common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
         except pa.ArrowException:
-            before, here = ("text" if each == LABELS else each for each in (common, kind))
+            before, here = ("text" if each == LABELS else each for each in (common, file.types[at]))
             raise InputError(
                 f"Column {name!r} holds {here} in {file.stored.name}, but {before} in the files before it. "
                 "Write it with one type."
@@ -95,12 +174,11 @@ def common_type(name: str, places: Sequence[tuple[Any, int]], *, keep_decimals: 
 
 
 def cast(values: pa.Array, kind: pa.DataType, name: str, file: str) -> pa.Array:
-    if values.type == kind:
-        return values
     try:
+        if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(values.type):
+            values = values.cast(kind.value_type).dictionary_encode()
         # Only the way through text finds a decimal's nearest float.
-        if pa.types.is_decimal(values.type) or kind == LABELS:
-            values = values.cast(pa.string())
-        return values.dictionary_encode() if kind == LABELS else values.cast(kind)
+        is_decimal = pa.types.is_decimal(values.type) and pa.types.is_floating(kind)
+        return values if values.type == kind else (values.cast(pa.string()) if is_decimal else values).cast(kind)
     except pa.ArrowException as error:
         raise InputError(f"Column {name!r} of {file} cannot be read as {kind}: {error}.") from None

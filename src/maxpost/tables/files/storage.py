@@ -1,17 +1,22 @@
-"""Paths, globs and pipes → bytes that can be read more than once."""
+"""Paths, globs and pipes → bytes that can be read more than once, and text in chunks of whole rows."""
 
+import codecs
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+import numpy as np
+
+from maxpost.arrays import BoolArray
 from maxpost.errors import InputError
 
 CHUNK_BYTES = 4 << 20
@@ -21,6 +26,14 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _USUAL_COMPRESSION_RATIO = 4
 
 
+class Chunk(NamedTuple):
+    """Whole lines, in UTF-8."""
+
+    data: bytes
+    first_line: int
+    lines: int
+
+
 @dataclass(frozen=True)
 class Stored:
     """One file on disk. `name` is what messages call it."""
@@ -28,6 +41,10 @@ class Stored:
     path: str
     name: str
     is_copy: bool = False
+    keys: tuple[tuple[str, Any], ...] = ()  # the columns that folders such as year=2024 stand for
+
+    def __fspath__(self) -> str:
+        return self.path
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -55,6 +72,48 @@ class Stored:
         with self.open() as stream:
             return bytes(stream.read(size))
 
+    def chunks(
+        self, encoding: str | None, whole_rows: Callable[[bytes], int] = len, size: int | None = None
+    ) -> Generator[Chunk, None, None]:
+        """`whole_rows` says how many bytes of some whole lines are also whole rows."""
+        line, rest, size = 1, b"", size or CHUNK_BYTES
+        decode = codecs.getincrementaldecoder(encoding or "utf-8")().decode
+        with self.open() as stream:
+            ahead = stream.read(size)
+            while piece := ahead:
+                ahead = stream.read(max(size, len(rest)))
+                try:
+                    text = decode(piece, not ahead)
+                except UnicodeError as error:
+                    raise self._undecodable(error, line + rest.count(b"\n"), encoding) from None
+                data = rest + (text.encode() if encoding else piece)
+                data = data.removeprefix(codecs.BOM_UTF8) if line == 1 else data
+                # The last line with any text waits, so that empty lines at the end are in no chunk.
+                end = len(data.rstrip(b"\r\n") if data.endswith((b"\r", b"\n")) else data)
+                if ahead:
+                    lines = data[: max(feed := data.rfind(b"\n", 0, end), data.rfind(b"\r", feed + 1, end)) + 1]
+                    lines = lines[: whole_rows(lines)]
+                else:
+                    lines = data[:end] + b"\n"
+                if len(rest := data[len(lines) :]) > MAX_ROW_BYTES:
+                    raise InputError(
+                        f"A row from line {line:,} of {self.name} on is longer than the limit of "
+                        f"{MAX_ROW_BYTES >> 20} MB. Look for a quotation mark that is never closed."
+                    )
+                if lines:
+                    yield (chunk := Chunk(lines, line, int(np.count_nonzero(line_ends(lines)))))
+                    line += chunk.lines
+
+    def _undecodable(self, error: Any, line: int, encoding: str | None) -> InputError:
+        data, at = getattr(error, "object", b""), getattr(error, "start", 0)
+        line += data.count(b"\n", 0, at)
+        return InputError(
+            f"Line {line:,} of {self.name} holds bytes that are not {encoding or 'UTF-8'}: "
+            f"{repr(data[max(at - 20, 0) : at + 20])[1:]}. Save the file as UTF-8, or give its encoding: "
+            "mp.File(path, encoding='cp1252') for Excel's CSV in western Europe and the Americas, "
+            "mp.File(path, encoding='utf-16') for its Unicode text."
+        )
+
     @property
     def content_bytes(self) -> int:
         """The size of the content, which is a guess for a compressed file."""
@@ -66,11 +125,21 @@ class Stored:
         return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
 
 
-def locate(patterns: Sequence[str]) -> tuple[Stored, ...]:
+def line_ends(data: bytes) -> BoolArray:
+    codes = np.frombuffer(data, np.uint8)
+    feeds: BoolArray = codes == ord("\n")
+    if b"\r" in data:
+        feeds[:-1] |= (codes[:-1] == ord("\r")) & ~feeds[1:]
+        feeds[-1] |= data.endswith(b"\r")
+    return feeds
+
+
+def locate(patterns: Sequence[str | os.PathLike[str]]) -> tuple[Stored, ...]:
     """The files that the patterns name: in the order given, and sorted within a glob."""
     if not patterns:
         raise InputError("The list of files is empty.")
-    return tuple(stored for pattern in patterns for stored in _locate(pattern))
+    found = ([each] if isinstance(each, Stored) else _locate(os.fspath(each)) for each in patterns)
+    return tuple(stored for several in found for stored in several)
 
 
 def _locate(pattern: str) -> list[Stored]:
@@ -81,15 +150,18 @@ def _locate(pattern: str) -> list[Stored]:
     path = os.path.expanduser(pattern)
     if os.path.isfile(path):
         return [Stored(path, pattern)]
-    if os.path.isdir(path):
-        path = os.path.join(glob.escape(path), "*.parquet")
-    elif os.path.exists(path):
+    if os.path.exists(path) and not os.path.isdir(path):
         with Stored(path, pattern).reading(), open(path, "rb") as pipe:
             return [_copied(pipe, pattern)]
-    if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
+    root = path if os.path.isdir(path) else os.path.dirname(re.split(r"[*?[]", path)[0]) or "."
+    matches = glob.glob(os.path.join(glob.escape(path), "**") if root == path else path, recursive=True)
+    matches = sorted(filter(os.path.isfile, matches))
+    if root == path or any(match.endswith(".parquet") for match in matches):
+        from maxpost.tables.files.parquet import dataset_files
+
+        return dataset_files(root, matches, pattern)
+    if matches:
         return [Stored(match, match) for match in matches]
-    if os.path.isdir(pattern):
-        raise InputError(f"{pattern} is a folder. Name a file, or a glob such as {os.path.join(pattern, '*.csv')!r}.")
     if "://" in pattern:
         raise InputError(f"{pattern} is an address. Download the file, or pipe it in and give '-' as the path.")
     raise InputError(f"There is no file {pattern!r}.")

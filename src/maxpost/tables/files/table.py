@@ -1,26 +1,27 @@
 """`FileTable`: one or many files as one table, read whole or in batches."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from maxpost.errors import InputError, listed, unknown
-from maxpost.tables.files.blocks import Block, Source, read_blocks
-from maxpost.tables.files.columns import LABELS, Column, TextAfterAllError, Use, missing_texts
-from maxpost.tables.files.numbers import NumberReader
-from maxpost.tables.files.options import File, PathLike
-from maxpost.tables.files.parquet import Parquet, TypedColumn, cast, common_type
+from maxpost.errors import InputError
+from maxpost.tables.files.blocks import Block, Source
+from maxpost.tables.files.columns import Column, ReadAgainError, Use
+from maxpost.tables.files.options import File, PathLike, is_among, line_ranges, option
 from maxpost.tables.files.storage import Stored
-from maxpost.tables.files.totals import TotalsCheck
 
 Result = TypeVar("Result")
 
 # Zero bytes at the very start, unless a byte-order mark explains them; or bzip2.
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).{0,15}\0\0|BZh91AY")
+_FEWEST_TERMS = 5  # a shorter column may end in its own sum by chance
 
 # Told the share of the rows read so far, for a progress bar.
 watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
@@ -32,224 +33,166 @@ def open_table(file: PathLike | File) -> "FileTable":
 
 
 class FileTable:
-    """Only the columns that are asked for are typed and checked.
-
-    In text formats a column is float64, bool or dictionary-encoded text; Parquet keeps its own types.
-    """
+    """Only the columns that are asked for are typed and checked."""
 
     def __init__(self, file: File) -> None:
         self.file = file
-        self._sources = [_open_source(stored, file) for stored in file.stored]
-        first = self._sources[0]
+        self.sources = [_open_source(stored, file) for stored in file.stored]
+        first = self.sources[0]
         self.columns = tuple(dict.fromkeys(name for name in first.names if name))
-        self.rows_estimate = sum(source.rows_estimate for source in self._sources)
-        self.is_typed = isinstance(first, Parquet)
-        self.sep: str | None = getattr(first, "sep", None)
-        self.decimal = file.decimal or ("," if first.decimal_hint == "," or file.thousands == "." else ".")
-        for source in self._sources:
-            if isinstance(source, Parquet) != self.is_typed:
+        self.rows_estimate = sum(source.rows_estimate for source in self.sources)
+        self.is_typed = hasattr(first, "types")
+        self.with_empty = False  # whether a row of empty cells is a row, as it is where each gets a prediction
+        self._known: dict[tuple[str, Use | None], Column] = {}  # each keeps what earlier passes have shown
+        for source in self.sources[1:]:
+            if hasattr(source, "types") != self.is_typed:
                 raise InputError(f"{first.stored.name} and {source.stored.name} are not of one format.")
-            below_header = getattr(source, "header_line", 0) + 1
-            if len(self._sources) > 1 and max(file.skip_rows, default=0) > below_header:
+            if any(lines[-1] > getattr(source, "header_line", 0) + 2 for lines in line_ranges(file.skip_rows)):
                 raise InputError("skip_rows would leave that line out of every file. Delete the row instead.")
-        self._positions(first, [*file.categorical, *file.numeric])
+        _positions(first, [*file.categorical, *file.numeric, *file.dates])
+
+    def columns_as_in(self, words: Iterable[str]) -> tuple[str, ...]:
+        """The columns, each in the letter case of the one word that means it."""
+        meant: dict[int, str] = {}
+        for word, (at,) in _found(self.columns, set(words)).items():
+            meant[at] = self.columns[at] if at in meant else word
+        return tuple(meant.get(at, name) for at, name in enumerate(self.columns))
 
     def read(self, columns: Sequence[str] | None = None, **uses: Collection[str]) -> pa.Table:
         """All rows. A text column has one dictionary. `uses` are those of `batches`."""
         return self.scan(pa.concat_tables, columns, **uses).unify_dictionaries()
 
     def scan(
-        self,
-        consume: Callable[[Iterator[pa.Table]], Result],
-        columns: Sequence[str] | None = None,
-        **uses: Collection[str],
+        self, consume: Callable[[Iterator[pa.Table]], Result], columns: Sequence[str] | None = None, **uses: Any
     ) -> Result:
-        """`consume(batches)`, begun again if a late cell shows that a column is text."""
+        """`consume(batches)`, begun again if a late cell changes how a column is read."""
         while True:
-            try:
+            with suppress(ReadAgainError):
                 return consume(self.batches(columns, **uses))
-            except TextAfterAllError as late:
-                uses["text"] = [*uses.get("text", ()), late.column]
 
-    def batches(
-        self,
-        columns: Sequence[str] | None = None,
-        *,
-        text: Collection[str] = (),
-        numbers: Collection[str] = (),
-        labels: Collection[str] = (),
-        surveyed: Collection[str] = (),
-    ) -> Iterator[pa.Table]:
+    def batches(self, columns: Sequence[str] | None = None, **uses: Collection[str]) -> Iterator[pa.Table]:
         """The rows in at least one batch of a few megabytes, with the same types in each.
 
         A caller that knows what a column is for says so. `text` and `numbers` fix its type. A column in
-        `labels` serves only as categories, so it is numbers where that alters no cell, and otherwise text.
-        One in `surveyed` may serve as either: identifiers make it text, but a dirty cell is still an error.
+        `labels` serves only as categories, so it is text wherever another type is in doubt or would alter a cell.
+        One in `surveyed` may serve as either: identifiers make it text, but a dirty number is still an error.
         """
+        use = {name: each for each in get_args(Use) for name in uses.get(each, ())}
         names = list(dict.fromkeys(self.columns if columns is None else columns))
-        if self.is_typed:
-            return self._watched(self._typed_batches(names))
-        uses: dict[str, Use] = dict.fromkeys(surveyed, "survey")
-        uses.update(dict.fromkeys(labels, "labels"))
-        uses.update(dict.fromkeys(numbers, "number"))
-        uses.update(dict.fromkeys(text, "text"))
-        return self._watched(self._text_batches([Column(name, self.file, uses.get(name)) for name in names]))
-
-    def _watched(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        places = [_positions(source, names) for source in self.sources]
+        found = [self._column(name, use.get(name), [each[at] for each in places]) for at, name in enumerate(names)]
         rows, report = 0, watcher.get()
-        for batch in batches:
-            rows += len(batch)
-            report(min(rows / max(self.rows_estimate, 1), 0.99))
-            yield batch
+        for source, positions in zip(self.sources, places, strict=True):
+            sums: Counter[str] = Counter()
+            numeric = [at for at, column in zip(positions, found, strict=True) if column.kind in ("number", None)]
+            for block in source.blocks(positions or [0], with_empty=self.with_empty, numeric=numeric):
+                if not rows and not self.is_typed:
+                    self._settle(found, places, block, positions)
+                numeric[:] = [at for at, column in zip(positions, found, strict=True) if column.kind == "number"]
+                values = [
+                    each.convert(block.columns[at], block, block.numbers.get(at))
+                    for each, at in zip(found, positions, strict=True)
+                ]
+                if block.lines is not None and not self.file.keep_last_row:
+                    sums.update(
+                        {
+                            name: pc.sum(each, min_count=0).as_py()
+                            for name, each in zip(names, values, strict=True)
+                            if each.type == pa.float64()
+                        }
+                    )
+                report(min((rows := rows + len(block)) / max(self.rows_estimate, 1), 0.99))
+                # A table without columns still has a number of rows.
+                yield (batch := pa.table(values, names) if names else pa.table([pa.nulls(len(block))], [""]).select([]))
+            if sums:
+                self._refuse_sums(batch, block, sums)
+        if not rows and not self.is_typed:
+            raise InputError(f"{self.sources[0].stored.name} has column names, but no rows.")
+        if not rows:
+            yield pa.schema([(column.name, column.type) for column in found]).empty_table()
         report(1)
 
-    def cells(self, *, typed: bool = False) -> Iterator[pa.Table]:
-        """Every column as it is written, in batches, with the rows that `batches` gives. Nothing is refused.
-
-        With `typed`, a column of nothing but plain numbers is int64 or float64, which costs one more parse.
-        """
-        names = list(self._sources[0].names)
-        types = self._lossless_types() if typed or self.is_typed else [pa.string()] * len(names)
-        for source, positions in self._aligned():
-            readers = [self._number_reader(source, name) for name in names]
-            for block in read_blocks(source, positions, ()):
-                columns = [block.columns[at] for at in positions]
-                for at, kind in enumerate(types):
-                    if columns[at].type != kind and not self.is_typed:
-                        columns[at] = readers[at].read(columns[at], block).cast(kind)
-                    columns[at] = cast(columns[at], kind, names[at], block.file)
-                yield pa.Table.from_arrays(columns, names)
-
-    def _aligned(self) -> Iterator[tuple[Source, Sequence[int]]]:
-        """Each file, and where it has the columns of the first."""
-        first = self._sources[0]
-        for source in self._sources:
-            if source.names == first.names:
-                yield source, range(len(first.names))
-            elif sorted(source.names) == sorted(set(first.names)):
-                yield source, [source.names.index(name) for name in first.names]
-            else:
-                raise InputError(
-                    f"{first.stored.name} and {source.stored.name} differ in the columns "
-                    f"{listed(sorted(set(source.names) ^ set(first.names)))}, "
-                    "so their rows cannot go into one table. Take them one at a time."
-                )
-
-    def _number_reader(self, source: Source, name: str) -> NumberReader:
-        return NumberReader(name, self.file, source.decimal_hint, missing_texts(self.file))
-
-    def _lossless_types(self) -> list[pa.DataType]:
-        names = self._sources[0].names
+    def _column(self, name: str, use: Use | None, places: Sequence[int]) -> Any:
         if self.is_typed:
-            files = list(self._aligned())
-            types = [
-                common_type(name, [(source, positions[at]) for source, positions in files], keep_decimals=True)
-                for at, name in enumerate(names)
-            ]
-            return [pa.string() if kind == LABELS else kind for kind in types]
-        types = [pa.string() if name in self.file.categorical else pa.int64() for name in names]
-        for source, positions in self._aligned():
-            readers = [self._number_reader(source, name) for name in names]
-            for block in read_blocks(source, positions, ()):
-                for at, reader in enumerate(readers):
-                    types[at] = reader.lossless_type(block.columns[positions[at]], block, types[at])
-        return types
+            from maxpost.tables.files.parquet import TypedColumn
+
+            sources: Any = self.sources
+            return TypedColumn(name, self.file, list(zip(sources, places, strict=True)))
+        cells = partial(walk, self.sources, places, self.with_empty)
+        column = self._known.setdefault((name, use), Column(name, self.file, use, cells))
+        column.has_given = False
+        return column
+
+    def _settle(self, columns: Sequence[Column], places: list[list[int]], block: Block, positions: list[int]) -> None:
+        """Type each column by its first values, looking ahead for those that start empty."""
+        for column, at in zip(columns, positions, strict=True):
+            column.settle(block.columns[at], block, block.numbers.get(at))
+        for source, positions in zip(self.sources, places, strict=True):
+            empty = {at: column for column, at in zip(columns, positions, strict=True) if column.kind is None}
+            for block in source.blocks(list(empty), with_empty=False) if empty else ():
+                if not (empty := {at: each for at, each in empty.items() if not each.settle(block.columns[at], block)}):
+                    break
+        for column in columns:
+            column.kind = column.kind or "number"
+
+    def _refuse_sums(self, batch: pa.Table, block: Block, sums: Mapping[str, float]) -> None:
+        """A last row without a label is a row of totals if each of its numbers is the sum of those above."""
+        sign, line = None, block.lines[-1]
+        for name, total in sums.items():
+            if (last := batch[name][-1].as_py()) is not None:
+                if not abs(total - 2 * last) <= 1e-6 * abs(last):
+                    return
+                above = pc.abs(batch[name][:-1]).drop_null().to_numpy()
+                if block.first_row + (above > 0).sum() >= _FEWEST_TERMS and abs(last) > above.max(initial=0):
+                    sign = sign or f"{last:.15g} in column {name!r} is the sum of the rows above"
+        if sign and not is_among(line, self.file.keep_rows):
+            raise InputError(
+                f"The last row, {block.where(len(block) - 1)}, looks like a row of totals: {sign}. To leave it out, "
+                f"{self.file.skipping([line])}. If it is data, pass {option('keep_last_row', True)}."
+            )
 
     def describe_row(self, index: int) -> str:
         """Where the row with this index, counted from 0 through all files, is: "row 7 (line 8 of a.csv)"."""
         rest = index
-        for source in self._sources:
-            for block in read_blocks(source, [0], ()):
-                if rest < len(block):
-                    return block.where(rest)
-                rest -= len(block)
+        for _, block in walk(self.sources, [0] * len(self.sources), self.with_empty):
+            if rest < len(block):
+                return block.where(rest)
+            rest -= len(block)
         return f"row {index + 1:,}"
 
-    def _positions(self, source: Source, names: Sequence[str]) -> list[int]:
-        where: dict[str, list[int]] = {}
-        for at, name in enumerate(source.names):
-            where.setdefault(name, []).append(at)
-        for name in names:
-            # A spreadsheet's heading may be in another letter case than the name asked for.
-            alike = [] if name in where else [known for known in where if known.casefold() == name.casefold()]
-            if len(alike) == 1:
-                where[name] = where[alike[0]]
-            if not name or name not in where:
-                raise unknown(f"column in {source.stored.name} called", name, filter(None, source.names))
-            if len(where[name]) > 1:
-                raise InputError(f"{source.stored.name} has {len(where[name])} columns called {name!r}. Rename them.")
-        return [where[name][0] for name in names]
 
-    def _typed_batches(self, names: list[str]) -> Iterator[pa.Table]:
-        files = self._sources
-        positions = [self._positions(source, names) for source in files]
-        columns = [
-            TypedColumn(
-                name, self.file, [(source, places[at]) for source, places in zip(files, positions, strict=True)]
-            )
-            for at, name in enumerate(names)
-        ]
-        if not self.rows_estimate:
-            yield pa.schema([(column.name, column.type) for column in columns]).empty_table()
-        for source, places in zip(files, positions, strict=True):
-            for block in read_blocks(source, places or [0], ()):
-                typed = {c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)}
-                yield _table(typed, block)
-
-    def _text_batches(self, columns: list[Column]) -> Iterator[pa.Table]:
-        names = [column.name for column in columns]
-        positions = [self._positions(source, names) for source in self._sources]
-        is_first = True
-        for source, places in zip(self._sources, positions, strict=True):
-            totals = TotalsCheck(self.file)
-            for column in columns:
-                column.start_file(source)
-            prepare = partial(_prepared, columns, places)
-            for block in read_blocks(source, sorted({0, *places}), missing_texts(self.file), prepare):
-                if is_first:
-                    self._settle(columns, [block.columns[at] for at in places])
-                    is_first = False
-                typed = {c.name: c.convert(block.columns[at], block) for c, at in zip(columns, places, strict=True)}
-                totals.add(block, typed)
-                yield _table(typed, block)
-            totals.finish()
-        if is_first:
-            raise InputError(f"{self._sources[0].stored.name} has column names, but no rows.")
-
-    def _settle(self, columns: list[Column], first_cells: list[pa.Array]) -> None:
-        """Type each column by its first values, looking ahead for a column that starts empty."""
-        for column, cells in zip(columns, first_cells, strict=True):
-            if column.kind is None:
-                column.settle(cells)
-        for source in self._sources:
-            if not (unsettled := [column for column in columns if column.kind is None]):
-                return
-            places = self._positions(source, [column.name for column in unsettled])
-            for block in read_blocks(source, places, missing_texts(self.file)):
-                for column, at in zip(unsettled, places, strict=True):
-                    if column.kind is None:
-                        column.settle(block.columns[at])
-                if all(column.kind for column in unsettled):
-                    return
+def walk(sources: Sequence[Source], places: Sequence[int], with_empty: bool) -> Iterator[tuple[pa.Array, Block]]:
+    for source, at in zip(sources, places, strict=True):
+        yield from ((block.columns[at], block) for block in source.blocks([at], with_empty=with_empty))
 
 
-def _prepared(columns: list[Column], places: list[int], block: Block) -> Block:
-    for column, at in zip(columns, places, strict=True):
-        column.prepare(block.columns[at], block)
-    return block
+def _found(headings: Sequence[str], names: Collection[str]) -> dict[str, list[int]]:
+    """Where each name stands. A heading in another letter case will do, if only one fits."""
+    places: dict[str, list[int]] = {}
+    for at, heading in enumerate(headings if names else ()):
+        places.setdefault(heading.casefold(), []).append(at)
+    alike = {name: places.get(name.casefold(), []) for name in names if name}
+    found = {name: [at for at in near if headings[at] == name or len(near) == 1] for name, near in alike.items()}
+    return {name: at for name, at in found.items() if at}
 
 
-def _table(columns: dict[str, pa.Array], block: Block) -> pa.Table:
-    if not columns:  # a table without columns still has a number of rows
-        return pa.Table.from_arrays([pa.nulls(len(block))], [""]).select([])
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
+def _positions(source: Source, names: Sequence[str]) -> list[int]:
+    found = _found(source.names, names)
+    for name in names:
+        if name not in found:
+            raise source.lacking(name)
+        if found[name][1:]:
+            raise InputError(f"{source.stored.name} has {len(found[name])} columns called {name!r}. Rename them.")
+    return [found[name][0] for name in names]
 
 
 def _open_source(stored: Stored, file: File) -> Source:
     """The content tells the format, as standard input has no name and names are often wrong."""
     start = stored.start(1024)
     if start.startswith(b"PAR1"):
-        return Parquet(stored)
+        from maxpost.tables.files.parquet import Parquet
+
+        return Parquet(stored, file)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         from maxpost.tables.files.workbook import Workbook
 
@@ -259,8 +202,8 @@ def _open_source(stored: Stored, file: File) -> Source:
             f"{stored.name} is not CSV, Excel, Parquet or JSON, plain or in gzip or Zstandard. "
             "Unpack it, or export it in one of these formats."
         )
-    text = start.decode(file.encoding or "utf-8", "ignore").lstrip("\ufeff")
-    if (found := re.match(r'\s*(\[\s*)?\{\s*["}]', text)) or stored.name.lower().endswith((".jsonl", ".ndjson")):
+    found = re.match(rb'\s*(\[\s*)?\{\s*["}]', start.translate(None, b"\0\xef\xbb\xbf\xfe\xff"))  # in any encoding
+    if found or stored.name.lower().endswith((".json", ".jsonl", ".ndjson")):
         from maxpost.tables.files.records import Records
 
         return Records(stored, file, is_array=bool(found and found[1]))

@@ -1,0 +1,121 @@
+"""Dates, times and durations as people write them → Arrow's, in microseconds."""
+
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from maxpost.tables.files.numbers import by_distinct
+
+DATES, DURATIONS = pa.timestamp("us"), pa.duration("us")
+
+_FIRST_YEAR = 1950  # of those that two digits stand for
+_NAMES = (  # in English, German, French, Spanish and Dutch; the first three letters or more will do
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    "januari februari maart april mei juni juli augustus september oktober november december",
+)
+_MONTHS = {name[:end]: at for names in _NAMES for at, name in enumerate(names.split(), 1) for end in range(3, 11)}
+_MONTHS |= {"mrz": 3, "mrt": 3}
+_FILLERS = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(?:st|nd|rd|th|er)\b|\b(?:of|de)\b")
+_PARTS = {
+    "Y": r"(?P<year>1[6-9]\d\d|2[0-2]\d\d)",
+    "E": r"(?P<year>[1-9]\d{3}|\d\d)",
+    "M": r"(?P<month>\d\d?)",
+    "N": r"(?P<name>[^\W\d]{3,10})",
+    "D": r"(?P<day>\d\d?)",
+    "Q": r"q(?P<quarter>[1-4])",
+    "_": r"[-/., ']+",
+}
+_OPEN = r"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)D([-/.]) ?M\2 ?E"  # day and month in either order; 1.2.10 is a version
+_FORMS = (
+    _OPEN,
+    r"(?=\d{4})E([-/.])M\2D",
+    r"Y(?:[-/]|[- ]?m)(?=\d\d)M",
+    "M[-/]Y",
+    "D_N_E",
+    "DNE",
+    "N_D_E",
+    "N_Y",
+    "N(?:-| ?')E",
+)
+_DAYS = [re.compile(form.translate(str.maketrans(_PARTS))) for form in (*_FORMS, "Y_N(?:_D)?", "Y[- ]?Q", "Q_Y")]
+_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?(?i:([ap])\.?m\.?)?")
+_ZONE = r"Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?"
+_DATE = rf"^(?P<day>.*?)(?:(?:T|,? +(?:at +)?)(?P<clock>\d\d?:\d\d.*?) ?(?P<zone>{_ZONE})?(?: [A-Z]{{1,3}}T)?)?$"
+_DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(-?)(\d+:.*)?")
+_ISO_DURATION = re.compile(r"(-?)P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?")
+
+
+def read_dates(cells: pa.Array, dayfirst: bool | None) -> tuple[pa.Array, pa.Array]:
+    """What the calendar and the clock show, with null for a cell that is no date; and the minutes ahead of UTC.
+
+    With `dayfirst` None, a date that depends on it is null too.
+    """
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(DATES), pa.nulls(len(cells), pa.int16())
+    days, clocks, zones = pc.extract_regex(cells, _DATE).flatten()
+    shown = pc.add(by_distinct(days, partial(_day, dayfirst=dayfirst), DATES), by_distinct(clocks, _clock, DURATIONS))
+    return shown, by_distinct(zones, _offset, pa.int16())
+
+
+def is_date(text: str) -> bool:
+    day, clock, _ = found.groups("") if (found := re.match(_DATE, text[:80])) else ("", "", "")
+    return bool(_day(day, True) or _day(day, False)) and _clock(clock) is not None
+
+
+@lru_cache(1 << 15)
+def _day(text: str, dayfirst: bool | None) -> datetime | None:
+    text = _FILLERS.sub("", text.lower()).strip(" ,.")
+    if not (found := next(filter(None, (form.fullmatch(text) for form in _DAYS)), None)):
+        return None
+    parts = found.groupdict()
+    year, day = int(parts["year"]), int(parts.get("day") or 1)
+    month = (
+        3 * int(parts["quarter"]) - 2
+        if "quarter" in parts
+        else int(parts.get("month") or _MONTHS.get(parts["name"], 0))
+    )
+    if found.re is _DAYS[0] and not dayfirst:
+        day, month = month, day if dayfirst is False or day == month else 0
+    with suppress(ValueError):
+        return datetime(year if year > 99 else _FIRST_YEAR + (year - _FIRST_YEAR) % 100, month, day)
+    return None
+
+
+@lru_cache(1 << 17)
+def _clock(text: str, most_hours: int = 24) -> timedelta | None:
+    if not (found := _CLOCK.fullmatch(text or "0:00")) or int(found[1]) > (12 if found[4] else most_hours):
+        return None
+    hours = int(found[1]) % 12 + 12 * (found[4] in "pP") if found[4] else int(found[1])
+    return timedelta(hours=hours, minutes=int(found[2]), seconds=float((found[3] or "0").replace(",", ".")))
+
+
+def _offset(zone: str) -> int | None:
+    found = re.search(r"([-+])(\d\d??):?(\d\d)?$", zone)
+    return int(f"{found[1]}1") * (60 * int(found[2]) + int(found[3] or 0)) if found else 0 if zone else None
+
+
+def duration(text: str) -> timedelta | None:
+    """As pandas, Python, ISO 8601 or a spreadsheet writes one. A time of day is the time since midnight."""
+    with suppress(OverflowError):
+        if iso := _ISO_DURATION.fullmatch(text):
+            days, hours, minutes, seconds = (float(part or 0) for part in iso.groups()[1:])
+            return timedelta(days, seconds, hours=hours, minutes=minutes) * (-1 if iso[1] else 1)
+        if (found := _DURATION.fullmatch(text)) and (found[1] or found[3]):
+            clock = _clock(found[3] or "", 10**6)
+            return None if clock is None else timedelta(int(found[1] or 0)) + (-clock if found[2] else clock)
+    return None
+
+
+def numbered_date(text: str) -> datetime | None:
+    """20240131, 202401, or a spreadsheet's count of days, 45322."""
+    if found := re.fullmatch(r"(\d{4})(\d\d)(\d\d)?", text):
+        return _day(f"{found[1]}-{found[2]}-{found[3] or 1}", True)
+    is_count = re.fullmatch(r"[1-6]\d{4}(\.\d*)?", text)
+    return datetime(1899, 12, 30) + timedelta(seconds=round(float(text) * 86400)) if is_count else None
