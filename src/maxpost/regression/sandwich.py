@@ -17,11 +17,14 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.parts import Coded
 from maxpost.designs.quadratic import quadratic_forms
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Least
 from maxpost.errors import InputError
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import block_hessian
 from maxpost.regression.posterior import Place
+from maxpost.regression.problem import Problem
 
 # Rows or clusters with a smaller share than this of a variance leave it over 200 degrees of freedom.
 _LEAST_SHARE = 0.005
@@ -221,21 +224,42 @@ def _by_cluster(bread: Bread) -> Sandwich:
 
 def _cluster_allowance(bread: Bread, relative: Array) -> Allowance:
     """A cluster's squared score is expected to be its share of the variance, less what the fit takes up of it."""
-    cases, size = bread.place.posterior.problem.cases, len(bread.theta)
-    clusters, shares = cases.total(partial(_cluster_shares, bread.theta, bread.influence))[0].merged()
+    problem, dispersion = bread.place.posterior.problem, bread.place.posterior.dispersion
+    visible, df, shared = np.zeros(len(relative)), np.ones(len(relative)), _in_several_clusters(problem)
+    influence = bread.influence[shared]
+    clusters, shares = problem.cases.total(partial(_cluster_shares, bread.theta, influence))[0].merged()
     # Most of what the fit takes up of a small share is along the coefficient itself.
-    taken, least = np.square(shares), max(_LEAST_SHARE, size * len(relative) / _MOST_KEPT_CELLS)
+    taken, least = np.square(shares), max(_LEAST_SHARE, influence.size / _MOST_KEPT_CELLS)
     large = {int(clusters[row]): np.flatnonzero(shares[row] > least) for row in np.flatnonzero(shares.max(1) > least)}
     if large:
-        basis, dispersion = bread.place.posterior.problem.basis, bread.place.posterior.dispersion
-        [pulls] = cases.total(partial(_cluster_pulls, bread.theta, basis, bread.influence, large))
+        [pulls] = problem.cases.total(partial(_cluster_pulls, bread.theta, problem.basis, influence, large))
         for cluster, pull in pulls.items():
             row = np.searchsorted(clusters, cluster)
             taken[row, large[cluster]] = np.square(pull @ bread.root).sum(axis=1) / dispersion
     seen = np.maximum(shares - taken, 0)
-    visible = seen.sum(axis=0) / bread.from_rows
-    df = np.minimum(seen.sum(axis=0) ** 2 / np.vecdot(shares.T, seen.T), len(clusters) - 1)
+    visible[shared] = seen.sum(axis=0) / bread.from_rows[shared]
+    df[shared] = np.minimum(seen.sum(axis=0) ** 2 / np.vecdot(shares.T, seen.T), len(clusters) - 1)
     return bread.allowance(np.where(visible > _LEAST_VISIBLE, relative / visible, np.nan), df)
+
+
+def _in_several_clusters(problem: Problem) -> BoolArray:
+    """All but the coefficients of levels that lie within one cluster, which a panel has thousands of."""
+    shared = np.ones((problem.basis.sets, problem.basis.width), bool)
+    if problem.intercept and any(isinstance(part, Coded) for part in problem.glimpse.skeleton.parts):
+        lowest, highest = problem.source.blocks().total(_cluster_ranges)
+        shared[:, lowest.value == -highest.value] = False
+    return shared.ravel()
+
+
+def _cluster_ranges(rows: Rows) -> tuple[Least, Least]:
+    """The least cluster of each coded column, and minus the greatest."""
+    ends = np.full((2, rows.design.n_columns), np.inf)
+    for span, part in zip(rows.design.spans, rows.design.parts, strict=True):
+        if isinstance(part, Coded) and rows.cluster is not None:
+            counted = (part.codes > 0) if rows.weights is None else (part.codes > 0) & (rows.weights > 0)
+            for end, sign in zip(ends, (1.0, -1.0), strict=True):
+                np.minimum.at(end[span], part.codes[counted] - 1, sign * rows.cluster[counted])
+    return Least(ends[0]), Least(ends[1])
 
 
 @dataclass(frozen=True)
