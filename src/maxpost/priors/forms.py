@@ -30,8 +30,9 @@ class ElasticNet:
 class Auto:
     """A zero-centred `"normal"` or `"laplace"` prior whose scales are chosen from the data.
 
-    The numeric columns, standardised, share one scale, and each categorical term has its own. With
-    `units="raw"` the numeric columns are not standardised, which suits word counts and others in one unit.
+    The numeric columns, standardised, share one scale, and each categorical term has its own. A column that
+    is mostly one value, as a word's count is 0, is measured by the size of its other values. With
+    `units="raw"` the numeric columns keep their own units.
     """
 
     law: str = "normal"

@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import Auto, Prior, SinglePrior, pooled
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.assembly import Chosen
-from maxpost.regression.cases import Cases
+from maxpost.regression.copies import with_copies_merged
 from maxpost.regression.fitted import Fitted, Noise, first_posterior, fit_stated
 from maxpost.regression.kernel import Reduction
 from maxpost.regression.leave_one_out import best_laplace, best_normal
@@ -22,24 +21,23 @@ from maxpost.regression.plan import PriorPlan
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import Pool, pearson_dispersion, rounding_pearson, settle, with_strengths
 from maxpost.regression.screening import HOLDING_STRENGTH
-from maxpost.regression.wording import coefficient_names, search_non_finite
+from maxpost.regression.standardising import Columns, columns_of
+from maxpost.regression.wording import coefficient_names
 
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
-    pools = _pools(problem, plan)
-    is_lone = len(pools) == 1 and pools[0].term is None
-    reduction = None
-    if is_lone and pools[0].law == "normal" and plan.penalty.is_flat and _has_few_rows(problem):
-        reduction = Reduction.of(problem, with_strengths(plan.penalty, pools, np.ones(1)))
-    if reduction is not None:
-        places = np.flatnonzero(reduction.penalty.precision)
-        pool, flat = (Pool(None, places, np.ones(len(places)), "normal"), Penalty.flat(reduction.problem.basis.size))
-        small = _by_leaving_out(reduction.problem, flat, pool, noise, _first_strength(problem, pools[0]))
-        fitted = Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
-    elif is_lone := is_lone and _can_leave_out(problem, pools[0]):
-        fitted = _by_leaving_out(problem, plan.penalty, pools[0], noise, _first_strength(problem, pools[0]))
+    columns = columns_of(problem)
+    pools = _pools(problem, plan, columns)
+    if is_lone := len(pools) == 1 and pools[0].term is None and _can_leave_out(problem, pools[0]):
+        merged = with_copies_merged(problem, columns)
+        first = _first_strength(merged or problem, pools[0], columns)
+        fitted = _with_lone_pool(merged or problem, plan.penalty, pools[0], noise, first, is_chosen=False)
+        if merged:
+            posterior = fitted.solution.posterior
+            strength = pools[0].strength_in(posterior.penalty) * posterior.dispersion
+            fitted = _with_lone_pool(problem, plan.penalty, pools[0], noise, strength, is_chosen=True)
     else:
-        fitted = _by_evidence(problem, plan.penalty, pools, noise)
+        fitted = _by_evidence(problem, plan.penalty, pools, noise, columns)
     penalty = fitted.solution.posterior.penalty
     method = "approximate leave-one-out cross-entropy" if is_lone else "the evidence"
     note = f"The prior's scales were chosen by {method}. Standard errors take them as given."
@@ -48,6 +46,21 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         note,
         plan.penalty.covered,
     )
+
+
+def _with_lone_pool(
+    problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float, *, is_chosen: bool
+) -> Fitted:
+    """`first` is the strength at dispersion 1 from which the search starts, or which it has already chosen."""
+    reduction = None
+    if pool.law == "normal" and stated.is_flat and _has_few_rows(problem):
+        reduction = Reduction.of(problem, with_strengths(stated, [pool], np.ones(1)))
+    if reduction is None:
+        return _by_leaving_out(problem, stated, pool, noise, first, is_chosen)
+    places = np.flatnonzero(reduction.penalty.precision)
+    pool, flat = (Pool(None, places, np.ones(len(places)), "normal"), Penalty.flat(reduction.problem.basis.size))
+    small = _by_leaving_out(reduction.problem, flat, pool, noise, first, is_chosen)
+    return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
 
 
 def _has_few_rows(problem: Problem) -> bool:
@@ -61,9 +74,11 @@ def _can_leave_out(problem: Problem, pool: Pool) -> bool:
     return pool.law == "normal" or columns * problem.basis.sets <= MAX_DENSE_PARAMETERS
 
 
-def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float) -> Fitted:
+def _by_leaving_out(
+    problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float, is_chosen: bool
+) -> Fitted:
     posterior, unknowns = first_posterior(problem, stated, noise)
-    strength = HOLDING_STRENGTH if pool.law == "laplace" else first / posterior.dispersion
+    strength = HOLDING_STRENGTH if pool.law == "laplace" and not is_chosen else first / posterior.dispersion
     solution = find_optimum(
         replace(posterior, penalty=with_strengths(stated, [pool], np.array([strength]))), exact=True
     )
@@ -71,7 +86,8 @@ def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise,
     is_separate = stated.is_flat and unknowns.least_dispersion is not None
     if not is_separate:
         solution = settle(solution, unknowns)[0]
-    solution = (best_laplace if pool.law == "laplace" else best_normal)(solution, pool)
+    if not is_chosen:
+        solution = (best_laplace if pool.law == "laplace" else best_normal)(solution, pool)
     if not is_separate:
         solution, is_exact = settle(solution, unknowns)
         return Fitted(solution, noise, is_exact)
@@ -81,11 +97,11 @@ def _by_leaving_out(problem: Problem, stated: Penalty, pool: Pool, noise: Noise,
     return Fitted(solution, noise, place.sums.pearson <= rounding_pearson(place))
 
 
-def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise: Noise) -> Fitted:
+def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise: Noise, columns: Columns) -> Fitted:
     """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
     posterior, unknowns = first_posterior(problem, stated, noise)
     smooth = [pool._replace(law="normal") for pool in pools]
-    first = np.array([_first_strength(problem, pool) for pool in pools]) / posterior.dispersion
+    first = np.array([_first_strength(problem, pool, columns) for pool in pools]) / posterior.dispersion
     solution = find_optimum(replace(posterior, penalty=with_strengths(stated, smooth, first)), exact=True)
     solution, is_exact = settle(solution, replace(unknowns, pools=smooth))
     if all(pool.law == "normal" for pool in pools):
@@ -95,14 +111,17 @@ def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise
     return fit_stated(problem, with_strengths(stated, pools, strengths), noise)
 
 
-def _first_strength(problem: Problem, pool: Pool) -> float:
+def _first_strength(problem: Problem, pool: Pool, columns: Columns) -> float:
     """At dispersion 1: the pool as a whole explains about as much as one row's noise."""
-    return problem.observation_curvature * (2 if pool.term else len(pool.places) / problem.basis.sets)
+    if pool.term:
+        return 2 * problem.observation_curvature
+    own = pool.places % problem.basis.width
+    explained = np.sum(columns.variances[own] * (columns.squares[own] > 0) / pool.units)
+    return problem.observation_curvature * (float(explained) or 1) / problem.basis.sets
 
 
-def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
-    width, pools = problem.basis.width, []
-    squares, variances = _column_moments(problem)
+def _pools(problem: Problem, plan: PriorPlan, moments: Columns) -> list[Pool]:
+    width, squares, pools = problem.basis.width, moments.squares, []
     for auto in dict.fromkeys(each.prior for each in plan.automatic if isinstance(each.prior, Auto)):
         law, chosen = auto.law, np.zeros(problem.basis.size, bool)
         for _, places, prior in plan.automatic:
@@ -117,29 +136,11 @@ def _pools(problem: Problem, plan: PriorPlan) -> list[Pool]:
                     pools.append(Pool(term.name, places, np.full(len(places), squares[columns].sum() or 1), law))
                     chosen[places] = False
         if len(places := np.flatnonzero(chosen)):
-            units = variances[places % width]
+            units = (moments.variances if auto.units == "raw" else moments.rare_units)[places % width]
             if auto.units == "raw":
                 units = np.full(len(places), np.mean(units * (squares[places % width] > 0)) or 1)
             pools.append(Pool(None, places, units, law))
     return pools
-
-
-def _column_moments(problem: Problem) -> tuple[Array, Array]:
-    """Each column's mean square, and the variance by which it is standardised."""
-    means, squares = (total / problem.totals.weight for total in problem.cases.total(_block_moments))
-    if not np.isfinite(squares).all():
-        search_non_finite(problem.source, problem.encoder)
-    centre = 0 if problem.basis.centre is None else problem.basis.centre
-    variances, raw = squares - means**2, squares + centre * (centre + 2 * means)
-    # A constant column gets the coefficient 0 whatever its scale, which only must not be rounding noise.
-    varies = (variances > 1e-12 * squares) & (variances > 1e-28 * raw) & problem.intercept
-    return raw, np.where(varies, variances, np.where(raw > 0, raw, 1))
-
-
-def _block_moments(cases: Cases) -> tuple[Array, Array]:
-    weights = cases.responses.weighted(np.ones(cases.block.n_rows))
-    with np.errstate(all="ignore"):
-        return cases.block.rmatvec(weights), cases.block.squared().rmatvec(weights)
 
 
 def _law(pool: Pool, strength: float, unit: float) -> Normal | Laplace:
