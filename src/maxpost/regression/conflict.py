@@ -27,7 +27,7 @@ _AFFORDABLE_REFIT, _AFFORDABLE_DRAWS = 1e8, 2e10
 _AMPLE_EVENTS = 10
 # Draws stop once this many reach the statistic. So many of the largest also give the slope of the tail.
 _EXCEEDANCES = 10
-_FEWEST_DRAWS, _MOST_DRAWS = 30, 200
+_FEWEST_DRAWS, _MOST_DRAWS = 30, 100
 _MOST_SIMULATED_CELLS = 2_000_000
 # No draws would change the verdict on a p-value as clear as these.
 _CLEAR, _HOPELESS = 0.99, 1e-9

@@ -185,16 +185,17 @@ class Intervals:
     def _with_sandwich(self, pivot: Pivot, errors: Sandwich, se: Array) -> Pivot:
         with self.live.watch.reading(columns=bool(errors.clusters)):
             scale, df = errors.allowance()
-        is_known = np.isfinite(pivot.scale) & ~errors.vanishing
-        is_hidden = is_known & np.isnan(scale)
+        is_known = np.isfinite(pivot.scale * scale) & ~errors.vanishing
+        is_hidden = np.isfinite(pivot.scale) & ~is_known
         # Rows that a robust fit passes through have the model's variance in the root. Hidden clusters have none.
         counted = np.isfinite(self.values) & (errors.vanishing | (se > 0)) if errors.clusters else is_known
         band = Band()
         if counted.any():
-            widening = np.median(np.where(is_hidden | ~is_known, np.inf, scale / se)[counted])
+            widening = np.median(np.where(is_known, scale / se, np.inf)[counted])
             band = Band(None, None, float(widening) if widening < np.inf else np.nan, 1 / np.median(1 / df[counted]))
+        units = "clusters" if errors.clusters else "rows"
         notes = [
-            f"No limits or p-values for {self._listed(is_hidden)}: they rest on so few clusters that the residuals "
+            f"No limits or p-values for {self._listed(is_hidden)}: they rest on so few {units} that the residuals "
             "show little of their error, and the standard errors are far too small."
         ]
         scale = np.where(is_known, scale, np.nan)

@@ -16,9 +16,12 @@ from maxpost.designs.sources import InMemory
 from maxpost.errors import Error
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Responses
-from maxpost.regression.optimum import lowest_point
+from maxpost.regression.likelihood import DENSE
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import Solution
+from maxpost.regression.solving import Solution, walk
+
+# In nats. The statistics of the draws lie far further apart.
+_TOLERANCE = 1e-4
 
 
 def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Iterator[Solution]:
@@ -39,12 +42,13 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
         if not np.isfinite(mean).all() or (not family.shape and family.invalid(mean, None).any()):
             continue
         rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
+        drawn = Problem.of(InMemory(rows), problem.encoder, family)
+        basis = replace(drawn.basis, aliased=problem.basis.aliased, levelled=problem.basis.levelled)
+        if problem.basis.centre is None:  # as a kink in the intercept's prior calls for
+            basis = replace(basis, centre=None, remoteness=None)
+        posterior = replace(solution.posterior, problem=replace(drawn, basis=basis), vetted=True)
         with suppress(Error):
-            drawn = Problem.of(InMemory(rows), problem.encoder, family)
-            drawn = replace(drawn, basis=replace(drawn.basis, levelled=problem.basis.levelled))
-            if penalty.has_kinks and problem.basis.centre is None:
-                drawn = replace(drawn, basis=replace(drawn.basis, centre=None, remoteness=None))
-            yield lowest_point(replace(solution.posterior, problem=drawn))
+            yield walk(posterior, basis.from_user(values.ravel()), DENSE, tolerance=_TOLERANCE)
 
 
 def _distinct_rows(problem: Problem) -> tuple[Array, Array, Array]:
