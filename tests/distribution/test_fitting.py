@@ -242,8 +242,8 @@ def test_an_infinite_limit_is_reported(name, simpler, parameter, censored):
     assert fit.aic == pytest.approx(limit.aic + 2)
     assert f"{parameter} is infinite" in fit.summary()
     assert_allclose(fit.survival(4, method="wald"), limit.survival(4, method="wald"), rtol=1e-5)
-    # The data also allow a finite value, which can only widen the band.
-    assert np.diff(fit.survival(4).iloc[0, 1:]) > np.diff(limit.survival(4).iloc[0, 1:])
+    # The data also allow a finite value, and so a heavier tail.
+    assert fit.survival(30)["upper"].item() > 10 * limit.survival(30)["upper"].item()
 
 
 @pytest.mark.parametrize(("x", "name", "value"), [(0, "bernoulli", 0), (1, "bernoulli", 1), (0, "poisson", 0)])

@@ -1,6 +1,6 @@
 """The default limits of a law's parameters, and the outline of laws that gives those of anything else."""
 
-from math import inf, isnan, sqrt
+from math import copysign, inf, isnan, sqrt
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def _slices(peak: Peak, critical: float, count: int) -> list[Array]:
 def _between(track: AlongAxis, ends: tuple[float, float], count: int) -> list[float]:
     """Rising values from end to end, spaced as the shadows of even steps around a circle."""
     axis, origin = track.axis, track.axis.inside(float(track.peak.x[track.place]))
-    domain, rising = list(track.peak.fit.kernel.law.domains.values())[track.place], np.sign(axis.slopes(origin)[0])
+    domain, rising = list(track.peak.fit.kernel.law.domains.values())[track.place], copysign(1, axis.slopes(origin)[0])
 
     def attainable(end: float, step: float) -> float:
         return end if is_valid(end, domain) else attainable(track.moved(origin, step), step / 2)
@@ -102,7 +102,7 @@ def _normal_limit(track: AlongAxis, side: int, critical: float) -> float:
     value, error = float(track.peak.x[track.place]), float(track.peak.errors[track.place])
     if not 0 < error < inf:
         return track.ends[side > 0]
-    return track.moved(value, side * critical * error * np.sign(track.axis.slopes(value)[0]))
+    return track.moved(value, copysign(critical * error, side * track.axis.slopes(value)[0]))
 
 
 def _is_normal(peak: Peak, place: int) -> bool:

@@ -141,6 +141,7 @@ def observe(sample: Sample, law: type[Law]) -> Observations:
         lower, upper = np.floor(lower), np.floor(upper)
     intervals, telling = [], is_exact
     if sample.censored:
+        _check_limits(sample, law, ((lower > -inf) & (lower < floor), (upper < inf) & (upper > ceiling)))
         lower, upper = np.maximum(lower, floor), np.minimum(upper, ceiling)
         if (empty := ~is_exact & (lower >= upper)).any():
             raise InputError(
@@ -215,6 +216,15 @@ def _intervals(
         _group("between", np.array([lower, upper]), weights, both, sign) if both.any() else None,
     ]
     return [group for group in groups if group is not None]
+
+
+def _check_limits(sample: Sample, law: type[Law], outside: tuple[BoolArray, BoolArray]) -> None:
+    """A row's only limit is a value that was seen, as an age is. One end of a bin may well overhang the support."""
+    if (wrong := (outside[0] & (sample.upper == inf)) | (outside[1] & (sample.lower == -inf))).any():
+        raise InputError(
+            f"A censoring limit must be a value that the {law.name} law{' with this truncation' * sample.truncated} "
+            f"can give, but {sample.describe(wrong)}. Correct such rows, or leave them out: they say nothing."
+        )
 
 
 def _check_exact(sample: Sample, law: type[Law], exact: Group, is_exact: BoolArray) -> None:

@@ -108,6 +108,9 @@ def _warm_start(kernel: Kernel, penalty: Penalty, starts: list[Array], held: Boo
     best = min(ends, key=lambda end: end.value, default=None)
     if best is None or any(end.trouble or end.value > best.value + 1e-4 * kernel.data.n for end in ends):
         return None
+    # Two peaks that tie on the few rows need not on all.
+    if any(max(map(abs, _travel(kernel, best.x, end))) > _PROBE_STEP for end in ends):
+        return None
     return best.x
 
 

@@ -18,6 +18,8 @@ from maxpost.estimate.modified_root import Expansion, modified_root
 from maxpost.estimate.profile import LONGEST_STEP, Spot, Track
 from maxpost.solvers.dense import Cholesky
 
+_BLIND_STEP = 0.1  # where there is no standard error to go by
+
 
 @dataclass(frozen=True, eq=False)
 class Peak:
@@ -77,8 +79,11 @@ class AlongAxis(Track):
         value, error = float(self.optimum.x[self.place]), float(self.peak.errors[self.place])
         if not self.axis.slopes(value)[0]:  # at 0 or 1, which no step can leave
             value = self.axis.inside(value)
-        length = min(critical * error, LONGEST_STEP) if error > 0 else 0.1
-        return value, copysign(length, side * self.axis.slopes(value)[0])
+        slope, rate = self.axis.slopes(value)[0], float(self.live.penalty.rate[self.place])
+        length = min(critical * error, LONGEST_STEP) if error > 0 else _BLIND_STEP
+        if rate and not error > 0:  # on the peak of a Laplace prior, which may be far narrower than the data
+            length = min(length, critical / rate / abs(slope))
+        return value, copysign(length, side * slope)
 
     def moved(self, value: float, step: float) -> float:
         if self.axis.side(value, step) < 0:

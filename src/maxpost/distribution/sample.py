@@ -21,6 +21,7 @@ from maxpost.arrays import (
 from maxpost.distribution.sums import weighted_sum
 from maxpost.errors import InputError, warn
 from maxpost.estimate.fingerprint import fingerprint
+from maxpost.tables.containers import computed
 
 
 class Censored:
@@ -31,6 +32,7 @@ class Censored:
     """
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        lower, upper = computed({"lower": lower, "upper": upper}).values()
         ends = _paired(lower, upper, ("lower", "upper"))
         self._lower, self._upper = np.fmax(ends[0], -inf), np.fmin(ends[1], inf)
         self._index = row_labels(lower) if row_labels(upper) is None else row_labels(upper)
@@ -46,6 +48,7 @@ class Censored:
     @classmethod
     def right(cls, times: ArrayLike, observed: ArrayLike) -> Self:
         """Lifetimes that ended at `times` where `observed` is 1 or True, and outlasted them where it is 0."""
+        times, observed = computed({"times": times, "observed": observed}).values()
         ages, ended = _paired(times, observed, ("times", "observed"))
         refuse_first(ages, ~np.isfinite(ages), "times", "A time must be finite. Leave such rows out.")
         remedy = "It must be 0 or 1. Pass a comparison, such as status == 2."
@@ -145,6 +148,9 @@ class Sample:
 
 def read_sample(x: ArrayLike | Censored, weights: ArrayLike | None, truncation: object) -> Sample:
     """Callers silence NumPy's warnings."""
+    least, greatest = _ends(truncation)
+    given = {"x": x, "weights": weights, "the lower truncation": least, "the upper truncation": greatest}
+    x, weights, least, greatest = computed(given).values()
     if isinstance(x, Censored):
         lower, upper, index = x.lower, x.upper, x._index
     else:
@@ -154,7 +160,7 @@ def read_sample(x: ArrayLike | Censored, weights: ArrayLike | None, truncation: 
         raise InputError("x is empty. A law needs at least one value to be fitted to.")
     check_same_order(index, row_labels(weights), "x and weights")
     counts = None if weights is None else checked_weights(weights, len(lower)).astype(float)
-    floor, ceiling = _truncation(truncation, len(lower), index)
+    floor, ceiling = _truncation((least, greatest), len(lower), index)
     rows = None
     if counts is not None and not counts.all():
         rows = np.flatnonzero(counts)
@@ -194,14 +200,20 @@ def _paired(first: Any, second: Any, names: tuple[str, str]) -> tuple[Array, Arr
     return one, other
 
 
-def _truncation(truncation: Any, size: int, index: Any) -> tuple[Any, Any]:
+def _ends(truncation: Any) -> tuple[Any, Any]:
     if truncation is None:
-        return np.float64(-inf), np.float64(inf)
+        return None, None
     if not (isinstance(truncation, tuple | list | np.ndarray) and np.iterable(truncation) and len(truncation) == 2):
         raise InputError(
             "truncation must be a pair (lower, upper), such as (10, None). "
             "Each end is a number, None if it is open, or a column with an entry for each row."
         )
+    return truncation[0], truncation[1]
+
+
+def _truncation(truncation: tuple[Any, Any], size: int, index: Any) -> tuple[Any, Any]:
+    if truncation[0] is None and truncation[1] is None:
+        return np.float64(-inf), np.float64(inf)
     bounds = []
     for given, close, open_end in zip(truncation, (np.fmax, np.fmin), (-inf, inf), strict=True):
         check_same_order(index, row_labels(given), "x and an end of truncation")

@@ -1,11 +1,11 @@
 """A fitted law while its rows are at hand: what profiles, the evidence and the checks of a prior need."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import isfinite
 from typing import Self
 
 import numpy as np
+from scipy.special import chdtrc, chdtri
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import INFINITE
@@ -15,7 +15,7 @@ from maxpost.distribution.optimum import all_starts, best_optimum, search
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.search import Named
 from maxpost.estimate.modes import Mode
-from maxpost.estimate.parametric import Posterior, Solution
+from maxpost.estimate.parametric import Solution
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 
@@ -37,11 +37,6 @@ class FittedLaw(Solution):
     def solve(cls, kernel: Kernel, sample: Sample, fixed: Array, prior: Prior, penalty: Penalty) -> Self:
         mode = best_optimum(kernel, penalty, fixed)
         return cls(Named(kernel, fixed, fixed == fixed), prior, penalty, mode, kernel, sample, fixed)
-
-    @cached_property
-    def ends(self) -> tuple[Array, Array]:
-        """The range of each parameter, within the prior's support."""
-        return Posterior(self.likelihood, self.penalty).terrain[:2]
 
     def limits(self) -> list[str]:
         """A sentence for each estimate that is infinite."""
@@ -79,6 +74,17 @@ class FittedLaw(Solution):
             return count
         ends = np.unique(np.concatenate([group.values.ravel() for group in data.intervals if group.sign > 0]))
         return max(min(count, len(ends) - int((~self.held & ~covered).sum())), 0)
+
+    def _conflict(self) -> float | None:
+        """With Bartlett's correction: a location and a spread fit n values better than χ² says, by n / (n − 1).
+
+        Only the likelihood's part of the statistic needs it, which shrinks as the data outweigh the prior.
+        """
+        pvalue, estimated = super()._conflict(), int((~self.held).sum())
+        if pvalue is None or estimated < 2 or self.kernel.law.discrete:
+            return pvalue
+        freedom, share = self.identified(self.penalty.covered), 1 - self.effective_parameters() / (2 * estimated)
+        return float(chdtrc(freedom, chdtri(freedom, pvalue) * (1 - share / max(self.sample.n, 2))))
 
     def _flat_mode(self) -> Mode:
         return best_optimum(self.kernel, Penalty.flat(len(self.fixed)), self.fixed)

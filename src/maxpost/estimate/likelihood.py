@@ -45,6 +45,10 @@ class Likelihood(ABC):
         """The curvature behind the standard errors. By default it is the one that the steps use."""
         return local.slopes()[1]
 
+    def versions(self) -> Iterator[Likelihood]:
+        """For use after the fit. A user's function may have changed since, so callers check each in turn."""
+        yield self
+
     def near(self, x: Array, curvature: Curvature) -> Likelihood:
         """The same values, with slopes that are good enough, and quick, around an optimum with this curvature."""
         return self

@@ -86,6 +86,11 @@ class Solution:
         held: BoolArray = self.likelihood.lower == self.likelihood.upper
         return held
 
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        """The range of each parameter, within the prior's support."""
+        return Posterior(self.likelihood, self.penalty).terrain[:2]
+
     def fields(self, *, extra_parameters: float = 0, notes: Sequence[str] = ()) -> dict[str, Any]:
         """Every field of an `Estimate` but `n`, `residual_df` and `_fingerprint`. Warns of a prior conflict.
 

@@ -36,14 +36,15 @@ def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
     if not kept.penalty.is_flat:
         scores = readings.noise.scores(readings.standardised(kept.without_prior[0]))
     squares = np.square(scores)
-    pvalue = _tail(squares.sum(), df, noise_df)
+    expected = len(scores) - (len(scores) - df) * readings.noise.absorbed()
+    pvalue = _tail(squares.sum(), expected, noise_df)
     if not pvalue < WARNING_LEVEL:
         return Agreement(chi2, df, pvalue)
     outlying = squares > _OUTLYING_SCORE**2
     count = int(outlying.sum())
     worst = f"z[{squares.argmax()}]" if readings.noise.upper is None else ""
     if readings.noise.resists_outliers and 0 < count < min(df, len(scores) / 2):
-        rest = _tail(squares[~outlying].sum(), df - count, noise_df)
+        rest = _tail(squares[~outlying].sum(), expected - count, noise_df)
         if rest >= WARNING_LEVEL:
             note = f"This noise discounts {count:,} of the readings, {worst} the most. The rest agree."
             return Agreement(chi2, df, pvalue, (note,))
@@ -56,5 +57,5 @@ def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
     return Agreement(chi2, df, pvalue, (note,))
 
 
-def _tail(squares: float, df: int, noise_df: float) -> float:
+def _tail(squares: float, df: float, noise_df: float) -> float:
     return float(chdtrc(df, squares) if noise_df == inf else fdtrc(df, noise_df, squares / df))

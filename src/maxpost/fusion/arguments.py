@@ -1,15 +1,17 @@
 """The user's numbers, starts, bounds and functions, checked."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, listed, unknown
+from maxpost.fusion.snapshot import snapshot
 from maxpost.priors.forms import JointNormal
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -98,17 +100,18 @@ class UserFunction:
         code = function.__code__ if isinstance(function, FunctionType) else None
         self._in_order = code is not None and code.co_varnames[: code.co_argcount] == self.names
         self._reuses_memory = self._takes_floats = False
+        self._no_value: tuple[type[Exception], ...] = (ArithmeticError, ValueError)  # such as math.log(-1)
         self.start = np.array(list(start.values()))
         with np.errstate(all="ignore"):
             self.first = self._first_call()
-            values = floats(self.first, f"What {role} returns").copy()
+            values = self._at_start = floats(self.first, f"What {role} returns").copy()
             self.shape = values.shape
             if not np.isfinite(values).all():
                 remedy = f"Choose a start where it is finite; it is now {dict(start)}."
                 refuse_first(values, ~np.isfinite(values), f"At the start, {role}(…)", remedy)
             again = self(self.start)
             self._reuses_memory = np.may_share_memory(again, self.first)
-            if not np.abs(again - values).max(initial=0) <= 1e-6 * np.abs(values).max(initial=0):
+            if not self._is_as_at_start(again):
                 raise InputError(
                     f"{role} gave two answers for the same parameters. If it draws random numbers, draw them "
                     "once, outside it. If it changes an array in place, let it work on a copy."
@@ -118,6 +121,21 @@ class UserFunction:
                 plain = np.asarray(function(**start))
                 self._takes_floats = plain.dtype == dtype and np.array_equal(plain, values)
         self.precision = max(float(np.finfo(dtype).eps), EPSILON) if dtype.kind == "f" else EPSILON
+        self._snapshot = snapshot(function)
+
+    def versions(self) -> Iterator[Self]:
+        """Those of the function and its snapshot that give at the start what it gave then.
+
+        They are for places that the user never chose, so there any exception means that it has no value.
+        """
+        for function in (self._function, self._snapshot):
+            version = copy(self)
+            version._function, version._no_value = function, (Exception,)
+            if self._is_as_at_start(version(self.start)):
+                yield version
+
+    def _is_as_at_start(self, values: Array) -> bool:
+        return bool(np.abs(values - self._at_start).max(initial=0) <= 1e-6 * np.abs(self._at_start).max(initial=0))
 
     def __call__(self, x: Array) -> Array:
         numbers = x.tolist() if self._takes_floats else x
@@ -126,7 +144,7 @@ class UserFunction:
                 values = self._function(*numbers)
             else:
                 values = self._function(**dict(zip(self.names, numbers, strict=True)))
-        except (ArithmeticError, ValueError):  # such as math.log(-1): outside the function's domain
+        except self._no_value:
             return np.full(self.shape, np.nan)
         if type(values) is np.ndarray and values.dtype == np.float64 and values.shape == self.shape:
             return values.copy() if self._reuses_memory else values

@@ -187,6 +187,12 @@ class CurveReadings(Readings):
             if self._is_convincing(best()):
                 return
 
+    def versions(self) -> Iterator["CurveReadings"]:
+        for function in self.function.versions():
+            version = CurveReadings(self.z, self.noise, function, (self.lower, self.upper), self.observed)
+            version.set_rounding(self.rounding)
+            yield version
+
     def near(self, x: Array, curvature: Curvature) -> Search:
         differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
         differences.tuned(x, self.predict(x))

@@ -25,6 +25,7 @@ from maxpost.fusion.readings import Readings
 from maxpost.fusion.unknown_noise import solve_with_noise, unknown_noise
 from maxpost.laws import Law
 from maxpost.priors.parsing import parse_prior
+from maxpost.tables.containers import computed
 
 _LARGEST = 1e100  # squares and their ratios must fit in a float
 
@@ -84,6 +85,7 @@ def fused(
     """`fuse`, with `names` for a matrix's columns, and the degrees of freedom behind a stated noise."""
     if information not in (None, "observed", "expected"):
         raise unknown("information", information, ("observed", "expected"))
+    z, model, noise = computed({"z": z, "model": model, "noise": noise}).values()
     values, prior = finite_floats(z, "z").copy(), parse_prior(prior)
     if not values.size:
         raise InputError("z has no readings. Pass at least one.")
@@ -142,6 +144,8 @@ def _linear(
     if named and set(named) != set(names):
         raise InputError(f"start must name {listed(names)}, or be left out: a linear model needs none.")
     noise = noise or unknown_noise(flat, EPSILON)
+    if not noise.is_normal:  # its limits will need every row again, and the caller may reuse the array
+        matrix = matrix.copy()
     readings = LinearReadings(flat - noise.offset, noise, matrix, names, checked_bounds(bounds, names, named))
     first = np.array([named[name] for name in names]) if named else None
     return _Problem(readings, first, "quantity" if model is None else "linear")

@@ -1,6 +1,6 @@
 """What an estimate keeps of the user's data and function, for profiles and pictures."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isclose
 from typing import NamedTuple, Self
@@ -9,8 +9,13 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ChangedDataError, ConvergenceError
-from maxpost.estimate.parametric import Posterior, Solution
+from maxpost.estimate.parametric import Likelihood, Posterior, Solution
 from maxpost.priors.penalty import Penalty
+
+_CHANGED = (
+    "The model no longer gives what it gave when it was fitted: an array or a variable that it uses has changed "
+    "since. Fit again, or give it data of its own, as in `lambda a, t=t.copy(): …`."
+)
 
 
 class Rows(NamedTuple):
@@ -26,7 +31,7 @@ class Rows(NamedTuple):
 class Kept(Solution):
     """A function sees the variables around it as they are now, and a loop may have rebound them.
 
-    So all that a summary shows is computed at once, and a later fit first checks that nothing has changed.
+    So the fit without the prior is made at once, and a later one first checks that nothing has changed.
     """
 
     rows: Rows | None
@@ -44,20 +49,20 @@ class Kept(Solution):
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and self.without_prior is not None:
             return self.without_prior
-        self.check_unchanged()
+        self._check_unchanged()
         return super().least(penalty, start)
 
     def unaided(self) -> tuple[Array, Array]:
         if not self._unaided:
             if not self.penalty.is_flat:
-                self.check_unchanged()
+                self._check_unchanged()
             self._unaided.append(super().unaided())
         return self._unaided[0]
 
     @np.errstate(all="ignore")
     def strides(self) -> Array:
         """About how far each parameter can move alone for one nat, also from a bound or a kink."""
-        self.check_unchanged()
+        self._check_unchanged()
         gradient, curvature = Posterior(self.likelihood, self.penalty).at(self.mode.x).slopes()
         steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
         return np.where(steepness > 0, 1 / steepness, np.nan)
@@ -73,15 +78,19 @@ class Kept(Solution):
         except ConvergenceError:
             return None
 
+    @np.errstate(all="ignore")
     def as_fitted(self) -> Self:
-        self.check_unchanged()
-        return self
+        """A copy whose function is as it was at the fit."""
+        for version in self.likelihood.versions():
+            if self._is_unchanged(version):
+                return replace(self, likelihood=version)
+        raise ChangedDataError(_CHANGED)
 
-    def check_unchanged(self) -> None:
-        with np.errstate(all="ignore"):
-            now = self.likelihood.at(self.mode.x)
-        if not isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise):
-            raise ChangedDataError(
-                "The model no longer gives what it gave when it was fitted: an array or a variable that it "
-                "uses has changed since. Fit again, or bind the data, as in `lambda a, t=t: …`."
-            )
+    @np.errstate(all="ignore")
+    def _check_unchanged(self) -> None:
+        if not self._is_unchanged(self.likelihood):
+            raise ChangedDataError(_CHANGED)
+
+    def _is_unchanged(self, likelihood: Likelihood) -> bool:
+        now = likelihood.at(self.mode.x)
+        return isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise)

@@ -17,6 +17,8 @@ from maxpost.solvers.local import triangle
 
 _BLOCK_ENTRIES, _NARROW = 1 << 16, 8
 _SUBSETS, _SCORED_READINGS, _MOST_SUBSET_PARAMETERS = 200, 1000, 12
+# Another cluster lies this many noise scales away, and is a rival within this many nats a reading.
+_APART, _CLOSE_NATS = 2.0, 0.5
 
 
 class LinearReadings(Readings):
@@ -83,7 +85,13 @@ class LinearReadings(Readings):
         losses = -self.noise.law.logpdf(self.noise.offset + z - fits @ matrix.T).sum(axis=1)
         if not penalty.is_flat:
             losses = losses * count / len(z) + [penalty.value(fit) for fit in fits]
-        yield from fits[np.argsort(losses, kind="stable")[: 3 if count <= _SCORED_READINGS else 1]]
+        order = np.argsort(losses, kind="stable")
+        yield from fits[order[: 3 if count <= _SCORED_READINGS else 1]]
+        if count > _SCORED_READINGS and (found := best()) is not None:
+            # Only all the readings can choose between two clusters that are close on the few.
+            apart = np.median(np.abs((fits - found) @ matrix.T), axis=1) > _APART * self.noise.scale
+            close = losses < losses.min() + _CLOSE_NATS * (len(z) if penalty.is_flat else count)
+            yield from fits[order[(apart & close)[order]][:2]]
 
 
 def _root(blocks: Callable[[], Iterator[Array]], columns: int) -> Array:

@@ -61,6 +61,7 @@ def maximize(
 
 class _Stated(Likelihood):
     tolerance = 1e-17
+    _noise = 0.0  # the roughness that the fit measured
     advice = (
         "Check that loglik is the log-likelihood, not its negative, and is smooth; if it ends at some value, "
         "state that in bounds. Then try another start, or a prior."
@@ -99,10 +100,16 @@ class _Stated(Likelihood):
             )
         return curvature
 
+    def versions(self) -> Iterator["_Stated"]:
+        for function in self._function.versions():
+            version = _Stated(function, (self.lower, self.upper))
+            version._noise = self._stencil.noise(0)
+            yield version
+
     def near(self, x: Array, curvature: Curvature) -> Likelihood:
         if len(x) <= _MOST_SURVEYED:
-            return _Stated(self._function, (self.lower, self.upper))
-        return Rescaled(self, self._value, curvature, self._stencil.noise(self._value(x)))
+            return self
+        return Rescaled(self, self._value, curvature, max(self._noise, self.at(x).noise))
 
     def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
         """After a failure, the best of many starts. After a success, any that already beats it."""

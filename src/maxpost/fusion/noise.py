@@ -1,11 +1,13 @@
 """What `noise=` means: how residuals are standardised, and what they then cost in nats."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import inf, log, pi, sqrt
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import ndtr
 
 from maxpost.arrays import EPSILON, Array, finite_floats, refuse_first
 from maxpost.errors import InputError
@@ -71,6 +73,10 @@ class Noise:
         """The residuals on a standard normal scale."""
         return u
 
+    def absorbed(self) -> float:
+        """By how much fitting one parameter lowers the expected sum of the squared scores."""
+        return 1.0
+
     def as_normal(self) -> "Noise":
         return Noise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
 
@@ -124,6 +130,9 @@ class LawNoise(Noise):
     def scores(self, u: Array) -> Array:
         return NormalScores(self.law).scores(self._residuals(u)[0])
 
+    def absorbed(self) -> float:
+        return _absorbed(self.law)
+
     def impossible(self, u: Array) -> Any:
         return np.not_equal(*self._residuals(u))
 
@@ -157,6 +166,19 @@ class LaplaceNoise(Noise):
 
     def scores(self, u: Array) -> Array:
         return NormalScores(Laplace(0, 1)).scores(u)
+
+    def absorbed(self) -> float:
+        return _absorbed(Laplace(0, 1))
+
+
+@lru_cache(maxsize=32)
+def _absorbed(law: Law) -> float:
+    """E[s·s′·ψ] / E[ψ²], for the score s and the loss's slope ψ: the fit lowers the loss, and not the squares."""
+    scores = np.linspace(-6, 6, 240)
+    weights, residuals = Normal(0, 1).pdf(scores), law.quantile(ndtr(scores))
+    pulls = -law.logpdf_derivatives(residuals)[0]
+    share = float((scores * law.pdf(residuals)) @ pulls / (weights @ np.square(pulls)))
+    return min(share, 1.0) if share > 0 else 1.0
 
 
 def same_noise(sd: float, count: int) -> Noise:

@@ -23,25 +23,40 @@ class Surface:
 
     def __init__(self, kept: Kept, tolerance: float) -> None:
         self.kept, self.tolerance, self.mode = kept, tolerance, kept.mode
-        likelihood, penalty = kept.likelihood, kept.penalty
-        assert self.mode.information is not None
-        self.near = likelihood.near(self.mode.x, self.mode.information)
-        self.whole = self.objective()
-        is_own = not isinstance(likelihood, Readings)
+        likelihood, penalty, covariance = kept.likelihood, kept.penalty, kept.covariance()
+        assert covariance.root is not None
+        self.se, self.root, self.ends = covariance.se, covariance.root, kept.ends
         # Under normal noise the plain profile is nearly exact, whatever the parameters are (Bates and Watts 1988).
         self.is_plain = isinstance(likelihood, Readings) and likelihood.noise.is_normal and penalty.is_flat
         # Nothing shows how the data behind a likelihood would vary, so a reference prior is only allowed to widen.
         self.trust = float(penalty.covered.all() and self.mode.free.all())
-        self._poles = [
-            self._pole(place) if is_own and not penalty.covered[place] else () for place in range(len(self.mode.x))
-        ]
+
+    def path(self, place: int) -> Array:
+        """How all the parameters follow a change of 1 in this one, near the mode."""
+        path: Array = np.nan_to_num(self.root @ (self.root[place] / self.se[place]) / self.se[place])
+        return path
 
     def objective(self, place: int | None = None, value: float = nan) -> Posterior:
-        return Posterior(_Held(self.near, place, value, self.tolerance**2 / 2), self.kept.penalty)
+        return Posterior(_Held(self._near, place, value, self.tolerance**2 / 2), self.kept.penalty)
+
+    @cached_property
+    def whole(self) -> Posterior:
+        return self.objective()
 
     @cached_property
     def peak(self) -> Expansion:
         return self.expansion(self.whole, self.mode.x, self.mode.free)
+
+    @cached_property
+    def _near(self) -> Likelihood:
+        assert self.mode.information is not None
+        return self.kept.likelihood.near(self.mode.x, self.mode.information)
+
+    @cached_property
+    def _poles(self) -> list[tuple[float, ...]]:
+        """A model of readings has no spread among its parameters, and a stated prior needs no reference."""
+        settled = self.kept.penalty.covered | isinstance(self.kept.likelihood, Readings)
+        return [() if is_settled else self._pole(place) for place, is_settled in enumerate(settled)]
 
     def expansion(self, objective: Posterior, x: Array, free: BoolArray) -> Expansion:
         local, penalty = objective.at(x), self.kept.penalty
@@ -56,7 +71,7 @@ class Surface:
         Its reference prior is then flat in the logarithm of the distance.
         """
         x, whole = self.mode.x, self.whole
-        ends = [end for end in (self.near.lower[place], self.near.upper[place]) if abs(end) < inf] or [0.0]
+        ends = [end for end in (self.ends[0][place], self.ends[1][place]) if abs(end) < inf] or [0.0]
 
         def height(end: float, share: float) -> float:
             return whole.at(np.where(np.arange(len(x)) == place, end + share * (x[place] - end), x)).value
@@ -65,13 +80,12 @@ class Surface:
 
 
 class Pinned(Outwards):
-    """`unit` is about the parameter's error, and `path` how all the parameters follow a change of 1 in it."""
-
-    def __init__(self, surface: Surface, place: int, unit: float, path: Array) -> None:
+    def __init__(self, surface: Surface, place: int, unit: float) -> None:
         mode = surface.mode
         super().__init__(surface.kept, Spot(mode.x, surface.whole.at(mode.x).value), place, unit)
-        self.surface, self.tolerance, self._paths = surface, surface.tolerance, {-1.0: path, 1.0: path}
-        self.ends = float(surface.whole.terrain.lower[place]), float(surface.whole.terrain.upper[place])
+        self.surface, self.tolerance = surface, surface.tolerance
+        self.ends = float(surface.ends[0][place]), float(surface.ends[1][place])
+        self._paths = dict.fromkeys((-1.0, 1.0), surface.path(place))
 
     def moved(self, value: float, step: float) -> float:
         return min(max(super().moved(value, step), self.ends[0]), self.ends[1])
