@@ -1,5 +1,6 @@
 """Files of format version 1 open in every release. Never rewrite them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import stats
 import maxpost as mp
 
 FOLDER = Path(__file__).with_name("version_1")
+NUMBERS = json.loads(FOLDER.with_name("version_1_numbers.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +54,24 @@ def test_likelihood():
     loaded = mp.load(FOLDER / "likelihood.json")
     assert loaded.params["p"] == pytest.approx((7 + 1) / (10 + 2))
     assert loaded.prior == {"p": mp.Beta(2, 2)}
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_every_number_is_as_the_first_release_gave_it(name, saved_again, penguins, tmp_path):
+    loaded, expected = mp.load(FOLDER / f"{name}.json"), NUMBERS[name]
+    if saved_again:
+        loaded.save(tmp_path / "again.json")
+        loaded = mp.load(tmp_path / "again.json")
+    pd.testing.assert_frame_equal(loaded.table().reset_index(drop=True), pd.DataFrame(expected["table"]), rtol=1e-10)
+    np.testing.assert_allclose(loaded.interval(0.8), expected["interval"], rtol=1e-10)
+    for kind in expected.keys() & {"mean", "observation"}:
+        np.testing.assert_allclose(loaded.predict_interval(penguins[::120], kind=kind), expected[kind], rtol=1e-10)
+    if "quantile" in expected:
+        np.testing.assert_allclose(loaded.quantile([0.1, 0.9]), expected["quantile"], rtol=1e-10)
+
+
+def test_robust_opens_as_hc0():
+    loaded = mp.load(FOLDER / "robust.json")
+    assert loaded.cov_kind == "HC0"
+    assert "HC0" in loaded.summary()
