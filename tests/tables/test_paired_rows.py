@@ -45,6 +45,7 @@ TABLES = {
     "tied index": lambda folder: merged().set_index("day"),
     "tied sort": lambda folder: merged().sort_values("day"),
     "tied sort, filtered": lambda folder: merged().sort_values("day").query("k >= 0").assign(y=lambda t: t.y + 0),
+    "sorted, then shuffled": lambda folder: merged().set_index("day").reset_index().shuffle("w"),
     "groups": lambda folder: dd.from_pandas(WHOLE, 4).groupby("k").mean(split_out=3),
     "parquet": lambda folder: dd.read_parquet(folder / "whole"),
     "merged parquet": lambda folder: dd.read_parquet(folder / "left").merge(dd.read_parquet(folder / "right"), on="k"),
@@ -67,11 +68,15 @@ def test_arrays_of_one_frame(folder, name):
         np.testing.assert_allclose(mp.fit(X, y).params, least_squares())
 
 
-@pytest.mark.parametrize("name", ["merged parquet", "tied index"])
-def test_arrays_that_were_planned_apart_are_refused(folder, name):
+@pytest.mark.parametrize("name", ["merged parquet", "tied index", "sorted, then shuffled"])
+def test_arrays_that_were_planned_apart_are_right_or_refused(folder, name):
+    """Dask draws a sort's edges at random, so two plans may happen to agree."""
     table = TABLES[name](folder)
-    with pytest.raises(mp.InputError, match=r"columns of one DataFrame.*persist"):
-        mp.fit(table[["x"]], table.y.values)
+    try:
+        outcome = mp.fit(table[["x"]], table.y.values).params.tolist()
+    except mp.InputError as refusal:
+        outcome = "table.persist()" in str(refusal)
+    assert outcome in (True, pytest.approx(least_squares().tolist()))
     table = table.persist()
     np.testing.assert_allclose(mp.fit(table[["x"]], table.y.values).params, least_squares())
 

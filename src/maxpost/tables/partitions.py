@@ -6,8 +6,10 @@ it divides sorted rows. Without a client it also shuffles through files that its
 their appends made in turn.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from functools import cached_property
+from itertools import groupby, pairwise
 from typing import Any
 
 import dask
@@ -15,6 +17,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
 
 from maxpost.errors import InputError
 from maxpost.tables.columns import is_from
@@ -49,9 +52,9 @@ class Partitions:
         self._graph = self._tasks[0].dask
         keys = [key for key in self._graph if isinstance(key, tuple) and isinstance(key[0], str)]
         self._appends = sorted(key for key in keys if key[0].startswith(_APPEND))
-        shuffled = [key[0] for key in keys if key[0].startswith(_SHUFFLES)]
-        self.shuffles = set(np.unique(shuffled, return_counts=True)[1].tolist())
-        """Into how many partitions the rows have been shuffled on their way."""
+        self._shuffled = sorted(key for key in keys if key[0].startswith(_SHUFFLES))
+        self.shuffles = _divisions_up_to(self._shuffled, self._graph)
+        """The numbers of partitions that the rows have had up to their last shuffle. Empty without one."""
         self.tasks: list[Any] = self._tasks if fused else self._appending(self._appends)
 
     def __len__(self) -> int:
@@ -78,6 +81,17 @@ class Partitions:
             return True
         ways = (self._appends, self._appends[::-1]) if self._appends else ()
         return len({compute(*map(delayed(_digest), self._appending(way))) for way in ways}) > 1
+
+    def is_divided_like(self, other: "Partitions") -> bool:
+        """Whether as many rows leave each shuffle in each partition. A sort's edges are drawn anew for each plan."""
+        return self.shuffles == other.shuffles and (not self.shuffles or self._shuffled_rows == other._shuffled_rows)
+
+    @cached_property
+    def _shuffled_rows(self) -> set[tuple[int, ...]]:
+        template = self.tasks[0]
+        outputs = [Delayed(key, template.dask, layer=template.__dask_layers__()[0]) for key in self._shuffled]  # type: ignore[no-untyped-call]
+        counted = zip(self._shuffled, compute(*map(delayed(len), outputs)), strict=True)
+        return {tuple(rows for _, rows in shuffle) for _, shuffle in groupby(counted, lambda item: item[0][0])}
 
     def cut_like(self, other: "Partitions", name: str) -> list[Any]:
         """The same rows, in partitions as long as the other's."""
@@ -125,7 +139,8 @@ def _check_pairing(inputs: Mapping[str, Partitions], in_memory: Sequence[str]) -
     (first, reference), *others = inputs.items()
     unlike = [name for name, each in others if each.shuffles != reference.shuffles]
     # An array was planned when it was taken from its DataFrame, and has no index to check its rows by.
-    if planned_apart := [name for name in unlike if reference.is_array or inputs[name].is_array]:
+    with_arrays = [(name, each) for name, each in others if reference.is_array or each.is_array]
+    if planned_apart := [name for name, each in with_arrays if not each.is_divided_like(reference)]:
         raise InputError(
             f"Dask shuffles the rows of {first} and of {planned_apart[0]} in different ways, so they cannot be "
             f"paired by position. Pass them as columns of one DataFrame, without .values. Or: {PERSIST}"
@@ -145,6 +160,13 @@ def computed_together(collections: Mapping[str, Any], in_memory: Sequence[str]) 
 
 def _after(*results: Any) -> Any:
     return results[-1]
+
+
+def _divisions_up_to(keys: list[Any], graph: Any) -> set[int]:
+    if not keys:
+        return set()
+    needed, _ = cull(dict(graph), keys)  # type: ignore[no-untyped-call]
+    return set(Counter(key[0] for key in needed if isinstance(key, tuple) and len(key) == 2).values())
 
 
 def _has_ties(sort: Any) -> bool:
