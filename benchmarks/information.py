@@ -12,6 +12,8 @@ import maxpost as mp
 from benchmarks.harness import Contest, Peer, workload
 
 TRIALS = 1000
+# About three standard errors of an estimate from 1e5 rows, in nats.
+SAMPLING_ERROR = 0.01
 
 
 def contest(ours, peers, exact, inputs=(), allowed=1e-9):
@@ -84,6 +86,29 @@ def mutual_information():
     parts = [exact_entropy(np.unique(keys, return_counts=True)[1]) for keys in (x, y, 50 * x + y)]
     peers = {"scikit-learn": lambda: metrics.mutual_info_score(x, y)}
     return contest(lambda: mp.mutual_information(x, y), peers, parts[0] + parts[1] - parts[2], [x, y])
+
+
+@workload("measurement_and_label", "mutual information, 1e5 measurements and labels", target=5)
+def measurement_and_label():
+    from scipy import integrate, stats
+    from sklearn.feature_selection import mutual_info_classif
+
+    generator = np.random.default_rng(0)
+    y = generator.integers(0, 2, 10**5)
+    x, grid = generator.normal(2 * y), np.linspace(-10, 12, 2001)
+    density = (stats.norm.pdf(grid) + stats.norm.pdf(grid, 2)) / 2
+    exact = -integrate.simpson(density * np.log(density), x=grid) - stats.norm.entropy()
+    peers = {"scikit-learn": lambda: mutual_info_classif(x[:, None], y, random_state=0)}
+    return contest(lambda: mp.mutual_information(x, y), peers, exact, allowed=SAMPLING_ERROR)
+
+
+@workload("two_measurements", "mutual information, 1e5 pairs of measurements", target=2)
+def two_measurements():
+    from sklearn.feature_selection import mutual_info_regression
+
+    x, y = np.random.default_rng(0).normal(size=(2, 10**5)).cumsum(axis=0)
+    peers = {"scikit-learn": lambda: mutual_info_regression(x[:, None], y, random_state=0)}
+    return contest(lambda: mp.mutual_information(x, y), peers, np.log(2) / 2, allowed=SAMPLING_ERROR)
 
 
 @workload("entropy_small", "entropy, 10 values", target=1)

@@ -153,6 +153,8 @@ def test_samples_far_apart_and_of_whole_numbers():
     with pytest.raises(mp.InputError, match="discrete=False"):
         mp.js(p, q)
     assert mp.js(p, q, discrete=False) < 0.004
+    with pytest.raises(mp.InputError, match="discrete=False"):  # 8 rows to a value
+        mp.js(*(mp.Samples((170 * each).round()) for each in (x, y)))
 
 
 def test_tables_of_samples():
@@ -161,6 +163,9 @@ def test_tables_of_samples():
     expected = pd.Series({name: mp.js(mp.Samples(first[name]), mp.Samples(second[name])) for name in first})
     pd.testing.assert_series_equal(mp.js(mp.Samples(first), mp.Samples(second), axis=0), expected)
     assert mp.js(mp.Samples([x, x + 1]), mp.Samples(y))[1] == expected["b"]
+    assert mp.js(mp.Samples([x.round()] * 2), mp.Samples(y))[0] == mp.js(mp.Samples(x.round()), mp.Samples(y))
+    mixed = mp.Samples(first.assign(a=pd.Categorical(x)))
+    assert mp.js(mixed, mp.Samples(second), axis=0).tolist() == [pytest.approx(np.log(2)), expected["b"]]
     entropies = mp.entropy(mp.Samples(first * [1, 2]), discrete=False, axis=0, base=2)
     assert entropies["b"] - entropies["a"] == pytest.approx(1)
 
@@ -194,7 +199,8 @@ def test_the_container_does_not_matter():
         assert mp.mutual_information(same, y) == pytest.approx(mp.mutual_information(x, y), abs=1e-12)
     assert mp.kl(mp.Samples(iter(x)), mp.Samples(decimals)) == mp.kl(mp.Samples(x), mp.Samples(x))
     times = np.datetime64("2024-01-01") + (100 * x).round().astype(int)
-    assert mp.mutual_information(times, y, discrete=False) == pytest.approx(mp.mutual_information(x, y), abs=1e-12)
+    for same in (times, times.tolist(), pd.Series(times).dt.tz_localize("UTC")):
+        assert mp.mutual_information(same, y, discrete=False) == pytest.approx(mp.mutual_information(x, y), abs=1e-12)
 
 
 @settings(max_examples=150, deadline=None)

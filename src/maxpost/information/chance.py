@@ -7,6 +7,27 @@ from scipy.special import gammaln
 
 from maxpost.arrays import IntArray
 
+# A bias below this, in nats, misleads nobody, even where it is the whole figure.
+_SLIGHT_BIAS = 0.05
+
+
+def tolerated_bias(figure: float) -> float:
+    """More than this, in nats, and a plug-in figure is mostly chance."""
+    return max(figure / 2, _SLIGHT_BIAS)
+
+
+def is_mostly_chance(information: float, rows: IntArray, columns: IntArray) -> bool:
+    """Whether chance alone would give half of this plug-in figure, in a table with these margins."""
+    limit = tolerated_bias(information)
+    most = np.log1p((len(rows) - 1) * (len(columns) - 1) / rows.sum())  # Paninski (2003)
+    return bool(most > limit and chance_information(_evened(rows), _evened(columns)) > limit)
+
+
+def _evened(counts: IntArray) -> IntArray:
+    """Counts within a factor of two all take their mean, since the work grows with the distinct counts."""
+    octaves = np.frexp(counts)[1]
+    return np.asarray(np.rint(np.bincount(octaves, counts) / np.bincount(octaves).clip(1))[octaves], np.int64)
+
 
 def chance_information(rows: IntArray, columns: IntArray) -> float:
     """The mean plug-in mutual information over all tables with these margins (Vinh, Epps and Bailey 2010).

@@ -166,7 +166,7 @@ def differential_entropy(parts: Sequence[Part], counts: IntArray) -> float:
 
 def _by_spacings(part: Part, ties: IntArray) -> float:
     """Vasicek's estimator (1976), with the digamma terms that leave it no bias where the density is flat."""
-    if part.values.dtype.kind in "mM":
+    if part.values.dtype.kind in "mMO":
         raise InputError(
             f"The entropy of times depends on their unit. Pass {part.name} as a number of days or seconds."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
 from maxpost.information.alignment import in_order_of, places_of, spread
-from maxpost.information.chance import chance_information
+from maxpost.information.chance import is_mostly_chance
 from maxpost.information.continuous import differential_entropy, measured_information
 from maxpost.information.encoding import encode_rows
 from maxpost.information.estimators import checked_method, estimate, over_counts, shrinkage, shrinkage_strength
@@ -31,7 +31,7 @@ from maxpost.information.units import nats_per_unit
 from maxpost.information.variables import (
     Part,
     are_plain_codes,
-    can_be_counted,
+    are_surely_labels,
     checked_discrete,
     classified,
     parts_of,
@@ -39,6 +39,9 @@ from maxpost.information.variables import (
 )
 from maxpost.laws import Law
 from maxpost.tables.containers import computed
+
+# With this many rows to each occupied cell, counting is off by a sixtieth of a nat at most.
+_AMPLE_ROWS = 30
 
 Discrete = bool | tuple[bool | None, bool | None] | None
 
@@ -201,18 +204,20 @@ def _over_pairs(
 
 def _with_measurements(counted: Tally, names: list[str], discrete: list[bool | None], method: str) -> list[list[Part]]:
     """Each variable's parts; or nothing, where all are labels."""
-    if all(discrete) or (False not in discrete and can_be_counted(counted)):
+    if all(discrete) or (False not in discrete and all(map(are_surely_labels, counted.labels))):
         return []
     rows = int(counted.counts.sum())
+    if False not in discrete and rows >= _AMPLE_ROWS * len(counted.counts):
+        return []
     sides = list(map(classified, map(parts_of, counted.labels, counted.codes, names), discrete, (rows, rows)))
     is_measured = any(part.is_measured for side in sides for part in side)
 
-    def figures() -> tuple[float, float]:
-        return tally_information(counted), chance_information(counted.margin(0), counted.margin(1))
+    def is_biased() -> bool:
+        return is_mostly_chance(tally_information(counted), counted.margin(0), counted.margin(1))
 
     if method == "plugin":
         unstated = [part for side, stated in zip(sides, discrete, strict=True) if stated is None for part in side]
-        refuse_ambiguous(unstated, rows, None if is_measured else figures)
+        refuse_ambiguous(unstated, rows, None if is_measured else is_biased)
     if not is_measured:
         return []
     refuse_method(method, sides[0] + sides[1])

@@ -22,6 +22,8 @@ def library_of(values: object) -> str:
 def as_column(values: Any, name: str) -> Any:
     """Observations as a list, a NumPy array (of any shape), an Arrow array or a Polars Series."""
     library = library_of(values)
+    if isinstance(values, Categories):
+        return values
     if library == "pandas" and values.ndim == 1:
         return _pandas_column(values)
     if library in ("polars", "pyarrow") and not hasattr(values, "columns"):

@@ -25,8 +25,8 @@ from maxpost.information.samples import (
     declared,
     each_sample,
     first_index,
+    go_one_by_one,
     kept,
-    may_be_measured,
     sample_entropies,
     two_samples,
 )
@@ -261,7 +261,7 @@ def _divergence(kind: _Divergence, p: Any, q: Any, discrete: bool | None, method
     p, q = (replace(each, values=kept(each.values, name)) for name, each in (("p", p), ("q", q)))
     for each in (p, q):
         discrete = declared(each, each.values, discrete)
-    if may_be_measured(p.values, discrete) or may_be_measured(q.values, discrete):
+    if go_one_by_one(p, q, discrete, axis):
 
         def of_pair(pair: dict[str, Any]) -> float:
             left, right = (replace(each, values=column) for each, column in zip((p, q), pair.values(), strict=True))

@@ -1,18 +1,31 @@
 """Observations that may be measurements: one sample at a time, to the estimator that suits it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
+from maxpost.information.chance import tolerated_bias
 from maxpost.information.continuous import TwoSamples, differential_entropy
 from maxpost.information.encoding import Categories, as_column, library_of
 from maxpost.information.kinds import Samples
 from maxpost.information.operands import Operand, observations_last, sample_index
 from maxpost.information.tally import tally
-from maxpost.information.variables import Part, are_plain_codes, classified, parts_of, refuse_ambiguous
+from maxpost.information.terms import js_terms
+from maxpost.information.tiles import sum_terms
+from maxpost.information.variables import (
+    Part,
+    are_plain_codes,
+    are_surely_labels,
+    classified,
+    have_fine_fractions,
+    joint_codes,
+    parts_of,
+    refuse_ambiguous,
+)
 
 # Rows to an occupied cell. Two samples of one law are expected to lie within thousandths of a nat.
 _AMPLE_IN_TWO_SAMPLES = 100
@@ -59,9 +72,8 @@ def declared(variable: Any, column: Any, discrete: bool | None) -> bool | None:
     """`discrete`, which is true by default of a categorical and of `Samples` with a number of outcomes."""
     if discrete is not None:
         return discrete
-    is_categorical = isinstance(column, Categories) or str(
-        getattr(column, "dtype", getattr(column, "type", ""))
-    ).startswith(("category", "dictionary"))
+    kind = getattr(column, "dtype", getattr(column, "type", None))
+    is_categorical = isinstance(column, Categories) or hasattr(kind, "ordered")  # pandas' and Arrow's types say so
     return True if is_categorical or (isinstance(variable, Samples) and variable.outcomes is not None) else None
 
 
@@ -111,40 +123,52 @@ def sample_entropies(samples: Samples, name: str, method: str, axis: int) -> Arr
     return each_sample(of_sample, {name: samples}, axis)
 
 
-def may_be_measured(column: Any, discrete: bool | None) -> bool:
-    """Whether an array of samples must be taken one at a time. Whole numbers are counted all at once."""
-    if getattr(column, "ndim", 1) == 1 or discrete:
+def go_one_by_one(p: Samples, q: Samples, discrete: bool | None, axis: int) -> bool:
+    """Whether these are arrays of samples that may be measurements. Arrays of labels are counted all at once."""
+    if discrete or max(getattr(each.values, "ndim", 1) for each in (p, q)) == 1:
         return False
-    column = np.asarray(column)
-    if discrete is None and column.dtype == object:
-        return not all(isinstance(value, str | int) for value in column.flat)
-    return discrete is not None or (column.dtype.kind == "f" and bool((np.floor(column) != column).any()))
+    columns = (observations_last(as_column(each.values, name), axis, name) for name, each in (("p", p), ("q", q)))
+    return discrete is not None or any(have_fine_fractions(np.asarray(column)) for column in columns)
 
 
 def two_samples(p: Operand, q: Operand, discrete: bool | None, method: str) -> TwoSamples | None:
     """Two counted samples as measurements, or None where they are labels."""
-    sizes = [float(each.values.sum()) * each.values.shape[-1] / each.values.size for each in (p, q)]
-    rows = 4 / (1 / sizes[0] + 1 / sizes[1])  # two equal samples of this total would be as noisy
     if discrete or (discrete is None and isinstance(p.labels[0], str)):
         return None
+    if discrete is None and are_surely_labels(p.labels) and are_surely_labels(q.labels):
+        return None
+    sizes = [float(each.values.sum()) * each.values.shape[-1] / each.values.size for each in (p, q)]
+    rows = 4 / (1 / sizes[0] + 1 / sizes[1])  # two equal samples of this total would be as noisy
     labels = [np.asarray(each.labels) for each in (p, q)]
     kinds = {each.dtype.kind for each in labels}
     joined = np.concatenate(labels, dtype=None if len(kinds) == 1 or kinds <= set("biuf") else object)
     parts = parts_of(joined, np.arange(len(joined)), f"{p.name} with {q.name}")
     if p.values.ndim > 1 or q.values.ndim > 1:
         most = max(int(np.count_nonzero(each.values, axis=-1).max()) for each in (p, q))
-        parts = [part._replace(size=most) for part in parts]
+        parts, is_biased = [part._replace(size=most) for part in parts], None
     else:
         counts = np.concatenate([p.values, q.values])
+        is_biased = partial(_differ_by_chance, parts, counts, len(p.values), rows)
         # A value that one sample lacks by chance would make the counts' KL infinite.
         is_shared = all(2 * part.size <= len(counts) for part in parts)
         if discrete is not None or not is_shared or rows < _AMPLE_IN_TWO_SAMPLES * len(counts):
             parts = classified(parts, discrete, rows)
     if discrete is None and method == "plugin":
-        refuse_ambiguous(parts, rows, None)
+        refuse_ambiguous(parts, rows, None if any(part.is_measured for part in parts) else is_biased)
     if discrete is not None:
         require_numbers(parts)
     if not any(part.is_measured for part in parts):
         return None
     refuse_method(method, parts)
     return TwoSamples(parts, Part("sample", np.repeat([0, 1], list(map(len, labels))), 2, None, "labels"), counts)
+
+
+def _differ_by_chance(parts: Sequence[Part], counts: IntArray, split: int, rows: float) -> bool:
+    """Whether two counted samples' JS is mostly chance. The first has the cells up to `split`."""
+    codes = joint_codes(parts, len(counts))
+    values = int(codes.max()) + 1
+    sides = (
+        Operand("p", "counts", np.bincount(codes[own], counts[own], values))
+        for own in (slice(split), slice(split, None))
+    )
+    return (values - 1) / (2 * rows) > tolerated_bias(float(sum_terms(js_terms, *sides)))

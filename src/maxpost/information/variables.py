@@ -1,6 +1,7 @@
 """Whether observed values are labels or measurements, and their places for a search of neighbours."""
 
 from collections.abc import Callable, Sequence
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -10,18 +11,15 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
 from maxpost.information.encoding import as_array, encode_rows
-from maxpost.information.tally import Tally
 
-# With this many rows to each occupied cell, counting is off by a sixtieth of a nat at most.
-AMPLE_ROWS = 30
 # Fractions with no more values than this are a scale of grades, such as half stars, if the values repeat.
 _MOST_GRADES, _FEWEST_MEASURED = 12, 6
 # Whole numbers with no more values than this are codes. With more, each needs some rows.
 _MOST_PLAIN_CODES, _FEWEST_ROWS, _ROWS_TO_A_CODE = 20, 30, 5
-# A bias below this, in nats, misleads nobody, even where it is the whole figure.
-_SLIGHT_BIAS = 0.05
 # A value with this many times the usual rows is one that the variable rests on, such as 0 for no sale.
 _PILE = 20
+# Values with more rows than this are well counted, even if the rows are copies.
+_MOST_COPIES = 30
 _PAST_HALF = 0.5001
 # Chance would hardly keep so many ties from differing, or lift a correlation by so many standard errors.
 _TELLING_TIES, _TELLING_SCORE = 10, 4.0
@@ -52,13 +50,28 @@ def checked_discrete(discrete: Any) -> bool | None:
     return None if discrete is None else bool(discrete)
 
 
-def can_be_counted(counted: Tally) -> bool:
-    """A quick test that spares most labels a closer look."""
-    return max(map(len, counted.labels)) < _FEWEST_MEASURED or counted.counts.sum() >= AMPLE_ROWS * len(counted.counts)
+def are_surely_labels(values: Any) -> bool:
+    """A quick test of a variable's distinct values, which spares most labels a closer look."""
+    is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "biu"
+    return len(values) <= _MOST_PLAIN_CODES if is_whole else len(values) < _FEWEST_MEASURED
+
+
+def have_fine_fractions(samples: Any) -> bool:
+    """Whether any of an array of samples, with the observations along its last axis, could be taken as measurements."""
+    if samples.dtype == object:
+        return not all(isinstance(value, str | int) for value in samples.flat)
+    if samples.dtype.kind != "f" or (np.floor(samples) == samples).all():
+        return False
+    return _is_fine(len(np.unique(samples)), samples.shape[-1])
+
+
+def _is_fine(values: int, rows: float) -> bool:
+    return values > _MOST_GRADES or (values >= _FEWEST_MEASURED and rows < 2 * values)
 
 
 def parts_of(labels: Any, codes: IntArray, name: str) -> list[Part]:
     """The variable whose value in each cell is `labels[codes]`."""
+    are_times = False
     if "string" not in str(getattr(labels, "type", "")):  # Arrow's text would be slow to convert, and to no end
         labels = as_array(labels)
     if isinstance(labels, np.ndarray) and labels.dtype == object:
@@ -68,7 +81,8 @@ def parts_of(labels: Any, codes: IntArray, name: str) -> list[Part]:
             return [part for places, own in entries for part in parts_of(own, places[codes], name)]
         if all(issubclass(each, Real | Decimal) for each in types):
             labels = labels.astype(float) if types - {int} else np.array(labels.tolist())
-    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "biufmM":
+        are_times = len(types) == 1 and issubclass(types.pop(), date | timedelta)
+    if not isinstance(labels, np.ndarray) or not (are_times or labels.dtype.kind in "biufmM"):
         return [Part(name, codes, len(labels), None, "labels")]
     values, places = np.unique(labels, return_inverse=True)
     part = Part(name, places[codes], len(values), values, "labels")
@@ -84,8 +98,7 @@ def classified(parts: Sequence[Part], discrete: bool | None, rows: float) -> lis
     def is_measured(part: Part) -> bool:
         if discrete is not None:
             return not discrete and part.values is not None
-        is_fine = part.size > _MOST_GRADES or (part.size >= _FEWEST_MEASURED and rows < 2 * part.size)
-        return part.kind == "fractions" and is_fine
+        return part.kind == "fractions" and _is_fine(part.size, rows)
 
     return [part._replace(is_measured=is_measured(part)) for part in parts]
 
@@ -94,16 +107,14 @@ def are_plain_codes(part: Part) -> bool:
     return part.kind != "fractions" and part.size <= _MOST_PLAIN_CODES
 
 
-def refuse_ambiguous(parts: Sequence[Part], rows: float, figures: Callable[[], tuple[float, float]] | None) -> None:
-    """Raise for whole numbers too varied to count. `figures` gives the plug-in figure and the share due to chance."""
+def refuse_ambiguous(parts: Sequence[Part], rows: float, is_biased: Callable[[], bool] | None) -> None:
+    """Raise for whole numbers too varied to count. `is_biased` judges the plug-in figure, if that is to be used."""
     doubtful = [part for part in parts if part.kind == "whole" and not (part.is_measured or are_plain_codes(part))]
     if not doubtful or rows < _FEWEST_ROWS:
         return
     part = max(doubtful, key=lambda part: part.size)
-    if rows >= _ROWS_TO_A_CODE * part.size:
-        figure, chance = (0.0, 0.0) if figures is None else figures()
-        if chance < max(figure / 2, _SLIGHT_BIAS):
-            return
+    if rows >= _ROWS_TO_A_CODE * part.size and not (is_biased and is_biased()):
+        return
     raise InputError(
         f"{part.name} has {part.size:,} distinct whole numbers, with so few observations of each that counting "
         "them would measure mostly chance. If they are measurements, such as ages or prices, pass discrete=False. "
@@ -150,7 +161,7 @@ def without_copies(variable: Sequence[Part], partner: Sequence[Part], counts: In
             continue
         rows, cells = totals_by(part.codes, counts), np.bincount(part.codes)
         tied = rows > 1
-        if np.median(rows) >= AMPLE_ROWS or np.count_nonzero(cells > 1) > np.count_nonzero(tied) / 100:
+        if np.median(rows) >= _MOST_COPIES or np.count_nonzero(cells > 1) > np.count_nonzero(tied) / 100:
             continue
         others = joint_codes(partner, len(counts))
         alone = np.flatnonzero(cells[part.codes] == 1)
