@@ -79,3 +79,9 @@ def test_changing_a_result_changes_no_other():
     params = fit.params
     params.iloc[0], params.index.name = 7, "renamed"
     assert (fit.params["x"], fit.se.index.name) == (pytest.approx(2), None)
+
+
+def test_a_slope_of_dates_says_its_unit():
+    days = np.array([0, 400, 800, 1300])
+    data = {"y": [1, 2, 4, 5], "day": np.datetime64("2020-01-01") + days, "stay": (days % 7).astype("m8[D]")}
+    assert line(mp.fit("y ~ day + stay", data), "Times").endswith("day in years; stay in days")

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from maxpost.arrays import BoolArray
-from maxpost.errors import listed, warn
+from maxpost.errors import warn
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.later import Later, known
@@ -17,18 +17,17 @@ from maxpost.regression.conflict import Conflict
 from maxpost.regression.fitted import Fitted
 from maxpost.regression.intervals import Intervals
 from maxpost.regression.measures import Measures, baseline_cross_entropy, measure
-from maxpost.regression.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.pivot import Pivot
 from maxpost.regression.posterior import Place
 from maxpost.regression.prediction import Predictor
 from maxpost.regression.refits import Refits
+from maxpost.regression.remarks import remarks
 from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.retained import Watch
 from maxpost.regression.sandwich import Bread, Sandwich, sandwich
-from maxpost.regression.scales import data_shares, residual_freedom
+from maxpost.regression.scales import residual_freedom
 from maxpost.regression.solving import Solution
 from maxpost.regression.uncertainty import in_user_terms, informed_place, model_root, split_covariance, wide_covariance
-from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.encoder import Encoder
 
@@ -82,11 +81,9 @@ def assemble(
     is_tested, test = bool(live.stated.any()), Conflict(live)
     conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
-    warnings = _warnings(fitted, names, errors)
-    remarks: list[str] = []
-    trusts_the_variance = cov_kind == "model" and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
-    if informed and trusts_the_variance and (excess := overdispersion(solution, data_shares(informed)[1])):
-        (warnings if excess.ratio > HARMFUL_RATIO else remarks).append(excess.message)
+    warnings, notes = remarks(live, names, model_covariance or covariance, errors)
+    if is_tested and not test.can_test and len(names) > MAX_DENSE_PARAMETERS:
+        notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
     residual_df, dispersion = freedom if freedom > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
     pivot: Later[Pivot | None] = known(None)
     if covariance is not None and cov_kind is not None:
@@ -98,12 +95,7 @@ def assemble(
         names=names,
         n=problem.totals.n,
         residual_df=residual_df,
-        notes=(
-            *warnings,
-            *remarks,
-            *_notes(fitted, model_covariance or covariance, names, is_tested and not test.can_test),
-            *([chosen.note] if chosen else []),
-        ),
+        notes=(*warnings, *notes, *([chosen.note] if chosen else [])),
         family=family,
         dispersion=dispersion,
         dropped=dropped,
@@ -213,39 +205,3 @@ def _log_evidence(live: Refits, measures: Later[Measures]) -> float:
     if factor.least_pivot == 0 or np.isnan(volume):
         return np.nan
     return measures().fitted_loglik + penalty.log_density(solution.values) + float(volume)
-
-
-def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -> list[str]:
-    problem, messages = fitted.solution.problem, []
-    if len(problem.basis.aliased):
-        messages.append(describe_aliasing(problem))
-    if fitted.noise.estimates_theta and problem.family.name == "poisson":
-        messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
-    if errors is not None and errors.vanishing.any():
-        unit = "cluster" if errors.clusters else "row"
-        messages.append(
-            f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
-            f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
-            f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, "
-            + ("by leaving out cluster=." if errors.clusters else "with cov='model'.")
-        )
-    return messages
-
-
-def _notes(fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...], is_untested: bool) -> list[str]:
-    solution, notes = fitted.solution, []
-    penalty = solution.posterior.penalty
-    if fitted.is_exact:
-        notes.append("The fit is exact: no residuals are left from which to estimate the noise.")
-    if covariance is not None and penalty.has_kinks:
-        if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
-            notes.append(
-                f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
-                "posterior has a kink and no standard error. The other errors take that choice as given, "
-                "and the limits do not."
-            )
-    elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
-        notes.append("The curvature at the optimum is singular, so there are no standard errors.")
-    if is_untested and len(names) > MAX_DENSE_PARAMETERS:
-        notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
-    return notes

@@ -41,9 +41,18 @@ def describe(fit: RegressionEstimate) -> Description:
     if fit._predictor.has_offset:
         facts["Offset"] = "an array"
     facts |= {role.capitalize(): column for role, column in encoder.extra_columns.items()}
+    if units := _time_units(fit):
+        facts["Times"] = units
     if fit.cov_kind in _ERRORS:
         facts["Errors"] = _ERRORS[fit.cov_kind] + _allowance(fit)
     return Description(_title(fit), facts, _noise(fit) | _bits(fit))
+
+
+def _time_units(fit: RegressionEstimate) -> str:
+    """The unit of each date or duration that has a slope of its own."""
+    encoder = fit._predictor.encoder
+    sloped = {name: time for name, time in encoder.times.items() if name in encoder.names}
+    return "; ".join(f"{name} in {'years' if time.kind == 'date' else 'days'}" for name, time in sloped.items())
 
 
 def _allowance(fit: RegressionEstimate) -> str:

@@ -1,4 +1,4 @@
-"""The fit's rows under other priors: for profiles, the prior's effect, and its conflict with the data."""
+"""The fit's rows once more: for its exact information, and under other priors for profiles and the prior's effect."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,6 +82,7 @@ class Refits:
         """The optimum with its exact information. The columns are read again only if the fit never made it."""
         solution = self.fitted.reduced or self.solution
         place = solution.place if self.informed is None or self.fitted.reduced else self.informed
+        place = vars(solution).get("measured", place) if place is solution.place else place
         is_known = place.form is not None and place.form.kind != "product" and not place.form.observed
         with self.watch.reading(columns=not is_known and not self.fitted.reduced):
             yield place if is_known else solution.measured
