@@ -96,6 +96,22 @@ def test_an_earlier_fit_as_the_prior(prior):
         np.testing.assert_allclose(later.se, expected.se)
 
 
+@pytest.mark.parametrize(
+    ("levels", "options"),
+    [
+        ([1, 2, 3], "Treatment('2')"),
+        (["1", "2", "3"], "levels=[2, 1, 3]"),
+        (STAMPS, "Treatment('2024-01-02 00:00:00')"),
+        (pd.date_range("2024-01", periods=3, freq="MS"), "levels=['2024-02', '2024-01', '2024-03']"),
+    ],
+)
+def test_a_formula_may_spell_a_level_its_own_way(levels, options, tmp_path):
+    table = table_of(levels)
+    mp.fit(f"y ~ C(g, {options})", table).save(tmp_path / "fit.json")
+    np.testing.assert_allclose(mp.load(tmp_path / "fit.json").params, [9, -7.9, -4.8])
+    assert mp.fit(f"C(g, {options}) ~ 1", table).classes[0] == mp.fit("C(g) ~ 1", table).classes[1]
+
+
 def test_classes():
     fit = mp.fit("y ~ 1", {"y": [1, 2, 2, 3]}, family="softmax")
     assert fit.score({"y": ["2.0"]}) == pytest.approx(np.log(2))

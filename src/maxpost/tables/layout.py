@@ -42,9 +42,11 @@ class Factor:
     def known(self) -> Levels:
         return Levels(self.levels or (), repr(self.variable.name))
 
-    @property
+    @cached_property
     def reference(self) -> int:
-        return 0 if self.variable.reference is None else self.known.index[self.variable.reference]
+        return (
+            0 if self.variable.reference is None else self.known.index[self.known.written_as(self.variable.reference)]
+        )
 
     @property
     def fields(self) -> Sequence[Any] | None:

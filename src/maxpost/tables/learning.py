@@ -14,7 +14,7 @@ from maxpost.tables.expressions import constants_beside, written
 from maxpost.tables.feeds import Held, index_columns, open_feed
 from maxpost.tables.formulas import Formula, formula_of_columns, parse_formula
 from maxpost.tables.layout import CodedTerm, Factor, Layout
-from maxpost.tables.levels import ordered_levels
+from maxpost.tables.levels import Levels, ordered_levels
 from maxpost.tables.responses import Response, ResponseRule
 from maxpost.tables.survey import (
     Survey,
@@ -141,7 +141,8 @@ def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> 
         variable = response.variables[0] if response.variables else None
         labels = ordered_levels(found, response.name, variable, survey.orders_of("y"))
         if variable is not None and variable.reference is not None:
-            labels = tuple(sorted(labels, key=lambda label: label != variable.reference))
+            reference = Levels(labels, response.name).written_as(variable.reference)
+            labels = tuple(sorted(labels, key=lambda label: label != reference))
         return response._replace(labels=labels)
     if not survey.y_width:
         return response._replace(zero_one=survey.y_zero_one)

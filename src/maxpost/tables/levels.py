@@ -35,15 +35,21 @@ def ordered_levels(
     if not isinstance(next(iter(found)), str) and set(map(type, found)) == {int, float}:
         found = set(map(float, found))  # chunks may differ in type, and their order must not name a level
     if variable is not None and variable.order is not None:
-        if others := found.difference(variable.order):
+        known = Levels(list(found), name)
+        order = dict.fromkeys(level if level in found else known.written_as(level) for level in variable.order)
+        if others := found.difference(order):
             raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
-        levels = tuple(level for level in variable.order if level in found)
+        levels = tuple(level for level in order if level in found)
     else:
         try:
             levels = tuple(_merged(found, orders, name) if orders else sorted(found))
         except TypeError:
             raise InputError(f"{name} mixes numbers and text. Make it all one or the other.") from None
-    if variable is not None and variable.reference is not None and variable.reference not in found:
+    if (
+        variable is not None
+        and variable.reference is not None
+        and Levels(levels, name).written_as(variable.reference) not in found
+    ):
         raise InputError(f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}.")
     return levels
 
@@ -96,6 +102,11 @@ class Levels:
         if places.min() >= 0 or self._are_simply_new(column):
             return places
         return self._respelt(column, np.flatnonzero(places < 0), takes_new).lookup(self.index)
+
+    def written_as(self, label: Any) -> Any:
+        """The level that a formula means by this label, or else the label."""
+        (place,) = self.places(Labels(np.zeros(1, np.intp), [label]))
+        return label if place < 0 else self._levels[place]
 
     def _are_simply_new(self, column: Labels) -> bool:
         """A quick look for the usual case, identifiers that have only one spelling. There may be millions."""

@@ -113,8 +113,9 @@ def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
 def _factor(saved: Any, constants: tuple[str, ...]) -> Factor:
     variable, levels = _variable(saved, constants), _levels(saved["levels"])
     _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
-    _require(variable.reference in (None, *(levels or ())), f"{variable.name} lacks its base")
-    return Factor(variable, levels)
+    factor, base = Factor(variable, levels), variable.reference
+    _require(base is None or factor.known.written_as(base) in factor.known.index, f"{variable.name} lacks its base")
+    return factor
 
 
 def _term(saved: Any, factors: tuple[Factor, ...]) -> CodedTerm:
