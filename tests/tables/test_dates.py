@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from table_helpers import learned, matrix, predicted
 
 import maxpost as mp
+from maxpost.tables import file_feed
 
 HERE = Path(__file__).parent
 CALENDAR = "y ~ 0 + d + year(d) + month(d) + weekday(d) + hour(d) + day_of_year(d)"
@@ -188,6 +189,8 @@ def test_a_comparison_reads_the_local_clock_unless_it_names_a_zone():
         ("month(d - d)", "needs dates, but 'd - d' holds durations"),
         ("month(dirty)", "'dirty' is 'soon' in row 1"),
         ("dayofweek(d)", r"Write weekday\("),
+        ("I(d & (x > 0))", "joins conditions"),
+        ("I(d + 1e30 * (d - '2024-01-01'))", "beyond 100,000 years"),
         ("mixed", "mixes kinds of value"),
     ],
 )
@@ -229,6 +232,19 @@ def test_a_forecast_from_any_container(tmp_path):
             np.testing.assert_allclose(mp.load(tmp_path / "fit.json").predict({"month": column}), expected)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_stream_whose_clocks_change(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(file_feed, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(file_feed, "CHUNK_BYTES", 500)
+    moments = pd.date_range("2024-01-01", periods=40, freq="205h", tz="Europe/London")
+    table, path = pd.DataFrame({"y": 1.5, "d": moments}), tmp_path / f"a.{suffix}"
+    getattr(table, f"to_{suffix}")(path, index=False)
+    expected = calendar_of(moments.to_pydatetime())
+    assert_same(matrix(CALENDAR, path)[1], expected)
+    assert_same(predicted(learned(CALENDAR, table).encoder, path), expected)
+    assert_same(predicted(learned(CALENDAR, path).encoder, table), expected)
+
+
 def test_an_update_continues_the_trend():
     whole = mp.fit(SEASONAL, SALES, dispersion=1)
     later = mp.fit(SEASONAL, SALES[:36], dispersion=1).update(SALES[36:].astype({"month": str}))
@@ -246,6 +262,8 @@ def test_a_date_is_its_year_in_any_term(term):
 def test_knots_may_be_dates():
     dated = matrix("sales ~ bs(month, knots=['2019-01-01'], upper_bound='2023-01-01')", SALES)[1]
     assert_same(dated, matrix("sales ~ bs(month, knots=[2019], upper_bound=2023)", SALES)[1])
+    with pytest.raises(mp.InputError, match=r"month is '2022-03-01' in row 0.* from '2017-01-01' to '2021-12-01'"):
+        mp.fit("sales ~ bs(month, df=4)", SALES).predict({"month": "2022-03-01"})
 
 
 def test_x_and_y():
@@ -253,7 +271,7 @@ def test_x_and_y():
     forms = [SALES[["month"]], SALES.month, SALES.month.to_numpy(), MONTHS, MONTHS.date, MONTHS.tz_localize("UTC")]
     for X in forms:
         fit = mp.fit(X, SALES.sales)
-        for new in forms:
+        for new in (*forms, MONTHS.astype(str).tolist()):
             np.testing.assert_allclose(fit.predict(new), np.polyval(line, YEARS), atol=1e-8)
 
 
@@ -281,6 +299,8 @@ def test_durations_as_the_response_and_the_exposure():
     ("fitted", "new", "message"),
     [
         (DAYS, [45_352], "'d' is 45352 in row 0, but must hold dates"),
+        (DAYS, np.array([10**17], "M8[s]"), "beyond 100,000 years"),
+        (DAYS - DAYS[0], np.array([1], "m8"), "without a unit"),
         (DAYS, [3], "'d' is 3 in row 0, but must hold dates"),
         (DAYS, ["2024-03-01", "01/03/2024"], "'d' is '01/03/2024' in row 1, but must hold dates"),
         (DAYS, DAYS - DAYS[0], "holds durations, but must hold dates"),

@@ -13,8 +13,9 @@ from maxpost.errors import InputError
 from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
 from maxpost.tables.evaluation import numbers
-from maxpost.tables.expressions import Transformed, Variable, columns_computed_with, columns_used, parse_variable, walk
-from maxpost.tables.times import YEARS, Times, TimeType, from_numbers, from_objects, kind_of, read_time
+from maxpost.tables.expressions import Transformed, Variable, columns_used, parse_variable, walk
+from maxpost.tables.time_columns import settle_times
+from maxpost.tables.times import Times, TimeType
 from maxpost.threads import map_threads
 
 _CELLS_WORTH_THREADS = 200_000
@@ -151,7 +152,7 @@ def read_chunk(
         _check_roles(chunk, request, gaps)
         _leave_out(chunk, gaps)
     if chunk.n_rows and chunk.columns:
-        _settle_times(chunk, request)
+        settle_times(chunk, request)
     if offset := request.offset:
         chunk.roles["offset"] = numbers(offset.expression, chunk, {}, "offset") if chunk.n_rows else np.empty(0)
     return chunk
@@ -269,52 +270,6 @@ def _leave_out(chunk: Chunk, gaps: BoolArray | None) -> None:
     chunk.columns = {name: column[rows] for name, column in chunk.columns.items()}
     chunk.roles = {role: column[rows] for role, column in chunk.roles.items()}
     chunk.matrix = chunk.matrix and chunk.matrix.take(rows)
-
-
-def _settle_times(chunk: Chunk, request: Request) -> None:
-    """A fitted model gets its columns as it knew them. A fit reads labels as times where it computes with them."""
-    computed_with = None
-    for name, column in chunk.columns.items():
-        if wanted := request.times.get(name):
-            chunk.columns[name] = _as_times(chunk, name, column, wanted).as_type(wanted)
-        elif name in request.times:
-            if isinstance(column, Times):
-                chunk.columns[name] = as_labels(column)
-        elif isinstance(column, Labels):
-            if computed_with is None:
-                variables = [*request.responses, *request.predictors, *filter(None, [request.offset])]
-                computed_with = columns_computed_with(variables)
-            if name in computed_with and (first := _first_time(column)) is not None:
-                chunk.columns[name] = _as_times(chunk, name, column, first.type)
-
-
-def _first_time(column: Labels) -> Times | None:
-    time = read_time(column.first) if isinstance(column.first, str) else None
-    return column.times or (None if time is None else from_objects([time]))
-
-
-def _as_times(chunk: Chunk, name: str, column: Column, wanted: TimeType) -> Times:
-    is_date = wanted.kind == "date"
-    example = "'2024-03-31' or '2024-03-31 09:30'" if is_date else "'1 days 09:30:00' or '09:30:00'"
-    remedy = f", but must hold {wanted.noun}. Convert it, or write them as {example}."
-    if isinstance(column, Labels) and column.times is not None:
-        column = column.times[column.codes]
-    elif isinstance(column, Labels) and isinstance(column.first, str):
-        used = as_labels(column.codes)
-        times = [read_time(column.levels[code], wanted.period) for code in used.levels]
-        wrong = np.array([time is None or (kind_of(time) == "date") != is_date for time in times])
-        if wrong.any():
-            row = wrong.take(used.codes).argmax()
-            raise chunk.fault(f"Column {name!r} is {column[row:].first!r}", row, remedy)
-        column = from_objects(times)[used.codes]
-    elif not isinstance(column, Times):
-        values = column.numbers() if isinstance(column, Labels) else column.astype(float)
-        if is_date and (outside := (values < YEARS[0]) | (values >= YEARS[1])).any():
-            raise chunk.fault(f"Column {name!r} is {values[outside.argmax()]:.15g}", outside.argmax(), remedy)
-        column = from_numbers(values, wanted)
-    if column.is_date != is_date:
-        raise InputError(f"Column {name!r} holds {column.type.noun}{remedy}")
-    return column
 
 
 def rows_of(given: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:

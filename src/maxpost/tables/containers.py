@@ -11,8 +11,8 @@ import numpy as np
 
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError, unknown
-from maxpost.tables.columns import as_array, is_from, read_cells
-from maxpost.tables.times import Times
+from maxpost.tables.columns import Labels, as_array, is_from, read_cells
+from maxpost.tables.times import Times, from_objects, kind_of, read_time
 
 # A sparse matrix this small, or this full, is quicker to use as a dense one.
 _FEW_CELLS = 20_000
@@ -131,6 +131,8 @@ def _as_numbers(values: Any) -> Any:
     numbers = np.empty(values.shape, order="F")
     for place in range(values.shape[1]):
         column, missing = read_cells(values[:, place], f"Column {place} of X")
+        if isinstance(column, Labels) and all(kind_of(read_time(text)) == "date" for text in column.levels):
+            column = from_objects(list(map(read_time, column.levels)))[column.codes]
         if isinstance(column, Times):
             rows = np.arange(len(column)) if missing is None else np.flatnonzero(~missing)
             times, column = column[rows], np.full(len(column), np.nan)

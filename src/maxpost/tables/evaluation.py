@@ -23,7 +23,7 @@ from maxpost.tables.expressions import (
     walk,
 )
 from maxpost.tables.levels import Levels
-from maxpost.tables.times import CALENDAR, DURATION, YEARS, Times, from_objects, read_time
+from maxpost.tables.times import CALENDAR, DURATION, YEARS, Times, from_numbers, from_objects, read_time
 from maxpost.tables.transforms import State
 
 if TYPE_CHECKING:
@@ -85,10 +85,14 @@ def _transformed(call: Transformed, chunk: Chunk, states: States) -> Array:
     low, high = call.transform.domain(state)
     if x.min() < low or x.max() > high:
         row = ((x < low) | (x > high)).argmax()
+        shown = [f"{number:.15g}" for number in (x[row], low, high)]
+        if isinstance(times := evaluate(call.operand, chunk, states), Times) and times.is_date:
+            dates = from_numbers(np.array([low, high]), times.type)
+            shown = [repr(date) for date in (*times[[row]].levels(), *dates.levels())]
         raise chunk.fault(
-            f"{_text(call.operand)} is {x[row]:.15g}",
+            f"{_text(call.operand)} is {shown[0]}",
             row,
-            f", but {call.text} is defined only from {low:.15g} to {high:.15g}. Fit with a wider lower_bound "
+            f", but {call.text} is defined only from {shown[1]} to {shown[2]}. Fit with a wider lower_bound "
             "and upper_bound, or with extrapolation='extend' or 'clip'.",
         )
     return _finite(call.transform.apply(x, state), call.text, [(call.operand, x)], chunk)
@@ -98,7 +102,7 @@ def _operated(operation: Operation, chunk: Chunk, states: States) -> Column:
     operator, last = operation.operator, operation.operands[-1]
     if operator in _LOGIC:
         conditions: list[Any] = [evaluate(operand, chunk, states) for operand in operation.operands]
-        if any(isinstance(condition, Labels) or condition.dtype != bool for condition in conditions):
+        if any(not isinstance(condition, np.ndarray) or condition.dtype != bool for condition in conditions):
             raise InputError(f"In {operation.text}, {operator} joins conditions, as in (a > 0) & (b < 1).")
         joined: Column = _LOGIC[operator](*conditions)
         return joined

@@ -32,7 +32,10 @@ def ordered_levels(
     found: set[Any], name: str, variable: Variable | None = None, orders: Collection[Sequence[Any]] = ()
 ) -> tuple[Any, ...]:
     """The levels in use: as the formula orders them, else as the `orders` of their containers do, else sorted."""
-    if not isinstance(next(iter(found)), str) and set(map(type, found)) == {int, float}:
+    kinds = set(map(type, found))
+    if str in kinds and len(kinds) > 1:
+        raise InputError(f"{name} mixes numbers and text. Make it all one or the other.")
+    if kinds == {int, float}:
         found = set(map(float, found))  # chunks may differ in type, and their order must not name a level
     if variable is not None and variable.order is not None:
         known = Levels(list(found), name)
@@ -41,16 +44,10 @@ def ordered_levels(
             raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
         levels = tuple(level for level in order if level in found)
     else:
-        try:
-            levels = tuple(_merged(found, orders, name) if orders else sorted(found))
-        except TypeError:
-            raise InputError(f"{name} mixes numbers and text. Make it all one or the other.") from None
-    if (
-        variable is not None
-        and variable.reference is not None
-        and Levels(levels, name).written_as(variable.reference) not in found
-    ):
-        raise InputError(f"In {name}, no row has the base {variable.reference!r}; choose from {listed(levels)}.")
+        levels = tuple(_merged(found, orders, name) if orders else sorted(found))
+    base = None if variable is None else variable.reference
+    if base is not None and Levels(levels, name).written_as(base) not in found:
+        raise InputError(f"In {name}, no row has the base {base!r}; choose from {listed(levels)}.")
     return levels
 
 

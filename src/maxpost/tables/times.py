@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
+from maxpost.errors import InputError
 
 OWN_OFFSETS = "offsets"
 """The zone of dates that each came with an offset from UTC, as in text, and with no zone's name."""
@@ -23,6 +24,7 @@ YEARS = 1000, 3000
 _TICKS = "datetime64[us]"
 _HOUR = 3_600_000_000
 _DAY = 24 * _HOUR
+_MOST_DAYS = 36_525_000  # the sum of two such times still fits in the microseconds of an int64
 _THURSDAY = 3  # the weekday of 1970-01-01, from which NumPy counts
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d.*)?")
@@ -133,7 +135,10 @@ def from_array(values: NDArray[Any], zone: str | None = None) -> Times:
     """Of datetime64 or timedelta64."""
     if values.dtype.kind == "M":
         return Times(values, TimeType("date", zone))
-    if np.datetime_data(values.dtype)[0] in ("Y", "M"):
+    unit, _ = np.datetime_data(values.dtype)
+    if unit == "generic" and not np.isnat(values).all():
+        raise InputError("A timedelta64 without a unit has no length. Give it one, as in timedelta64[D].")
+    if unit in ("Y", "M"):
         values = values.astype("timedelta64[s]")  # of their mean lengths
     return Times(values / np.timedelta64(1, "D"), DURATION)
 
@@ -236,11 +241,19 @@ def _days(value: Any) -> float:
 
 def _ticks(dates: NDArray[Any]) -> IntArray:
     """Microseconds since 1970."""
+    if np.can_cast(dates.dtype, _TICKS):  # a finer unit cannot reach so far
+        _check_reach(np.array([dates.min(), dates.max()]).astype("datetime64[D]").view(np.int64))
     return dates.astype(_TICKS, copy=False).view(np.int64)
 
 
 def _rounded_ticks(days: Array) -> IntArray:
+    _check_reach(days)
     return np.rint(days * _DAY).astype(np.int64)
+
+
+def _check_reach(days: NDArray[Any]) -> None:
+    if np.abs(days).max() > _MOST_DAYS:
+        raise InputError("A date or a duration reaches beyond 100,000 years. Check the unit in which it is counted.")
 
 
 def _new_years(years: IntArray) -> IntArray:
