@@ -18,6 +18,7 @@ LEFT_OUT = {
     "units that name every column": (HEADER + "code,kg,m2\n" + TOP + BOTTOM, "line 2 "),
     "comments": (HEADER + TOP + "# moved, see log\n" + BOTTOM + "# end\n", "lines 5, 9 "),
     "files joined end to end": (HEADER + TOP + "\ufeff" + HEADER + BOTTOM, "line 5 "),
+    "a rule and a notice": (CLEAN + "__________\n© Statistics office, 2024\n", "lines 8-9 "),
     "a source": (CLEAN + "Source: survey\n", "line 8 "),
     "notes padded by Excel": (CLEAN + ",,\nProvisional,,\n* revised,,\n,,\n", "lines 9-10 "),
     "more footnotes than rows": (

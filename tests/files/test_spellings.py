@@ -77,13 +77,15 @@ def test_one_message_names_all_the_dirt(column, remedies):
 
 
 def test_a_level_keeps_its_spelling(column):
-    for cells in (["10%", "20%"], ["09:30", "14:00"], ["01/02/2024", "01/03/2024"]):
+    for cells in (["10%", "20%"], ["4*", "4"], ["09:30", "14:00"], ["01/02/2024", "01/03/2024"]):
         assert column(cells, {"labels": ["x"]}) == cells
 
 
 def test_another_column_can_prove_a_thousands_mark(read, saved):
     assert read(saved('n,sales\n"1,316","36,707.39"\n'))["n"] == [1316]
     assert read(saved("n;sales\n1.316;36.707,39\n"))["n"] == [1316]
+    with pytest.raises(mp.InputError, match=r"1316 or 1\.316"):
+        read(saved("n;price\n1.316;2.5\n340;3\n"))
 
 
 JANUARY, FEBRUARY = datetime(2024, 1, 31), datetime(2024, 2, 1)

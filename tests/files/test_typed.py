@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -43,6 +44,7 @@ def test_a_number_is_not_parsed_again(typed, read):
 
 def test_text_that_spells_numbers_stays_text(typed, read, remedies):
     assert read(typed(x=["10", "20", "10"], n=[1, 2, 4]))["x"] == ["10", "20", "10"]
+    assert read(typed(x=["$1,200.50", "$3"], n=[1, 2]))["x"] == [1200.5, 3]
     as_numbers, as_labels = remedies("stored as text, such as '1.5'", read, path := typed(x=["1.5", "2"], n=[1, 2]))
     assert (read(path, **as_numbers)["x"], read(path, **as_labels)["x"]) == ([1.5, 2], ["1.5", "2"])
     with pytest.warns(mp.FitWarning, match=r"stored as text.*numeric=\['x'\]"):
@@ -64,6 +66,15 @@ def test_dates_and_durations(typed, read):
     assert table["day"] == [datetime(2024, 1, 31), datetime(2024, 2, 1, 8, 30), datetime(2024, 3, 1), None]
     assert table["span"] == [timedelta(hours=26), timedelta(minutes=90), None, timedelta(0)]
     assert table["clock"] == [timedelta(hours=6), timedelta(hours=18.5), None, timedelta(seconds=1)]
+
+
+def test_dates_that_excel_may_have_turned_round(read, remedies, tmp_path):
+    """An American Excel that opens 01/02/2024, 05/02/2024, 13/02/2024."""
+    book = openpyxl.Workbook()
+    for row in (["day", "n"], [date(2024, 1, 2), 1], [date(2024, 5, 2), 2], ["13/02/2024", 4]):
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    assert read(path, **remedies("swapped their days and months", read, path)[0])["day"][2] == datetime(2024, 2, 13)
 
 
 def test_a_cell_of_another_type_is_named(typed, read):
@@ -96,6 +107,15 @@ def test_formulas_that_were_never_calculated(read, tmp_path):
             read(path)
         assert read(path, ["x"]) == {"x": [0, 1, 3]}
     assert read(formulas(tmp_path / "saved.xlsx", values=True))["twice"] == [0, 2, 6]
+
+
+def test_rows_of_nothing_but_such_formulas_do_not_vanish(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["x", "y"], [1, 2], [2, 5], ["=A3+1", "=2*A4"]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(mp.InputError, match="never calculated in row 3"):
+        read(tmp_path / "a.xlsx")
 
 
 def test_hidden_rows_are_named(read, tmp_path):
@@ -191,6 +211,20 @@ def test_a_date_is_one_thing_in_every_file(tmp_path):
 def test_partitions_of_dates_and_of_nothing(read, tmp_path):
     pq.write_to_dataset(pa.table({"x": [1, 2], "day": [date(2024, 1, 31), None]}), tmp_path, partition_cols=["day"])
     assert read(tmp_path) == {"x": [1, 2], "day": [datetime(2024, 1, 31), None]}
+
+
+def test_partitions_that_the_files_hold_too(read, tmp_path):
+    table = {"town": ["New York", "a/b"], "dose": [1.5, 2.5], "y": [1.0, 2.0]}
+    pl.DataFrame(table).write_parquet(tmp_path / "polars", partition_by=["town", "dose"])
+    pd.DataFrame(table).to_parquet(tmp_path / "pandas", partition_cols=["town", "dose"])
+    assert read(tmp_path / "polars") == read(tmp_path / "pandas") == table
+
+
+def test_a_glob_drops_no_file_of_another_format(read, tmp_path):
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    FRAME.to_csv(tmp_path / "b.csv")
+    with pytest.raises(mp.InputError, match="not of one format"):
+        read(tmp_path / "*")
 
 
 def test_a_delta_table_is_refused(read, tmp_path):

@@ -48,6 +48,7 @@ def test_numbers_with_dirt_do_not_become_labels(column, cells):
         ["<25", "25-29", ">35"],
         ["2010-11", "2011-12"],
         ["1.2.10", "1.3.11"],
+        ["P1D", "P2D"],
         ["A", "B", "1"],
     ],
 )

@@ -17,7 +17,8 @@ from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column, ti
 from maxpost.tables.files.numbers import by_distinct, first_identifier, has_mark, plain_numbers, read_numbers, spelling
 from maxpost.tables.files.options import File, option
 
-Use = Literal["surveyed", "kept", "labels", "numbers", "text"]  # a later one overrules
+# What a column is for, as `FileTable.batches` explains. A later one overrules; "kept" is one that is written out again.
+Use = Literal["surveyed", "kept", "labels", "numbers", "text"]
 # The decimal mark of numbers, or whether the day of a date comes first. None fits the cells that need neither.
 Reading = str | bool | None
 
@@ -97,7 +98,7 @@ class Column:
         source = block.source
         reading = self._readings.setdefault(source.sep, self._choices()[0])
         is_marked = plain is not None and has_mark(cells, source.mark)
-        if is_marked and reading is None and _usual_mark(source, source.mark) == source.mark:
+        if is_marked and reading is None and _usual_mark(source, source.mark, cells) == source.mark:
             reading = self._readings[source.sep] = source.mark
         if plain is not None and self.kind == "number" and (reading == source.mark or not is_marked):
             return self._checked_numbers(plain, cells, None, block)
@@ -112,10 +113,22 @@ class Column:
         values = values if typed is None else pc.coalesce(typed, values)
         if self.kind == "number":
             return self._checked_numbers(values, texts, remarks, block)
-        self._is_zoned |= self.kind == "date" and not self.has_given and remarks.null_count < len(remarks)
+        if self.kind != "date":
+            return values
+        # Excel makes dates of what fits its own order of day and month, and leaves the rest as text.
+        needs_order = typed is not None and self._readings[source.sep] is not None and self._file.dayfirst is None
+        if needs_order and 1 < (pc.max(pc.day(typed)).as_py() or 0) <= 12:
+            found = f"mixes dates with texts such as {texts.drop_null()[0].as_py()!r}, so Excel may have swapped"
+            stated = self._option(self._readings[source.sep])
+            remedy = f"Read the file that the sheet was made from, or pass {stated} if they are right"
+            raise self._error(f"{found} their days and months", remedy)
+        return self._with_zones(values, remarks)
+
+    def _with_zones(self, values: pa.Array, offsets: pa.Array) -> pa.Array:
+        self._is_zoned |= not self.has_given and offsets.null_count < len(offsets)
         if not self._is_zoned:
             return values
-        offsets = remarks.fill_null(0)
+        offsets = offsets.fill_null(0)
         instants = pc.subtract(values, pc.multiply(offsets.cast(pa.int64()), 60_000_000).cast(DURATIONS))
         fields = [instants.cast(pa.timestamp("us", "UTC")), offsets]  # as in Arrow's timestamp_with_offset
         return pa.StructArray.from_arrays(fields, ["timestamp", "offset_minutes"], mask=values.is_null())
@@ -155,20 +168,17 @@ class Column:
             return plain, None
         values, units = read_numbers(texts, reading, any_unit=self.name in self._file.numeric)
         # As a level, 10% stays 10%.
-        return pc.if_else(pc.equal(units, ""), values, None) if self._is_lenient else values, units
+        is_altered = self._is_lenient and pc.match_substring_regex(texts, r"[%(*#†\p{Sc}]|[^eE\PL]")
+        return values if is_altered is False else pc.if_else(is_altered, None, values), units
 
     def _checked_numbers(self, values: pa.Array, texts: pa.Array, units: pa.Array | None, block: Block) -> pa.Array:
         if units is not None or "%" in self._units:
             self._check_units(values, texts, units or pc.if_else(texts.is_valid(), "", None), block)
-        elif (
-            "" not in self._units
-            and block.source.sep
-            and (values[0].as_py() or pc.any(pc.not_equal(values, 0)).as_py())
-        ):
+        elif "" not in self._units and block.source.sep and (values[0].as_py() or pc.not_equal(values, 0).true_count):
             self._units[""] = f"plain numbers from {block.where(0)} on"
         if self._use != "numbers" and (row := first_identifier(texts, values)) is not None:
             found = f"holds {texts[row].as_py()[:80]!r} in {block.where(row)}, which looks like an identifier"
-            remedy = f"For numbers, pass {option('numeric', [*self._file.numeric, self.name])}"
+            remedy = f"For numbers, pass {self._stating('numeric')}"
             if self._use is None or self.has_given:
                 self.kind, self._is_certain = ("text", True) if self._use else (self.kind, False)
                 raise self._error(found, remedy, ReadAgainError if self._use else InputError)
@@ -177,8 +187,8 @@ class Column:
         if not self.has_given and self._use is None and _DATE_NAME.fullmatch(self.name):
             sample = list(map(as_text, values[:_SAMPLE_CELLS].drop_null().to_pylist()))
             if sample and all(map(numbered_date, sample)):
-                remedy = option("dates", [*self._file.dates, self.name])
-                warn(f"Column {self.name!r} is read as numbers, such as {sample[0]}. For dates, pass {remedy}.")
+                found = f"Column {self.name!r} is read as numbers, such as {sample[0]}"
+                warn(f"{found}. For dates, pass {self._stating('dates')}.")
         absent = pc.is_nan(values)
         for text in self._file.na:  # a code such as -99 is also written -99.0
             with suppress(ValueError):
@@ -197,28 +207,28 @@ class Column:
     def _survey(self, source: Source) -> None:
         """Settle the kind and the reading by all the cells, or raise."""
         if not self._is_certain:
-            samples = [
-                (self._sample(cells), block.source.sep or pa.types.is_struct(cells.type))
-                for cells, block in self._walk()
-            ]
-            sample = [text for texts, _ in samples for text in texts]
+            sample, is_stored_text = [], not source.sep
+            for cells, _ in self._walk():
+                sample += self._sample(cells)
+                is_stored_text &= not pa.types.is_struct(cells.type)
             self.kind, self._is_certain = self._kind_of(sample), True
-            if self.kind == "number" and self._use != "numbers" and not any(is_guessed for _, is_guessed in samples):
+            if self.kind == "number" and self._use != "numbers" and is_stored_text:
                 self._keep_stored_text(sample)
         if self.kind == "text":
             return
         misfits: dict[Reading, list[Misfit]] = {each: [] for each in self._choices()}
+        marks = set()
         for cells, block in (each for each in self._walk() if each[1].source.sep == source.sep):
             texts = self._split(cells)[1]
+            marks |= {_usual_mark(source, mark, texts) for mark in ".," if has_mark(texts, mark)}
             for reading, found in misfits.items():
                 rows = pc.indices_nonzero(pc.and_(self._read(texts, reading)[0].is_null(), texts.is_valid()))
                 for row in rows[: _MOST_MISFITS - len(found)].to_pylist():
-                    found.append(
-                        Misfit(texts[row].as_py(), block.where(row), 0 if block.lines is None else block.lines[row])
-                    )
+                    line = 0 if block.lines is None else block.lines[row]
+                    found.append(Misfit(texts[row].as_py(), block.where(row), line))
         fitting = [reading for reading, found in misfits.items() if not found]
-        if len(fitting) == 2 and self.kind == "number" and (mark := _settled_mark(source, misfits[None][0].text)):
-            fitting = [mark]
+        if len(fitting) == 2 and self.kind == "number" and len(marks) == 1 and None not in marks:
+            fitting = [*marks]
         if len(fitting) in (1, 3):
             self._readings[source.sep] = fitting[0]
         elif self._is_lenient or self.kind == "truth" or (self._use == "surveyed" and self.kind != "number"):
@@ -229,11 +239,10 @@ class Column:
             raise self._misfit(*sorted(list(misfits.values())[-2:], key=len))
 
     def _keep_stored_text(self, sample: list[str]) -> None:
-        """Numbers that Excel or JSON stores as text are codes, unless they look like measurements."""
-        found, remedy = (
-            "holds numbers that are stored as text",
-            f"For numbers, pass {option('numeric', [*self._file.numeric, self.name])}",
-        )
+        """Numbers that Excel or JSON stores as text are codes, unless they are money or look like measurements."""
+        if all(written and written.unit not in ("", "%") for written in map(spelling, sample)):
+            return
+        found, remedy = "holds numbers that are stored as text", f"For numbers, pass {self._stating('numeric')}"
         if self._use is None and (measured := [text for text in sample if spelling(text) and not text.isdecimal()]):
             raise self._error(f"{found}, such as {measured[0]!r}", remedy)
         if self._use is None and len(set(sample)) >= _MANY_CODES and not any(re.match(r"0\d", text) for text in sample):
@@ -252,27 +261,27 @@ class Column:
         """For the reading with the fewest misfits. `others` are those of its rival."""
         (text, place, _), file = misfits[0], self._file
         found, texts = f"holds {text[:80]!r} in {place}", list(dict.fromkeys(each.text for each in misfits))
-        if kind_of(text) == self.kind and others:
+        is_of_kind = kind_of(text) == self.kind and not text.startswith("#")
+        if is_of_kind and others:
             rival = next((each for each in others if kind_of(each.text) == self.kind), others[0])
             return self._error(f"{found}, but also {rival.text!r} in {rival.place}", "Write them in one way")
-        if kind_of(text) == self.kind:
-            return self._error(
-                f"{found}, which does not fit {self._option(self._choices()[0])}", "Leave that option out"
-            )
+        if is_of_kind:
+            return self._error(f"{found}, against {self._option(self._choices()[0])}", "Leave that option out")
         if self.kind == "number" and spelling(text):
-            return self._error(
-                found, f"To read it without its unit, pass {option('numeric', [*file.numeric, self.name])}"
-            )
+            return self._error(found, f"To read it without its unit, pass {self._stating('numeric')}")
         remedy = f"Mend such cells. If they mean a missing value, pass {option('na', [*file.na, *texts[:50]])}"
         if misfits[0].line and len(misfits) < 50:
             remedy += f". If their rows are no data, {file.skipping([each.line for each in misfits])}"
-        return self._error(
-            f"{found}, which is not a plain {self.kind}" + f", nor are {listed(texts[1:])}" * (len(texts) > 1), remedy
-        )
+        more = f", nor are {listed(texts[1:])}" if texts[1:] else ""
+        return self._error(f"{found}, which is not a plain {self.kind}{more}", remedy)
+
+    def _stating(self, name: str) -> str:
+        """The option that lists columns, with this one added."""
+        return option(name, [*getattr(self._file, name), self.name])
 
     def _error(self, found: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
-        as_labels = option("categorical", [*self._file.categorical, self.name])
-        return kind(f"Column {self.name!r} {found}. {remedy}. If the column holds labels, pass {as_labels}.")
+        as_labels = f"If the column holds labels, pass {self._stating('categorical')}"
+        return kind(f"Column {self.name!r} {found}. {remedy}. {as_labels}.")
 
     def _as_labels(self, cells: pa.Array, block: Block) -> pa.DictionaryArray | None:
         """None where the labels so far look like another kind after all."""
@@ -303,16 +312,15 @@ class Column:
         return labels
 
 
-def _usual_mark(source: Source, seen: str) -> str | None:
-    """The decimal mark of a file in which a column has nothing but numbers like 1.234, or like 1,234."""
-    other, proofs = "," if seen == "." else ".", source.proofs
+def _usual_mark(source: Source, seen: str, cells: pa.Array) -> str | None:
+    """The decimal mark, by the rest of the file, of a column that has nothing but numbers like 1.234, or 1,234."""
     if seen == "." and source.sep == ",":
         return "."
-    if (is_decimal := f"decimal{seen}" in proofs) != (f"thousands{seen}" in proofs):
-        return seen if is_decimal else other
-    return "." if seen == "." and source.sep != ";" and "decimal," not in proofs else None
-
-
-def _settled_mark(source: Source, text: str) -> str | None:
-    is_dollars = "," in text and re.match(r"[-( ]*[$£]", text)  # these have no decimal comma
-    return "." if is_dollars else _usual_mark(source, "," if "," in text else ".")
+    if seen == "," and pc.match_substring_regex(cells[:_SAMPLE_CELLS], r"^[-( ]*[$£]").true_count:
+        return "."  # these have no decimal comma
+    is_decimal, is_thousands = f"decimal{seen}" in source.proofs, f"thousands{seen}" in source.proofs
+    if is_thousands:
+        return None if is_decimal else ",."[seen == ","]
+    if pc.match_substring_regex(cells[:_SAMPLE_CELLS], r"^[1-9]\d\d$").true_count:
+        return None  # 987 beside 1.234 speaks against the file's other columns
+    return seen if is_decimal or (seen == "." and source.sep != ";" and "decimal," not in source.proofs) else None

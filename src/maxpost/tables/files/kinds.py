@@ -23,6 +23,8 @@ _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
 def kind_of(text: str) -> Kind:
     if text.lower() in ("true", "false"):
         return "truth"
+    if _SHEET_ERROR.fullmatch(text):
+        return "number"
     if (written := spelling(text)) and (not written.unit or SYMBOL.fullmatch(written.unit)):
         return "number"
     if not any(map(str.isdigit, text)):
@@ -36,7 +38,7 @@ def is_value(cell: str) -> bool:
 
 def kind_of_column(texts: Sequence[str]) -> Kind:
     """The kind of at least half of the cells, or of their distinct values; else numbers with one unit, or text."""
-    kinds = {text: "number" if _SHEET_ERROR.fullmatch(text) else kind_of(text) for text in set(texts)}
+    kinds = {text: kind_of(text) for text in set(texts)}
     if set(kinds.values()) == {"truth"}:
         return "truth"
     if len(kinds) > 1 and all(

@@ -24,66 +24,50 @@ BATCH_CELLS = 1 << 20
 pa.array(pd.array([], "period[D]"))  # makes pandas tell Arrow of its types, or periods would be read as counts
 
 
-def dataset_files(root: str, paths: Sequence[str], name: str) -> list[Stored]:
-    """The Parquet files among these, with the columns that Arrow finds in folders such as year=2024."""
+def dataset_files(root: str, paths: Sequence[str], *, is_folder: bool) -> list[Stored]:
+    """As in Arrow's datasets, _temporary and its like hold no data, and year=2024 stands for a column."""
+    paths = [path for path in paths if not any(part[0] == "_" for part in Path(path).relative_to(root).parts)]
+    parquet = [path for path in paths if path.endswith(".parquet") or Stored(path, path).start(4) == b"PAR1"]
+    if not is_folder and parquet != paths:
+        return [Stored(path, path) for path in paths]
+    if not parquet:
+        raise InputError(f"{root} is a folder. Name a file, or a glob such as {os.path.join(root, '*.csv')!r}.")
+    for folder in {folder for path in parquet for folder in Path(path).absolute().parents}:
+        if (folder / "_delta_log").is_dir():
+            raise InputError(
+                f"{folder} is a Delta table, whose files also hold rows that were changed or deleted. "
+                "Read it with deltalake or Polars, and pass that table or write it as Parquet."
+            )
+    with Stored(root, root).reading(pa.ArrowException):
+        keys = _partitions(root, parquet) if any("=" in path for path in parquet) else {}
+    rows = ({name: values[at] for name, values in keys.items()} for at in range(len(parquet)))
+    return [Stored(path, path, keys=tuple(row.items())) for path, row in zip(parquet, rows, strict=True)]
+
+
+def _partitions(root: str, paths: Sequence[str]) -> dict[str, pa.Array]:
+    """For each key in the folders' names, its value in each file."""
     import pyarrow.dataset as ds
 
-    below = {
-        os.path.abspath(path): path
-        for path in paths
-        if not any(part[0] == "_" for part in Path(path).relative_to(root).parts)
-    }
-    below = {
-        whole: path
-        for whole, path in below.items()
-        if path.endswith(".parquet") or Stored(path, path).start(4) == b"PAR1"
-    }
-    if not below:
-        raise InputError(
-            f"{name} holds no Parquet files. Name a file, or a glob such as {os.path.join(root, '*.csv')!r}."
-        )
-    if delta := next(
-        (folder for folder in {up for path in below for up in Path(path).parents} if (folder / "_delta_log").is_dir()),
-        None,
-    ):
-        raise InputError(
-            f"{delta} is a Delta table, whose files also hold rows that were changed or deleted. "
-            "Read it with deltalake or Polars, and pass that table or write it as Parquet."
-        )
-    with Stored(root, name).reading(pa.ArrowException):
-        find = partial(ds.dataset, list(below), partition_base_dir=os.path.abspath(root))
-        dataset = find(partitioning="hive")
-        names = (
-            [key for key in dataset.partitioning.schema.names if any(f"{key}=" in path for path in below)]
-            if dataset.partitioning
-            else []
-        )
-        # Arrow takes 01 for a number, though pandas' metadata may say that it is text.
-        texts = {
-            key for key in names if _declared(dataset.schema, key).get("numpy_type") in ("str", "string", "object")
-        }
-        keys = pa.schema(
-            {key: pa.string() if key in texts else dataset.partitioning.schema.field(key).type for key in names}
-        )
-        found = [
-            ds.get_partition_keys(part.partition_expression)
-            for part in find(partitioning=ds.HivePartitioning(keys)).get_fragments()
-        ]
-    columns = dict(zip(names, pa.Table.from_pylist(found, keys).columns, strict=True))
-    for key, values in columns.items():
-        with suppress(pa.ArrowException):
-            columns[key] = values.cast(DATES) if values.type == pa.string() else values
-    return [
-        Stored(path, path, keys=tuple((key, columns[key][at]) for key in names))
-        for at, path in enumerate(below.values())
-    ]
+    below = [Path(path).relative_to(root) for path in paths]
+    names = dict.fromkeys(part.partition("=")[0] for path in below for part in path.parent.parts if "=" in part)
+    hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
+    rows = [ds.get_partition_keys(hive.parse(path.as_posix())) for path in below]
+    keys = {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
+    schema = pq.read_schema(paths[0])
+    texts = _declared(schema, "numpy_type", "str", "string") | _declared(schema, "pandas_type", "unicode")
+    # A key is what it spells in every folder, unless pandas says that 01 was text.
+    for name in keys.keys() - texts:
+        for kind in (pa.int64(), pa.float64(), pa.bool_(), DATES):
+            with suppress(pa.ArrowInvalid):
+                keys[name] = keys[name].cast(kind)
+                break
+    return keys
 
 
-def _declared(schema: pa.Schema, name: str) -> dict[str, str]:
-    """What pandas wrote about a column."""
-    return next(
-        (each for each in (schema.pandas_metadata or {}).get("columns", ()) if each.get("field_name") == name), {}
-    )
+def _declared(schema: pa.Schema, aspect: str, *types: str) -> set[str]:
+    """The columns that had one of these types when pandas wrote them."""
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    return {column.get("field_name") for column in columns if column.get(aspect) in types}
 
 
 class Parquet(Source):
@@ -92,12 +76,11 @@ class Parquet(Source):
         with stored.reading(pa.ArrowException, ValueError), pa.OSFile(stored.path) as raw:
             reader = pq.ParquetFile(raw)
             schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
-            declared = (schema.pandas_metadata or {}).get("columns", ())
+            categories = _declared(schema, "pandas_type", "categorical")
         self._keys = {name: value for name, value in stored.keys if name not in schema.names}
         self._fields = [*schema, *(pa.field(name, value.type) for name, value in self._keys.items())]
         self.names = ["" if field.name.startswith("__index_level_") else field.name for field in self._fields]
         self.index = stored_index(schema)
-        categories = {each.get("field_name") for each in declared if each.get("pandas_type") == "categorical"}
         self.types = [_as_read(field.type, field.name in categories) for field in self._fields]
 
     def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
@@ -108,10 +91,8 @@ class Parquet(Source):
             # Without a buffer size Arrow holds a whole row group, which may be the whole file.
             reader = pq.ParquetFile(raw, read_dictionary=texts, buffer_size=1 << 18, pre_buffer=False)
             for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=stored):
-                columns = {
-                    at: batch[name] if name in stored else pa.repeat(self._keys[name], len(batch))
-                    for at, name in names.items()
-                }
+                cells = {name: pa.repeat(key, len(batch)) for name, key in self._keys.items() if name in names.values()}
+                columns = {at: cells[name] if name in cells else batch[name] for at, name in names.items()}
                 yield partial(Block, columns, self)
 
 

@@ -58,9 +58,10 @@ class Records(Source):
         try:
             return json.loads(text.rstrip())
         except ValueError as error:
+            at, line = getattr(error, "pos", 0), line + getattr(error, "lineno", 1) - 1
             raise InputError(
-                f"Line {line + getattr(error, 'lineno', 1) - 1:,} of {self.stored.name} is not valid JSON: "
-                f"{str(error).replace('line 1 column', 'column')}. Mend it."
+                f"Line {line:,} of {self.stored.name} is not valid JSON: {getattr(error, 'msg', error)} at "
+                f"{text[max(at - 20, 0) : at + 20].strip()!r}. Mend it; each row needs one whole object."
             ) from None
 
     def _columns(self, lines: list[int], rows: list[Any]) -> tuple[list[int], dict[str, pa.Array]]:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise, takewhile, zip_longest
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from maxpost.tables.files.numbers import characters
 from maxpost.tables.files.options import is_among, line_ranges, option, spelled_lines
 
 _TOTAL = r"(?:(?:grand |sub-? ?)?totals?|totale|totaal|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|sum)"
-_PROSE = re.compile(r"(?i)^[*†(\[#©`]|:(?: |$)|\w{4}\.$|^(?:source|(?:foot)?note)s?\b|(?:\S+ ){5}")
+_PROSE = re.compile(r"(?i)^[*†(\[#©`]|^[-_=]{4}|:(?: |$)|\w{4}\.$|^(?:source|(?:foot)?note)s?\b|(?:\S+ ){5}")
 _MARKED = r"(?i)^\s*#|tota[al]|gesamt|sum|average|mean"  # the labels for which a row is looked at
 _SECOND_TABLE = "seems to begin a second table"
 _MOST_COLUMNS = 40  # by which a row is judged
@@ -43,6 +42,7 @@ class Grid(Source):
     """
 
     hidden: Sequence[int] = ()
+    _no_data: list[range] | None = None  # found when a block first shows cause
 
     def start(self, head: Sequence[Record]) -> list[list[str]]:
         """Learn the table's form from the first rows that are not empty, and give those below the header."""
@@ -181,6 +181,7 @@ class Grid(Source):
         for row, cells in block.odd.items():  # a line without even a separator is a row only where there is one column
             aside[row] |= not any(cells) and (not with_empty or len(cells) < len(self.names) > 1)
         if self.hidden or not aside[list(block.odd)].all():
+            self._no_data = self._find_no_data() if self._no_data is None else self._no_data
             aside |= is_among(block.lines, self._no_data)
         if not aside.any():
             return block
@@ -202,8 +203,7 @@ class Grid(Source):
             rows, last = counts[-1], int(ends[-1])
         return strays, rows, last
 
-    @cached_property
-    def _no_data(self) -> list[range]:
+    def _find_no_data(self) -> list[range]:
         """The lines to leave out; or one error for all those in doubt."""
         (strays, rows, last), file, name = self._strays(), self.file, self.stored.name
         judged = [(stray, self._verdict(stray, after, rows)) for stray, after in zip_longest(strays, strays[1:])]

@@ -159,7 +159,7 @@ def _locate(pattern: str) -> list[Stored]:
     if root == path or any(match.endswith(".parquet") for match in matches):
         from maxpost.tables.files.parquet import dataset_files
 
-        return dataset_files(root, matches, pattern)
+        return dataset_files(root, matches, is_folder=root == path)
     if matches:
         return [Stored(match, match) for match in matches]
     if "://" in pattern:

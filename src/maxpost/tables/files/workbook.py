@@ -52,7 +52,8 @@ class Workbook(Grid):
             scan = scans[book.sheet_names.index(sheet.name)] if scans else _Scan()
         (top, left), self.hidden = sheet.start or (0, 0), scan.hidden
         for row, column in scan.uncalculated:
-            if 0 <= row - top < sheet.height and 0 <= column - left < sheet.width:
+            if row >= top and 0 <= column - left < sheet.width:
+                rows += ([None] * sheet.width for _ in range(len(rows), row - top + 1))
                 rows[row - top][column - left] = UNCALCULATED
         # A label that is merged down its group's rows is stored in the first of them only.
         for (first, column), (last, _) in sheet.merged_cell_ranges or ():
