@@ -10,7 +10,7 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Coded, Dense, Ones, Part, Sparse, cross_gram, own_gram
+from maxpost.designs.parts import Coded, Dense, Entrywise, Ones, Part, Sparse, cross_gram, own_gram
 from maxpost.designs.sources import ThreadedBlocks
 
 Places: TypeAlias = slice | IntArray
@@ -75,7 +75,17 @@ class Block:
 
     def squared(self) -> Self:
         """Each entry squared. Its `rmatvec` is the diagonal of the Gram matrix."""
-        return type(self)(self.n_rows, self.n_columns, tuple((places, part.squared()) for places, part in self.pieces))
+        return self.mapped(np.square)
+
+    def mapped(self, function: Entrywise) -> Self:
+        pieces = tuple((places, part.mapped(function)) for places, part in self.pieces)
+        return type(self)(self.n_rows, self.n_columns, pieces)
+
+    def to_dense(self, rows: slice = slice(None)) -> Array:
+        dense = np.empty((len(range(self.n_rows)[rows]), self.n_columns))
+        for places, part in self.pieces:
+            dense[:, places] = part.take(rows).to_dense()
+        return dense
 
     def gram(self, weights: Array, dtype: type = float) -> Array:
         """Xᵀ · diag(weights) · X. With float32 as `dtype` it is quicker, and good for a preconditioner."""

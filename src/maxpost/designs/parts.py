@@ -3,6 +3,7 @@
 Coefficients have shape (columns,) or (sets, columns), and row values (rows,) or (sets, rows).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self, TypeAlias
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from maxpost.arrays import Array, IntArray
 
 RowChoice: TypeAlias = slice | IntArray
+Entrywise: TypeAlias = Callable[[Array], Array]
+"""A function of each entry that leaves 0 and 1 as they are, and so keeps a part's kind."""
 
 # `matmul` keeps the GIL unless its result has more elements than this.
 _MATMUL_GIL_THRESHOLD = 500
@@ -29,6 +32,9 @@ class Ones:
     n_rows: int
     n_columns = 1
 
+    def take(self, rows: slice) -> Self:
+        return type(self)(len(range(self.n_rows)[rows]))
+
     def select(self, columns: IntArray) -> Self:
         return self
 
@@ -39,7 +45,7 @@ class Ones:
         total: Array = values.sum(axis=-1, keepdims=True)
         return total
 
-    def squared(self) -> Self:
+    def mapped(self, function: Entrywise) -> Self:
         return self
 
     def to_dense(self) -> Array:
@@ -80,8 +86,8 @@ class Dense:
             product -= values.sum(axis=-1, keepdims=True) * self.centre
         return product
 
-    def squared(self) -> Self:
-        return type(self)(np.square(self.to_dense()))
+    def mapped(self, function: Entrywise) -> Self:
+        return type(self)(function(self.to_dense()))
 
     def to_dense(self) -> Array:
         return self.values if self.centre is None else self.values - self.centre
@@ -125,11 +131,9 @@ class Sparse:
         product: Array = (transposed @ values.T).T
         return product
 
-    def squared(self) -> Self:
+    def mapped(self, function: Entrywise) -> Self:
         matrix = self.matrix
-        return type(self)(
-            _compressed(type(matrix), matrix.shape, np.square(matrix.data), matrix.indices, matrix.indptr)
-        )
+        return type(self)(_compressed(type(matrix), matrix.shape, function(matrix.data), matrix.indices, matrix.indptr))
 
     def to_dense(self) -> Array:
         return np.asarray(self.matrix.toarray(), float)
@@ -178,8 +182,8 @@ class Coded:
         product: Array = (values @ self._with_unmarked_column())[:, 1:]
         return product
 
-    def squared(self) -> Self:
-        return self if self.values is None else type(self)(self.codes, self.n_columns, np.square(self.values))
+    def mapped(self, function: Entrywise) -> Self:
+        return self if self.values is None else type(self)(self.codes, self.n_columns, function(self.values))
 
     def to_dense(self) -> Array:
         return self.scaled(self.codes == np.arange(1, self.n_columns + 1)[:, None]).T.astype(float)
@@ -216,7 +220,7 @@ def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
     if isinstance(part, Sparse):
         return cross_gram(part, part, weights)
     if not isinstance(part, Dense):
-        return np.diag(part.squared().rmatvec(weights))
+        return np.diag(part.mapped(np.square).rmatvec(weights))
     least = weights.min(initial=1)
     if least < 0:
         return cross_gram(part, part, weights)

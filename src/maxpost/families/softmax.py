@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.families.base import Family, Terms
 from maxpost.families.scalar import log_multinomial, whole_trials
 
 SUM_TOLERANCE = 1e-5
 """Probabilities that were stored in float32, or printed to six places, still sum to 1 within this."""
+
+# Nearer to 1 than this, 1 − p has lost so many digits that a far row would magnify the error.
+_CERTAIN = 1e-8
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,12 @@ class Softmax(Family):
         total = probabilities.sum(axis=0)
         probabilities *= 1 / total
         loss += np.log(total)
-        return Terms(loss, self._own(probabilities) - self._own(y), probabilities, probabilities)
+        slope = self._own(probabilities) - self._own(y)
+        if total.min(initial=2) < 1 + _CERTAIN:
+            rows = np.flatnonzero(total < 1 + _CERTAIN)
+            certain, seen = probabilities[:, rows], y[:, rows]
+            slope[:, rows] = self._own(np.where(certain > 0.5, 1 - seen - _others(certain), certain - seen))
+        return Terms(loss, slope, probabilities, probabilities)
 
     def _lowered(self, eta: Array) -> Array:
         """The logits of all the classes, less each row's largest."""
@@ -80,15 +88,25 @@ class Softmax(Family):
     def bend(self, curvature: Array, change: Array) -> Array:
         moved = self._own(curvature) * change
         bent: Array = moved - self._own(curvature) * moved.sum(axis=0)
+        if len(rows := _certain_rows(curvature)):
+            # Changes count from the certain class's, whose own then adds nothing to their mean.
+            certain, changes = curvature[:, rows], np.pad(change[:, rows], ((int(self.reference), 0), (0, 0)))
+            changes -= changes[certain.argmax(axis=0), np.arange(len(rows))]
+            bent[:, rows] = self._own(certain * (changes - (certain * changes).sum(axis=0)))
         return bent
 
     def pair(self, curvature: Array, first: int, second: int) -> Array:
         own = self._own(curvature)
         pair: Array = own[first] * ((first == second) - own[second])
+        if first == second and len(rows := _certain_rows(own[first])):
+            pair[rows] = own[first, rows] * _others(curvature[:, rows])
         return pair
 
     def own_curvatures(self, curvature: Array) -> Array:
-        return self._own(curvature) * (1 - self._own(curvature))
+        rest = 1 - curvature
+        if len(rows := _certain_rows(curvature)):
+            rest[:, rows] = np.where(curvature[:, rows] > 0.5, _others(curvature[:, rows]), rest[:, rows])
+        return self._own(curvature) * self._own(rest)
 
     def diagonal_and_outer(self, curvature: Array) -> tuple[Array, Array]:
         return self._own(curvature), self._own(curvature)
@@ -125,3 +143,15 @@ class Softmax(Family):
     def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
         trials = whole_trials(size)
         return generator.multinomial(trials, mean.T).T / trials
+
+
+def _certain_rows(probabilities: Array) -> IntArray:
+    if not probabilities.max(initial=0) > 1 - _CERTAIN:
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(np.atleast_2d(probabilities).max(axis=0) > 1 - _CERTAIN)
+
+
+def _others(probabilities: Array) -> Array:
+    """1 − p of each row's certain class, to full relative accuracy."""
+    total: Array = np.where(probabilities > 0.5, 0, probabilities).sum(axis=0)
+    return total

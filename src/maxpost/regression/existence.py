@@ -6,6 +6,7 @@ Otherwise the directions that the other rows leave free are tried, exactly, agai
 """
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,17 +16,28 @@ from maxpost.errors import NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import block_hessian
-from maxpost.regression.posterior import Posterior
+from maxpost.regression.posterior import Place, Posterior
 from maxpost.regression.problem import Problem
-from maxpost.regression.separation import rows_moved, separating_direction
-from maxpost.regression.solving import Solution
+from maxpost.regression.separation import EvenRows, evened, rows_moved, separating_direction
 from maxpost.regression.vetting import flat_columns
 from maxpost.regression.wording import class_labels, terms_of
 from maxpost.solvers.dependence import residuals
 
+if TYPE_CHECKING:
+    from maxpost.regression.solving import Solution
+
 # A Newton step that still moves a predictor this far, for no gain, is running away.
-_RUNAWAY_STEP = 0.02
+_RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
 _PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
+
+
+class SeparationError(NoEstimateError):
+    """`place` is where the descent had come to. It holds the rows, so a pickle leaves it out."""
+
+    place: Place
+
+    def __reduce__(self) -> tuple[type, tuple[str, list[str]]]:
+        return NoEstimateError, (str(self), self.columns)
 
 
 def check_response(posterior: Posterior) -> None:
@@ -49,49 +61,56 @@ def check_response(posterior: Posterior) -> None:
     )
 
 
-def check_existence(solution: Solution) -> bool:
-    """Raise `NoEstimateError` if there is no optimum. True if there is one, but on a very flat slope."""
-    problem, posterior = solution.problem, solution.posterior
-    if posterior.jeffreys or not problem.family.can_escape:
-        return False
+def check_existence(solution: "Solution") -> None:
+    """Raise `NoEstimateError` if there is no optimum."""
+    place = solution.place
+    if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
+        return
+    if solution.problem.family.is_convex:
+        check_separation(place, solution.step.gap)
+    else:
+        place = place if solution.guide is None else solution.measured
+        _check_step(place, (solution.step if solution.guide is None else place.step()).direction)
+
+
+def check_separation(place: Place, gap: float) -> None:
+    """`gap` is what a Newton step expects to gain there. At infinity, every row at a limit is tried as escaping."""
+    posterior, problem = place.posterior, place.posterior.problem
     flat = flat_columns(posterior)
-    if not problem.family.is_convex:
-        return _check_last_step(solution)
-    if flat.sum() <= (problem.intercept and flat[0]):
-        return False
-    is_exact = solution.place.form is not None and solution.place.factor.least_pivot > 0
-    least = max(1000 * solution.step.gap, 1e-12 * problem.lightness) if is_exact else 1e-4 * problem.lightness
-    least *= posterior.dispersion
+    if not (problem.family.can_escape and problem.family.is_convex) or flat.sum() <= (problem.intercept and flat[0]):
+        return
+    is_exact = place.form is not None and place.factor.least_pivot > 0
+    least = max(1000 * gap, (1e-12 if is_exact else 1e-4) * problem.lightness) * posterior.dispersion
     flat[0] |= problem.intercept
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
     rows = problem.strategy.sample_size
     is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
     if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
-        if not len(_free_directions(problem.sampled(rows), solution, columns, least)[0]):
-            return False
-    if problem.cases.total(partial(_count_escaping, solution.place.theta, least)) == (0,):
-        return False
+        if not len(_free_directions(problem.sampled(rows), place, columns, least)[0]):
+            return
+    if problem.cases.total(partial(_count_escaping, place.theta, least)) == (0,):
+        return
     if not is_narrow:
-        return _check_last_step(solution)
-    directions, own = _free_directions(problem, solution, columns, least)
+        if gap < _SPENT_NATS:
+            _check_step(place, place.step().direction)
+        return
+    even = EvenRows.of(problem, columns)
+    directions, own = _free_directions(problem, place, columns, least, even.scales)
     if not len(directions):
-        return False
-    fitted = solution.theta.reshape(problem.basis.sets, -1)[:, columns].ravel()[own]
-    cases = problem.cases.map(partial(Cases.only, columns=columns))
-    is_intercept = problem.intercept & (own % len(columns) == 0)
-    found = separating_direction(cases, directions, fitted, is_intercept)
-    if found is None:
-        return True
-    direction = np.zeros((problem.basis.sets, problem.basis.n_columns))
-    direction[:, columns] = found.reshape(problem.basis.sets, -1)
-    raise _separated(problem, direction.ravel())
+        return
+    fitted = place.theta.reshape(problem.basis.sets, -1)[:, columns].ravel()[own]
+    found = separating_direction(even, directions, fitted, problem.intercept & (own % len(columns) == 0))
+    if found is not None:
+        raise _separated(place, even, columns, found)
 
 
-def _free_directions(problem: Problem, solution: Solution, columns: IntArray, least: float) -> tuple[Array, IntArray]:
+def _free_directions(
+    problem: Problem, place: Place, columns: IntArray, least: float, scales: Array | None = None
+) -> tuple[Array, IntArray]:
     """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
-    basis, covered = problem.basis, solution.posterior.penalty.covered
-    [gram] = problem.cases.total(partial(_holding_gram, solution.place.theta, least, columns))
+    basis, covered = problem.basis, place.posterior.penalty.covered
+    [gram] = problem.cases.total(partial(_holding_gram, place.theta, least, columns, scales))
     places = (basis.n_columns * np.arange(basis.sets)[:, None] + columns).ravel()
     # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
     mixed = basis.mixed[covered[basis.mixed]]
@@ -116,17 +135,16 @@ def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:
     return (holding.size - int(np.count_nonzero(holding)),)
 
 
-def _holding_gram(theta: Array, least: float, columns: IntArray, cases: Cases) -> tuple[Array]:
-    return (block_hessian(cases.only(columns), _holding(theta, least, cases)),)
+def _holding_gram(theta: Array, least: float, columns: IntArray, scales: Array | None, cases: Cases) -> tuple[Array]:
+    chosen = cases.only(columns) if scales is None else evened(columns, scales, cases)
+    return (block_hessian(chosen, _holding(theta, least, cases)),)
 
 
-def _check_last_step(solution: Solution) -> bool:
-    place = solution.place if solution.guide is None else solution.measured
-    step = (solution.step if solution.guide is None else place.step()).direction
-    [longest] = solution.problem.cases.total(partial(_longest_move, place.theta, step))
+def _check_step(place: Place, step: Array) -> None:
+    [longest] = place.posterior.problem.cases.total(partial(_longest_move, place.theta, step))
     if -longest.value > _RUNAWAY_STEP:
-        raise _separated(solution.problem, step, share=1e-2)
-    return False
+        columns = np.arange(place.posterior.problem.basis.n_columns)
+        raise _separated(place, EvenRows.of(place.posterior.problem, columns), columns, step, share=1e-2)
 
 
 def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:
@@ -136,28 +154,27 @@ def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:
     return (Least(-np.abs(move).max(initial=0)),)
 
 
-def _separated(problem: Problem, direction: Array, share: float = 1e-7) -> NoEstimateError:
+def _separated(
+    place: Place, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
+) -> SeparationError:
+    problem = place.posterior.problem
     encoder, basis = problem.encoder, problem.basis
-    [reach] = problem.cases.total(_column_reach)
-    sizes = np.abs(direction).reshape(basis.sets, -1).max(axis=0) * -reach.value
-    order = np.flatnonzero(sizes > share * sizes.max())
-    columns = order if basis.columns is None else basis.columns[order]
+    sizes = even.sizes(direction).reshape(basis.sets, -1).max(axis=0)
+    columns = columns[sizes > share * sizes.max()]
+    columns = columns if basis.columns is None else basis.columns[columns]
     terms = terms_of(encoder, columns)
     names = [encoder.names[column] for column in columns if column or not problem.intercept]
     detail = f" (through {listed(names, 4)})" if names and names != terms else ""
-    rows = rows_moved(problem.cases, direction, share)
+    rows = rows_moved(even, direction, share)
     deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
     if problem.family.shape:
         deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
-    return NoEstimateError(
+    error = SeparationError(
         f"No finite estimate exists (separation): {listed(terms)}{detail} can {deed} "
         f"in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
         f"{advice}; or drop the term, or merge its rare levels.",
         terms,
     )
-
-
-def _column_reach(cases: Cases) -> tuple[Least]:
-    """Minus the length of each column in its longest block."""
-    return (Least(-np.sqrt(cases.block.squared().rmatvec(np.ones(cases.block.n_rows)))),)
+    error.place = place
+    return error

@@ -12,6 +12,7 @@ from maxpost.regression.problem import Problem
 from maxpost.regression.scales import Unknowns, settle
 from maxpost.regression.solving import Solution
 from maxpost.regression.starts import baseline_start, flat_dispersion, rough_dispersion
+from maxpost.solvers.descent import PROMISED_NATS
 
 # Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
 _LEAST_DISPERSION_SHARE = 1e-9
@@ -62,12 +63,17 @@ def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
-    tries_dual = problem.strategy.tries_dual(has_scales=estimates_dispersion or noise.estimates_theta)
-    if tries_dual and (reduction := Reduction.of(problem, penalty)) is not None:
+    has_scales = estimates_dispersion or noise.estimates_theta
+    if problem.strategy.tries_dual(has_scales=has_scales) and (reduction := Reduction.of(problem, penalty)) is not None:
         small = fit_stated(reduction.problem, reduction.penalty, noise)
-        return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
+        solution = reduction.expanded(small.solution)
+        # A kernel squares the columns, and so loses those that are tiny beside others.
+        if abs(solution.value - small.solution.value) <= PROMISED_NATS + solution.place.noise():
+            return Fitted(solution, noise, small.is_exact, small.solution)
+        if not has_scales:
+            return Fitted(solution, noise)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
-    solution, is_exact = settle(find_optimum(posterior, exact=exact), unknowns, exact=exact)
+    solution, is_exact = settle(find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact)
     if penalty.densities and estimates_dispersion and not is_exact:
         # The mode that was best at the first dispersion need not be so at the last.
         other = find_optimum(solution.posterior, exact=exact)

@@ -19,8 +19,7 @@ from maxpost.regression.cases import Cases, Responses
 from maxpost.regression.likelihood import Form
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import Solution, walk
-from maxpost.solvers.descent import PROMISED_NATS
+from maxpost.regression.solving import Solution, certified, walk
 
 _MOST_ROWS, _FEWEST_COLUMNS = 4000, 100
 
@@ -80,7 +79,7 @@ class Reduction:
         penalty = replace(Penalty.flat(theta.size), precision=strength * self.pattern.ravel())
         posterior = Posterior(problem, penalty, small.posterior.dispersion)
         form = Form("product", observed=not problem.family.is_canonical)
-        return walk(posterior, theta.ravel(), form, tolerance=PROMISED_NATS / 100)
+        return certified(walk(posterior, theta.ravel(), form, tolerance=np.inf))
 
 
 def same_span(problem: Problem) -> Problem | None:

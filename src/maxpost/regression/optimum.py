@@ -3,66 +3,67 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from math import isfinite
-from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.regression.existence import check_existence, check_response
+from maxpost.regression.existence import SeparationError, check_existence, check_response
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.modes import best_of_jeffreys, better, improved, weakened_start
-from maxpost.regression.posterior import DoubtfulColumnsError, Place, Posterior
+from maxpost.regression.posterior import DoubtfulColumnsError, Posterior
 from maxpost.regression.solving import Solution, solve, walk
 from maxpost.regression.starts import baseline_start, least_squares_start, prior_start, sample_start
 from maxpost.regression.vetting import vetted, vetted_without_matrix
 from maxpost.regression.wording import coefficient_names, search_non_finite
-from maxpost.solvers.descent import TO_ROUNDING, StalledError
+from maxpost.solvers.descent import StalledError, Step
 
-# Below this at the optimum, standard errors would keep too few digits.
-_LEAST_FINAL_PIVOT = 1e-9
 _SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
-_MOST_REBASINGS = 6
 
 
-def find_optimum(posterior: Posterior, *, exact: bool = False) -> Solution:
+def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
     """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
     check_response(posterior)
-    solution = lowest_point(posterior, exact=exact)
-    if check_existence(solution):
-        # A far outlier that is fitted ever better hides the pull of the other rows, until it is far enough.
-        solution = _with_rebasing(solution.place, tolerance=TO_ROUNDING, negligible=0)
-    place = solution.place
+    try:
+        solution = _vetted_optimum(posterior, exact, certify)
+        check_existence(solution)
+    except SeparationError as separated:
+        raise NoEstimateError(str(separated), separated.columns) from None
+    place, is_concave = solution.place, posterior.penalty.densities or not posterior.problem.family.is_convex
     is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
-    if is_dense and place.factor.least_pivot < _LEAST_FINAL_PIVOT:
-        if solution.problem.family.is_convex and not posterior.penalty.densities:
-            return _with_rebasing(place, tolerance=solution.problem.strategy.tolerance)
-        if place.factor.least_pivot == 0:
-            raise ConvergenceError(
-                "The descent ended where the objective is flat or curves down, which is no verified optimum. "
-                "Use the family's default link, or a normal prior."
-            )
+    if is_dense and is_concave and place.factor.least_pivot == 0:
+        raise ConvergenceError(
+            "The descent ended where the objective is flat or curves down, which is no verified optimum. "
+            "Use the family's default link, or a normal prior."
+        )
     return solution
 
 
-def lowest_point(posterior: Posterior, *, exact: bool = False) -> Solution:
+def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
     """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
+    try:
+        return _vetted_optimum(posterior, exact, certify)
+    except SeparationError as separated:
+        return Solution(separated.place, Step(0 * separated.place.theta, 0))
+
+
+def _vetted_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
     problem, penalty = posterior.problem, posterior.penalty
     if penalty.has_kinks or problem.strategy.form(penalty).kind != "dense":
         problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
-        return _best_of_starts(replace(posterior, problem=problem), exact)
+        return _best_of_starts(replace(posterior, problem=problem), exact, certify)
     try:
-        return _best_of_starts(replace(posterior, vetted=False), exact)
+        return _best_of_starts(replace(posterior, vetted=False), exact, certify)
     except DoubtfulColumnsError:
-        return _best_of_starts(replace(posterior, problem=vetted(posterior)), exact)
+        return _best_of_starts(replace(posterior, problem=vetted(posterior)), exact, certify)
 
 
-def _best_of_starts(posterior: Posterior, exact: bool) -> Solution:
+def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
     is_convex = posterior.problem.family.is_convex and not posterior.penalty.densities
     best, failure = None, None
     for theta in _starts(posterior):
         try:
-            found = _descended(posterior, sample_start(posterior, theta, exact), exact)
+            found = _descended(posterior, sample_start(posterior, theta, exact), exact, certify)
         except (ConvergenceError, NoEstimateError) as error:
             failure = failure or error
             continue
@@ -87,9 +88,9 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
         yield from weakened_start(posterior)
 
 
-def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
+def _descended(posterior: Posterior, theta: Array, exact: bool, certify: bool) -> Solution:
     try:
-        return solve(posterior, theta, exact=exact)
+        return solve(posterior, theta, exact=exact, certify=certify)
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
@@ -97,11 +98,6 @@ def _descended(posterior: Posterior, theta: Array, exact: bool) -> Solution:
             raise DoubtfulColumnsError from None
         if not problem.family.is_convex and problem.family.scale != "mean":
             return _from_inside(posterior, theta, stalled)
-        is_plain = problem.family.is_convex and not (posterior.penalty.densities or posterior.penalty.has_kinks)
-        if is_plain and stalled.x is not None and stalled.x is not theta:
-            return _with_rebasing(
-                posterior.at(stalled.x, problem.strategy.form(posterior.penalty)), tolerance=problem.strategy.tolerance
-            )
         raise _diagnosis(posterior, stalled) from None
 
 
@@ -130,22 +126,6 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
             f"some rows of {problem.encoder.response!r} would have a mean of exactly {edge}, where no standard "
             f"error holds. Use link={family.links[0]!r}, which keeps the mean inside."
         ) from None
-
-
-def _with_rebasing(place: Place, **limits: Any) -> Solution:
-    """Go on from a place where the rows' curvatures differ so much that sound columns look dependent."""
-    for _ in range(_MOST_REBASINGS):
-        posterior, theta = replace(place.posterior, vetted=True), place.theta
-        if place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks:
-            posterior = replace(posterior, problem=vetted(posterior, fitted=place))
-            theta = posterior.problem.basis.from_user(place.posterior.problem.basis.to_user(theta))
-        form = posterior.problem.strategy.form(posterior.penalty)
-        try:
-            return walk(posterior, theta, form, max_steps=30, **limits)
-        except StalledError as stalled:
-            failure = _diagnosis(posterior, stalled)
-            place = posterior.at(theta if stalled.x is None else stalled.x, form)
-    raise failure
 
 
 def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:

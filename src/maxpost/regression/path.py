@@ -22,8 +22,8 @@ from maxpost.regression.plan import FamilyChoice, plan_prior, respelt
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import settle
-from maxpost.regression.screening import HOLDING_STRENGTH, needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import Solution, solve, solve_unscreened, walk
+from maxpost.regression.screening import HOLDING_STRENGTH, greatest_pulls, needed_columns, pull_on_columns, widened
+from maxpost.regression.solving import Solution, certified, solve, solve_unscreened, walk
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.learning import learn
@@ -194,8 +194,9 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
         posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), vetted=True)
         found = _steps(posterior, last, shape, ahead)
         for solution, gradient in zip(found, _gradients(whole, found), strict=True):
-            if (pull_on_columns(gradient, solution.posterior.penalty, whole.basis)[~chosen] > 1).any():
-                chosen &= solution is found[0]
+            pulls = greatest_pulls(gradient, solution, whole)
+            if (pulls[~chosen] > 1).any():
+                chosen = widened(chosen, pulls, 100) & (solution is found[0])
                 break
             rows.append(solution.values)
             last = solution
@@ -215,12 +216,16 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
             theta = np.where(ahead * theta > 0, ahead, 0)
         posterior = replace(posterior, penalty=_scaled(shape, strength))
         if posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
+            # The one step is exact.
             found.append(
-                walk(posterior, theta, posterior.problem.strategy.form(posterior.penalty), tolerance=np.inf)
-            )  # the one step is exact
+                certified(walk(posterior, theta, posterior.problem.strategy.form(posterior.penalty), tolerance=np.inf))
+            )
         else:
             found.append(solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic))
         theta = found[-1].theta
+        if found[-1].problem.basis is not posterior.problem.basis:  # it was certified in other coordinates
+            return found + _steps(found[-1].posterior, found[-1], shape, strengths[number + 1 :])
+        posterior = found[-1].posterior
     return found
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import isfinite, nan, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,15 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE, Form, Sums
 from maxpost.regression.problem import Problem
-from maxpost.solvers.curvatures import Addition, BlindCurvature, Curvature, DenseCurvature, DenseFactor, Factor
+from maxpost.solvers.curvatures import (
+    Addition,
+    BlindCurvature,
+    Curvature,
+    DenseCurvature,
+    DenseFactor,
+    Factor,
+    RootCurvature,
+)
 from maxpost.solvers.dependence import residuals
 from maxpost.solvers.descent import Point, Step, newton_step
 from maxpost.solvers.proximal import on_kink, proximal_step
@@ -33,6 +42,10 @@ class Posterior:
     jeffreys: bool = False
     vetted: bool = True
     """Whether the problem's basis has dealt with any dependent columns."""
+
+    @property
+    def is_convex(self) -> bool:
+        return self.problem.family.is_convex and not self.penalty.densities and not self.jeffreys
 
     def at(self, theta: Array, form: Form | None, guide: Curvature | None = None) -> "Place":
         """One pass. It makes the information in `form`; without one, `guide` stands in for it."""
@@ -71,6 +84,10 @@ class Place:
         assert self._information is not None
         return self._information
 
+    def under(self, guide: Curvature) -> "Place":
+        """The same place with a stand-in for its information."""
+        return self if guide is self._information else Place(self.posterior, self.theta, self.sums, guide, None)
+
     @cached_property
     def curvature(self) -> Curvature:
         return self.information.plus(1 / self.posterior.dispersion, self.addition)
@@ -85,7 +102,9 @@ class Place:
         active = off_kink if basis.free is None else off_kink & basis.free
         active[: basis.n_columns] &= ~self.adrift(active)
         # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
-        if (
+        if isinstance(self.curvature, RootCurvature):
+            active &= ~self.curvature.factor(active).is_dependent
+        elif (
             isinstance(self.curvature, DenseCurvature | BlindCurvature)
             and self.curvature.factor(active).least_pivot < 1e-10
         ):
@@ -128,16 +147,16 @@ class Place:
         basis, penalty = self.posterior.problem.basis, self.posterior.penalty
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
-            curvature = self._convex_curvature() if penalty.densities else self.curvature
+            curvature = self.convex_curvature() if penalty.densities else self.curvature
             return proximal_step(self.theta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
         if factor.least_pivot == 0 and penalty.densities:
-            factor = self._convex_curvature().factor(basis.free)
+            factor = self.convex_curvature().factor(basis.free)
         if memory is None:
             return newton_step(self.gradient, factor.solve)
         return memory.step(self.theta, self.gradient, factor.solve)
 
-    def _convex_curvature(self) -> Curvature:
+    def convex_curvature(self) -> Curvature:
         return self.information.plus(1 / self.posterior.dispersion, self.addition and self.addition.positive())
 
     def _add_jeffreys(self) -> None:
@@ -150,6 +169,28 @@ class Place:
             self.gradient -= slope.ravel() / 2
         else:
             self.value = nan
+
+
+class Guide(NamedTuple):
+    """A stand-in for the information: that of `problem`'s rows at `origin`, over their `share` of all the rows.
+
+    `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
+    """
+
+    information: Curvature
+    problem: Problem
+    origin: Array
+    share: float = 1.0
+    is_steady: bool = False
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.share < 1
+
+    @property
+    def is_patchy(self) -> bool:
+        """Whether it comes from a sample that may have missed a rare column."""
+        return self.is_sampled and not self.is_steady
 
 
 class Walk:

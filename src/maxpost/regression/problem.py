@@ -16,7 +16,7 @@ from maxpost.families import Family
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.costs import Costs
-from maxpost.regression.likelihood import Likelihood
+from maxpost.regression.likelihood import Kind, Likelihood
 from maxpost.regression.strategy import SMALL_CELLS, Strategy
 from maxpost.regression.totals import Glimpse, Totals, glimpse_of, totals_of
 from maxpost.tables.encoder import Encoder
@@ -41,6 +41,8 @@ class Problem:
         null_vectors: For each aliased column, the combination of the user's columns that vanishes.
         null_tolerances: How far from 0 each of those may be in a new row.
         softening: The share by which each response is moved towards the mean response.
+        by_root: Whether dense curvatures are held as roots, since a Gram matrix proved too coarse.
+        kind: The curvature to use, where the cheapest could not be solved with a bounded error.
     """
 
     source: Source
@@ -52,6 +54,8 @@ class Problem:
     null_vectors: Array | None = None
     null_tolerances: Array | None = None
     softening: float = 0.0
+    by_root: bool = False
+    kind: Kind | None = None
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, family: Family) -> Self:
@@ -76,7 +80,7 @@ class Problem:
 
     @cached_property
     def strategy(self) -> Strategy:
-        return Strategy(self.costs, self.lightness)
+        return Strategy(self.costs, self.lightness, self.kind)
 
     @property
     def is_small(self) -> bool:
@@ -107,9 +111,13 @@ class Problem:
     @cached_property
     def likelihood(self) -> Likelihood:
         intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
-        return Likelihood(
-            self.cases, self.family, intercept, extrapolate=not self.strategy.is_small, keep=self.costs.keeps_curvatures
-        )
+        extrapolate, keep = not self.strategy.is_small, self.costs.keeps_curvatures
+        return Likelihood(self.cases, self.family, intercept, extrapolate=extrapolate, keep=keep, by_root=self.by_root)
+
+    @cached_property
+    def column_squares(self) -> Array:
+        """Each column's weighted sum of squares."""
+        return self.cases.total(_column_squares)[0]
 
     @cached_property
     def by_column(self) -> Any:
@@ -142,3 +150,7 @@ def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows:
         return cases
     y = cases.responses.y
     return replace(cases, responses=replace(cases.responses, y=y + softening * (mean - y)))
+
+
+def _column_squares(cases: Cases) -> tuple[Array]:
+    return (cases.block.squared().rmatvec(cases.responses.weighted(np.ones(cases.block.n_rows))),)

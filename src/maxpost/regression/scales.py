@@ -17,9 +17,13 @@ from maxpost.regression.posterior import Place
 from maxpost.regression.problem import Problem
 from maxpost.regression.solving import Solution, solve
 from maxpost.regression.starts import baseline_start, lower_of
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
 
 _LARGEST_LOG = 300.0
+_MAX_DISPERSIONS = 10
+# Scales that were settled on coefficients this near to the optimum need not be settled again.
+_ROUGH_NATS = 2 * PROMISED_NATS
 _TRIAL_THETAS = np.logspace(-3, 4, 8)
 
 
@@ -47,6 +51,10 @@ class Unknowns:
     least_dispersion: float | None = None
     theta: bool = False
     pools: Sequence[Pool] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return self.least_dispersion is None and not self.theta and not self.pools
 
 
 def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) -> Penalty:
@@ -92,14 +100,28 @@ def rounding_pearson(place: Place) -> float:
 
 
 def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
-    """The solution with every unknown at its fixed point, and whether the fit leaves no residuals."""
+    """The certified solution with every unknown at its fixed point, and whether the fit leaves no residuals.
+
+    The iteration's own solves are not certified. If the last one then proves to be off, all are certified.
+    """
+    if unknowns.is_empty:
+        return solution, False
+    rough, is_exact = _with_theta(solution, unknowns, exact, certify=False)
+    solution = rough.again(exact=exact or bool(unknowns.pools))
+    slack = _ROUGH_NATS * solution.problem.lightness + rough.place.noise()
+    if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
+        return solution, is_exact
+    return _with_theta(solution, unknowns, exact, certify=True)
+
+
+def _with_theta(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
     if not unknowns.theta:
-        return _settled(solution, unknowns, exact)
+        return _settled(solution, unknowns, exact, certify)
     # Pools take up some of the spread, so whether any is left over Poisson's is asked again once they settle.
     for _ in range(1 + bool(unknowns.pools)):
-        solution = _with_first_theta(solution)
+        solution = _with_first_theta(solution, certify)
         is_finite = isinstance(solution.problem.family, NegativeBinomial)
-        solution = _settled(solution, replace(unknowns, theta=is_finite), exact)[0]
+        solution = _settled(solution, replace(unknowns, theta=is_finite), exact, certify)[0]
         if is_finite:
             break
     family = solution.problem.family
@@ -122,18 +144,26 @@ def _as_poisson(solution: Solution) -> Solution:
     )
 
 
-def _settled(solution: Solution, unknowns: Unknowns, exact: bool) -> tuple[Solution, bool]:
+def _settled(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
     posterior = solution.posterior
     if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
-        return _with_flat_dispersion(solution, exact)
-    if unknowns.least_dispersion is None and not unknowns.theta and not unknowns.pools:
+        return _with_flat_dispersion(solution, exact, certify)
+    if unknowns.is_empty:
         return solution, False
-    iteration = _Iteration(solution, unknowns)
+    iteration = _Iteration(solution, unknowns, certify)
     start, lower, upper = iteration.start_and_bounds()
-    fixed_point(iteration.update, start, lower, upper, 1e-10 if solution.problem.is_small else 1e-6)
+    enough = _negligible_change(solution.problem)
+    fixed_point(
+        iteration.update, start, lower, upper, min(1e-10 if solution.problem.is_small else 1e-6, enough), enough
+    )
     solution = iteration.solution
     is_exact = unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
     return solution, bool(is_exact)
+
+
+def _negligible_change(problem: Problem) -> float:
+    """In the logarithm of a scale: n rows make a change of d worth about n·d²/4 nats at most."""
+    return float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
 
 
 def pearson_dispersion(solution: Solution) -> float:
@@ -148,14 +178,17 @@ def pearson_dispersion(solution: Solution) -> float:
     return max(pearson, floor) / (freedom if freedom > 0 else 1) or solution.posterior.dispersion
 
 
-def _with_flat_dispersion(solution: Solution, exact: bool) -> tuple[Solution, bool]:
+def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tuple[Solution, bool]:
     """The coefficients do not depend on it, but a gap in nats does."""
-    for _ in range(10):
+    for _ in range(_MAX_DISPERSIONS):
         before = solution.place.sums.pearson
-        solution = solution.again(dispersion=pearson_dispersion(solution), exact=exact)
-        is_exact = solution.place.sums.pearson <= rounding_pearson(solution.place)
-        if is_exact or abs(solution.place.sums.pearson - before) <= 1e-12 * before:
+        solution = solution.again(dispersion=pearson_dispersion(solution), exact=exact, certify=certify)
+        pearson, floor = solution.place.sums.pearson, rounding_pearson(solution.place)
+        if (is_exact := pearson <= floor) or abs(pearson - before) <= 1e-12 * before:
             break
+    else:
+        if abs(pearson - before) > _negligible_change(solution.problem) * before + 2 * np.sqrt(floor * before):
+            raise StalledError(f"The dispersion still changes by {abs(pearson / before - 1):.2g} of itself.")
     return solution, is_exact or residual_freedom(solution) <= 0
 
 
@@ -170,8 +203,8 @@ def _too_few_rows(solution: Solution) -> InputError:
 class _Iteration:
     """The logarithms of the unknowns, in the order dispersion, theta, pools."""
 
-    def __init__(self, solution: Solution, unknowns: Unknowns) -> None:
-        self.solution, self._unknowns = solution, unknowns
+    def __init__(self, solution: Solution, unknowns: Unknowns, certify: bool) -> None:
+        self.solution, self._unknowns, self._certify = solution, unknowns, certify
         self._has_dispersion = unknowns.least_dispersion is not None
         self._first_pool = self._has_dispersion + unknowns.theta
 
@@ -201,7 +234,11 @@ class _Iteration:
             posterior = replace(posterior, problem=replace(posterior.problem, family=family))
         penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
         self.solution = solution = solution.again(
-            problem=posterior.problem, dispersion=posterior.dispersion, penalty=penalty, exact=bool(unknowns.pools)
+            problem=posterior.problem,
+            dispersion=posterior.dispersion,
+            penalty=penalty,
+            exact=bool(unknowns.pools),
+            certify=self._certify,
         )
         updated = logs.copy()
         if unknowns.theta:
@@ -233,7 +270,7 @@ class _Iteration:
         return solution.problem.totals.n - effective
 
 
-def _with_first_theta(solution: Solution) -> Solution:
+def _with_first_theta(solution: Solution, certify: bool) -> Solution:
     """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
     problem, link = solution.problem, solution.problem.family.link
     [excess] = problem.cases.total(partial(_excess_spread, solution.theta))
@@ -247,7 +284,7 @@ def _with_first_theta(solution: Solution) -> Solution:
     posterior = replace(solution.posterior, problem=replace(problem, family=family), vetted=True)
     # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
     start = lower_of(posterior.problem, solution.theta, baseline_start(problem, posterior.penalty))
-    return solve(posterior, start)
+    return solve(posterior, start, certify=certify)
 
 
 def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:

@@ -1,44 +1,61 @@
 """Descend from a start to the optimum, in as few passes and curvatures as the problem's size calls for."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
+from maxpost.errors import ConvergenceError
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import Family
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
+from maxpost.regression.certificate import Certificate, allowed_gap, certify
+from maxpost.regression.existence import check_separation
 from maxpost.regression.likelihood import Form, block_hessian, dense_information
-from maxpost.regression.posterior import DOUBTFUL_PIVOT, Place, Posterior, Walk
+from maxpost.regression.model_step import ModelStep
+from maxpost.regression.posterior import DOUBTFUL_PIVOT, DoubtfulColumnsError, Guide, Place, Posterior, Walk
 from maxpost.regression.problem import Problem
 from maxpost.regression.screening import working_sets
-from maxpost.solvers.curvatures import Curvature
+from maxpost.regression.vetting import revetted
+from maxpost.solvers.curvatures import Curvature, ProductCurvature
 from maxpost.solvers.dense import Cholesky
-from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
+from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, line_search, minimise
 from maxpost.solvers.proximal import on_kink
 
 _MAX_GUIDES = 6
 _STEADY_SHRINKAGE = 0.2
 _FAIR_PART = 0.25
-# How far to trust the exact information of a place nearby.
-_STALE_TRUST = 0.25
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
+# A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
+_PATIENCE = 60
+# A far row's predictor moves by 1 at each Newton step, and its curvature underflows after 745.
+_MAX_CAREFUL_STEPS = 1000
+# A sample's gap, over its share of the rows, must leave this much room for the curvatures' change since.
+_SAMPLED_ROOM = 0.9
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The last place evaluated and the step from it to the optimum.
 
-    `guide` is what stood in for the information, if anything did.
+    Attributes:
+        guide: What stood in for the information, if anything did.
+        bound: How many nats above the optimum `theta` is at most; infinite until it is certified.
+        exists: Whether the certificate also shows that the optimum exists.
     """
 
     place: Place
     step: Step
-    guide: "Guide | None" = None
+    guide: Guide | None = None
+    bound: float = inf
+    exists: bool = False
 
     @property
     def posterior(self) -> Posterior:
@@ -86,43 +103,35 @@ class Solution:
     def in_form(self, form: Form) -> Place:
         return self.place if self.place.form == form else self.posterior.at(self.theta, form)
 
-    def again(self, *, exact: bool = False, **changes: Any) -> "Solution":
+    def again(self, *, exact: bool = False, certify: bool = True, **changes: Any) -> "Solution":
         """The optimum after changing fields of the posterior, started from this one."""
         posterior = replace(self.posterior, vetted=True, **changes)
-        return solve(posterior, self.place.theta, guide=self.as_guide(), exact=exact)
+        return solve(posterior, self.place.theta, guide=self.as_guide(), exact=exact, certify=certify)
 
-    def as_guide(self) -> "Guide":
-        return self.guide or Guide(self.place.information, _STALE_TRUST)
+    def as_guide(self) -> Guide:
+        return self.guide or Guide(self.place.information, self.problem, self.place.theta)
 
 
-class Guide(NamedTuple):
-    """A stand-in for the information. The true gap is at most the one that it shows, over `trust`.
+def solve(
+    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False, certify: bool = True
+) -> Solution:
+    """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted.
 
-    `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
-    `is_patchy` says that it comes from a sample, which may have missed a rare column.
+    A caller that will solve again from the result, and certify that, can do without `certify`.
     """
-
-    information: Curvature
-    trust: float
-    is_steady: bool = False
-    is_patchy: bool = False
-
-
-def solve(posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False) -> Solution:
-    """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted."""
     if not posterior.problem.strategy.is_screened(posterior.penalty):
-        return solve_unscreened(posterior, theta, guide=guide, exact=exact)
+        return solve_unscreened(posterior, theta, guide=guide, exact=exact, certify=certify)
     if posterior.problem.strategy.is_swept:
         from maxpost.regression.sweeps import swept
 
         posterior, theta = swept(posterior, theta)
-    rounds = working_sets(posterior, theta)
+    rounds = working_sets(posterior, theta, certify)
     narrowed, theta = next(rounds)
     while True:
         same = narrowed.problem is posterior.problem
-        solution = solve_unscreened(narrowed, theta, guide=guide if same else None, exact=exact)
+        solution = solve_unscreened(narrowed, theta, guide=guide if same else None, exact=exact, certify=certify)
         try:
-            narrowed, theta = rounds.send(solution.theta)
+            narrowed, theta = rounds.send(solution)
         except StopIteration:
             return solution
 
@@ -133,15 +142,20 @@ def walk(
     """One run of the descent loop: Newton's method in `form`, or a quasi-Newton one with `guide`."""
     objective = Walk(posterior, form, guide)
     limits.setdefault("negligible", PROMISED_NATS / 100 * posterior.problem.lightness)
-    optimum = minimise(objective, theta, **limits)
+    optimum = minimise(objective, theta, is_convex=posterior.is_convex, **limits)
     assert objective.last is not None
     # A guide that led unevenly may overshoot in a last step that nobody looks at.
     is_doubtful = guide is not None and optimum.shrinkage > _STEADY_SHRINKAGE
     return Solution(objective.last, Step(0 * theta, optimum.step.gap) if is_doubtful else optimum.step)
 
 
-def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: float, form: Form) -> Solution:
-    """Cheap passes under a fixed curvature, which is made afresh whenever progress slows."""
+def guided(
+    posterior: Posterior, theta: Array, guide: Guide | None, tolerance: float, form: Form, *, certify: bool = False
+) -> Solution:
+    """Cheap passes under a fixed curvature, which is made afresh whenever progress slows.
+
+    With `certify`, it ends where a certificate from that curvature can be expected.
+    """
     for _ in range(_MAX_GUIDES):
         if guide is None:
             fresh = walk(posterior, theta, form, tolerance=np.inf)
@@ -149,37 +163,48 @@ def guided(posterior: Posterior, theta: Array, guide: Guide | None, tolerance: f
                 return fresh
             posterior, guide = replace(posterior, vetted=True), fresh.as_guide()
         try:
-            found = walk(
-                posterior,
-                theta,
-                None,
-                guide.information,
-                tolerance=tolerance * guide.trust,
-                slowest_rate=_SLOWEST_RATE,
-                negligible=0,
-                foresight=guide.is_steady,
-            )
+            limits = _guided_limits(posterior.problem, guide, tolerance, certify)
+            found = walk(posterior, theta, None, guide.information, slowest_rate=_SLOWEST_RATE, negligible=0, **limits)
             return replace(found, guide=guide)
         except StalledError as stalled:
             theta, guide = theta if stalled.x is None else stalled.x, None
-    return walk(posterior, theta, form, tolerance=tolerance)
+    return walk(posterior, theta, form, tolerance=tolerance, max_steps=_PATIENCE)
 
 
-def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool) -> Solution:
+def _guided_limits(problem: Problem, guide: Guide, tolerance: float, certify: bool) -> dict[str, Any]:
+    if certify and guide.is_sampled:
+        return {"tolerance": min(_sampled_tolerance(problem, guide), 30 * tolerance)}
+    return {"tolerance": tolerance * (guide.share if guide.is_patchy else 1), "foresight": guide.is_steady}
+
+
+def _sampled_tolerance(problem: Problem, guide: Guide) -> float:
+    return _SAMPLED_ROOM * PROMISED_NATS * problem.lightness * guide.share
+
+
+def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool, certify: bool) -> Solution:
+    """By the short cuts that the strategy allows."""
     problem = posterior.problem
     form, tolerance = problem.strategy.form(posterior.penalty), problem.strategy.tolerance
     if posterior.jeffreys or posterior.penalty.densities:
         # Their curvature is not exact, so the last digits come more slowly.
         return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
+    limits: dict[str, Any] = {"tolerance": tolerance, "max_steps": _PATIENCE if posterior.is_convex else 200}
     if not takes_cheap_passes(problem, form, exact):
-        return walk(posterior, theta, form, tolerance=tolerance, foresight=form.kind == "product")
+        return walk(posterior, theta, form, foresight=form.kind == "product", **limits)
     guide = guide or sampled_guide(posterior, theta, form)
     is_steady = guide is not None and guide.is_steady
     if problem.strategy.is_costly and not is_steady:
-        return walk(posterior, theta, form, tolerance=tolerance)
+        return walk(posterior, theta, form, **limits)
     # Standard errors need the expected information, and steps the observed: one pass serves both only if they agree.
+    if exact and form.observed and certify and guide is not None and is_steady:
+        # The pass that makes the expected information also gives the gradient that a sample's certificate needs.
+        found = guided(posterior, theta, guide, min(tolerance, _sampled_tolerance(problem, guide)), form)
+        if found.guide is not guide:
+            return found
+        place = found.posterior.at(found.theta, form._replace(observed=False))
+        return Solution(place, Step(0 * theta, found.step.gap), guide)
     if not exact or form.observed:
-        return guided(posterior, theta, guide, tolerance, form)
+        return guided(posterior, theta, guide, tolerance, form, certify=certify)
     # Where no direction rests on a few rows, the information is the same to five digits 0.06 errors away.
     is_ample = is_steady and problem.totals.rows > 10_000 * problem.basis.size
     last_tolerance = tolerance * (5000 if is_ample else 1)
@@ -194,23 +219,123 @@ def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
 
 
 def solve_unscreened(
-    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False
+    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False, certify: bool = True
 ) -> Solution:
     """The optimum over the problem's own columns, at a place with the optimum's own coefficients on their kinks."""
+    solution = _finished(posterior, theta, guide, exact, certify)
     if not posterior.penalty.has_kinks:
-        return _descend(posterior, theta, guide, exact)
+        return solution
     places, penalty = posterior.problem.basis.places, posterior.penalty
     rate, centre = penalty.rate[places], penalty.centre[places]
-    for _ in range(3):
-        solution = _descend(posterior, theta, guide, exact)
+    # Each of these is an optimum. Only a coefficient that is next to nothing can still come and go.
+    for _ in range(2):
         if (on_kink(solution.theta, rate, centre) == on_kink(solution.place.theta, rate, centre)).all():
             break
-        theta, guide = solution.theta, solution.as_guide()
+        solution = _finished(solution.posterior, solution.theta, solution.as_guide(), exact, certify)
     return solution
 
 
+def _finished(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool, certify: bool) -> Solution:
+    try:
+        found = _descend(posterior, theta, guide, exact, certify)
+    except StalledError as stalled:
+        if not posterior.is_convex or stalled.x is None:
+            raise
+        place = posterior.at(stalled.x, posterior.problem.strategy.form(posterior.penalty))
+        if not isfinite(place.value):
+            raise
+        if not posterior.vetted:
+            raise DoubtfulColumnsError from None
+        return _carefully(place)
+    return certified(found) if certify else found
+
+
+def certified(found: Solution) -> Solution:
+    """The same solution with a bound on its gap, or a better one if it needs more work to get one."""
+    posterior = replace(found.posterior, vetted=True)
+    is_product = isinstance(found.place.information, ProductCurvature)
+    if posterior.jeffreys or not (posterior.is_convex or is_product or _is_plain_mode(found)):
+        return found
+    for is_last in (False, True):
+        place, guide = found.place, found.guide
+        if guide is None:
+            certificate = certify(place, None, found.step)
+        else:
+            certificate = certify(place.under(guide.information), guide)
+        if certificate.bound <= (allowed := allowed_gap(place)):
+            return Solution(place, certificate.step, guide, certificate.bound, certificate.model.is_strict)
+        if guide is None:
+            return _carefully(place, certificate)
+        form = posterior.problem.strategy.form(posterior.penalty)
+        if is_last or certificate.bound == inf:
+            break
+        try:
+            tolerance = certificate.model.step.gap * allowed / certificate.bound / 3
+            found = guided(posterior, place.theta, guide._replace(is_steady=False), tolerance / guide.share, form)
+        except StalledError:
+            break
+    return _carefully(posterior.at(found.place.theta, form))
+
+
+def _is_plain_mode(found: Solution) -> bool:
+    """Whether only the prior is not convex, and the objective curves upwards in spite of it."""
+    return found.problem.family.is_convex and found.place.factor.least_eigenvalue() > DOUBTFUL_PIVOT
+
+
+def _carefully(place: Place, certificate: Certificate | None = None) -> Solution:
+    """Newton's method with a certificate at every step, and with a sounder curvature wherever the solve has none."""
+    last_gap, idle_steps = inf, 0
+    for number in range(_MAX_CAREFUL_STEPS):
+        posterior, allowed = place.posterior, allowed_gap(place)
+        certificate = certificate or certify(place, None)
+        step, is_solved = certificate.model.step, certificate.model.remainder < inf
+        idle_steps = idle_steps + 1 if step.gap > last_gap / 2 and certificate.before < inf else 0
+        is_finished = step.gap <= posterior.problem.strategy.tolerance or idle_steps > 0
+        is_at_rounding = idle_steps > 4 and step.gap <= place.noise()
+        if (certificate.bound <= allowed and is_finished) or is_at_rounding:
+            return Solution(place, certificate.step, None, certificate.bound, certificate.model.is_strict)
+        if certificate.bound == inf and number.bit_count() <= 1:  # ever more seldom, since it takes several passes
+            with suppress(ConvergenceError):  # the steps may yet settle what the linear programme cannot
+                check_separation(place, min(PROMISED_NATS, step.gap))
+        if not is_solved:
+            place, certificate, last_gap = _sounder(place, certificate.model), None, inf
+            continue
+        objective = Walk(replace(posterior, vetted=True), place.form)
+        accepted = line_search(objective, place.theta, place.value, place.noise(), step, to_wall=posterior.is_convex)
+        if accepted is None or np.array_equal(accepted.x, place.theta):
+            if min(certificate.bound, step.gap) <= max(allowed, place.noise()):
+                return Solution(place, certificate.step, None, certificate.bound)
+            place, certificate, last_gap = _sounder(place, certificate.model), None, inf
+            continue
+        place, certificate, last_gap = replace(posterior, vetted=True).at(accepted.x, place.form), None, step.gap
+    check_separation(place, inf)
+    raise StalledError(f"About {step.gap:.2g} nats may remain after {_MAX_CAREFUL_STEPS:,} steps.", place.theta)
+
+
+def _sounder(place: Place, model: ModelStep) -> Place:
+    """The same place with a curvature whose solves are more to be trusted, and cost more."""
+    posterior, problem, theta = place.posterior, place.posterior.problem, place.theta
+    assert place.form is not None
+    columns = model.doubtful
+    if place.form.span is not None:
+        columns = np.delete(np.arange(problem.basis.width), place.form.span)
+    if columns is not None and not posterior.penalty.has_kinks and not problem.by_root:
+        rebased = revetted(posterior, columns)
+        if len(rebased.basis.replaced) > len(problem.basis.replaced):
+            theta = rebased.basis.from_user(problem.basis.to_user(theta))
+            return replace(posterior, problem=rebased).at(theta, rebased.strategy.form(posterior.penalty))
+    if not problem.by_root:
+        problem = replace(problem, by_root=True, kind="product" if place.form.kind == "arrow" else place.form.kind)
+    elif place.form.kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS:
+        problem = replace(problem, kind="dense")
+    else:
+        check_separation(place, inf)
+        raise StalledError("Columns are so nearly dependent that no solve's error can be bounded.", theta)
+    return replace(posterior, problem=problem).at(theta, problem.strategy.form(posterior.penalty))
+
+
 def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | None:
-    """The information of a sample, scaled up. That of all rows is at least the sample's own, hence the trust."""
+    """The information of a sample, scaled up. That of all the rows is at least the sample's own."""
     problem = posterior.problem
     rows = problem.strategy.sample_size
     # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
@@ -233,8 +358,8 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | Non
         Cholesky(one - _FAIR_PART * other).least_pivot > DOUBTFUL_PIVOT
         for one, other in ((first, second), (second, first))
     ):
-        return Guide(information, 1, is_steady=True)
-    return Guide(information, share, is_patchy=True)
+        return Guide(information, sample, theta, share, is_steady=True)
+    return Guide(information, sample, theta, share)
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from maxpost.designs.parts import Coded, Dense
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.costs import MANY_LEVELS, Costs
-from maxpost.regression.likelihood import DENSE, Form
+from maxpost.regression.likelihood import DENSE, Form, Kind
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
@@ -45,7 +44,7 @@ class Forced:
         streamed: Whether to count a pass as costly.
     """
 
-    kind: Literal["dense", "arrow", "product"] = "dense"
+    kind: Kind = "dense"
     guided: bool = False
     sample: float | None = None
     screened: bool = False
@@ -69,10 +68,11 @@ def forcing(forced: Forced | None) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
-    """`lightness` is the share by which weights under 1 shrink the objective."""
+    """`lightness` is the share by which weights under 1 shrink the objective. `kind` overrules the cheapest form."""
 
     costs: Costs
     lightness: float
+    kind: Kind | None = None
     forced: Forced | None = field(default_factory=_forced.get)
 
     @property
@@ -106,9 +106,9 @@ class Strategy:
         # Only a dense matrix tells which flat columns depend on which.
         flat_columns = (~penalty.covered).sum() / basis.sets
         needs_matrix = basis.size <= MAX_DENSE_PARAMETERS and flat_columns > MANY_LEVELS
-        if self.forced:
-            span = self._arrow_span(penalty) if self.forced.kind == "arrow" else None
-            return Form("arrow" if span else "product" if self.forced.kind == "product" else "dense", observed, span)
+        if kind := self.kind or (self.forced and self.forced.kind):
+            span = self._arrow_span(penalty) if kind == "arrow" else None
+            return Form("arrow" if span else "product" if kind == "product" else "dense", observed, span)
         if basis.size <= MANY_LEVELS or needs_matrix:
             return Form("dense", observed)
         span = self._arrow_span(penalty)

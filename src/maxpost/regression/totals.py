@@ -11,10 +11,13 @@ from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import InMemory, Source
+from maxpost.designs.sources import InMemory, Least, Source
 from maxpost.estimate.fingerprint import fingerprint
 from maxpost.families import Family
 from maxpost.regression.cases import Responses
+
+# A mean this many times some value of its column is a far row's doing. Taking it off would cost the value's digits.
+_MOST_SWAMPED = 1e7
 
 
 class Totals(NamedTuple):
@@ -64,11 +67,14 @@ def totals_of(source: Source, family: Family, *, identify: bool = False) -> Tota
 
 def glimpse_of(source: Source, n_columns: int) -> Glimpse:
     few = source.sampled(min(max(TINY_CELLS // n_columns, 64), 1024))
-    rows, sums, deviations, stored_bytes, (skeleton, *_) = few.blocks().total(partial(_glimpse, source.n_rows))
+    rows, sums, deviations, smallest, stored_bytes, (skeleton, *_) = few.blocks().total(
+        partial(_glimpse, source.n_rows)
+    )
     if not skeleton.intercept or not rows:
         return Glimpse(skeleton, stored_bytes / max(rows, 1))
     is_copied = source.n_rows * skeleton.n_columns <= TINY_CELLS
-    return Glimpse(skeleton, stored_bytes / rows, sums / rows, None if is_copied else deviations / rows)
+    centre = np.where(np.abs(sums) > _MOST_SWAMPED * rows * smallest.value, 0, sums / rows)
+    return Glimpse(skeleton, stored_bytes / rows, centre, None if is_copied else deviations / rows)
 
 
 def _block_totals(family: Family, identify: bool, rows: Rows) -> Totals:
@@ -88,13 +94,15 @@ def _block_totals(family: Family, identify: bool, rows: Rows) -> Totals:
     )
 
 
-def _glimpse(all_rows: int, rows: Rows) -> tuple[int, Array, Array, float, list[Design]]:
-    """The dense columns' sums and absolute deviations, and how the design is stored."""
+def _glimpse(all_rows: int, rows: Rows) -> tuple[int, Array, Array, Least, float, list[Design]]:
+    """The dense columns' sums, absolute deviations and smallest sizes above 0, and how the design is stored."""
     design = rows.design if rows.weights is None else rows.design.take(np.flatnonzero(rows.weights))
     sums, deviations = np.zeros((2, design.n_columns))
+    smallest = np.full(design.n_columns, np.inf)
     for span, part in zip(design.spans, design.parts, strict=True):
         if isinstance(part, Dense) and design.n_rows:
             sums[span] = np.ones(design.n_rows) @ part.values
+            smallest[span] = np.abs(part.values, dtype=float).min(axis=0, initial=np.inf, where=part.values != 0)
             if all_rows * design.n_columns > TINY_CELLS:
                 deviations[span] = np.abs(part.values - sums[span] / design.n_rows).sum(axis=0)
-    return design.n_rows, sums, deviations, design.n_rows * design.row_bytes, [design.take(slice(0))]
+    return design.n_rows, sums, deviations, Least(smallest), design.n_rows * design.row_bytes, [design.take(slice(0))]

@@ -14,7 +14,7 @@ from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
-from maxpost.regression.posterior import Place, Posterior
+from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.wording import search_non_finite, terms_of
 from maxpost.solvers.conjugate import ConjugateGradients
@@ -30,20 +30,17 @@ def flat_columns(posterior: Posterior) -> BoolArray:
     return np.asarray(~posterior.penalty.covered.reshape(posterior.problem.basis.sets, -1).all(axis=0))
 
 
-def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place | None = None) -> Problem:
-    """The problem in a basis where these columns, with the prior's help, are far from dependent.
-
-    With `fitted`, rows count by their curvature at that place, and no more columns are found aliased.
-    """
+def vetted(posterior: Posterior, columns: IntArray | None = None) -> Problem:
+    """The problem in a basis where these columns, with the prior's help, are far from dependent."""
     problem = posterior.problem
     basis = replace(problem.basis, columns=columns, sets=1, levelled=np.zeros(0, np.intp))
     chosen = np.arange(basis.width) if columns is None else columns
-    diagonal, root = _prior_curvature(posterior, 1 if fitted else problem.typical_curvature)
+    diagonal, root = _prior_curvature(posterior, problem.typical_curvature)
     nulls: dict[int, Array] = {}
     sizes: Array = np.zeros(basis.width)
     spreads = sizes
     for _ in range(_MAX_ROUNDS):
-        gram = _gram(problem, basis, fitted) + basis.curvature(diagonal, root).to_dense()
+        gram = _gram(problem, basis) + basis.curvature(diagonal, root).to_dense()
         if not np.isfinite(gram).all():
             search_non_finite(problem.source, problem.encoder)
             raise InputError("The squares of the columns overflow. Rescale those with values beyond 1e150.")
@@ -52,12 +49,11 @@ def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place 
             sizes = spreads if basis.centre is None else spreads + np.abs(basis.centre)
         lengths = sizes * np.sqrt(problem.totals.weight)
         lengths[basis.replaced] = lengths @ np.abs(basis.combinations())
-        found = residuals(gram, np.isin(chosen, basis.aliased), 0 if fitted else _ROUNDING * lengths[chosen])
+        found = residuals(gram, np.isin(chosen, basis.aliased), _ROUNDING * lengths[chosen])
         troubled = found.vanishing | found.doubtful
         combined = _combined(basis, chosen, found.vectors[:, troubled])
         vectors = dict(zip(chosen[troubled].tolist(), combined.T, strict=True))
-        if not fitted:
-            nulls |= {column: vectors[column] for column in chosen[found.vanishing].tolist()}
+        nulls |= {column: vectors[column] for column in chosen[found.vanishing].tolist()}
         basis = _rebased(basis, {column: vectors[column] for column in chosen[found.doubtful].tolist()}, nulls)
         if not found.doubtful.any() and (basis.corrections is not None or not found.vanishing.any()):
             break
@@ -66,6 +62,13 @@ def vetted(posterior: Posterior, columns: IntArray | None = None, fitted: Place 
     whole = replace(problem.basis, replaced=basis.replaced, corrections=basis.corrections, aliased=basis.aliased)
     problem = replace(problem, basis=whole)
     return _with_null_vectors(problem, nulls, sizes, spreads) if nulls else problem
+
+
+def revetted(posterior: Posterior, columns: IntArray) -> Problem:
+    """With these columns vetted as well as those that already were."""
+    basis = posterior.problem.basis
+    involved = np.flatnonzero(basis.combinations().any(axis=1))
+    return vetted(posterior, np.union1d(columns, involved))
 
 
 def vetted_without_matrix(posterior: Posterior, theta: Array) -> Problem:
@@ -119,19 +122,13 @@ def _prior_curvature(posterior: Posterior, typical: float) -> tuple[Array, Array
     return scale * diagonal.reshape(basis.sets, -1).min(axis=0), root
 
 
-def _gram(problem: Problem, basis: Basis, fitted: Place | None) -> Array:
-    at = None if fitted is None else (fitted.posterior.problem.basis, fitted.theta)
-    cases = problem.source.blocks().map(partial(Cases.of, family=problem.family, basis=basis))
-    return cases.total(partial(_block_gram, at))[0]
+def _gram(problem: Problem, basis: Basis) -> Array:
+    return problem.source.blocks().map(partial(Cases.of, family=problem.family, basis=basis)).total(_block_gram)[0]
 
 
-def _block_gram(at: tuple[Basis, Array] | None, cases: Cases) -> tuple[Array]:
-    family, curvature = cases.family, np.ones(cases.block.n_rows)
-    with np.errstate(all="ignore"):
-        if at is not None:
-            expected = Cases.of(cases.responses.rows, family, at[0]).terms(at[1]).expected
-            curvature = np.atleast_2d(family.own_curvatures(expected)).mean(axis=0)
-        return (cases.block.gram(cases.responses.weighted(curvature)),)
+@np.errstate(all="ignore")
+def _block_gram(cases: Cases) -> tuple[Array]:
+    return (cases.block.gram(cases.responses.weighted(np.ones(cases.block.n_rows))),)
 
 
 def _spread_over(chosen: IntArray, values: Array, width: int) -> Array:

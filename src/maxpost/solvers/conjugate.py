@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 
 _MAX_PRODUCTS = 2000
 # A longer vector averages out more of each probe's noise.
@@ -26,25 +26,44 @@ class Outline(NamedTuple):
 
 
 class ConjugateGradients:
-    """A `Factor` whose solutions are only as exact as a Newton step of that size deserves."""
+    """A `Factor` whose solutions are truncated: a small residual can hide a large error along a weak direction.
+
+    `corner` has some of the parameters, and the exact inverse of the curvature among them.
+    """
 
     least_pivot = 1.0
 
-    def __init__(self, product: Callable[[Array], Array], outline: Outline, free: BoolArray | None) -> None:
+    def __init__(
+        self,
+        product: Callable[[Array], Array],
+        outline: Outline,
+        free: BoolArray | None,
+        corner: tuple[IntArray, Callable[[Array], Array]] | None = None,
+        accuracy: float | None = None,
+    ) -> None:
         diagonal = np.abs(outline.diagonal)
         outline = outline._replace(diagonal=diagonal)
-        self._product = product
+        self._product, self._corner, self._accuracy = product, corner, accuracy
         self._free = diagonal > 0 if free is None else free & (diagonal > 0)
         self._scale = np.sqrt(np.divide(1, diagonal, out=np.zeros_like(diagonal), where=self._free))
-        self._preconditioned = (_within_sets if outline.shift is None else _across_sets)(outline, self._free)
+        self._by_diagonal = (_within_sets if outline.shift is None else _across_sets)(outline, self._free)
+
+    def _preconditioned(self, residual: Array) -> Array:
+        result = self._by_diagonal(residual)
+        if self._corner is not None:
+            places, solve = self._corner
+            result[places] += solve(residual[places])
+        return result
+
+    def least_eigenvalue(self) -> float:
+        return 0.0
 
     def solve(self, vector: Array, accuracy: float | None = None) -> Array:
         """`accuracy` is the share of the residual that may remain."""
         solution, residual = np.zeros_like(vector), vector.copy()
         direction = self._preconditioned(residual)
         size = float(residual @ direction)
-        if accuracy is None:
-            accuracy = min(max(0.1 * size**0.125, 0.02), 0.3)
+        accuracy = accuracy or self._accuracy or min(max(0.1 * abs(size) ** 0.125, 0.02), 0.3)
         enough = accuracy**2 * size
         for _ in range(_MAX_PRODUCTS):
             if size <= enough:
@@ -53,7 +72,9 @@ class ConjugateGradients:
             bend = float(direction @ image)
             if not bend > 0:
                 # Along a downward bend there is at least as much to gain as along its mirror image.
-                return solution + (size / -bend if bend < 0 else not solution.any()) * direction
+                if bend < 0:
+                    return solution + size / -bend * direction
+                return solution if solution.any() else direction
             solution += size / bend * direction
             residual -= size / bend * image
             preconditioned = self._preconditioned(residual)

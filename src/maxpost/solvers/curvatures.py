@@ -1,4 +1,4 @@
-"""Three ways to hold a curvature: a dense matrix, an arrow, and a product with vectors."""
+"""Four ways to hold a curvature: a dense matrix, its root, an arrow, and a product with vectors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +9,14 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.conjugate import ConjugateGradients, Outline
-from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.dense import Cholesky, triangle
 
 # Shares of the diagonal that are added, in turn, to a matrix that has no usable factor.
 _DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-3, 1e-1, 1e1, 1e4)
 _SINGULAR_PIVOT = 1e-14
+# A root's columns are told apart down to this share of their length. Below it, the rounding of a gradient alone
+# would look like a gap of 1e-8 nats.
+_ROOT_RESOLUTION = 1e-12
 
 
 class Addition(NamedTuple):
@@ -41,12 +44,18 @@ class Addition(NamedTuple):
     def to_dense(self) -> Array:
         return self.added_to(np.zeros((len(self.diagonal),) * 2))
 
+    def only(self, places: IntArray) -> "Addition":
+        return Addition(self.diagonal[places], None if self.rows is None else self.rows[:, places], self.weights)
+
+    def root(self, axes: Array) -> Array:
+        """R, where RᵀR is axesᵀ · this · axes, if nothing bends downwards."""
+        root = np.sqrt(self.diagonal)[:, None] * axes
+        return root if self.rows is None else np.vstack([root, np.sqrt(self.weights)[:, None] * (self.rows @ axes)])
+
     def turned(self, axes: Array) -> Array:
         """axesᵀ · this · axes, where nothing bends downwards."""
-        roots = np.sqrt(self.diagonal)[:, None] * axes
-        if self.rows is not None:
-            roots = np.vstack([roots, np.sqrt(self.weights)[:, None] * (self.rows @ axes)])
-        return roots.T @ roots
+        root = self.root(axes)
+        return root.T @ root
 
     def positive(self) -> "Addition":
         """The same with every bend turned upwards."""
@@ -60,6 +69,9 @@ class Factor(Protocol):
     def least_pivot(self) -> float:
         """As in `Cholesky`. At 0 the matrix was singular or indefinite, and has been damped."""
 
+    def least_eigenvalue(self) -> float:
+        """Of the curvature scaled to a unit diagonal; 0 where it was damped, or is not known."""
+
     def solve(self, vector: Array) -> Array: ...
     def inverse_diagonal(self) -> Array: ...
     def log_determinant(self) -> float: ...
@@ -69,7 +81,7 @@ class Curvature(Protocol):
     @property
     def diagonal(self) -> Array: ...
     def product(self, vector: Array) -> Array: ...
-    def plus(self, scale: float, addition: Addition | None) -> Self:
+    def plus(self, scale: float, addition: Addition | None) -> "Curvature":
         """`scale` times this, plus an addition."""
 
     def factor(self, free: BoolArray | None = None) -> Factor: ...
@@ -81,7 +93,7 @@ class DenseFactor:
         self._places = None if free is None else np.flatnonzero(free)
         if self._places is not None:
             matrix = matrix.take(self._places, 0).take(self._places, 1)
-        self._cholesky = Cholesky(matrix)
+        self._cholesky, self._diagonal = Cholesky(matrix), matrix.diagonal().copy()
         self.least_pivot = self._cholesky.least_pivot
         if self.least_pivot < _SINGULAR_PIVOT:
             self.least_pivot, sizes = 0.0, np.abs(matrix.diagonal())
@@ -89,6 +101,10 @@ class DenseFactor:
                 self._cholesky = Cholesky(matrix + np.diag(np.where(sizes > 0, damping * sizes, 1e-100)))
                 if self._cholesky.least_pivot > 0:
                     break
+
+    def least_eigenvalue(self, diagonal: Array | None = None) -> float:
+        """`diagonal` is another by which to scale the free parameters."""
+        return self.least_pivot and self._cholesky.least_eigenvalue(self._diagonal if diagonal is None else diagonal)
 
     def solve(self, vector: Array) -> Array:
         if self._places is None:
@@ -135,6 +151,51 @@ class DenseCurvature:
 
     def factor(self, free: BoolArray | None = None) -> DenseFactor:
         return DenseFactor(self.matrix, free)
+
+
+@dataclass(frozen=True, eq=False)
+class RootCurvature:
+    """The curvature rootᵀ·root. It tells apart columns that agree to twice as many digits as a matrix does."""
+
+    root: Array
+
+    def __add__(self, other: "RootCurvature") -> "RootCurvature":
+        return RootCurvature(triangle(np.vstack([self.root, other.root])))
+
+    @cached_property
+    def whole(self) -> Array:
+        return self.root.T @ self.root
+
+    @cached_property
+    def diagonal(self) -> Array:
+        diagonal: Array = np.square(self.root).sum(axis=0)
+        return diagonal
+
+    def product(self, vector: Array) -> Array:
+        return (self.root @ vector) @ self.root
+
+    def plus(self, scale: float, addition: Addition | None) -> "RootCurvature | DenseCurvature":
+        if addition is None or addition.is_zero:
+            return RootCurvature(np.sqrt(scale) * self.root)
+        if (addition.diagonal < 0).any() or (addition.weights < 0).any():
+            return DenseCurvature(self.whole).plus(scale, addition)
+        return RootCurvature(np.sqrt(scale) * self.root) + RootCurvature(addition.root(np.eye(len(self.diagonal))))
+
+    def factor(self, free: BoolArray | None = None) -> "RootFactor":
+        return RootFactor(self, free)
+
+
+class RootFactor(DenseFactor):
+    """`is_dependent` marks the free parameters whose columns the earlier ones explain."""
+
+    def __init__(self, curvature: RootCurvature, free: BoolArray | None) -> None:
+        self._size = len(curvature.diagonal)
+        self._places = np.arange(self._size) if free is None else np.flatnonzero(free)
+        self._diagonal = curvature.diagonal[self._places]
+        damping = np.where(self._diagonal > 0, _ROOT_RESOLUTION * np.sqrt(self._diagonal), 1e-50)
+        self._cholesky = Cholesky.of_root(np.vstack([curvature.root[:, self._places], np.diag(damping)]))
+        self.is_dependent = self._spread(self._cholesky.upper.diagonal() < 10 * damping) > 0
+        self.least_pivot = 0.0 if self.is_dependent.any() else self._cholesky.least_pivot
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,8 +283,7 @@ class ArrowCurvature:
         """The addition's rows must be 0 in `span`."""
         corner, shaft = scale * self.corner, scale * self.shaft
         if addition is not None:
-            rows = None if addition.rows is None else addition.rows[:, self.rest]
-            Addition(addition.diagonal[self.rest], rows, addition.weights).added_to(corner)
+            addition.only(self.rest).added_to(corner)
             shaft += addition.diagonal[self.span]
         return type(self)(corner, scale * self.border, shaft, self.span)
 
@@ -243,8 +303,12 @@ class ArrowFactor:
         self._carry = arrow.border * self._inverse
         self.schur = arrow.corner - self._carry @ arrow.border.T
         self._factor = DenseFactor(self.schur, on_rest)
-        left = np.min(self.schur.diagonal()[on_rest] / arrow.corner.diagonal()[on_rest], initial=1)
+        self._diagonal = arrow.corner.diagonal()[on_rest]
+        left = np.min(self.schur.diagonal()[on_rest] / self._diagonal, initial=1)
         self.least_pivot = float(left) * self._factor.least_pivot if (usable == on_span).all() else 0.0
+
+    def least_eigenvalue(self) -> float:
+        return self._factor.least_eigenvalue(self._diagonal) if self.least_pivot > 0 else 0.0
 
     def solve(self, vector: Array) -> Array:
         many = vector[self._arrow.span]
@@ -267,10 +331,17 @@ class ArrowFactor:
 
 @dataclass(frozen=True, eq=False)
 class ProductCurvature:
-    """Known by its product with a vector, and solved by conjugate gradients."""
+    """Known by its product with a vector, and solved by conjugate gradients.
+
+    Attributes:
+        corner: Some of the parameters, and the curvature among them, which the preconditioner then inverts exactly.
+        accuracy: The share of a residual that a solve may leave; None for what a Newton step of its size deserves.
+    """
 
     product: Callable[[Array], Array]
     outline: Outline
+    corner: tuple[IntArray, Curvature] | None = None
+    accuracy: float | None = None
 
     @property
     def diagonal(self) -> Array:
@@ -288,4 +359,8 @@ class ProductCurvature:
         return type(self)(lambda vector: scale * product(vector) + added.product(vector), outline)
 
     def factor(self, free: BoolArray | None = None) -> Factor:
-        return ConjugateGradients(self.product, self.outline, free)
+        corner = None
+        if self.corner is not None:
+            places, curvature = self.corner
+            corner = places, curvature.factor(None if free is None else free[places]).solve
+        return ConjugateGradients(self.product, self.outline, free, corner, self.accuracy)

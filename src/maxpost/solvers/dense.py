@@ -1,10 +1,17 @@
 """Factorisations of a dense curvature matrix, indifferent to the units of its parameters."""
 
+from typing import Self
+
 import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.solvers.descent import Point, Step, newton_step
+
+
+def triangle(root: Array) -> Array:
+    """The upper triangular U with UᵀU = rootᵀ·root, by Householder's QR factorisation."""
+    return np.asarray(np.linalg.qr(root, mode="r"))
 
 
 class Cholesky:
@@ -18,6 +25,18 @@ class Cholesky:
         if not failed_at:
             least = (self.upper.diagonal() ** 2 / matrix.diagonal()).min(initial=1.0)
             self.least_pivot = float(least) if least > 0 else 0.0
+
+    @classmethod
+    def of_root(cls, root: Array) -> Self:
+        """The factor of rootᵀ·root, which keeps the digits that forming that product would lose."""
+        factor, upper = cls.__new__(cls), triangle(root)
+        factor.upper = np.asfortranarray(np.copysign(1, upper.diagonal())[:, None] * upper)
+        factor.least_pivot = float((upper.diagonal() ** 2 / np.square(upper).sum(axis=0)).min(initial=1.0))
+        return factor
+
+    def least_eigenvalue(self, diagonal: Array) -> float:
+        """LAPACK's estimate, for H scaled by `diagonal` on both sides. Every pivot can be far larger."""
+        return float(lapack.dpocon(self.upper / np.sqrt(diagonal), 1.0)[0]) if len(diagonal) else 1.0
 
     def solve(self, vectors: Array) -> Array:
         """H⁻¹ times a vector, or times the columns of a matrix."""

@@ -19,6 +19,8 @@ _SUFFICIENT_DECREASE = 1e-4
 _MAX_BACKTRACKS = 60
 # A step that gains this many times what it expected was too short, as on the way down an exponential.
 _TIMID = 1.25
+# A shortened step that gains this share of what it expected has not yet felt what stopped the full one.
+_UNHINDERED = 0.9
 
 
 class Step(NamedTuple):
@@ -50,6 +52,14 @@ class Optimum(NamedTuple):
     """The share of the gap that the step before it left."""
 
 
+class Accepted(NamedTuple):
+    """The end of a line search, at `length` times the step."""
+
+    x: Array
+    point: Point
+    length: float
+
+
 Objective = Callable[[Array], Point]
 
 
@@ -76,6 +86,7 @@ def minimise(
     slowest_rate: float = inf,
     negligible: float = PROMISED_NATS / 100,
     foresight: bool = False,
+    is_convex: bool = False,
 ) -> Optimum:
     """Descend until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly.
 
@@ -85,13 +96,13 @@ def minimise(
     A caller with a better method in reserve sets `slowest_rate`: the descent stalls as soon as two
     steps together leave more than that share of the gap. A caller that takes the last step without
     looking, and knows that the gap shrinks steadily, sets `foresight`: the tolerance then applies to the
-    gap expected after that step.
+    gap expected after that step. `is_convex` allows a search for walls, as in `line_search`.
     """
     x, point = start, objective(start)
     if not isfinite(point.value):
         raise StalledError("The objective is not finite at the starting values.", x)
     last_gap = gap_before_last = inf
-    timid_steps = 0
+    timid_steps = cut_steps = 0
     for _ in range(max_steps):
         step = point.step()
         noise = point.noise + 16 * EPSILON * abs(point.value)
@@ -105,13 +116,14 @@ def minimise(
         is_nearly_there = step.gap < min(100 * tolerance, gap_before_last / 2)
         if step.gap > slowest_rate * gap_before_last and not is_nearly_there:
             raise StalledError(f"Progress is slow, about {step.gap:.2g} nats from the optimum.", x)
-        accepted = _backtrack(objective, x, point.value + noise, step)
+        accepted = line_search(objective, x, point.value, noise, step, to_wall=is_convex and cut_steps > 1)
         if accepted is None:
             if step.gap <= max(PROMISED_NATS, noise):
                 return Optimum(x, point.value, step, step.gap / last_gap)
             raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.", x)
-        timid_steps = timid_steps + 1 if point.value - accepted[1].value > max(_TIMID * step.gap, 10 + noise) else 0
-        x, point = _stretched(objective, x, *accepted) if timid_steps > 2 else accepted
+        cut_steps = cut_steps + 1 if accepted.length < 1 else 0
+        timid_steps = timid_steps + 1 if point.value - accepted.point.value > max(_TIMID * step.gap, 10 + noise) else 0
+        x, point = _stretched(objective, x, *accepted[:2]) if timid_steps > 2 else accepted[:2]
         last_gap, gap_before_last = step.gap, last_gap
     raise StalledError(f"About {last_gap:.2g} nats remain after {max_steps} steps.", x)
 
@@ -129,18 +141,32 @@ def _stretched(objective: Objective, origin: Array, x: Array, point: Point) -> t
     return x, point
 
 
-def _backtrack(objective: Objective, x: Array, ceiling: float, step: Step) -> tuple[Array, Point] | None:
-    length = 1.0
-    for _ in range(_MAX_BACKTRACKS):
+def line_search(
+    objective: Objective, x: Array, value: float, noise: float, step: Step, *, to_wall: bool = False
+) -> Accepted | None:
+    """Backtrack to a sufficient decrease from `value`, within `noise`. None if there is none.
+
+    A far row is a wall, of which the curvature shows nothing until it is reached, so backtracking only creeps up
+    to it. With `to_wall`, bisection goes on to where it is felt (Goldstein's condition).
+    """
+    length, too_long, accepted = 1.0, 1.0, None
+    for _ in range(_MAX_BACKTRACKS * (1 + to_wall)):
         trial = x + length * step.direction
-        if length < 1 and np.array_equal(trial, x):
+        if length < 1 and np.array_equal(trial, x if accepted is None else accepted.x):
             break
         point = objective(trial)
-        rise = point.value - ceiling
+        rise, expected_fall = point.value - value - noise, 2 * length * step.gap
         if isfinite(rise) and rise <= -_SUFFICIENT_DECREASE * length * step.gap:
-            return trial, point
-        # The minimum of the parabola through both values and the first slope.
-        expected_fall = 2 * length * step.gap
-        shrink = expected_fall / (2 * (rise + expected_fall)) if isfinite(rise) else 0.25
-        length *= min(max(shrink, 0.1), 0.5)
-    return None
+            accepted = Accepted(trial, point, length)
+            is_felt = rise > -_UNHINDERED * expected_fall * (1 - length / 2) - noise / 2
+            if not to_wall or is_felt or too_long - length < EPSILON * length:
+                break
+        else:
+            too_long = length
+        if accepted is not None:
+            length = (accepted.length + too_long) / 2
+        else:
+            # The minimum of the parabola through both values and the first slope.
+            shrink = expected_fall / (2 * (rise + expected_fall)) if isfinite(rise) else 0.25
+            length *= min(max(shrink, 0.1), 0.5)
+    return accepted

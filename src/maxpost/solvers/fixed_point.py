@@ -5,31 +5,43 @@ from collections.abc import Callable
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.solvers.descent import StalledError
 
 _ACCELERATED_UPDATES, _MAX_SWEEPS = 40, 25
 _LONGEST_LEAP = 2.0
 
 
-def fixed_point(update: Callable[[Array], Array], start: Array, lower: Array, upper: Array, tolerance: float) -> None:
-    """Find it within bounds. The last call of `update` is at the answer.
+def fixed_point(
+    update: Callable[[Array], Array], start: Array, lower: Array, upper: Array, tolerance: float, enough: float = 0.0
+) -> None:
+    """Find it within bounds, or raise `StalledError`. The last call of `update` is at the answer.
 
     Anderson's acceleration is quick, and bracketing one entry at a time is sure. An update that jumps across
-    its fixed point ends at the jump. Entries that only trade against each other, along a ridge, are left
-    where the sweeps end, with the first entry solved last.
+    its fixed point ends at the jump. Entries that trade against each other, along a ridge, make sweeps slow, so
+    each sweep's move is followed as far as it is pulled. When they run out, the last must have moved no more
+    than `enough`.
     """
 
     def pull(x: Array) -> Array:
-        return np.clip(update(x), lower, upper) - x
+        updated = update(x)
+        if np.isnan(updated).any():
+            raise StalledError("A scale's update is not a number.")
+        return np.clip(updated, lower, upper) - x
 
     x, is_found = _accelerated(pull, np.clip(start, lower, upper), lower, upper, tolerance)
     if is_found:
         return
-    for _ in range(_MAX_SWEEPS):
-        before = x.copy()
-        for entry in reversed(range(len(x))):
-            x[entry] = _bracketed(pull, x, entry, lower[entry], upper[entry], tolerance)
-        if len(x) == 1 or np.abs(x - before).max() <= max(tolerance, 1e-7):
+    for sweep in range(1, _MAX_SWEEPS + 1):
+        before = x
+        for axis in np.eye(len(x))[::-1]:
+            x = _bracketed(pull, x, axis, lower, upper, tolerance)
+        moved = np.abs(x - before).max()
+        if len(x) == 1 or moved <= max(tolerance, 1e-7):
             break
+        if sweep == _MAX_SWEEPS and moved > enough:
+            raise StalledError(f"After {sweep} sweeps a scale still changes by {moved:.2g} of itself.")
+        if 1 < sweep < _MAX_SWEEPS:
+            x = _bracketed(pull, x, (x - before) / moved, lower, upper, tolerance)
     update(x)
 
 
@@ -61,23 +73,23 @@ def _accelerated(
 
 
 def _bracketed(
-    pull_at: Callable[[Array], Array], x: Array, entry: int, lower: float, upper: float, tolerance: float
-) -> float:
-    """The nearest place, in the direction of its pull, where one entry is no longer pulled."""
+    pull_at: Callable[[Array], Array], x: Array, axis: Array, lower: Array, upper: Array, tolerance: float
+) -> Array:
+    """The nearest place along an axis, in the direction of its pull, where there is no longer any along it."""
     from scipy.optimize import brentq
 
     known: dict[float, float] = {}
+    ends = np.sort(np.array([lower - x, upper - x])[:, axis != 0] / axis[axis != 0], axis=0)
 
-    def pull(value: float) -> float:
-        if value not in known:
-            known[value] = float(pull_at(np.where(np.arange(len(x)) == entry, value, x))[entry])
-        return known[value] if abs(known[value]) > tolerance else 0.0
+    def pull(length: float) -> float:
+        if length not in known:
+            known[length] = float(pull_at(x + length * axis) @ axis)
+        return known[length] if abs(known[length]) > tolerance else 0.0
 
-    near = float(x[entry])
-    reach = 2 * pull(near)
-    while pull(near):
-        far = float(np.clip(near + reach, lower, upper))
+    near, reach = 0.0, 2 * pull(0.0)
+    while pull(near) and (far := float(np.clip(near + reach, ends[0].max(), ends[1].min()))) != near:
         if pull(far) * pull(near) < 0:
-            return float(brentq(pull, near, far, xtol=tolerance))
+            near = float(brentq(pull, near, far, xtol=tolerance))
+            break
         near, reach = far, float(np.clip(4 * reach, -_LONGEST_LEAP, _LONGEST_LEAP))
-    return near
+    return np.clip(x + near * axis, lower, upper)
