@@ -122,3 +122,19 @@ def test_replicates_leave_one_at_a_time():
 def test_a_designs_few_points_may_repeat_with_the_same_response():
     X, y = np.eye(30), np.arange(30) % 2
     assert mp.fit(X, y, weights=np.full(30, 50), prior="auto", cov=None).score(X, y) < 0.05
+
+
+def test_the_units_and_storage_of_weighted_words_do_not_matter():
+    rng = np.random.default_rng(0)
+    X, y = word_counts(rng, 300, 800)
+    X = sparse.csr_array(TfidfTransformer().fit_transform(X))
+    moved = (X.toarray() + (rng.random(800) < 0.05)) * rng.choice([-50, 0.01, 3], 800)
+    expected = mp.fit(X, y, prior="auto", cov=None).predict(X)
+    for each in (moved, sparse.csr_array(moved)):
+        np.testing.assert_allclose(mp.fit(each, y, prior="auto", cov=None).predict(each), expected, atol=1e-5)
+
+
+def test_whole_blocks_of_weight_zero_are_no_rows():
+    X, y = mixed_columns(np.random.default_rng(0), 150_000)
+    fits = mp.fit(X, y, weights=np.arange(len(y)) < 500, prior="auto"), mp.fit(X[:500], y[:500], prior="auto")
+    np.testing.assert_allclose(fits[0].params, fits[1].params, atol=1e-6)

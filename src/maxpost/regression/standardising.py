@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.design import Design
 from maxpost.designs.groups import stacked
 from maxpost.designs.parts import Dense, Sparse
@@ -24,8 +24,11 @@ from maxpost.regression.wording import search_non_finite
 RESTING = 0.25
 # Such a value is the median of this many drawn rows, but for a chance below 1e-7.
 _DRAWS, _FEWEST_DRAWS = 96, 8
-# A weight for rarity, as in TF-IDF, is about 1 − log(share). Above this, at a share of 5%, it is restored.
-_RARE_WEIGHT = 4.0
+# A weight for rarity, as in TF-IDF, is about 1 − log(share), and dividing by a column's size would undo it. Above
+# this, at a share of 5%, it is restored. The power that matches raw units on real text lies a little above 2.
+_RARE_WEIGHT, _RARITY_POWER = 4.0, 2.5
+# With fewer entries than this, a column's size owes much to one large entry, or to the length of its few documents.
+_FEW_ENTRIES = 100
 
 
 class Columns(NamedTuple):
@@ -52,6 +55,16 @@ class _Glance(NamedTuple):
     ties: Array
 
 
+class _Rare(NamedTuple):
+    """The columns that rest on a value. `means` and `sizes` (root mean squares) are of the entries less that."""
+
+    columns: IntArray
+    resting: Array
+    shares: Array
+    means: Array
+    sizes: Array
+
+
 def columns_of(problem: Problem) -> Columns:
     weight = problem.totals.weight
     sums, square_sums, glance = problem.cases.total(partial(_block_moments, weight))
@@ -69,15 +82,26 @@ def columns_of(problem: Problem) -> Columns:
         return Columns(squares, units, moving, units)
     [off] = problem.cases.total(partial(_weight_off, resting))
     moving = np.where(np.isnan(resting), moving, np.minimum(off / weight, moving))
-    rests = (moving > 0) & (moving < RESTING)
-    share, steps = moving[rests], (means + centre - resting)[rests] / moving[rests]
-    # Values that differ within the rare columns are weights, which grow with rarity. Their size must not undo that.
-    is_weighted = variances[rests] > (1 + 1e-4) * share * (1 - share) * steps**2
-    has_several = share * problem.totals.outcomes > 1.5
-    weighted = is_weighted[has_several].mean() if has_several.any() else 0
-    rare_units = units.copy()
-    rare_units[rests] *= RESTING / share * np.minimum(_RARE_WEIGHT / (1 - np.log(share)), 1) ** (2 * weighted)
+    rests = np.flatnonzero((moving > 0) & (moving < RESTING))
+    rare_units, share = units.copy(), moving[rests]
+    steps = (means + centre - resting)[rests] / share
+    rare = _Rare(rests, resting[rests], share, steps, np.sqrt(variances[rests] / share + share * steps**2))
+    rare_units[rests] *= RESTING / share * _for_weighted_values(problem, rare)
     return Columns(squares, units, moving, rare_units)
+
+
+def _for_weighted_values(problem: Problem, rare: _Rare) -> Array | float:
+    """A factor for each unit, as far as the values differ within the rare columns, as those of TF-IDF do."""
+    entries = rare.shares * problem.totals.outcomes
+    differs = (rare.sizes > (1 + 1e-4) * np.abs(rare.means))[entries > 1.5]
+    if not differs.any():
+        return 1.0
+    logs = _RARITY_POWER * np.log(np.minimum(_RARE_WEIGHT / (1 - np.log(rare.shares)), 1))
+    if entries.min() < _FEW_ENTRIES:
+        [sums] = problem.cases.total(partial(_log_ratios, rare, np.maximum(1 - 1 / entries, 0)))
+        doubt = np.maximum(1 - entries / _FEW_ENTRIES, 0) * (1 - rare.shares / RESTING)
+        logs += 2 * doubt * sums / (rare.shares * problem.totals.weight)
+    return np.asarray(np.exp(differs.mean() * logs))
 
 
 def _block_moments(all_weight: float, cases: Cases) -> tuple[Array, Array, _Glance]:
@@ -145,3 +169,25 @@ def _weight_off(resting: Array, cases: Cases) -> tuple[Array]:
             chosen = slice(None) if 4 * len(columns) > len(own) else columns  # picking costs more than comparing
             off[span][chosen] = np.einsum("r,rc->c", weights, part.values[:, chosen] != own[chosen])
     return (off,)
+
+
+def _log_ratios(rare: _Rare, trust: Array, cases: Cases) -> tuple[Array]:
+    """For each rare column, the weighted sum of log(entry / size), less what each entry owes to its row.
+
+    That is the mean of the same logs along the row, by the `trust` in each column's size.
+    """
+    from scipy.sparse import csr_array, hstack
+
+    design, pieces = cases.responses.rows.design.select(rare.columns), []
+    for span, part in zip(design.spans, design.parts, strict=True):
+        own = rare.resting[span]
+        if isinstance(part, Sparse):
+            pieces.append(part.matrix - csr_array(np.ones((design.n_rows, 1))) @ csr_array(own[None]))
+        else:
+            pieces.append(csr_array(part.to_dense() - own))
+    logs = hstack(pieces, format="csr")
+    marks = logs.astype(bool).astype(float)
+    logs.data = np.log(np.abs(logs.data) / rare.sizes[logs.indices])
+    factors = (logs @ trust) / (marks @ trust + 1)  # as if with one more entry, of the usual size
+    weights = cases.responses.weighted(np.ones(design.n_rows))
+    return (weights @ logs - (weights * factors) @ marks,)
