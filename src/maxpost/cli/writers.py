@@ -142,7 +142,10 @@ def _as_texts(values: pa.Array) -> pa.Array:
 
 def _may_hold_formulas(cells: pa.Array, present: bytes) -> bool:
     """A quick no for most columns: those without a sign, and those of nothing but numbers."""
-    return any(sign in present for sign in (b"-", b"+", b"=", b"@")) and plain_numbers(cells) is None
+    if not any(sign in present for sign in (b"-", b"+", b"=", b"@")):
+        return False
+    has_words = bool(present.translate(None, b"0123456789.,+-eE"))
+    return has_words or plain_numbers(cells.filter(pc.not_equal(cells, "")), "," if b"," in present else ".") is None
 
 
 def _with_distinct_names(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -108,11 +108,13 @@ class Grid(Source):
         """The block, with its empty and stray rows. `cells_of` gives a whole row."""
         key = self._key(columns)
         watched = {at: columns[at] for at in {0, key, *self._worded[:2]}}
-        suspect = np.zeros(len(lines), bool) if _are_figures(watched[key], every=True) else self._gaps(watched[key])
-        for at, cells in watched.items() if suspect.any() else ():  # a value or a known label makes it a row
+        is_full = any(_are_figures(cells, every=True) for at, cells in watched.items() if at in self._valued)
+        suspect = np.zeros(len(lines), bool) if is_full else self._gaps(watched[key])
+        for at in watched.keys() - {key} if suspect.any() else ():  # a value or a known label makes it a row
+            cells = watched[at].filter(pa.array(suspect))
             known = pa.array([cell for cell, count in Counter(self._columns[at]).items() if count > 1], pa.string())
             is_new = at not in self._valued and ~np.asarray(pc.is_in(spelled(cells), known))
-            suspect &= self._gaps(cells) | is_new
+            suspect[suspect] = self._gaps(cells) | is_new
         for at, cells in watched.items():
             suspect |= self._marks(cells.field("text") if pa.types.is_struct(cells.type) else cells, at, at == key)
         suspect[: np.searchsorted(lines, max(self._headings, default=0), "right")] = suspect[list(ragged)] = True
