@@ -5,7 +5,6 @@ from math import isfinite
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import INFINITE
@@ -75,16 +74,14 @@ class FittedLaw(Solution):
         ends = np.unique(np.concatenate([group.values.ravel() for group in data.intervals if group.sign > 0]))
         return max(min(count, len(ends) - int((~self.held & ~covered).sum())), 0)
 
-    def _conflict(self) -> float | None:
+    def tail(self, freedom: float, statistic: float) -> float:
         """With Bartlett's correction: a location and a spread fit n values better than χ² says, by n / (n − 1).
 
         Only the likelihood's part of the statistic needs it, which shrinks as the data outweigh the prior.
         """
-        pvalue, estimated = super()._conflict(), int((~self.held).sum())
-        if pvalue is None or estimated < 2 or self.kernel.law.discrete:
-            return pvalue
-        freedom, share = self.identified(self.penalty.covered), 1 - self.effective_parameters() / (2 * estimated)
-        return float(chdtrc(freedom, chdtri(freedom, pvalue) * (1 - share / max(self.sample.n, 2))))
+        if (estimated := int((~self.held).sum())) > 1 and not self.kernel.law.discrete:
+            statistic *= 1 - (1 - self.effective_parameters() / (2 * estimated)) / max(self.sample.n, 2)
+        return super().tail(freedom, statistic)
 
     def _flat_mode(self) -> Mode:
         return best_optimum(self.kernel, Penalty.flat(len(self.fixed)), self.fixed)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc, chdtri
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
@@ -166,9 +167,14 @@ class Solution:
             return None
         try:
             with np.errstate(all="ignore"):
-                return conflict_pvalue(self, self._off_edges())
+                pvalue, freedom = conflict_pvalue(self, self._off_edges()), self.identified(self.penalty.covered)
         except ConvergenceError:  # the likelihood alone grows without limit, so there is nothing to compare
             return np.nan
+        return self.tail(freedom, float(chdtri(freedom, pvalue)))
+
+    def tail(self, freedom: float, statistic: float) -> float:
+        """The chance that twice a log-likelihood ratio is greater."""
+        return float(chdtrc(freedom, statistic))
 
     def _off_edges(self) -> Array:
         """The mode, or the prior's median where it lies at the edge of the support, whose normal score is infinite."""

@@ -1,10 +1,9 @@
 """Do the readings agree with each other, within their stated noise?"""
 
-from math import inf, nan
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
 
 from maxpost.errors import warn
 from maxpost.estimate.conflict import WARNING_LEVEL
@@ -21,7 +20,7 @@ class Agreement(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
+def agreement(kept: Kept, readings: Readings) -> Agreement:
     """χ² at the estimate, and a test of the readings' own best fit. It warns if they fail.
 
     The prior's pull adds to χ², but is tested by `prior_conflict`: so each test blames only its own cause.
@@ -37,14 +36,14 @@ def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
         scores = readings.noise.scores(readings.standardised(kept.without_prior[0]))
     squares = np.square(scores)
     expected = len(scores) - (len(scores) - df) * readings.noise.absorbed()
-    pvalue = _tail(squares.sum(), expected, noise_df)
+    pvalue = kept.tail(expected, squares.sum())
     if not pvalue < WARNING_LEVEL:
         return Agreement(chi2, df, pvalue)
     outlying = squares > _OUTLYING_SCORE**2
     count = int(outlying.sum())
     worst = f"z[{squares.argmax()}]" if readings.noise.upper is None else ""
     if readings.noise.resists_outliers and 0 < count < min(df, len(scores) / 2):
-        rest = _tail(squares[~outlying].sum(), expected - count, noise_df)
+        rest = kept.tail(expected - count, squares[~outlying].sum())
         if rest >= WARNING_LEVEL:
             note = f"This noise discounts {count:,} of the readings, {worst} the most. The rest agree."
             return Agreement(chi2, df, pvalue, (note,))
@@ -55,7 +54,3 @@ def agreement(kept: Kept, readings: Readings, noise_df: float) -> Agreement:
     )
     warn(f"{note} Check them, or estimate the noise with noise=None, or resist outliers with mp.StudentT.")
     return Agreement(chi2, df, pvalue, (note,))
-
-
-def _tail(squares: float, df: float, noise_df: float) -> float:
-    return float(chdtrc(df, squares) if noise_df == inf else fdtrc(df, noise_df, squares / df))

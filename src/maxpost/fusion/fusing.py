@@ -196,8 +196,8 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float) -> Fu
             f"such as z[{impossible.argmax()}]. Use a wider law."
         )
     rows = Rows(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
-    kept = Kept.of(solution, rows, eager=problem.form == "function")
-    verdict = Agreement() if estimated else agreement(kept, whole, noise_df)
+    kept = Kept.of(solution, rows, eager=problem.form == "function", noise_df=noise_df)
+    verdict = Agreement() if estimated else agreement(kept, whole)
     notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (estimated and not sd)
     return Fusion(
         **kept.fields(extra_parameters=estimated, notes=[*notes, *verdict.notes]),

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import isclose
+from math import inf, isclose
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import fdtrc
 
 from maxpost.arrays import Array
 from maxpost.errors import ChangedDataError, ConvergenceError
@@ -36,12 +37,14 @@ class Kept(Solution):
 
     rows: Rows | None
     _value: float
+    # The degrees of freedom behind a noise that an earlier fit estimated, and that scales its posterior too.
+    noise_df: float = inf
     _unaided: list[tuple[Array, Array]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, solution: Solution, rows: Rows | None, *, eager: bool) -> Self:
+    def of(cls, solution: Solution, rows: Rows | None, *, eager: bool, noise_df: float = inf) -> Self:
         value = solution.likelihood.at(solution.mode.x).value
-        kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value)
+        kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value, noise_df)
         if eager and not solution.penalty.is_flat:
             kept.unaided()
         return kept
@@ -90,6 +93,11 @@ class Kept(Solution):
     def _check_unchanged(self) -> None:
         if not self._is_unchanged(self.likelihood):
             raise ChangedDataError(_CHANGED)
+
+    def tail(self, freedom: float, statistic: float) -> float:
+        if self.noise_df == inf:
+            return super().tail(freedom, statistic)
+        return float(fdtrc(freedom, self.noise_df, statistic / np.float64(freedom)))
 
     def _is_unchanged(self, likelihood: Likelihood) -> bool:
         now = likelihood.at(self.mode.x)
