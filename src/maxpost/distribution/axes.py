@@ -10,6 +10,9 @@ from math import asinh, cosh, exp, hypot, inf, log, sinh, sqrt
 INFINITE = 1e30
 """Stands for an infinite df or theta inside the search."""
 
+# A search towards a level optimum at 0 stops well short of it, so 0 is tried from this many times `rare`.
+_NEARLY = 100
+
 
 class Axis(ABC):
     lower, upper = 0.0, inf
@@ -67,7 +70,7 @@ class Positive(Axis):
         return value, value
 
     def limit(self, value: float) -> float | None:
-        return 0.0 if value < 1e-3 * self.rare else None
+        return 0.0 if value < _NEARLY * self.rare else None
 
     def inside(self, value: float) -> float:
         return value or self.rare
@@ -90,7 +93,7 @@ class Probability(Axis):
         return value * (1 - value), value * (1 - value) * (1 - 2 * value)
 
     def limit(self, value: float) -> float | None:
-        return float(value > 0.5) if min(value, 1 - value) < 1e-3 * self.rare + 1e-15 else None
+        return float(value > 0.5) if min(value, 1 - value) < _NEARLY * self.rare + 1e-15 else None
 
     def inside(self, value: float) -> float:
         return value if 0 < value < 1 else abs(value - max(self.rare, 1e-12))

@@ -86,9 +86,9 @@ def _between(track: AlongAxis, ends: tuple[float, float], count: int) -> list[fl
 
 
 def _limits(peak: Peak, place: int, critical: float, tolerance: float) -> tuple[float, float]:
-    value, track = float(peak.x[place]), Modified(peak, place, tolerance)
     if (exact := exact_limits(peak, place, critical)) is not None:
-        return min(exact[0], value), max(exact[1], value)
+        return exact
+    track = Modified(peak, place, tolerance)
     limits = [np.nan] * 2 if _is_normal(peak, place) else profile_limits(track, critical)
     # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is.
     lower, upper = (

@@ -103,10 +103,12 @@ class DistributionEstimate(Estimate):
         return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
     def _tracks(self, live: Live, se: Array) -> list[Track]:
-        return [AlongAxis(self._peak, place) for place in np.flatnonzero(~self._peak.held).tolist()]
+        assert isinstance(live, FittedLaw)
+        return [AlongAxis(Peak.of(live), place) for place in np.flatnonzero(~live.held).tolist()]
 
     def _default_limits(self, level: float) -> Array:
-        return parameter_limits(self._peak, self._critical(level))
+        lower, upper = parameter_limits(self._peak, self._critical(level)).T
+        return np.column_stack([np.minimum(lower, self._values), np.maximum(upper, self._values)])
 
     def _range(self) -> tuple[Array, Array]:
         domains = self._kind_of_law.domains.values()
@@ -114,8 +116,9 @@ class DistributionEstimate(Estimate):
 
     @cached_property
     def _peak(self) -> Peak:
+        """Of the likelihood that the default limits rest on."""
         assert isinstance(self._live, FittedLaw)
-        return Peak.of(self._live)
+        return Peak.of(self._live if self._live.pooled is None else self._live.pooled.both)
 
     def _outline(self, level: float, method: str = "auto") -> Array | None:
         """None where the delta method is asked for, or is all that a saved model has."""

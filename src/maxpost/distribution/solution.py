@@ -1,27 +1,34 @@
 """A fitted law while its rows are at hand: what profiles, the evidence and the checks of a prior need."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.axes import INFINITE
+from maxpost.distribution.earlier import stand_in, together
 from maxpost.distribution.existence import not_reached
 from maxpost.distribution.kernel import Kernel
+from maxpost.distribution.observations import observe
 from maxpost.distribution.optimum import all_starts, best_optimum, search
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.search import Named
+from maxpost.errors import Error
 from maxpost.estimate.modes import Mode
 from maxpost.estimate.parametric import Solution
-from maxpost.priors.forms import Prior
+from maxpost.priors.forms import JointNormal, Prior
 from maxpost.priors.penalty import Penalty
 
 _LIMITS = {
     "df": "df is infinite: the tails are no heavier than those of a normal law, so this is the normal fit.",
     "theta": "theta is infinite: the counts are no more spread than Poisson's, so this is the Poisson fit.",
 }
+# A conflict with a greater p-value is none by any test, and is spared the fits of a better one.
+_DOUBT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +81,49 @@ class FittedLaw(Solution):
         ends = np.unique(np.concatenate([group.values.ravel() for group in data.intervals if group.sign > 0]))
         return max(min(count, len(ends) - int((~self.held & ~covered).sum())), 0)
 
-    def tail(self, freedom: float, statistic: float) -> float:
-        """With Bartlett's correction: a location and a spread fit n values better than χ² says, by n / (n − 1).
+    @cached_property
+    def pooled(self) -> "Pooled | None":
+        """Where the prior is an earlier estimate from few values: fits to rows that stand for those, and to all."""
+        if not isinstance(self.prior, JointNormal) or not self.penalty.covered[~self.held].all():
+            return None
+        ((places, mean, whitener),), x = self.penalty.joints, self.fixed.copy()
+        x[places] = mean
+        with suppress(Error), np.errstate(all="ignore"):
+            if rows := stand_in(self.kernel, self.sample, x, (places, whitener)):
+                return Pooled(self._refitted(rows), self._refitted(together(rows, self.sample)))
+        return None
 
-        Only the likelihood's part of the statistic needs it, which shrinks as the data outweigh the prior.
-        """
-        if (estimated := int((~self.held).sum())) > 1 and not self.kernel.law.discrete:
-            statistic *= 1 - (1 - self.effective_parameters() / (2 * estimated)) / max(self.sample.n, 2)
-        return super().tail(freedom, statistic)
+    def _refitted(self, sample: Sample) -> "FittedLaw":
+        kernel = type(self.kernel)(self.kernel.law, observe(sample, self.kernel.law))
+        return self.solve(kernel, sample, self.fixed, None, Penalty.flat(len(self.fixed)))
+
+    def _conflict(self) -> float | None:
+        """The normal approximation of a few values has thin tails, so a doubt is settled between the two samples."""
+        pvalue = super()._conflict()
+        if pvalue is None or not pvalue < _DOUBT or self.pooled is None:
+            return pvalue
+        earlier, both = self.pooled
+        statistic = 2 * (both.mode.value - earlier.mode.value - self.least(earlier.penalty, self.mode.x)[1])
+        # Each sample needs Bartlett's correction.
+        return self.tail(self.identified(self.penalty.covered), max(earlier._corrected(statistic, 1), 0))
+
+    def _corrected(self, statistic: float, share: float) -> float:
+        """Bartlett's correction of a `share` of it: a location and a spread fit n values too well by n / (n − 1)."""
+        has_spread = np.count_nonzero(~self.held) > 1 and not self.kernel.law.discrete
+        return statistic * (1 - has_spread * share / max(self.sample.n, 2))
+
+    def tail(self, freedom: float, statistic: float) -> float:
+        """Only the likelihood's part needs correcting, and it shrinks as the data outweigh the prior."""
+        share = 1 - self.effective_parameters() / (2 * np.count_nonzero(~self.held))
+        return super().tail(freedom, self._corrected(statistic, float(share)))
 
     def _flat_mode(self) -> Mode:
         return best_optimum(self.kernel, Penalty.flat(len(self.fixed)), self.fixed)
 
     def _without_errors(self, stuck: BoolArray) -> list[str]:
         return self.limits() + super()._without_errors(stuck)
+
+
+class Pooled(NamedTuple):
+    earlier: FittedLaw
+    both: FittedLaw
