@@ -84,7 +84,9 @@ def test_no_cliff_as_a_column_grows_rare():
 
 
 @pytest.mark.parametrize("prior", ["auto", "auto(laplace)"])
-@pytest.mark.parametrize(("family", "p"), [("gaussian", 40), ("binomial", 40), ("binomial", 300), ("softmax", 30)])
+@pytest.mark.parametrize(
+    ("family", "p"), [("gaussian", 40), ("gaussian", 300), ("binomial", 40), ("binomial", 300), ("softmax", 30)]
+)
 def test_copies_of_rows_do_not_vouch_for_each_other(family, p, prior):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1080, p))

@@ -13,16 +13,8 @@ from scipy.special import digamma, xlogy
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
 from maxpost.information.neighbours import Cloud, Line, Reach, space_of
-from maxpost.information.variables import (
-    Part,
-    joint_codes,
-    piled_value,
-    placed,
-    rounded_alike,
-    rounding_widths,
-    totals_by,
-    without_copies,
-)
+from maxpost.information.ties import piled_value, rounded_alike, rounding_widths, without_copies
+from maxpost.information.variables import Part, joint_codes, placed, totals_by
 
 # More neighbours give less noise and more smoothing, which hurts sooner in more dimensions.
 _MOST_IN_A_PLANE, _MOST_IN_SPACE = 5, 4
