@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray, declared_order
 from maxpost.errors import InputError
 from maxpost.tables.times import (
     CLOCK,
@@ -25,7 +25,7 @@ from maxpost.tables.times import (
     zone_name,
 )
 
-_POLARS_LOGICAL_TYPES = "Categorical", "Enum", "Decimal", "Date", "Time", "Duration"
+_POLARS_LOGICAL_TYPES = "Categorical", "Decimal", "Date", "Time", "Duration"
 # Arrow hashes text faster than NumPy sorts it, which repays its import from here on.
 _MANY_STRINGS = 100_000
 
@@ -91,6 +91,9 @@ def read_cells(values: Any, name: str) -> Cells:
         dtype = str(getattr(values, "dtype", ""))
         if dtype == "Object":  # Arrow would be given the objects' addresses
             return _from_numpy(np.fromiter(values.to_list(), object, len(values)), name)
+        if (order := declared_order(values)) is not None:  # older Polars does not tell Arrow that an Enum is ordered
+            codes = values.to_physical().cast(int).fill_null(-1).to_numpy()
+            return _in_order(_categories(codes, Cells(Labels(np.arange(len(order)), order))), [slice(None)])
         if dtype.startswith(_POLARS_LOGICAL_TYPES):
             values = values.to_arrow()  # older Polars streams these under the wrong type
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
