@@ -130,6 +130,7 @@ def test_bytes_that_are_not_utf8_are_placed(saved):
         ("x,y,\n1,2,\n3,4,5\n", "Line 3 .* has 3 cells"),
         ('x,y\n1,"a\n2,b\n3,c\n', "line 2 .* never closed"),
         ('x,y\n1,"a\n2,b\n3,"c\n4,d\n', "line 2 .* never closed"),
+        ('x\n\n"a\nb', "line 3 .* never closed"),
         ('x,y\n1,a\n2,"b', "line 3 .* never closed"),
         (gzip.compress(CLEAN.encode() * 50)[:-20], "cut off or damaged"),
         (b"PAR1 and no more", "cut off or damaged"),

@@ -86,7 +86,7 @@ class Delimited(Grid):
         ends = cache(lambda: np.r_[0, np.flatnonzero(storage.line_ends(chunk.data)) + 1])
         if (columns := self._regular_columns(chunk, positions)) is not None:
             kept = np.arange(chunk.lines)
-            if len(columns[0]) < chunk.lines:
+            if len(columns[0]) < chunk.lines and len(self.names) > 1:  # Arrow has left out the empty lines
                 kept = np.flatnonzero(~np.isin(np.frombuffer(chunk.data, np.uint8)[ends()[:-1]], list(b"\r\n")))
 
             def cells_of(row: int) -> list[str]:
