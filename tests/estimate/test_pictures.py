@@ -95,3 +95,19 @@ def test_thinning_keeps_an_outlier():
     points = panel(mp.fit(np.arange(20_000.0)[:, None], y), "Residuals").layers[1]
     assert len(points.y) < 2000
     assert points.y.max() == pytest.approx(30, rel=0.05)  # the outlier widens the noise by 2%
+
+
+@pytest.mark.parametrize("step", ["M", "h"])
+def test_dates_are_shown_as_dates(step, tmp_path):
+    dates = np.datetime64("2019-03", step) + np.random.default_rng(0).permutation(40)
+    sales = np.random.default_rng(1).normal(size=40)
+    fit = mp.fit("sales ~ when", {"when": dates, "sales": sales})
+    observed = panel(fit, "Over time").layers[0]
+    assert (np.abs(observed.x - np.sort(dates)) < np.timedelta64(1, "s")).all()
+    np.testing.assert_array_equal(observed.y, sales[np.argsort(dates)])
+    figure = fit.plot()
+    figure.canvas.draw()
+    [axes] = (each for each in figure.axes if each.get_xlabel() == "when")
+    assert {"M": "2021", "h": "12:00"}[step] in [label.get_text() for label in axes.get_xticklabels()]
+    pyplot.close(figure)
+    fit.report(tmp_path / "report.html")

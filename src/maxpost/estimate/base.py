@@ -144,7 +144,12 @@ class Estimate:
         objective's own shape, and is infinite where the data set no limit.
         """
         if method == "auto":
-            return self._frame(self._limits(level).copy(), ("lower", "upper"))
+            try:
+                limits = self._limits(level).copy()
+            except ChangedDataError as changed:
+                warn(f"These limits are the normal approximation's, which may cover less with few rows. {changed}")
+                limits = self._unbounded_limits(level)
+            return self._frame(limits, ("lower", "upper"))
         if method == "wald":
             return self._frame(self._wald_limits(level), ("lower", "upper"))
         if method != "profile":

@@ -1,5 +1,7 @@
 """Could these data have come from this prior?"""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import chdtrc
 
@@ -11,10 +13,11 @@ from maxpost.priors.penalty import Penalty
 WARNING_LEVEL = 0.01
 
 
-def conflict_pvalue(live: Live, values: Array) -> float:
+def conflict_pvalue(live: Live, values: Array, tail: Callable[[float, float], float] = chdtrc) -> float:
     """The χ² tail of twice (least penalised objective − least negative log-likelihood).
 
     The penalty is half the squared normal score of each parameter, which for a normal prior is its own.
+    `tail` takes the degrees of freedom and the statistic.
     """
     penalty = live.penalty
     freedom = live.identified(penalty.covered)
@@ -22,7 +25,7 @@ def conflict_pvalue(live: Live, values: Array) -> float:
         return np.nan
     with_prior = live.least(penalty.as_normal_scores(), values)[1]
     without = live.least(Penalty.flat(len(values)), values)[1]
-    return float(chdtrc(freedom, 2 * max(with_prior - without, 0)))
+    return float(tail(freedom, 2 * max(with_prior - without, 0)))
 
 
 def warn_of_conflict(pvalue: float | None) -> None:

@@ -303,7 +303,7 @@ class RegressionEstimate(Estimate):
         return describe(self)
 
     def _panels(self) -> list[Panel]:
-        from maxpost.regression.presentation import panels
+        from maxpost.regression.pictures import panels
 
         return panels(self)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -66,8 +67,12 @@ def _draw(axes: Axes, panel: Panel) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9, color=_GREY)
     places = [layer.x for layer in panel.layers if isinstance(layer, Points | Curve)]
-    whole = bool(places) and all(np.array_equal(x, np.rint(x)) for x in places)
-    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
+    if places and places[0].dtype.kind == "M":
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        whole = bool(places) and all(np.array_equal(x, np.rint(x)) for x in places)
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
     if panel.log_x:
         axes.set_xscale("log")
     if panel.log_y:

@@ -73,7 +73,10 @@ Layer = Curve | Points | Bars | Intervals
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """One pair of axes. `caption` says in a sentence how to read it; `diagonal` adds the line y = x."""
+    """One pair of axes. `caption` says in a sentence how to read it; `diagonal` adds the line y = x.
+
+    The `x` of its layers may be datetime64.
+    """
 
     title: str
     x_label: str
