@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import maxpost as mp
+from maxpost.distribution.observations import Group
 from maxpost.laws import LAWS
 
 TAILS = np.array([0.025, 0.975])
@@ -118,9 +119,17 @@ def test_limits_are_infinite_where_the_data_set_none():
     assert 0 < lower < fit.interval(method="profile").loc["theta", "lower"] < upper == np.inf
 
 
-def test_a_laplace_prior_far_narrower_than_the_data_sets_the_limits():
-    fit = mp.fit_distribution(1e12 * (X - 5), "logistic", prior={"loc": mp.Laplace(0, 1)})
-    assert_allclose(fit.interval().loc["loc"], stats.laplace.ppf(TAILS), rtol=1e-3)
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_narrow_prior_keeps_its_tails(count):
+    prior = mp.StudentT(3, X.mean(), 1e-4)
+    fit = mp.fit_distribution(X, "normal", weights=count, fixed={"sd": 2}, prior=prior)
+    assert_allclose(prior.cdf(fit.interval().loc["mean"]), TAILS, atol=0.01)  # Wald's would leave 9% on each side
+
+
+@pytest.mark.parametrize(("prior", "shares"), [(mp.Laplace(0, 1), TAILS), (mp.Exponential(1), [0, 0.95])])
+def test_a_prior_far_narrower_than_the_data_sets_the_limits(prior, shares):
+    fit = mp.fit_distribution(1e12 * (X - 5), "logistic", prior={"loc": prior})
+    assert_allclose(fit.interval().loc["loc"], prior.to_scipy().ppf(shares), rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", LAWS)
@@ -153,8 +162,11 @@ def test_a_loaded_model_has_the_same_bands(name, tmp_path):
     for copy in (mp.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit))):
         assert copy.quantile([0.1, 0.9]).equals(fit.quantile([0.1, 0.9]))
         assert copy.survival([3, 7]).equals(fit.survival([3, 7]))
-        # Another level is stretched from the saved one.
-        assert_allclose(copy.survival(5, 0.9), fit.survival(5, 0.9), atol=0.02)
+        # Another level is stretched from the saved one, which brings it nearer than that to its own.
+        stretched, saved, own = (
+            each.survival(5, level).iloc[0, 1:] for each, level in ((copy, 0.8), (copy, 0.95), (fit, 0.8))
+        )
+        assert (abs(stretched - own) < abs(saved - own) / 2).all()
 
 
 def test_an_update_of_few_values_has_the_limits_of_all_of_them(tmp_path):
@@ -198,9 +210,10 @@ def test_a_bin_may_overhang_the_support():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_two_peaks_that_tie_on_a_few_rows_are_settled_on_all(sign):
-    cluster = mp.Normal(0, 1).quantile(np.linspace(0.01, 0.99, 99))
-    x = sign * np.r_[np.tile(cluster + 20, 202), np.tile(cluster - 20, 201)]
-    fit = mp.fit_distribution(np.random.default_rng(0).permutation(x), "student_t", fixed={"df": 1, "scale": 1})
+    # The rows that find a start are evenly split, and all the others lie on one side.
+    x, few = np.full(40_000, 20.0 * sign), Group("exact", np.arange(40_000), None).thinned().values
+    x[few] = np.resize([20, -20], len(few))
+    fit = mp.fit_distribution(x, "student_t", fixed={"df": 1, "scale": 1})
     peak = optimize.minimize_scalar(
         lambda loc: -stats.cauchy.logpdf(x, loc).sum(), bounds=sorted([19 * sign, 21 * sign])
     )

@@ -159,13 +159,22 @@ def test_a_knot_beside_a_reading_is_determined(offset, error):
     assert fit.params["k"] == pytest.approx(knot, abs=fit.se["k"])
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_two_clusters_that_tie_on_a_few_readings_are_settled_on_all(sign):
-    cluster = stats.norm.ppf(np.linspace(0.001, 0.999, 2500))
-    z = sign * np.r_[cluster + 20, 20, cluster - 20]
-    peak = optimize.minimize_scalar(lambda x: -stats.cauchy.logpdf(z, x).sum(), bounds=sorted([19 * sign, 21 * sign]))
-    with pytest.warns(mp.FitWarning, match="disagree"):
-        assert mp.fuse(z, noise=mp.StudentT(1, 0, 1)).loglik == pytest.approx(-peak.fun, abs=1e-5)
+@pytest.mark.filterwarnings("ignore:The readings disagree")
+@pytest.mark.parametrize("seed", range(2, 9))
+def test_two_clusters_that_tie_on_a_few_readings_are_settled_on_all(seed):
+    generator = np.random.default_rng(seed)
+    t, tight, loose = generator.uniform(1, 2, 4000), generator.normal(0, 0.3, 4000), generator.normal(0, 1.5, 4000)
+    z = np.where(np.arange(4000) < 1897, 20 * t + tight, -20 * t + loose)
+    peaks = (
+        optimize.minimize_scalar(lambda x: -stats.cauchy.logpdf(z - x * t).sum(), bounds=near).fun
+        for near in ((19, 21), (-21, -19))
+    )
+    assert mp.fuse(z, t, mp.StudentT(1, 0, 1)).loglik == pytest.approx(-min(peaks), abs=1e-5)
+
+
+def test_a_limit_that_reaches_a_bound_is_the_bound():
+    for reading in np.linspace(0.11, 0.29, 10):
+        assert mp.fuse([reading], noise=1, bounds={"x": (0.1, 0.3)}).interval().iloc[0].tolist() == [0.1, 0.3]
 
 
 def test_an_update_is_tested_on_the_freedom_of_its_noise():

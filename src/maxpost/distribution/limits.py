@@ -1,5 +1,6 @@
 """The default limits of a law's parameters, and the outline of laws that gives those of anything else."""
 
+from bisect import bisect_left
 from math import copysign, inf, isnan, sqrt
 
 import numpy as np
@@ -13,10 +14,11 @@ from maxpost.estimate.profile import profile_limits
 
 # With errors this small in the working coordinates, as from a thousand values, the likelihood is normal in them.
 _SMALL_ERROR = 0.025
+_FEW_VALUES = 200  # from these, errors are small only by a prior or a fixed value
 # In standard errors. The last stretch is extrapolated, which leaves about the square of these.
 _TOLERANCE, _OUTLINE_TOLERANCE = 1e-3, 0.03
 # An outline of 2·16 points misses no direction by more than 0.5% of its reach.
-_SLICES, _SLICES_OF_THREE, _SLICES_OF_ONE = 16, 7, 4
+_SLICES, _SLICES_OF_THREE = 16, 7
 # How far along a working coordinate the outline follows a parameter on which the data set no limit.
 _FARTHEST = 8.0
 
@@ -39,7 +41,7 @@ def outline(peak: Peak, critical: float) -> Array:
     """
     kernel = peak.fit.kernel
     count = int((~peak.held).sum())
-    points = _slices(peak, critical, {1: _SLICES_OF_ONE, 2: _SLICES}.get(count, _SLICES_OF_THREE))
+    points = _slices(peak, critical, _SLICES if count < 3 else _SLICES_OF_THREE)
     return np.array([kernel.reported(x) for x in (peak.x, *points) if kernel.allows(x.tolist())])
 
 
@@ -52,21 +54,24 @@ def _slices(peak: Peak, critical: float, count: int) -> list[Array]:
         circle = critical * np.column_stack([np.cos(turns), np.sin(turns)])
         return [_moved(peak, step) for step in circle @ peak.root.T]
     # The position comes last: given the rest, its likelihood is the most nearly normal.
-    place = min(places, key=lambda place: place == kernel.position % len(peak.x))
+    position = kernel.position % len(peak.x)
+    place = min(places, key=lambda place: place == position)
     track = Modified(peak, place, _OUTLINE_TOLERANCE)
     ends = _limits(peak, place, critical, _OUTLINE_TOLERANCE)
     if len(places) == 1:
-        values = _between(track, ends, count if count == _SLICES_OF_ONE else 1)
+        # Nothing need lie between the ends of a position, but a survival probability can turn with a shape.
+        values = _between(track, ends, 1 if place == position else count)
         return [np.where(peak.held, peak.x, value) for value in values]
     values, points = _between(track, ends, count), []
-    for side in ([v for v in values[::-1] if v < peak.x[place]], [v for v in values if v >= peak.x[place]]):
+    middle = bisect_left(values, peak.x[place])
+    for outwards in (values[:middle][::-1], values[middle:]):
         start = peak.x
-        for value in side:
+        for value in outwards:
             spot, ridge = track.ridge(start, value)
             if spot.state in ("found", "blocked"):
                 squared = 2 * (spot.height - peak.height) if spot.root is None else spot.root**2
                 is_tip = value in ends and value not in track.ends
-                points += _slices(ridge, 0 if is_tip else sqrt(max(critical**2 - max(squared, 0), 0)), count)
+                points += _slices(ridge, 0 if is_tip else sqrt(max(critical**2 - squared, 0)), count)
                 start = spot.x
     return points
 
@@ -107,9 +112,12 @@ def _normal_limit(track: AlongAxis, side: int, critical: float) -> float:
 
 def _is_normal(peak: Peak, place: int) -> bool:
     """Whether the sample is so large that walking the profile would cost much and change nothing."""
-    axes, errors = peak.fit.kernel.axes, peak.errors
-    if not peak.free[place] or peak.fit.penalty.has_kinks:
+    fit, axes = peak.fit, peak.fit.kernel.axes
+    if fit.sample.n < _FEW_VALUES or not peak.free[place] or fit.penalty.has_kinks:
         return False
+    if fit.penalty.densities and fit.effective_parameters() < np.count_nonzero(~fit.held) - _SMALL_ERROR:
+        return False  # a prior that is not normal has a say
+    errors = peak.errors
     # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
     if isinstance(axis := axes[place], Unbounded):
         return bool(errors[place] < _SMALL_ERROR * min(axis.place(peak.x[place]), 1))

@@ -79,10 +79,11 @@ class AlongAxis(Track):
         value, error = float(self.optimum.x[self.place]), float(self.peak.errors[self.place])
         if not self.axis.slopes(value)[0]:  # at 0 or 1, which no step can leave
             value = self.axis.inside(value)
-        slope, rate = self.axis.slopes(value)[0], float(self.live.penalty.rate[self.place])
+        slope, penalty = self.axis.slopes(value)[0], self.live.penalty
         length = min(critical * error, LONGEST_STEP) if error > 0 else _BLIND_STEP
-        if rate and not error > 0:  # on the peak of a Laplace prior, which may be far narrower than the data
-            length = min(length, critical / rate / abs(slope))
+        if penalty.covered[self.place] and not error > 0:  # on the edge of a prior, which may be far narrower
+            steepness = penalty.rate[self.place] + abs(penalty.smooth(self.optimum.x)[1][self.place])
+            length = float(np.fmin(length, critical / steepness / abs(slope))) or length
         return value, copysign(length, side * slope)
 
     def moved(self, value: float, step: float) -> float:

@@ -46,7 +46,8 @@ def default_limits(kept: Kept, critical: float) -> Array:
     if np.count_nonzero(kept.penalty.rate) > 1:
         # A profile holds the others at their kinks, though the posterior has no mass there.
         reach = np.fmax(reach, np.where(errors < inf, critical * errors, 0))
-    return np.clip(x + reach * [[-1], [1]], *surface.ends).T
+    ends = np.array(surface.ends)
+    return np.where(reach >= np.abs(ends - x), ends, x + reach * [[-1], [1]]).T
 
 
 def _is_gaussian(kept: Kept) -> bool:
