@@ -100,6 +100,12 @@ def counts_under_a_prior(generator: Generator) -> dict[str, Any]:
     return judged(mp.fit_distribution(truth.sample(2, generator), "poisson", prior=prior), truth)
 
 
+@situation("Weibull law, `update` of 50 units with 50 more, 6 failures expected in each")
+def updated(generator: Generator) -> dict[str, Any]:
+    first, second = (stopped(WEAR.sample(50, generator), WEAR.quantile(0.12)) for _ in range(2))
+    return judged(mp.fit_distribution(first, "weibull").update(second), WEAR)
+
+
 @situation("`prior_conflict` of a normal law, 4 values", alpha=0.05)
 def conflict(generator: Generator) -> dict[str, Any]:
     x = drawn(mp.Normal, NORMAL_PRIOR, generator).sample(4, generator)

@@ -177,6 +177,17 @@ def test_a_limit_that_reaches_a_bound_is_the_bound():
         assert mp.fuse([reading], noise=1, bounds={"x": (0.1, 0.3)}).interval().iloc[0].tolist() == [0.1, 0.3]
 
 
+def test_an_update_keeps_the_long_tail_of_few_values(tmp_path):
+    mp.maximize(partial(normal_loglik, x=X), {"mean": 5, "sd": 2}).save(tmp_path / "fit.json")
+    first = mp.load(tmp_path / "fit.json")
+    # With no news, the normal approximation alone would reach only to Wald's limit.
+    updated = first.update(lambda mean, sd: 0.0)
+    assert updated.interval().loc["sd", "upper"] == pytest.approx(
+        np.sqrt(10 * X.var() / stats.chi2.ppf(0.025, 9)), rel=0.01
+    )
+    assert pickle.loads(pickle.dumps(updated)).interval().equals(updated.interval())
+
+
 def test_an_update_is_tested_on_the_freedom_of_its_noise():
     # This is the two-sample t test, with the variance of the first sample alone.
     t = (X[4:].mean() - X[:4].mean()) / X[:4].std(ddof=1) / np.sqrt(1 / 4 + 1 / 6)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import chdtrc
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
@@ -167,10 +167,9 @@ class Solution:
             return None
         try:
             with np.errstate(all="ignore"):
-                pvalue, freedom = conflict_pvalue(self, self._off_edges()), self.identified(self.penalty.covered)
+                return conflict_pvalue(self, self._off_edges(), self.tail)
         except ConvergenceError:  # the likelihood alone grows without limit, so there is nothing to compare
             return np.nan
-        return self.tail(freedom, float(chdtri(freedom, pvalue)))
 
     def tail(self, freedom: float, statistic: float) -> float:
         """The chance that twice a log-likelihood ratio is greater."""

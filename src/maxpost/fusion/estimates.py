@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
-from maxpost.estimate.base import Estimate
+from maxpost.estimate.base import SAVED_LEVEL, Estimate
 from maxpost.estimate.document import prior_entry, read_prior
 from maxpost.estimate.live import Live
 from maxpost.estimate.profile import Track
@@ -21,6 +21,7 @@ from maxpost.fusion.arguments import Bounds, argument_names, named_start
 from maxpost.fusion.kept import Kept, Rows
 from maxpost.fusion.limits import default_limits
 from maxpost.laws import Law
+from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, pvalue
 from maxpost.report.records import Curve, Description, Panel, Points
 
@@ -31,6 +32,7 @@ _TITLES = {
 }
 _NOISE_FORMS = ("stated", "correlated", "estimated")
 _MOST_POINTS = 2000
+_MOST_STRETCH = 3.0  # an earlier limit may be infinite, where the new data set one
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -247,6 +249,9 @@ class Maximum(_Bounded):
 
     kind = "likelihood"
 
+    # The fit that this one updates, if that had no earlier one: a long chain is normal, and must not be held.
+    _first: Maximum | None = None
+
     def update(
         self, loglik: Callable[..., float], *, start: Mapping[str, float] | None = None, n: float | None = None
     ) -> Maximum:
@@ -256,7 +261,25 @@ class Maximum(_Bounded):
         if not callable(loglik):
             raise InputError("update takes the log-likelihood of the new data, as a function of the parameters.")
         function, everything = self._continued(loglik, start)
-        return maximize(function, everything, self._named_bounds(), self, n=n)
+        updated = maximize(function, everything, self._named_bounds(), self, n=n)
+        return updated if isinstance(self._prior(), JointNormal) else replace(updated, _first=self)
+
+    @np.errstate(all="ignore")
+    def _default_limits(self, level: float) -> Array:
+        """The first fit's normal approximation lacks its longer tail, which is put back as far as that fit counts."""
+        limits = super()._default_limits(level)
+        if (first := self._first) is None:
+            return limits
+        old, se = slice(len(first.names)), first._uncertainty("Intervals").se[:, None]
+        excess = np.abs(first._limits(SAVED_LEVEL) - first._values[:, None]) / se / first._critical(SAVED_LEVEL) - 1
+        weights = np.square(self._uncertainty("Intervals").se[old, None] / se)
+        extra = (limits[old] - self._values[old, None]) * np.fmin(np.fmax(weights * excess, 0), _MOST_STRETCH)
+        limits[old] += np.where(np.isfinite(extra), extra, 0)
+        assert isinstance(self._live, Kept)
+        return np.clip(limits.T, *self._live.ends).T
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _first=None)
 
     def _description(self) -> Description:
         facts = {"Observations": count(self.n)} if isfinite(self.n) else {}
