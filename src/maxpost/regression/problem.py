@@ -17,6 +17,7 @@ from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.costs import Costs
 from maxpost.regression.likelihood import Kind, Likelihood
+from maxpost.regression.ranking import signed_ranks
 from maxpost.regression.strategy import SMALL_CELLS, Strategy
 from maxpost.regression.totals import Glimpse, Totals, glimpse_of, totals_of
 from maxpost.tables.encoder import Encoder
@@ -125,6 +126,10 @@ class Problem:
         from scipy.sparse import vstack
 
         return vstack(self.cases.total(lambda cases: ([cases.block.to_sparse()],))[0], format="csr").tocsc()
+
+    @cached_property
+    def signed_ranks(self) -> IntArray:
+        return signed_ranks(self.cases, self.totals.mean)
 
     def fingerprint(self) -> tuple[float, ...]:
         """A costly source gave it along with its totals, which saves a pass."""

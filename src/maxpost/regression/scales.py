@@ -15,8 +15,9 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.cases import Cases
 from maxpost.regression.posterior import Place
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import Solution, solve
+from maxpost.regression.solving import Solution, certified, solve
 from maxpost.regression.starts import baseline_start, lower_of
+from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
 
@@ -74,7 +75,11 @@ def data_shares(place: Place) -> tuple[Array, float]:
     if addition is None:
         return shares, float(shares.sum())
     if addition.diagonal.any():
-        shares -= addition.diagonal * place.factor.inverse_diagonal()
+        factor, problem = place.factor, place.posterior.problem
+        if isinstance(factor, ConjugateGradients):
+            shares -= addition.diagonal * factor.inverse_diagonal(problem.signed_ranks)
+        else:
+            shares -= addition.diagonal * factor.inverse_diagonal()
     total = float(shares.sum())
     if addition.rows is not None:
         total -= float(addition.weights @ [row @ place.factor.solve(row) for row in addition.rows])
@@ -107,7 +112,10 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
     if unknowns.is_empty:
         return solution, False
     rough, is_exact = _with_theta(solution, unknowns, exact, certify=False)
-    solution = rough.again(exact=exact or bool(unknowns.pools))
+    if rough.guide is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
+        solution = certified(rough)
+    else:
+        solution = rough.again(exact=exact or bool(unknowns.pools))
     slack = _ROUGH_NATS * solution.problem.lightness + rough.place.noise()
     if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
         return solution, is_exact

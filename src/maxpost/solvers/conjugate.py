@@ -82,11 +82,15 @@ class ConjugateGradients:
             direction = preconditioned + size / previous * direction
         return solution
 
-    def inverse_diagonal(self) -> Array:
-        """Hutchinson's estimate from fixed probes: noisy in each entry, good in a sum of many."""
+    def inverse_diagonal(self, ranks: IntArray | None = None) -> Array:
+        """Hutchinson's estimate from fixed probes: noisy in each entry, good in a sum of many.
+
+        Signed `ranks` from 1 deal the probes' entries to the parameters, so that their order changes nothing.
+        """
         total, scale = np.zeros_like(self._scale), self._scale
         probes = min(max(_PROBED_ENTRIES // len(total), 3), _MOST_PROBES)
-        for signs in np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(total))):
+        drawn = np.random.default_rng(0).choice([-1.0, 1.0], (probes, len(total)))
+        for signs in drawn if ranks is None else drawn[:, np.abs(ranks) - 1] * np.sign(ranks):
             probe = np.divide(signs, scale, out=np.zeros_like(total), where=self._free)
             total += signs * scale * self.solve(probe, 1e-2)
         return total / probes
