@@ -96,6 +96,9 @@ class Judge:
         for _ in range(_MAX_STEPS):
             eta, active = self._predictors(beta), movable & ((signs != 0) | (rate == 0))
             _, slopes, bends = self._terms(eta)
+            # Nor does a shift of a column whose kinks pull equally both ways.
+            is_level = (signs != 0).all(axis=0) & (signs.sum(axis=0) == 0) & (self.l2 == 0)
+            active[0] &= ~is_level
             gradient = self._pull(slopes, beta) + rate * signs
             step = np.zeros(beta.shape, LONG)
             step[active] = -self._solver(bends, active)(gradient[active].astype(float))
@@ -114,7 +117,7 @@ class Judge:
                 continue
             bent = bends * (change - (self.classes > 1) * (bends * change).sum(axis=1, keepdims=True))
             slope = self._pull(slopes + bent, beta)
-            excess = np.where(movable & ~active & ~refused, np.abs(slope) - rate, 0)
+            excess = np.where(movable & (signs == 0) & ~active & ~refused, np.abs(slope) - rate, 0)
             if excess.max() <= 1e-9 * self.l1:
                 return beta
             newcomer = np.unravel_index(excess.argmax(), beta.shape)
@@ -173,7 +176,11 @@ class Judge:
 
     def _pull(self, slopes: np.ndarray, beta: np.ndarray) -> np.ndarray:
         """The gradient, without the kinks."""
-        weighted = (self.weights * slopes)[:, -len(beta) :].astype(LONG)
+        weighted = (self.weights * slopes).astype(LONG)
+        if self.classes > 1:  # a row's slopes sum to 0, and only a weak prior holds their rounding in check
+            largest = np.abs(weighted).argmax(axis=1)
+            weighted[np.arange(len(weighted)), largest] -= weighted.sum(axis=1)
+        weighted = weighted[:, -len(beta) :]
         dense, thin = self._long
         return np.hstack([np.dot(weighted.T, dense), (thin.T @ weighted).T]) + self.l2 * self.penalised * beta
 

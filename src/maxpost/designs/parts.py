@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
+from maxpost.threads import map_threads
 
 RowChoice: TypeAlias = slice | IntArray
 Entrywise: TypeAlias = Callable[[Array], Array]
@@ -23,6 +24,8 @@ _MATMUL_GIL_THRESHOLD = 500
 _FEW_SETS = 3
 # How much of a dense part is scaled at a time.
 _GRAM_ROWS, _GRAM_CELLS = 2048, 2**18
+# How much one thread copies at a time.
+_TAKEN_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +215,15 @@ def _compressed(kind: type, shape: tuple[int, int], entries: Array, indices: Int
 
 def taken_rows(values: NDArray[Any], rows: RowChoice) -> NDArray[Any]:
     """`take` is quicker than indexing, but would first copy an array that is not row-major."""
-    return values[rows] if isinstance(rows, slice) or not values.flags.c_contiguous else values.take(rows, 0)
+    if isinstance(rows, slice) or not values.flags.c_contiguous:
+        return values[rows]
+    length = _TAKEN_BYTES // max(values[:1].nbytes, 1) + 1
+    if len(rows) <= length:
+        return values.take(rows, 0)
+    taken = np.empty((len(rows), *values.shape[1:]), values.dtype)
+    stretches = [slice(start, start + length) for start in range(0, len(rows), length)]
+    map_threads(lambda stretch: values.take(rows[stretch], 0, taken[stretch], "wrap"), stretches)
+    return taken
 
 
 def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:

@@ -104,11 +104,11 @@ def _row_gaps(
     bent = family.bend(assumed, change)
     parts = cases.responses.weighted(np.atleast_2d(bent * change).sum(axis=0)) / 2
     # By twice the move that its curvature here implies, a row's slope must have changed enough.
-    kept = np.fmin.reduce(np.atleast_2d(here / assumed), initial=1)
+    kept = _over_classes(np.fmin, here / assumed)
     there = family.terms(y, eta + 2 / kept * change).observed
-    ratios = np.atleast_2d(np.minimum(here, there) / assumed), np.atleast_2d(np.maximum(here, there) / assumed)
-    least, most = np.fmin.reduce(ratios[0], initial=1), np.fmax.reduce(ratios[1], initial=1)
-    fading = ~((least >= kept / 2) & (least > 0) & np.isfinite(np.atleast_2d(there)).all(axis=0))
+    least = _over_classes(np.fmin, np.minimum(here, there) / assumed)
+    most = _over_classes(np.fmax, np.maximum(here, there) / assumed)
+    fading = ~((2 * least >= kept) & (least > 0) & np.isfinite(np.atleast_2d(there)).all(axis=0))
     if fading.any():
         # A change that is lost in the rounding of a row's slope, or of its predictor, is none.
         sizes = cases.block.mapped(np.abs).matvec(np.abs(theta).reshape(*family.shape, -1))
@@ -118,3 +118,9 @@ def _row_gaps(
         least[fading], most[fading] = 1, np.inf
     after = float(parts @ (np.maximum(most - 1, 1 - least) ** 2 / least))
     return float(parts @ (1 / least - 1)), after if after < inf else inf
+
+
+def _over_classes(extreme: np.ufunc, ratios: Array) -> Array:
+    """Each row's most extreme ratio, or 1. One of 0 to 0 does not count."""
+    result: Array = extreme(ratios, 1, out=ratios) if ratios.ndim == 1 else extreme.reduce(ratios, initial=1)
+    return result

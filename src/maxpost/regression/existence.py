@@ -56,7 +56,9 @@ def check_response(posterior: Posterior) -> None:
         cause = f"the classes {listed(absent)} of {response!r} never occur"
     raise NoEstimateError(
         f"No finite estimate exists: {cause}, so the intercept grows without limit. Add rows with other "
-        "outcomes, or pass a prior that covers the intercept, such as prior='jeffreys'.",
+        "outcomes, or pass a prior that covers the intercept, such as prior='jeffreys'."
+        + " If it is a measurement, pass family='gaussian'."
+        * (problem.encoder.outcome.zero_one and family.has_trials),
         ["Intercept"],
     )
 

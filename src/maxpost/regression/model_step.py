@@ -81,9 +81,9 @@ class _Model:
         place, curvature = self._place, self._curvature
         for _ in range(_MAX_REFINEMENTS):
             slope = place.gradient + curvature.product(step.direction)
-            enough = max(allowed, _INTERIM_SHARE * step.gap * self._is_product)
+            enough = max(allowed, _INTERIM_SHARE * step.gap)
             found = self._by_prior(step, slope)
-            if not found.remainder <= enough and not self._is_product:
+            if not found.remainder <= allowed and not self._is_product:
                 found = self._by_factor(step, slope)
             if not enough < found.remainder < inf:
                 break
@@ -98,7 +98,8 @@ class _Model:
                 more = newton_step(slope, curvature.factor(self._basis.free).solve)
             step = Step(step.direction + more.direction, step.gap + more.gap)
         else:
-            return ModelStep(step, inf, doubtful=self._columns)
+            if not isinstance(curvature, RootCurvature):  # which has no sounder form to ask for
+                return ModelStep(step, inf, doubtful=self._columns if self._is_product else None)
         return found
 
     def _heavy(self) -> BoolArray:

@@ -19,11 +19,11 @@ from maxpost.regression.fitted import Noise, first_posterior, fit_stated
 from maxpost.regression.fitting import posed, working_on
 from maxpost.regression.optimum import find_optimum
 from maxpost.regression.plan import FamilyChoice, plan_prior, respelt
-from maxpost.regression.posterior import Posterior
+from maxpost.regression.posterior import Guide, Posterior
 from maxpost.regression.problem import Problem
 from maxpost.regression.scales import settle
 from maxpost.regression.screening import HOLDING_STRENGTH, greatest_pulls, needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import Solution, certified, solve, solve_unscreened, walk
+from maxpost.regression.solving import Solution, certified, solve, solve_unscreened, takes_cheap_passes, walk
 from maxpost.regression.vetting import describe_aliasing
 from maxpost.regression.wording import coefficient_names
 from maxpost.tables.learning import learn
@@ -210,16 +210,16 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
     found: list[Solution] = []
     theta = _everywhere(last)[posterior.problem.basis.places]
     for number, strength in enumerate(strengths):
-        guide = found[-1].as_guide() if found else None
         if number > 1 and not posterior.problem.family.is_quadratic and posterior.problem.family.is_convex:
             ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
             theta = np.where(ahead * theta > 0, ahead, 0)
         posterior = replace(posterior, penalty=_scaled(shape, strength))
+        guide, form = found[-1].as_guide() if found else None, posterior.problem.strategy.form(posterior.penalty)
+        if number % posterior.problem.strategy.steps_a_guide == 0 and takes_cheap_passes(posterior.problem, form, True):
+            guide = Guide(posterior.at(theta, form).information, posterior.problem, theta)
         if posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
             # The one step is exact.
-            found.append(
-                certified(walk(posterior, theta, posterior.problem.strategy.form(posterior.penalty), tolerance=np.inf))
-            )
+            found.append(certified(walk(posterior, theta, form, tolerance=np.inf)))
         else:
             found.append(solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic))
         theta = found[-1].theta

@@ -23,7 +23,7 @@ from maxpost.regression.posterior import DOUBTFUL_PIVOT, DoubtfulColumnsError, G
 from maxpost.regression.problem import Problem
 from maxpost.regression.screening import working_sets
 from maxpost.regression.vetting import revetted
-from maxpost.solvers.curvatures import Curvature, ProductCurvature
+from maxpost.solvers.curvatures import Curvature, ProductCurvature, RootCurvature
 from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, line_search, minimise
 from maxpost.solvers.proximal import on_kink
@@ -31,12 +31,16 @@ from maxpost.solvers.proximal import on_kink
 _MAX_GUIDES = 6
 _STEADY_SHRINKAGE = 0.2
 _FAIR_PART = 0.25
+# The curvature at a start may be far from the optimum's, and its certificate as much looser than its gap.
+_START_TRUST = 0.25
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
 # A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
 _PATIENCE = 60
 # A far row's predictor moves by 1 at each Newton step, and its curvature underflows after 745.
 _MAX_CAREFUL_STEPS = 1000
+# So many shortened steps in a row say that the curvature misleads.
+_MOST_CUT_STEPS = 20
 # A sample's gap, over its share of the rows, must leave this much room for the curvatures' change since.
 _SAMPLED_ROOM = 0.9
 
@@ -156,14 +160,15 @@ def guided(
 
     With `certify`, it ends where a certificate from that curvature can be expected.
     """
+    trust = 1.0
     for _ in range(_MAX_GUIDES):
         if guide is None:
             fresh = walk(posterior, theta, form, tolerance=np.inf)
             if fresh.step.gap <= tolerance:
                 return fresh
-            posterior, guide = replace(posterior, vetted=True), fresh.as_guide()
+            posterior, guide, trust = replace(posterior, vetted=True), fresh.as_guide(), _START_TRUST
         try:
-            limits = _guided_limits(posterior.problem, guide, tolerance, certify)
+            limits = _guided_limits(posterior.problem, guide, tolerance * trust, certify)
             found = walk(posterior, theta, None, guide.information, slowest_rate=_SLOWEST_RATE, negligible=0, **limits)
             return replace(found, guide=guide)
         except StalledError as stalled:
@@ -191,7 +196,7 @@ def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: boo
     limits: dict[str, Any] = {"tolerance": tolerance, "max_steps": _PATIENCE if posterior.is_convex else 200}
     if not takes_cheap_passes(problem, form, exact):
         return walk(posterior, theta, form, foresight=form.kind == "product", **limits)
-    guide = guide or sampled_guide(posterior, theta, form)
+    guide = guide or sampled_guide(posterior, theta, form, problem.strategy.sample_size)
     is_steady = guide is not None and guide.is_steady
     if problem.strategy.is_costly and not is_steady:
         return walk(posterior, theta, form, **limits)
@@ -252,7 +257,7 @@ def _finished(posterior: Posterior, theta: Array, guide: Guide | None, exact: bo
 
 def certified(found: Solution) -> Solution:
     """The same solution with a bound on its gap, or a better one if it needs more work to get one."""
-    posterior = replace(found.posterior, vetted=True)
+    posterior = found.posterior
     is_product = isinstance(found.place.information, ProductCurvature)
     if posterior.jeffreys or not (posterior.is_convex or is_product or _is_plain_mode(found)):
         return found
@@ -266,7 +271,7 @@ def certified(found: Solution) -> Solution:
             return Solution(place, certificate.step, guide, certificate.bound, certificate.model.is_strict)
         if guide is None:
             return _carefully(place, certificate)
-        form = posterior.problem.strategy.form(posterior.penalty)
+        posterior, form = replace(posterior, vetted=True), posterior.problem.strategy.form(posterior.penalty)
         if is_last or certificate.bound == inf:
             break
         try:
@@ -284,7 +289,7 @@ def _is_plain_mode(found: Solution) -> bool:
 
 def _carefully(place: Place, certificate: Certificate | None = None) -> Solution:
     """Newton's method with a certificate at every step, and with a sounder curvature wherever the solve has none."""
-    last_gap, idle_steps = inf, 0
+    last_gap, idle_steps, cut_steps = inf, 0, 0
     for number in range(_MAX_CAREFUL_STEPS):
         posterior, allowed = place.posterior, allowed_gap(place)
         certificate = certificate or certify(place, None)
@@ -297,8 +302,8 @@ def _carefully(place: Place, certificate: Certificate | None = None) -> Solution
         if certificate.bound == inf and number.bit_count() <= 1:  # ever more seldom, since it takes several passes
             with suppress(ConvergenceError):  # the steps may yet settle what the linear programme cannot
                 check_separation(place, min(PROMISED_NATS, step.gap))
-        if not is_solved:
-            place, certificate, last_gap = _sounder(place, certificate.model), None, inf
+        if not is_solved or (cut_steps > _MOST_CUT_STEPS and not isinstance(place.information, RootCurvature)):
+            place, certificate, last_gap, cut_steps = _sounder(place, certificate.model), None, inf, 0
             continue
         objective = Walk(replace(posterior, vetted=True), place.form)
         accepted = line_search(objective, place.theta, place.value, place.noise(), step, to_wall=posterior.is_convex)
@@ -307,6 +312,7 @@ def _carefully(place: Place, certificate: Certificate | None = None) -> Solution
                 return Solution(place, certificate.step, None, certificate.bound)
             place, certificate, last_gap = _sounder(place, certificate.model), None, inf
             continue
+        cut_steps = cut_steps + 1 if accepted.length < 1 else 0
         place, certificate, last_gap = replace(posterior, vetted=True).at(accepted.x, place.form), None, step.gap
     check_separation(place, inf)
     raise StalledError(f"About {step.gap:.2g} nats may remain after {_MAX_CAREFUL_STEPS:,} steps.", place.theta)
@@ -334,10 +340,9 @@ def _sounder(place: Place, model: ModelStep) -> Place:
     return replace(posterior, problem=problem).at(theta, problem.strategy.form(posterior.penalty))
 
 
-def sampled_guide(posterior: Posterior, theta: Array, form: Form) -> Guide | None:
+def sampled_guide(posterior: Posterior, theta: Array, form: Form, rows: int | None) -> Guide | None:
     """The information of a sample, scaled up. That of all the rows is at least the sample's own."""
     problem = posterior.problem
-    rows = problem.strategy.sample_size
     # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
     if rows is None or form.kind != "dense" or not problem.costs.is_all_dense:
         return None

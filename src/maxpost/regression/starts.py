@@ -16,6 +16,9 @@ from maxpost.regression.solving import guided, sampled_guide, takes_cheap_passes
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
+# A steady guide's step divides the gap by its rows a coefficient over the first number, and by the second at most.
+_ROWS_A_SHRINKAGE, _MOST_SHRINKAGE = 8, 30
+
 
 def baseline_start(problem: Problem, penalty: Penalty) -> Array:
     """The mean response in every row, but for coefficients whose prior does not allow 0."""
@@ -81,7 +84,12 @@ def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
     tolerance = (0.3 if problem.costs.is_all_dense else 0.01) * problem.basis.size / scale * problem.lightness
     try:
         start = theta if problem.strategy.is_costly else sample_start(scaled, theta, exact=False)
-        found = guided(scaled, start, sampled_guide(scaled, start, DENSE), tolerance, form._replace(dtype=np.float32))
+        guide = sampled_guide(scaled, start, DENSE, sample.strategy.sample_size or sample.strategy.rough_sample_size)
+        if guide is not None and sample.strategy.sample_size is None:
+            guide = guide._replace(is_steady=True)  # only a start is at stake, so a rough guide is taken at its word
+        elif guide is not None and guide.is_steady:
+            tolerance *= np.clip(guide.problem.totals.rows / problem.basis.size / _ROWS_A_SHRINKAGE, 1, _MOST_SHRINKAGE)
+        found = guided(scaled, start, guide, tolerance, form._replace(dtype=np.float32))
     except StalledError:
         return theta
     # A row far outside the sample can make that optimum a very bad place for all the rows.

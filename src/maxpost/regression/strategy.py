@@ -27,8 +27,15 @@ _SCREENED_WIDTH = 300
 # With more rows than this, or sparse ones, a single fit is quicker by conjugate gradients than in the dual form.
 _FEW_ROWS = 1500
 # A sample's curvature leaves about (coefficients ÷ rows) of the gap at each step. With fewer rows a coefficient
-# than the first number that is too slow, and more than the second cost more than the passes that they save.
-_ROWS_A_COEFFICIENT, _FEWEST_SAMPLED = (24, 30), 6000
+# than the first number that is too slow. Up to the second are taken where that is no more than one part in nine.
+_ROWS_A_COEFFICIENT, _USUAL_PARTS, _FEWEST_SAMPLED = (24, 30), 9, 6000
+# Measured on normal columns: a pass leaves this many times the share of the gap that theory gives for equal weights.
+# Under a link that is not canonical the rows' curvatures vary with their responses too.
+_RATE_MARGINS = {True: 1.3, False: 1.8}
+# A sample costs this many passes over its rows, and its curvature one more for so many coefficients.
+_SAMPLE_PASSES, _COEFFICIENTS_A_PASS = 5.5, 20
+# Past this many coefficients, so many rows for each guide the sample itself.
+_COSTLY_CURVATURE, _ROUGH_ROWS = 150, 7
 # A costly source's sample is held in memory: at most this many rows, and cells.
 _MOST_HELD_ROWS, _MOST_HELD_CELLS = 250_000, 4_000_000
 
@@ -132,13 +139,25 @@ class Strategy:
             rows = int(costs.rows * (self.forced.sample or 0))
             return rows if rows > 2 * size else None
         fewest, most = (each * size for each in _ROWS_A_COEFFICIENT)
-        rows = max(_FEWEST_SAMPLED, min(most, max(fewest, costs.rows // 9)))
+        rows = max(_FEWEST_SAMPLED, min(most, max(fewest, costs.rows // _USUAL_PARTS)))
         if self.is_costly:
             return max(rows, min(_MOST_HELD_ROWS, _MOST_HELD_CELLS // size))
-        # The sample's curvature should cost a fraction of one pass over all the rows. A dispersion needs a last pass
-        # at the optimum itself, which no larger sample would save. With categories the sample gives only a start.
-        parts = 20 if not costs.is_all_dense else 13 if costs.family.has_dispersion else 9
-        return max(rows, costs.rows // max(parts, size // 6)) if 3 * rows <= costs.rows else None
+        if 3 * rows > costs.rows:
+            return None
+        if not costs.is_all_dense:  # with categories the sample gives only a start
+            return max(rows, costs.rows // max(20, size // 6))
+        return max(rows, int(costs.rows * _cheapest_share(costs.rows, size, _RATE_MARGINS[costs.family.is_canonical])))
+
+    @property
+    def rough_sample_size(self) -> int | None:
+        """How many rows guide a sample towards its own optimum, where its whole curvature would cost many passes."""
+        size = self.costs.basis.size
+        return _ROUGH_ROWS * size if size > _COSTLY_CURVATURE and self.costs.rows > 2 * _ROUGH_ROWS * size else None
+
+    @property
+    def steps_a_guide(self) -> int:
+        """After how many steps of a path a new exact curvature saves more passes than it costs."""
+        return 2 + self.costs.basis.size // _COEFFICIENTS_A_PASS
 
     def is_guided(self, form: Form, *, is_final: bool) -> bool:
         """Whether passes without a curvature, under a guide, beat Newton's method.
@@ -208,3 +227,16 @@ class Strategy:
             costs.family.has_dispersion and not penalty.densities and (costs.is_all_dense or not penalty.has_kinks)
         )
         return self.is_costly or needs_matrix or gram < products
+
+
+def _cheapest_share(rows: int, size: int, margin: float) -> float:
+    """Of the rows, for the sample with which the passes up to a certificate cost least.
+
+    With `odds` rows left out for each one taken, the sample's optimum is size·odds/2 nats off, and each pass leaves
+    about size·odds/rows of the gap. The certificate asks that the last be under the promise times the share.
+    """
+    shares = np.geomspace(1 / 300, 1 / 4, 60)
+    odds = 1 / shares - 1
+    rates = np.minimum(margin * size * odds / rows, 0.9)
+    passes = np.ceil(np.log(PROMISED_NATS * shares / (size * odds)) / np.log(rates))
+    return float(shares[np.argmin(passes + shares * (_SAMPLE_PASSES + size / _COEFFICIENTS_A_PASS))])

@@ -18,6 +18,7 @@ from maxpost.regression.cases import Responses
 
 # A mean this many times some value of its column is a far row's doing. Taking it off would cost the value's digits.
 _MOST_SWAMPED = 1e7
+_FIRST_ROWS = 12
 
 
 class Totals(NamedTuple):
@@ -95,14 +96,15 @@ def _block_totals(family: Family, identify: bool, rows: Rows) -> Totals:
 
 
 def _glimpse(all_rows: int, rows: Rows) -> tuple[int, Array, Array, Least, float, list[Design]]:
-    """The dense columns' sums, absolute deviations and smallest sizes above 0, and how the design is stored."""
+    """The dense columns' sums, absolute deviations and first rows' least sizes but 0, and how the design is stored."""
     design = rows.design if rows.weights is None else rows.design.take(np.flatnonzero(rows.weights))
     sums, deviations = np.zeros((2, design.n_columns))
     smallest = np.full(design.n_columns, np.inf)
     for span, part in zip(design.spans, design.parts, strict=True):
         if isinstance(part, Dense) and design.n_rows:
             sums[span] = np.ones(design.n_rows) @ part.values
-            smallest[span] = np.abs(part.values, dtype=float).min(axis=0, initial=np.inf, where=part.values != 0)
+            first = np.abs(part.values[:_FIRST_ROWS], dtype=float)
+            smallest[span] = np.where(first > 0, first, np.inf).min(axis=0)
             if all_rows * design.n_columns > TINY_CELLS:
                 deviations[span] = np.abs(part.values - sums[span] / design.n_rows).sum(axis=0)
     return design.n_rows, sums, deviations, Least(smallest), design.n_rows * design.row_bytes, [design.take(slice(0))]

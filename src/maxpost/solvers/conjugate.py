@@ -7,7 +7,8 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 
-_MAX_PRODUCTS = 2000
+# Without rounding, one product for each parameter would be exact.
+_MAX_PRODUCTS, _PRODUCTS_A_PARAMETER = 2000, 3
 # A longer vector averages out more of each probe's noise.
 _MOST_PROBES, _PROBED_ENTRIES = 24, 400_000
 
@@ -65,7 +66,7 @@ class ConjugateGradients:
         size = float(residual @ direction)
         accuracy = accuracy or self._accuracy or min(max(0.1 * abs(size) ** 0.125, 0.02), 0.3)
         enough = accuracy**2 * size
-        for _ in range(_MAX_PRODUCTS):
+        for _ in range(min(_MAX_PRODUCTS, _PRODUCTS_A_PARAMETER * (int(self._free.sum()) + 10))):
             if size <= enough:
                 break
             image = self._product(direction)

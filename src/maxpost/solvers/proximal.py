@@ -25,7 +25,9 @@ def proximal_step(
     curvature = DenseCurvature(hessian) if isinstance(hessian, np.ndarray) else hessian
     movable = np.ones(len(x), bool) if free is None else free
     kinked = rate > 0
-    place = origin = np.where(on_kink(x, rate, centre), 0, x - centre)
+    place = np.where(on_kink(x, rate, centre), 0, x - centre)
+    # The step is summed apart from the place, whose rounding a large curvature would turn into slopes.
+    step = np.zeros(len(x))
     slope, gain, settled = gradient, 0.0, False
     for turn in range(50 + 4 * len(x)):
         signs = np.sign(place) * kinked
@@ -43,11 +45,11 @@ def proximal_step(
                 break
             settled = True
             continue
-        place, slope, fall, settled = advance
-        gain += fall
+        change, slope, fall, settled = advance
+        place, step, gain = place + change, step + change, gain + fall
         if settled and fall < 1e-12 * gain:
             break
-    return Step(np.where(kinked & (place == 0), centre - x, place - origin), gain)
+    return Step(np.where(kinked & (place == 0), centre - x, step), gain)
 
 
 def _newcomers(resting: BoolArray, slope: Array, rate: Array, bends: Array, n_active: int) -> BoolArray:
@@ -79,11 +81,10 @@ def _advance(
     ordered = np.sort(reaches)
     ranks = [(len(ordered) >> halving) - 1 for halving in range(1, len(ordered).bit_length())]
     for length in (1.0, *ordered[ranks], *ordered[:1]):
-        trial = place + length * move
-        trial[crossing[reaches <= length]] = 0
-        change = trial - place
+        change, stopped = length * move, crossing[reaches <= length]
+        change[stopped] = -place[stopped]
         bend = curvature.product(change)
         fall = -float((slope + rate * signs + bend / 2) @ change)
         if fall > 0:
-            return trial, slope + bend, fall, len(crossing) == 0
+            return change, slope + bend, fall, len(crossing) == 0
     return None
