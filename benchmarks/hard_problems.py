@@ -213,3 +213,33 @@ def _choose_settings(rng: np.random.Generator, problem: HardProblem, proper: boo
     if is_stated and problem.family == "negative_binomial":
         problem.theta = 1.5
     problem.cov = "model" if rng.random() < 0.4 else None
+
+
+def borderline_problem(seed: int) -> HardProblem:
+    """A few rows of whole numbers under a flat prior, separated about half of the time, and often only with ties."""
+    rng = np.random.default_rng([2, seed])
+    family, link = [model for model in MODELS if model[0] not in ("gaussian", "gamma")][rng.integers(8)]
+    width, levels = rng.integers(1, 4), rng.choice([0, 0, 3, 4])
+    rows = (1 + width + levels) * rng.integers(2, 7)
+    X, codes = rng.integers(-3, 4, (rows, width)).astype(float), None
+    thin = sparse.csr_array((rows, 0))
+    if levels:
+        codes = np.r_[:levels, rng.integers(0, levels, rows - levels)]
+        thin = sparse.csr_array(np.eye(levels)[codes, 1:])
+    problem = HardProblem(X, thin, codes, family, link, rng.choice(["array", "sparse", "table"]))
+    sets = 3 if family == "softmax" else 1
+    problem.y = _responses(rng, problem, X @ rng.normal(0, 0.6, (width, sets)) - (family != "binomial") * 1.5)
+    if sets > 1:
+        problem.y[:sets] = range(sets)
+    if rng.random() < 0.5:
+        X[rng.integers(rows), 0] = rng.choice([-1, 1]) * 10.0 ** rng.integers(3, 13)
+        problem.troubles.append("far cell")
+    if width > 1 and rng.random() < 0.3:
+        X[:, 1] += 1.7e9
+        problem.troubles.append("unix times")
+    if width > 2 and rng.random() < 0.3:
+        X[:, 2] += X[:, 1] * 2.0 ** rng.integers(0, 4)
+        problem.troubles.append("twins")
+    X *= 2.0 ** rng.integers(-20, 20, width)  # which loses no tie to rounding
+    problem.dispersion, problem.theta = {"tweedie": 0.8}.get(family), {"negative_binomial": 1.5}.get(family)
+    return problem

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # A Newton step that still moves a predictor this far, for no gain, is running away.
 _RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
+_ANY_RESIDUAL = 1e100
 _PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
 
 
@@ -82,7 +83,9 @@ def check_separation(place: Place, gap: float) -> None:
     if not (problem.family.can_escape and problem.family.is_convex) or flat.sum() <= (problem.intercept and flat[0]):
         return
     is_exact = place.form is not None and place.factor.least_pivot > 0
-    least = max(1000 * gap, (1e-12 if is_exact else 1e-4) * problem.lightness) * posterior.dispersion
+    least = (
+        max(min(1000 * gap, _ANY_RESIDUAL), (1e-12 if is_exact else 1e-4) * problem.lightness) * posterior.dispersion
+    )
     flat[0] |= problem.intercept
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
     rows = problem.strategy.sample_size
@@ -97,14 +100,14 @@ def check_separation(place: Place, gap: float) -> None:
         if gap < _SPENT_NATS:
             _check_step(place, place.step().direction)
         return
-    even = EvenRows.of(problem, columns)
-    directions, own = _free_directions(problem, place, columns, least, even.scales)
-    if not len(directions):
-        return
-    fitted = place.theta.reshape(problem.basis.sets, -1)[:, columns].ravel()[own]
-    found = separating_direction(even, directions, fitted, problem.intercept & (own % len(columns) == 0))
-    if found is not None:
-        raise _separated(place, even, columns, found)
+    coefficients = place.theta.reshape(problem.basis.sets, -1)[:, columns]
+    for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
+        directions, own = _free_directions(problem, place, columns, least, even.scales)
+        if len(directions):
+            is_intercept = problem.intercept & (own % len(columns) == 0)
+            found = separating_direction(even, directions, coefficients.ravel()[own], is_intercept)
+            if found is not None:
+                raise _separated(place, even, columns, found)
 
 
 def _free_directions(
@@ -146,7 +149,7 @@ def _check_step(place: Place, step: Array) -> None:
     [longest] = place.posterior.problem.cases.total(partial(_longest_move, place.theta, step))
     if -longest.value > _RUNAWAY_STEP:
         columns = np.arange(place.posterior.problem.basis.n_columns)
-        raise _separated(place, EvenRows.of(place.posterior.problem, columns), columns, step, share=1e-2)
+        raise _separated(place, next(EvenRows.scalings(place.posterior.problem, columns)), columns, step, share=1e-2)
 
 
 def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:

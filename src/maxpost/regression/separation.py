@@ -18,9 +18,12 @@ from maxpost.regression.problem import Problem
 
 # A margin this small a share of the terms that make it is rounding. The linear programme's tolerance is a tenth of it.
 _SLACK = 1e-9
+# A coefficient that moves a typical predictor further than this has run away from the others.
+# Such coefficients cancel in many rows, so that real margins are a far smaller share of their terms.
+_UNEVEN, _UNEVEN_SLACK = 1e3, 1e-13
 _CELLS_AT_ONCE = 2**21
 # With more directions than this, a separating fit is taken as it is, and not thinned to the fewest terms.
-_FEW_DIRECTIONS = 60
+FEW_DIRECTIONS = 60
 _ROWS_A_ROUND, _MAX_ROUNDS = 100, 200
 _SOLVED, _INFEASIBLE = 0, 2  # of linprog's statuses, the only ones that settle anything
 
@@ -30,16 +33,21 @@ class EvenRows:
     """Some of a problem's columns, with each row weighted by the inverse square of its size.
 
     Attributes:
-        scales: Each column's typical size: the geometric mean of its entries but 0, which no far row can rule.
+        scales: The size of an entry that counts as typical of each column.
         noise: The rounding error of each column that was computed from others.
+        slack: The share of the terms that make a margin, under which it counts as 0.
     """
 
     cases: Blocks[Cases]
     scales: Array
     noise: Array
+    slack: float = _SLACK
 
     @classmethod
-    def of(cls, problem: Problem, columns: IntArray) -> Self:
+    def scalings(cls, problem: Problem, columns: IntArray, fitted: Array | None = None) -> Iterator[Self]:
+        """By the geometric mean of each column's entries but 0, which no far row can rule. Then by the sizes of
+        the `fitted` coefficients, if they are very uneven, as where one makes up for a far row's entry in another.
+        """
         basis = problem.basis
         logs, counts = problem.cases.total(_log_sizes)
         scales, sizes, noise = np.exp(logs / np.maximum(counts, 1)), np.zeros(basis.width), np.zeros(basis.width)
@@ -48,8 +56,11 @@ class EvenRows:
         noise[basis.replaced] = (sizes if basis.centre is None else sizes + np.abs(basis.centre)) @ np.abs(
             basis.combinations()
         )
-        cases = problem.cases.map(partial(evened, columns, scales[columns]))
-        return cls(cases, scales[columns], 16 * EPSILON * noise[used][columns])
+        scales, noise = scales[columns], 16 * EPSILON * noise[used][columns]
+        yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise)
+        if fitted is not None and (effects := fitted * scales).max() > _UNEVEN:
+            scales = scales / np.maximum(effects, 1)
+            yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise, _UNEVEN_SLACK)
 
     def sizes(self, directions: Array) -> Array:
         """What each entry of a direction does to a typical row."""
@@ -59,11 +70,13 @@ class EvenRows:
     def cleaned(self, directions: Array) -> Array:
         """Without the entries that are only the rounding of larger ones."""
         sizes = self.sizes(directions)
-        return np.where(sizes > _SLACK * sizes.max(axis=-1, keepdims=True), directions, 0)
+        return np.where(sizes > self.slack * sizes.max(axis=-1, keepdims=True), directions, 0)
 
     def signs(self, directions: Array) -> Array:
         """1 for a direction that separates, −1 where its opposite does, and else 0."""
-        rises, falls, moves_pinned = self.cases.total(partial(_count_margins, directions, self.noise))
+        rises, falls, moves_pinned = self.cases.total(
+            partial(_count_margins, directions, self.scales, self.noise, self.slack)
+        )
         signs: Array = (moves_pinned == 0) * (1.0 * (falls == 0) - (rises == 0))
         return signs
 
@@ -76,7 +89,7 @@ def separating_direction(rows: EvenRows, directions: Array, fitted: Array, is_in
     if signs[:-1].any():
         together: Array = signs[:-1] @ trials[:-1]
         return together
-    if signs[-1] > 0 and len(directions) > _FEW_DIRECTIONS:
+    if signs[-1] > 0 and len(directions) > FEW_DIRECTIONS:
         return own
     program = _Program(rows, directions, is_intercept)
     found = program.solve(np.ones(len(directions), bool))
@@ -169,13 +182,16 @@ def _margins(vectors: Array, cases: Cases) -> tuple[Array, BoolArray]:
     return margins * np.sqrt(cases.responses.weighted(np.ones(1))), may_grow
 
 
-def _count_margins(vectors: Array, noise: Array, cases: Cases) -> tuple[Array, ...]:
+def _count_margins(vectors: Array, scales: Array, noise: Array, share: float, cases: Cases) -> tuple[Array, ...]:
     """For each vector, how many margins that may grow do rise, how many fall, and how many of the others move."""
     absolute, counts = replace(cases, block=cases.block.mapped(np.abs)), []
     for batch in _batches(vectors, cases):
         margins, may_grow = cases.family.margins(cases.responses.y, cases.changes(batch))
-        floors = np.abs(batch) @ np.tile(noise, cases.family.sets)
-        slack = _SLACK * absolute.changes(np.abs(batch)).max(axis=1, keepdims=True) + floors[:, None, None]
+        terms = absolute.changes(np.abs(batch)).max(axis=1, keepdims=True)
+        # A direction's own entries are rounded to its largest, and a computed column's to those that made it.
+        by_set = np.abs(batch).reshape(len(batch), -1, len(scales))
+        largest, floors = ((by_set * each).sum(axis=(1, 2))[:, None, None] for each in (scales, noise))
+        slack = share * terms + floors + 2 * EPSILON * largest * cases.responses.weighted(np.ones(1)) ** -0.5
         rises, falls = margins > slack, margins < -slack
         counts.append(
             [kind.sum(axis=(1, 2)) for kind in (rises & may_grow, falls & may_grow, (rises | falls) & ~may_grow)]

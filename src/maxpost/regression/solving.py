@@ -22,6 +22,7 @@ from maxpost.regression.model_step import ModelStep
 from maxpost.regression.posterior import DOUBTFUL_PIVOT, DoubtfulColumnsError, Guide, Place, Posterior, Walk
 from maxpost.regression.problem import Problem
 from maxpost.regression.screening import working_sets
+from maxpost.regression.separation import FEW_DIRECTIONS
 from maxpost.regression.vetting import revetted
 from maxpost.solvers.curvatures import Curvature, ProductCurvature, RootCurvature
 from maxpost.solvers.dense import Cholesky
@@ -289,7 +290,7 @@ def _is_plain_mode(found: Solution) -> bool:
 
 def _carefully(place: Place, certificate: Certificate | None = None) -> Solution:
     """Newton's method with a certificate at every step, and with a sounder curvature wherever the solve has none."""
-    last_gap, idle_steps, cut_steps = inf, 0, 0
+    last_gap, idle_steps, cut_steps, was_unbounded = inf, 0, 0, False
     for number in range(_MAX_CAREFUL_STEPS):
         posterior, allowed = place.posterior, allowed_gap(place)
         certificate = certificate or certify(place, None)
@@ -298,7 +299,8 @@ def _carefully(place: Place, certificate: Certificate | None = None) -> Solution
         is_finished = step.gap <= posterior.problem.strategy.tolerance or idle_steps > 0
         is_at_rounding = idle_steps > 4 and step.gap <= place.noise()
         if (certificate.bound <= allowed and is_finished) or is_at_rounding:
-            return Solution(place, certificate.step, None, certificate.bound, certificate.model.is_strict)
+            return _checked(place, certificate, was_unbounded)
+        was_unbounded |= certificate.bound == inf
         if certificate.bound == inf and number.bit_count() <= 1:  # ever more seldom, since it takes several passes
             with suppress(ConvergenceError):  # the steps may yet settle what the linear programme cannot
                 check_separation(place, min(PROMISED_NATS, step.gap))
@@ -309,13 +311,21 @@ def _carefully(place: Place, certificate: Certificate | None = None) -> Solution
         accepted = line_search(objective, place.theta, place.value, place.noise(), step, to_wall=posterior.is_convex)
         if accepted is None or np.array_equal(accepted.x, place.theta):
             if min(certificate.bound, step.gap) <= max(allowed, place.noise()):
-                return Solution(place, certificate.step, None, certificate.bound)
+                return _checked(place, certificate, was_unbounded=True)
             place, certificate, last_gap = _sounder(place, certificate.model), None, inf
             continue
         cut_steps = cut_steps + 1 if accepted.length < 1 else 0
         place, certificate, last_gap = replace(posterior, vetted=True).at(accepted.x, place.form), None, step.gap
     check_separation(place, inf)
     raise StalledError(f"About {step.gap:.2g} nats may remain after {_MAX_CAREFUL_STEPS:,} steps.", place.theta)
+
+
+def _checked(place: Place, certificate: Certificate, was_unbounded: bool) -> Solution:
+    """Beside a far row, rounding can end a descent that would run on for ever. Few directions can all be tried."""
+    if was_unbounded and np.count_nonzero(~place.posterior.penalty.covered) <= FEW_DIRECTIONS:
+        with suppress(ConvergenceError):
+            check_separation(place, inf)
+    return Solution(place, certificate.step, None, certificate.bound, certificate.model.is_strict and not was_unbounded)
 
 
 def _sounder(place: Place, model: ModelStep) -> Place:
