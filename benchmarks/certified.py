@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 import maxpost as mp
-from benchmarks.hard_problems import POWER, HardProblem, large_problem, small_problem
+from benchmarks.hard_problems import POWER, HardProblem, borderline_problem, large_problem, small_problem
 from benchmarks.judge import Judge, UndecidedError, is_separated
 from maxpost.regression.strategy import Forced, forcing
 
@@ -127,10 +127,15 @@ def large_trials(seed: int) -> Iterator[Trial]:
     return trials(large_problem(seed), {"default, at real sizes": None}, with_path=False)
 
 
+def borderline_trials(seed: int) -> Iterator[Trial]:
+    return trials(borderline_problem(seed), {"default, on the border of separation": None}, with_path=False)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.certified", description=__doc__)
     parser.add_argument("--small", type=int, default=2000, help="how many small problems, each under every strategy")
-    parser.add_argument("--large", type=int, default=64, help="how many at real sizes")
+    parser.add_argument("--large", type=int, default=48, help="how many at real sizes")
+    parser.add_argument("--borderline", type=int, default=2000, help="how many tiny ones that may be separated")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     arguments = parser.parse_args()
     counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -138,6 +143,7 @@ def main() -> int:
     for count, draw, run in (
         (arguments.small, small_problem, small_trials),
         (arguments.large, large_problem, large_trials),
+        (arguments.borderline, borderline_problem, borderline_trials),
     ):
         for seed in range(arguments.first, arguments.first + count):
             for strategy, gap, fault in run(seed):

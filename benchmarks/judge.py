@@ -229,6 +229,9 @@ def is_separated(family: str, design: np.ndarray, y: np.ndarray) -> bool:
     """
     if family in ("gaussian", "gamma"):
         return False
+    is_indicator = np.isin(design, (0, 1)).all(axis=0)
+    if not is_indicator.all() and is_indicator.any() and is_separated(family, design[:, is_indicator], y):
+        return True  # far quicker, since these columns have few distinct rows
     if family == "softmax":
         classes = np.eye(int(y.max()) + 1)[:, 1:]
         conditions = np.vstack([np.kron(classes[own] - classes, row) for row, own in zip(design, y, strict=True)])

@@ -29,8 +29,15 @@ def check_optimum(family, link, prior, X, y, weights=None, offset=None, containe
         fit = mp.fit(container(X), y, prior=law, weights=weights, offset=offset, **model_settings(family, link))
     except mp.NoEstimateError:
         used = counts > 0
-        if link in ("identity", "inverse") or family == "gaussian":
-            return  # on the edge of the mean's range, which has its own tests
+        if link in ("identity", "inverse") and family != "gaussian":
+            # Only the edge of the mean's range can hold these, and a mean of 0 needs a response of 0.
+            assert (y[used] == 0).any()
+            return
+        if family == "gaussian":
+            # Least squares always has an optimum. Under another link the mean runs to 0, which needs such a response.
+            assert link != "identity"
+            assert (y[used] <= 0).any()
+            return
         assert len(set(y[used])) == 1 or is_separated(family, design[used][:, : None if law is None else 1], y[used])
         return
     if family == "softmax":

@@ -105,7 +105,8 @@ def _row_gaps(
     parts = cases.responses.weighted(np.atleast_2d(bent * change).sum(axis=0)) / 2
     # By twice the move that its curvature here implies, a row's slope must have changed enough.
     kept = _over_classes(np.fmin, here / assumed)
-    there = family.terms(y, eta + 2 / kept * change).observed
+    moves = 2 / kept * change
+    _, slope_there, _, there = family.terms(y, eta + moves)
     least = _over_classes(np.fmin, np.minimum(here, there) / assumed)
     most = _over_classes(np.fmax, np.maximum(here, there) / assumed)
     fading = ~((2 * least >= kept) & (least > 0) & np.isfinite(np.atleast_2d(there)).all(axis=0))
@@ -116,6 +117,11 @@ def _row_gaps(
         if (fading & ~np.atleast_2d(is_lost).all(axis=0)).any():
             return inf, inf
         least[fading], most[fading] = 1, np.inf
+    if max(moves.max(initial=0), -moves.min(initial=0)) > 1:
+        # A long move can cross the whole bend of a row's loss, and end where it is as straight as it began.
+        expected = most * np.atleast_2d(np.abs(bent)).max(axis=0) * 2 / kept
+        is_turned = np.abs(slope_there - slope) > 2 * expected + 8 * EPSILON * np.abs(slope)
+        most[np.atleast_2d(is_turned).any(axis=0) & np.atleast_2d(np.abs(moves) > 1).any(axis=0)] = np.inf
     after = float(parts @ (np.maximum(most - 1, 1 - least) ** 2 / least))
     return float(parts @ (1 / least - 1)), after if after < inf else inf
 

@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.sources import Blocks, Least
 from maxpost.families import Family
+from maxpost.families.base import Terms
 from maxpost.regression.cases import Cases
 from maxpost.solvers.conjugate import Outline
 from maxpost.solvers.curvatures import (
@@ -97,14 +98,18 @@ class Likelihood:
         return self._dense(self._cases.total(partial(_block_corner, theta, columns, observed, self._by_root))[0])
 
     def _pass(self, theta: Array, form: Form | None) -> Sums:
-        loss, gradient, pearson, *bends = self._cases.total(partial(_block_sums, theta, form, self._by_root))
+        if form is not None and form.kind == "product":  # its products need the same terms
+            terms = self._cases.map(partial(_with_terms, theta), keep=self._keep)
+            loss, gradient, pearson, *bends = terms.total(partial(_sums_of_terms, form, self._by_root))
+        else:
+            loss, gradient, pearson, *bends = self._cases.total(partial(_block_sums, theta, form, self._by_root))
         information: Curvature | None = None
         if form is not None and form.span is not None:
             information = ArrowCurvature(bends[1], bends[2], bends[3], form.span)
         elif form is not None and form.kind == "dense":
             information = self._dense(bends[1])
         elif form is not None and np.isfinite(loss):
-            information = self._products(theta, form.observed)
+            information = self._products(terms.map(partial(_curvature_of, form.observed), keep=self._keep), *bends[1:])
         # A NaN in a column whose coefficient is 0 may show in the gradient alone.
         loss = float(loss) + 0 * float(gradient.sum())
         return Sums(loss, gradient.ravel(), float(pearson), information, float(bends[0].value) if bends else 0.0)
@@ -112,9 +117,7 @@ class Likelihood:
     def _dense(self, total: Array | RootCurvature) -> Curvature:
         return total if isinstance(total, RootCurvature) else dense_information(self._family, total)
 
-    def _products(self, theta: Array, observed: bool) -> ProductCurvature:
-        bent = self._cases.map(partial(_with_curvature, theta, observed), keep=self._keep)
-        diagonal, leading = bent.total(_block_diagonal)
+    def _products(self, bent: Blocks[tuple[Cases, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
         shift = np.zeros(diagonal.shape[-1]) if self._family.is_blind else None
         outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
         return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline)
@@ -166,14 +169,28 @@ def _block_root(cases: Cases, curvature: Array) -> RootCurvature:
 
 @np.errstate(all="ignore")
 def _block_corner(theta: Array, columns: IntArray, observed: bool, by_root: bool, cases: Cases) -> tuple[Any]:
-    curvature = _with_curvature(theta, observed, cases)[1]
+    curvature = _curvature_of(observed, _with_terms(theta, cases))[1]
     return ((_block_root if by_root else block_hessian)(cases.only(columns), curvature),)
 
 
 def _block_sums(theta: Array, form: Form | None, by_root: bool, cases: Cases) -> tuple[Any, ...]:
+    return _sums_of_terms(form, by_root, _with_terms(theta, cases))
+
+
+def _with_terms(theta: Array, cases: Cases) -> tuple[Cases, Terms]:
+    with np.errstate(all="ignore"):
+        return cases, cases.terms(theta)
+
+
+def _curvature_of(observed: bool, evaluated: tuple[Cases, Terms]) -> tuple[Cases, Array]:
+    cases, terms = evaluated
+    return cases, terms.observed if observed else terms.expected
+
+
+def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Cases, Terms]) -> tuple[Any, ...]:
+    cases, (loss, slope, expected, observed) = evaluated
     responses, block = cases.responses, cases.block
     with np.errstate(all="ignore"):
-        loss, slope, expected, observed = cases.terms(theta)
         total, pulls, pearson = responses.total(loss), responses.weighted(slope), 0.0
         if cases.family.is_quadratic:
             pearson = 2 * float(total)
@@ -186,33 +203,14 @@ def _block_sums(theta: Array, form: Form | None, by_root: bool, cases: Cases) ->
         weights = responses.weighted(curvature)
         least = Least(np.minimum.reduce(weights, None, initial=np.inf))
         if form.kind == "product":
-            return (*sums, least)
+            own = responses.weighted(cases.family.own_curvatures(curvature))
+            return (*sums, least, block.squared().rmatvec(np.abs(own)), np.atleast_2d(block.rmatvec(own)))
         if form.span is None:
-            return (
-                *sums,
-                least,
-                _block_root(cases, curvature) if by_root else block_hessian(cases, curvature, form.dtype),
-            )
+            dense = _block_root(cases, curvature) if by_root else block_hessian(cases, curvature, form.dtype)
+            return (*sums, least, dense)
         rest, levels = block.split(form.span)
-        return (
-            *sums,
-            least,
-            rest.gram(weights),
-            rest.cross(levels, weights),
-            levels.mapped(np.square).rmatvec(weights),
-        )
-
-
-def _with_curvature(theta: Array, observed: bool, cases: Cases) -> tuple[Cases, Array]:
-    with np.errstate(all="ignore"):
-        terms = cases.terms(theta)
-    return cases, terms.observed if observed else terms.expected
-
-
-def _block_diagonal(bent: tuple[Cases, Array]) -> tuple[Array, Array]:
-    cases, curvature = bent
-    weights = cases.responses.weighted(cases.family.own_curvatures(curvature))
-    return cases.block.squared().rmatvec(np.abs(weights)), np.atleast_2d(cases.block.rmatvec(weights))
+        shaft = levels.mapped(np.square).rmatvec(weights)
+        return (*sums, least, rest.gram(weights), rest.cross(levels, weights), shaft)
 
 
 def _block_product(vector: Array, bent: tuple[Cases, Array]) -> tuple[Array]:

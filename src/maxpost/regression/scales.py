@@ -160,18 +160,19 @@ def _settled(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool)
         return solution, False
     iteration = _Iteration(solution, unknowns, certify)
     start, lower, upper = iteration.start_and_bounds()
-    enough = _negligible_change(solution.problem)
-    fixed_point(
-        iteration.update, start, lower, upper, min(1e-10 if solution.problem.is_small else 1e-6, enough), enough
-    )
+    totals, pooled = solution.problem.totals, [len(pool.places) for pool in unknowns.pools]
+    enough = _negligible_change(np.array([max(totals.n, totals.rows)] * (len(start) - len(pooled)) + pooled))
+    tolerance = min(1e-10 if solution.problem.is_small else 1e-6, float(enough.min()))
+    fixed_point(iteration.update, start, lower, upper, tolerance, enough)
     solution = iteration.solution
     is_exact = unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
     return solution, bool(is_exact)
 
 
-def _negligible_change(problem: Problem) -> float:
-    """In the logarithm of a scale: n rows make a change of d worth about n·d²/4 nats at most."""
-    return float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
+def _negligible_change(count: Array | float) -> Array:
+    """In the logarithm of the scale of so many rows or coefficients, where d is worth about count·d²/4 nats."""
+    change: Array = np.sqrt(PROMISED_NATS / np.asarray(count))
+    return change
 
 
 def pearson_dispersion(solution: Solution) -> float:
@@ -195,7 +196,7 @@ def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tup
         if (is_exact := pearson <= floor) or abs(pearson - before) <= 1e-12 * before:
             break
     else:
-        if abs(pearson - before) > _negligible_change(solution.problem) * before + 2 * np.sqrt(floor * before):
+        if abs(pearson - before) > _negligible_change(solution.problem.totals.n) * before + 2 * np.sqrt(floor * before):
             raise StalledError(f"The dispersion still changes by {abs(pearson / before - 1):.2g} of itself.")
     return solution, is_exact or residual_freedom(solution) <= 0
 

@@ -18,8 +18,8 @@ from maxpost.regression.problem import Problem
 
 # A margin this small a share of the terms that make it is rounding. The linear programme's tolerance is a tenth of it.
 _SLACK = 1e-9
-# A coefficient that moves a typical predictor further than this has run away from the others.
-# Such coefficients cancel in many rows, so that real margins are a far smaller share of their terms.
+# Where a column's root mean square, or a coefficient's effect, is this many times its typical entry's, real margins
+# can be a far smaller share of their terms.
 _UNEVEN, _UNEVEN_SLACK = 1e3, 1e-13
 _CELLS_AT_ONCE = 2**21
 # With more directions than this, a separating fit is taken as it is, and not thinned to the fewest terms.
@@ -41,7 +41,7 @@ class EvenRows:
     cases: Blocks[Cases]
     scales: Array
     noise: Array
-    slack: float = _SLACK
+    slack: float
 
     @classmethod
     def scalings(cls, problem: Problem, columns: IntArray, fitted: Array | None = None) -> Iterator[Self]:
@@ -57,7 +57,9 @@ class EvenRows:
             basis.combinations()
         )
         scales, noise = scales[columns], 16 * EPSILON * noise[used][columns]
-        yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise)
+        has_far_rows = (problem.column_squares[columns] > problem.totals.weight * (_UNEVEN * scales) ** 2).any()
+        slack = _UNEVEN_SLACK if has_far_rows else _SLACK
+        yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise, slack)
         if fitted is not None and (effects := fitted * scales).max() > _UNEVEN:
             scales = scales / np.maximum(effects, 1)
             yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise, _UNEVEN_SLACK)

@@ -12,14 +12,19 @@ _LONGEST_LEAP = 2.0
 
 
 def fixed_point(
-    update: Callable[[Array], Array], start: Array, lower: Array, upper: Array, tolerance: float, enough: float = 0.0
+    update: Callable[[Array], Array],
+    start: Array,
+    lower: Array,
+    upper: Array,
+    tolerance: float,
+    enough: Array | float = 0.0,
 ) -> None:
     """Find it within bounds, or raise `StalledError`. The last call of `update` is at the answer.
 
     Anderson's acceleration is quick, and bracketing one entry at a time is sure. An update that jumps across
     its fixed point ends at the jump. Entries that trade against each other, along a ridge, make sweeps slow, so
-    each sweep's move is followed as far as it is pulled. When they run out, the last must have moved no more
-    than `enough`.
+    each sweep's move is followed as far as it is pulled. When they run out, each entry's last move, or else its
+    pull, must be no more than `enough`.
     """
 
     def pull(x: Array) -> Array:
@@ -38,7 +43,7 @@ def fixed_point(
         moved = np.abs(x - before).max()
         if len(x) == 1 or moved <= max(tolerance, 1e-7):
             break
-        if sweep == _MAX_SWEEPS and moved > enough:
+        if sweep == _MAX_SWEEPS and (np.minimum(np.abs(x - before), np.abs(pull(x))) > enough).any():
             raise StalledError(f"After {sweep} sweeps a scale still changes by {moved:.2g} of itself.")
         if 1 < sweep < _MAX_SWEEPS:
             x = _bracketed(pull, x, (x - before) / moved, lower, upper, tolerance)

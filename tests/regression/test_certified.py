@@ -1,0 +1,176 @@
+"""Whatever short cut guided a descent, it ends at the optimum, or on an error that is true."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import optimize, sparse, special
+
+import maxpost as mp
+from maxpost.regression import scales, solving
+from maxpost.regression.strategy import Forced, forcing
+from maxpost.solvers.descent import StalledError
+from maxpost.solvers.fixed_point import fixed_point
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from benchmarks import certified
+from benchmarks.hard_problems import HardProblem, small_problem
+from benchmarks.judge import Judge, is_separated
+
+pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:The counts are")
+
+
+def faults(trials):
+    return [trial.fault for trial in trials if trial.fault]
+
+
+def posed(dense, y, family, link, thin=None, **settings):
+    thin = sparse.csr_array((len(y), 0)) if thin is None else thin
+    problem = HardProblem(dense, thin, None, family, link, "sparse" if thin.shape[1] else "array", **settings)
+    problem.y = 1.0 * y
+    return problem
+
+
+# Beside the first few, seeds on which some strategy once missed or raised.
+@pytest.mark.parametrize("seed", [*range(1, 9), 14, 15, 30, 32, 41, 48, 54, 68, 84, 91, 108, 113, 135, 160, 182, 1365])
+def test_every_strategy_on_hard_problems(seed):
+    assert not faults(certified.small_trials(seed))
+
+
+def test_separation_is_told_as_exact_arithmetic_tells_it():
+    trials = [trial for seed in (*range(120), 310, 1396, 1503, 1911) for trial in certified.borderline_trials(seed)]
+    assert not faults(trials)
+    assert 25 < sum(trial.gap is None for trial in trials) < 100
+
+
+def test_the_judge_measures_a_known_gap():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(50, 3)), rng.normal(size=50)
+    design = np.column_stack([np.ones(50), X])
+    best, error = np.linalg.lstsq(design, y)[0], 1e-3 * rng.normal(size=4)
+    gap, _ = Judge(posed(X, y, "gaussian", "identity"), 1, None, 0, 0).gap(best + error)
+    assert gap == pytest.approx(np.sum((design @ error) ** 2) / 2, rel=1e-6)
+    ties = np.column_stack([np.ones(4), [1, 2, 2, 3]])
+    assert is_separated("binomial", ties, np.array([0, 0, 1, 1]))
+    ties[1, 1] = np.nextafter(2, 3)
+    assert not is_separated("binomial", ties, np.array([0, 0, 1, 1]))
+
+
+def test_the_search_finds_misses_without_the_certificate(monkeypatch):
+    monkeypatch.setattr(solving, "certified", lambda found: found)
+    assert any("nats from the optimum" in fault for fault in faults(certified.small_trials(7)))
+
+
+@pytest.mark.parametrize(
+    ("forced", "kind", "share"),
+    [
+        (Forced(), "dense", None),
+        (Forced("product"), "product", None),
+        (Forced("arrow"), "arrow", None),
+        (Forced(guided=True), None, 1),
+        (Forced(guided=True, sample=0.25), None, 0.25),
+    ],
+    ids=repr,
+)
+def test_a_forced_strategy_is_the_one_that_ends_the_fit(forced, kind, share):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=2000), "g": rng.integers(0, 6, 2000), "y": rng.poisson(2, 2000)}
+    with forcing(forced):
+        solution = mp.fit(
+            "y ~ x + C(g)" if kind else "y ~ x", table, family="poisson", prior=mp.Normal(0, 1), cov=None
+        )._live.solution
+    assert (solution.place.form and solution.place.form.kind, solution.guide and solution.guide.share) == (kind, share)
+    assert solution.bound <= 1e-6
+
+
+@pytest.mark.parametrize(("l1", "l2"), [(0, 1), (1, 0)])
+def test_unix_times_among_many_sparse_columns(l1, l2):
+    rng = np.random.default_rng(0)
+    start, durations = 1.7e9 + rng.uniform(0, 3e7, 6000), rng.exponential(0.5, 6000)
+    thin = sparse.random_array((6000, 900), density=0.005, format="csr", rng=rng)
+    y = rng.random(6000) < special.expit(2 * durations - 1)
+    problem = posed(np.column_stack([start, start + durations]), y, "binomial", "logit", thin, l1=l1, l2=l2)
+    assert not faults(certified.trials(problem, {"default": None}, with_path=False))
+
+
+@pytest.mark.parametrize("seed", [11, 13, 20])
+def test_a_far_row_that_the_sample_misses(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300_000, 4))
+    y = rng.gamma(2, np.exp(X @ rng.normal(0, 0.2, 4) if seed % 2 else X[:, :3] @ rng.normal(0, 0.2, 3)) / 2)
+    X[rng.integers(len(y)), 3] = 99999
+    assert not faults(certified.trials(posed(X, y, "gamma", "log"), {"default": None}, with_path=False))
+
+
+def test_the_dual_form_gives_way_where_its_kernel_loses_columns():
+    problem = replace(small_problem(113), family="gaussian", link="identity", l2=30.0)
+    problem.y = np.random.default_rng(0).normal(size=len(problem.dense))
+    assert not faults(certified.trials(problem, {"default": None}, with_path=False))
+
+
+@pytest.mark.parametrize("prior", [None, mp.Normal(0, 5), mp.Laplace(0, 5)], ids=repr)
+@pytest.mark.parametrize("far", [1e4, 1e10, 1e15, 1e38])
+def test_a_far_row_is_no_separation_and_hides_no_pull(far, prior):
+    x, y = [1, 2, 3, 4, 5, 6], [1, 1, 0, 1, 0, 0]
+    expected = mp.fit(x, y, family="binomial", prior=prior).params
+    np.testing.assert_allclose(mp.fit([*x, far], [*y, 0], family="binomial", prior=prior).params, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("level", ["a", "z"])
+@pytest.mark.parametrize("label", ["A", "d"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_class_seen_only_in_a_level_of_its_own(level, label, rows):
+    rng = np.random.default_rng(rows)
+    table = {"x": rng.normal(size=90), "g": rng.choice(list("uvw"), 90), "y": rng.choice(list("abc"), 90)}
+    table["g"][:rows], table["y"][:rows] = level, label
+    with pytest.raises(mp.NoEstimateError) as raised:
+        mp.fit("y ~ x + g", table)
+    assert raised.value.columns == ["g"]
+
+
+@pytest.mark.parametrize("status", [1, 4])
+def test_a_linear_programme_that_fails_settles_nothing(monkeypatch, status):
+    X = np.random.default_rng(1).normal(size=(40, 4))
+    y, real = X[:, 0] + X[:, 3] > 0, optimize.linprog
+
+    def failing(*arguments, **options):
+        return optimize.OptimizeResult(status=status, x=None)
+
+    monkeypatch.setattr(optimize, "linprog", failing)
+    with pytest.raises(mp.ConvergenceError, match="near separation"):
+        mp.fit(X, y)
+    monkeypatch.setattr(optimize, "linprog", lambda *a, **k: (failing if k["method"] == "highs" else real)(*a, **k))
+    with pytest.raises(mp.NoEstimateError, match="separation"):
+        mp.fit(X, y)
+
+
+def test_scales_on_a_ridge_are_followed_to_their_fixed_point():
+    seen = []
+
+    def update(x):
+        seen.append(x)
+        return x + np.tanh(50 * (np.array([[-1, 0.999], [0.999, -1]]) @ (x - 3)))
+
+    fixed_point(update, np.zeros(2), np.full(2, -20.0), np.full(2, 20.0), 1e-10)
+    np.testing.assert_allclose(seen[-1], 3, atol=1e-4)
+
+
+def test_scales_that_never_settle_are_an_error():
+    rng = np.random.default_rng(0)
+    with pytest.raises(StalledError, match="sweeps"):
+        fixed_point(lambda x: rng.normal(size=2), np.zeros(2), np.full(2, -20.0), np.full(2, 20.0), 1e-10)
+
+
+def test_a_dispersion_that_never_settles_is_an_error(monkeypatch):
+    rng, again = np.random.default_rng(0), solving.Solution.again
+
+    def wavering(solution, **changes):
+        found = again(solution, **changes)
+        found.place.sums = found.place.sums._replace(pearson=rng.uniform(10, 20))
+        return found
+
+    monkeypatch.setattr(scales.Solution, "again", wavering)
+    with pytest.raises(mp.ConvergenceError, match="dispersion still changes"):
+        mp.fit(rng.normal(size=20), rng.normal(size=20))
