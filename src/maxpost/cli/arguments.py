@@ -42,6 +42,7 @@ def reading_options(
     dayfirst: Annotated[
         bool | None, Option("--dayfirst/--no-dayfirst", help="Whether 01/02/2024 is the first of February.")
     ] = None,
+    yearfirst: Annotated[bool, Option("--yearfirst", help="24/01/15 is in 2024.")] = False,
     encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")] = None,
     header_row: Annotated[int | None, Option(metavar="LINE", help="Where the column names are; 0 for none.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")] = None,

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,7 +15,6 @@ from maxpost.tables.containers import Table
 from maxpost.tables.expressions import FUNCTIONS, Name, Operation, Transformed, walk
 from maxpost.tables.feeds import Held, held_alone, held_on_disk
 from maxpost.tables.files import open_table
-from maxpost.tables.files.columns import ReadAgainError
 
 MEMORY_BYTES = 2**28
 """Rows that take more than this, at 8 bytes a value, are streamed."""
@@ -41,25 +40,24 @@ class FileFeed:
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
         self.file.with_empty = request.in_order  # so that each prediction stays beside its row
-        return self._read(self._batches(request), request, given)
+        return self._read(_sliced(self.file.batches(request.names, **_uses(request)), request), request, given)
 
     def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
-        while True:
-            with suppress(ReadAgainError):
-                return self._hold(request, given)
+        hold = partial(self._hold, request=request, given=given)
+        return self.file.scan(hold, request.names, **_uses(request))
 
     def whole(self, request: Request, given: Mapping[str, Any], partition: int) -> Chunk:
         """All rows, as one partition of several."""
-        table = self.file.read(request.names, text=request.text, **_known_kinds(request))
+        table = self.file.read(request.names, **_uses(request))
         (chunk,) = self._read([table], request, given, partition)
         return chunk
 
     def describe(self, error: RowError) -> str:
         return error.naming(self.file.describe_row(error.row))
 
-    def _hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+    def _hold(self, batches: Iterator[pa.Table], request: Request, given: Mapping[str, Any]) -> Held:
         most_rows = MEMORY_BYTES // _row_bytes(request)
-        batches, waiting = self._batches(request), []
+        batches, waiting = _sliced(batches, request), []
         # The estimate can be far too low for a compressed file, so the rows are counted too.
         if self.file.rows_estimate <= most_rows:
             for batch in batches:
@@ -73,13 +71,6 @@ class FileFeed:
         freed = (waiting.pop() for _ in range(len(waiting)))
         chunks = self._read(chain(freed, batches), request, given)
         return held_on_disk(lambda spill: spill.write_all(chunks))
-
-    def _batches(self, request: Request) -> Iterator[pa.Table]:
-        """Batches that stay small once their computed columns are added."""
-        most_rows = max(CHUNK_BYTES // _row_bytes(request), 1)
-        for batch in self.file.batches(request.names, text=request.text, **_known_kinds(request)):
-            for start in range(0, max(len(batch), 1), most_rows):
-                yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
 
     def _read(
         self, batches: Iterable[pa.Table], request: Request, given: Mapping[str, Any], partition: int | None = None
@@ -99,14 +90,22 @@ class FileFeed:
         check_lengths(given, start)
 
 
+def _sliced(batches: Iterable[pa.Table], request: Request) -> Iterator[pa.Table]:
+    """Batches that stay small once their computed columns are added."""
+    most_rows = max(CHUNK_BYTES // _row_bytes(request), 1)
+    for batch in batches:
+        for start in range(0, max(len(batch), 1), most_rows):
+            yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
+
+
 def _row_bytes(request: Request) -> int:
     computed = [variable.expression for variable in request.predictors if variable.is_code]
     widths = [len(call.transform.fields or "1") if isinstance(call, Transformed) else 1 for call in computed]
     return 8 * max(len(request.names) + sum(widths), 1)
 
 
-def _known_kinds(request: Request) -> dict[str, set[str]]:
-    """The columns that must be numbers, and those that serve only as labels."""
+def _uses(request: Request) -> dict[str, Collection[str]]:
+    """The columns that must be text or numbers, and those that serve only as labels."""
     numbers = {request.named[role] for role in ("precision", "trials", "offset") if role in request.named}
     uses = Counter(request.named.values())
     as_labels = Counter(name for role, name in request.named.items() if role == "cluster")
@@ -118,7 +117,8 @@ def _known_kinds(request: Request) -> dict[str, set[str]]:
                 uses[part.column] += 1
             elif isinstance(part, Operation) and part.operator in FUNCTIONS:
                 numbers.update(operand.column for operand in part.operands if isinstance(operand, Name))
-    return {"numbers": numbers, "labels": {name for name, count in as_labels.items() if count == uses[name]}}
+    labels = {name for name, count in as_labels.items() if count == uses[name]}
+    return {"text": request.text, "numbers": numbers, "labels": labels}
 
 
 def _maybe_labels(request: Request) -> set[str]:

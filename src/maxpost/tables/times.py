@@ -30,7 +30,8 @@ _THURSDAY = 3  # the weekday of 1970-01-01, from which NumPy counts
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d.*)?")
 _PERIOD = re.compile(r"[12]\d{3}(?:-\d\d|-?Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)")
 _CLOCK = re.compile(r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?")
-_DURATION = re.compile(r"-?\d+ days?(?:,? \+?[\d:.]+)?|\d+:\d\d:[\d.]+|-?\d+\.\d+ s|-?P(?:\d+D|(?:\d+D)?T[\d.HMS]+)")
+_ISO_SPAN = r"-?P(?:\d+D|(?:\d+D)?T(?=\d)(?:\d+H)?(?:\d+M)?(?:[\d.]+S)?)"  # pandas misreads PT1.5H
+_DURATION = re.compile(rf"-?\d+ days?(?:,? \+?[\d:.]+)?|\d+:\d\d:[\d.]+|-?\d+\.\d+ s|{_ISO_SPAN}")
 
 
 class TimeType(NamedTuple):

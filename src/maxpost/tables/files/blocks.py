@@ -30,6 +30,10 @@ _STORED |= {datetime.timedelta: DURATIONS, datetime.time: DURATIONS}
 _MOST_PARSERS = 6  # one thread reads the file for them, so more would only hold more blocks in memory
 
 
+class ReadAgainError(InputError):
+    """A late row changed how the earlier ones are read. Whoever can forget them starts again."""
+
+
 @dataclass
 class Block:
     """Consecutive rows of one file."""
@@ -65,8 +69,7 @@ class Source(ABC):
     @property
     def mark(self) -> str:
         """The decimal mark that the file most likely uses."""
-        is_comma = self.file.thousands == "." or (self.sep not in (None, ",") and "decimal," in self.proofs)
-        return self.file.decimal or ("," if is_comma else ".")
+        return self.file.mark or ("," if self.sep not in (None, ",") and "decimal," in self.proofs else ".")
 
     @abstractmethod
     def jobs(self, positions: Sequence[int]) -> Iterator[Job]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -11,18 +11,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from maxpost.errors import InputError, listed, warn
-from maxpost.tables.files.blocks import UNCALCULATED, Block, Source, as_text, spelled
-from maxpost.tables.files.dates import DATES, DURATIONS, duration, numbered_date, read_dates
+from maxpost.tables.files.blocks import UNCALCULATED, Block, ReadAgainError, Source, as_text, spelled
+from maxpost.tables.files.dates import DATES, DURATIONS, ORDERS, duration, ends_in_years, numbered_date, read_dates
 from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column, tidied
-from maxpost.tables.files.numbers import by_distinct, first_identifier, has_mark, plain_numbers, read_numbers, spelling
+from maxpost.tables.files.numbers import (
+    are_lists,
+    by_distinct,
+    first_identifier,
+    has_mark,
+    plain_numbers,
+    read_numbers,
+    spelling,
+)
 from maxpost.tables.files.options import File, option
 
 # What a column is for, as `FileTable.batches` explains. A later one overrules; "kept" is one that is written out again.
 Use = Literal["surveyed", "kept", "labels", "numbers", "text"]
-# The decimal mark of numbers, or whether the day of a date comes first. None fits the cells that need neither.
-Reading = str | bool | None
+# The decimal mark of numbers, or the order of a date's parts. None fits the cells that need neither.
+Reading = str | None
 
 _TYPES = {"number": pa.float64(), "date": DATES, "duration": DURATIONS, "truth": pa.bool_()}
+_OPTIONS: dict[Reading, str] = {".": option("decimal", "."), ",": option("decimal", ",")}
+_OPTIONS |= {"dmy": option("dayfirst", True), "mdy": option("dayfirst", False), "ymd": option("yearfirst", True)}
 _DATE_NAME = re.compile(r"(?i)(.*[ _])?(date|datum|month|yyyymmdd)")
 _SAMPLE_CELLS = 200  # of each block
 _MOST_LABELS_COMPARED = 1000  # more are identifiers, in which letter case may well matter
@@ -30,8 +40,8 @@ _MOST_MISFITS = 1000  # that are collected for a message
 _MANY_CODES = 10  # whole numbers that are stored as text may be measurements from here on
 
 
-class ReadAgainError(InputError):
-    """A late cell changed how a column is read. Whoever can forget the earlier rows starts again."""
+class StoredTextError(InputError):
+    """Excel or JSON stores a column's measurements as text. Mostly the file has several such columns."""
 
 
 class Misfit(NamedTuple):
@@ -79,19 +89,18 @@ class Column:
             return values
         self._survey(source)
         if self.has_given and (self.kind != before[0] or before[1] not in (None, self._readings.get(source.sep))):
-            remedy = "Mend it" if self.kind != before[0] else f"Pass {self._option(self._readings[source.sep])}"
+            remedy = "Mend it" if self.kind != before[0] else f"Pass {_OPTIONS[self._readings[source.sep]]}"
             raise self._error(f"is read in another way from {block.where(0)} on", remedy, ReadAgainError)
         return self.convert(cells, block)
 
     def _choices(self) -> list[Reading]:
         file = self._file
         if self.kind == "date":
-            return [None, True, False] if file.dayfirst is None else [file.dayfirst]
-        mark = file.decimal or {",": ".", ".": ","}.get(file.thousands or "")
-        return [None] if self.kind != "number" else [mark] if mark else [None, ".", ","]
-
-    def _option(self, reading: Reading) -> str:
-        return option("dayfirst" if self.kind == "date" else "decimal", reading)
+            order = "ymd" if file.yearfirst else {True: "dmy", False: "mdy", None: None}[file.dayfirst]
+            return [order] if order else [None, *ORDERS]
+        if self.kind == "number":
+            return [file.mark] if file.mark else [None, ".", ","]
+        return [None]
 
     def _as_values(self, cells: pa.Array, block: Block, plain: pa.Array | None) -> pa.Array | None:
         """None where a cell does not fit, or the block leaves the reading in doubt."""
@@ -105,9 +114,10 @@ class Column:
         typed, texts = self._split(cells)
         values, remarks = self._read(texts, reading)
         if values.null_count > texts.null_count and reading is None:
-            fitting = [(each, *self._read(texts, each)) for each in self._choices()[1:]]
-            if len(fitting := [each for each in fitting if each[1].null_count == texts.null_count]) == 1:
-                ((self._readings[source.sep], values, remarks),) = fitting
+            fitting, _ = self._fitting([(cells, block)])
+            if len(fitting) == 1:
+                self._readings[source.sep] = fitting[0]
+                values, remarks = self._read(texts, fitting[0])
         if values.null_count > texts.null_count:
             return None
         values = values if typed is None else pc.coalesce(typed, values)
@@ -116,10 +126,10 @@ class Column:
         if self.kind != "date":
             return values
         # Excel makes dates of what fits its own order of day and month, and leaves the rest as text.
-        needs_order = typed is not None and self._readings[source.sep] is not None and self._file.dayfirst is None
+        needs_order = typed is not None and self._readings[source.sep] is not None and len(self._choices()) > 1
         if needs_order and 1 < (pc.max(pc.day(typed)).as_py() or 0) <= 12:
             found = f"mixes dates with texts such as {texts.drop_null()[0].as_py()!r}, so Excel may have swapped"
-            stated = self._option(self._readings[source.sep])
+            stated = _OPTIONS[self._readings[source.sep]]
             remedy = f"Read the file that the sheet was made from, or pass {stated} if they are right"
             raise self._error(f"{found} their days and months", remedy)
         return self._with_zones(values, remarks)
@@ -176,13 +186,13 @@ class Column:
             self._check_units(values, texts, units or pc.if_else(texts.is_valid(), "", None), block)
         elif "" not in self._units and block.source.sep and (values[0].as_py() or pc.not_equal(values, 0).true_count):
             self._units[""] = f"plain numbers from {block.where(0)} on"
-        if self._use != "numbers" and (row := first_identifier(texts, values)) is not None:
-            found = f"holds {texts[row].as_py()[:80]!r} in {block.where(row)}, which looks like an identifier"
+        if self._use != "numbers" and (found := self._as_code(texts, values, block)):
             remedy = f"For numbers, pass {self._stating('numeric')}"
-            if self._use is None or self.has_given:
-                self.kind, self._is_certain = ("text", True) if self._use else (self.kind, False)
-                raise self._error(found, remedy, ReadAgainError if self._use else InputError)
+            if self._use is None:
+                raise self._error(found, remedy)
             self.kind, self._is_certain = "text", True
+            if self.has_given:
+                raise self._error(found, remedy, ReadAgainError)
             return self._as_labels(texts, block)
         if not self.has_given and self._use is None and _DATE_NAME.fullmatch(self.name):
             sample = list(map(as_text, values[:_SAMPLE_CELLS].drop_null().to_pylist()))
@@ -194,6 +204,16 @@ class Column:
             with suppress(ValueError):
                 absent = pc.or_(absent, pc.equal(values, float(text)))
         return pc.if_else(absent, None, values) if absent.true_count else values
+
+    def _as_code(self, texts: pa.Array, values: pa.Array, block: Block) -> str | None:
+        """What shows that these numbers may be labels."""
+        if (row := first_identifier(texts, values)) is not None:
+            return f"holds {texts[row].as_py()[:80]!r} in {block.where(row)}, which looks like an identifier"
+        is_unusual = block.source.sep == "," == self._readings[block.source.sep] and not self._file.mark
+        row = pc.index(pc.match_substring(texts, ","), True).as_py() if is_unusual and are_lists(texts) else -1
+        if row >= 0 and all(are_lists(self._split(cells)[1]) for cells, _ in self._walk()):
+            return f"holds {texts[row].as_py()!r} in {block.where(row)}, which looks like a list of choices"
+        return None
 
     def _check_units(self, values: pa.Array, texts: pa.Array, units: pa.Array, block: Block) -> None:
         units = pc.if_else(pc.equal(values, 0), None, units)
@@ -216,46 +236,59 @@ class Column:
                 self._keep_stored_text(sample)
         if self.kind == "text":
             return
+        fitting, misfits = self._fitting(each for each in self._walk() if each[1].source.sep == source.sep)
+        if len(fitting) == 1:
+            self._readings[source.sep] = fitting[0]
+        elif self._is_lenient or self.kind == "truth" or (self._use == "surveyed" and self.kind != "number"):
+            self.kind = "text"
+        elif fitting:
+            raise self._doubt(misfits[None][0], fitting)
+        else:
+            raise self._misfit(*sorted([misfits[each] for each in misfits if each] or misfits.values(), key=len)[:2])
+
+    def _fitting(self, blocks: Iterable[tuple[pa.Array, Block]]) -> tuple[list[Reading], dict[Reading, list[Misfit]]]:
+        """The readings that these cells leave, and the misfits of every reading."""
         misfits: dict[Reading, list[Misfit]] = {each: [] for each in self._choices()}
-        marks = set()
-        for cells, block in (each for each in self._walk() if each[1].source.sep == source.sep):
+        marks, days = set(), set()
+        for cells, block in blocks:
             texts = self._split(cells)[1]
-            marks |= {_usual_mark(source, mark, texts) for mark in ".," if has_mark(texts, mark)}
+            if self.kind == "date":
+                days.update(pc.utf8_slice_codeunits(texts, 0, 8).unique().drop_null().to_pylist())
+            else:
+                marks |= {_usual_mark(block.source, mark, texts) for mark in ".," if has_mark(texts, mark)}
             for reading, found in misfits.items():
                 rows = pc.indices_nonzero(pc.and_(self._read(texts, reading)[0].is_null(), texts.is_valid()))
                 for row in rows[: _MOST_MISFITS - len(found)].to_pylist():
                     line = 0 if block.lines is None else block.lines[row]
                     found.append(Misfit(texts[row].as_py(), block.where(row), line))
         fitting = [reading for reading, found in misfits.items() if not found]
-        if len(fitting) == 2 and self.kind == "number" and len(marks) == 1 and None not in marks:
+        if None in fitting:
+            fitting = [None]
+        elif fitting == [".", ","] and len(marks) == 1 and None not in marks:
             fitting = [*marks]
-        if len(fitting) in (1, 3):
-            self._readings[source.sep] = fitting[0]
-        elif self._is_lenient or self.kind == "truth" or (self._use == "surveyed" and self.kind != "number"):
-            self.kind = "text"
-        elif fitting:
-            raise self._doubt(misfits[None][0])
-        else:
-            raise self._misfit(*sorted(list(misfits.values())[-2:], key=len))
+        elif "ymd" in fitting[1:] and ends_in_years(days):
+            fitting.remove("ymd")
+        return fitting, misfits
 
     def _keep_stored_text(self, sample: list[str]) -> None:
-        """Numbers that Excel or JSON stores as text are codes, unless they are money or look like measurements."""
-        if all(written and written.unit not in ("", "%") for written in map(spelling, sample)):
+        """Numbers that Excel or JSON stores as text are codes, unless they have a unit or look like measurements."""
+        if all(written and written.unit for written in map(spelling, sample)):
             return
         found, remedy = "holds numbers that are stored as text", f"For numbers, pass {self._stating('numeric')}"
         if self._use is None and (measured := [text for text in sample if spelling(text) and not text.isdecimal()]):
-            raise self._error(f"{found}, such as {measured[0]!r}", remedy)
+            raise self._error(f"{found}, such as {measured[0]!r}", remedy, StoredTextError)
         if self._use is None and len(set(sample)) >= _MANY_CODES and not any(re.match(r"0\d", text) for text in sample):
             warn(f"Column {self.name!r} {found}, such as {sample[0]!r}, so they are labels. {remedy}.")
         self.kind = "text"
 
-    def _doubt(self, cell: Misfit) -> InputError:
-        mark = "," if "," in cell.text else "."
-        choices: dict[str, Reading] = {option("thousands", mark): ",."[mark == ","], option("decimal", mark): mark}
-        choices = {self._option(each): each for each in (True, False)} if self.kind == "date" else choices
-        first, second = (as_text(self._read(pa.array([cell.text]), each)[0][0].as_py()) for each in choices.values())
-        remedy = "Pass {} for the first or {} for the second".format(*choices)
-        return self._error(f"holds {cell.text!r} in {cell.place}, which may be {first} or {second}", remedy)
+    def _doubt(self, cell: Misfit, readings: list[Reading]) -> InputError:
+        options = [_OPTIONS[each] for each in readings]
+        if self.kind == "number":  # the larger number first, and both options by the mark that the cell has
+            mark = "," if "," in cell.text else "."
+            readings, options = [",."[mark == ","], mark], [option("thousands", mark), _OPTIONS[mark]]
+        values = " or ".join(as_text(self._read(pa.array([cell.text]), each)[0][0].as_py()) for each in readings)
+        remedy = " or ".join(map("{} for the {}".format, options, ("first", "second", "third")))
+        return self._error(f"holds {cell.text!r} in {cell.place}, which may be {values}", f"Pass {remedy}")
 
     def _misfit(self, misfits: list[Misfit], others: list[Misfit] | None = None) -> InputError:
         """For the reading with the fewest misfits. `others` are those of its rival."""
@@ -266,7 +299,7 @@ class Column:
             rival = next((each for each in others if kind_of(each.text) == self.kind), others[0])
             return self._error(f"{found}, but also {rival.text!r} in {rival.place}", "Write them in one way")
         if is_of_kind:
-            return self._error(f"{found}, against {self._option(self._choices()[0])}", "Leave that option out")
+            return self._error(f"{found}, against {_OPTIONS[self._choices()[0]]}", "Leave that option out")
         if self.kind == "number" and spelling(text):
             return self._error(found, f"To read it without its unit, pass {self._stating('numeric')}")
         remedy = f"Mend such cells. If they mean a missing value, pass {option('na', [*file.na, *texts[:50]])}"
@@ -314,7 +347,7 @@ class Column:
 
 def _usual_mark(source: Source, seen: str, cells: pa.Array) -> str | None:
     """The decimal mark, by the rest of the file, of a column that has nothing but numbers like 1.234, or 1,234."""
-    if seen == "." and source.sep == ",":
+    if seen == "." and source.sep == "," and not pc.ends_with(cells[:_SAMPLE_CELLS], "€").true_count:
         return "."
     if seen == "," and pc.match_substring_regex(cells[:_SAMPLE_CELLS], r"^[-( ]*[$£]").true_count:
         return "."  # these have no decimal comma
@@ -323,4 +356,8 @@ def _usual_mark(source: Source, seen: str, cells: pa.Array) -> str | None:
         return None if is_decimal else ",."[seen == ","]
     if pc.match_substring_regex(cells[:_SAMPLE_CELLS], r"^[1-9]\d\d$").true_count:
         return None  # 987 beside 1.234 speaks against the file's other columns
-    return seen if is_decimal or (seen == "." and source.sep != ";" and "decimal," not in source.proofs) else None
+    return (
+        seen
+        if is_decimal or (seen == "." and source.sep not in (",", ";") and "decimal," not in source.proofs)
+        else None
+    )

@@ -1,6 +1,7 @@
 """Dates, times and durations as people write them → Arrow's, in microseconds."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from maxpost.tables.files.numbers import by_distinct
 
 DATES, DURATIONS = pa.timestamp("us"), pa.duration("us")
+ORDERS = "dmy", "mdy", "ymd"  # in which 01/02/03 may give day, month and year
 
 _FIRST_YEAR = 1950  # of those that two digits stand for
 _NAMES = (  # in English, German, French, Spanish and Dutch; the first three letters or more will do
@@ -32,19 +34,15 @@ _PARTS = {
     "Q": r"q(?P<quarter>[1-4])",
     "_": r"[-/., ']+",
 }
-_OPEN = r"(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)D([-/.]) ?M\2 ?E"  # day and month in either order; 1.2.10 is a version
-_FORMS = (
-    _OPEN,
-    r"(?=\d{4})E([-/.])M\2D",
-    r"Y(?:[-/]|[- ]?m)(?=\d\d)M",
-    "M[-/]Y",
-    "D_N_E",
-    "DNE",
-    "N_D_E",
-    "N_Y",
-    "N(?:-| ?')E",
-)
-_DAYS = [re.compile(form.translate(str.maketrans(_PARTS))) for form in (*_FORMS, "Y_N(?:_D)?", "Y[- ]?Q", "Q_Y")]
+_IN_FIGURES = r"(?=\d{4})E([-/.])M\2D", r"Y(?:[-/]|[- ]?m)(?=\d\d)M", "M[-/]Y", "Y[- ]?Q", "Q_Y"
+_IN_WORDS = "D_N_E", "DNE", "N_D_E", "N_Y", "N(?:-| ?')E", "Y_N(?:_D)?"
+_ORDERED = {"dmy": r"D([-/.]) ?M\2 ?E", "mdy": r"M([-/.]) ?D\2 ?E", "ymd": r"(?=\d\d.\d\d.\d\d$)E([-/])M\2D"}
+_FORMS = {
+    order: [re.compile(form.translate(str.maketrans(_PARTS))) for form in (ordered, *_IN_FIGURES, *_IN_WORDS)]
+    for order, ordered in _ORDERED.items()
+}
+_VERSION = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d")  # 1.2.10
+_USUAL_DAYS = {1, 15, 28, 29, 30, 31}  # on which monthly figures are dated
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?(?i:([ap])\.?m\.?)?")
 _ZONE = r"Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?"
 _DATE = rf"^(?P<day>.*?)(?:(?:T|,? +(?:at +)?)(?P<clock>\d\d?:\d\d.*?) ?(?P<zone>{_ZONE})?(?: [A-Z]{{1,3}}T)?)?$"
@@ -52,37 +50,44 @@ _DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(-?)(\d+:.*)?")
 _ISO_DURATION = re.compile(r"(-?)P(?:(\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 
 
-def read_dates(cells: pa.Array, dayfirst: bool | None) -> tuple[pa.Array, pa.Array]:
+def read_dates(cells: pa.Array, order: str | None) -> tuple[pa.Array, pa.Array]:
     """What the calendar and the clock show, with null for a cell that is no date; and the minutes ahead of UTC.
 
-    With `dayfirst` None, a date that depends on it is null too.
+    Without an order, a date that needs one is null too.
     """
     with suppress(pa.ArrowInvalid):
         return cells.cast(DATES), pa.nulls(len(cells), pa.int16())
     days, clocks, zones = pc.extract_regex(cells, _DATE).flatten()
-    shown = pc.add(by_distinct(days, partial(_day, dayfirst=dayfirst), DATES), by_distinct(clocks, _clock, DURATIONS))
+    shown = pc.add(by_distinct(days, partial(_day, order=order), DATES), by_distinct(clocks, _clock, DURATIONS))
     return shown, by_distinct(zones, _offset, pa.int16())
 
 
 def is_date(text: str) -> bool:
     day, clock, _ = found.groups("") if (found := re.match(_DATE, text[:80])) else ("", "", "")
-    return bool(_day(day, True) or _day(day, False)) and _clock(clock) is not None
+    return any(_day(day, order) for order in ORDERS) and _clock(clock) is not None
+
+
+def ends_in_years(days: Collection[str]) -> bool:
+    """Whether dates like 31/01/24 would, with the year first, crowd on a few odd days of the month in many years."""
+    ends = [(int(day[:2]), int(day[6:])) for day in days if re.fullmatch(r"\d\d\D\d\d\D\d\d", day)]
+    first, last = map(set, zip(*ends, strict=True))
+    return len(last) < len(first) and max(last) - min(last) < max(first) - min(first) and not last <= _USUAL_DAYS
 
 
 @lru_cache(1 << 15)
-def _day(text: str, dayfirst: bool | None) -> datetime | None:
+def _day(text: str, order: str | None) -> datetime | None:
+    if order is None:
+        return _day(text, "dmy") if _day(text, "dmy") == _day(text, "mdy") else None
     text = _FILLERS.sub("", text.lower()).strip(" ,.")
-    if not (found := next(filter(None, (form.fullmatch(text) for form in _DAYS)), None)):
+    found = next(filter(None, (form.fullmatch(text) for form in _FORMS[order])), None)
+    if not found or _VERSION.fullmatch(text):
         return None
     parts = found.groupdict()
     year, day = int(parts["year"]), int(parts.get("day") or 1)
-    month = (
-        3 * int(parts["quarter"]) - 2
-        if "quarter" in parts
-        else int(parts.get("month") or _MONTHS.get(parts["name"], 0))
-    )
-    if found.re is _DAYS[0] and not dayfirst:
-        day, month = month, day if dayfirst is False or day == month else 0
+    if "quarter" in parts:
+        month = 3 * int(parts["quarter"]) - 2
+    else:
+        month = int(parts.get("month") or _MONTHS.get(parts["name"], 0))
     with suppress(ValueError):
         return datetime(year if year > 99 else _FIRST_YEAR + (year - _FIRST_YEAR) % 100, month, day)
     return None
@@ -103,7 +108,7 @@ def _offset(zone: str) -> int | None:
 
 def duration(text: str) -> timedelta | None:
     """As pandas, Python, ISO 8601 or a spreadsheet writes one. A time of day is the time since midnight."""
-    with suppress(OverflowError):
+    with suppress(OverflowError):  # pandas would refuse PT100M, and read PT1.5H as five hours
         if iso := _ISO_DURATION.fullmatch(text):
             days, hours, minutes, seconds = (float(part or 0) for part in iso.groups()[1:])
             return timedelta(days, seconds, hours=hours, minutes=minutes) * (-1 if iso[1] else 1)
@@ -116,6 +121,6 @@ def duration(text: str) -> timedelta | None:
 def numbered_date(text: str) -> datetime | None:
     """20240131, 202401, or a spreadsheet's count of days, 45322."""
     if found := re.fullmatch(r"(\d{4})(\d\d)(\d\d)?", text):
-        return _day(f"{found[1]}-{found[2]}-{found[3] or 1}", True)
+        return _day(f"{found[1]}-{found[2]}-{found[3] or 1}", None)
     is_count = re.fullmatch(r"[1-6]\d{4}(\.\d*)?", text)
     return datetime(1899, 12, 30) + timedelta(seconds=round(float(text) * 86400)) if is_count else None

@@ -21,7 +21,7 @@ from maxpost.tables.files.header import HEAD_ROWS, Record
 from maxpost.tables.files.kinds import is_value
 from maxpost.tables.files.numbers import proofs
 from maxpost.tables.files.options import File
-from maxpost.tables.files.rows import Grid
+from maxpost.tables.files.rows import QUICK_LINES, Grid
 from maxpost.tables.files.storage import Chunk
 
 MAX_COLUMNS = 1_000_000
@@ -70,8 +70,9 @@ class Delimited(Grid):
                 continue
             if above > 0:
                 start = next(islice(re.finditer(rb"\r\n?|\n", chunk.data), above - 1, None)).end()
-                chunk = Chunk(chunk.data[start:], self._first_line, chunk.lines - above)
-            yield partial(self._parse, chunk, self.watched(positions))
+                chunk = chunk._replace(data=chunk.data[start:], first_line=self._first_line, lines=chunk.lines - above)
+            with_labels = chunk.first_line <= QUICK_LINES or chunk.is_last
+            yield partial(self._parse, chunk, self.watched(positions, with_labels=with_labels))
 
     def _whole_rows(self, lines: bytes) -> int:
         """Leave a quoted cell that is still open, with the rest of its row, for the next chunk."""

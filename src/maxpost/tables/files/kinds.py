@@ -37,7 +37,7 @@ def is_value(cell: str) -> bool:
 
 
 def kind_of_column(texts: Sequence[str]) -> Kind:
-    """The kind of at least half of the cells, or of their distinct values; else numbers with one unit, or text."""
+    """The kind of at least half of the cells, or of their distinct values; else numbers with a unit, or text."""
     kinds = {text: kind_of(text) for text in set(texts)}
     if set(kinds.values()) == {"truth"}:
         return "truth"
@@ -49,8 +49,10 @@ def kind_of_column(texts: Sequence[str]) -> Kind:
         for kind in ("number", "date", "duration"):
             if 2 * votes[kind] >= votes.total() > 0:
                 return kind
-    units = [written.unit for written in map(spelling, kinds) if written]
-    return "number" if len(units) >= max(4, 0.8 * len(kinds)) and len(set(units) - {""}) == 1 else "text"
+    numbers = [written for written in map(spelling, kinds) if written]
+    # 5 kg and 7 kg are measured, and so are 5.00 CR and 7.25 DR; 1st and 2nd are not.
+    is_measured = len({each.unit for each in numbers} - {""}) == 1 or all(None not in each.marks for each in numbers)
+    return "number" if len(numbers) >= max(4, 0.8 * len(kinds)) and is_measured else "text"
 
 
 def tidied(text: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _FIGURES = {  # in threes, or in India's twos
     ".": re.compile(rf"(?:\d*|[1-9]\d?\d?(?:[{_GROUPS['.']}]\d\d\d)+|[1-9]\d?(?:,\d\d)+,\d\d\d)(?:\.\d*)?"),
     ",": re.compile(rf"(?:\d*|[1-9]\d?\d?(?:[{_GROUPS[',']}]\d\d\d)+)(?:,\d*)?"),
 }
+_LISTS = [",".join(digits) for count in (0, 1, 2) for digits in combinations("123456789", count)]
 _SHAPES = np.frombuffer(bytes.maketrans(b"023456789", b"111111111"), np.uint8)
 
 
@@ -110,6 +112,11 @@ def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
         if (digits := (cells[row].as_py() or "").lstrip("+-")).isdecimal() and digits != f"{sizes[row]:.0f}":
             return int(row)
     return None
+
+
+def are_lists(cells: pa.Array) -> bool:
+    """Whether each cell is like 2 or 1,3: rising digits, as a survey writes the answers that were ticked."""
+    return bool(pc.is_in(cells.drop_null(), pa.array(_LISTS)).false_count == 0)
 
 
 def characters(texts: pa.Array) -> tuple[Any, Any]:

@@ -33,6 +33,7 @@ class File:
         decimal: The decimal mark, "." or ",".
         thousands: The mark between groups of three digits: ",", ".", " " or "'".
         dayfirst: Whether 01/02/2024 is the first of February, where the column's own dates do not say.
+        yearfirst: Whether 24/01/15 is in 2024, where the column's own dates do not say.
         encoding: The text encoding, where it is not UTF-8, such as "cp1252" or "utf-16".
         header_row: The line that holds the column names, counted from 1. With 0 there is none, and the
             columns are `column1`, `column2`, ….
@@ -54,6 +55,7 @@ class File:
     decimal: str | None = None
     thousands: str | None = None
     dayfirst: bool | None = None
+    yearfirst: bool = False
     encoding: str | None = None
     header_row: int | None = None
     sheet: str | None = None
@@ -103,6 +105,11 @@ class File:
     def missing(self) -> tuple[str, ...]:
         """The cell texts that mean a missing value."""
         return tuple(text for text in (*_MISSING, *map(str.strip, self.na)) if text not in self.not_na)
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark, if an option tells it."""
+        return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
     def skipping(self, lines: Lines) -> str:
         """The remedy that leaves these lines out."""

@@ -13,13 +13,19 @@ import pyarrow.compute as pc
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, warn
-from maxpost.tables.files.blocks import Block, Source, run_ahead, spelled
+from maxpost.tables.files.blocks import Block, ReadAgainError, Source, run_ahead, spelled
 from maxpost.tables.files.header import Record, find_header
 from maxpost.tables.files.kinds import ABSENT, is_value, tidied
 from maxpost.tables.files.numbers import characters
 from maxpost.tables.files.options import is_among, line_ranges, option, spelled_lines
 
+# Totals show within this many lines, or at the end. Between them, labels that are not in use are left unread.
+QUICK_LINES = 100_000
+
 _TOTAL = r"(?:(?:grand |sub-? ?)?totals?|totale|totaal|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|sum)"
+_TOTAL_WORD = re.compile(rf"(?i){_TOTAL} ?:?")
+_TOTAL_PHRASE = re.compile(rf"(?i)^{_TOTAL}\b|\b{_TOTAL}:?$")
+_MEAN = re.compile("(?i)(?:average|mean):?")
 _PROSE = re.compile(r"(?i)^[*†(\[#©`]|^[-_=]{4}|:(?: |$)|\w{4}\.$|^(?:source|(?:foot)?note)s?\b|(?:\S+ ){5}")
 _MARKED = r"(?i)^\s*#|tota[al]|gesamt|sum|average|mean"  # the labels for which a row is looked at
 _SECOND_TABLE = "seems to begin a second table"
@@ -61,6 +67,7 @@ class Grid(Source):
         filled = [list(filter(self._is_filled, cells[:: len(cells) // 16 + 1])) for cells in self._columns]
         self._valued = [at for at, cells in enumerate(filled) if 2 * sum(map(is_value, cells)) >= len(cells) > 0]
         self._worded = [at for at, cells in enumerate(filled) if cells and at not in self._valued]
+        self._labelling = sorted({0, *self._worded[:2]})  # the columns that may name a total
         self._headings, self._questions = lines[:_HEADING_ROWS], lines[: self._count_questions(body)]
         above = [cells for line, cells in head if line < self.header_line]
         if not self.file.header_row and sum(any(map(is_value, cells)) for cells in above) > 1:
@@ -93,9 +100,9 @@ class Grid(Source):
         """Whether the column's first rows hold a few labels, again and again."""
         return at in self._worded and len(set(self._columns[at])) < 0.8 * len(self._columns[at])
 
-    def watched(self, positions: Collection[int]) -> list[int]:
-        """With the columns that show which rows to look at: the first, the first two of labels, and a key."""
-        return sorted({*positions, 0, self._key(positions), *self._worded[:2]})
+    def watched(self, positions: Collection[int], *, with_labels: bool = True) -> list[int]:
+        """With the columns that show which rows to look at: a key, and those that may name a total."""
+        return sorted({*positions, self._key(positions), *(self._labelling if with_labels else [0])})
 
     def _key(self, positions: Collection[int]) -> int:
         """Any column of values will do, so one that is read anyway costs least."""
@@ -107,20 +114,25 @@ class Grid(Source):
     ) -> Block:
         """The block, with its empty and stray rows. `cells_of` gives a whole row."""
         key = self._key(columns)
-        watched = {at: columns[at] for at in {0, key, *self._worded[:2]}}
-        is_full = any(_are_figures(cells, every=True) for at, cells in watched.items() if at in self._valued)
-        suspect = np.zeros(len(lines), bool) if is_full else self._gaps(watched[key])
-        for at in watched.keys() - {key} if suspect.any() else ():  # a value or a known label makes it a row
-            cells = watched[at].filter(pa.array(suspect))
-            known = pa.array([cell for cell, count in Counter(self._columns[at]).items() if count > 1], pa.string())
-            is_new = at not in self._valued and ~np.asarray(pc.is_in(spelled(cells), known))
-            suspect[suspect] = self._gaps(cells) | is_new
-        for at, cells in watched.items():
-            suspect |= self._marks(cells.field("text") if pa.types.is_struct(cells.type) else cells, at, at == key)
+        watched = {at: columns[at] for at in {key, *self._labelling} if at in columns}
+        full = {at for at, cells in watched.items() if at in self._valued and _are_figures(cells, every=True)}
+        suspect = np.zeros(len(lines), bool) if full else self._lacks_data(watched, key)
+        for at in watched.keys() - full:
+            suspect |= self._marks(watched[at], at, at == key)
         suspect[: np.searchsorted(lines, max(self._headings, default=0), "right")] = suspect[list(ragged)] = True
         rows = ((row, list(map(tidied, cells_of(row)))) for row in np.flatnonzero(suspect).tolist())
         odd = {row: cells for row, cells in rows if not any(cells) or self._kind(lines[row], cells)}
         return Block(columns, self, lines, odd=odd)
+
+    def _lacks_data(self, watched: dict[int, pa.Array], key: int) -> Any:
+        """The rows without a key, another value, or a label that the first rows repeat."""
+        lacks = self._gaps(watched[key])
+        for at in watched.keys() - {key} if lacks.any() else ():
+            cells = watched[at].filter(pa.array(lacks))
+            known = pa.array([cell for cell, count in Counter(self._columns[at]).items() if count > 1], pa.string())
+            is_new = at not in self._valued and ~np.asarray(pc.is_in(spelled(cells), known))
+            lacks[lacks] = self._gaps(cells) | is_new
+        return lacks
 
     def _gaps(self, cells: pa.Array) -> Any:
         if pa.types.is_struct(cells.type):
@@ -130,6 +142,7 @@ class Grid(Source):
 
     def _marks(self, cells: pa.Array, at: int, is_key: bool) -> Any:
         """The cells that may start a comment, name a total, repeat the header, or be words among values."""
+        cells = cells.field("text") if pa.types.is_struct(cells.type) else cells
         name = re.sub(r"\W", ".", self.names[at][:100], flags=re.ASCII)
         pattern = _MARKED + rf"|^\W*{name}\s*$" * is_key + r"|^\D+$|^\s*\pL+\d*\s*$" * (at in self._valued)
         if pa.types.is_dictionary(cells.type):
@@ -163,28 +176,32 @@ class Grid(Source):
     def _total_kind(self, cells: list[str]) -> str | None:
         """A total is plain if its word stands among values, or it has gaps where the data have none."""
         own = zip(cells, self._columns, strict=False)
-        has_gap = any(not cell and 2 * column.count("") < len(column) for cell, column in own)
-        for at in (at for at in sorted({0, *self._worded[:2]}) if re.search(_MARKED, cells[at])):
+        gaps = sum(not cell and 2 * column.count("") < len(column) for cell, column in own)
+        for at in self._labelling:
             cell, column = cells[at], self._columns[at]
-            is_word = re.fullmatch(rf"(?i){_TOTAL} ?:?", cell)
-            is_phrase = re.search(rf"(?i)^{_TOTAL}\b|\b{_TOTAL}:?$", cell)
-            if not (is_phrase or re.fullmatch("(?i)(average|mean):?", cell)):
+            if not ((is_phrase := _TOTAL_PHRASE.search(cell)) or _MEAN.fullmatch(cell)):
                 continue
-            if at in self._valued or (is_word and has_gap and (cell, cell) not in pairwise(column)):
+            if at in self._valued:
                 return "plain total"
-            # A word that stands in row after row is a label, as among kinds of surgery.
-            if (cell, cell) not in pairwise(column) and column.count(cell) <= max(0.4 * len(column), 1):
-                is_likely = is_word or (is_phrase and (self.repeats(at) or (has_gap and cell.istitle())))
-                return "total" if is_likely else "last total" if column.count(cell) < 2 else None
+            if (cell, cell) in pairwise(column) or column.count(cell) > max(0.4 * len(column), 1):
+                continue  # a word that stands in row after row is a label, as among kinds of surgery
+            if _TOTAL_WORD.fullmatch(cell):
+                return "plain total" if gaps > (cell == "Total") else "total"  # a firm of that name may lack a value
+            if is_phrase and (self.repeats(at) or (gaps and cell.istitle())):
+                return "total"
+            return "last total" if column.count(cell) < 2 else None
         return None
 
     def data_of(self, block: Block, with_empty: bool) -> Block:
         aside = is_among(block.lines, self.file.skip_rows)
         for row, cells in block.odd.items():  # a line without even a separator is a row only where there is one column
             aside[row] |= not any(cells) and (not with_empty or len(cells) < len(self.names) > 1)
-        if self.hidden or not aside[list(block.odd)].all():
-            self._no_data = self._find_no_data() if self._no_data is None else self._no_data
-            aside |= is_among(block.lines, self._no_data)
+        if self._no_data is None and (self.hidden or not aside[list(block.odd)].all()):
+            self._no_data = self._find_no_data()
+            if passed := [lines for lines in self._no_data if QUICK_LINES < lines[-1] < block.lines[0]]:
+                found = f"{self.stored.name} has rows that are no data from line {passed[0][0]:,} on"
+                raise ReadAgainError(f"{found}. To leave them out, {self.file.skipping(self._no_data)}.")
+        aside |= is_among(block.lines, self._no_data or ())
         if not aside.any():
             return block
         columns = {at: cells.filter(pa.array(~aside)) for at, cells in block.columns.items()}
@@ -193,7 +210,7 @@ class Grid(Source):
     def _strays(self) -> tuple[list[Stray], int, int]:
         """Those of the whole file, the number of rows of data, and the line of the last."""
         strays, rows, last, previous, is_apart = [], 0, self.header_line, 0, False
-        for block in run_ahead(self.jobs([]), lambda job: job()):
+        for block in run_ahead(self.jobs(self._labelling), lambda job: job()):
             is_data = ~(is_skipped := is_among(block.lines, self.file.skip_rows))
             is_data[list(block.odd)] = False
             counts, ends = rows + np.cumsum(is_data), np.maximum.accumulate(np.where(is_data, block.lines, last))

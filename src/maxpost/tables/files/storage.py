@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
     data: bytes
     first_line: int
     lines: int
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Stored:
                         f"{MAX_ROW_BYTES >> 20} MB. Look for a quotation mark that is never closed."
                     )
                 if lines:
-                    yield (chunk := Chunk(lines, line, int(np.count_nonzero(line_ends(lines)))))
+                    yield (chunk := Chunk(lines, line, int(np.count_nonzero(line_ends(lines))), not ahead))
                     line += chunk.lines
 
     def _undecodable(self, error: Any, line: int, encoding: str | None) -> InputError:

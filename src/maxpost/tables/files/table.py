@@ -1,27 +1,25 @@
 """`FileTable`: one or many files as one table, read whole or in batches."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, get_args
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block, Source
-from maxpost.tables.files.columns import Column, ReadAgainError, Use
-from maxpost.tables.files.options import File, PathLike, is_among, line_ranges, option
+from maxpost.tables.files.blocks import Block, ReadAgainError, Source
+from maxpost.tables.files.columns import Column, StoredTextError, Use
+from maxpost.tables.files.options import File, PathLike, line_ranges, option
 from maxpost.tables.files.storage import Stored
+from maxpost.tables.files.sums import Sums
 
 Result = TypeVar("Result")
 
 # Zero bytes at the very start, unless a byte-order mark explains them; or bzip2.
 _BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).{0,15}\0\0|BZh91AY")
-_FEWEST_TERMS = 5  # a shorter column may end in its own sum by chance
 
 # Told the share of the rows read so far, for a progress bar.
 watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
@@ -83,7 +81,7 @@ class FileTable:
         found = [self._column(name, use.get(name), [each[at] for each in places]) for at, name in enumerate(names)]
         rows, report = 0, watcher.get()
         for source, positions in zip(self.sources, places, strict=True):
-            sums: Counter[str] = Counter()
+            sums = Sums()
             numeric = [at for at, column in zip(positions, found, strict=True) if column.kind in ("number", None)]
             for block in source.blocks(positions or [0], with_empty=self.with_empty, numeric=numeric):
                 if not rows and not self.is_typed:
@@ -93,19 +91,11 @@ class FileTable:
                     each.convert(block.columns[at], block, block.numbers.get(at))
                     for each, at in zip(found, positions, strict=True)
                 ]
-                if block.lines is not None and not self.file.keep_last_row:
-                    sums.update(
-                        {
-                            name: pc.sum(each, min_count=0).as_py()
-                            for name, each in zip(names, values, strict=True)
-                            if each.type == pa.float64()
-                        }
-                    )
+                sums.add(names, values, block)
                 report(min((rows := rows + len(block)) / max(self.rows_estimate, 1), 0.99))
                 # A table without columns still has a number of rows.
-                yield (batch := pa.table(values, names) if names else pa.table([pa.nulls(len(block))], [""]).select([]))
-            if sums:
-                self._refuse_sums(batch, block, sums)
+                yield pa.table(values, names) if names else pa.table([pa.nulls(len(block))], [""]).select([])
+            sums.refuse()
         if not rows and not self.is_typed:
             raise InputError(f"{self.sources[0].stored.name} has column names, but no rows.")
         if not rows:
@@ -125,8 +115,16 @@ class FileTable:
 
     def _settle(self, columns: Sequence[Column], places: list[list[int]], block: Block, positions: list[int]) -> None:
         """Type each column by its first values, looking ahead for those that start empty."""
+        refused = {}
         for column, at in zip(columns, positions, strict=True):
-            column.settle(block.columns[at], block, block.numbers.get(at))
+            try:
+                column.settle(block.columns[at], block, block.numbers.get(at))
+            except StoredTextError as error:
+                refused[column.name] = str(error)
+        if refused:  # one remedy for them all
+            first = next(iter(refused))
+            one, every = (option("numeric", [*self.file.numeric, *names]) for names in ([first], refused))
+            raise InputError(refused[first].replace(one, every))
         for source, positions in zip(self.sources, places, strict=True):
             empty = {at: column for column, at in zip(columns, positions, strict=True) if column.kind is None}
             for block in source.blocks(list(empty), with_empty=False) if empty else ():
@@ -134,22 +132,6 @@ class FileTable:
                     break
         for column in columns:
             column.kind = column.kind or "number"
-
-    def _refuse_sums(self, batch: pa.Table, block: Block, sums: Mapping[str, float]) -> None:
-        """A last row without a label is a row of totals if each of its numbers is the sum of those above."""
-        sign, line = None, block.lines[-1]
-        for name, total in sums.items():
-            if (last := batch[name][-1].as_py()) is not None:
-                if not abs(total - 2 * last) <= 1e-6 * abs(last):
-                    return
-                above = pc.abs(batch[name][:-1]).drop_null().to_numpy()
-                if block.first_row + (above > 0).sum() >= _FEWEST_TERMS and abs(last) > above.max(initial=0):
-                    sign = sign or f"{last:.15g} in column {name!r} is the sum of the rows above"
-        if sign and not is_among(line, self.file.keep_rows):
-            raise InputError(
-                f"The last row, {block.where(len(block) - 1)}, looks like a row of totals: {sign}. To leave it out, "
-                f"{self.file.skipping([line])}. If it is data, pass {option('keep_last_row', True)}."
-            )
 
     def describe_row(self, index: int) -> str:
         """Where the row with this index, counted from 0 through all files, is: "row 7 (line 8 of a.csv)"."""
