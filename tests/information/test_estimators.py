@@ -125,6 +125,25 @@ def test_any_counts_give_nested_limits(groups, unseen, is_open):
     assert 0 <= outer[0] <= inner[0] <= inner[1] <= outer[1] <= (np.inf if is_open else np.log(bins.sum()))
 
 
+@pytest.mark.parametrize("size", [10, 20])
+@pytest.mark.parametrize(("common", "rare"), [([0.5], 1000), ([0.9], 100), ([0.3, 0.3], 300), ([0.8], 2)])
+def test_few_draws_cover_beside_common_outcomes(common, rare, size):
+    p = np.r_[common, np.full(rare, (1 - sum(common)) / rare)]
+    draws = np.sort(np.random.default_rng(0).multinomial(size, p, 2000))
+    patterns, repeats = np.unique(draws, axis=0, return_counts=True)
+    lower, upper = mp.entropy_interval(patterns)
+    assert repeats @ ((lower <= stats.entropy(p)) & (stats.entropy(p) <= upper)) >= 0.91 * 2000
+
+
+@pytest.mark.parametrize("size", [10, 15, 20])
+def test_few_tosses_cover_whatever_the_coin(size):
+    heads, p = np.arange(size + 1)[:, None], np.linspace(0.005, 0.495, 99)
+    lower, upper = np.array(mp.entropy_interval(np.hstack([heads, size - heads])))[..., None]
+    truth = stats.entropy([p, 1 - p])
+    # Exact. The steps of so few counts keep it from the usual 91% at single values of p.
+    assert (stats.binom.pmf(heads, size, p) * ((lower <= truth) & (truth <= upper))).sum(axis=0).min() > 0.9
+
+
 def test_the_interval_of_a_large_sample_is_the_delta_method():
     p = np.array([0.5, 0.3, 0.2])
     half = 1.6448536 * np.sqrt((p @ np.log(p) ** 2 - stats.entropy(p) ** 2) / 1e6)

@@ -7,7 +7,7 @@ no long tail goes unseen, and the tail is fitted. Neither posterior can reach th
 from functools import partial
 
 import numpy as np
-from scipy.special import betaincinv, chdtrc, entr
+from scipy.special import betaincinv, chdtrc, entr, ndtr, stdtrit
 
 from maxpost.arrays import Array
 from maxpost.information.estimators import each_row
@@ -35,20 +35,30 @@ def _ends(counts: Array, bins: Array, outside: float, is_open: bool | None) -> t
     if is_open:
         counts, bins = counts[counts > 0], bins[counts > 0]
     seen, even = bins[counts > 0].sum(), float(np.log(bins.sum()))
+    tail = ndtr(stdtrit(counts @ bins, outside))  # as in Student's test, since the spread is itself unsure
     candidates = []
     if seen <= _FEW_OUTCOMES:
-        candidates.append(_credible_ends(np.r_[0, counts], np.r_[is_open, bins], outside))  # one more, if open
+        candidates.append(_credible_ends(np.r_[0, counts], np.r_[is_open, bins], tail))  # one more, if open
     if bins.sum() > _FEW_OUTCOMES or (is_open and once):
-        candidates.append(ends_with_unseen(counts, bins, outside, is_open=is_open))
+        candidates.append(ends_with_unseen(counts, bins, tail, is_open=is_open))
     lower, upper = float(np.min(candidates)), float(np.max(candidates))
     if seen == 1:  # the data are just what a certain outcome would give
-        lower, rest = 0.0, -np.expm1(np.log(2 * outside) / (counts @ bins))  # others this likely could stay unseen
-        upper = max(upper, float(entr(min(rest, 0.5)) + entr(max(1 - rest, 0.5))))
+        lower = 0.0
+    if unseen := float(counts @ bins if is_open else never):
+        upper = max(upper, _with_missed_share(counts, bins, unseen, outside))
     if _could_be_uniform(counts, bins, outside):
         upper = max(upper, even)
     if is_open:
         return max(lower, 0), np.inf if once == seen else upper
     return min(max(lower, 0), even), min(upper, even)
+
+
+def _with_missed_share(counts: Array, bins: Array, unseen: float, outside: float) -> float:
+    """The entropy if the largest share that could well go unseen lies evenly on `unseen` outcomes."""
+    size = counts @ bins
+    shown = float(bins @ entr(counts / size))
+    missed = min(-np.expm1(np.log(2 * outside) / size), unseen / (unseen + np.exp(shown)))  # more would lower it
+    return float(entr(missed) + entr(1 - missed) + (1 - missed) * shown + missed * np.log(unseen))
 
 
 def _credible_ends(counts: Array, bins: Array, outside: float) -> tuple[float, float]:

@@ -14,8 +14,8 @@ from scipy.special import digamma, exp1, gammaln, hyp2f1, ndtr, ndtri, softmax, 
 
 from maxpost.arrays import Array
 
-# Outcomes seen more often than this say nothing of the unseen.
-_MOST_RARE = 8
+# Outcomes seen more often than this, or in a larger share of the sample, say nothing of the unseen.
+_MOST_RARE, _LARGEST_RARE_SHARE = 8, 0.2
 # Neither law is exact, so more rare outcomes than this do not make its fit any surer.
 _MOST_TRUSTED = 5000
 _GRID, _MOST_ZOOMS, _NEGLIGIBLE_NATS = 20, 6, 9.0
@@ -25,7 +25,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
 
 
 class Rates(NamedTuple):
-    """Laws of the rate on a grid. The last axis of the first two is the count, from 0 to `_MOST_RARE` + 1.
+    """Laws of the rate on a grid. The last axis of the first two is the count, from 0 to one past the rare ones.
 
     Attributes:
         log_shares: Of the outcomes with each count, up to a constant.
@@ -93,7 +93,7 @@ def _fitted(family: Family, rare: Array, first: int) -> tuple[Rates, Array]:
     for _ in range(_MOST_ZOOMS):
         steps = np.diff(box) / _GRID
         axes = box[:, :1] + steps * (np.arange(_GRID) + 0.5)
-        rates = family.laws(*axes)
+        rates = Rates(*(each[..., : len(rare) + 1] for each in family.laws(*axes)))
         logs = rates.log_shares[..., first:-1] - rates.log_shares[..., first, None]
         evidence = (logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)) @ trusted
         evidence += family.log_prior(axes[0])[:, None] + log_area
@@ -120,15 +120,17 @@ def ends_with_unseen(counts: Array, bins: Array, outside: float, *, is_open: boo
 
     `bins[j]` outcomes were each seen `counts[j]` times. If their list `is_open`, any number more may be unseen.
     """
-    size, is_rare, is_seen = counts @ bins, counts <= _MOST_RARE, counts > 0
-    rare = np.bincount(counts[is_rare].astype(int), bins[is_rare], _MOST_RARE + 1).astype(float)
+    size = counts @ bins
+    most = int(np.clip(_LARGEST_RARE_SHARE * size, 2, _MOST_RARE))
+    is_rare, is_seen = counts <= most, counts > 0
+    rare = np.bincount(counts[is_rare].astype(int), bins[is_rare], most + 1).astype(float)
     is_open = is_open or np.log(size / bins.sum()) < _LOWEST_LOG_RATE  # so many outcomes are no limit
     rates, weights = _posterior(rare, None if is_open else size / bins.sum())
     log_shares = rates.log_shares - np.logaddexp.reduce(rates.log_shares[:, 1:-1], axis=1, keepdims=True)
     once = rare[1:].sum() * np.exp(log_shares[:, 1])
 
     # Under each law, the outcomes with one count have the total rate that it expects of those with one more.
-    masses = rare * _TIMES[1:] * np.exp(np.diff(log_shares))
+    masses = rare * np.arange(1, most + 2) * np.exp(np.diff(log_shares))
     if is_open:
         masses[:, 0] = once
     common, common_logs = (counts * bins)[~is_rare], digamma(counts[~is_rare])
