@@ -1,5 +1,6 @@
 """maxpost's regression as scikit-learn estimators."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -13,10 +14,14 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.regression.fitting import fit
 from maxpost.regression.result import RegressionEstimate
-from maxpost.tables.containers import computed
+from maxpost.tables.columns import is_from, read_cells
+from maxpost.tables.containers import as_table, computed
+from maxpost.tables.times import Times
 
 # maxpost finds NaN in X during its own first pass, which saves a read of the data.
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
+# How the names of such types begin in pandas, Polars and Arrow.
+_MAY_BE_TIMES = re.compile("date|time|duration|period|object", re.IGNORECASE)
 
 
 class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
@@ -54,7 +59,7 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **_MATRIX)
+        return validate_data(self, _times_as_numbers(X), reset=False, **_MATRIX)
 
 
 class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
@@ -88,7 +93,7 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, sample_weight = _paired(X, y, sample_weight)
-        X, y = validate_data(self, X, y, **_MATRIX)
+        X, y = validate_data(self, _times_as_numbers(X), y, **_MATRIX)
         weights = _checked_weights(sample_weight, len(y))
         check_classification_targets(y)
         labels = np.unique(y)
@@ -173,7 +178,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         if self.family == "softmax":
             raise InputError("The softmax family predicts classes. Use MAPClassifier.")
         X, y, sample_weight = _paired(X, y, sample_weight)
-        X, y = validate_data(self, X, y, y_numeric=True, **_MATRIX)
+        X, y = validate_data(self, _times_as_numbers(X), y, y_numeric=True, **_MATRIX)
         family = self.family or "gaussian"  # a regressor must not turn 0 and 1 into classes
         settings = {"family": family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
         [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), **settings)
@@ -192,6 +197,30 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
 def _paired(X: Any, y: Any, sample_weight: Any) -> Iterable[Any]:
     """scikit-learn computes each Dask collection alone, and a shuffle then gives each an order of its own."""
     return computed({"X": X, "y": y, "sample_weight": sample_weight}).values()
+
+
+def _times_as_numbers(X: Any) -> Any:
+    """Dates as years and durations as days. scikit-learn would count ticks, in whatever unit each container has."""
+    if isinstance(X, np.ndarray):
+        return _numbers(X.ravel(), "X").reshape(X.shape) if X.dtype.kind in "mM" else X
+    types = X.schema.types if is_from("pyarrow", X) else getattr(X, "dtypes", ())
+    if not any(_MAY_BE_TIMES.match(str(each)) for each in set(types)) or len(X.shape) != 2:
+        return X
+    import pandas as pd
+
+    table = as_table(computed({"X": X})["X"])
+    assert table is not None
+    frame = pd.DataFrame({at: _numbers(table.fetch(at), f"Column {name!r}") for at, name in enumerate(table.names)})
+    return frame.set_axis(table.names if is_from("pyarrow", X) else X.columns, axis=1)
+
+
+def _numbers(values: Any, name: str) -> Any:
+    column, missing = read_cells(values, name)
+    if not isinstance(column, Times):
+        return np.asarray(values)
+    if missing is not None and missing.any():
+        raise InputError(f"{name} has a missing value. Leave out such rows.")
+    return column.numbers()
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> Array | None:
