@@ -4,7 +4,7 @@ import heapq
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -23,9 +23,9 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?", re.IGNORECAS
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,99}))(?:\.0+)?", re.ASCII)
 _BAND = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
 _TRUTHS = {"false": False, "true": True}
-_MARKS = ".", ":", "\t", "\r", "\n ", " \n", "\n0", "\ntrue\n", "\nfalse\n"
 _LONGEST_NUMBER = 100
 _FLOAT32_FRACTIONS = 2**23  # a larger float32 is whole
+_FLOAT64_WHOLES = 2**53  # from here on, float64 cannot hold every whole number
 
 
 def ordered_levels(
@@ -109,18 +109,26 @@ class Levels:
         """A quick look for the usual case, identifiers that have only one spelling. There may be millions."""
         if isinstance(column.levels[0], str) != self._are_text:
             return False
-        if self._are_text:
-            return self._are_plain and _are_plain(column.levels)
-        return isinstance(column.levels[0], int) and float not in set(map(type, column.levels))
+        if not self._are_text:
+            return not self._are_long_floats and float not in set(map(type, column.levels))
+        if self._are_words:
+            return _are_tidy(column.levels)
+        return self._padding is not None and self._padding == _padding(column.levels)
 
     def _respelt(self, column: Labels, strangers: IntArray, takes_new: bool) -> Labels:
         labels, are_text = list(column.levels), isinstance(column.levels[0], str)
         in_use = strangers[np.bincount(column.codes, minlength=len(labels))[strangers] > 0]
         meanings = {code: _meaning(labels[code]) for code in in_use.tolist()}
+        is_zoned = column.times is not None and column.times.type.zone is not None  # then its labels are in UTC
         doubts = []
         for code, meaning in meanings.items():
             label = labels[code]
-            if (twins := self._by_meaning.get(meaning)) is None:
+            by_meaning = self._by_meaning
+            if self._have_offsets and not (is_zoned or _has_offset(label)):
+                by_meaning = self._by_clock_reading
+            elif (isinstance(label, float) or self._are_long_floats) and _is_long(meaning):
+                meaning, by_meaning = float(meaning), self._by_float
+            if (twins := by_meaning.get(meaning)) is None:
                 if are_text != self._are_text:
                     labels[code] = self._retyped(label, meaning)
                 continue
@@ -143,16 +151,34 @@ class Levels:
         return replace(column, levels=labels)
 
     @cached_property
-    def _are_plain(self) -> bool:
-        return _are_plain(self._levels)
+    def _are_words(self) -> bool:
+        """Whether each means only itself, and so no number, truth value or time."""
+        return all(_meaning(level) == level for level in self._levels)
+
+    @cached_property
+    def _padding(self) -> int | None:
+        return _padding(self._levels)
+
+    @cached_property
+    def _are_long_floats(self) -> bool:
+        return isinstance(self._levels[0], float) and max(map(abs, self._levels)) >= _FLOAT64_WHOLES
+
+    @cached_property
+    def _have_offsets(self) -> bool:
+        return _has_offset(self._levels[0])
 
     @cached_property
     def _by_meaning(self) -> dict[Hashable, tuple[Any, ...]]:
-        by_meaning: dict[Hashable, tuple[Any, ...]] = {}
-        for level in self._levels:
-            meaning = _meaning(level)
-            by_meaning[meaning] = (*by_meaning.get(meaning, ()), level)
-        return by_meaning
+        return _grouped(self._levels, _meaning)
+
+    @cached_property
+    def _by_clock_reading(self) -> dict[Hashable, tuple[Any, ...]]:
+        return _grouped(self._levels, _clock_reading)
+
+    @cached_property
+    def _by_float(self) -> dict[Hashable, tuple[Any, ...]]:
+        """One gap makes pandas hold a column of long identifiers as floats, which lose their last digits."""
+        return _grouped([level for level in self._levels if _is_long(_meaning(level))], float)
 
     def _retyped(self, label: Any, meaning: Hashable) -> Any:
         if self._are_text:
@@ -164,11 +190,44 @@ class Levels:
         return any(isinstance(meaning, int | float) for meaning in (self._by_meaning if self._are_text else meanings))
 
 
-def _are_plain(texts: Sequence[str]) -> bool:
-    """Whether these are words and whole numbers, with no padding or other mark that `_meaning` would read."""
-    lines = "\n".join(["", *texts, ""]).lower().replace("\n0\n", "\n")
-    has_marks = any(mark in lines for mark in _MARKS)
-    return lines.isascii() and not has_marks and type(_meaning(texts[0])) in (str, int)
+def _grouped(levels: Sequence[Any], key: Callable[[Any], Hashable]) -> dict[Hashable, tuple[Any, ...]]:
+    groups: dict[Hashable, tuple[Any, ...]] = {}
+    for level, own in zip(levels, map(key, levels), strict=True):
+        groups[own] = (*groups.get(own, ()), level)
+    return groups
+
+
+def _is_long(meaning: Any) -> bool:
+    return isinstance(meaning, int) and abs(meaning) >= _FLOAT64_WHOLES
+
+
+def _has_offset(label: Any) -> bool:
+    return isinstance(label, str) and getattr(read_time(label), "tzinfo", None) is not None
+
+
+def _clock_reading(label: Any) -> Any:
+    """What a date has in common with one that lacks its offset from UTC."""
+    return read_time(label).replace(tzinfo=None) if _has_offset(label) else _meaning(label)
+
+
+def _are_tidy(texts: Sequence[str]) -> bool:
+    """Whether `_meaning` would leave every word among these as it is."""
+    lines = "\n".join(texts)
+    return "\n".join(map(str.strip, texts)) == lines == _composed(lines)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")  # as a file's cells are read
+
+
+def _padding(texts: Sequence[str]) -> int | None:
+    """The width to which zeros fill these whole numbers, or 0. None if they are not all written in one such way."""
+    digits = "".join(texts)
+    if not (digits.isascii() and digits.encode().isdigit()):
+        return None
+    if "\n0" not in "\n".join(["", *texts, ""]).replace("\n0\n", "\n"):
+        return 0
+    return len(texts[0]) if len(set(map(len, texts))) == 1 else None
 
 
 def _tidy_code(text: str) -> str:
@@ -182,7 +241,7 @@ def _meaning(label: Any) -> Any:
         return _rounded(label)
     text = label.strip()
     if not text.isascii():
-        return unicodedata.normalize("NFC", text).replace("\xa0", " ")  # as a file's cells are read
+        return _composed(text)
     if text[:1].isalpha() and text[0] != "P":  # an ISO duration starts so
         return _TRUTHS.get(text.lower(), text)
     if len(text) > _LONGEST_NUMBER:

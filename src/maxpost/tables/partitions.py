@@ -56,6 +56,13 @@ class Partitions:
         self.shuffles = _divisions_up_to(self._shuffled, self._graph)
         """The numbers of partitions that the rows have had up to their last shuffle. Empty without one."""
         self.tasks: list[Any] = self._tasks if fused else self._appending(self._appends)
+        self._template = self.tasks[0]
+        if not self.is_array:
+            from maxpost.tables.dask_objects import objects_by_text, with_objects
+
+            if objects := objects_by_text(collection):
+                shared = delayed(objects, traverse=False)
+                self.tasks = [delayed(with_objects)(task, shared) for task in self.tasks]
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -88,7 +95,7 @@ class Partitions:
 
     @cached_property
     def _shuffled_rows(self) -> set[tuple[int, ...]]:
-        template = self.tasks[0]
+        template = self._template
         outputs = [Delayed(key, template.dask, layer=template.__dask_layers__()[0]) for key in self._shuffled]  # type: ignore[no-untyped-call]
         counted = zip(self._shuffled, compute(*map(delayed(len), outputs)), strict=True)
         return {tuple(rows for _, rows in shuffle) for _, shuffle in groupby(counted, lambda item: item[0][0])}

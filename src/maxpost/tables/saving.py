@@ -31,7 +31,7 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
             text: {name: list(values) for name, values in state.items()} for text, state in encoder.states.items()
         },
     }
-    state |= {"times": {name: held._asdict() for name, held in encoder.times.items()}}
+    state |= {"times": {name: held._asdict() | {"offsets": list(held.offsets)} for name, held in encoder.times.items()}}
     state |= {"constants": list(encoder.constants)}
     if isinstance(layout, int):
         return state | {"width": layout}
@@ -89,7 +89,9 @@ def _encoder(state: Any) -> Encoder:
 
 
 def _time_type(saved: Any) -> TimeType:
-    held = TimeType(saved["kind"], *(_typed(saved[key], str, type(None)) for key in ("zone", "period")))
+    zone, period = (_typed(saved[key], str, type(None)) for key in ("zone", "period"))
+    held = TimeType(saved["kind"], zone, period, tuple(_typed(each, int) for each in saved.get("offsets", ())))
+    _require(all(abs(minutes) < 24 * 60 for minutes in held.offsets), "an offset from UTC is a day or more")
     _require(held.kind == "date" or held in (DURATION, CLOCK), "a column's kind of time is unknown")
     if held.zone not in (None, OWN_OFFSETS):
         zone_named(str(held.zone))

@@ -101,7 +101,7 @@ def _survey_chunk(
     survey = Survey(chunk.n_rows, chunk.dropped, n_read, chunk.blank, "weights" in chunk.roles)
     if not chunk.n_rows:
         return (survey,)
-    survey.times = {name: column.type for name, column in chunk.columns.items() if isinstance(column, Times)}
+    survey.times = {name: column.surveyed_type() for name, column in chunk.columns.items() if isinstance(column, Times)}
     for place, variable in enumerate(variables):
         survey.levels[place] = None
         if variable.as_category or not variable.is_code:
@@ -136,10 +136,12 @@ def _is_zero_one(y: Column) -> bool:
 def _common_times(own: dict[str, TimeType], others: dict[str, TimeType]) -> dict[str, TimeType]:
     common = dict(own)
     for name in own.keys() | others.keys():
-        if name not in own or name not in others or own[name]._replace(zone=others[name].zone) != others[name]:
+        one, other = own.get(name), others.get(name)
+        if one is None or other is None or (one.kind, one.period) != (other.kind, other.period):
             raise InputError(f"Column {name!r} holds times of one kind in some partitions only. Set its type.")
-        if own[name].zone != others[name].zone:
-            common[name] = own[name]._replace(zone=OWN_OFFSETS)
+        if one != other:
+            offsets = {*(one.offsets or [0]), *(other.offsets or [0])}
+            common[name] = one._replace(zone=OWN_OFFSETS, offsets=tuple(sorted(offsets)))
     return common
 
 

@@ -22,6 +22,7 @@ YEARS = 1000, 3000
 """A number from the first up to the second may stand for a date. Excel's serial days and Unix times lie beyond."""
 
 _TICKS = "datetime64[us]"
+_MINUTE = np.timedelta64(1, "m")
 _HOUR = 3_600_000_000
 _DAY = 24 * _HOUR
 _MOST_DAYS = 36_525_000  # the sum of two such times still fits in the microseconds of an int64
@@ -41,6 +42,8 @@ class TimeType(NamedTuple):
     zone: str | None = None
     period: str | None = None
     """pandas' frequency, where each date is the start of a month, a quarter or the like."""
+    offsets: tuple[int, ...] = ()
+    """Where the zone is `OWN_OFFSETS`, those that a fit saw: in minutes, from the least."""
 
     @property
     def noun(self) -> str:
@@ -68,6 +71,11 @@ class Times:
     @property
     def is_date(self) -> bool:
         return self.type.kind == "date"
+
+    def surveyed_type(self) -> TimeType:
+        if self.offsets is None:
+            return self.type
+        return self.type._replace(offsets=tuple((np.unique(self.offsets) // _MINUTE).tolist()))
 
     def numbers(self) -> Array:
         if not self.is_date:
@@ -108,6 +116,9 @@ class Times:
             return Times(self.values, wanted, self.offsets)
         if wanted.zone is None:
             return Times(self.local(), wanted)
+        if wanted.zone == OWN_OFFSETS and self.type.zone is None:
+            offsets = np.full(len(self), min(wanted.offsets, default=0) * _MINUTE)  # of several, the winter's
+            return Times(self.values - offsets, wanted, offsets)
         if wanted.zone == OWN_OFFSETS:
             return Times(self.values, wanted, self.local() - self.values)
         if self.type.zone is not None:
