@@ -36,6 +36,8 @@ _RATE_MARGINS = {True: 1.3, False: 1.8}
 _SAMPLE_PASSES, _COEFFICIENTS_A_PASS = 5.5, 20
 # Past this many coefficients, so many rows for each guide the sample itself.
 _COSTLY_CURVATURE, _ROUGH_ROWS = 150, 7
+# The sample is a copy. With the blocks in use it must stay under a quarter of the data, so the most is for large ones.
+_LEAST_SHARE, _MOST_SHARE, _LARGE_BYTES = 1 / 300, 1 / 7, 150e6
 # A costly source's sample is held in memory: at most this many rows, and cells.
 _MOST_HELD_ROWS, _MOST_HELD_CELLS = 250_000, 4_000_000
 
@@ -146,7 +148,9 @@ class Strategy:
             return None
         if not costs.is_all_dense:  # with categories the sample gives only a start
             return max(rows, costs.rows // max(20, size // 6))
-        return max(rows, int(costs.rows * _cheapest_share(costs.rows, size, _RATE_MARGINS[costs.family.is_canonical])))
+        most_share = _MOST_SHARE if costs.rows * costs.row_bytes > _LARGE_BYTES else 1 / _USUAL_PARTS
+        share = _cheapest_share(costs.rows, size, _RATE_MARGINS[costs.family.is_canonical], most_share)
+        return max(rows, int(costs.rows * share))
 
     @property
     def rough_sample_size(self) -> int | None:
@@ -229,13 +233,13 @@ class Strategy:
         return self.is_costly or needs_matrix or gram < products
 
 
-def _cheapest_share(rows: int, size: int, margin: float) -> float:
+def _cheapest_share(rows: int, size: int, margin: float, most: float) -> float:
     """Of the rows, for the sample with which the passes up to a certificate cost least.
 
     With `odds` rows left out for each one taken, the sample's optimum is size·odds/2 nats off, and each pass leaves
     about size·odds/rows of the gap. The certificate asks that the last be under the promise times the share.
     """
-    shares = np.geomspace(1 / 300, 1 / 4, 60)
+    shares = np.geomspace(_LEAST_SHARE, most, 60)
     odds = 1 / shares - 1
     rates = np.minimum(margin * size * odds / rows, 0.9)
     passes = np.ceil(np.log(PROMISED_NATS * shares / (size * odds)) / np.log(rates))

@@ -7,7 +7,9 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.solvers.descent import StalledError
 
-_ACCELERATED_UPDATES, _MAX_SWEEPS = 40, 25
+_ACCELERATED_UPDATES, _MAX_SWEEPS = 40, 60
+# The cosine between two sweeps' moves, above which they are on a ridge.
+_STRAIGHT = 0.999
 _LONGEST_LEAP = 2.0
 
 
@@ -23,7 +25,7 @@ def fixed_point(
 
     Anderson's acceleration is quick, and bracketing one entry at a time is sure. An update that jumps across
     its fixed point ends at the jump. Entries that trade against each other, along a ridge, make sweeps slow, so
-    each sweep's move is followed as far as it is pulled. When they run out, each entry's last move, or else its
+    a move that repeats is followed as far as it is pulled. When they run out, each entry's last move, or else its
     pull, must be no more than `enough`.
     """
 
@@ -36,6 +38,7 @@ def fixed_point(
     x, is_found = _accelerated(pull, np.clip(start, lower, upper), lower, upper, tolerance)
     if is_found:
         return
+    last_move = np.zeros(len(x))
     for sweep in range(1, _MAX_SWEEPS + 1):
         before = x
         for axis in np.eye(len(x))[::-1]:
@@ -45,8 +48,10 @@ def fixed_point(
             break
         if sweep == _MAX_SWEEPS and (np.minimum(np.abs(x - before), np.abs(pull(x))) > enough).any():
             raise StalledError(f"After {sweep} sweeps a scale still changes by {moved:.2g} of itself.")
-        if 1 < sweep < _MAX_SWEEPS:
-            x = _bracketed(pull, x, (x - before) / moved, lower, upper, tolerance)
+        move = (x - before) / np.linalg.norm(x - before)
+        if sweep < _MAX_SWEEPS and move @ last_move > _STRAIGHT:
+            x, move = _bracketed(pull, x, move, lower, upper, tolerance), 0 * move
+        last_move = move
     update(x)
 
 
