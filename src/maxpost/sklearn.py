@@ -15,7 +15,7 @@ from maxpost.errors import InputError
 from maxpost.regression.fitting import fit
 from maxpost.regression.result import RegressionEstimate
 from maxpost.tables.columns import is_from, read_cells
-from maxpost.tables.containers import as_table, computed
+from maxpost.tables.containers import as_table, computed, is_lazy
 from maxpost.tables.times import Times
 
 # maxpost finds NaN in X during its own first pass, which saves a read of the data.
@@ -59,6 +59,11 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
+        if is_lazy(X):
+            from maxpost.tables.partitions import Partitions
+
+            Partitions(X, fused=True).warn_of_loose_order()
+            X = X.compute()  # scikit-learn would not see its column names
         return validate_data(self, _times_as_numbers(X), reset=False, **_MATRIX)
 
 
@@ -208,7 +213,7 @@ def _times_as_numbers(X: Any) -> Any:
         return X
     import pandas as pd
 
-    table = as_table(computed({"X": X})["X"])
+    table = as_table(X)
     assert table is not None
     frame = pd.DataFrame({at: _numbers(table.fetch(at), f"Column {name!r}") for at, name in enumerate(table.names)})
     return frame.set_axis(table.names if is_from("pyarrow", X) else X.columns, axis=1)

@@ -199,3 +199,15 @@ def test_pandas_objects_whose_indexes_disagree():
     ]:
         with pytest.raises(mp.InputError, match=r"index of .* differs"):
             call()
+
+
+def test_an_estimator_warns_of_a_loose_order_and_sees_the_column_names():
+    from maxpost.sklearn import MAPRegressor
+
+    frame = pd.DataFrame({"x": np.arange(400.0), "k": np.arange(400) % 17})
+    model = MAPRegressor(prior=None).fit(frame[["x"]], 2 * frame.x + frame.k % 2 / 1000)
+    table = dd.from_pandas(frame, 4).shuffle("k", shuffle_method="disk")
+    with pytest.warns(match="same order twice"):
+        model.predict(table[["x"]])
+    table = table.persist()
+    assert model.predict(table[["x"]]) == pytest.approx(2 * table.x.compute().to_numpy(), abs=0.01)

@@ -60,6 +60,8 @@ class _Measures(NamedTuple):
     plugin: Callable[[Tally], float]
     estimated: Callable[[_Joint], float]
     measured: Callable[[list[Part], list[Part], IntArray], float]
+    counts_second: bool = False
+    """Whether this is an entropy of the second variable, which like any entropy takes whole numbers as labels."""
 
 
 def mutual_information(
@@ -138,7 +140,7 @@ def conditional_entropy(
 
     if given is None:
         return delivered(_over_tables(y, "y", _table_remainder if method == "plugin" else estimated, method), unit)
-    measures = _Measures(tally_remainder, estimated, measured)
+    measures = _Measures(tally_remainder, estimated, measured, counts_second=True)
     nats = _over_pairs({"given": given, "y": y}, (of_given, of_y), axis, measures, method)
     return delivered(nats, unit, first_index([given, y], axis))
 
@@ -190,7 +192,7 @@ def _over_pairs(
         counted = tally(pair)
         unseen = list(map(unseen_outcomes, variables.values(), map(len, counted.labels), pair))
         stated = list(map(declared, variables.values(), pair.values(), discrete))
-        if sides := _with_measurements(counted, list(pair), stated, method):
+        if sides := _with_measurements(counted, list(pair), stated, method, measures.counts_second):
             return measures.measured(sides[0], sides[1], counted.counts)
         if method == "plugin":
             return measures.plugin(counted)
@@ -202,21 +204,27 @@ def _over_pairs(
     return each_sample(of_pair, _paired(variables, axis), axis)
 
 
-def _with_measurements(counted: Tally, names: list[str], discrete: list[bool | None], method: str) -> list[list[Part]]:
+def _with_measurements(
+    counted: Tally, names: list[str], discrete: list[bool | None], method: str, counts_second: bool
+) -> list[list[Part]]:
     """Each variable's parts; or nothing, where all are labels."""
     if all(discrete) or (False not in discrete and all(map(are_surely_labels, counted.labels))):
         return []
     rows = int(counted.counts.sum())
     if False not in discrete and rows >= _AMPLE_ROWS * len(counted.counts):
         return []
-    sides = list(map(classified, map(parts_of, counted.labels, counted.codes, names), discrete, (rows, rows)))
+    first, second = map(parts_of, counted.labels, counted.codes, names)
+    sides = [
+        classified(first, discrete[0], rows, prefers_labels=method != "plugin"),
+        classified(second, discrete[1], rows, prefers_labels=method != "plugin" or counts_second),
+    ]
     is_measured = any(part.is_measured for side in sides for part in side)
 
     def is_biased() -> bool:
         return is_mostly_chance(tally_information(counted), counted.margin(0), counted.margin(1))
 
     if method == "plugin":
-        unstated = [part for side, stated in zip(sides, discrete, strict=True) if stated is None for part in side]
+        unstated = [part for at in range(1 if counts_second else 2) if discrete[at] is None for part in sides[at]]
         refuse_ambiguous(unstated, rows, None if is_measured else is_biased)
     if not is_measured:
         return []

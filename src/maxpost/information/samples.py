@@ -152,7 +152,7 @@ def two_samples(p: Operand, q: Operand, discrete: bool | None, method: str) -> T
         # A value that one sample lacks by chance would make the counts' KL infinite.
         is_shared = all(2 * part.size <= len(counts) for part in parts)
         if discrete is not None or not is_shared or rows < _AMPLE_IN_TWO_SAMPLES * len(counts):
-            parts = classified(parts, discrete, rows)
+            parts = classified(parts, discrete, rows, prefers_labels=method != "plugin")
     if discrete is None and method == "plugin":
         refuse_ambiguous(parts, rows, None if any(part.is_measured for part in parts) else is_biased)
     if discrete is not None:

@@ -85,12 +85,19 @@ def parts_of(labels: Any, codes: IntArray, name: str) -> list[Part]:
     return [part._replace(kind="whole" if is_whole else "fractions")]
 
 
-def classified(parts: Sequence[Part], discrete: bool | None, rows: float) -> list[Part]:
-    """With those marked that are measurements, where the rows are too few for plain counting."""
+def classified(
+    parts: Sequence[Part], discrete: bool | None, rows: float, *, prefers_labels: bool = False
+) -> list[Part]:
+    """With those marked that are measurements, where the rows are too few for plain counting.
+
+    A call that `prefers_labels`, as by naming a method for counts, keeps as labels any fractions that repeat well.
+    """
 
     def is_measured(part: Part) -> bool:
         if discrete is not None:
             return not discrete and part.values is not None
+        if prefers_labels and rows >= _ROWS_TO_A_CODE * part.size:
+            return False
         return part.kind == "fractions" and _is_fine(part.size, rows)
 
     return [part._replace(is_measured=is_measured(part)) for part in parts]

@@ -16,12 +16,12 @@ from maxpost.designs.design import Design
 from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
-from maxpost.errors import InputError, warn
+from maxpost.errors import InputError
 from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
 from maxpost.tables.feeds import Held, held_on_disk
 from maxpost.tables.file_feed import FileFeed
-from maxpost.tables.partitions import LOOSE_ORDER, PERSIST, Partitions, compute, delayed, paired
+from maxpost.tables.partitions import PERSIST, Partitions, compute, delayed, paired
 
 
 class _TaskFeed(ABC):
@@ -106,8 +106,7 @@ class DaskFeed(_TaskFeed):
             yield from super().chunks(request, given)
             return
         if request.in_order:
-            if partitions.has_loose_order(in_any_plan=False):
-                warn(f"{LOOSE_ORDER}, so the predictions cannot be matched to them by position. {PERSIST}")
+            partitions.warn_of_loose_order()
             # Planned with fewer columns, the rows could come in another order than the user's compute() gives.
             self._plans[tuple(request.names)] = Partitions(self.data, fused=True)
         # A partition computed alone would repeat the whole shuffle, and need not get the same rows from it.

@@ -19,13 +19,13 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 
-from maxpost.errors import InputError
+from maxpost.errors import InputError, warn
 from maxpost.tables.columns import is_from
 
 delayed: Any = dask.delayed  # type: ignore[attr-defined]
 compute: Any = dask.compute  # type: ignore[attr-defined]
 
-LOOSE_ORDER = (
+_LOOSE_ORDER = (
     "Dask need not give these rows the same order twice, since they come from a merge, a shuffle or a sort with ties"
 )
 PERSIST = "Call table = table.persist() on the DataFrame first, which fixes the order."
@@ -88,6 +88,10 @@ class Partitions:
             return True
         ways = (self._appends, self._appends[::-1]) if self._appends else ()
         return len({compute(*map(delayed(_digest), self._appending(way))) for way in ways}) > 1
+
+    def warn_of_loose_order(self) -> None:
+        if self.has_loose_order(in_any_plan=False):
+            warn(f"{_LOOSE_ORDER}, so the predictions cannot be matched to them by position. {PERSIST}")
 
     def is_divided_like(self, other: "Partitions") -> bool:
         """Whether as many rows leave each shuffle in each partition. A sort's edges are drawn anew for each plan."""
@@ -155,7 +159,7 @@ def _check_pairing(inputs: Mapping[str, Partitions], in_memory: Sequence[str]) -
     for name, each in inputs.items() if unlike or in_memory else ():
         if each.has_loose_order(in_any_plan=True):
             partner = in_memory[0] if in_memory else first if name != first else unlike[0]
-            raise InputError(f"The rows of {name} cannot be paired with those of {partner}. {LOOSE_ORDER}. {PERSIST}")
+            raise InputError(f"The rows of {name} cannot be paired with those of {partner}. {_LOOSE_ORDER}. {PERSIST}")
 
 
 def computed_together(collections: Mapping[str, Any], in_memory: Sequence[str]) -> dict[str, Any]:
