@@ -81,3 +81,25 @@ def test_a_total_at_the_end_of_a_long_file_reveals_those_before(read, saved, sma
 
 def test_a_duration_that_pandas_misreads_is_none():
     assert [read_time(text) for text in ("PT1.5H", "PT1", "PT1H30M")] == [None, None, timedelta(minutes=90)]
+
+
+def test_text_with_both_marks_is_an_amount(read, saved):
+    path = saved(json.dumps([{"x": "4.605,49", "y": "1 200.5"}, {"x": "12,00", "y": "3"}]), "a.json")
+    assert read(path) == {"x": [4605.49, 12], "y": [1200.5, 3]}
+
+
+def test_months_in_other_languages(column):
+    cells = ["3 mag 2024", "3 de maio de 2024", "2024年5月3日"]
+    assert column(cells) == [datetime(2024, 5, 3)] * 3
+
+
+def test_a_first_respondent_with_rare_answers_stays(read, saved):
+    answers = "yes,car\nno,bus\n" * 4
+    assert read(saved("Q1,Q2\nmaybe,tram\n" + answers))["Q1"][0] == "maybe"
+    with pytest.warns(mp.FitWarning, match="line 2 "):
+        assert read(saved("Q1,Q2\nResponse,Response\n" + answers))["Q1"][0] == "yes"
+
+
+def test_the_margin_of_a_pivot_table(read, saved, remedies):
+    path = saved("g,y\na,1\nb,2\nc,6\nAll,3\n")
+    assert read(path, **remedies("Line 5", read, path)[0])["y"] == [1, 2, 6]

@@ -33,6 +33,7 @@ Reading = str | None
 _TYPES = {"number": pa.float64(), "date": DATES, "duration": DURATIONS, "truth": pa.bool_()}
 _OPTIONS: dict[Reading, str] = {".": option("decimal", "."), ",": option("decimal", ",")}
 _OPTIONS |= {"dmy": option("dayfirst", True), "mdy": option("dayfirst", False), "ymd": option("yearfirst", True)}
+_AMOUNT = re.compile(r"\d[^\d.]\d{3}\.\d|\d[^\d,]\d{3},\d")  # with both marks: 4,605.49 or 4 605,49
 _DATE_NAME = re.compile(r"(?i)(.*[ _])?(date|datum|month|yyyymmdd)")
 _SAMPLE_CELLS = 200  # of each block
 _MOST_LABELS_COMPARED = 1000  # more are identifiers, in which letter case may well matter
@@ -271,8 +272,8 @@ class Column:
         return fitting, misfits
 
     def _keep_stored_text(self, sample: list[str]) -> None:
-        """Numbers that Excel or JSON stores as text are codes, unless they have a unit or look like measurements."""
-        if all(written and written.unit for written in map(spelling, sample)):
+        """Numbers that Excel or JSON stores as text are codes, unless they are shown as amounts or look measured."""
+        if all(written and written.unit for written in map(spelling, sample)) or any(map(_AMOUNT.search, sample)):
             return
         found, remedy = "holds numbers that are stored as text", f"For numbers, pass {self._stating('numeric')}"
         if self._use is None and (measured := [text for text in sample if spelling(text) and not text.isdecimal()]):
@@ -347,7 +348,7 @@ class Column:
 
 def _usual_mark(source: Source, seen: str, cells: pa.Array) -> str | None:
     """The decimal mark, by the rest of the file, of a column that has nothing but numbers like 1.234, or 1,234."""
-    if seen == "." and source.sep == "," and not pc.ends_with(cells[:_SAMPLE_CELLS], "€").true_count:
+    if seen == "." and source.sep == "," and not pc.match_substring(cells[:_SAMPLE_CELLS], "€").true_count:
         return "."
     if seen == "," and pc.match_substring_regex(cells[:_SAMPLE_CELLS], r"^[-( ]*[$£]").true_count:
         return "."  # these have no decimal comma

@@ -15,15 +15,18 @@ DATES, DURATIONS = pa.timestamp("us"), pa.duration("us")
 ORDERS = "dmy", "mdy", "ymd"  # in which 01/02/03 may give day, month and year
 
 _FIRST_YEAR = 1950  # of those that two digits stand for
-_NAMES = (  # in English, German, French, Spanish and Dutch; the first three letters or more will do
+# In English, German, French, Spanish, Dutch, Italian and Portuguese. The first three letters or more will do.
+_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
     "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
     "januari februari maart april mei juni juli augustus september oktober november december",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+    "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
 )
 _MONTHS = {name[:end]: at for names in _NAMES for at, name in enumerate(names.split(), 1) for end in range(3, 11)}
-_MONTHS |= {"mrz": 3, "mrt": 3}
+_MONTHS |= {"mrz": 3, "mrt": 3, "jui": 0}  # juin or juillet
 _FILLERS = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|(?<=\d)(?:st|nd|rd|th|er)\b|\b(?:of|de)\b")
 _PARTS = {
     "Y": r"(?P<year>1[6-9]\d\d|2[0-2]\d\d)",
@@ -35,7 +38,7 @@ _PARTS = {
     "_": r"[-/., ']+",
 }
 _IN_FIGURES = r"(?=\d{4})E([-/.])M\2D", r"Y(?:[-/]|[- ]?m)(?=\d\d)M", "M[-/]Y", "Y[- ]?Q", "Q_Y"
-_IN_WORDS = "D_N_E", "DNE", "N_D_E", "N_Y", "N(?:-| ?')E", "Y_N(?:_D)?"
+_IN_WORDS = "D_N_E", "DNE", "N_D_E", "N_Y", "N(?:-| ?')E", "Y_N(?:_D)?", "Y年M月(?:D日)?"
 _ORDERED = {"dmy": r"D([-/.]) ?M\2 ?E", "mdy": r"M([-/.]) ?D\2 ?E", "ymd": r"(?=\d\d.\d\d.\d\d$)E([-/])M\2D"}
 _FORMS = {
     order: [re.compile(form.translate(str.maketrans(_PARTS))) for form in (ordered, *_IN_FIGURES, *_IN_WORDS)]

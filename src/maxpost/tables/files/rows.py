@@ -25,9 +25,10 @@ QUICK_LINES = 100_000
 _TOTAL = r"(?:(?:grand |sub-? ?)?totals?|totale|totaal|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|sum)"
 _TOTAL_WORD = re.compile(rf"(?i){_TOTAL} ?:?")
 _TOTAL_PHRASE = re.compile(rf"(?i)^{_TOTAL}\b|\b{_TOTAL}:?$")
-_MEAN = re.compile("(?i)(?:average|mean):?")
+_MEAN = re.compile("(?i)(?:average|mean|all|overall):?")
 _PROSE = re.compile(r"(?i)^[*†(\[#©`]|^[-_=]{4}|:(?: |$)|\w{4}\.$|^(?:source|(?:foot)?note)s?\b|(?:\S+ ){5}")
-_MARKED = r"(?i)^\s*#|tota[al]|gesamt|sum|average|mean"  # the labels for which a row is looked at
+_MARKED = r"(?i)^\s*#|tota[al]|gesamt|sum|average|mean|^(?:over)?all:?$"  # the labels for which a row is looked at
+_QUESTION = re.compile(r"[ ?]|^Response$")  # SurveyMonkey writes that word below each question
 _SECOND_TABLE = "seems to begin a second table"
 _MOST_COLUMNS = 40  # by which a row is judged
 _HEADING_ROWS = 3  # below the header, which may hold units or questions
@@ -94,7 +95,8 @@ class Grid(Source):
         answers = [self._columns[at] for at in self._worded]
         closed = [cells for cells in answers if min(Counter(cells[1:]).values(), default=0) > 2]
         are_new = len(closed) > 1 and all(self._is_filled(cells[0]) and cells.count(cells[0]) == 1 for cells in closed)
-        return int(are_new and not any(map(is_value, body[0][:_MOST_COLUMNS])))
+        are_asked = are_new and any(_QUESTION.search(cell.strip()) for cell in body[0])
+        return int(are_asked and not any(map(is_value, body[0][:_MOST_COLUMNS])))
 
     def repeats(self, at: int) -> bool:
         """Whether the column's first rows hold a few labels, again and again."""
