@@ -208,8 +208,10 @@ def _times_as_numbers(X: Any) -> Any:
     """Dates as years and durations as days. scikit-learn would count ticks, in whatever unit each container has."""
     if isinstance(X, np.ndarray):
         return _numbers(X.ravel(), "X").reshape(X.shape) if X.dtype.kind in "mM" else X
+    if len(getattr(X, "shape", ())) != 2:
+        return X
     types = X.schema.types if is_from("pyarrow", X) else getattr(X, "dtypes", ())
-    if not any(_MAY_BE_TIMES.match(str(each)) for each in set(types)) or len(X.shape) != 2:
+    if not any(_MAY_BE_TIMES.match(str(each)) for each in set(types)):
         return X
     import pandas as pd
 

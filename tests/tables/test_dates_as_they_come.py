@@ -65,6 +65,13 @@ def test_a_trend_within_a_day_keeps_the_offset_of_the_fit():
     assert fit.predict({"d": ["2023-05-01 13:00", "2023-05-01 14:00"]}) == pytest.approx([3, 4], abs=1e-4)
 
 
+def test_a_column_must_have_offsets_throughout():
+    fit = mp.fit("y ~ d", {"d": DAYS.tz_localize("Asia/Tokyo"), "y": Y})
+    with pytest.raises(mp.InputError, match="Give all of them an offset, or none"):
+        fit.predict({"d": ["2023-03-15", "2023-01-01T00:00+09:00"]})
+    assert fit.predict({"d": ["2023-03-15", "2023-01-01T00:00"]}) == pytest.approx([1, 0], abs=1e-6)
+
+
 def test_among_several_offsets_a_level_needs_its_own(tmp_path):
     frame = stamped(["+01:00", "+02:00", "+02:00"])
     assert mp.fit("y ~ C(d)", frame).predict({"d": ["2023-10-20 09:00"]}) == pytest.approx([4])
@@ -84,5 +91,7 @@ def test_the_estimators_count_dates_in_years_whatever_the_container():
         assert model.predict(new) == pytest.approx(Y, abs=1e-4)
     column = DAYS.to_numpy()[:, None]
     assert MAPClassifier().fit(column, STEPS > 1).score(column.astype("M8[D]"), STEPS > 1) == 1
+    with pytest.raises(ValueError, match="2-dimensional"):
+        MAPRegressor().fit(frame.d, Y)
     with pytest.raises(mp.InputError, match="'d' has a missing value"):
         model.predict(frame.assign(d=frame.d.shift()))

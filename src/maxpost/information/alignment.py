@@ -10,6 +10,7 @@ from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, warn
 from maxpost.information.encoding import first_missing
 from maxpost.information.operands import Operand, sample_index
+from maxpost.tables.columns import plain_text
 
 
 def aligned(p: Operand, q: Operand) -> tuple[Operand, Operand]:
@@ -95,14 +96,9 @@ def spelt_alike(first: list[Any], second: list[Any], names: str) -> tuple[list[A
     kinds = {*map(type, first), *map(type, second)}
     if not all(any(issubclass(kind, wanted) for kind in kinds) for wanted in (bytes, str)):
         return first, second
-    try:
-        first, second = (
-            [each.decode() if isinstance(each, bytes) else each for each in own] for own in (first, second)
-        )
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{names} holds {error.object!r:.80}, which is not UTF-8. Decode it first, as with .decode('latin-1')."
-        ) from None
+    first, second = (
+        [plain_text(each, names) if isinstance(each, bytes) else each for each in own] for own in (first, second)
+    )
     return first, second
 
 

@@ -317,7 +317,7 @@ def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
     filler: Any = next(iter(firsts.values()), 0.0)
     values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
     if "text" in firsts:
-        return Cells(Labels(codes, [_plain_text(value, name) for value in values], "text"), missing)
+        return Cells(Labels(codes, [plain_text(value, name) for value in values], "text"), missing)
     if "date" in firsts or "duration" in firsts:
         return Cells(from_objects(values)[codes], missing)
     numbers = np.array(values)
@@ -339,7 +339,8 @@ def _kind_of(value: object) -> str:
     return "text" if is_from("pandas", value) and type(value).__name__ == "Interval" else "other"
 
 
-def _plain_text(value: Any, name: str) -> str:
+def plain_text(value: Any, name: str) -> str:
+    """Bytes are decoded strictly."""
     if not isinstance(value, bytes):
         return str.__str__(value) if isinstance(value, str) else str(value)
     try:

@@ -123,12 +123,7 @@ class Levels:
         doubts = []
         for code, meaning in meanings.items():
             label = labels[code]
-            by_meaning = self._by_meaning
-            if self._have_offsets and not (is_zoned or _has_offset(label)):
-                by_meaning = self._by_clock_reading
-            elif (isinstance(label, float) or self._are_long_floats) and _is_long(meaning):
-                meaning, by_meaning = float(meaning), self._by_float
-            if (twins := by_meaning.get(meaning)) is None:
+            if not (twins := self._twins(label, meaning, is_zoned)):
                 if are_text != self._are_text:
                     labels[code] = self._retyped(label, meaning)
                 continue
@@ -149,6 +144,14 @@ class Levels:
         if takes_new and doubts:
             warn(f"{self._name} {doubts[0]}, and such rows count as new levels. If they are not, write them alike.")
         return replace(column, levels=labels)
+
+    def _twins(self, label: Any, meaning: Any, is_zoned: bool) -> tuple[Any, ...]:
+        """The levels that say the same as this label, as far as the less exact of the two can tell."""
+        if self._have_offsets and not (is_zoned or _has_offset(label)):
+            return self._by_clock_reading.get(meaning, ())
+        if (isinstance(label, float) or self._are_long_floats) and _is_long(meaning):
+            return self._by_float.get(float(meaning), ())
+        return self._by_meaning.get(meaning, ())
 
     @cached_property
     def _are_words(self) -> bool:

@@ -8,6 +8,7 @@ import datetime
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -189,18 +190,19 @@ def from_objects(values: Sequence[Any]) -> Times:
 
         return from_periods(pd.PeriodIndex(values))
     values = [getattr(value, "start_time", value) for value in values]
-    zones = {id(zone): zone for value in values if (zone := getattr(value, "tzinfo", None)) is not None}
-    if not zones:
+    zones = [getattr(value, "tzinfo", None) for value in values]
+    if not any(zones):
         return Times(np.array(values, _TICKS), DATE)
-    zoned = [getattr(value, "tzinfo", None) is not None for value in values]
-    pairs = [
-        (each.replace(tzinfo=None), each.utcoffset()) if has else (each, 0)
-        for each, has in zip(values, zoned, strict=True)
-    ]
-    local, offsets = np.array([pair[0] for pair in pairs], _TICKS), np.array([pair[1] for pair in pairs], "m8[us]")
+    if not all(zones):
+        raise InputError(
+            f"The date {values[zones.index(None)]} has no offset from UTC, but others in its column have one, as "
+            f"{next(compress(values, zones))} has. Give all of them an offset, or none."
+        )
+    local = np.array([value.replace(tzinfo=None) for value in values], _TICKS)
+    offsets = np.array([value.utcoffset() for value in values], "m8[us]")
     # An offset such as +02:00 is no zone: the same place may have another next month.
-    names = {getattr(zone, "key", getattr(zone, "zone", None)) for zone in zones.values()}
-    if all(zoned) and len(names) == 1 and None not in names:
+    names = {getattr(zone, "key", getattr(zone, "zone", None)) for zone in zones}
+    if len(names) == 1 and None not in names:
         return Times(local - offsets, TimeType("date", names.pop()))
     if not offsets.any():
         return Times(local, TimeType("date", "UTC"))
