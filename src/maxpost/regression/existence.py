@@ -1,7 +1,7 @@
 """Does the optimum exist, or does the likelihood rise for ever along some direction?
 
 Such a direction moves only rows that it fits ever better, and by the end of a descent their residuals are
-next to nothing. So an ordinary fit, which has no such rows, needs no more than a look at its residuals.
+next to nothing. A fit with a certificate has none, and any other without such rows needs only a look at them.
 Otherwise the directions that the other rows leave free are tried, exactly, against all the rows.
 """
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.regression.costs import MANY_LEVELS
-from maxpost.regression.likelihood import Form
 from maxpost.regression.posterior import Place
 from maxpost.solvers.curvatures import Curvature, Factor, ProductCurvature, RootCurvature, RootFactor
 from maxpost.solvers.descent import Step, newton_step
@@ -29,6 +28,8 @@ _HEAVY, _MOST_HEAVY = 1e7, 100
 # Vetting has replaced or refused flat columns that are dependent to a thousand times that.
 _VETTED_SHARE = 1e-10
 _MAX_REFINEMENTS = 8
+# A remainder that asks for another refinement, and certifies nothing.
+_UNKNOWN_NATS = 1.0
 # A step that will be followed by another needs no more than this share of its gain.
 _INTERIM_SHARE = 1e-3
 
@@ -52,7 +53,7 @@ def model_step(place: Place, step: Step, allowed: float, *, is_single: bool = Fa
     posterior, curvature = place.posterior, place.curvature
     if not posterior.penalty.has_kinks and not isinstance(curvature, ProductCurvature):
         if _is_sound(place.factor, is_single):
-            return ModelStep(step, _SOUND_EIGENVALUE**-2 * EPSILON**2 * step.gap, place.factor.least_pivot > 0)
+            return ModelStep(step, (EPSILON / _SOUND_EIGENVALUE) ** 2 * step.gap, place.factor.least_pivot > 0)
         return ModelStep(step, inf)
     return _Model(place, is_single).refined(step, allowed)
 
@@ -73,9 +74,9 @@ class _Model:
         self._precision = np.zeros(basis.size) if place.addition is None else np.abs(place.addition.diagonal)
         flat = self._free & (self._precision == 0) & (self._rate == 0)
         self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.sets
+        self._exact = (flat & self._is_strict) | self._heavy()
         if not self._is_strict:
             self._precision = np.where(flat, _VETTED_SHARE * self._curvature.diagonal, self._precision)
-        self._exact = (flat & self._is_strict) | self._heavy()
 
     def refined(self, step: Step, allowed: float) -> ModelStep:
         place, curvature = self._place, self._curvature
@@ -107,7 +108,7 @@ class _Model:
         if self._is_product:
             held = self._precision + self._rate**2
             ratios = np.divide(self._curvature.diagonal, held, out=np.zeros(len(held)), where=held > 0)
-            if len(places := np.flatnonzero((ratios > _HEAVY) & (ratios != 1 / _VETTED_SHARE))):
+            if len(places := np.flatnonzero(ratios > _HEAVY)):
                 heavy[places[np.argsort(-self._curvature.diagonal[places])[:_MOST_HEAVY]]] = True
         return heavy & self._free
 
@@ -122,7 +123,7 @@ class _Model:
         if not len(self._columns):
             return None
         places = (basis.n_columns * np.arange(basis.sets)[:, None] + self._columns).ravel()
-        assert isinstance(place.form, Form)
+        assert place.form is not None
         information = place.posterior.problem.likelihood.corner(place.theta, self._columns, place.form.observed)
         addition = place.addition and place.addition.positive().only(places)
         return places, information.plus(1 / place.posterior.dispersion, addition)
@@ -174,7 +175,7 @@ class _Model:
                     is_strict and factor.least_pivot > 0,
                 )
             elif (residual[self._rate == 0] != 0).any():
-                return ModelStep(step, max(more.gap, 1.0))
+                return ModelStep(step, _UNKNOWN_NATS + more.gap)
         sizes = np.abs(residual) + self._product_error(step.direction) * self._free * ~exact
         return ModelStep(step, _duality_gap(sizes, np.abs(x - self._centre), self._precision, self._rate), is_strict)
 

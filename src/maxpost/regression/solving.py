@@ -1,49 +1,36 @@
 """Descend from a start to the optimum, in as few passes and curvatures as the problem's size calls for."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf, isfinite
 from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.designs.rows import Rows
-from maxpost.errors import ConvergenceError
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.families import Family
-from maxpost.regression.basis import Basis
-from maxpost.regression.cases import Cases
+from maxpost.regression import careful
 from maxpost.regression.certificate import Certificate, allowed_gap, certify
-from maxpost.regression.existence import check_separation
-from maxpost.regression.likelihood import Form, block_hessian, dense_information
-from maxpost.regression.model_step import ModelStep
+from maxpost.regression.likelihood import Form
 from maxpost.regression.posterior import DOUBTFUL_PIVOT, DoubtfulColumnsError, Guide, Place, Posterior, Walk
 from maxpost.regression.problem import Problem
+from maxpost.regression.sampling import sampled_guide
 from maxpost.regression.screening import working_sets
-from maxpost.regression.separation import FEW_DIRECTIONS
-from maxpost.regression.vetting import revetted
-from maxpost.solvers.curvatures import Curvature, ProductCurvature, RootCurvature
-from maxpost.solvers.dense import Cholesky
-from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, line_search, minimise
+from maxpost.solvers.curvatures import Curvature, ProductCurvature
+from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
 from maxpost.solvers.proximal import on_kink
 
 _MAX_GUIDES = 6
 _STEADY_SHRINKAGE = 0.2
-_FAIR_PART = 0.25
 # The curvature at a start may be far from the optimum's, and its certificate as much looser than its gap.
 _START_TRUST = 0.25
 # How much of the gap two guided steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
 # A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
 _PATIENCE = 60
-# A far row's predictor moves by 1 at each Newton step, and its curvature underflows after 745.
-_MAX_CAREFUL_STEPS = 1000
-# So many shortened steps in a row say that the curvature misleads.
-_MOST_CUT_STEPS = 20
 # A sample's gap, over its share of the rows, must leave this much room for the curvatures' change since.
 _SAMPLED_ROOM = 0.9
+# A tolerance is meant for the gap after a last step, which divides it by about this. A sample certifies no such step.
+_FORECAST_SHRINKAGE = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +166,7 @@ def guided(
 
 def _guided_limits(problem: Problem, guide: Guide, tolerance: float, certify: bool) -> dict[str, Any]:
     if certify and guide.is_sampled:
-        return {"tolerance": min(_sampled_tolerance(problem, guide), 30 * tolerance)}
+        return {"tolerance": min(_sampled_tolerance(problem, guide), _FORECAST_SHRINKAGE * tolerance)}
     return {"tolerance": tolerance * (guide.share if guide.is_patchy else 1), "foresight": guide.is_steady}
 
 
@@ -269,13 +256,14 @@ def certified(found: Solution) -> Solution:
         else:
             certificate = certify(place.under(guide.information), guide)
         if certificate.bound <= (allowed := allowed_gap(place)):
-            return Solution(place, certificate.step, guide, certificate.bound, certificate.model.is_strict)
+            return _solution(place, certificate, guide)
         if guide is None:
             return _carefully(place, certificate)
         posterior, form = replace(posterior, vetted=True), posterior.problem.strategy.form(posterior.penalty)
         if is_last or certificate.bound == inf:
             break
         try:
+            # On to where a bound as loose as this one would do, three times over.
             tolerance = certificate.model.step.gap * allowed / certificate.bound / 3
             found = guided(posterior, place.theta, guide._replace(is_steady=False), tolerance / guide.share, form)
         except StalledError:
@@ -289,95 +277,8 @@ def _is_plain_mode(found: Solution) -> bool:
 
 
 def _carefully(place: Place, certificate: Certificate | None = None) -> Solution:
-    """Newton's method with a certificate at every step, and with a sounder curvature wherever the solve has none."""
-    last_gap, idle_steps, cut_steps, was_unbounded = inf, 0, 0, False
-    for number in range(_MAX_CAREFUL_STEPS):
-        posterior, allowed = place.posterior, allowed_gap(place)
-        certificate = certificate or certify(place, None)
-        step, is_solved = certificate.model.step, certificate.model.remainder < inf
-        idle_steps = idle_steps + 1 if step.gap > last_gap / 2 and certificate.before < inf else 0
-        is_finished = step.gap <= posterior.problem.strategy.tolerance or idle_steps > 0
-        is_at_rounding = idle_steps > 4 and step.gap <= place.noise()
-        if (certificate.bound <= allowed and is_finished) or is_at_rounding:
-            return _checked(place, certificate, was_unbounded)
-        was_unbounded |= certificate.bound == inf
-        if certificate.bound == inf and number.bit_count() <= 1:  # ever more seldom, since it takes several passes
-            with suppress(ConvergenceError):  # the steps may yet settle what the linear programme cannot
-                check_separation(place, min(PROMISED_NATS, step.gap))
-        if not is_solved or (cut_steps > _MOST_CUT_STEPS and not isinstance(place.information, RootCurvature)):
-            place, certificate, last_gap, cut_steps = _sounder(place, certificate.model), None, inf, 0
-            continue
-        objective = Walk(replace(posterior, vetted=True), place.form)
-        accepted = line_search(objective, place.theta, place.value, place.noise(), step, to_wall=posterior.is_convex)
-        if accepted is None or np.array_equal(accepted.x, place.theta):
-            if min(certificate.bound, step.gap) <= max(allowed, place.noise()):
-                return _checked(place, certificate, was_unbounded=True)
-            place, certificate, last_gap = _sounder(place, certificate.model), None, inf
-            continue
-        cut_steps = cut_steps + 1 if accepted.length < 1 else 0
-        place, certificate, last_gap = replace(posterior, vetted=True).at(accepted.x, place.form), None, step.gap
-    check_separation(place, inf)
-    raise StalledError(f"About {step.gap:.2g} nats may remain after {_MAX_CAREFUL_STEPS:,} steps.", place.theta)
+    return _solution(*careful.newton(place, certificate), None)
 
 
-def _checked(place: Place, certificate: Certificate, was_unbounded: bool) -> Solution:
-    """Beside a far row, rounding can end a descent that would run on for ever. Few directions can all be tried."""
-    if was_unbounded and np.count_nonzero(~place.posterior.penalty.covered) <= FEW_DIRECTIONS:
-        with suppress(ConvergenceError):
-            check_separation(place, inf)
-    return Solution(place, certificate.step, None, certificate.bound, certificate.model.is_strict and not was_unbounded)
-
-
-def _sounder(place: Place, model: ModelStep) -> Place:
-    """The same place with a curvature whose solves are more to be trusted, and cost more."""
-    posterior, problem, theta = place.posterior, place.posterior.problem, place.theta
-    assert place.form is not None
-    columns = model.doubtful
-    if place.form.span is not None:
-        columns = np.delete(np.arange(problem.basis.width), place.form.span)
-    if columns is not None and not posterior.penalty.has_kinks and not problem.by_root:
-        rebased = revetted(posterior, columns)
-        if len(rebased.basis.replaced) > len(problem.basis.replaced):
-            theta = rebased.basis.from_user(problem.basis.to_user(theta))
-            return replace(posterior, problem=rebased).at(theta, rebased.strategy.form(posterior.penalty))
-    if not problem.by_root:
-        problem = replace(problem, by_root=True, kind="product" if place.form.kind == "arrow" else place.form.kind)
-    elif place.form.kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS:
-        problem = replace(problem, kind="dense")
-    else:
-        check_separation(place, inf)
-        raise StalledError("Columns are so nearly dependent that no solve's error can be bounded.", theta)
-    return replace(posterior, problem=problem).at(theta, problem.strategy.form(posterior.penalty))
-
-
-def sampled_guide(posterior: Posterior, theta: Array, form: Form, rows: int | None) -> Guide | None:
-    """The information of a sample, scaled up. That of all the rows is at least the sample's own."""
-    problem = posterior.problem
-    # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
-    if rows is None or form.kind != "dense" or not problem.costs.is_all_dense:
-        return None
-    sample = problem.sampled(rows)
-    share = sample.totals.weight / problem.totals.weight
-    if share == 0:
-        return None
-    halves = sample.source.blocks().total(partial(_half_hessians, problem.family, problem.basis, theta))
-    information = dense_information(problem.family, (halves[0] + halves[1]) / share)
-    addition = None if posterior.penalty.is_flat else posterior.prior_terms(theta)[2]
-    factor = information.plus(1 / posterior.dispersion, addition).factor(problem.basis.free)
-    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (posterior.penalty.has_kinks and problem.family.is_blind):
-        return None
-    # If each half has a fair part of the curvature in every direction, then none rests on a few rows.
-    seen = slice(problem.basis.n_columns * problem.family.is_blind, None)
-    first, second = (half[seen, seen] for half in halves)
-    if all(
-        Cholesky(one - _FAIR_PART * other).least_pivot > DOUBTFUL_PIVOT
-        for one, other in ((first, second), (second, first))
-    ):
-        return Guide(information, sample, theta, share, is_steady=True)
-    return Guide(information, sample, theta, share)
-
-
-@np.errstate(all="ignore")
-def _half_hessians(family: Family, basis: Basis, theta: Array, rows: Rows) -> tuple[Array, ...]:
-    halves = (Cases.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
-    return tuple(block_hessian(half, half.terms(theta).observed, np.float32) for half in halves)
+def _solution(place: Place, certificate: Certificate, guide: Guide | None) -> Solution:
+    return Solution(place, certificate.step, guide, certificate.bound, certificate.model.is_strict)

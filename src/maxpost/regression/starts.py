@@ -12,7 +12,8 @@ from maxpost.regression.cases import Cases
 from maxpost.regression.likelihood import DENSE
 from maxpost.regression.posterior import Posterior
 from maxpost.regression.problem import Problem
-from maxpost.regression.solving import guided, sampled_guide, takes_cheap_passes, walk
+from maxpost.regression.sampling import sampled_guide
+from maxpost.regression.solving import guided, takes_cheap_passes, walk
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
