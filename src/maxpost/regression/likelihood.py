@@ -27,7 +27,7 @@ _LEAST_EXTRAPOLATED_SHARE = 1e-3
 # With no more columns than this, a Gram matrix for each pair of classes would be all overhead.
 _NARROW = 4
 # How much of a block is made dense at a time, for its root.
-_ROOT_CELLS = 2**19
+_ROOT_CELLS = 2**16
 
 Kind = Literal["dense", "arrow", "product"]
 
