@@ -1,7 +1,7 @@
 """How far an answer to a hard problem is from the optimum, by code that shares nothing with maxpost.
 
 Predictors and gradients are summed in extended precision, steps come from a QR factorisation of all the rows, and
-each is followed to the minimum along its line. Kinks are met by the feature-sign search (Lee et al., 2007).
+each is followed to the minimum along its line. Kinks are met by the feature-sign search.
 Whether an optimum exists is decided in whole numbers, without rounding.
 """
 

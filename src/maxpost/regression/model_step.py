@@ -193,7 +193,7 @@ def _duality_gap(residuals: Array, distances: Array, precision: Array, rate: Arr
     """What residuals of these sizes can hide, for coordinates at these distances from their priors' centres.
 
     A normal prior gives residual²/(2·precision). A Laplace prior shrinks the dual point until it is feasible
-    (Fercoq, Gramfort and Salmon, 2015). An elastic net may do either.
+    (the lasso's usual duality gap). An elastic net may do either.
     """
     squares = np.divide(residuals**2, 2 * precision, out=np.where(residuals > 0, inf, 0), where=precision > 0)
     least = float(squares.sum())

@@ -65,7 +65,7 @@ def pull_on_columns(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
 
 
 def greatest_pulls(gradient: Array, solution: "Solution", whole: Problem) -> Array:
-    """The pulls at the working set's exact optimum are at most these (Fercoq, Gramfort and Salmon's safe rule).
+    """The pulls at the working set's exact optimum are at most these (the gap-safe rule).
 
     A column that nearly depends on the working set can gain much from a pull that the solution's own error hides.
     """
