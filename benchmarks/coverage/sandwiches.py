@@ -69,7 +69,9 @@ def _unequal(rng):
 
 @situation("3 treated clusters among 40")
 def _few_treated_clusters(rng):
-    return clustered(trial(rng, [10] * 40, 3))
+    fit = trial(rng, [10] * 40, 3)
+    treated, control = covers(fit.predict_interval(np.array([[1.0, 0.5], [0.0, 0.5]])), 0)
+    return clustered(fit) | {"a treated row's mean": treated, "a control's": control}
 
 
 @situation("logistic, 8 clusters of 30")
@@ -89,3 +91,11 @@ def _panel(rng):
 def _null(rng):
     fits = {f"{count} clusters": trial(rng, [20] * count, count // 2) for count in (4, 10)}
     return {what: fires(fit.table()["p"].iloc[1], 0.05) for what, fit in fits.items()}
+
+
+@situation("prior conflict, with a true prior and 40 clusters", alpha=0.05)
+def _conflict(rng):
+    cluster, prior = np.repeat(np.arange(40), 10), mp.Normal(0, 0.3)
+    X = rng.normal(size=(40, 3))[cluster]
+    y = X @ prior.sample(3, rng) + rng.normal(0, 2, 40)[cluster] + rng.normal(size=400)
+    return {"test": fires(mp.fit(X, y, cluster=cluster, prior=prior).prior_conflict, 0.05)}

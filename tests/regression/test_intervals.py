@@ -154,3 +154,22 @@ def test_a_conflict_among_few_events_can_still_be_clear():
     y = rng.logistic(size=100) < X @ rng.normal(0, 0.5, 30)
     with pytest.warns(mp.FitWarning, match="contradict"):
         assert mp.fit(X, y, prior=mp.Normal(1.5, 0.3)).prior_conflict < 1e-6
+
+
+def test_updates_under_a_learned_prior_keep_the_likelihoods_limits():
+    X, y = draw(np.random.default_rng(0), "gaussian", "identity", 90, 6)
+    options = {"prior": "auto", "dispersion": 1}
+    updated = mp.fit(X[:30], y[:30], **options).update(X[30:60], y[30:60]).update(X[60:], y[60:])
+    design = with_ones(X)
+    mle, reach = (
+        np.linalg.lstsq(design, y)[0],
+        stats.norm.ppf(0.975) * np.sqrt(np.linalg.inv(design.T @ design).diagonal()),
+    )
+    np.testing.assert_allclose(updated.interval().T, [mle - reach, mle + reach], rtol=1e-6)
+
+
+def test_an_update_of_softmax_under_a_learned_prior_is_near_the_joint_fit():
+    X, y = draw(np.random.default_rng(0), "softmax", "log", 2000, 2)
+    first, joint = (mp.fit(X[:rows], y[:rows], family="softmax", prior="auto") for rows in (1000, 2000))
+    limits = joint.interval()
+    np.testing.assert_allclose(first.update(X[1000:], y[1000:]).interval(), limits, atol=0.05 * np.diff(limits).min())

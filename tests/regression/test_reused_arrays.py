@@ -55,7 +55,8 @@ def test_a_lasso_on_a_working_set(changed, tmp_path):
     reuse({"X": X, "y": y}[changed])
     assert fit.loglik == pytest.approx(expected, rel=1e-10)
     assert "changed in place" in fit.summary()
-    assert fit.interval().isna().all(axis=None)
+    with pytest.warns(mp.FitWarning, match="changed in place"):
+        assert fit.interval().isna().all(axis=None)
     fit.save(tmp_path / "lasso.json")
     assert mp.load(tmp_path / "lasso.json").loglik == pickle.loads(pickle.dumps(fit)).loglik == fit.loglik
 
@@ -87,3 +88,11 @@ def test_an_estimator_pickles_after_its_arrays_are_reused(estimator, family, pri
     np.testing.assert_array_equal(copy.predict(X), twin.predict(X))
     assert copy.estimate_.loglik == twin.estimate_.loglik
     assert copy.estimate_.aic == pytest.approx(twin.estimate_.aic, abs=0.01)
+
+
+def test_clustered_limits_fall_back_on_the_number_of_clusters():
+    X, y = draw(np.random.default_rng(0), "gaussian", "identity", 45_000, 5)
+    fit = mp.fit(X, y, cluster=np.arange(45_000) % 30)
+    reuse(X, y)
+    np.testing.assert_allclose(fit.interval()["upper"], fit.params + stats.t.ppf(0.975, 29) * fit.se)
+    assert "changed in place" in fit.summary()

@@ -101,6 +101,8 @@ def test_one_treated_cluster_among_many_has_no_limits():
     fit = mp.fit(X, rng.normal(size=12)[cluster] + rng.normal(size=120), cluster=cluster)
     assert fit.table()[["lower", "p"]].isna().all(axis=1).tolist() == [False, True, False]
     assert "No limits or p-values for 'x0'" in fit.summary()
+    assert fit.predict_interval(X[[0, 50]])["lower"].isna().tolist() == [True, False]
+    assert fit.predict_interval(X[[0, 50]], kind="observation").notna().all(axis=None)
 
 
 @pytest.mark.parametrize(("lone", "lost"), [("z", ["g[T.z]"]), ("a", ["Intercept", "g[T.b]", "g[T.c]"])])
@@ -122,3 +124,11 @@ def test_tiny_rates_are_no_vanishing_error():
     for options in ({"cov": "robust"}, {"cluster": np.arange(200) % 20}):
         first, second = (mp.fit(X, each, family="poisson", **options).interval()[1:] for each in (y, 1e-9 * y))
         np.testing.assert_allclose(first, second, rtol=1e-5)
+
+
+def test_an_update_of_clustered_rows_has_no_limits():
+    X, y = draw(np.random.default_rng(0), "gaussian", "identity", 90, 2)
+    updated = mp.fit(X[:30], y[:30], cluster=np.arange(30) % 10).update(X[30:60], y[30:60]).update(X[60:], y[60:])
+    assert updated.interval().isna().all(axis=None)
+    assert updated.predict_interval(X)["lower"].isna().all()
+    assert "Fit all the rows together" in " ".join(updated.summary().split())

@@ -144,11 +144,7 @@ class Estimate:
         objective's own shape, and is infinite where the data set no limit.
         """
         if method == "auto":
-            try:
-                limits = self._limits(level).copy()
-            except ChangedDataError as changed:
-                warn(f"These limits are the normal approximation's, which may cover less with few rows. {changed}")
-                limits = self._unbounded_limits(level)
+            limits = self._with_a_warning_if_changed(lambda estimate: estimate._limits(level)).copy()
             return self._frame(limits, ("lower", "upper"))
         if method == "wald":
             return self._frame(self._wald_limits(level), ("lower", "upper"))
@@ -292,6 +288,13 @@ class Estimate:
             return show(self)
         except ChangedDataError:
             return show(self._without_rows())
+
+    def _with_a_warning_if_changed(self, limits: Callable[[Self], Result]) -> Result:
+        try:
+            return limits(self)
+        except ChangedDataError as changed:
+            warn(f"These limits are NaN, or the normal approximation's, which may cover less. {changed}")
+            return limits(self._without_rows())
 
     def _without_rows(self) -> Self:
         """A copy with every lazy result computed, or left out with a note if the rows have changed."""

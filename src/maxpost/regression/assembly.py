@@ -15,7 +15,7 @@ from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.conflict import Conflict
 from maxpost.regression.fitted import Fitted
-from maxpost.regression.intervals import Intervals
+from maxpost.regression.intervals import Earlier, Intervals
 from maxpost.regression.measures import Measures, baseline_cross_entropy, measure
 from maxpost.regression.pivot import Pivot
 from maxpost.regression.posterior import Place
@@ -53,6 +53,7 @@ def assemble(
     dropped: int,
     has_offset: bool,
     inherited_variances: Mapping[str, float],
+    earlier: Earlier | None = None,
 ) -> RegressionEstimate:
     solution = fitted.solution
     problem, posterior = solution.problem, solution.posterior
@@ -60,13 +61,13 @@ def assemble(
     live = Refits(fitted, chosen.stated if chosen else posterior.penalty.covered, Watch.of(solution.place), informed)
     basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
 
-    def later(compute: Callable[[], Value], *, columns: bool = False) -> Later[Value]:
+    def later(compute: Callable[[], Value], *, columns: bool = False, otherwise: object = np.nan) -> Later[Value]:
         def guarded() -> Value:
             with live.watch.reading(columns=columns):
                 return compute()
 
         # A stream's rows go when the fit returns.
-        return known(compute()) if problem.source.costly else Later(guarded)
+        return known(compute()) if problem.source.costly else Later(guarded, otherwise)
 
     covariance, model_covariance, errors = _covariances(fitted, informed, cov_kind)
     freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
@@ -78,7 +79,7 @@ def assemble(
     responses = live.watch.responses
     measures = later(lambda: measure(fitted, responses if live.watch.is_shared else None))
     noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
-    is_tested, test = bool(live.stated.any()), Conflict(live)
+    is_tested, test = bool(live.stated.any()), Conflict(live, errors.conflict_excess if errors else 0)
     conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
     warnings, notes = remarks(live, names, model_covariance or covariance, errors)
@@ -88,9 +89,9 @@ def assemble(
     pivot: Later[Pivot | None] = known(None)
     if covariance is not None and cov_kind is not None:
         intervals = Intervals(
-            live, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion
+            live, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion, earlier
         )
-        pivot = later(intervals.pivot)
+        pivot = later(intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were"))
     estimate = RegressionEstimate(
         names=names,
         n=problem.totals.n,

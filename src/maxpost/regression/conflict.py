@@ -35,7 +35,10 @@ _CLEAR, _HOPELESS = 0.99, 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Conflict:
+    """Clusters add `excess` to the statistic's mean, and it is scaled back by that (Rao and Scott 1981)."""
+
     live: Refits
+    excess: float = 0.0
 
     @property
     def can_test(self) -> bool:
@@ -47,10 +50,10 @@ class Conflict:
         if not self.can_test:
             return np.nan
         if live.learned.any():
-            return conflict_pvalue(live, live.solution.values)
+            return conflict_pvalue(live, live.solution.values, self._tail)
         if live.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
             return self._score_pvalue(self._score.fall)
-        pvalue = conflict_pvalue(live, live.solution.values)
+        pvalue = conflict_pvalue(live, live.solution.values, self._tail)
         # Near separation the fit without the prior gains far more than χ² allows for.
         return max(pvalue, self._calibrated()) if pvalue < _CLEAR and self._has_few_events else pvalue
 
@@ -74,6 +77,9 @@ class Conflict:
             return 1.0
         mildest = self._score_pvalue(0.8 * fall)
         return mildest if is_sure and mildest < 1e-12 and not self._flat_factor_is_singular() else None
+
+    def _tail(self, freedom: float, statistic: float) -> float:
+        return float(chdtrc(freedom, statistic / (1 + max(self.excess, 0) / freedom)))
 
     @property
     def _has_few_events(self) -> bool:
@@ -129,7 +135,7 @@ class Conflict:
         rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
         freedom = rank - live.other_coordinates(live.penalty.covered)
         unseen = max(freedom - live.solution.problem.basis.size, 0)  # columns outside a working set
-        return float(chdtrc(freedom, 2 * max(self._score.with_prior + fall, 0) + unseen)) if freedom > 0 else 1.0
+        return self._tail(freedom, 2 * max(self._score.with_prior + fall, 0) + unseen) if freedom > 0 else 1.0
 
 
 class _Score:

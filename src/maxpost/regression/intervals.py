@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr
@@ -42,6 +43,13 @@ _FROM_LIKELIHOOD = (
 )
 
 
+class Earlier(NamedTuple):
+    """For an update of a fit whose limits were not its posterior's: the prior that stands for those, if any does."""
+
+    penalty: Penalty | None
+    has_band: bool = True
+
+
 @dataclass(frozen=True, eq=False)
 class Intervals:
     """A fit with its errors.
@@ -59,16 +67,16 @@ class Intervals:
     errors: Sandwich | None
     freedom: float
     likeliest_dispersion: Callable[[], float]
+    earlier: Earlier | None = None
 
     def pivot(self) -> Pivot:
         wald = Pivot(self.values, self.covariance.se)
         is_singular = not self.live.penalty.has_kinks and np.isnan(self.covariance.se).all()
         if self.cov_kind == "HC0" or self.live.fitted.is_exact or is_singular:
             return wald
-        try:
-            found = self._under_the_prior(wald)
-        except ChangedDataError:
-            return self._without_limits("they need the data, which were changed in place after the fit")
+        if self.earlier is not None:
+            return self._after(self.earlier)
+        found = self._under_the_prior(wald)
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
@@ -78,6 +86,17 @@ class Intervals:
         except ChangedDataError:
             note = "The data were changed in place after the fit, so the limits do not allow for its bias."
             return replace(found, notes=(*found.notes, note))
+
+    def _after(self, earlier: Earlier) -> Pivot:
+        if earlier.penalty is None:
+            reason = "an update cannot carry those of the earlier fit forward. Fit all the rows together"
+            return Pivot.without_limits(self.values, reason, has_band=earlier.has_band)
+        posterior = NormalPosterior.under(earlier.penalty, self._place)
+        factor = posterior.place.factor
+        assert isinstance(factor, DenseFactor)
+        band = Band(posterior.mean[None], self.live.whole.basis.to_user(factor.inverse_root().T).T)
+        scale = np.where(np.isnan(self.values), np.nan, posterior.sd)
+        return Pivot(posterior.mean, scale, band=band, overrules=True, notes=(_FROM_LIKELIHOOD,))
 
     @cached_property
     def _released(self) -> BoolArray:
@@ -131,7 +150,7 @@ class Intervals:
         elif root is not None:
             band = pivot.band._replace(centres=posterior.mean[None], root=basis.to_user(root.T).T)
             pivot = replace(pivot, band=band)
-        return replace(pivot, notes=(*pivot.notes, *notes))
+        return replace(pivot, overrules=pivot.overrules or bool(released.any()), notes=(*pivot.notes, *notes))
 
     @cached_property
     def _place(self) -> Place:
@@ -183,23 +202,27 @@ class Intervals:
         return _widened(pivot, ratio, freedom)
 
     def _with_sandwich(self, pivot: Pivot, errors: Sandwich, se: Array) -> Pivot:
-        with self.live.watch.reading(columns=bool(errors.clusters)):
-            scale, df = errors.allowance()
+        notes = []
+        try:
+            with self.live.watch.reading(columns=bool(errors.clusters)):
+                scale, df = errors.allowance()
+        except ChangedDataError:
+            scale, df = se, np.full(len(se), errors.clusters - 1.0)
+            notes.append("The data were changed in place after the fit, so the limits take the clusters as alike.")
         is_known = np.isfinite(pivot.scale * scale) & ~errors.vanishing
-        is_hidden = np.isfinite(pivot.scale) & ~is_known
+        if (is_hidden := np.isfinite(pivot.scale) & ~is_known).any():
+            notes.append(
+                f"No limits or p-values for {self._listed(is_hidden)}: they rest on so few "
+                f"{'clusters' if errors.clusters else 'rows'} that the residuals show little of their error, and the "
+                "standard errors are far too small."
+            )
         # Rows that a robust fit passes through have the model's variance in the root. Hidden clusters have none.
-        counted = np.isfinite(self.values) & (errors.vanishing | (se > 0)) if errors.clusters else is_known
-        band = Band()
-        if counted.any():
-            widening = np.median(np.where(is_known, scale / se, np.inf)[counted])
-            band = Band(None, None, float(widening) if widening < np.inf else np.nan, 1 / np.median(1 / df[counted]))
-        units = "clusters" if errors.clusters else "rows"
-        notes = [
-            f"No limits or p-values for {self._listed(is_hidden)}: they rest on so few {units} that the residuals "
-            "show little of their error, and the standard errors are far too small."
-        ]
+        unknown = np.nan if errors.clusters else 1.0
+        counts = np.isfinite(self.values) & (errors.vanishing | (se > 0))
+        band = Band(widenings=np.where(counts, np.where(is_known, scale / se, unknown), 0))
+        df = np.where(is_known, df, self.freedom)
         scale = np.where(is_known, scale, np.nan)
-        return replace(pivot, scale=scale, df=df, band=band, notes=tuple(notes * bool(is_hidden.any())))
+        return replace(pivot, scale=scale, df=df, band=band, overrules=bool(errors.clusters), notes=tuple(notes))
 
     def _allowing_for_the_noise(self, pivot: Pivot) -> Pivot:
         """Of skewed responses, few rows give too small a dispersion or too large a theta, and errors that grow
@@ -229,7 +252,7 @@ class Intervals:
         """
         live, problem = self.live, self.live.whole
         applies = problem.family.has_trials and problem.family.is_convex
-        if not applies or live.learned.any() or self.covariance.root is None:
+        if not applies or self._released.any() or self.covariance.root is None:
             return pivot
         place = live.informed
         assert place is not None
@@ -246,13 +269,18 @@ class Intervals:
         fall = nearer.information.plus(1, place.addition).factor(place.active).log_determinant()
         fall -= place.factor.log_determinant()
         inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ place.curvature.product(effects))), _MOST_INFLATION)
-        is_posterior = 2 * live.stated.sum() >= len(self.values) - problem.intercept * problem.basis.sets > 0
-        inflation = inflation if is_posterior else inflation / (1 + inflation)
-        if not inflation * largest > _NEGLIGIBLE_BIAS:
+        outwards, inwards = (
+            max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change for factor in (inflation, inflation / (1 + inflation))
+        )
+        if not outwards.any():
             return pivot
-        shift = (1 if is_posterior else -1) * (inflation - _NEGLIGIBLE_BIAS / largest) * change
+        # An intercept, and a prediction, go with most of the slopes.
+        is_intercept = (np.arange(len(change)) % problem.basis.width == 0) & problem.intercept
+        mostly_stated = 2 * live.stated.sum() >= (~live.learned & ~is_intercept).sum() > 0
+        together = outwards if mostly_stated else -inwards
+        shift = np.where(is_intercept, together, np.where(live.stated, outwards, -inwards * ~live.learned))
         centre = np.nan_to_num(self.values) if pivot.band.centres is None else pivot.band.centres[0]
-        return replace(pivot, shift=shift, band=pivot.band._replace(centres=np.array([centre, centre + shift])))
+        return replace(pivot, shift=shift, band=pivot.band._replace(centres=np.array([centre, centre + together])))
 
     def _with_likelihood_ratios(self, pivot: Pivot) -> Pivot:
         """Firth's estimate is finite where the data bound an effect on one side only, and its error then says
@@ -276,7 +304,7 @@ class Intervals:
         return pivot if np.isnan(pvalues).all() else replace(pivot, pvalues=pvalues)
 
     def _without_limits(self, reason: str) -> Pivot:
-        return Pivot(self.values, np.full(len(self.values), np.nan), notes=(f"There are no limits: {reason}.",))
+        return Pivot.without_limits(self.values, reason, has_band=True)
 
     def _listed(self, chosen: BoolArray) -> str:
         return listed((self.names[place] for place in np.flatnonzero(chosen)), 4)

@@ -21,6 +21,7 @@ from maxpost.regression.basis import Basis
 from maxpost.regression.cases import Cases
 from maxpost.regression.fitted import Noise, fit_stated
 from maxpost.regression.fitting import posed, working_on
+from maxpost.regression.intervals import Earlier
 from maxpost.regression.measures import scores
 from maxpost.regression.plan import PriorPlan, response_rule
 from maxpost.regression.prediction import Predictor, warn_of_unknowable
@@ -28,6 +29,9 @@ from maxpost.regression.result import RegressionEstimate
 from maxpost.regression.wording import class_labels, coefficient_names, search_non_finite
 from maxpost.tables.encoder import Encoder
 from maxpost.tables.layout import Layout
+
+# Of a standard error: too little to show in an interval.
+_SHIFT_SHARE = 1e-3
 
 
 def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -> float:
@@ -76,9 +80,33 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
             )
         fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
         updated = assemble(
-            fitted, fit.family, prior, None, "model", learned.dropped, predictor.has_offset, predictor.level_variances
+            fitted,
+            fit.family,
+            prior,
+            None,
+            "model",
+            learned.dropped,
+            predictor.has_offset,
+            predictor.level_variances,
+            _earlier(fit, encoder, names),
         )
     return replace(updated, residual_df=fit.residual_df, _outcome_dispersion=known(fit._outcome_dispersion()))
+
+
+def _earlier(fit: RegressionEstimate, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:
+    """None if the posterior carries the fit's limits forward. Clustered rows would need the new rows' clusters."""
+    pivot = fit._with_a_warning_if_changed(lambda each: each._pivot_for("An update"))
+    centres, root = pivot.band.centres, pivot.band.root
+    if not pivot.overrules:
+        return None
+    if fit.clusters or centres is None or root is None:
+        return Earlier(None, has_band=not fit.clusters and not np.isnan(pivot.band.widening))
+    root, width = pivot.band.widening * root, len(fit._predictor.encoder.names)
+    if fit._predictor.family.is_blind:  # they sum to 0 over the classes, and a prior needs some variance there
+        shifts = np.arange(len(root))[:, None] % width == np.arange(width)
+        root = np.hstack([root, shifts * _SHIFT_SHARE * np.linalg.norm(root[:width], axis=1)])
+    joint = JointNormal(fit.names, centres[0], root).marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
+    return Earlier(Penalty.of(assign(with_new_levels(joint, fit._predictor, encoder), names), len(names)))
 
 
 def posterior_of(fit: RegressionEstimate) -> JointNormal:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -16,13 +16,15 @@ class Band(NamedTuple):
     """For predictions: an interval is widened to hold those around each of `centres`, shape (centres, coefficients).
 
     None stands for the estimate's own values, covariance and residual degrees of freedom. `widening` is NaN where
-    a sandwich cannot see most of the variance.
+    there is no band. Beside a sandwich it goes by coefficient, in `widenings`, which is NaN for one whose error the
+    sandwich cannot see, and 0 for one that does not count.
     """
 
     centres: Array | None = None
     root: Array | None = None
     widening: float = 1.0
     df: float | None = None
+    widenings: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Pivot:
         df: None for the estimate's residual degrees of freedom.
         tilted: The coefficients for which that law is still to be multiplied by their prior.
         pvalues: NaN, but for those that were found from the objective itself.
+        overrules: Whether the posterior's own limits would mislead, and so would those of an update from it.
         notes: Why limits are NaN, or what else a reader of them should know.
     """
 
@@ -43,7 +46,14 @@ class Pivot:
     tilted: IntArray | None = None
     pvalues: Array | None = None
     band: Band = Band()  # noqa: RUF009 (it is immutable)
+    overrules: bool = False
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def without_limits(cls, values: Array, reason: str, *, has_band: bool = False) -> Self:
+        """With `has_band`, predictions keep the posterior's own."""
+        band, notes = Band(widening=1.0 if has_band else np.nan), (f"There are no limits: {reason}.",)
+        return cls(values, np.full(len(values), np.nan), band=band, overrules=True, notes=notes)
 
     def limits(self, level: float, values: Array, residual_df: float, penalty: Callable[[], Penalty]) -> Array:
         """Widened, where need be, to hold the estimates `values`."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, stdtrit
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
@@ -19,12 +19,43 @@ from maxpost.regression.wording import refuse_non_finite
 from maxpost.tables.encoder import Encoded, Encoder
 from maxpost.threads import map_threads
 
+# Student's quantile is slow, and its logarithm nearly straight in 1/df.
+_INVERSE_DFS = np.linspace(0, 1, 129)
+# A row whose error lies mostly in the coefficients that are seen has an interval.
+_MOST_HIDDEN = 0.2
+
 
 class SplitCovariance(NamedTuple):
     """`root @ root.T + diag(diagonal)`."""
 
     root: Array
     diagonal: Array | None = None
+
+
+class RowAllowance(NamedTuple):
+    """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
+
+    A row takes the mean of theirs, by its squared correlation with each under the model's covariance.
+    """
+
+    model_root: Array
+    widenings: Array
+    df: Array
+    level: float
+
+    def criticals(self, block: Block, sets: int) -> Array:
+        """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
+        sizes = np.linalg.norm(self.model_root, axis=1, keepdims=True)
+        covariances = (self.model_root / np.where(sizes > 0, sizes, 1)) @ self.model_root.T
+        is_seen, is_hidden = self.widenings > 0, np.isnan(self.widenings)
+        terms = np.where(is_seen, [np.ones(len(sizes)), self.widenings**2, 1 / self.df], 0)
+        spectra = np.vstack([terms, is_hidden])
+        # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
+        sums = np.einsum("skkn->sn", predictor_variances(block, sets, covariances.T, spectra))
+        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, spectra.sum(axis=1, keepdims=True))
+        logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - self.level) / 2))
+        criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
+        return np.where(hidden > _MOST_HIDDEN * (seen + hidden), np.nan, criticals)
 
 
 class Spread(NamedTuple):
@@ -38,6 +69,7 @@ class Spread(NamedTuple):
     critical: float
     dispersion: float | None
     centres: Array | None = None
+    allowance: RowAllowance | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,16 +152,20 @@ class Predictor:
         if spread.diagonal is not None:
             unseen = unseen + block.squared().matvec(spread.diagonal)
         variances = predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
+        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, family.sets)
         if spread.dispersion is not None and not family.shape:
+            if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
+                of_model = predictor_variances(block, 1, spread.allowance.model_root)[0] + unseen
+                variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
         else:
             etas = (
                 [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
             )
             if family.shape:
-                around = np.array([_class_limits(family.mean(each), variances, spread.critical) for each in etas])
+                around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
             else:
-                reach = spread.critical * np.sqrt(variances[0, 0])
+                reach = critical * np.sqrt(variances[0, 0])
                 around = np.array([_mean_limits(family, each, reach) for each in etas])
             limits = np.array([np.minimum(around[:, 0].min(axis=0), mean), np.maximum(around[:, 1].max(axis=0), mean)])
         return np.array([mean, *limits]), doubtful
@@ -152,7 +188,7 @@ def _mean_limits(family: Family, eta: Array, reach: Array) -> Array:
     return limits
 
 
-def _class_limits(probabilities: Array, variances: Array, critical: float) -> Array:
+def _class_limits(probabilities: Array, variances: Array, critical: Array | float) -> Array:
     """Symmetric in each class's logit against all the others, by the delta method."""
     n_classes, sets = len(probabilities), len(variances)
     limits = np.empty((2, *probabilities.shape))

@@ -20,7 +20,7 @@ from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.pivot import Pivot
 from maxpost.regression.plan import plan_prior
-from maxpost.regression.prediction import Predictor, SplitCovariance, Spread
+from maxpost.regression.prediction import Predictor, RowAllowance, SplitCovariance, Spread
 from maxpost.regression.wording import class_labels
 from maxpost.tables.feeds import open_feed
 
@@ -204,22 +204,22 @@ class RegressionEstimate(Estimate):
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
         root, diagonal = self._split_covariance or SplitCovariance(self._root("An interval"))
-        centres, own_root, widening, df = self._pivot_for("An interval").band
+        pivot = self._with_a_warning_if_changed(lambda fit: fit._pivot_for("An interval"))
+        band, model, allowance = pivot.band, self._model_covariance or self._uncertainty("An interval"), None
+        # A new outcome is no fixed truth, so the posterior's own band serves it.
+        if band.widenings is not None and model.root is not None and not (of_observation and band.root is not None):
+            allowance = RowAllowance(model.root, band.widenings, pivot.freedom(self.residual_df), level)
         critical = self._critical(level)
-        reach = widening * (critical if df is None else -float(stdtrit(df, (1 - level) / 2)))
-        if not of_observation and own_root is not None:
-            return Spread(own_root, None, reach, None, centres)
-        covariance = (of_observation and self._model_covariance) or self._uncertainty("An interval")
-        has_none = np.isnan(covariance.se).all()
+        own_critical = critical if band.df is None else -float(stdtrit(band.df, (1 - level) / 2))
+        if band.root is not None and not of_observation:
+            return Spread(band.root, None, band.widening * own_critical, None, band.centres, allowance)
+        if np.isnan((model if of_observation else self._uncertainty("An interval")).se).all():
+            return Spread(root, diagonal, np.nan, None)
         if not of_observation:
-            return Spread(root, diagonal, np.nan if has_none else reach, None, centres)
-        if np.isnan(widening) and self._model_covariance and self._model_covariance.root is not None:
-            root = self._model_covariance.root
-        elif self._model_covariance and own_root is None:
-            root = root * (reach / critical)  # a sandwich's few degrees of freedom are not those of the noise
-        elif self.theta is not None and df is not None:
-            critical = reach / widening
-        return Spread(root, diagonal, np.nan if has_none else critical, self._outcome_dispersion())
+            return Spread(root, diagonal, band.widening * own_critical, None, band.centres, allowance)
+        # An estimated theta has degrees of freedom as a dispersion has.
+        critical = critical if self.theta is None else own_critical
+        return Spread(root, diagonal, critical, self._outcome_dispersion(), None, allowance)
 
     def _pivot_for(self, purpose: str) -> Pivot:
         se = self._uncertainty(purpose).se

@@ -51,6 +51,8 @@ class Sandwich(NamedTuple):
     vanishing: BoolArray
     allowance: Callable[[], Allowance]
     clusters: int = 0
+    conflict_excess: float = 0.0
+    """What the correlation within clusters adds to the mean of the statistic for prior conflict."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +143,7 @@ def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, 
     """
     responses, terms = cases.responses, cases.terms(theta)
     slopes, strength = np.atleast_2d(terms.slope), 1.0 if responses.strength is None else responses.strength
-    spread = _spread(cases, slopes * slopes * strength, terms.expected)
+    spread = _residual_size(cases, slopes * slopes * strength, terms.expected)
     unseen: Array | float = 0.0
     excess: Array | float = 0.0
     squares: Array | float = 0.0
@@ -158,7 +160,7 @@ def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, 
     return np.block(grams), unseen, excess, squares, spread
 
 
-def _spread(cases: Cases, squared_slopes: Array, curvature: Array) -> Array:
+def _residual_size(cases: Cases, squared_slopes: Array, curvature: Array) -> Array:
     """The first over the second is about the dispersion of the residuals."""
     own = cases.family.own_curvatures(curvature)
     return np.array([cases.responses.total(squared_slopes).sum(), cases.responses.total(own).sum()])
@@ -219,6 +221,7 @@ def _by_cluster(bread: Bread) -> Sandwich:
         bread.vanishing(relative, spread[0] / spread[1]),
         partial(_cluster_allowance, bread, relative),
         clusters,
+        float(np.nansum((1 - bread.from_rows) * (relative / np.maximum(bread.from_rows, _ROUNDING) - 1))),
     )
 
 
@@ -239,7 +242,9 @@ def _cluster_allowance(bread: Bread, relative: Array) -> Allowance:
     seen = np.maximum(shares - taken, 0)
     visible[shared] = seen.sum(axis=0) / bread.from_rows[shared]
     df[shared] = np.minimum(seen.sum(axis=0) ** 2 / np.vecdot(shares.T, seen.T), len(clusters) - 1)
-    return bread.allowance(np.where(visible > _LEAST_VISIBLE, relative / visible, np.nan), df)
+    # Where the prior has most of the variance, as beside pooled clusters, the model's word on the rest will do.
+    unseen = np.where((1 - visible) * bread.from_rows < 1 - _LEAST_VISIBLE, bread.from_rows, np.nan)
+    return bread.allowance(np.where(visible > _LEAST_VISIBLE, relative / visible, unseen), df)
 
 
 def _in_several_clusters(problem: Problem) -> BoolArray:
@@ -290,7 +295,7 @@ def _cluster_scores(theta: Array, cases: Cases) -> tuple[_ByCluster, Array]:
     (distinct, indicator), slopes = _indicator(_clusters(cases)), np.atleast_2d(terms.slope)
     sums = [cases.block.cross(indicator, responses.weighted(slope)) for slope in slopes]
     squares = slopes * slopes * (1.0 if responses.strength is None else responses.strength)
-    return _ByCluster([(distinct, np.vstack(sums).T)]), _spread(cases, squares, terms.expected)
+    return _ByCluster([(distinct, np.vstack(sums).T)]), _residual_size(cases, squares, terms.expected)
 
 
 @np.errstate(all="ignore")

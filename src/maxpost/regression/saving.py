@@ -121,9 +121,10 @@ def _read_pivot(saved: Saved, size: int) -> Pivot:
         entries.matrix("root", size) if entries.has("root") else None,
         entries.number("widening"),
         entries.number("df") if entries.has("df") else None,
+        entries.vector("widenings", size) if entries.has("widenings") else None,
     )
     if band.centres is not None and not len(band.centres):
         raise entries.wrong("centres")
     places = None if tilted is None else tilted.astype(np.intp)
     centre, scale = saved.vector("centre", size), saved.vector("scale", size)
-    return Pivot(centre, scale, df, shift, places, pvalues, band, saved.texts("notes"))
+    return Pivot(centre, scale, df, shift, places, pvalues, band, saved.get("overrules", bool), saved.texts("notes"))
