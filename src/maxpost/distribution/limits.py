@@ -21,6 +21,8 @@ _TOLERANCE, _OUTLINE_TOLERANCE = 1e-3, 0.03
 _SLICES, _SLICES_OF_THREE = 16, 7
 # How far along a working coordinate the outline follows a parameter on which the data set no limit.
 _FARTHEST = 8.0
+# A walk that gets this far was stopped by the range of a float, and not by the data.
+_FLOAT_WALL = 1e304
 
 
 @np.errstate(all="ignore")
@@ -29,6 +31,9 @@ def parameter_limits(peak: Peak, critical: float) -> Array:
     limits = np.array([peak.x, peak.x])
     for place in np.flatnonzero(~peak.held).tolist():
         limits[:, place] = _limits(peak, place, critical, _TOLERANCE)
+    lowest, highest = peak.fit.ends
+    is_out = (np.abs(limits) > _FLOAT_WALL) | ((limits < 1 / _FLOAT_WALL) & (lowest == 0))
+    limits = np.where(is_out & (limits != peak.x), np.where(limits < peak.x, lowest, highest), limits)
     return np.array([peak.fit.kernel.reported(side) for side in limits]).T
 
 
@@ -95,10 +100,12 @@ def _limits(peak: Peak, place: int, critical: float, tolerance: float) -> tuple[
         return exact
     track = Modified(peak, place, tolerance)
     limits = [np.nan] * 2 if _is_normal(peak, place) else profile_limits(track, critical)
-    # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is.
+    # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is,
+    # and the places on the way that were within the limits.
+    within = [value for value, root in track.roots.items() if root < critical]
     lower, upper = (
-        _normal_limit(track, side, critical) if isnan(limit) else limit
-        for side, limit in zip((-1, 1), limits, strict=True)
+        farthest([_normal_limit(track, side, critical), *within]) if isnan(limit) else limit
+        for side, farthest, limit in zip((-1, 1), (min, max), limits, strict=True)
     )
     return lower, upper
 

@@ -117,6 +117,7 @@ class Modified(AlongAxis):
     def __init__(self, peak: Peak, place: int, tolerance: float) -> None:
         super().__init__(peak, place)
         self.tolerance, self._trust = tolerance, _trust(peak)
+        self.roots: dict[float, float] = {}  # by value, for the spots so far
 
     def at(self, start: Array, value: float) -> Spot:
         return self.ridge(start, value)[0]
@@ -133,7 +134,8 @@ class Modified(AlongAxis):
         if peak.free[place]:
             reach = copysign(peak.errors[place], reach)
         around = Peak(peak.fit, found.x, found.value, peak.held, free).expansion
-        return spot._replace(root=modified_root(peak.expansion, around, place, reach, self._trust)), ridge
+        self.roots[value] = modified_root(peak.expansion, around, place, reach, self._trust)
+        return spot._replace(root=self.roots[value]), ridge
 
     def reported(self, value: float) -> float:
         return value

@@ -5,7 +5,8 @@ slope and curvature along a profile, and a prior. Under a stated prior the limit
 reference prior of a law with a location and a scale, they are also the exact ones of repeated sampling.
 """
 
-from math import inf, isfinite, log, sqrt
+from collections.abc import Callable
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ from maxpost.solvers.dense import Cholesky
 _FADING_ROOT = 0.2
 # A normal law whose mean is this many standard deviations beyond a bound is exponential within it.
 _FAR_BEYOND = 1e3
+# Another parameter whose room has grown by more nats than this has run onto a plateau, where its curvature is noise.
+_LEVEL_NATS = 4.0
+# A narrowing of less than this share of the squared root has no second order to speak of.
+_SLIGHT = 0.05
 
 
 class Expansion(NamedTuple):
@@ -35,7 +40,14 @@ class Expansion(NamedTuple):
     log_prior: Array
 
 
-def modified_root(peak: Expansion, spot: Expansion, place: int, reach: float, trust: float) -> float:
+def modified_root(
+    peak: Expansion,
+    spot: Expansion,
+    place: int,
+    reach: float,
+    trust: float,
+    opposite: Callable[[], Expansion | None] | None = None,
+) -> float:
     """How many standard errors from the `peak` a `spot` on the profile of the parameter at `place` counts as.
 
     Args:
@@ -43,6 +55,7 @@ def modified_root(peak: Expansion, spot: Expansion, place: int, reach: float, tr
             peak is on its bound or kink, the distance from there.
         trust: The share that counts of a correction that narrows: 1 where the prior is the user's, or matches
             repeated sampling. One that widens always counts in full.
+        opposite: Gives a spot on the other side of the peak, for a correction so large that it needs its second order.
     """
     rise = spot.height - peak.height
     if not 0 < rise < inf:
@@ -58,6 +71,10 @@ def modified_root(peak: Expansion, spot: Expansion, place: int, reach: float, tr
         return max(_from_bound(share * rise, share * steepness), min(root, 1) * (root - most))
     log_ratio = log(steepness / root) if steepness > 0 else -inf
     shift = (log_ratio + narrowing + peak.log_prior[place] - spot.log_prior[place]) / max(root, _FADING_ROOT)
+    if opposite and abs(narrowing) > _SLIGHT * root**2 and root > _FADING_ROOT and (other := opposite()):
+        bend = _second_order(peak, other, place, others, root, narrowing)
+        # The cap is for a first-order formula, and a spread among many parameters needs more.
+        shift, most = shift + bend, 2 * most if bend else most
     most *= min(root / _FADING_ROOT, 1)
     shift = min(max(float(shift), -most), most) if shift == shift else 0.0
     return root + min(shift, trust * shift)
@@ -81,7 +98,24 @@ def _across(peak: Expansion, spot: Expansion, place: int, others: BoolArray) -> 
     # The search stopped a little off the ridge, where a narrow one is steep.
     slope -= float(spot.curvature[place, others] @ here.solve(spot.gradient[others]))
     total = (here.log_determinant() - there.log_determinant()) / 2 + (peak.log_prior - spot.log_prior)[others].sum()
-    return slope, float(total) if isfinite(total) else 0.0
+    return slope, float(total) if -_LEVEL_NATS * np.count_nonzero(others) < total < inf else 0.0
+
+
+def _second_order(
+    peak: Expansion, other: Expansion, place: int, others: BoolArray, root: float, narrowing: float
+) -> float:
+    """What `root + narrowing / root` lacks, as with many parameters beside a spread.
+
+    The narrowing is taken as a·r + b·r² through both spots. The root of r²/2 plus that, from its own least, is exact.
+    """
+    if not (other.height > peak.height and other.free[others].all()):
+        return 0.0
+    back = sqrt(2 * (other.height - peak.height))
+    b = (narrowing / root + _across(peak, other, place, others)[1] / back) / (root + back)
+    if not -0.5 < b < 0:
+        return 0.0
+    a, steepness = narrowing / root - b * root, sqrt(1 + 2 * b)
+    return steepness * root + a / steepness - root - narrowing / root
 
 
 def _from_bound(rise: float, leverage: float) -> float:

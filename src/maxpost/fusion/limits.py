@@ -16,12 +16,12 @@ from maxpost.estimate.profile import profile_limits
 from maxpost.fusion.kept import Kept
 from maxpost.fusion.linear import LinearReadings
 from maxpost.fusion.noise import LaplaceNoise
-from maxpost.fusion.profile import Pinned, Surface
+from maxpost.fusion.profile import FEW, Pinned, Surface
 from maxpost.fusion.readings import Readings
 
 # In standard errors. A parabola that is this near at every limit is as good as the profiles.
 _PARABOLIC = 0.02
-_FEW, _TOLERANCE_OF_FEW, _TOLERANCE_OF_MANY = 6, 3e-3, 0.05
+_TOLERANCE_OF_FEW, _TOLERANCE_OF_MANY = 3e-3, 0.05
 # A profile costs some tens of evaluations for each parameter, so fewer are walked as there are more.
 _WALKED_TIMES_PARAMETERS, _TYPICAL = 400, 3
 _MOST_PROBED = 1000
@@ -36,7 +36,7 @@ def default_limits(kept: Kept, critical: float) -> Array:
     if (se == 0).any() or _is_gaussian(kept):
         return x[:, None] + np.outer(np.nan_to_num(se), [-critical, critical])
     kept = kept.as_fitted()
-    surface = Surface(kept, _TOLERANCE_OF_FEW if len(x) <= _FEW else _TOLERANCE_OF_MANY)
+    surface = Surface(kept, _TOLERANCE_OF_FEW if len(x) <= FEW else _TOLERANCE_OF_MANY)
     errors = _released_errors(kept)
     reach = _parabolic_reach(surface, errors, critical)
     if isinstance(readings := kept.likelihood, Readings) and isinstance(readings.noise, LaplaceNoise):

@@ -1,6 +1,6 @@
 """The profile of a model's or a likelihood's parameter, held exactly and measured by the modified root."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from math import copysign, inf, nan
 
 import numpy as np
@@ -13,6 +13,7 @@ from maxpost.fusion.kept import Kept
 from maxpost.fusion.readings import Readings
 from maxpost.solvers.descent import StalledError
 
+FEW = 6  # parameters
 _MOST_STEPS = 25
 # Shares of the way from an end of the range, between which a likelihood that has a limit there is level.
 _NEAR_END, _NEARER_END = 1e-6, 1e-9
@@ -86,30 +87,50 @@ class Pinned(Outwards):
         self.surface, self.tolerance = surface, surface.tolerance
         self.ends = float(surface.ends[0][place]), float(surface.ends[1][place])
         self._paths = dict.fromkeys((-1.0, 1.0), surface.path(place))
+        self._probes: dict[float, Expansion | None] = {}
 
     def moved(self, value: float, step: float) -> float:
         return min(max(super().moved(value, step), self.ends[0]), self.ends[1])
 
     def at(self, start: Array, value: float) -> Spot:
+        surface, place = self.surface, self.place
+        spot, objective = self._ridge(start, value)
+        if spot.height == inf or (surface.is_plain and surface.mode.free[place]):
+            return spot
+        distance = value - float(self.optimum.x[place])
+        side = copysign(1, distance)
+        reach = side * self._unit if surface.mode.free[place] else distance
+        opposite = partial(self._probe, -side) if len(start) > FEW and not surface.kept.penalty.has_kinks else None
+        here = self._expansion(objective, spot.x)
+        return spot._replace(root=modified_root(surface.peak, here, place, reach, surface.trust, opposite))
+
+    def _probe(self, side: float) -> Expansion | None:
+        """The profile about one standard error out."""
+        if side not in self._probes:
+            spot, objective = self._ridge(self.optimum.x, self.moved(self._centre, side / 4))
+            is_inside = spot.state == "found" and spot.height < inf
+            self._probes[side] = self._expansion(objective, spot.x) if is_inside else None
+        return self._probes[side]
+
+    def _expansion(self, objective: Posterior, x: Array) -> Expansion:
+        free = ~(objective.on_bound(x) | objective.on_kink(x)) & (not self.surface.is_plain)
+        return self.surface.expansion(objective, x, free)
+
+    def _ridge(self, start: Array, value: float) -> tuple[Spot, Posterior]:
         surface, place, origin = self.surface, self.place, self.optimum.x
         distance = value - float(origin[place])
         objective, side = surface.objective(place, value), copysign(1, distance)
         starts = [objective.settled(x) for x in (start, origin + distance * self._paths[side])]
         x = min(starts, key=lambda x: objective.at(x).value)
         if not objective.at(x).value < inf:
-            return Spot(x, inf)
+            return Spot(x, inf), objective
         try:
             x = objective.descend(x, max_steps=_MOST_STEPS)
         except StalledError as stall:  # as on a corner. It is as low as can be had
             x = objective.settled(x if stall.x is None else stall.x)
         if distance:
             self._paths[side] = (x - origin) / distance
-        spot = Spot(x, objective.at(x).value, "blocked" if value in self.ends else "found")
-        if surface.is_plain and surface.mode.free[place]:
-            return spot
-        here = surface.expansion(objective, x, ~(objective.on_bound(x) | objective.on_kink(x)) & (not surface.is_plain))
-        reach = side * self._unit if surface.mode.free[place] else distance
-        return spot._replace(root=modified_root(surface.peak, here, place, reach, surface.trust))
+        return Spot(x, objective.at(x).value, "blocked" if value in self.ends else "found"), objective
 
 
 class _Held(Likelihood):
