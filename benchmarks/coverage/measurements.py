@@ -119,6 +119,28 @@ def agreement_of_heavy_tails(generator: Generator) -> dict[str, Any]:
     return {"p": fires(mp.fuse(HEAVY.sample(10, generator), design(generator, 10, 4), HEAVY).chi2_pvalue, 0.05)}
 
 
+@situation("`chi2_pvalue`, 14 parameters from 32 readings with Gumbel noise", alpha=0.05)
+def agreement_of_skewed_noise(generator: Generator) -> dict[str, Any]:
+    noise = mp.Gumbel(0, 1)
+    return {"p": fires(mp.fuse(noise.sample(32, generator), design(generator, 32, 14), noise).chi2_pvalue, 0.05)}
+
+
+@situation("`prior_conflict`, 40 parameters under a Laplace prior, 5 readings", alpha=0.05)
+def conflict_of_many(generator: Generator) -> dict[str, Any]:
+    matrix = design(generator, 5, 40)
+    z = generator.normal(matrix @ SHARP.sample(40, generator))
+    return {"p": fires(mp.fuse(z, matrix, 1, SHARP).prior_conflict, 0.05)}
+
+
+@situation("`prior_conflict` of `maximize` on 10 values, updated with 10", alpha=0.05)
+def conflict_of_own_likelihood(generator: Generator) -> dict[str, Any]:
+    def normal(x: np.ndarray) -> Any:
+        return lambda mean, sd: -len(x) * np.log(sd) - np.square((x - mean) / sd).sum() / 2
+
+    first = mp.maximize(normal(generator.normal(size=10)), {"mean": 0, "sd": 1}, {"sd": (0, None)})
+    return {"p": fires(first.update(normal(generator.normal(size=10))).prior_conflict, 0.05)}
+
+
 @situation("`prior_conflict` of `update`, after 4 readings of unknown noise", alpha=0.05)
 def conflict(generator: Generator) -> dict[str, Any]:
     return {"p": fires(mp.fuse(generator.normal(size=4)).update(generator.normal(size=20)).prior_conflict, 0.05)}

@@ -18,6 +18,7 @@ from maxpost.distribution.optimum import all_starts, best_optimum, search
 from maxpost.distribution.sample import Sample
 from maxpost.distribution.search import Named
 from maxpost.errors import Error
+from maxpost.estimate.conflict import DOUBT
 from maxpost.estimate.modes import Mode
 from maxpost.estimate.parametric import Solution
 from maxpost.priors.forms import JointNormal, Prior
@@ -27,8 +28,6 @@ _LIMITS = {
     "df": "df is infinite: the tails are no heavier than those of a normal law, so this is the normal fit.",
     "theta": "theta is infinite: the counts are no more spread than Poisson's, so this is the Poisson fit.",
 }
-# A conflict with a greater p-value is none by any test, and is spared the fits of a better one.
-_DOUBT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +99,7 @@ class FittedLaw(Solution):
     def _conflict(self) -> float | None:
         """The normal approximation of a few values has thin tails, so a doubt is settled between the two samples."""
         pvalue = super()._conflict()
-        if pvalue is None or not pvalue < _DOUBT or self.pooled is None:
+        if pvalue is None or not pvalue < DOUBT or self.pooled is None:
             return pvalue
         earlier, both = self.pooled
         statistic = 2 * (both.mode.value - earlier.mode.value - self.least(earlier.penalty, self.mode.x)[1])

@@ -11,19 +11,23 @@ from maxpost.estimate.live import Live
 from maxpost.priors.penalty import Penalty
 
 WARNING_LEVEL = 0.01
+# A conflict with a greater p-value is none by any test, and is spared the fits of a better one.
+DOUBT = 0.2
 
 
-def conflict_pvalue(live: Live, values: Array, tail: Callable[[float, float], float] = chdtrc) -> float:
+def conflict_pvalue(
+    live: Live, values: Array, tail: Callable[[float, float], float] = chdtrc, scores: Penalty | None = None
+) -> float:
     """The χ² tail of twice (least penalised objective − least negative log-likelihood).
 
     The penalty is half the squared normal score of each parameter, which for a normal prior is its own.
-    `tail` takes the degrees of freedom and the statistic.
+    `tail` takes the degrees of freedom and the statistic. `scores` stands in for that penalty.
     """
     penalty = live.penalty
     freedom = live.identified(penalty.covered)
     if freedom == 0:
         return np.nan
-    with_prior = live.least(penalty.as_normal_scores(), values)[1]
+    with_prior = live.least(scores or penalty.as_normal_scores(), values)[1]
     without = live.least(Penalty.flat(len(values)), values)[1]
     return float(tail(freedom, 2 * max(with_prior - without, 0)))
 

@@ -1,6 +1,6 @@
 """From a likelihood of a few named parameters and the user's prior to the fields of an `Estimate`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -92,12 +92,17 @@ class Solution:
         """The range of each parameter, within the prior's support."""
         return Posterior(self.likelihood, self.penalty).terrain[:2]
 
-    def fields(self, *, extra_parameters: float = 0, notes: Sequence[str] = ()) -> dict[str, Any]:
+    def fields(
+        self, *, extra_parameters: float = 0, notes: Sequence[str] = (), retest: Callable[[float], float] | None = None
+    ) -> dict[str, Any]:
         """Every field of an `Estimate` but `n`, `residual_df` and `_fingerprint`. Warns of a prior conflict.
 
-        `extra_parameters` were estimated outside the likelihood, and count for AIC.
+        `extra_parameters` were estimated outside the likelihood, and count for AIC. `retest` revises the
+        conflict's p-value.
         """
         conflict = self._conflict()
+        if retest and conflict is not None:
+            conflict = retest(conflict)
         warn_of_conflict(conflict)
         return {
             "names": self.likelihood.names,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maxpost.arrays import Array
 from maxpost.errors import warn
 from maxpost.estimate.conflict import WARNING_LEVEL
 from maxpost.fusion.kept import Kept
@@ -20,10 +21,11 @@ class Agreement(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def agreement(kept: Kept, readings: Readings) -> Agreement:
+def agreement(kept: Kept, readings: Readings, u: Array) -> Agreement:
     """χ² at the estimate, and a test of the readings' own best fit. It warns if they fail.
 
     The prior's pull adds to χ², but is tested by `prior_conflict`: so each test blames only its own cause.
+    `u` has the standardised residuals at the estimate.
     """
     assert kept.rows is not None
     scores = kept.rows.scores
@@ -32,13 +34,15 @@ def agreement(kept: Kept, readings: Readings) -> Agreement:
     df = len(scores) - (int(free.sum()) if kept.penalty.is_flat else kept.identified(free))
     if df <= 0 or kept.without_prior is None:
         return Agreement(chi2, max(df, 0))
+    noise = readings.noise
     if not kept.penalty.is_flat:
-        scores = readings.noise.scores(readings.standardised(kept.without_prior[0]))
-    squares = np.square(scores)
-    expected = len(scores) - (len(scores) - df) * readings.noise.absorbed()
-    pvalue = kept.tail(expected, squares.sum())
+        u = readings.standardised(kept.without_prior[0])
+        scores = noise.scores(u)
+    expected, statistic = noise.misfit(u, scores, len(scores) - df)
+    pvalue = kept.tail(expected, statistic)
     if not pvalue < WARNING_LEVEL:
         return Agreement(chi2, df, pvalue)
+    squares = np.square(scores)
     outlying = squares > _OUTLYING_SCORE**2
     count = int(outlying.sum())
     worst = f"z[{squares.argmax()}]" if readings.noise.upper is None else ""

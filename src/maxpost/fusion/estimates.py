@@ -132,7 +132,8 @@ class Fusion(_Bounded):
         """
         from maxpost.fusion.fusing import column_names, fused
 
-        prior, names = self._as_prior(), self.names
+        self._as_prior()  # its refusal comes before those of the arguments
+        names = self.names
         if noise is None and self.noise is None:
             raise InputError("The earlier readings each had their own noise. State that of the new with noise=.")
         if noise is None and self.noise == 0:
@@ -150,7 +151,7 @@ class Fusion(_Bounded):
             z,
             model,
             self.noise if noise is None else noise,
-            prior,
+            self,
             start,
             limits or self._named_bounds(),
             self._information if self._form == "function" else None,

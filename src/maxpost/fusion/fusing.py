@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from maxpost.estimate.later import Later
 from maxpost.estimate.parametric import least, solve, stated_prior
 from maxpost.fusion.agreement import Agreement, agreement
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
+from maxpost.fusion.conflict import retested
 from maxpost.fusion.curves import CurveReadings
 from maxpost.fusion.estimates import Fusion
 from maxpost.fusion.kept import Kept, Rows
@@ -86,7 +88,7 @@ def fused(
     if information not in (None, "observed", "expected"):
         raise unknown("information", information, ("observed", "expected"))
     z, model, noise = computed({"z": z, "model": model, "noise": noise}).values()
-    values, prior = finite_floats(z, "z").copy(), parse_prior(prior)
+    values, parsed = finite_floats(z, "z").copy(), parse_prior(prior)
     if not values.size:
         raise InputError("z has no readings. Pass at least one.")
     check_same_order(row_labels(z), row_labels(noise), "z and noise")
@@ -95,13 +97,13 @@ def fused(
         _check_size("z", np.abs(values).max() or 1)
         _check_size("noise", 1 if stated is None else stated.scale)
         if callable(model):
-            start = start_or_prior(start, prior, model)
+            start = start_or_prior(start, parsed, model)
             observed = information == "observed" if information else not (stated is None or stated.is_normal)
             problem = _curve(z, values, model, stated, start, bounds, observed)
         else:
             check_same_order(row_labels(z), row_labels(model), "z and model")
             problem = _linear(values, model, stated, start, bounds, names)
-        return _estimate(problem, values.reshape(-1), prior, noise_df)
+        return _estimate(problem, values.reshape(-1), parsed, noise_df, prior)
 
 
 def _check_size(name: str, sizes: Array | float) -> None:
@@ -183,7 +185,7 @@ def _matrix(model: Any, count: int) -> Any:
     return matrix
 
 
-def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float) -> Fusion:
+def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float, stated: object) -> Fusion:
     whole, noise = problem.readings, problem.readings.noise
     readings, starts = _prepared(problem, prior)
     estimated = isinstance(noise, UnknownNoise)
@@ -197,10 +199,12 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float) -> Fu
         )
     rows = Rows(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
     kept = Kept.of(solution, rows, eager=problem.form == "function", noise_df=noise_df)
-    verdict = Agreement() if estimated else agreement(kept, whole)
+    verdict = Agreement() if estimated else agreement(kept, whole, u)
     notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (estimated and not sd)
     return Fusion(
-        **kept.fields(extra_parameters=estimated, notes=[*notes, *verdict.notes]),
+        **kept.fields(
+            extra_parameters=estimated, notes=[*notes, *verdict.notes], retest=partial(retested, kept, stated)
+        ),
         n=float(len(z)),
         residual_df=len(z) - solution.effective_parameters() if estimated else noise_df,
         _fingerprint=Later(lambda: tuple(fingerprint(z, None, False))),

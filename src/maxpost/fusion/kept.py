@@ -17,6 +17,10 @@ _CHANGED = (
     "The model no longer gives what it gave when it was fitted: an array or a variable that it uses has changed "
     "since. Fit again, or give it data of its own, as in `lambda a, t=t.copy(): …`."
 )
+_UNTESTABLE = (
+    "The prior is not tested against the data: it has no finite variance, and they determine only some "
+    "combinations of the parameters."
+)
 
 
 class Rows(NamedTuple):
@@ -98,6 +102,20 @@ class Kept(Solution):
         if self.noise_df == inf:
             return super().tail(freedom, statistic)
         return float(fdtrc(freedom, self.noise_df, statistic / np.float64(freedom)))
+
+    @cached_property
+    def is_underdetermined(self) -> bool:
+        """Whether the data determine fewer combinations than there are parameters with a prior."""
+        return self.identified(self.penalty.covered) < int(self.penalty.covered.sum())
+
+    def _is_untestable(self) -> bool:
+        return any(not law.variance < inf for _, law in self.penalty.laws()) and self.is_underdetermined
+
+    def _conflict(self) -> float | None:
+        return np.nan if self._is_untestable() else super()._conflict()
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + [_UNTESTABLE] * self._is_untestable()
 
     def _is_unchanged(self, likelihood: Likelihood) -> bool:
         now = likelihood.at(self.mode.x)

@@ -1,6 +1,7 @@
 """`maximize`: the user's own log-likelihood."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from math import isnan
 
 import numpy as np
@@ -11,6 +12,7 @@ from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.later import known
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior, solve
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, start_or_prior
+from maxpost.fusion.conflict import retested
 from maxpost.fusion.estimates import Maximum
 from maxpost.fusion.kept import Kept
 from maxpost.fusion.rescaled import Rescaled
@@ -48,7 +50,7 @@ def maximize(
     """
     if not callable(loglik):
         raise InputError("loglik must be a function of the parameters, such as `lambda p: 7 * np.log(p) + …`.")
-    count, prior = np.nan if n is None else checked_positive("n", n), parse_prior(prior)
+    count, stated, prior = np.nan if n is None else checked_positive("n", n), prior, parse_prior(prior)
     named = start_or_prior(start, prior, loglik)
     limits = checked_bounds(bounds, tuple(named), named)
     function = UserFunction(loglik, named, "loglik")
@@ -56,7 +58,8 @@ def maximize(
         raise InputError(f"loglik returns shape {function.shape}. It must return one number: add .sum().")
     with np.errstate(all="ignore"):
         kept = Kept.of(solve(_Stated(function, limits), [function.start], prior), None, eager=True)
-    return Maximum(**kept.fields(), n=count, _fingerprint=known(None), _bounds=limits)
+    fields = kept.fields(retest=partial(retested, kept, stated))
+    return Maximum(**fields, n=count, _fingerprint=known(None), _bounds=limits)
 
 
 class _Stated(Likelihood):

@@ -19,6 +19,7 @@ from maxpost.solvers.dense import Cholesky
 _NORMAL_QUARTILES = 1.349
 _EDGE_PROBABILITY = 1e-12
 _GUMBEL_REACH = 20
+_SATURATION = 4  # by simulation, under Student's t and Laplace noise
 
 
 def _rounding(squared_slopes: float, count: int, blur: float) -> float:
@@ -73,9 +74,9 @@ class Noise:
         """The residuals on a standard normal scale."""
         return u
 
-    def absorbed(self) -> float:
-        """By how much fitting one parameter lowers the expected sum of the squared scores."""
-        return 1.0
+    def misfit(self, u: Array, scores: Array, fitted: float) -> tuple[float, float]:
+        """The degrees of freedom and the value of a χ² statistic, for the residuals of that many parameters."""
+        return len(u) - fitted, float(u @ u)
 
     def as_normal(self) -> "Noise":
         return Noise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
@@ -130,8 +131,15 @@ class LawNoise(Noise):
     def scores(self, u: Array) -> Array:
         return NormalScores(self.law).scores(self._residuals(u)[0])
 
-    def absorbed(self) -> float:
-        return _absorbed(self.law)
+    def misfit(self, u: Array, scores: Array, fitted: float) -> tuple[float, float]:
+        """The deviance, which unlike the scores is what the fit lowers, scaled to a χ² law's mean and variance.
+
+        Its mean falls by 1 for each of the first parameters, and is 0 with one for each reading.
+        """
+        peak, mean, variance = _deviance_moments(self.law)
+        deviance = 2 * (self.loss(u, 0)[0] + len(u) * peak)
+        expected, scale = (len(u) - fitted) * (mean + (mean - 1) * fitted / len(u)), variance / mean / 2
+        return expected / scale, max(deviance, 0) / scale
 
     def impossible(self, u: Array) -> Any:
         return np.not_equal(*self._residuals(u))
@@ -143,6 +151,9 @@ class LawNoise(Noise):
 
 class StudentNoise(LawNoise):
     resists_outliers = True
+
+    def misfit(self, u: Array, scores: Array, fitted: float) -> tuple[float, float]:
+        return _robust_misfit(self.law, scores, fitted)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -167,8 +178,24 @@ class LaplaceNoise(Noise):
     def scores(self, u: Array) -> Array:
         return NormalScores(Laplace(0, 1)).scores(u)
 
-    def absorbed(self) -> float:
-        return _absorbed(Laplace(0, 1))
+    def misfit(self, u: Array, scores: Array, fitted: float) -> tuple[float, float]:
+        return _robust_misfit(Laplace(0, 1), scores, fitted)
+
+
+def _robust_misfit(law: Law, scores: Array, fitted: float) -> tuple[float, float]:
+    """The squared scores. Each parameter absorbs less than 1 of them, until there is nearly one for each reading."""
+    spared = (1 - _absorbed(law)) * (1 - (fitted / len(scores)) ** _SATURATION)
+    return len(scores) - fitted * (1 - spared), float(scores @ scores)
+
+
+@lru_cache(maxsize=32)
+def _deviance_moments(law: Law) -> tuple[float, float, float]:
+    """The log-density at the mode, and the mean and variance of twice a draw's fall from there."""
+    scores = np.linspace(-6, 6, 241)
+    weights, heights = Normal(0, 1).pdf(scores), law.logpdf(law.quantile(ndtr(scores)))
+    falls = 2 * (heights.max() - heights)
+    mean = float(np.average(falls, weights=weights))
+    return float(heights.max()), mean, float(np.average(np.square(falls - mean), weights=weights))
 
 
 @lru_cache(maxsize=32)
