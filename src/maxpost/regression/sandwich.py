@@ -123,7 +123,9 @@ def _by_row(bread: Bread, leaves_out: bool) -> Sandwich:
     if np.ndim(unseen):
         vanishing |= bread.relative_variances(dispersion * bread.root.T @ unseen @ bread.root) > _ROUNDING
     expected = bread.from_rows + excess
-    df = np.minimum(expected**2 / squares, problem.totals.n - bread.root.shape[1])
+    together, apart = expected**2 / squares
+    # Beside one far row, the terms hardly move together. The fit then takes one degree of freedom from them.
+    df = np.minimum(np.maximum(together, apart - 1), problem.totals.n - bread.root.shape[1])
     noise = relative * bread.from_rows / expected
     return Sandwich(bread.sandwiched(whitened), vanishing, partial(bread.allowance, noise, df))
 
@@ -146,7 +148,7 @@ def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, 
     spread = _residual_size(cases, slopes * slopes * strength, terms.expected)
     unseen: Array | float = 0.0
     excess: Array | float = 0.0
-    squares: Array | float = 0.0
+    squares: Array = np.zeros((2, 1))
     if levers is not None:
         # A row of less than one copy is left out whole.
         left_out = strength * (1.0 if responses.copies is None else np.minimum(responses.copies, 1))
@@ -187,16 +189,16 @@ def _when_left_out(
 
 
 def _satterthwaite_sums(cases: Cases, curvature: Array, leverage: Array, influence: Array) -> tuple[Array, Array]:
-    """What HC3 adds to each variance's mean, and half the variance of its estimate."""
+    """What HC3 adds to each variance's mean; and half its estimate's variance, if the terms move together or apart."""
     responses, sums = cases.responses, []
     one_copy = 1.0 if responses.strength is None else responses.strength
     whole = 1.0 if responses.copies is None else np.minimum(responses.copies, 1)
     for shares in _shares(cases, curvature, influence):
         shares *= one_copy
-        excess = responses.count(shares * (leverage / (1 - leverage)))
-        sums.append([excess, responses.count(np.square(shares) * (whole / (1 - leverage) ** 3))])
-    excess, squares = np.concatenate(sums, axis=1)
-    return excess, squares
+        squares = [responses.count(np.square(shares) * (whole / (1 - leverage) ** power)) for power in (3, 2)]
+        sums.append([responses.count(shares * (leverage / (1 - leverage))), *squares])
+    excess, *squares = np.concatenate(sums, axis=1)
+    return excess, np.array(squares)
 
 
 def _shares(cases: Cases, curvature: Array, influence: Array) -> Iterator[Array]:
