@@ -123,9 +123,11 @@ def _by_row(bread: Bread, leaves_out: bool) -> Sandwich:
     if np.ndim(unseen):
         vanishing |= bread.relative_variances(dispersion * bread.root.T @ unseen @ bread.root) > _ROUNDING
     expected = bread.from_rows + excess
-    together, apart = expected**2 / squares
+    together, apart = expected**2 / squares[:2]
     # Beside one far row, the terms hardly move together. The fit then takes one degree of freedom from them.
     df = np.minimum(np.maximum(together, apart - 1), problem.totals.n - bread.root.shape[1])
+    # Unequal noise can leave fewer, which the terms themselves show: a squared normal's square has the mean 3.
+    df = np.fmin(df, 3 * (relative * dispersion) ** 2 / squares[2] - 2)
     noise = relative * bread.from_rows / expected
     return Sandwich(bread.sandwiched(whitened), vanishing, partial(bread.allowance, noise, df))
 
@@ -148,7 +150,7 @@ def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, 
     spread = _residual_size(cases, slopes * slopes * strength, terms.expected)
     unseen: Array | float = 0.0
     excess: Array | float = 0.0
-    squares: Array = np.zeros((2, 1))
+    squares: Array = np.zeros((3, 1))
     if levers is not None:
         # A row of less than one copy is left out whole.
         left_out = strength * (1.0 if responses.copies is None else np.minimum(responses.copies, 1))
@@ -157,7 +159,9 @@ def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, 
             slopes, unseen = np.where(is_full, 0, slopes), block_hessian(cases, terms.expected * is_full)
         if len(rows := np.flatnonzero((leverage > _LEAST_SHARE) & ~is_full)):
             heavy = Cases.of(responses.rows.take(rows), cases.family, levers.basis)
-            excess, squares = _satterthwaite_sums(heavy, terms.expected[..., rows], leverage[rows], levers.influence)
+            excess, squares = _satterthwaite_sums(
+                heavy, slopes[:, rows], terms.expected[..., rows], leverage[rows], levers.influence
+            )
     grams = [[cases.block.gram(responses.weighted(left * right * strength)) for right in slopes] for left in slopes]
     return np.block(grams), unseen, excess, squares, spread
 
@@ -188,27 +192,34 @@ def _when_left_out(
     return np.linalg.solve(np.eye(sets) - hats, slopes.T[..., None])[..., 0].T, leverage
 
 
-def _satterthwaite_sums(cases: Cases, curvature: Array, leverage: Array, influence: Array) -> tuple[Array, Array]:
-    """What HC3 adds to each variance's mean; and half its estimate's variance, if the terms move together or apart."""
+def _satterthwaite_sums(
+    cases: Cases, slopes: Array, curvature: Array, leverage: Array, influence: Array
+) -> tuple[Array, Array]:
+    """What HC3 adds to each variance's mean; and the sum of the terms' squares, as the model expects it if they move
+    together or apart, and as it is.
+    """
     responses, sums = cases.responses, []
     one_copy = 1.0 if responses.strength is None else responses.strength
     whole = 1.0 if responses.copies is None else np.minimum(responses.copies, 1)
-    for shares in _shares(cases, curvature, influence):
+    for changes, shares in _shares(cases, curvature, influence):
         shares *= one_copy
         squares = [responses.count(np.square(shares) * (whole / (1 - leverage) ** power)) for power in (3, 2)]
+        squares.append(
+            responses.count(np.square(np.square(np.einsum("ckn,kn->cn", changes, slopes * one_copy))) * whole)
+        )
         sums.append([responses.count(shares * (leverage / (1 - leverage))), *squares])
     excess, *squares = np.concatenate(sums, axis=1)
     return excess, np.array(squares)
 
 
-def _shares(cases: Cases, curvature: Array, influence: Array) -> Iterator[Array]:
-    """Each row's share of each coefficient's variance at weight 1, a few coefficients at a time."""
+def _shares(cases: Cases, curvature: Array, influence: Array) -> Iterator[tuple[Array, Array]]:
+    """Each row's influence on and share of each coefficient's variance at weight 1, a few coefficients at a time."""
     diagonal, outer = cases.family.diagonal_and_outer(curvature)
     at_once = max(_CELLS_AT_ONCE // max(diagonal.size, 1), 16)
     for start in range(0, len(influence), at_once):
         changes = cases.changes(influence[start : start + at_once])
         shares = np.einsum("ckn,ckn,kn->cn", changes, changes, diagonal)
-        yield shares - np.einsum("ckn,kn->cn", changes, outer) ** 2 if cases.family.shape else shares
+        yield changes, shares - np.einsum("ckn,kn->cn", changes, outer) ** 2 if cases.family.shape else shares
 
 
 def _by_cluster(bread: Bread) -> Sandwich:
@@ -304,7 +315,7 @@ def _cluster_scores(theta: Array, cases: Cases) -> tuple[_ByCluster, Array]:
 def _cluster_shares(theta: Array, influence: Array, cases: Cases) -> tuple[_ByCluster]:
     distinct, indicator = _indicator(_clusters(cases))
     shares = _shares(cases, cases.terms(theta).expected, influence)
-    sums = [indicator.rmatvec(cases.responses.weighted(some)) for some in shares]
+    sums = [indicator.rmatvec(cases.responses.weighted(some)) for _, some in shares]
     return (_ByCluster([(distinct, np.vstack(sums).T)]),)
 
 
