@@ -265,7 +265,10 @@ def certified(found: Solution) -> Solution:
         try:
             # On to where a bound as loose as this one would do, three times over.
             tolerance = certificate.model.step.gap * allowed / certificate.bound / 3
-            found = guided(posterior, place.theta, guide._replace(is_steady=False), tolerance / guide.share, form)
+            unforecast = guide._replace(is_steady=False)
+            found = guided(posterior, place.theta, unforecast, tolerance / guide.share, form)
+            if found.guide is unforecast:  # a guide that seems patchy costs later results an exact curvature
+                found = replace(found, guide=guide)
         except StalledError:
             break
     return _carefully(posterior.at(found.place.theta, form))
