@@ -269,8 +269,10 @@ class Intervals:
         fall = nearer.information.plus(1, place.addition).factor(place.active).log_determinant()
         fall -= place.factor.log_determinant()
         inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ place.curvature.product(effects))), _MOST_INFLATION)
+        # Inwards it is a share of the inflated estimate, at which the factor itself comes out too large.
         outwards, inwards = (
-            max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change for factor in (inflation, inflation / (1 + inflation))
+            max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change
+            for factor in (inflation, inflation / (1 + inflation) ** 2)
         )
         if not outwards.any():
             return pivot

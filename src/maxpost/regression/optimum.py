@@ -125,6 +125,8 @@ def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> S
             f"With the {family.link.name} link the optimum lies on the edge of the {family.name} family's range: "
             f"some rows of {problem.encoder.response!r} would have a mean of exactly {edge}, where no standard "
             f"error holds. Use link={family.links[0]!r}, which keeps the mean inside."
+            + " For least squares, pass family='gaussian'."
+            * (problem.encoder.outcome.zero_one and family.has_trials)
         ) from None
 
 
