@@ -15,7 +15,7 @@ import numpy as np
 import maxpost as mp
 from benchmarks.hard_problems import POWER, HardProblem, borderline_problem, large_problem, small_problem
 from benchmarks.judge import Judge, UndecidedError, is_separated
-from maxpost.regression.strategy import Forced, forcing
+from maxpost.regression.model.strategy import Forced, forcing
 
 PROMISED_NATS = 1e-6
 STRATEGIES = {
@@ -97,7 +97,7 @@ def _beyond_rounding(judge: Judge, answer: np.ndarray) -> float:
 
 def _fit_gaps(problem: HardProblem, has_no_optimum: Any) -> list[float]:
     # The test of the prior against the data would refit each problem up to 200 times, after the optimum is found.
-    with patch("maxpost.regression.conflict.Conflict.suspected", return_value=1.0):
+    with patch("maxpost.regression.inference.conflict.Conflict.suspected", return_value=1.0):
         fit = mp.fit(problem.columns(), problem.y, prior=_prior(problem), cov=problem.cov, **_options(problem))
     if has_no_optimum():
         return [np.inf]

@@ -4,7 +4,7 @@ import numpy as np
 
 from maxpost.designs.groups import stacked
 from maxpost.designs.sources import InMemory
-from maxpost.tables.learning import ResponseRule, learn
+from maxpost.formula.learning import ResponseRule, learn
 
 
 def learned(first, second, kind="infer", *, intercept=True, auto=(), **extras):

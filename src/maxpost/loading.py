@@ -14,7 +14,7 @@ from maxpost.estimate.saved import Saved
 
 # The module that defines each kind. Only the one that is needed gets imported.
 _MODULES = {
-    "regression": "maxpost.regression.result",
+    "regression": "maxpost.regression.result.estimate",
     "distribution": "maxpost.distribution.result",
     "fusion": "maxpost.fusion.estimates",
     "likelihood": "maxpost.fusion.estimates",

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.regression.fitting import fit
-from maxpost.regression.result import RegressionEstimate
+from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.tables.columns import is_from, read_cells
 from maxpost.tables.containers import as_table, computed, is_lazy
 from maxpost.tables.times import Times

@@ -9,8 +9,9 @@ import pytest
 from scipy import optimize, sparse, special
 
 import maxpost as mp
-from maxpost.regression import scales, solving
-from maxpost.regression.strategy import Forced, forcing
+from maxpost.regression.hyper import scales
+from maxpost.regression.model.strategy import Forced, forcing
+from maxpost.regression.solve import descent as solving
 from maxpost.solvers.descent import StalledError
 from maxpost.solvers.fixed_point import fixed_point
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from table_helpers import all_rows, dense, learned, predicted
 
 import maxpost as mp
-from maxpost.tables.encoder import Encoder
+from maxpost.formula.encoder import Encoder
 
 rng = np.random.default_rng(0)
 N = 90

@@ -16,7 +16,8 @@ from table_helpers import all_rows, dense, learned, predicted
 
 import maxpost as mp
 from maxpost.designs.groups import StoredBlocks
-from maxpost.tables import file_feed, quantiles
+from maxpost.formula import quantiles
+from maxpost.tables import file_feed
 from maxpost.tables.dask_feed import OnWorkers
 from maxpost.tables.files import FileTable
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from table_helpers import all_rows, dense, learned, matrix, predicted
 
 import maxpost as mp
-from maxpost.tables.encoder import Encoder, ResponseRule
+from maxpost.formula.encoder import Encoder, ResponseRule
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(

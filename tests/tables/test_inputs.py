@@ -17,7 +17,7 @@ from table_helpers import all_rows, dense, learned, matrix
 
 import maxpost as mp
 from maxpost.designs.parts import Coded, Dense, Sparse
-from maxpost.tables.encoder import ResponseRule
+from maxpost.formula.encoder import ResponseRule
 
 COLUMNS = {
     "y": [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0],
@@ -155,7 +155,7 @@ def test_categories_are_codes():
 
 def test_arrays_import_no_table_library():
     script = (
-        "import sys, numpy; from maxpost.tables.learning import *;"
+        "import sys, numpy; from maxpost.formula.learning import *;"
         "rule = ResponseRule('infer');"
         "learn(numpy.eye(2), ['a', 'b'], intercept=True, extras={}, rule=rule, every_level=bool);"
         "print({'pandas', 'formulaic', 'pyarrow'} & set(sys.modules))"

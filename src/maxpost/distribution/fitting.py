@@ -19,7 +19,7 @@ from maxpost.distribution.shaped import Memoryless, Powered, Shaped
 from maxpost.distribution.solution import FittedLaw
 from maxpost.distribution.summed import Betas, Coin, Counts, Gammas
 from maxpost.errors import InputError, unknown, warn
-from maxpost.estimate.later import Later
+from maxpost.estimate.lazy import Later
 from maxpost.estimate.parametric import stated_prior
 from maxpost.laws import LAWS, Law
 from maxpost.priors.penalty import Penalty

@@ -19,9 +19,9 @@ from maxpost.distribution.sample import Censored, column
 from maxpost.distribution.solution import FittedLaw
 from maxpost.errors import InputError, unknown
 from maxpost.estimate.base import SAVED_LEVEL, Estimate
-from maxpost.estimate.later import Later, known
-from maxpost.estimate.live import Live
+from maxpost.estimate.lazy import Later, known
 from maxpost.estimate.profile import Track
+from maxpost.estimate.refittable import Live
 from maxpost.laws import LAWS, Law
 from maxpost.laws.base import Domain
 from maxpost.priors.forms import JointNormal

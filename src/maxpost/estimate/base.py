@@ -15,10 +15,10 @@ from maxpost.arrays import Array, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.estimate.later import Later, known
-from maxpost.estimate.live import Live
+from maxpost.estimate.lazy import Later, known
 from maxpost.estimate.profile import Spot, Spring, Track, profile_limits
 from maxpost.estimate.ranges import Unbounded
+from maxpost.estimate.refittable import Live
 from maxpost.laws import Law
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior

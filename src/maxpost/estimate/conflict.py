@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from maxpost.arrays import Array
 from maxpost.errors import warn
-from maxpost.estimate.live import Live
+from maxpost.estimate.refittable import Live
 from maxpost.priors.penalty import Penalty
 
 WARNING_LEVEL = 0.01

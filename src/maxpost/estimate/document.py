@@ -14,7 +14,7 @@ from maxpost.atomic import replacing
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.fingerprint import SIZE
-from maxpost.estimate.later import known
+from maxpost.estimate.lazy import known
 from maxpost.estimate.saved import Saved, plain
 from maxpost.estimate.summaries import shows_prior_effect
 from maxpost.laws import LAWS, Law

@@ -12,7 +12,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.later import Later, known
+from maxpost.estimate.lazy import Later, known
 from maxpost.estimate.likelihood import Likelihood, Posterior, prior_centre
 from maxpost.estimate.modes import Mode, best_mode
 from maxpost.priors.assignment import assign

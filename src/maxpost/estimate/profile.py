@@ -14,7 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError
-from maxpost.estimate.live import Live
+from maxpost.estimate.refittable import Live
 
 LONGEST_STEP = 1.0
 

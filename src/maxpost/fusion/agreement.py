@@ -8,8 +8,8 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import warn
 from maxpost.estimate.conflict import WARNING_LEVEL
-from maxpost.fusion.kept import Kept
 from maxpost.fusion.readings import Readings
+from maxpost.fusion.retained import Kept
 
 _OUTLYING_SCORE = 3.0
 

@@ -8,7 +8,7 @@ import numpy as np
 from maxpost.errors import ChangedDataError, ConvergenceError
 from maxpost.estimate.base import SAVED_LEVEL, Estimate
 from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
-from maxpost.fusion.kept import Kept
+from maxpost.fusion.retained import Kept
 from maxpost.priors.penalty import Penalty
 
 _MOST_STRETCH = 10.0  # an earlier limit may be infinite

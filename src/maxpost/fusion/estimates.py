@@ -14,12 +14,12 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
 from maxpost.estimate.base import SAVED_LEVEL, Estimate
 from maxpost.estimate.document import prior_entry, read_prior
-from maxpost.estimate.live import Live
 from maxpost.estimate.profile import Track
+from maxpost.estimate.refittable import Live
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.arguments import Bounds, argument_names, named_start
-from maxpost.fusion.kept import Kept, Rows
 from maxpost.fusion.limits import default_limits
+from maxpost.fusion.retained import Kept, Rows
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, pvalue

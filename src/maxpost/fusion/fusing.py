@@ -13,17 +13,17 @@ from maxpost.arrays import EPSILON, Array, check_same_order, finite_floats, row_
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed, unknown
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.fingerprint import fingerprint
-from maxpost.estimate.later import Later
+from maxpost.estimate.lazy import Later
 from maxpost.estimate.parametric import least, solve, stated_prior
 from maxpost.fusion.agreement import Agreement, agreement
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
 from maxpost.fusion.conflict import retested
 from maxpost.fusion.curves import CurveReadings
 from maxpost.fusion.estimates import Fusion
-from maxpost.fusion.kept import Kept, Rows
 from maxpost.fusion.linear import LinearReadings
 from maxpost.fusion.noise import LaplaceNoise, LawNoise, Noise, UnknownNoise, stated_noise
 from maxpost.fusion.readings import Readings
+from maxpost.fusion.retained import Kept, Rows
 from maxpost.fusion.unknown_noise import solve_with_noise, unknown_noise
 from maxpost.laws import Law
 from maxpost.priors.parsing import parse_prior

@@ -13,11 +13,11 @@ from maxpost.estimate.modes import inverse_root, with_prior
 from maxpost.estimate.modified_root import reach_from_bound
 from maxpost.estimate.parametric import Posterior
 from maxpost.estimate.profile import profile_limits
-from maxpost.fusion.kept import Kept
 from maxpost.fusion.linear import LinearReadings
 from maxpost.fusion.noise import LaplaceNoise
 from maxpost.fusion.profile import FEW, Pinned, Surface
 from maxpost.fusion.readings import Readings
+from maxpost.fusion.retained import Kept
 
 # In standard errors. A parabola that is this near at every limit is as good as the profiles.
 _PARABOLIC = 0.02

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import EPSILON, Array, checked_positive
 from maxpost.errors import ConvergenceError, InputError, listed
-from maxpost.estimate.later import known
+from maxpost.estimate.lazy import known
 from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior, solve
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, start_or_prior
 from maxpost.fusion.conflict import retested
 from maxpost.fusion.estimates import Maximum
-from maxpost.fusion.kept import Kept
 from maxpost.fusion.rescaled import Rescaled
 from maxpost.fusion.restarts import lowest, scattered, with_signs
+from maxpost.fusion.retained import Kept
 from maxpost.priors.parsing import parse_prior
 from maxpost.solvers.descent import PROMISED_NATS
 from maxpost.solvers.stencil import Stencil

@@ -9,8 +9,8 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.modified_root import Expansion, modified_root
 from maxpost.estimate.parametric import Likelihood, Local, Posterior
 from maxpost.estimate.profile import Outwards, Spot
-from maxpost.fusion.kept import Kept
 from maxpost.fusion.readings import Readings
+from maxpost.fusion.retained import Kept
 from maxpost.solvers.descent import StalledError
 
 FEW = 6  # parameters

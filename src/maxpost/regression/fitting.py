@@ -7,18 +7,25 @@ from typing import Any
 
 from maxpost.errors import ConvergenceError, InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.formula.encoder import Encoder, Learned
+from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
-from maxpost.regression.assembly import assemble
-from maxpost.regression.fitted import fit_stated
-from maxpost.regression.plan import FamilyChoice, PriorPlan, covariance_kind, is_pooled, plan_prior, respelt
-from maxpost.regression.problem import Problem, arithmetic
-from maxpost.regression.result import RegressionEstimate
-from maxpost.regression.retained import retained
-from maxpost.regression.wording import class_labels
+from maxpost.regression.hyper.fitted import fit_stated
+from maxpost.regression.inference.retained import retained
+from maxpost.regression.model.names import class_labels
+from maxpost.regression.model.problem import Problem, arithmetic
+from maxpost.regression.model.specification import (
+    FamilyChoice,
+    PriorPlan,
+    covariance_kind,
+    is_pooled,
+    plan_prior,
+    respelt,
+)
+from maxpost.regression.result.assembly import assemble
+from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.solvers.descent import StalledError
-from maxpost.tables.encoder import Encoder, Learned
-from maxpost.tables.learning import learn
 
 
 def fit(
@@ -82,7 +89,7 @@ def fit(
         plan = plan_prior(parsed, learned.encoder, likelihood)
         problem = posed(learned, plan, cov_kind)
         if plan.automatic:
-            from maxpost.regression.automatic import fit_automatic
+            from maxpost.regression.hyper.automatic import fit_automatic
 
             fitted, chosen = fit_automatic(problem, plan, noise)
         else:

@@ -12,21 +12,27 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray, checked_positive
 from maxpost.errors import InputError, NoEstimateError, warn
+from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.cases import Cases
-from maxpost.regression.fitted import Noise, first_posterior, fit_stated
+from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.fitting import posed, working_on
-from maxpost.regression.optimum import find_optimum
-from maxpost.regression.plan import FamilyChoice, plan_prior, respelt
-from maxpost.regression.posterior import Guide, Posterior
-from maxpost.regression.problem import Problem
-from maxpost.regression.scales import settle
-from maxpost.regression.screening import HOLDING_STRENGTH, greatest_pulls, needed_columns, pull_on_columns, widened
-from maxpost.regression.solving import Solution, certified, solve, solve_unscreened, takes_cheap_passes, walk
-from maxpost.regression.vetting import describe_aliasing
-from maxpost.regression.wording import coefficient_names
-from maxpost.tables.learning import learn
+from maxpost.regression.hyper.fitted import Noise, first_posterior, fit_stated
+from maxpost.regression.hyper.scales import settle
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.names import coefficient_names
+from maxpost.regression.model.posterior import Guide, Posterior
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.model.specification import FamilyChoice, plan_prior, respelt
+from maxpost.regression.solve.descent import Solution, certified, solve, solve_unscreened, takes_cheap_passes, walk
+from maxpost.regression.solve.optimum import find_optimum
+from maxpost.regression.solve.screening import (
+    HOLDING_STRENGTH,
+    greatest_pulls,
+    needed_columns,
+    pull_on_columns,
+    widened,
+)
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,10 +10,10 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError
+from maxpost.formula.evaluation import numbers
+from maxpost.formula.expressions import Transformed, Variable, columns_used, parse_variable, walk
 from maxpost.tables.columns import Cells, Column, Labels, as_array, as_labels, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
-from maxpost.tables.evaluation import numbers
-from maxpost.tables.expressions import Transformed, Variable, columns_used, parse_variable, walk
 from maxpost.tables.time_columns import settle_times
 from maxpost.tables.times import Times, TimeType
 from maxpost.threads import map_threads

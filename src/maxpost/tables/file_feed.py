@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from maxpost.formula.expressions import FUNCTIONS, Name, Operation, Transformed, walk
 from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
 from maxpost.tables.containers import Table
-from maxpost.tables.expressions import FUNCTIONS, Name, Operation, Transformed, walk
 from maxpost.tables.feeds import Held, held_alone, held_on_disk
 from maxpost.tables.files import open_table
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from maxpost.errors import InputError
+from maxpost.formula.expressions import Name, columns_computed_with
 from maxpost.tables.columns import Column, Labels, as_labels
-from maxpost.tables.expressions import Name, columns_computed_with
 from maxpost.tables.times import YEARS, Times, TimeType, from_numbers, from_objects, kind_of, read_time
 
 if TYPE_CHECKING:

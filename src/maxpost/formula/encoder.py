@@ -1,0 +1,300 @@
+"""How a fit turns data into rows. It holds what was learned from the data, and none of the data."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.design import Design
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Source
+from maxpost.errors import InputError, listed
+from maxpost.formula.evaluation import States, labels
+from maxpost.formula.expressions import Name, column_variable, columns_used
+from maxpost.formula.layout import CodedTerm, Factor, Layout, Term
+from maxpost.formula.levels import Levels, ordered_levels
+from maxpost.formula.responses import Response, ResponseRule
+from maxpost.formula.survey import Survey, take_survey
+from maxpost.tables.chunks import Chunk, Request, RowError
+from maxpost.tables.columns import Labels, is_from
+from maxpost.tables.containers import as_table, computed, is_lazy, is_series
+from maxpost.tables.feeds import Feed, Held, index_columns, open_feed
+from maxpost.tables.times import TimeType
+
+__all__ = ["Encoded", "Encoder", "Learned", "ResponseRule", "Term"]
+
+
+class Learned(NamedTuple):
+    encoder: "Encoder"
+    source: Source
+    dropped: int
+    close: Callable[[], None]
+    """Frees temporary files and workers' memory. Rows in memory stay usable."""
+
+
+class Encoded(NamedTuple):
+    rows: Rows
+    """The complete rows."""
+    kept: BoolArray | None
+    """Which of the input's rows those are; None for all."""
+    unseen: dict[str, Array]
+    """By term, the sum of squares that each row would have had in the columns of levels never seen."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    intercept: bool
+    outcome: Response
+    layout: Layout | int
+    """For a plain matrix, the number of its columns."""
+    formula: str | None = None
+    extra_columns: dict[str, str] = field(default_factory=dict)
+    states: States = field(default_factory=dict)
+    times: Mapping[str, TimeType] = field(default_factory=dict)
+    """The columns that held dates or durations."""
+    constants: tuple[str, ...] = ()
+    """The names, such as pi, that stand for a number, since the fit's table had no such column."""
+    from_matrix: bool = False
+    """The layout was made up to read a table for a fit to a matrix, which kept no record of its columns' types."""
+
+    @property
+    def n_columns(self) -> int:
+        """The number of `names`, without making them."""
+        return self.intercept + (self.layout if isinstance(self.layout, int) else self.layout.width)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        if isinstance(self.layout, int):
+            return _numbered(self.layout, self.intercept)
+        return self.layout.names(self.intercept)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """Without the intercept. A plain matrix has none."""
+        return () if isinstance(self.layout, int) else self.layout.terms(self.intercept)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table columns that a prediction needs."""
+        return columns_used([factor.variable for factor in self._factors])
+
+    @property
+    def response(self) -> str:
+        return self.outcome.name
+
+    @property
+    def labels(self) -> tuple[Any, ...] | None:
+        """What the codes in `Rows.y` stand for, where it has codes."""
+        return self.outcome.labels
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The columns of `Rows.y`, where it is a matrix."""
+        return self.outcome.classes
+
+    def chunks(self, data: Any, extras: Mapping[str, object]) -> Iterator[Encoded]:
+        """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
+        feed, matched = self._open(data)
+        roles, given = split_roles(extras, feed, self.constants)
+        try:
+            for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), given):
+                design, unseen = matched._design(chunk, alone=True)
+                yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
+        except RowError as error:
+            raise InputError(feed.describe(error)) from None
+
+    def rows(self, data: Any, y: Any, extras: Mapping[str, object], rule: ResponseRule) -> Learned:
+        """Rows with their response, to score or update on. With `y` None, the response is in the table."""
+        feed, matched, request, given = self._open_with_response(data, y, extras)
+
+        def surveyed(held: Held) -> tuple[Encoder, Survey]:
+            return matched, take_survey(held.chunks, (), None, rule.kind, self.states)
+
+        return encode_all(feed, request, given, rule, surveyed)._replace(encoder=self)
+
+    def widened(self, data: Any, y: Any = None, extras: Mapping[str, object] | None = None) -> Self:
+        """With columns for the new levels in those rows, of the categories that only "auto" terms use."""
+        layout = self.layout
+        if isinstance(layout, int):
+            return self
+        found = {
+            place: set(factor.levels)
+            for place, factor in enumerate(layout.factors)
+            if factor.levels and place not in layout.closed
+        }
+        if not found:
+            return self
+        feed, _, request, given = self._open_with_response(data, y, extras or {})
+        try:
+            for chunk in feed.chunks(request, given):
+                for place, levels in found.items() if chunk.n_rows else ():
+                    factor = layout.factors[place]
+                    column = labels(factor.variable.expression, chunk, self.states)
+                    levels |= factor.known.respelt(column, takes_new=True).used()
+        except RowError as error:
+            raise InputError(feed.describe(error)) from None
+        factors = list(layout.factors)
+        for place, levels in found.items():
+            variable, old = factors[place].variable, factors[place].levels or ()
+            # The old levels keep their places and, since coefficients are matched by name, their types.
+            own = {level: level for level in old}
+            merged = ordered_levels(levels, variable.name, variable, [old])
+            factors[place] = Factor(variable, tuple(own.get(level, level) for level in merged))
+        return replace(self, layout=Layout(tuple(factors), layout.coded_terms))
+
+    def spelt_as(self, other: "Encoder") -> Self:
+        """With the levels and labels written as the other writes them, so that their coefficients' names match."""
+
+        def respelt(levels: tuple[Any, ...] | None, others: tuple[Any, ...] | None, name: str) -> Any:
+            if not (levels and others):
+                return levels
+            known = Levels(others, name)
+            places = known.places(Labels(np.arange(len(levels)), levels)).tolist()
+            return tuple(level if place < 0 else others[place] for level, place in zip(levels, places, strict=True))
+
+        outcome = self.outcome._replace(labels=respelt(self.labels, other.labels, repr(self.response)))
+        if isinstance(self.layout, int):
+            return replace(self, outcome=outcome)
+        theirs = {factor.variable.name: factor.levels for factor in other._factors}
+        factors = tuple(
+            replace(factor, levels=respelt(factor.levels, theirs.get(factor.variable.name), repr(factor.variable.name)))
+            for factor in self._factors
+        )
+        return replace(self, outcome=outcome, layout=Layout(factors, self.layout.coded_terms))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        from maxpost.formula.saving import encoder_to_dict
+
+        return encoder_to_dict(self)
+
+    @staticmethod
+    def from_dict(state: Any) -> "Encoder":
+        """The inverse of `to_dict`. Every expression passes the allow-list again."""
+        from maxpost.formula.saving import encoder_from_dict
+
+        return encoder_from_dict(state)
+
+    @property
+    def _factors(self) -> tuple[Factor, ...]:
+        return () if isinstance(self.layout, int) else self.layout.factors
+
+    def _request(self, roles: Request, *, with_response: bool = False) -> Request:
+        named = roles.named
+        responses = self.outcome.variables if with_response and "y" not in named else ()
+        known = [(factor.variable.expression, factor.levels) for factor in self._factors]
+        known += [(variable.expression, self.labels) for variable in responses]
+        known += [(Name(named["y"]), self.labels)] if "y" in named else []
+        text = [name.column for name, levels in known if levels and isinstance(name, Name) and type(levels[0]) is str]
+        text = [name for name in text if name not in self.times]
+        request = roles.with_variables([factor.variable for factor in self._factors], responses, text)
+        own_offset = roles.offset is not None and "offset" in self.extra_columns
+        own = request.columns if own_offset or not roles.columns else columns_used([*request.predictors, *responses])
+        return request._replace(times={name: self.times.get(name) for name in own if not self.from_matrix})
+
+    def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
+        """The data, and an encoder for their form: tables match by name, and matrices by position."""
+        is_pandas_series = is_series(data) and is_from("pandas", data)
+        if is_pandas_series and self.columns and all(name in data.index for name in self.columns):
+            data = data.to_dict()  # one row of a table
+        feed = open_feed(data, needs_names=self.formula is not None)
+        if feed.names is not None and isinstance(self.layout, Layout):
+            return feed, self
+        if any(factor.levels for factor in self._factors):
+            raise InputError(f"The new data must be a table with the columns {listed(self.columns)}.")
+        width = self.n_columns - self.intercept
+        if feed.names is None and feed.width == 1 < width and np.shape(data) == (width,):
+            feed = open_feed([data])
+        if feed.names is not None:
+            own = _numbered(width, False)
+            stored = index_columns(feed)
+            names = own if set(own) <= set(feed.names) else [name for name in feed.names if name not in stored]
+            if len(names) == width:
+                return feed, replace(self, layout=_plain_layout(names), from_matrix=isinstance(self.layout, int))
+        if feed.width != width:
+            raise InputError(f"The new X has {feed.width:,} columns, but the model was fitted to {width:,}.")
+        return feed, self if isinstance(self.layout, int) else replace(self, layout=width)
+
+    def _open_with_response(
+        self, data: Any, y: Any, extras: Mapping[str, object]
+    ) -> tuple[Feed, "Encoder", Request, dict[str, Any]]:
+        feed, matched = self._open(data)
+        if y is None and not self.outcome.variables:
+            if self.response not in (feed.names or ()):
+                raise InputError("This model was fitted to X and y, so pass both.")
+            y = self.response
+        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
+        return feed, matched, matched._request(roles, with_response=y is None), given
+
+    def _in_class_order(self, y: Any) -> Any:
+        table = None if y is None or is_series(y) or is_lazy(y) else as_table(y)
+        names = [str(label) for label in self.classes or self.labels or ()]
+        if table is None or len(table.names) < 2 or names == [str(place) for place in range(len(names))]:
+            return y
+        return {name: table.column(name) for name in names}
+
+    def _design(self, chunk: Chunk, *, alone: bool) -> tuple[Design, dict[str, Array]]:
+        if chunk.matrix is not None:
+            return Design(chunk.n_rows, (chunk.matrix,) if self.layout else (), self.intercept), {}
+        assert isinstance(self.layout, Layout)
+        parts, unseen = self.layout.build(chunk, self.states, alone=alone)
+        return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
+
+    def _encode(self, rule: ResponseRule, clusters: dict[Any, int] | None, alone: bool, chunk: Chunk) -> Rows:
+        cluster = None
+        if clusters is not None:
+            column = chunk.clusters() if chunk.n_rows else Labels(np.empty(0, np.intp), [])
+            cluster = column.lookup(clusters).take(column.codes)
+        y = self.outcome.encode(chunk, self.states, rule)
+        return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
+
+
+def split_roles(roles: Mapping[str, object], feed: Feed, constants: Sequence[str]) -> tuple[Request, dict[str, Any]]:
+    """The request for those given as text, and those given as values."""
+    named, given = {}, {}
+    for role, value in roles.items():
+        if isinstance(value, str):
+            if feed.names is None:
+                raise InputError(f"{role}={value!r} names a column, but X is an array. Pass its values.")
+            named[role] = value
+        elif value is not None:
+            given[role] = value
+    if given and not is_lazy(getattr(feed, "data", None)):
+        given = computed(given, beside="the data")
+    return Request.of_roles(named, feed.names or (), constants), given
+
+
+def encode_all(
+    feed: Feed,
+    request: Request,
+    given: Mapping[str, Any],
+    rule: ResponseRule,
+    surveyed: Callable[[Held], tuple[Encoder, Survey]],
+) -> Learned:
+    """Read the data once, let `surveyed` settle the encoder, and encode every chunk with it."""
+    try:
+        held = feed.hold(request, given)
+        try:
+            encoder, survey = surveyed(held)
+            found = survey.levels.get("cluster")
+            clusters = found and {name: code for code, name in enumerate(ordered_levels(found, "cluster"))}
+            encode = partial(encoder._encode, rule, clusters or None, held.alone)
+            return Learned(encoder, held.source(encode), survey.dropped, held.close)
+        except BaseException:
+            held.close()
+            raise
+    except RowError as error:
+        raise InputError(feed.describe(error)) from None
+
+
+@lru_cache(maxsize=4)
+def _numbered(width: int, intercept: bool) -> tuple[str, ...]:
+    return ("Intercept",) * intercept + tuple(f"x{place}" for place in range(width))
+
+
+def _plain_layout(names: Sequence[str]) -> Layout:
+    terms = (CodedTerm((place,), (((place, False),),), False) for place in range(len(names)))
+    return Layout(tuple(Factor(column_variable(name)) for name in names), tuple(terms))

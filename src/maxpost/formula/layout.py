@@ -1,0 +1,253 @@
+"""A formula's factors and terms once the data have been seen: the columns' names, and their values."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.designs.parts import Coded, Sparse, StoredPart
+from maxpost.errors import InputError, listed
+from maxpost.formula import limits
+from maxpost.formula.coding import Coding
+from maxpost.formula.evaluation import States, labels, numbers
+from maxpost.formula.expressions import Transformed, Variable
+from maxpost.formula.joining import joined
+from maxpost.formula.levels import Levels
+from maxpost.formula.parsing import Product
+from maxpost.tables.chunks import Chunk
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    columns: range
+    """Places among the coefficients, the intercept counted. Empty for a category with a single level."""
+    categorical: bool
+    every_level: bool
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A variable, with its levels in the order of their columns if it is a category."""
+
+    variable: Variable
+    levels: tuple[Any, ...] | None = None
+
+    @cached_property
+    def known(self) -> Levels:
+        return Levels(self.levels or (), repr(self.variable.name))
+
+    @cached_property
+    def reference(self) -> int:
+        return (
+            0 if self.variable.reference is None else self.known.index[self.known.written_as(self.variable.reference)]
+        )
+
+    @property
+    def fields(self) -> Sequence[Any] | None:
+        expression = self.variable.expression
+        if self.levels is None and isinstance(expression, Transformed):
+            return expression.transform.fields
+        return self.levels
+
+    @property
+    def spans_intercept(self) -> bool:
+        expression = self.variable.expression
+        return self.levels is not None or (isinstance(expression, Transformed) and expression.transform.spans_intercept)
+
+    def width(self, reduced: bool) -> int:
+        return 1 if self.fields is None else len(self.fields) - reduced
+
+    def names(self, reduced: bool) -> list[str]:
+        if self.fields is None:
+            return [self.variable.name]
+        start = self.variable.name + ("[T." if reduced and self.levels else "[")
+        names = [f"{start}{field}]" for field in self.fields]
+        if reduced:
+            del names[self.reference]
+        return names
+
+
+class CodedTerm(NamedTuple):
+    factors: Product
+    codings: tuple[Coding, ...]
+    every_level: bool
+
+
+class _Levelled(NamedTuple):
+    """A category's codes in one chunk, and the place among the fit's levels of each, or −1."""
+
+    codes: IntArray
+    places: IntArray
+
+
+@dataclass(frozen=True)
+class Layout:
+    factors: tuple[Factor, ...]
+    coded_terms: tuple[CodedTerm, ...]
+
+    def __post_init__(self) -> None:
+        total = computed = 0
+        for term in self.coded_terms:
+            for coding in term.codings:
+                total += self._width(coding)
+                computed += self._computed_width(coding)
+            if total > limits.COLUMNS or computed > limits.COMPUTED_COLUMNS:
+                what = f"With the term {self.name_of(term.factors)!r:.200}, the number of"
+                limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or interactions.")
+                limits.enforce(computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer terms.")
+
+    @property
+    def width(self) -> int:
+        return sum(self._width(coding) for term in self.coded_terms for coding in term.codings)
+
+    @property
+    def computed_width(self) -> int:
+        """The values that each row takes beyond those of the table."""
+        return sum(self._computed_width(coding) for term in self.coded_terms for coding in term.codings)
+
+    def name_of(self, term: Product) -> str:
+        return ":".join(self.factors[place].variable.name for place in term)
+
+    def terms(self, intercept: bool) -> tuple[Term, ...]:
+        terms, start = [], int(intercept)
+        for places, codings, every_level in self.coded_terms:
+            end = start + sum(map(self._width, codings))
+            categorical = any(self.factors[place].levels is not None for place in places)
+            terms.append(Term(self.name_of(places), range(start, end), categorical, every_level))
+            start = end
+        return tuple(terms)
+
+    def names(self, intercept: bool) -> tuple[str, ...]:
+        """Within a product, the first factor's columns vary fastest."""
+        names = ["Intercept"] * intercept
+        for term in self.coded_terms:
+            for first, *others in term.codings:
+                run = self.factors[first[0]].names(first[1])
+                for place, reduced in others:
+                    run = [f"{start}:{end}" for end in self.factors[place].names(reduced) for start in run]
+                names += run
+        if len(set(names)) < len(names):
+            repeated = Counter(names).most_common(1)[0][0]
+            raise InputError(f"Two coefficients would both be named {repeated!r}. Rename that column.")
+        return tuple(names)
+
+    @cached_property
+    def closed(self) -> frozenset[int]:
+        """The factors that cannot take a new level, since a term without an automatic prior uses them."""
+        return frozenset(place for term in self.coded_terms if not term.every_level for place in term.factors)
+
+    def build(self, chunk: Chunk, states: States, *, alone: bool) -> tuple[list[StoredPart], dict[str, Array]]:
+        """The parts, and by term the squares that each row would have had in the columns of new levels.
+
+        Unless the chunk is `alone`, the parts are the same in number and kind for every chunk.
+        """
+        values = [self._values(place, chunk, states) for place in range(len(self.factors))]
+        pieces: list[Any] = []
+        unseen = {}
+        for term in self.coded_terms:
+            for coding in term.codings:
+                if self._width(coding):
+                    pieces += self._pieces(coding, values, chunk)
+            if term.every_level and (new := _new_rows([values[place] for place in term.factors])) is not None:
+                entries = self._entries(term.codings[0], values, chunk)
+                squares = 1.0 if entries is None else np.square(entries, dtype=float).sum(axis=1)
+                unseen[self.name_of(term.factors)] = new * squares
+        return joined(pieces, alone=alone), unseen
+
+    def _width(self, coding: Coding) -> int:
+        return prod(self.factors[place].width(reduced) for place, reduced in coding)
+
+    def _computed_width(self, coding: Coding) -> int:
+        if len(coding) == 1 and not self.factors[coding[0][0]].variable.is_code:
+            return 0
+        return self._width(tuple(item for item in coding if self.factors[item[0]].levels is None))
+
+    def _values(self, place: int, chunk: Chunk, states: States) -> Array | _Levelled:
+        factor = self.factors[place]
+        name, expression = factor.variable.name, factor.variable.expression
+        if not chunk.n_rows:
+            nothing = np.empty(0, np.intp)
+            return _Levelled(nothing, nothing) if factor.levels else np.empty((0, factor.width(False)))
+        if factor.levels is None:
+            values = numbers(expression, chunk, states, f"The term {name!r}", widen=False)
+            return values if values.ndim == 2 else values[:, None]
+        column = labels(expression, chunk, states)
+        found = _Levelled(column.codes, factor.known.places(column, takes_new=place not in self.closed))
+        if place in self.closed and (new := _new_rows([found])) is not None:
+            raise chunk.fault(
+                f"{name!r} has the level {column.levels[column.codes[new.argmax()]]!r}",
+                new.argmax(),
+                f", which the fit never saw; it saw {listed(factor.levels)}. To predict new levels, "
+                f"fit with prior={{{name!r}: 'auto'}}.",
+            )
+        return found
+
+    def _entries(self, coding: Coding, values: list[Any], chunk: Chunk) -> Array | None:
+        """The products of the numeric factors' columns, if there are such factors."""
+        numeric = [values[place][:, reduced:] for place, reduced in coding if self.factors[place].levels is None]
+        if len(numeric) < 2:
+            return numeric[0] if numeric else None
+        entries: Array = numeric[0].T
+        with np.errstate(all="ignore"):
+            for other in numeric[1:]:
+                shape = len(entries) * other.shape[1], chunk.n_rows
+                entries = np.multiply(entries, other.T[:, None], dtype=float).reshape(shape)
+        if not np.isfinite(entries).all():
+            name = self.name_of(tuple(place for place, _ in coding))
+            raise chunk.fault(f"{name} overflows", np.argwhere(~np.isfinite(entries))[0, 1], ". Rescale it.")
+        return entries.T
+
+    def _pieces(self, coding: Coding, values: list[Any], chunk: Chunk) -> list[Any]:
+        """Parts for one run of columns. Dense ones are left as arrays, to be joined with their neighbours."""
+        entries = self._entries(coding, values, chunk)
+        codes: Any = None
+        shifts, stride, category_stride = np.zeros(1, np.intp), 1, 0
+        for place, reduced in coding:
+            factor = self.factors[place]
+            if factor.levels is None:
+                shifts = (shifts + stride * np.arange(factor.width(reduced))[:, None]).ravel()
+            else:
+                level_codes, places = values[place]
+                if reduced:
+                    places = np.where(places == factor.reference, -1, places - (places > factor.reference))
+                # A row at a reference level or a new one gets a sum that no other factor can lift above 0.
+                by_level = np.where(places < 0, -limits.COLUMNS, places * stride + (codes is None))
+                own = (np.maximum(by_level, 0) if len(coding) == 1 else by_level).take(level_codes)
+                codes = own if codes is None else codes + own
+                category_stride = stride * factor.width(reduced)
+            stride *= factor.width(reduced)
+        if codes is None:
+            return [entries]
+        if len(coding) > 1:
+            np.maximum(codes, 0, out=codes)
+        if entries is None:
+            return [Coded(codes, stride)]
+        entries = entries.astype(float, copy=False)
+        if len(shifts) * category_stride == stride:
+            return [Coded(codes, category_stride, np.ascontiguousarray(column)) for column in entries.T]
+        return [_interleaved(codes, shifts, entries, stride)]
+
+
+def _new_rows(values: Sequence[Array | _Levelled]) -> BoolArray | None:
+    new = None
+    for item in values:
+        if isinstance(item, _Levelled) and item.places.min(initial=0) < 0:
+            own = (item.places < 0).take(item.codes)
+            new = own if new is None else new | own
+    return new if new is not None and new.any() else None
+
+
+def _interleaved(codes: IntArray, shifts: IntArray, entries: Array, width: int) -> Sparse:
+    """A basis for each level in turn: a row's entries are neighbours, so one code cannot mark them."""
+    from scipy.sparse import csr_array
+
+    marked = codes > 0
+    starts = np.append(0, np.cumsum(marked)) * len(shifts)
+    columns = (codes[marked, None] - 1 + shifts).ravel()
+    return Sparse(csr_array((entries[marked].ravel(), columns, starts), shape=(len(codes), width)))

@@ -1,0 +1,161 @@
+"""From the arguments of a fit to its rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from maxpost.errors import InputError
+from maxpost.formula import limits
+from maxpost.formula.coding import choose_codings
+from maxpost.formula.encoder import Encoder, Learned, encode_all, split_roles
+from maxpost.formula.expressions import constants_beside, written
+from maxpost.formula.layout import CodedTerm, Factor, Layout
+from maxpost.formula.levels import Levels, ordered_levels
+from maxpost.formula.parsing import Formula, formula_of_columns, parse_formula
+from maxpost.formula.responses import Response, ResponseRule
+from maxpost.formula.survey import (
+    Survey,
+    learn_states,
+    take_survey,
+    transforms_in,
+    warn_of_values_as_text,
+)
+from maxpost.tables.containers import as_table, is_series
+from maxpost.tables.feeds import Held, index_columns, open_feed
+
+__all__ = ["Learned", "ResponseRule", "learn"]
+
+_NO_FORMULA = Formula((), (), (), True)
+
+
+def learn(
+    first: Any,
+    second: Any,
+    *,
+    intercept: bool,
+    extras: Mapping[str, object],
+    rule: ResponseRule,
+    every_level: Callable[[str], bool],
+) -> Learned:
+    """Read (formula, table) or (X, y), learn its levels and transforms, and encode it.
+
+    `extras` has weights, precision, trials, offset and cluster: None, a column's name, values or one number.
+    `every_level` says, by a categorical term's name, whether it gets a column for every level.
+    A plain matrix is neither copied nor searched for NaN.
+    """
+    text = first if _is_formula(first, second) else None
+    if second is None:
+        raise InputError("Pass a formula and a table, or X and y.")
+    if text is None and isinstance(second, str) and "~" in second:
+        raise InputError("The formula comes first, then the table.")
+    table, by_role = (first, {"y": second, **extras}) if text is None else (second, extras)
+    feed = open_feed(table, needs_names=text is not None, mentions=[text, *by_role.values()])
+    constants = constants_beside(feed.names or ())
+    roles, given = split_roles(by_role, feed, constants)
+    reserved = (*roles.names, *index_columns(feed))
+    if text is not None:
+        formula = parse_formula(text, tuple(feed.names or ()), reserved)
+        response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
+    else:
+        formula = _NO_FORMULA
+        if feed.names is not None:
+            formula = formula_of_columns(name for name in feed.names if name not in reserved)
+        name = roles.named.get("y") or getattr(second, "name", None)
+        response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
+    intercept = bool(intercept) and formula.intercept
+    variables = formula.responses + formula.variables
+
+    def surveyed(held: Held) -> tuple[Encoder, Survey]:
+        states = {}
+        if calls := transforms_in(variables):
+            take_survey(held.chunks, (), None, rule.kind, {})  # refuses data without rows
+            states = learn_states(held.chunks, calls)
+        survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
+        layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
+        extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
+        outcome = _settled(response, survey, rule, second)
+        encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants)
+        _check_size(encoder, survey, in_memory=held.alone)
+        if not (encoder.n_columns if feed.names is None else encoder.names):
+            raise InputError("The model has no coefficients. Add a column or an intercept.")
+        return encoder, survey
+
+    return encode_all(feed, roles.with_variables(formula.variables, formula.responses), given, rule, surveyed)
+
+
+def _is_formula(first: Any, second: Any) -> bool:
+    """Text is a file's path where a response follows it."""
+    if not isinstance(first, str) or (first.startswith("~/") and first.count("~") == 1):
+        return False
+    return "~" in first or not (isinstance(second, str | list | np.ndarray) or is_series(second))
+
+
+def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Callable[[str], bool]) -> Layout:
+    factors = []
+    for place, variable in enumerate(formula.variables):
+        found = survey.levels[place]
+        levels = None if found is None else ordered_levels(found, variable.name, variable, survey.orders_of(place))
+        factors.append(Factor(variable, levels))
+    naming = Layout(tuple(factors), ())
+    in_full = [
+        any(factors[place].levels for place in term) and every_level(naming.name_of(term)) for term in formula.terms
+    ]
+    for term, pooled in zip(formula.terms, in_full, strict=True):
+        if len(term) > 1 or pooled or factors[term[0]].variable.as_category:
+            continue
+        variable, levels = factors[term[0]].variable, factors[term[0]].levels or ()
+        if term[0] in survey.plain_text:
+            warn_of_values_as_text(variable, levels)
+        if len(levels) == survey.n_rows > limits.LONE_LEVELS and not survey.weighted:
+            raise InputError(
+                f"Column {variable.name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
+                f"identifier. Leave it out, as in 'y ~ . - {written(variable)}'. For an effect of each row, write "
+                f"C({written(variable)}) or give it the prior 'auto'."
+            )
+    codings = choose_codings(formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept)
+    return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
+
+
+def _check_size(encoder: Encoder, survey: Survey, *, in_memory: bool) -> None:
+    n_rows, classes = survey.n_rows, len(encoder.labels or encoder.classes or ())
+    if encoder.labels and not survey.weighted and classes > max(limits.LONE_CLASSES, 0.9 * n_rows):
+        raise InputError(
+            f"The response {encoder.response!r} has {classes:,} different values in {n_rows:,} rows, so it "
+            "looks like an identifier or a measurement, and not like classes. Choose another column, or "
+            "another family."
+        )
+    if classes > 2:
+        what = f"The number of coefficients, {encoder.n_columns:,} columns for each of {classes:,} classes,"
+        limits.enforce(classes * encoder.n_columns, limits.COEFFICIENTS, what, "Use fewer of either.")
+    if in_memory and isinstance(encoder.layout, Layout):
+        width = encoder.layout.computed_width
+        what = f"The number of computed values, {width:,} for each of {n_rows:,} rows,"
+        limits.enforce(width * n_rows, limits.COMPUTED_VALUES, what, "Use fewer interactions or knots.")
+
+
+def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> Response:
+    """The response with its labels, or the classes of its columns."""
+    if found := survey.levels["y"]:
+        response.check_count(len(found))
+        variable = response.variables[0] if response.variables else None
+        labels = ordered_levels(found, response.name, variable, survey.orders_of("y"))
+        if variable is not None and variable.reference is not None:
+            reference = Levels(labels, response.name).written_as(variable.reference)
+            labels = tuple(sorted(labels, key=lambda label: label != reference))
+        return response._replace(labels=labels)
+    if not survey.y_width:
+        return response._replace(zero_one=survey.y_zero_one)
+    if rule.kind in ("number", "binary"):
+        raise InputError(
+            f"The response {response.name!r} has {survey.y_width} columns, which only softmax takes. "
+            "Write a sum as I(a + b), and give successes out of a total with trials=."
+        )
+    response.check_count(survey.y_width)
+    classes: Any = [variable.name for variable in response.variables]
+    if not classes:
+        table = None if is_series(y) else as_table(y)
+        classes = range(survey.y_width) if table is None else table.names
+    if list(classes) == [str(place) for place in range(survey.y_width)]:
+        classes = range(survey.y_width)
+    return response._replace(classes=tuple(classes))

@@ -1,0 +1,242 @@
+"""A formula's text, expanded into terms.
+
+formulaic can run Python while it parses, so it gets the formula with a placeholder for each name and call.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, TypeAlias
+
+from maxpost.errors import InputError, unknown
+from maxpost.formula import limits
+from maxpost.formula.expressions import (
+    QUOTED,
+    Transformed,
+    Variable,
+    column_variable,
+    columns_used,
+    constants_beside,
+    parse_variable,
+    written,
+)
+
+Product: TypeAlias = tuple[int, ...]
+"""The factors of a term, as places among the variables. The intercept has none."""
+_Terms: TypeAlias = dict[frozenset[int], Product]
+
+_ONE = ()
+_OPERATORS = re.compile(r"[-+~*/:^]+|in")
+_ESCAPED_BRACKETS = {ord(mark): f"\\x{ord(mark):02x}" for mark in "()[]{}`"}
+_FEWER_TERMS = "Use fewer terms, or interactions of a lower order."
+
+
+@dataclass(frozen=True)
+class Formula:
+    responses: tuple[Variable, ...]
+    variables: tuple[Variable, ...]
+    terms: tuple[Product, ...]
+    intercept: bool
+
+
+def formula_of_columns(names: Iterable[str]) -> Formula:
+    variables = tuple(map(column_variable, names))
+    return Formula((), variables, tuple((place,) for place in range(len(variables))), True)
+
+
+@lru_cache(maxsize=32)
+def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
+    """`.` stands for the columns that are neither in the response nor `reserved`."""
+    limits.enforce(len(text), limits.FORMULA_CHARACTERS, "The formula's length", "Use . for many columns.")
+    if "~" not in text.rstrip()[:-1]:
+        raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
+    places: dict[Variable, int] = {}
+    left, right = _syntax_tree(text, places, columns)
+    named = list(places)
+    known = set(columns)
+    for name in columns_used(named):
+        if name not in known:
+            raise _unquoted(text, columns, name) or unknown("column", name, columns)
+    responses = tuple(dict.fromkeys(named[place] for place in _response_places(left)))
+    taken = {*columns_used(responses), *reserved}
+    others = [places.setdefault(column_variable(name), len(places)) for name in columns if name not in taken]
+    variables = list(places)
+    try:
+        products = sorted(_Expansion(variables, others).of(right).values(), key=len)
+    except RecursionError:
+        raise InputError("The formula's signs are nested too deeply. Join its terms with +.") from None
+    for response in responses:
+        if isinstance(response.expression, Transformed) and response.expression.transform.fields:
+            raise InputError(f"{response.name} gives several columns, so it cannot be the response.")
+        if (places[response],) in products:
+            raise InputError(f"The response {response.name!r} is on both sides of the formula. Remove one.")
+    used = {place: new for new, place in enumerate(dict.fromkeys(at for term in products for at in term))}
+    terms = tuple(tuple(used[place] for place in term) for term in products if term)
+    return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products)
+
+
+def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str]) -> tuple[Any, Any]:
+    """Both sides of the formula. A leaf named `v3` is the variable whose place is 3."""
+    from formulaic.errors import FormulaicError
+    from formulaic.parser.algos.tokenize import tokenize
+
+    # The tokenizer would count a bracket inside a quoted level, such as '(0, 10]'.
+    escaped = re.sub(QUOTED, lambda m: m[0] if m[0][0] == "`" else m[0].translate(_ESCAPED_BRACKETS), text)
+    words, depth, constants = [], 0, constants_beside(columns)
+    try:
+        for token in tokenize(escaped):
+            kind, word = token.kind.value, token.token
+            if kind in ("name", "python"):
+                variable = column_variable(word) if kind == "name" else parse_variable(word, constants)
+                word = f"v{places.setdefault(variable, len(places))}"
+            elif kind == "operator" and _OPERATORS.fullmatch(word):
+                word = "%in%" if word == "in" else word
+            elif word in ("(", ")"):
+                depth += 1 if word == "(" else -1
+                limits.enforce(depth, limits.NESTING, "The formula's nesting", "Use fewer brackets.")
+            elif not (kind == "value" and re.fullmatch(r"\.|0|[1-9]\d{0,5}", word, re.ASCII)):
+                raise _unquoted(text, columns) or _stray(word)
+            words.append(word)
+        tree = _parser().get_ast(" ".join(words), context={})
+    except (FormulaicError, IndexError, KeyError):
+        advice = "Check its brackets, and that + joins its terms."
+        raise _unquoted(text, columns) or InputError(f"The formula {text!r:.200} cannot be read. {advice}") from None
+    if _symbol(tree) != "~" or len(tree.args) != 2:
+        raise InputError(f"The formula {text!r:.80} needs a response on the left of ~, as in 'y ~ a + b'.")
+    return tree.args[0], tree.args[1]
+
+
+@cache
+def _parser() -> Any:
+    from formulaic.parser import DefaultFormulaParser
+
+    return DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
+
+
+def _symbol(node: Any) -> str | None:
+    return node.operator.symbol if hasattr(node, "operator") else None
+
+
+def _response_places(node: Any) -> list[int]:
+    leaves = []
+    while _symbol(node) == "+" and len(node.args) == 2:
+        node, last = node.args
+        leaves.append(last)
+    leaves.append(node)
+    if any(_symbol(leaf) or leaf.token[0] != "v" for leaf in leaves):
+        raise InputError(
+            "The response must be one column, or a column for each class joined by +. "
+            "Put arithmetic inside I(), as in I(a / b) ~ x, and a name with other marks in backticks."
+        )
+    return [int(leaf.token[1:]) for leaf in reversed(leaves)]
+
+
+class _Expansion:
+    """formulaic's algebra of terms, in its order, at a cost linear for sums and capped for products."""
+
+    def __init__(self, variables: Sequence[Variable], others: Sequence[int]) -> None:
+        self.variables, self.others = variables, others
+        self.steps = -4 * len(variables)
+
+    def of(self, node: Any) -> _Terms:
+        pending = []
+        while _symbol(node) and len(node.args) == 2:  # a long sum is too deep to recurse into
+            pending.append(node)
+            node = node.args[0]
+        terms = self._operand(node)
+        for step in reversed(pending):
+            terms = self._combined(step, terms)
+            most = limits.TERMS + len(self.others)
+            limits.enforce(len(terms), most, "The formula's number of terms", _FEWER_TERMS)
+        return terms
+
+    def _operand(self, node: Any) -> _Terms:
+        symbol = _symbol(node)
+        if symbol == ".":
+            self._spend(len(self.others))
+            return {frozenset([place]): (place,) for place in self.others}
+        if symbol:
+            signs = []
+            while _symbol(node) and len(node.args) == 1:
+                signs.append(_symbol(node))
+                node = node.args[0]
+            return self.of(node) if set(signs) == {"+"} else {}
+        if node.token != "1" and node.token[0] != "v":
+            raise _stray(node.token)
+        product = _ONE if node.token == "1" else (int(node.token[1:]),)
+        return {frozenset(product): product}
+
+    def _combined(self, node: Any, left: _Terms) -> _Terms:
+        symbol = _symbol(node)
+        if symbol in ("**", "^"):
+            return self._power(left, node)
+        right = self.of(node.args[1])
+        if symbol == "-":
+            for key in right:
+                left.pop(key, None)
+            return left
+        if symbol == "+":
+            return _joined(left, right)
+        if symbol in (":", "*"):
+            if left == right and [len(term) for term in left.values()] == [1]:
+                raise self._not_a_power(left, f"{symbol} itself")
+            products = self._products(left, right)
+            return products if symbol == ":" else _joined(_joined(left, right), products)
+        outer, inner = (left, right) if symbol == "/" else (right, left)
+        common = tuple(dict.fromkeys(place for term in outer.values() for place in term))
+        return _joined(outer, self._products({frozenset(common): common}, inner))
+
+    def _power(self, base: _Terms, node: Any) -> _Terms:
+        exponent = getattr(node.args[1], "token", "")
+        if len(base) == 1 and _symbol(node.args[0]) != ".":
+            raise self._not_a_power(base, f"{_symbol(node)} {exponent if exponent.isdecimal() else 'n'}")
+        if not exponent.isdecimal():
+            raise InputError("The order of interactions must be a whole number, as in (a + b + c)**2.")
+        terms = base
+        for _ in range(min(int(exponent), len(base) + 1) - 1):
+            terms = self._products(terms, base)
+        return terms
+
+    def _products(self, left: _Terms, right: _Terms) -> _Terms:
+        self._spend(len(left) * len(right))
+        terms: _Terms = {}
+        for left_key, left_term in left.items():
+            for right_key, right_term in right.items():
+                if (key := left_key | right_key) not in terms:
+                    limits.enforce(len(key), limits.FACTORS_IN_A_TERM, "A term's order", _FEWER_TERMS)
+                    terms[key] = tuple(dict.fromkeys(left_term + right_term))
+            limits.enforce(len(terms), limits.TERMS, "The formula's number of terms", _FEWER_TERMS)
+        return terms
+
+    def _spend(self, steps: int) -> None:
+        self.steps += steps
+        limits.enforce(self.steps, limits.EXPANSION_STEPS, "The formula's number of products", _FEWER_TERMS)
+
+    def _not_a_power(self, base: _Terms, how: str) -> InputError:
+        name = ":".join(written(self.variables[place]) for term in base.values() for place in term) or "1"
+        return InputError(f"In a formula, {name} {how} means plain {name}. For a power, write I({name}**2).")
+
+
+def _joined(terms: _Terms, more: _Terms) -> _Terms:
+    for key, term in more.items():
+        terms.setdefault(key, term)
+    return terms
+
+
+def _stray(word: str) -> InputError:
+    if "|" in word:
+        return InputError("A formula cannot use |. To pool a category, write + g and give g the prior 'auto'.")
+    return InputError(
+        f"{word!r:.40} cannot stand here in a formula. Put arithmetic inside I(), as in I(2 * x), "
+        "and a column's name in backticks if it is a number or has other marks."
+    )
+
+
+def _unquoted(text: str, columns: Sequence[str], piece: str = "") -> InputError | None:
+    """The error for a column with a space or a mark in its name, if the formula has one outside backticks."""
+    bare = re.sub(QUOTED, "", text[:10_000])
+    for name in columns:
+        if piece in name and not re.fullmatch(r"[\w.]*|\W*", name) and name in bare:
+            return InputError(f"Write the column {name!r} in backticks in the formula: `{name}`.")
+    return None

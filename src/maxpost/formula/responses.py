@@ -1,0 +1,95 @@
+"""The response: numbers, codes into its labels, or a matrix with a column for each class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.errors import InputError, listed
+from maxpost.formula import limits
+from maxpost.formula.evaluation import States, evaluate, labels, numbers
+from maxpost.formula.expressions import Variable
+from maxpost.formula.levels import Levels
+from maxpost.tables.chunks import Chunk
+from maxpost.tables.columns import Column, Labels, as_labels
+from maxpost.tables.times import Times
+
+
+@dataclass(frozen=True)
+class ResponseRule:
+    """What a family accepts as its response.
+
+    `kind` says when the response is labels. "infer": if it is text, boolean or categorical. "labels": always,
+    but a matrix stays numbers. "binary": unless it is numbers from 0 to 1, or comes with trials. "number":
+    never. `invalid` takes numbers and trials, and marks the rows that `requirement` rules out.
+    """
+
+    kind: Literal["infer", "number", "labels", "binary"]
+    invalid: Callable[[Array, Array | None], BoolArray] | None = None
+    requirement: str = ""
+
+
+class Response(NamedTuple):
+    """Without `variables`, the response comes beside the data."""
+
+    name: str
+    variables: tuple[Variable, ...] = ()
+    labels: tuple[Any, ...] | None = None
+    classes: tuple[Any, ...] | None = None
+    zero_one: bool = False
+    """Whether a fit that had to infer its family saw only the numbers 0 and 1."""
+
+    def column(self, chunk: Chunk, states: States) -> Column:
+        if "y" in chunk.roles:
+            return chunk.roles["y"]
+        if len(self.variables) > 1:
+            user = f"The response {self.name!r}"
+            return np.column_stack([numbers(item.expression, chunk, states, user) for item in self.variables])
+        (variable,) = self.variables
+        return (labels if variable.as_category else evaluate)(variable.expression, chunk, states)
+
+    def labelled(self, chunk: Chunk, column: Column) -> Labels:
+        if "y" not in chunk.labelled:
+            chunk.labelled["y"] = as_labels(column)
+        return chunk.labelled["y"]
+
+    def check_count(self, classes: int) -> None:
+        if classes > limits.CLASSES:
+            what = f"The number of classes in the response {self.name!r}"
+            limits.enforce(classes, limits.CLASSES, what, "If it is a measurement, choose another family.")
+
+    def encode(self, chunk: Chunk, states: States, rule: ResponseRule) -> NDArray[Any]:
+        if not chunk.n_rows:
+            return np.empty((0, len(self.classes)) if self.classes else 0, np.intp if self.labels else float)
+        column = self.column(chunk, states)
+        column = column.numbers() if isinstance(column, Times) else column
+        known = self.labels or self.classes
+        if isinstance(column, Labels) or column.ndim == 1:
+            if known:
+                return self._codes(chunk, self.labelled(chunk, column), known)
+        elif column.shape[1] != len(known or ()):
+            expected = f"{len(known)}, one for each class" if known else "one"
+            raise InputError(f"The response has {column.shape[1]} columns, but the model takes {expected}.")
+        if isinstance(column, Labels):
+            if isinstance(column.first, str) or column.times is not None:
+                found = f"The response {self.name!r} is {column.first!r}"
+                raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial' or 'softmax'.")
+            column = column.numbers()
+        y = column.astype(float, copy=False)
+        trials: Any = chunk.roles.get("trials")
+        if rule.invalid and (wrong := rule.invalid(y, trials)).any():
+            row = np.argwhere(wrong)[0, 0]
+            value = f"{y[row]:.15g}" if y.ndim == 1 else f"[{listed(y[row].tolist())}]"
+            value += "" if trials is None else f" of {trials[row]:.15g} trials"
+            raise chunk.fault(f"The response {self.name!r} is {value}", row, f". {rule.requirement}")
+        return y
+
+    def _codes(self, chunk: Chunk, column: Labels, known: tuple[Any, ...]) -> NDArray[Any]:
+        codes = Levels(known, f"The response {self.name!r}").places(column).take(column.codes)
+        if codes.min() < 0:
+            found = f"The response {self.name!r} is {column.levels[column.codes[codes.argmin()]]!r}"
+            raise chunk.fault(found, codes.argmin(), f", but the model's classes are {listed(known)}.")
+        return codes

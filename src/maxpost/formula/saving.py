@@ -1,0 +1,153 @@
+"""An encoder as plain JSON. Terms are saved expanded, so a later release need not parse a formula alike."""
+
+from math import isfinite
+from typing import Any
+
+from maxpost.errors import InputError
+from maxpost.formula import limits
+from maxpost.formula.encoder import Encoder
+from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, parse_variable
+from maxpost.formula.layout import CodedTerm, Factor, Layout
+from maxpost.formula.responses import Response
+from maxpost.formula.survey import transforms_in
+from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
+
+_ROLES = {"weights", "precision", "trials", "offset", "cluster"}
+
+
+def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
+    outcome, layout = encoder.outcome, encoder.layout
+    state: dict[str, Any] = {
+        "formula": encoder.formula,
+        "intercept": encoder.intercept,
+        "response": {
+            "name": outcome.name,
+            "variables": [_variable_to_dict(variable) for variable in outcome.variables],
+            "labels": outcome.labels and list(outcome.labels),
+            "classes": outcome.classes and list(outcome.classes),
+        },
+        "extra_columns": dict(encoder.extra_columns),
+        "transforms": {
+            text: {name: list(values) for name, values in state.items()} for text, state in encoder.states.items()
+        },
+    }
+    state |= {"times": {name: held._asdict() | {"offsets": list(held.offsets)} for name, held in encoder.times.items()}}
+    state |= {"constants": list(encoder.constants)}
+    if isinstance(layout, int):
+        return state | {"width": layout}
+    factors = [
+        _variable_to_dict(factor.variable) | {"levels": factor.levels and list(factor.levels)}
+        for factor in layout.factors
+    ]
+    terms = [
+        {"factors": list(places), "codings": [list(map(list, run)) for run in codings], "every_level": in_full}
+        for places, codings, in_full in layout.coded_terms
+    ]
+    return state | {"factors": factors, "terms": terms}
+
+
+def encoder_from_dict(state: Any) -> Encoder:
+    try:
+        return _encoder(state)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"The saved description of the columns is damaged: {reason}.") from None
+
+
+def _encoder(state: Any) -> Encoder:
+    saved, constants = state["response"], tuple(_typed(state.get("constants", []), list))
+    _require(set(constants) <= CONSTANTS.keys(), "a constant is unknown")
+    outcome = Response(
+        _typed(saved["name"], str),
+        tuple(_variable(variable, constants) for variable in _typed(saved["variables"], list)),
+        _levels(saved["labels"]),
+        _levels(saved["classes"]),
+    )
+    outcome.check_count(len(outcome.labels or outcome.classes or ()))
+    variables = list(outcome.variables)
+    layout: Layout | int
+    if "width" in state:
+        layout = _typed(state["width"], int)
+        _require(0 <= state["width"] < 2**31 and not variables, "the width is out of range")
+    else:
+        factors = tuple(_factor(factor, constants) for factor in _typed(state["factors"], list))
+        layout = Layout(factors, tuple(_term(term, factors) for term in _typed(state["terms"], list)))
+        variables += [factor.variable for factor in factors]
+    states = {}
+    for call in transforms_in(variables):
+        learnt = state["transforms"][call.text]
+        states[call.text] = {name: [float(_typed(n, float, int)) for n in learnt[name]] for name in learnt}
+        sizes = {name: len(values) for name, values in learnt.items() if all(map(isfinite, values))}
+        _require(sizes == call.transform.state_sizes, f"the state of {call.text} is incomplete")
+        knots = learnt.get("knots", [0, 1])
+        _require(knots == sorted(knots) and knots[0] < knots[-1], f"the knots of {call.text} are out of order")
+    extra_columns = {role: _typed(name, str) for role, name in state["extra_columns"].items()}
+    _require(extra_columns.keys() <= _ROLES, "an extra column has an unknown role")
+    formula = _typed(state["formula"], str, type(None))
+    times = {name: _time_type(held) for name, held in state.get("times", {}).items()}
+    return Encoder(_typed(state["intercept"], bool), outcome, layout, formula, extra_columns, states, times, constants)
+
+
+def _time_type(saved: Any) -> TimeType:
+    zone, period = (_typed(saved[key], str, type(None)) for key in ("zone", "period"))
+    held = TimeType(saved["kind"], zone, period, tuple(_typed(each, int) for each in saved.get("offsets", ())))
+    _require(all(abs(minutes) < 24 * 60 for minutes in held.offsets), "an offset from UTC is a day or more")
+    _require(held.kind == "date" or held in (DURATION, CLOCK), "a column's kind of time is unknown")
+    if held.zone not in (None, OWN_OFFSETS):
+        zone_named(str(held.zone))
+    if held.period is not None:
+        import pandas as pd
+
+        pd.PeriodDtype(held.period)
+    return held
+
+
+def _variable_to_dict(variable: Variable) -> dict[str, Any]:
+    return {"expression" if variable.is_code else "column": variable.name}
+
+
+def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
+    if "expression" in saved:
+        return parse_variable(_typed(saved["expression"], str), constants)
+    return column_variable(_typed(saved["column"], str))
+
+
+def _factor(saved: Any, constants: tuple[str, ...]) -> Factor:
+    variable, levels = _variable(saved, constants), _levels(saved["levels"])
+    _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
+    factor, base = Factor(variable, levels), variable.reference
+    _require(base is None or factor.known.written_as(base) in factor.known.index, f"{variable.name} lacks its base")
+    return factor
+
+
+def _term(saved: Any, factors: tuple[Factor, ...]) -> CodedTerm:
+    places = tuple(_typed(place, int) for place in saved["factors"])
+    _require(0 < len(places) <= limits.FACTORS_IN_A_TERM, "a term has too few or too many factors")
+    _require(all(0 <= place < len(factors) for place in places), "a term has an unknown factor")
+    codings = tuple(tuple((_typed(at, int), _typed(cut, bool)) for at, cut in run) for run in saved["codings"])
+    for run in codings:
+        fits = all(at in places and (factors[at].spans_intercept or not cut) for at, cut in run)
+        _require(fits and 0 < len(run) <= len(places), "a term's columns do not match its factors")
+    every_level = _typed(saved["every_level"], bool)
+    _require(not every_level or len(codings) == 1, "a term's columns do not match its factors")
+    return CodedTerm(places, codings, every_level)
+
+
+def _levels(saved: Any) -> tuple[Any, ...] | None:
+    if saved is None:
+        return None
+    kinds = set(map(type, _typed(saved, list)))
+    _require(bool(kinds) and (kinds == {str} or kinds <= {int, float, bool}), "levels must be text or numbers")
+    _require(len(set(saved)) == len(saved), "a level is repeated")
+    return tuple(saved)
+
+
+def _typed(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise TypeError(f"{value!r:.40} is not of type {kinds[0].__name__}")
+    return value
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)

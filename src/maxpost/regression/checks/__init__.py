@@ -1,0 +1,1 @@
+"""Whether the optimum is unique and finite: collinearity and separation."""

@@ -1,0 +1,185 @@
+"""Does the optimum exist, or does the likelihood rise for ever along some direction?
+
+Such a direction moves only rows that it fits ever better, and by the end of a descent their residuals are
+next to nothing. A fit with a certificate has none, and any other without such rows needs only a look at them.
+Otherwise the directions that the other rows leave free are tried, exactly, against all the rows.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.designs.sources import Least
+from maxpost.errors import NoEstimateError, listed
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.checks.collinearity import flat_columns
+from maxpost.regression.checks.separation import EvenRows, evened, rows_moved, separating_direction
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.likelihood import block_hessian
+from maxpost.regression.model.names import class_labels, terms_of
+from maxpost.regression.model.posterior import Place, Posterior
+from maxpost.regression.model.problem import Problem
+from maxpost.solvers.dependence import residuals
+
+if TYPE_CHECKING:
+    from maxpost.regression.solve.descent import Solution
+
+# A Newton step that still moves a predictor this far, for no gain, is running away.
+_RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
+_ANY_RESIDUAL = 1e100
+_PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
+
+
+class SeparationError(NoEstimateError):
+    """`place` is where the descent had come to. It holds the rows, so a pickle leaves it out."""
+
+    place: Place
+
+    def __reduce__(self) -> tuple[type, tuple[str, list[str]]]:
+        return NoEstimateError, (str(self), self.columns)
+
+
+def check_response(posterior: Posterior) -> None:
+    """Raise if a flat intercept alone runs away."""
+    problem = posterior.problem
+    family, mean, response = problem.family, problem.totals.mean, problem.encoder.response
+    if posterior.jeffreys or not problem.intercept or not family.can_escape:
+        return
+    if not (mean == 0).any() and not (family.link.to_one and mean == 1):
+        return
+    if not flat_columns(posterior)[0] or not (family.is_convex or family.has_trials):
+        return
+    cause = f"every row has the same {response!r}"
+    if family.shape:
+        absent = [label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share]
+        cause = f"the classes {listed(absent)} of {response!r} never occur"
+    raise NoEstimateError(
+        f"No finite estimate exists: {cause}, so the intercept grows without limit. Add rows with other "
+        "outcomes, or pass a prior that covers the intercept, such as prior='jeffreys'."
+        + " If it is a measurement, pass family='gaussian'."
+        * (problem.encoder.outcome.zero_one and family.has_trials),
+        ["Intercept"],
+    )
+
+
+def check_existence(solution: "Solution") -> None:
+    """Raise `NoEstimateError` if there is no optimum."""
+    place = solution.place
+    if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
+        return
+    if solution.problem.family.is_convex:
+        check_separation(place, solution.step.gap)
+    else:
+        place = place if solution.guide is None else solution.measured
+        _check_step(place, (solution.step if solution.guide is None else place.step()).direction)
+
+
+def check_separation(place: Place, gap: float) -> None:
+    """`gap` is what a Newton step expects to gain there. At infinity, every row at a limit is tried as escaping."""
+    posterior, problem = place.posterior, place.posterior.problem
+    flat = flat_columns(posterior)
+    if not (problem.family.can_escape and problem.family.is_convex) or flat.sum() <= (problem.intercept and flat[0]):
+        return
+    is_exact = place.form is not None and place.factor.least_pivot > 0
+    least = (
+        max(min(1000 * gap, _ANY_RESIDUAL), (1e-12 if is_exact else 1e-4) * problem.lightness) * posterior.dispersion
+    )
+    flat[0] |= problem.intercept
+    columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
+    rows = problem.strategy.sample_size
+    is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
+    if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
+        rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
+        if not len(_free_directions(problem.sampled(rows), place, columns, least)[0]):
+            return
+    if problem.cases.total(partial(_count_escaping, place.theta, least)) == (0,):
+        return
+    if not is_narrow:
+        if gap < _SPENT_NATS:
+            _check_step(place, place.step().direction)
+        return
+    coefficients = place.theta.reshape(problem.basis.sets, -1)[:, columns]
+    for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
+        directions, own = _free_directions(problem, place, columns, least, even.scales)
+        if len(directions):
+            is_intercept = problem.intercept & (own % len(columns) == 0)
+            found = separating_direction(even, directions, coefficients.ravel()[own], is_intercept)
+            if found is not None:
+                raise _separated(place, even, columns, found)
+
+
+def _free_directions(
+    problem: Problem, place: Place, columns: IntArray, least: float, scales: Array | None = None
+) -> tuple[Array, IntArray]:
+    """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
+    basis, covered = problem.basis, place.posterior.penalty.covered
+    [gram] = problem.cases.total(partial(_holding_gram, place.theta, least, columns, scales))
+    places = (basis.n_columns * np.arange(basis.sets)[:, None] + columns).ravel()
+    # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
+    mixed = basis.mixed[covered[basis.mixed]]
+    rows = basis.rows(mixed)[:, places]
+    gram += problem.totals.rows * rows.T @ rows
+    held = covered.copy()
+    held[mixed] = False
+    skipped = held[basis.places] if basis.free is None else held[basis.places] | ~basis.free
+    found = residuals(gram, skipped[places])
+    own = np.flatnonzero(found.doubtful | found.vanishing)
+    return found.vectors.T[own], own
+
+
+def _holding(theta: Array, least: float, cases: Cases) -> Array:
+    weight = cases.responses.weight
+    with np.errstate(all="ignore"):
+        return cases.family.holding(cases.responses.y, cases.terms(theta), least if weight is None else least / weight)
+
+
+def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:
+    holding = _holding(theta, least, cases)
+    return (holding.size - int(np.count_nonzero(holding)),)
+
+
+def _holding_gram(theta: Array, least: float, columns: IntArray, scales: Array | None, cases: Cases) -> tuple[Array]:
+    chosen = cases.only(columns) if scales is None else evened(columns, scales, cases)
+    return (block_hessian(chosen, _holding(theta, least, cases)),)
+
+
+def _check_step(place: Place, step: Array) -> None:
+    [longest] = place.posterior.problem.cases.total(partial(_longest_move, place.theta, step))
+    if -longest.value > _RUNAWAY_STEP:
+        columns = np.arange(place.posterior.problem.basis.n_columns)
+        raise _separated(place, next(EvenRows.scalings(place.posterior.problem, columns)), columns, step, share=1e-2)
+
+
+def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:
+    move = cases.change(step)
+    if cases.family.link.scale == "mean":
+        move /= cases.predictor(theta)
+    return (Least(-np.abs(move).max(initial=0)),)
+
+
+def _separated(
+    place: Place, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
+) -> SeparationError:
+    problem = place.posterior.problem
+    encoder, basis = problem.encoder, problem.basis
+    sizes = even.sizes(direction).reshape(basis.sets, -1).max(axis=0)
+    columns = columns[sizes > share * sizes.max()]
+    columns = columns if basis.columns is None else basis.columns[columns]
+    terms = terms_of(encoder, columns)
+    names = [encoder.names[column] for column in columns if column or not problem.intercept]
+    detail = f" (through {listed(names, 4)})" if names and names != terms else ""
+    rows = rows_moved(even, direction, share)
+    deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
+    if problem.family.shape:
+        deed = f"rule out classes of {encoder.response!r} for certain"
+    advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
+    error = SeparationError(
+        f"No finite estimate exists (separation): {listed(terms)}{detail} can {deed} "
+        f"in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
+        f"{advice}; or drop the term, or merge its rare levels.",
+        terms,
+    )
+    error.place = place
+    return error

@@ -1,0 +1,1 @@
+"""The hyperparameters: the dispersion, and the scales of automatic priors."""

@@ -1,0 +1,82 @@
+"""A whole fit under stated priors: the optimum, with the noise settled."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.scales import Unknowns, settle
+from maxpost.regression.model.posterior import Posterior
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.dual import Reduction
+from maxpost.regression.solve.modes import better
+from maxpost.regression.solve.optimum import find_optimum
+from maxpost.regression.solve.starts import baseline_start, flat_dispersion, rough_dispersion
+from maxpost.solvers.descent import PROMISED_NATS
+
+# Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
+_LEAST_DISPERSION_SHARE = 1e-9
+# Below the first share a flat fit is exact. The second still lets the prior settle what the rows leave open.
+_EXACT_SHARE, _EXACT_WORKING_SHARE = 1e-27, 1e-15
+
+
+class Noise(NamedTuple):
+    """`dispersion` is None where it is estimated, or the family has none."""
+
+    dispersion: float | None = None
+    estimates_theta: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`is_exact` says that no residuals are left. The posterior's dispersion is then only a working value.
+
+    `reduced` is the same fit in fewer coordinates, which gives the effective number and the evidence exactly.
+    """
+
+    solution: Solution
+    noise: Noise
+    is_exact: bool = False
+    reduced: Solution | None = None
+
+
+def first_posterior(
+    problem: Problem, penalty: Penalty, noise: Noise, jeffreys: bool = False
+) -> tuple[Posterior, Unknowns]:
+    """The posterior at a first dispersion, and what is still to be settled."""
+    posterior = Posterior(problem, penalty, noise.dispersion or 1.0, jeffreys)
+    if noise.dispersion is not None or not problem.family.has_dispersion:
+        return posterior, Unknowns(theta=noise.estimates_theta)
+    theta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
+    dispersion = rough_dispersion(problem, theta)
+    least = _LEAST_DISPERSION_SHARE * dispersion
+    # Starting from the flat-prior value lets a wrong prior show as conflict, and not as noise.
+    if not penalty.is_flat and (flat := flat_dispersion(problem, theta, dispersion)) is not None:
+        if flat > _EXACT_SHARE * dispersion:
+            dispersion, least = flat, min(least, flat / 1000)
+        else:
+            dispersion = least = _EXACT_WORKING_SHARE * dispersion
+    return replace(posterior, dispersion=dispersion), Unknowns(least)
+
+
+def fit_stated(
+    problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
+) -> Fitted:
+    estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
+    has_scales = estimates_dispersion or noise.estimates_theta
+    if problem.strategy.tries_dual(has_scales=has_scales) and (reduction := Reduction.of(problem, penalty)) is not None:
+        small = fit_stated(reduction.problem, reduction.penalty, noise)
+        solution = reduction.expanded(small.solution)
+        # A kernel squares the columns, and so loses those that are tiny beside others.
+        if abs(solution.value - small.solution.value) <= PROMISED_NATS + solution.place.noise():
+            return Fitted(solution, noise, small.is_exact, small.solution)
+        if not has_scales:
+            return Fitted(solution, noise)
+    posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
+    solution, is_exact = settle(find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact)
+    if penalty.densities and estimates_dispersion and not is_exact:
+        # The mode that was best at the first dispersion need not be so at the last.
+        other = find_optimum(solution.posterior, exact=exact)
+        if better(solution, other) is other:
+            solution, is_exact = settle(other, unknowns, exact=exact)
+    return Fitted(solution, noise, is_exact)

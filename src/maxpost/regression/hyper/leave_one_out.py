@@ -1,0 +1,210 @@
+"""Choose a prior's strength by approximate leave-one-out cross-entropy (Rad and Maleki, 2020).
+
+Without one row, the optimum is a single Newton step away, and that step needs only the variance of the
+row's predictor. For a linear normal model this is exact. A row of weight 3 loses one of its three
+copies, and a row of ten trials loses one trial.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.hyper.scales import Pool, data_shares, with_strengths
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.posterior import Place
+from maxpost.regression.path import strongest_that_matters
+from maxpost.regression.solve.descent import Solution
+from maxpost.solvers.curvatures import DenseFactor
+from maxpost.solvers.descent import StalledError
+
+# The grids of strengths are even in the logarithm.
+_NORMAL_STEP, _LAPLACE_STEP = 0.75, 0.3
+# One fit also judges the strengths that would move its predictors by less than this, on average.
+_REACH = 0.03
+# A lasso's curve is jagged, so the search goes this many steps past the best.
+_PATIENCE = 5
+# With more coefficients than this, exact leverages at every strength would cost too much.
+_MOST_EXACT = 2000
+_MOST_REMOVED = 20
+_WEAKEST_LASSO = 1e-6
+_STRETCHES = np.logspace(-8, 0.5, 52)
+
+
+def best_normal(solution: Solution, pool: Pool) -> Solution:
+    """Walk a grid from the solution's own strength to a minimum, and interpolate there."""
+    problem, posterior = solution.problem, solution.posterior
+    start = pool.strength_in(posterior.penalty)
+    one_row = problem.observation_curvature / posterior.dispersion
+    bounds = np.log(np.array([1e-6 * min(one_row, start), 1e4 * max(one_row * problem.totals.outcomes, start)]) / start)
+    lowest, highest = np.rint(bounds / _NORMAL_STEP).astype(int).tolist()
+    is_wide = problem.basis.size > (MAX_DENSE_PARAMETERS if problem.family.is_quadratic else _MOST_EXACT)
+    window = (12 if problem.totals.rows <= 20_000 else 5) if not problem.family.shape else 2
+
+    def at(position: float) -> Solution:
+        strengths = np.array([start * np.exp(_NORMAL_STEP * position)])
+        return solution.again(penalty=with_strengths(posterior.penalty, [pool], strengths), exact=True)
+
+    losses: dict[int, float] = {}
+    anchor = 0
+    while True:
+        positions = [each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest]
+        ratios = {each: np.exp(_NORMAL_STEP * (each - anchor)) for each in positions if each not in losses}
+        losses |= {anchor: _wide_loss(solution)} if is_wide else _losses_around(solution, pool, ratios)
+        best = min(losses, key=lambda each: (losses[each], -each))
+        untried = [each for each in (best - 1, best + 1) if lowest <= each <= highest and each not in losses]
+        if not untried:
+            break
+        anchor = untried[0] if np.isfinite(losses[best]) else untried[-1]
+        solution = at(anchor)
+    below, above = (losses.get(best + side, np.inf) - losses[best] for side in (-1, 1))
+    return at(best + ((below - above) / (2 * (below + above)) if 0 < below + above < np.inf else 0))
+
+
+def best_laplace(null: Solution, pool: Pool) -> Solution:
+    """Weaken the prior from the strongest that matters. `null` holds all the pool's coefficients at 0."""
+    penalty = null.posterior.penalty
+    strongest = strongest_that_matters(null, with_strengths(penalty, [pool], np.ones(1)).rate, pool.places)
+    best = solution = null
+    least, best_step = np.inf, 0
+    for step in count():
+        share = np.exp(-_LAPLACE_STEP * step)
+        if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
+            break
+        try:
+            solution = solution.again(
+                penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
+            )
+        except StalledError:
+            break  # too weak a prior to hold the fit, so not the best
+        place = solution.in_form(DENSE)
+        [loss] = _losses(place, solution.theta[None], _root(place), None)
+        if loss < least:
+            best, least, best_step = solution, loss, step
+    return best
+
+
+def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> dict[int, float]:
+    """The criterion at those multiples of the pool's strength that one curvature can judge."""
+    place, problem, penalty = solution.in_form(DENSE), solution.problem, solution.posterior.penalty
+    precision = np.zeros(len(penalty.precision))
+    precision[pool.places] = penalty.precision[pool.places]
+    own, root = problem.basis.curvature(precision), _root(place)
+    pull = own.product(solution.theta)
+    if not problem.family.is_quadratic:
+        drift = place.factor.solve(pull)
+        [squares] = problem.cases.total(partial(_squared_changes, drift))
+        spread = np.sqrt(squares / problem.totals.weight)
+        ratios = {
+            key: ratio for key, ratio in ratios.items() if ratio == 1 or spread * max(ratio - 1, 1 / ratio - 1) < _REACH
+        }
+    changes = np.array(list(ratios.values()))[:, None] - 1
+    if not changes.any():
+        return dict(zip(ratios, _losses(place, solution.theta[None], root, None), strict=True))
+    # In the axes that diagonalise both curvatures, another strength only rescales each axis.
+    shares, axes = np.linalg.eigh(own.turned(root))
+    root, spectra = root @ axes, 1 / (1 + changes * np.clip(shares, 0, 1))
+    thetas = solution.theta - (changes * spectra * (pull @ root)) @ root.T
+    return dict(zip(ratios, _losses(place, thetas, root, spectra), strict=True))
+
+
+def _wide_loss(solution: Solution) -> float:
+    """Without a dense curvature: each predictor's prior variance, times what gives the leverages the right sum."""
+    place, cases = solution.place, solution.problem.cases
+    assert place.addition is not None
+    diagonal = place.addition.diagonal * solution.posterior.dispersion
+    inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
+    [leverages] = cases.total(partial(_summed_leverages, solution.theta, inverse))
+    stretch = np.exp(np.interp(data_shares(place)[1], leverages, np.log(_STRETCHES)))
+    [loss] = cases.total(partial(_block_wide_loss, solution.theta, stretch * inverse))
+    return loss if np.isfinite(loss) else np.inf
+
+
+def _diagonal_variances(inverse: Array, cases: Cases) -> Array:
+    return cases.block.squared().matvec(inverse.reshape(*cases.family.shape, -1))
+
+
+@np.errstate(all="ignore")
+def _summed_leverages(theta: Array, inverse: Array, cases: Cases) -> tuple[Array]:
+    responses = cases.responses
+    copies = responses.weighted(np.ones(cases.block.n_rows))
+    removed, curvature = _removed(cases, copies), cases.terms(theta).expected
+    variances = removed * _diagonal_variances(inverse, cases)
+    return (np.array([cases.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]),)
+
+
+@np.errstate(all="ignore")
+def _block_wide_loss(theta: Array, inverse: Array, cases: Cases) -> tuple[float]:
+    eta, variances, terms = cases.predictor(theta), _diagonal_variances(inverse, cases), cases.family.terms
+    losses = (
+        copies @ terms(y, eta + _removed(cases, copies) * variances * terms(y, eta).slope).loss
+        for y, copies in _outcomes(cases)
+    )
+    return (float(sum(losses)),)
+
+
+def _squared_changes(theta: Array, cases: Cases) -> tuple[float]:
+    return (float(np.mean(cases.responses.total(cases.change(theta) ** 2))),)
+
+
+def _root(place: Place) -> Array:
+    assert isinstance(place.factor, DenseFactor)
+    return place.factor.inverse_root()
+
+
+def _losses(place: Place, thetas: Array, root: Array, spectra: Array | None) -> Sequence[float]:
+    posterior = place.posterior
+    [losses] = posterior.problem.cases.total(
+        partial(_block_losses, thetas, root / np.sqrt(posterior.dispersion), spectra)
+    )
+    return [loss if np.isfinite(loss) else np.inf for loss in losses.tolist()]
+
+
+@np.errstate(all="ignore")
+def _block_losses(thetas: Array, root: Array, spectra: Array | None, cases: Cases) -> tuple[Array]:
+    etas = cases.predictors(thetas)
+    losses = np.zeros(len(thetas))
+    for number, (eta, variances) in enumerate(zip(etas, cases.variances(root, spectra), strict=True)):
+        for y, copies in _outcomes(cases):
+            shifted = eta + _shift(cases, y, eta, _removed(cases, copies) * variances)
+            losses[number] += np.sum(np.where(copies > 0, copies * cases.family.terms(y, shifted).loss, 0))
+    return (losses,)
+
+
+def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array]]:
+    """Each outcome that one observation can have had, with the weight that it has in each row."""
+    y, weighted = cases.responses.y, cases.responses.weighted
+    if not cases.family.has_trials or ((y == 0) | (y == 1)).all():
+        yield y, weighted(np.ones(y.shape[-1]))
+    elif y.ndim == 1:
+        yield from ((np.ones_like(y), weighted(y)), (np.zeros_like(y), weighted(1 - y)))
+    else:
+        for unit, share in zip(np.eye(len(y)), y, strict=True):
+            yield np.broadcast_to(unit[:, None], y.shape), weighted(share)
+
+
+def _removed(cases: Cases, weight: Array) -> Array:
+    """The weight of one observation."""
+    precision, copies = cases.responses.rows.precision, cases.responses.copies
+    # A weight that is no whole number counts no copies, and the rest of such a row must not vouch for it.
+    most = 1 if copies is None else np.where(copies == np.rint(copies), 1, np.minimum(copies, _MOST_REMOVED).clip(1))
+    return np.minimum(weight, most if precision is None else most * precision)
+
+
+def _shift(cases: Cases, y: Array, eta: Array, variances: Array) -> Array:
+    """Newton's step in each row's own predictor, once that row no longer pulls or bends."""
+    family = cases.family
+    terms = family.terms(y, eta)
+    if not family.shape:
+        left = 1 - variances[0, 0] * terms.expected
+        return np.where(left > 0, variances[0, 0] * terms.slope / left, np.nan)
+    bent = np.array([family.bend(terms.expected, row) for row in variances])
+    pulled = np.einsum("kln,ln->nk", variances, terms.slope)
+    try:
+        return np.linalg.solve(np.eye(family.sets) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T
+    except np.linalg.LinAlgError:
+        return np.full_like(eta, np.nan)

@@ -1,0 +1,323 @@
+"""The dispersion, the negative binomial's theta and pooled prior scales: a fixed point with the coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, IntArray
+from maxpost.errors import InputError
+from maxpost.families import NegativeBinomial, Poisson
+from maxpost.laws.densities import negative_binomial_theta_derivatives
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.solve.descent import Solution, certified, solve
+from maxpost.regression.solve.starts import baseline_start, lower_of
+from maxpost.solvers.conjugate import ConjugateGradients
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
+from maxpost.solvers.fixed_point import fixed_point
+
+_LARGEST_LOG = 300.0
+_MAX_DISPERSIONS = 10
+# Scales that were settled on coefficients this near to the optimum need not be settled again.
+_ROUGH_NATS = 2 * PROMISED_NATS
+_TRIAL_THETAS = np.logspace(-3, 4, 8)
+
+
+class Pool(NamedTuple):
+    """Coefficients that share one automatic scale.
+
+    Each has the precision `strength · units`, or under a Laplace law the rate `strength · √units`.
+    """
+
+    term: str | None
+    """A categorical term's name, or None for the numeric columns."""
+    places: IntArray
+    units: Array
+    law: str
+
+    def strength_in(self, penalty: Penalty) -> float:
+        first, unit = self.places[0], self.units[0]
+        return float(penalty.rate[first] / np.sqrt(unit) + penalty.precision[first] / unit)
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """`least_dispersion` is set where the dispersion is estimated. A fit that ends there is exact."""
+
+    least_dispersion: float | None = None
+    theta: bool = False
+    pools: Sequence[Pool] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return self.least_dispersion is None and not self.theta and not self.pools
+
+
+def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) -> Penalty:
+    precision, rate = penalty.precision.copy(), penalty.rate.copy()
+    for pool, strength in zip(pools, strengths, strict=True):
+        if pool.law == "laplace":
+            rate[pool.places] = strength * np.sqrt(pool.units)
+        else:
+            precision[pool.places] = strength * pool.units
+    return replace(penalty, precision=precision, rate=rate)
+
+
+def data_shares(place: Place) -> tuple[Array, float]:
+    """The share of each coordinate's curvature that the data supply, and their total: the effective number."""
+    shares = np.ones(len(place.theta)) if place.active is None else place.active.astype(float)
+    addition = place.addition
+    if addition is None:
+        return shares, float(shares.sum())
+    if addition.diagonal.any():
+        factor, problem = place.factor, place.posterior.problem
+        if isinstance(factor, ConjugateGradients):
+            shares -= addition.diagonal * factor.inverse_diagonal(problem.signed_ranks)
+        else:
+            shares -= addition.diagonal * factor.inverse_diagonal()
+    total = float(shares.sum())
+    if addition.rows is not None:
+        total -= float(addition.weights @ [row @ place.factor.solve(row) for row in addition.rows])
+    return shares, max(total, 0.0)
+
+
+def residual_freedom(solution: Solution) -> float:
+    place, problem = solution.place, solution.problem
+    # Among this many rows, an error in the effective number does not show.
+    is_ample = (
+        problem.totals.n > 1000 * problem.basis.size
+        and problem.strategy.form(place.posterior.penalty).kind != "product"
+    )
+    is_a_count = place.addition is None or place.addition.is_zero
+    return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]
+
+
+def rounding_pearson(place: Place) -> float:
+    """Pearson's χ² of residuals that are nothing but rounding."""
+    problem = place.posterior.problem
+    relative = 0 if problem.family.link.scale == "mean" else problem.totals.weight * problem.typical_curvature
+    return 16 * (place.rounding**2 + EPSILON**2 * relative)
+
+
+def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
+    """The certified solution with every unknown at its fixed point, and whether the fit leaves no residuals.
+
+    The iteration's own solves are not certified. If the last one then proves to be off, all are certified.
+    """
+    if unknowns.is_empty:
+        return solution, False
+    rough, is_exact = _with_theta(solution, unknowns, exact, certify=False)
+    if rough.guide is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
+        solution = certified(rough)
+    else:
+        solution = rough.again(exact=exact or bool(unknowns.pools))
+    slack = _ROUGH_NATS * solution.problem.lightness + rough.place.noise()
+    if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
+        return solution, is_exact
+    return _with_theta(solution, unknowns, exact, certify=True)
+
+
+def _with_theta(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
+    if not unknowns.theta:
+        return _settled(solution, unknowns, exact, certify)
+    # Pools take up some of the spread, so whether any is left over Poisson's is asked again once they settle.
+    for _ in range(1 + bool(unknowns.pools)):
+        solution = _with_first_theta(solution, certify)
+        is_finite = isinstance(solution.problem.family, NegativeBinomial)
+        solution = _settled(solution, replace(unknowns, theta=is_finite), exact, certify)[0]
+        if is_finite:
+            break
+    family = solution.problem.family
+    if isinstance(family, NegativeBinomial) and family.theta > _largest_theta(solution.problem) / 2:
+        solution = _as_poisson(solution)
+    return solution, False
+
+
+def _largest_theta(problem: Problem) -> float:
+    """Beyond this, theta adds nothing to a Poisson variance."""
+    return 1e12 * (1 + float(problem.totals.mean))
+
+
+def _as_poisson(solution: Solution) -> Solution:
+    problem = solution.problem
+    return (
+        solution
+        if isinstance(problem.family, Poisson)
+        else solution.again(problem=replace(problem, family=Poisson(problem.family.link)))
+    )
+
+
+def _settled(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
+    posterior = solution.posterior
+    if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
+        return _with_flat_dispersion(solution, exact, certify)
+    if unknowns.is_empty:
+        return solution, False
+    iteration = _Iteration(solution, unknowns, certify)
+    start, lower, upper = iteration.start_and_bounds()
+    totals, pooled = solution.problem.totals, [len(pool.places) for pool in unknowns.pools]
+    enough = _negligible_change(np.array([max(totals.n, totals.rows)] * (len(start) - len(pooled)) + pooled))
+    tolerance = min(1e-10 if solution.problem.is_small else 1e-6, float(enough.min()))
+    fixed_point(iteration.update, start, lower, upper, tolerance, enough)
+    solution = iteration.solution
+    is_exact = unknowns.least_dispersion is not None and np.log(solution.posterior.dispersion) <= lower[0] + 1e-6
+    return solution, bool(is_exact)
+
+
+def _negligible_change(count: Array | float) -> Array:
+    """In the logarithm of the scale of so many rows or coefficients, where d is worth about count·d²/4 nats."""
+    change: Array = np.sqrt(PROMISED_NATS / np.asarray(count))
+    return change
+
+
+def pearson_dispersion(solution: Solution) -> float:
+    """Pearson's χ² over the residual degrees of freedom. For an exact fit, a working value above 0."""
+    pearson, floor, freedom = (
+        solution.place.sums.pearson,
+        rounding_pearson(solution.place),
+        residual_freedom(solution),
+    )
+    if freedom <= 0 and pearson > floor and solution.problem.totals.n < solution.problem.totals.rows:
+        raise _too_few_rows(solution)
+    return max(pearson, floor) / (freedom if freedom > 0 else 1) or solution.posterior.dispersion
+
+
+def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tuple[Solution, bool]:
+    """The coefficients do not depend on it, but a gap in nats does."""
+    for _ in range(_MAX_DISPERSIONS):
+        before = solution.place.sums.pearson
+        solution = solution.again(dispersion=pearson_dispersion(solution), exact=exact, certify=certify)
+        pearson, floor = solution.place.sums.pearson, rounding_pearson(solution.place)
+        if (is_exact := pearson <= floor) or abs(pearson - before) <= 1e-12 * before:
+            break
+    else:
+        if abs(pearson - before) > _negligible_change(solution.problem.totals.n) * before + 2 * np.sqrt(floor * before):
+            raise StalledError(f"The dispersion still changes by {abs(pearson / before - 1):.2g} of itself.")
+    return solution, is_exact or residual_freedom(solution) <= 0
+
+
+def _too_few_rows(solution: Solution) -> InputError:
+    return InputError(
+        f"The weights sum to {solution.problem.totals.n:.4g}, which leaves no rows to estimate the dispersion "
+        "from. Weights count rows: scale them to sum to the number of rows, pass them as precision=, "
+        "or state the dispersion."
+    )
+
+
+class _Iteration:
+    """The logarithms of the unknowns, in the order dispersion, theta, pools."""
+
+    def __init__(self, solution: Solution, unknowns: Unknowns, certify: bool) -> None:
+        self.solution, self._unknowns, self._certify = solution, unknowns, certify
+        self._has_dispersion = unknowns.least_dispersion is not None
+        self._first_pool = self._has_dispersion + unknowns.theta
+
+    def start_and_bounds(self) -> tuple[Array, Array, Array]:
+        solution, rows = self.solution, []
+        problem, dispersion = solution.problem, solution.posterior.dispersion
+        if self._unknowns.least_dispersion is not None:
+            floor = rounding_pearson(solution.place) / problem.totals.n
+            rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
+        if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
+            rows.append((problem.family.theta, 1e-12, _largest_theta(problem)))
+        # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
+        one_row = problem.observation_curvature / dispersion
+        for pool in self._unknowns.pools:
+            strength = pool.strength_in(solution.posterior.penalty)
+            rows.append((strength, 1e-8 * min(one_row, strength), 1e8 * one_row * problem.totals.outcomes))
+        start, lower, upper = np.log(np.array(rows, float).T)
+        return start, lower, upper
+
+    def update(self, logs: Array) -> Array:
+        solution, unknowns, scales = self.solution, self._unknowns, np.exp(logs)
+        posterior = solution.posterior
+        if self._has_dispersion:
+            posterior = replace(posterior, dispersion=float(scales[0]))
+        if unknowns.theta:
+            family = NegativeBinomial(posterior.problem.family.link, float(scales[0]))
+            posterior = replace(posterior, problem=replace(posterior.problem, family=family))
+        penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
+        self.solution = solution = solution.again(
+            problem=posterior.problem,
+            dispersion=posterior.dispersion,
+            penalty=penalty,
+            exact=bool(unknowns.pools),
+            certify=self._certify,
+        )
+        updated = logs.copy()
+        if unknowns.theta:
+            slope, bend = solution.problem.cases.total(partial(_theta_derivatives, solution.theta, scales[0]))
+            updated[0] += np.clip(slope / -bend, -1.5, 1.5) if bend < 0 else np.sign(slope)
+        freedom = self._update_pools(updated) if unknowns.pools else None
+        if self._has_dispersion:
+            freedom = residual_freedom(solution) if freedom is None else freedom
+            totals = solution.problem.totals
+            if freedom <= 1e-9 and totals.n < totals.rows:
+                raise _too_few_rows(solution)
+            updated[0] = np.log(solution.place.sums.pearson / freedom) if freedom > 1e-9 else logs[0] - 3
+        return updated
+
+    def _update_pools(self, updated: Array) -> float:
+        """MacKay's step towards the greatest evidence: a pool's effective number over its sum of squares."""
+        solution = self.solution
+        basis, place = solution.problem.basis, solution.measured
+        shares, effective = data_shares(place)
+        by_coefficient = np.zeros(len(solution.values))
+        by_coefficient[basis.places] = shares
+        precision = solution.posterior.penalty.precision
+        mixed = basis.mixed[precision[basis.mixed] > 0]
+        by_coefficient[mixed] = 1 - precision[mixed] * [row @ place.factor.solve(row) for row in basis.rows(mixed)]
+        for number, pool in enumerate(self._unknowns.pools, self._first_pool):
+            count, square = by_coefficient[pool.places].sum(), pool.units @ solution.values[pool.places] ** 2
+            informed = count > 1e-13 * len(pool.places) and square > 0
+            updated[number] = np.log(count / square) if informed else updated[number] + 3
+        return solution.problem.totals.n - effective
+
+
+def _with_first_theta(solution: Solution, certify: bool) -> Solution:
+    """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
+    problem, link = solution.problem, solution.problem.family.link
+    [excess] = problem.cases.total(partial(_excess_spread, solution.theta))
+    # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
+    thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
+    sample = problem if excess <= 0 else problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
+    [gains] = sample.cases.total(partial(_gains_over_poisson, solution.theta, thetas))
+    if excess <= 0 and gains.max() <= 1e-9:
+        return _as_poisson(solution)
+    family = NegativeBinomial(link, float(thetas[gains.argmax()]))
+    posterior = replace(solution.posterior, problem=replace(problem, family=family), vetted=True)
+    # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
+    start = lower_of(posterior.problem, solution.theta, baseline_start(problem, posterior.penalty))
+    return solve(posterior, start, certify=certify)
+
+
+def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:
+    responses = cases.responses
+    residuals = responses.y - cases.family.mean(cases.predictor(theta))
+    return (float(responses.total(residuals**2) - responses.count(responses.y)),)
+
+
+def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Array]:
+    responses, link, eta = cases.responses, cases.family.link, cases.predictor(theta)
+    eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
+    families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
+    dispersions = responses.dispersions(1)
+    logliks = np.array([responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families])
+    return (logliks[1:] - logliks[0],)
+
+
+def _theta_derivatives(theta: Array, shape: float, cases: Cases) -> tuple[float, float]:
+    """Of the log-likelihood, in log theta."""
+    responses = cases.responses
+    exposure, eta = 1 / responses.dispersions(1), cases.predictor(theta)
+    # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
+    beyond = np.maximum(eta - _LARGEST_LOG, 0) * cases.family.link.is_direct("log")
+    mean = np.maximum(cases.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
+    first, second = negative_binomial_theta_derivatives(responses.y * exposure, shape * exposure, mean * exposure)
+    slope = (first - beyond) * shape * exposure
+    return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

@@ -1,0 +1,1 @@
+"""How sure a fit is: covariances, intervals, measures of fit and checks of the model."""

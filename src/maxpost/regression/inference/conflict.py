@@ -1,0 +1,172 @@
+"""Could these rows have come from this prior? The χ² test, and its law where events are too few for that."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import log
+
+import numpy as np
+from scipy.special import chdtrc
+
+from maxpost.arrays import Array
+from maxpost.errors import Error
+from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.simulation import fits_of_prior_draws
+from maxpost.regression.model.posterior import Place
+from maxpost.regression.solve.descent import Solution
+from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
+
+# With this many rows a column the likelihood is quadratic enough to screen for conflict, and to measure it.
+_NEARLY_QUADRATIC_ROWS, _EXACTLY_QUADRATIC_ROWS = 200, 20_000
+_AMPLE_ROWS = 15
+# In multiplications for one dense curvature.
+_AFFORDABLE_REFIT, _AFFORDABLE_DRAWS = 1e8, 2e10
+# The likelihood ratio is too large by about 1.5·p/events of itself, and its χ² law has a relative sd of √(2/p).
+# With this many events times p^1.5, that is a tenth of the sd.
+_AMPLE_EVENTS = 10
+# Draws stop once this many reach the statistic. So many of the largest also give the slope of the tail.
+_EXCEEDANCES = 10
+_FEWEST_DRAWS, _MOST_DRAWS = 30, 100
+_MOST_SIMULATED_CELLS = 2_000_000
+# No draws would change the verdict on a p-value as clear as these.
+_CLEAR, _HOPELESS = 0.99, 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """Clusters add `excess` to the statistic's mean, and it is scaled back by that (Rao and Scott 1981)."""
+
+    live: Refits
+    excess: float = 0.0
+
+    @property
+    def can_test(self) -> bool:
+        """Whether the fit without the stated prior is within reach."""
+        return (~self.live.learned).sum() <= MAX_DENSE_PARAMETERS and not self.live.fitted.is_exact
+
+    def pvalue(self) -> float:
+        live = self.live
+        if not self.can_test:
+            return np.nan
+        if live.learned.any():
+            return conflict_pvalue(live, live.solution.values, self._tail)
+        if live.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
+            return self._score_pvalue(self._score.fall)
+        pvalue = conflict_pvalue(live, live.solution.values, self._tail)
+        # Near separation the fit without the prior gains far more than χ² allows for.
+        return max(pvalue, self._calibrated()) if pvalue < _CLEAR and self._has_few_events else pvalue
+
+    def suspected(self) -> float | None:
+        """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
+        if not self.can_test:
+            return 1.0
+        problem, is_ample = self.live.whole, self._is_quadratic(_AMPLE_ROWS)
+        if self.live.learned.any() or (problem.is_small and self._flat_factor_is_singular()):
+            return None
+        fall, is_sure = self._score.fall, self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
+        most = fall * (1.2 if is_sure else 3 if is_ample else 10)
+        if problem.family.has_trials and not is_ample:
+            most = self.live.solution.loss  # near separation, all of it can go
+        if (
+            problem.totals.rows * problem.basis.size**2 > _AFFORDABLE_REFIT
+            and problem.basis.width < problem.totals.rows
+        ):
+            most = min(most, 1.5 * fall)  # a doubt is not worth many times the fit's own time
+        if self._score_pvalue(most) > 2 * WARNING_LEVEL:
+            return 1.0
+        mildest = self._score_pvalue(0.8 * fall)
+        return mildest if is_sure and mildest < 1e-12 and not self._flat_factor_is_singular() else None
+
+    def _tail(self, freedom: float, statistic: float) -> float:
+        return float(chdtrc(freedom, statistic / (1 + max(self.excess, 0) / freedom)))
+
+    @property
+    def _has_few_events(self) -> bool:
+        problem = self.live.whole
+        # A binary row holds as much as one event when it is as likely as not: one bit.
+        events = self.live.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
+        return not problem.family.has_dispersion and events < _AMPLE_EVENTS * problem.basis.size**1.5
+
+    def _calibrated(self) -> float:
+        """The score statistic, which is finite under separation, among those of data drawn from the prior.
+
+        It is a sequential Monte Carlo test (Besag and Clifford 1991), with an exponential tail beyond the draws.
+        Where draws would take too long, its χ² tail stands, which errs on the side of no alarm.
+        """
+        problem, by_chi2 = self.live.whole, self._score_pvalue(self._score.fall)
+        most = min(int(_AFFORDABLE_DRAWS / (20 * problem.totals.rows * problem.basis.size**2)), _MOST_DRAWS)
+        is_too_large = most < _FEWEST_DRAWS or problem.totals.rows * problem.basis.size > _MOST_SIMULATED_CELLS
+        if by_chi2 < _HOPELESS or is_too_large or problem.source.costly:
+            return by_chi2
+        own, drawn = self._score.statistic, []
+        for solution in fits_of_prior_draws(self.live.solution, problem, most):
+            try:
+                drawn.append(_Score(replace(self.live, fitted=replace(self.live.fitted, solution=solution))).statistic)
+            except Error:
+                continue
+            if np.count_nonzero(np.array(drawn) >= own - 1e-6) == _EXCEEDANCES:
+                return _EXCEEDANCES / len(drawn)
+        if len(drawn) <= _EXCEEDANCES:
+            return by_chi2
+        threshold, *largest = np.sort(drawn)[-_EXCEEDANCES - 1 :]
+        excess = (own - threshold) / max(float(np.sum(largest - threshold)), 1e-6)
+        return float((_EXCEEDANCES + 1) / (len(drawn) + 1) * (1 + max(excess, 0)) ** -_EXCEEDANCES)
+
+    @cached_property
+    def _score(self) -> "_Score":
+        return _Score(self.live)
+
+    def _is_quadratic(self, rows_a_column: int) -> bool:
+        problem = self.live.whole
+        events = problem.totals.rows * (1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1))
+        return problem.family.is_quadratic or events >= rows_a_column * problem.basis.width
+
+    def _flat_factor_is_singular(self) -> bool:
+        """Then the degrees of freedom are fewer than the coefficients, and only a refit counts them."""
+        live = self.live
+        basis = live.levelled(live.stated).basis.only(live.solution.problem.basis.columns)
+        information = live.solution.place.information
+        return basis.n_columns < live.whole.totals.rows and information.factor(basis.free).least_pivot < 1e-9
+
+    def _score_pvalue(self, fall: float) -> float:
+        """With a quadratic likelihood, which falls that far from the fit to its own optimum."""
+        live, problem = self.live, self.live.whole
+        rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
+        freedom = rank - live.other_coordinates(live.penalty.covered)
+        unseen = max(freedom - live.solution.problem.basis.size, 0)  # columns outside a working set
+        return self._tail(freedom, 2 * max(self._score.with_prior + fall, 0) + unseen) if freedom > 0 else 1.0
+
+
+class _Score:
+    """The test on the likelihood's quadratic model: the least penalised objective `with_prior`, and the `fall` to
+    the least loss, both measured from the fit's own loss.
+    """
+
+    def __init__(self, live: Refits) -> None:
+        solution = live.solution
+        place = solution.measured if solution.guide and solution.guide.is_patchy else solution.place
+        self._place, self._information = place, place.information.plus(1 / place.posterior.dispersion, None)
+        self._slope = place.sums.gradient / place.posterior.dispersion
+        free = live.levelled(live.stated).basis.only(solution.problem.basis.columns).free
+        self.fall = newton_step(self._slope, self._information.factor(free).solve).gap
+        self.with_prior = self._least_with_prior(solution)
+        self.statistic = 2 * (self.with_prior + self.fall)
+
+    def _least_with_prior(self, solution: Solution) -> float:
+        place, penalty = self._place, solution.posterior.penalty
+        scored = replace(place.posterior, penalty=penalty.as_normal_scores(), dispersion=1)
+        if scored.penalty is penalty:
+            return penalty.value(solution.values)
+
+        def objective(theta: Array) -> Point:
+            bend = self._information.product(theta - place.theta)
+            change = float((self._slope + bend / 2) @ (theta - place.theta))
+            sums = place.sums._replace(loss=change, gradient=self._slope + bend)
+            model = Place(scored, theta, sums, self._information, None)
+            return Point(model.value, model.step)
+
+        try:
+            return minimise(objective, place.theta, tolerance=1e-6).value
+        except StalledError:
+            return objective(place.theta).value

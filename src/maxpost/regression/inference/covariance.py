@@ -1,0 +1,75 @@
+"""The covariance of a regression's coefficients, as the model has it."""
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.posterior import Place
+from maxpost.regression.result.prediction import SplitCovariance
+from maxpost.regression.solve.descent import Solution
+from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
+
+
+def informed_place(solution: Solution) -> Place | None:
+    """The optimum with its exact expected information, in a form that gives standard errors, if any does."""
+    problem, penalty = solution.problem, solution.posterior.penalty
+    if len(solution.values) <= MAX_DENSE_PARAMETERS or (
+        penalty.has_kinks and problem.basis.size <= MAX_DENSE_PARAMETERS
+    ):
+        return solution.in_form(DENSE)
+    return solution.measured if problem.strategy.exact_form(penalty).kind == "arrow" else None
+
+
+def model_root(solution: Solution, place: Place) -> Array | None:
+    """A root of the inverse of the expected information plus the prior's curvature, in the coordinates."""
+    if place.factor.least_pivot == 0 and solution.place.form is not None and solution.place.form.observed:
+        place = solution.in_form(DENSE._replace(observed=True))  # a heavy-tailed prior may outweigh the other
+    assert isinstance(place.factor, DenseFactor)
+    return place.factor.inverse_root() if place.factor.least_pivot > 0 else None
+
+
+def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
+    """The covariance of the user's coefficients; NaN for those aliased or on a kink, and for all without a root."""
+    basis, place = solution.problem.basis, solution.place
+    if root is None:
+        return Covariance.from_root(np.zeros((len(solution.values), 0)), np.ones(len(solution.values), bool))
+    if not solution.posterior.penalty.has_kinks and not len(basis.aliased):
+        return Covariance.from_root(basis.to_user(root.T).T)
+    undefined = _undefined(solution)
+    if solution.problem.family.is_blind:
+        by_set = root.reshape(basis.sets, basis.n_columns, root.shape[1])
+        adrift = place.adrift(~undefined[basis.places])
+        root = (by_set - adrift[:, None] * by_set.mean(axis=0)).reshape(root.shape)
+    root = basis.to_user(root.T).T
+    return Covariance.from_root(root, undefined | ~root.any(axis=1))
+
+
+def wide_covariance(solution: Solution, place: Place) -> Covariance:
+    """Standard errors alone."""
+    variances = user_variances(place)
+    return Covariance(np.where(_undefined(solution) | (variances <= 0), np.nan, np.sqrt(variances)), None)
+
+
+def split_covariance(place: Place) -> SplitCovariance | None:
+    """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
+    if not isinstance(place.factor, ArrowFactor):
+        return None
+    root, diagonal = place.factor.inverse_parts()
+    return SplitCovariance(place.posterior.problem.basis.to_user(root.T).T, diagonal)
+
+
+def user_variances(place: Place) -> Array:
+    """The diagonal of the inverse curvature, for the user's coefficients."""
+    basis, factor = place.posterior.problem.basis, place.factor
+    variances = np.zeros(basis.sets * basis.width)
+    variances[basis.places] = factor.inverse_diagonal()
+    variances[basis.mixed] = [row @ factor.solve(row) for row in basis.rows(basis.mixed)]
+    return variances
+
+
+def _undefined(solution: Solution) -> BoolArray:
+    basis, penalty = solution.problem.basis, solution.posterior.penalty
+    undefined: BoolArray = (penalty.rate > 0) & (solution.values == penalty.centre)
+    undefined.reshape(basis.sets, -1)[:, basis.aliased] = True
+    return undefined

@@ -1,0 +1,328 @@
+"""From a fit to the `Pivot` of intervals that cover as they say. Where Wald's do, it is theirs."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.errors import ChangedDataError, ConvergenceError, listed
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.families import link_for
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
+from maxpost.regression.inference.pivot import Band, Pivot
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.posterior import Place
+from maxpost.solvers.curvatures import DenseFactor
+
+# A prior with this share of a column's information shows whether the data determine the coefficient without it.
+_FAINT = 1e-11
+# A bias of this many standard errors costs under one point of coverage.
+_NEGLIGIBLE_BIAS = 0.25
+# Past this the first-order expansion says nothing more.
+_MOST_INFLATION = 2.0
+_SLOPE_STEP = 1e-3
+# Wald's limits stand where the objective's rise over two errors is within this share of a parabola's.
+_NEARLY_PARABOLIC = 0.15
+# In multiplications, for a curvature for each coefficient.
+_AFFORDABLE_PROFILES = 1e8
+_HOLDING_WIDTH = 1e-4
+
+_FROM_LIKELIHOOD = (
+    "A prior learned from the data draws real effects towards 0, so the numeric columns' limits come from the "
+    "likelihood, widened to hold the estimate."
+)
+
+
+class Earlier(NamedTuple):
+    """For an update of a fit whose limits were not its posterior's: the prior that stands for those, if any does."""
+
+    penalty: Penalty | None
+    has_band: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """A fit with its errors.
+
+    Attributes:
+        errors: The sandwich, if `covariance` is one.
+        freedom: The residual degrees of freedom; infinite unless the dispersion is estimated.
+    """
+
+    live: Refits
+    names: tuple[str, ...]
+    values: Array
+    covariance: Covariance
+    cov_kind: str
+    errors: Sandwich | None
+    freedom: float
+    likeliest_dispersion: Callable[[], float]
+    earlier: Earlier | None = None
+
+    def pivot(self) -> Pivot:
+        wald = Pivot(self.values, self.covariance.se)
+        is_singular = not self.live.penalty.has_kinks and np.isnan(self.covariance.se).all()
+        if self.cov_kind == "HC0" or self.live.fitted.is_exact or is_singular:
+            return wald
+        if self.earlier is not None:
+            return self._after(self.earlier)
+        found = self._under_the_prior(wald)
+        if self.errors is None:
+            found = self._allowing_for_the_noise(found)
+        try:
+            if self.live.solution.posterior.jeffreys:
+                return found if self.errors else self._with_likelihood_ratios(found)
+            return self._allowing_for_inflation(found)
+        except ChangedDataError:
+            note = "The data were changed in place after the fit, so the limits do not allow for its bias."
+            return replace(found, notes=(*found.notes, note))
+
+    def _after(self, earlier: Earlier) -> Pivot:
+        if earlier.penalty is None:
+            reason = "an update cannot carry those of the earlier fit forward. Fit all the rows together"
+            return Pivot.without_limits(self.values, reason, has_band=earlier.has_band)
+        posterior = NormalPosterior.under(earlier.penalty, self._place)
+        factor = posterior.place.factor
+        assert isinstance(factor, DenseFactor)
+        band = Band(posterior.mean[None], self.live.whole.basis.to_user(factor.inverse_root().T).T)
+        scale = np.where(np.isnan(self.values), np.nan, posterior.sd)
+        return Pivot(posterior.mean, scale, band=band, overrules=True, notes=(_FROM_LIKELIHOOD,))
+
+    @cached_property
+    def _released(self) -> BoolArray:
+        """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number."""
+        problem = self.live.whole
+        numeric = np.ones((problem.basis.sets, problem.basis.width), bool)
+        for term in problem.encoder.terms if self.live.learned.any() else ():
+            numeric[:, term.columns] = not term.categorical
+        return self.live.learned & numeric.ravel()
+
+    def _under_the_prior(self, wald: Pivot) -> Pivot:
+        live, released = self.live, self._released
+        if not released.any() and not len(not_normal(live.penalty)):
+            return wald if self.errors is None else self._with_sandwich(wald, self.errors, self.covariance.se)
+        if released.sum() >= live.whole.totals.rows * live.whole.basis.sets:
+            return self._without_limits(
+                "with more columns than rows the data alone determine no coefficient, and the learned prior's own "
+                "limits would miss real effects. State a prior that you believe"
+            )
+        if live.penalty.has_kinks and len(self.values) > MAX_DENSE_PARAMETERS:
+            return self._without_limits(
+                f"past {MAX_DENSE_PARAMETERS:,} coefficients they cannot allow for the choice of those that are 0"
+            )
+        penalty = self._fainter(_FAINT)
+        posterior, cavities = propagated(penalty, self._place, np.nan_to_num(self.values))
+        is_open, first_mean = np.isnan(self.values), posterior.mean
+        if released.any():
+            firmer = NormalPosterior.under(self._fainter(10 * _FAINT, posterior.place.posterior.penalty), self._place)
+            is_open |= ~(firmer.sd > 0.99 * posterior.sd)
+            if (further := self._one_step_on(posterior)) is not None:
+                posterior, cavities = propagated(penalty, further, posterior.mean)
+        pivot = Pivot(np.where(is_open, self.values, posterior.mean), np.where(is_open, np.nan, posterior.sd))
+        if released.any() and not live.whole.family.is_quadratic:
+            pivot = replace(pivot, shift=np.where(is_open, 0, first_mean - posterior.mean))
+        factor, basis = posterior.place.factor, posterior.place.posterior.problem.basis
+        root = factor.inverse_root() if isinstance(factor, DenseFactor) else None
+        if self.errors is not None and root is not None:
+            with live.watch.reading():
+                errors = sandwich(Bread(posterior.place, posterior.theta, root), self.cov_kind)
+            root = errors.root
+            pivot = self._with_sandwich(pivot, errors, np.hypot.reduce(basis.to_user(root.T), axis=0))
+        elif len(places := not_normal(penalty)):
+            pivot.centre[places], pivot.scale[places] = cavities
+            pivot = replace(pivot, tilted=places)
+        if released.any() and self.errors is None:
+            pivot = self._with_own_dispersion(pivot, posterior)
+        notes = [_FROM_LIKELIHOOD] if released.any() else []
+        if (undetermined := is_open & np.isfinite(self.values)).any():
+            notes.append(f"No limits for {self._listed(undetermined)}: the data alone do not determine them.")
+            pivot = replace(pivot, band=Band())
+        elif root is not None:
+            band = pivot.band._replace(centres=posterior.mean[None], root=basis.to_user(root.T).T)
+            pivot = replace(pivot, band=band)
+        return replace(pivot, overrules=pivot.overrules or bool(released.any()), notes=(*pivot.notes, *notes))
+
+    @cached_property
+    def _place(self) -> Place:
+        """The optimum with the exact information of all the columns, in the basis that a release calls for."""
+        live, place = self.live, self.live.informed
+        assert place is not None
+        problem = live.levelled(self._released) if self._released.any() else live.whole
+        posterior = replace(place.posterior, problem=problem)
+        if place.posterior.problem.basis.columns is None:
+            return Place(posterior, place.theta, place.sums, place.information, place.form)
+        with live.watch.reading():
+            return posterior.at(live.whole.basis.from_user(live.solution.values), DENSE)
+
+    def _one_step_on(self, posterior: NormalPosterior) -> Place | None:
+        """The likelihood at the end of a step so long that its quadratic model may not hold there.
+
+        One step from a shrunken estimate falls short, and the MLE, if there is one, is too large. So the limits
+        hold those after one step and after two.
+        """
+        place, problem = posterior.place, posterior.place.posterior.problem
+        squared_length = float(place.gradient @ (place.theta - posterior.theta))
+        rows_worth = problem.totals.weight * problem.typical_curvature / place.posterior.dispersion
+        if problem.family.is_quadratic or squared_length < _NEGLIGIBLE_BIAS**2 * sqrt(rows_worth):
+            return None
+        with self.live.watch.reading():
+            further = place.posterior.at(posterior.theta, place.form)
+        return further if further.value < place.value else None
+
+    def _fainter(self, share: float, penalty: Penalty | None = None) -> Penalty:
+        """With next to no prior on the released coefficients."""
+        penalty, released = penalty or self.live.penalty, self._released
+        information = self._place.information.diagonal / self._place.posterior.dispersion
+        precision = np.where(released, share * np.where(information > 0, information, 1), penalty.precision)
+        centre = np.where(released, self.live.solution.values, penalty.centre)
+        return replace(penalty, centre=centre, precision=precision, rate=penalty.rate * ~released)
+
+    def _with_own_dispersion(self, pivot: Pivot, posterior: NormalPosterior) -> Pivot:
+        """A release spends degrees of freedom, and under a quadratic loss its residuals are known."""
+        if np.isinf(self.freedom):
+            return pivot
+        place, problem = posterior.place, posterior.place.posterior.problem
+        freedom, ratio = problem.totals.n - data_shares(place)[1], 1.0
+        if freedom < 0.5:
+            return self._without_limits("the columns leave no degrees of freedom to estimate the noise from")
+        if problem.family.is_quadratic:
+            step = posterior.theta - place.theta
+            loss = place.sums.loss + float((place.sums.gradient + place.information.product(step) / 2) @ step)
+            ratio = sqrt(max(2 * loss, 0) / freedom / place.posterior.dispersion)
+        return _widened(pivot, ratio, freedom)
+
+    def _with_sandwich(self, pivot: Pivot, errors: Sandwich, se: Array) -> Pivot:
+        notes = []
+        try:
+            with self.live.watch.reading(columns=bool(errors.clusters)):
+                scale, df = errors.allowance()
+        except ChangedDataError:
+            scale, df = se, np.full(len(se), errors.clusters - 1.0)
+            notes.append("The data were changed in place after the fit, so the limits take the clusters as alike.")
+        is_known = np.isfinite(pivot.scale * scale) & ~errors.vanishing
+        if (is_hidden := np.isfinite(pivot.scale) & ~is_known).any():
+            notes.append(
+                f"No limits or p-values for {self._listed(is_hidden)}: they rest on so few "
+                f"{'clusters' if errors.clusters else 'rows'} that the residuals show little of their error, and the "
+                "standard errors are far too small."
+            )
+        # Rows that a robust fit passes through have the model's variance in the root. Hidden clusters have none.
+        unknown = np.nan if errors.clusters else 1.0
+        counts = np.isfinite(self.values) & (errors.vanishing | (se > 0))
+        band = Band(widenings=np.where(counts, np.where(is_known, scale / se, unknown), 0))
+        df = np.where(is_known, df, self.freedom)
+        scale = np.where(is_known, scale, np.nan)
+        return replace(pivot, scale=scale, df=df, band=band, overrules=bool(errors.clusters), notes=tuple(notes))
+
+    def _allowing_for_the_noise(self, pivot: Pivot) -> Pivot:
+        """Of skewed responses, few rows give too small a dispersion or too large a theta, and errors that grow
+        faster than to first order.
+        """
+        fitted, problem = self.live.fitted, self.live.whole
+        family, n = problem.family, problem.totals.n
+        if fitted.noise.estimates_theta:
+            freedom = max(n - self.live.effective_number(), 1)
+            spread, ratio = 1 / getattr(family, "theta", np.inf), n / freedom
+        elif np.isfinite(self.freedom) and family.scale == "log":
+            freedom, dispersion = self.freedom, fitted.solution.posterior.dispersion
+            on_log_scale = replace(problem, family=replace(family, link=link_for(type(family), None)))
+            spread = dispersion / on_log_scale.observation_curvature
+            # The likelihood's dispersion is the steadier, as far as Pearson's can be out by chance.
+            by_chance = 1 + 3 * sqrt((2 + 6 * spread) / freedom)
+            ratio = min(max(self.likeliest_dispersion() * n / freedom / dispersion, 1), by_chance)
+        else:
+            return pivot
+        growth = min(1 + ratio * spread * (n - freedom) / (2 * n), 1 + _MOST_INFLATION)
+        return _widened(pivot, sqrt(ratio * growth), min(freedom, pivot.freedom(np.inf).min()))
+
+    def _allowing_for_inflation(self, pivot: Pivot) -> Pivot:
+        """The information in binary rows falls as effects grow. So with many columns the MLE is too large by a
+        factor (Sur and Candès 2019), and a posterior has its mass beyond its mode by the same. To first order the
+        factor is the slope of half the log-determinant along the effects, over their own curvature.
+        """
+        live, problem = self.live, self.live.whole
+        applies = problem.family.has_trials and problem.family.is_convex
+        if not applies or self._released.any() or self.covariance.root is None:
+            return pivot
+        place = live.informed
+        assert place is not None
+        effects = _effects(place)
+        size, explained = len(effects), float(effects @ place.information.product(effects))
+        change = place.posterior.problem.basis.to_user(effects)
+        largest = np.fmax.reduce(np.abs(change) / self.covariance.se, initial=0)
+        # The factor is at most these, for normal columns.
+        most = size / max(2 * explained, 2 * place.information.diagonal[0] * problem.intercept, 1e-300)
+        if not most * largest > _NEGLIGIBLE_BIAS:
+            return pivot
+        with live.watch.reading():
+            nearer = place.posterior.at(place.theta - _SLOPE_STEP * effects, DENSE)
+        fall = nearer.information.plus(1, place.addition).factor(place.active).log_determinant()
+        fall -= place.factor.log_determinant()
+        inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ place.curvature.product(effects))), _MOST_INFLATION)
+        # Inwards it is a share of the inflated estimate, at which the factor itself comes out too large.
+        outwards, inwards = (
+            max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change
+            for factor in (inflation, inflation / (1 + inflation) ** 2)
+        )
+        if not outwards.any():
+            return pivot
+        # An intercept, and a prediction, go with most of the slopes.
+        is_intercept = (np.arange(len(change)) % problem.basis.width == 0) & problem.intercept
+        mostly_stated = 2 * live.stated.sum() >= (~live.learned & ~is_intercept).sum() > 0
+        together = outwards if mostly_stated else -inwards
+        shift = np.where(is_intercept, together, np.where(live.stated, outwards, -inwards * ~live.learned))
+        centre = np.nan_to_num(self.values) if pivot.band.centres is None else pivot.band.centres[0]
+        return replace(pivot, shift=shift, band=pivot.band._replace(centres=np.array([centre, centre + together])))
+
+    def _with_likelihood_ratios(self, pivot: Pivot) -> Pivot:
+        """Firth's estimate is finite where the data bound an effect on one side only, and its error then says
+        little. Such a coefficient gets the penalised likelihood's test, and so its profile (Heinze and Schemper 2002).
+        """
+        live, place, root = self.live, self.live.informed, self.covariance.root
+        problem = live.whole
+        is_cheap = problem.is_small and problem.totals.rows * problem.basis.size**3 <= _AFFORDABLE_PROFILES
+        if not is_cheap or not problem.family.can_escape or pivot.df is not None or root is None or place is None:
+            return pivot
+        solution, pvalues = live.solution, np.full(len(self.values), np.nan)
+        for own in np.flatnonzero(self.covariance.se > 0).tolist():
+            se = self.covariance.se[own]
+            step = problem.basis.from_user(2 * root @ root[own] / se)
+            rises = [place.posterior.at(solution.theta + way * step, DENSE).value - solution.value for way in (-1, 1)]
+            if all(abs(rise / 2 - 1) < _NEARLY_PARABOLIC for rise in rises):
+                continue
+            with suppress(ConvergenceError):
+                held = live.least(live.penalty.anchored(own, 0, _HOLDING_WIDTH * se), solution.values)[1]
+                pvalues[own] = 2 * stdtr(self.freedom, -sqrt(2 * max(held - solution.value, 0)))
+        return pivot if np.isnan(pvalues).all() else replace(pivot, pvalues=pvalues)
+
+    def _without_limits(self, reason: str) -> Pivot:
+        return Pivot.without_limits(self.values, reason, has_band=True)
+
+    def _listed(self, chosen: BoolArray) -> str:
+        return listed((self.names[place] for place in np.flatnonzero(chosen)), 4)
+
+
+def _widened(pivot: Pivot, factor: float, df: float) -> Pivot:
+    band = pivot.band._replace(widening=factor * pivot.band.widening, df=df)
+    return replace(pivot, scale=factor * pivot.scale, df=np.full(len(pivot.scale), df), band=band)
+
+
+def _effects(place: Place) -> Array:
+    """The coordinates of the predictors' departures from their means, weighted by the information."""
+    problem, effects = place.posterior.problem, place.theta.copy()
+    if problem.intercept:
+        intercepts = np.arange(0, len(effects), problem.basis.n_columns)[int(problem.family.is_blind) :]
+        columns = np.array([place.information.product(np.arange(len(effects)) == each) for each in intercepts])
+        with suppress(np.linalg.LinAlgError):
+            effects[intercepts] -= np.linalg.solve(columns[:, intercepts], columns @ effects)
+    return effects

@@ -1,0 +1,126 @@
+"""Each coefficient's posterior under a prior that is not normal, by expectation propagation (Seeger 2008).
+
+The likelihood is taken as quadratic, and each such prior gets a normal stand-in. A coefficient's cavity is what
+the data and the other stand-ins say of it. Its posterior is its cavity times its own prior, on a grid.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from maxpost.arrays import Array, IntArray
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.inference.covariance import user_variances
+from maxpost.regression.model.posterior import Place
+
+# The first sweep already gives each cavity its right variance. More sharpen it, at a factorisation each.
+_SWEEPS, _MOST_SWEPT = 6, 500
+_DAMPING = 0.7
+# A stand-in keeps this share of its first precision, so that the curvature stays positive.
+_LEAST_PRECISION = 1e-4
+_SCORES = np.linspace(-6, 6, 121)
+_NORMAL_IQR = 1.349
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPosterior:
+    """The likelihood's quadratic model at a place, under a normal prior."""
+
+    place: Place
+
+    @classmethod
+    def under(cls, penalty: Penalty, place: Place) -> Self:
+        posterior = replace(place.posterior, penalty=penalty)
+        return cls(Place(posterior, place.theta, place.sums, place.information, place.form))
+
+    @cached_property
+    def theta(self) -> Array:
+        return self.place.theta - self.place.factor.solve(self.place.gradient)
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.place.posterior.problem.basis.to_user(self.theta)
+
+    @cached_property
+    def sd(self) -> Array:
+        return np.sqrt(user_variances(self.place))
+
+
+class Cavities(NamedTuple):
+    centre: Array
+    scale: Array
+
+
+def not_normal(penalty: Penalty) -> IntArray:
+    """The places of the coefficients whose prior is not normal."""
+    return np.unique(np.concatenate([np.flatnonzero(penalty.rate), *(places for places, _ in penalty.densities)]))
+
+
+def propagated(penalty: Penalty, place: Place, values: Array) -> tuple[NormalPosterior, Cavities]:
+    """The posterior under the stand-ins, and the cavities of the coefficients that have one. `values` is the mode."""
+    places = not_normal(penalty)
+    middle, spread = _middles_and_spreads(penalty, places)
+    # A mode far out in a prior's tail shows that the prior is wider there.
+    precision = 1 / (spread * np.maximum(spread, np.abs(values[places] - middle)))
+    least, pull = _LEAST_PRECISION * precision, np.zeros(len(places))
+    sweeps = 1 if not len(places) or len(place.theta) > _MOST_SWEPT else _SWEEPS
+    for sweep in range(sweeps):
+        normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy())
+        normal.centre[places], normal.precision[places] = middle + pull / precision, precision
+        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate, densities=()), place)
+        mean, variance = found.mean[places] - middle, found.sd[places] ** 2
+        outside = np.maximum(1 / variance - precision, 1e-9 / variance)
+        cavities = Cavities(middle + mean + (precision * mean - pull) / outside, outside**-0.5)
+        if sweep == sweeps - 1:
+            break
+        grid, masses = _on_grid(penalty, places, cavities, np.inf, values[places])
+        points = (grid[:, 1:] + grid[:, :-1]) / 2 - middle[:, None]
+        mean = np.vecdot(masses, points)
+        wanted = np.maximum(1 / np.vecdot(masses, (points - mean[:, None]) ** 2) - outside, least)
+        pull += _DAMPING * (wanted * mean + outside * (mean + middle - cavities.centre) - pull)
+        precision += _DAMPING * (wanted - precision)
+    return found, cavities
+
+
+def posterior_limits(
+    penalty: Penalty, places: IntArray, cavities: Cavities, df: Array, modes: Array, level: float
+) -> Array:
+    """The central interval of each coefficient at `places`. Its cavity is Student's t on `df`."""
+    grid, masses = _on_grid(penalty, places, cavities, df[:, None], modes)
+    below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
+    return np.array([np.interp([(1 - level) / 2, (1 + level) / 2], *pair) for pair in zip(below, grid, strict=True)])
+
+
+def _middles_and_spreads(penalty: Penalty, places: IntArray) -> tuple[Array, Array]:
+    middle, spread = penalty.centre.copy(), (penalty.rate**2 / 2 + penalty.precision) ** -0.5
+    for own, law in penalty.laws():
+        lower, middle[own], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
+        spread[own] = (upper - lower) / _NORMAL_IQR
+    return middle[places], spread[places]
+
+
+@np.errstate(all="ignore")
+def _on_grid(
+    penalty: Penalty, places: IntArray, cavities: Cavities, df: Array | float, modes: Array
+) -> tuple[Array, Array]:
+    """Points that are close wherever the cavity, the prior or the mode is, and the probability between each two."""
+    centre, scale, middle, spread = (part[:, None] for part in (*cavities, *_middles_and_spreads(penalty, places)))
+    of_prior = middle + 2 * spread * _SCORES
+    laws = [(np.isin(places, own), law) for own, law in penalty.laws()]
+    for rows, law in laws:
+        of_prior[rows] = law.quantile(ndtr(_SCORES))
+    steps = _SCORES if np.isinf(df).all() else stdtrit(df, ndtr(_SCORES))
+    grid = np.sort(np.hstack([centre + scale * steps, of_prior, modes[:, None] + np.minimum(scale, spread) * _SCORES]))
+    squares, distance = np.square((grid - centre) / scale), grid - penalty.centre[places, None]
+    logs = np.where(np.isinf(df), -squares / 2, -(df + 1) / 2 * np.log1p(squares / df))
+    logs -= penalty.rate[places, None] * np.abs(distance) + penalty.precision[places, None] * distance**2 / 2
+    for rows, law in laws:
+        logs[rows] += law.logpdf(grid[rows])
+    # The logarithm of the density is straight between points, which holds also across a long step in a tail.
+    logs = np.maximum(logs - logs.max(axis=1, keepdims=True), -700)
+    higher, fall = np.maximum(logs[:, 1:], logs[:, :-1]), np.maximum(np.abs(np.diff(logs)), 1e-12)
+    masses = np.diff(grid) * np.exp(higher) * -np.expm1(-fall) / fall
+    return grid, masses / masses.sum(axis=1, keepdims=True)

@@ -1,0 +1,151 @@
+"""How well a fit explains its rows: the log-likelihood with all its constants, and the cross-entropies."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.designs.design import Design
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Blocks, Source, Viewed
+from maxpost.errors import Error, NoEstimateError
+from maxpost.families import Family, NegativeBinomial, Poisson, link_for
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.fitted import Fitted, fit_stated
+from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.model.totals import Glimpse
+from maxpost.regression.solve.descent import Solution
+from maxpost.solvers.dense import dense_point
+from maxpost.solvers.descent import Point, StalledError, minimise
+
+_LOG_STEP = 1e-3
+# The share of the mean response that stands in for a response of 0, whose logarithm is not finite.
+_NEARLY_ZERO = 1e-3
+
+
+class Measures(NamedTuple):
+    """`dispersion` is the one at which the others are taken: the stated, or else the likeliest."""
+
+    loglik: float
+    cross_entropy: float
+    dispersion: float
+    fitted_loglik: float
+    """At the dispersion that the fit used, which is not the likeliest where it was estimated."""
+
+
+class Scores(NamedTuple):
+    log_probability: Array
+    """For each dispersion asked for."""
+    log_arrangements: float
+    outcomes: float
+    """Rows or trials."""
+
+
+def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float]) -> Scores:
+    return cases.total(partial(_block_scores, theta, dispersions))
+
+
+def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
+    """With `responses`, the fit's own rows are not read."""
+    solution, dispersion = fitted.solution, fitted.solution.posterior.dispersion
+    problem, totals = solution.problem, solution.problem.totals
+    if fitted.is_exact:
+        return Measures(np.inf, -np.inf, 0.0, np.inf)
+    if problem.family.has_trials and totals.is_plain:
+        # The loss has no constant to add.
+        return Measures(-solution.loss, solution.loss / totals.n, dispersion, -solution.loss)
+    at = partial(scores, problem.cases, solution.theta) if responses is None else _scores_from_loss(solution, responses)
+    dispersions = [dispersion]
+    if fitted.noise.dispersion is None and problem.family.has_dispersion:
+        dispersions.append(_likeliest_dispersion(solution, at))
+    logs, arrangements, outcomes = at(dispersions)
+    own, total = float(logs[0]), float(logs[-1])
+    return Measures(total + arrangements, -total / outcomes, dispersions[-1], own + arrangements)
+
+
+def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[float]], Scores]:
+    """`scores` without the columns. The log-likelihood is −loss/dispersion plus a term in the responses alone,
+    so it follows from that at any other predictors. Those that fit each row nearly exactly lose fewest digits.
+    """
+    problem = solution.problem
+    family = replace(problem.family, link=link_for(type(problem.family), None))
+    cases = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
+    theta = np.zeros(family.sets)
+    excess = solution.loss - cases.total(partial(_block_loss, theta))[0]
+
+    def at(dispersions: list[float]) -> Scores:
+        found = scores(cases, theta, dispersions)
+        return found._replace(log_probability=found.log_probability - excess / np.array(dispersions))
+
+    return at
+
+
+def _saturated(family: Family, mean: Array, rows: Rows) -> Cases:
+    cases = Cases.of(rows, family, Basis(1, family.sets))
+    y, offset = cases.responses.y, None
+    if not family.has_trials:  # its loss is its log-likelihood, so any predictor will do
+        offset = family.predictor(y if family.scale == "mean" else np.where(y > 0, y, _NEARLY_ZERO * (mean or 1)))
+    return replace(cases, responses=replace(cases.responses, rows=replace(cases.responses.rows, offset=offset)))
+
+
+def _block_loss(theta: Array, cases: Cases) -> tuple[float]:
+    with np.errstate(all="ignore"):
+        return (float(cases.responses.total(cases.terms(theta).loss)),)
+
+
+def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
+    """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
+    problem, family = fitted.solution.problem, fitted.solution.problem.family
+    totals = problem.totals
+    if family.has_trials and not totals.offset_square:
+        shares = totals.mean if family.shape else np.array([totals.mean, 1 - totals.mean])
+        return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
+    if fitted.noise.estimates_theta and isinstance(family, NegativeBinomial):
+        family = Poisson(family.link)
+    source, glimpse = Viewed(responses, _intercept_only), Glimpse(Design(0, (), True), 0)
+    alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, glimpse)
+    try:
+        return measure(fit_stated(alone, Penalty.flat(family.sets), fitted.noise)).cross_entropy
+    except NoEstimateError:
+        return 0.0 if family.is_convex else np.nan  # the same outcome in every row is predicted for certain
+    except Error:
+        return np.nan
+
+
+def _intercept_only(rows: Rows) -> Rows:
+    return replace(rows, design=Design(rows.design.n_rows, (), True))
+
+
+def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores]) -> float:
+    problem, pearson = solution.problem, solution.place.sums.pearson
+    if problem.family.scale == "mean":
+        return 2 * solution.loss / problem.totals.n
+
+    def objective(log: Array) -> Point:
+        around = np.exp(log + np.array([-_LOG_STEP, 0, _LOG_STEP])).tolist()
+        below, here, above = -at(around).log_probability
+        slope, bend = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
+        # Far from the optimum the bend fades, and would send a step out of range.
+        return dense_point(here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n)
+
+    try:
+        optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)
+    except StalledError as stalled:  # at a tiny dispersion, the differences drown in the density's rounding
+        return pearson / problem.totals.n if stalled.x is None else float(np.exp(stalled.x[0]))
+    return float(np.exp(optimum.x + optimum.step.direction)[0])
+
+
+def _block_scores(theta: Array, dispersions: list[float], cases: Cases) -> Scores:
+    family, responses = cases.family, cases.responses
+    y, trials, eta = responses.y, responses.trials, cases.predictor(theta)
+    with np.errstate(all="ignore"):
+        totals = [responses.count(family.log_probability(y, eta, responses.dispersions(each))) for each in dispersions]
+        strength = responses.strength if family.has_trials else None
+        arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
+    outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)
+    return Scores(np.array(totals), float(arrangements), float(outcomes))

@@ -1,0 +1,157 @@
+"""The fit's rows once more: for its exact information, and under other priors for profiles and the prior's effect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.errors import ChangedDataError, Error
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.families import NegativeBinomial, Poisson
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.fitted import Fitted, fit_stated
+from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.inference.covariance import in_user_terms, model_root
+from maxpost.regression.inference.retained import Watch
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.posterior import Place, Posterior
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.solve.descent import Solution, solve
+from maxpost.regression.solve.dual import same_span
+from maxpost.regression.solve.optimum import lowest_point
+from maxpost.solvers.curvatures import ProductCurvature
+from maxpost.solvers.descent import StalledError
+
+# An effective number is given from a rough curvature only if the prior takes no more than this from it.
+_MOST_GUESSED_PARAMETERS = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Refits:
+    """The `Live` side of a regression. `stated` marks the coefficients under a prior that was not learned."""
+
+    fitted: Fitted
+    stated: BoolArray
+    watch: Watch
+    informed: Place | None = None
+    """The optimum with the exact information that the standard errors came from, if they did."""
+
+    @property
+    def solution(self) -> Solution:
+        return self.fitted.solution
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.solution.posterior.penalty
+
+    @cached_property
+    def whole(self) -> Problem:
+        """With all the columns, where the fit ended on a working set."""
+        problem = self.solution.problem
+        return problem if problem.basis.columns is None else problem.only(None)
+
+    @property
+    def learned(self) -> BoolArray:
+        return self.penalty.covered & ~self.stated
+
+    def effective_number(self) -> float:
+        """How many coefficients the data determine."""
+        solution = self.fitted.reduced or self.solution
+        penalty = solution.posterior.penalty
+        if not (penalty.precision.any() or penalty.densities or penalty.joints):
+            with self.watch.reading(columns=False):
+                return data_shares(solution.place)[1]
+        try:
+            with self.measured() as place:
+                return data_shares(place)[1]
+        except ChangedDataError:
+            # The curvature that guided the descent gives the prior's part to about a tenth of itself.
+            if isinstance(solution.place.information, ProductCurvature):
+                raise
+            with self.watch.reading(columns=False):
+                effective = data_shares(solution.place)[1]
+            if solution.problem.basis.n_free - effective > _MOST_GUESSED_PARAMETERS:
+                raise
+            return effective
+
+    @contextmanager
+    def measured(self) -> Iterator[Place]:
+        """The optimum with its exact information. The columns are read again only if the fit never made it."""
+        solution = self.fitted.reduced or self.solution
+        place = solution.place if self.informed is None or self.fitted.reduced else self.informed
+        place = vars(solution).get("measured", place) if place is solution.place else place
+        is_known = place.form is not None and place.form.kind != "product" and not place.form.observed
+        with self.watch.reading(columns=not is_known and not self.fitted.reduced):
+            yield place if is_known else solution.measured
+
+    def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        with self.watch.reading():
+            return self._least(penalty, start)
+
+    def unaided(self) -> tuple[Array, Array]:
+        with self.watch.reading():
+            return self._unaided()
+
+    def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        if penalty.is_flat and not self.penalty.is_flat:
+            return start, self._unstated.value  # only the value is of use without the prior
+        posterior = replace(self.solution.posterior, problem=self.whole, penalty=penalty, vetted=True)
+        try:
+            found = solve(posterior, self.whole.basis.from_user(np.nan_to_num(start)))
+        except StalledError as stalled:
+            if stalled.x is None or len(stalled.x) != self.whole.basis.size:
+                raise
+            # Held by the edge of a prior or of the mean's range.
+            return self.whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
+        return found.values, found.value
+
+    def _unaided(self) -> tuple[Array, Array]:
+        size, problem = len(self.solution.values), self.levelled(self.penalty.covered)
+        nothing = np.full(size, np.nan), np.full(size, np.nan)
+        if size > MAX_DENSE_PARAMETERS or problem.basis.width > problem.totals.rows:
+            return nothing
+        if self.fitted.noise.estimates_theta and isinstance(problem.family, NegativeBinomial):
+            problem = replace(problem, family=Poisson(problem.family.link))
+        try:
+            flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
+        except Error:
+            return nothing
+        solution = flat.solution
+        values, se = (
+            solution.values.copy(),
+            in_user_terms(solution, model_root(solution, solution.in_form(DENSE))).se
+            * (np.nan if flat.is_exact else 1),
+        )
+        # A coefficient that the data can trade against an aliased one has no estimate of its own.
+        basis, vectors = solution.problem.basis, solution.problem.null_vectors
+        if vectors is not None:
+            tangled = np.asarray(vectors[:, ~np.isin(basis.aliased, self.whole.basis.aliased)].any(axis=1))
+            tangled[basis.aliased] = True
+            values[np.tile(tangled, basis.sets)] = se[np.tile(tangled, basis.sets)] = np.nan
+        return values, se
+
+    def identified(self, covered: BoolArray) -> int:
+        return self._unstated.problem.basis.n_free - self.other_coordinates(covered & self.stated)
+
+    def levelled(self, released: BoolArray) -> Problem:
+        """The problem as it must be once these coefficients lose their prior."""
+        basis = self.whole.basis
+        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(axis=0) & self.whole.family.is_blind
+        return replace(self.whole, basis=replace(basis, levelled=np.flatnonzero(flat)))
+
+    @cached_property
+    def _unstated(self) -> Solution:
+        """The fit without the stated prior. A learned one is part of the model, and stays."""
+        penalty, kept, problem = self.penalty, self.learned, self.levelled(self.stated)
+        if not kept.any() and (narrow := same_span(problem)) is not None:
+            flat = Penalty.flat(narrow.basis.size)
+            return lowest_point(Posterior(narrow, flat, self.solution.posterior.dispersion))
+        learned = Penalty(kept * penalty.centre, kept * penalty.precision, kept * penalty.rate).as_normal_scores()
+        return lowest_point(Posterior(problem, learned, self.solution.posterior.dispersion))
+
+    def other_coordinates(self, covered: BoolArray) -> int:
+        free = self.whole.basis.free
+        return int((~covered if free is None else ~covered & free).sum())

@@ -1,0 +1,79 @@
+"""Fits of responses that are drawn from the prior, on a fit's own columns."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from maxpost.arrays import Array
+from maxpost.designs.block import Block
+from maxpost.designs.design import Design
+from maxpost.designs.parts import Dense
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import InMemory
+from maxpost.errors import Error
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.batch import Responses
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.solve.descent import Solution, walk
+
+# In nats. The statistics of the draws lie far further apart.
+_TOLERANCE = 1e-4
+
+
+def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Iterator[Solution]:
+    """For a family of counts or classes. Coefficients without a prior stay as fitted, but for the intercept,
+    which keeps the mean predictor. The draws are the same for any order or weighting of the same rows.
+    """
+    family, penalty, totals = problem.family, solution.posterior.penalty, problem.totals
+    columns, offset, weights = _distinct_rows(problem)
+    fitted = solution.values.reshape(family.sets, -1)
+    is_free = problem.intercept & ~penalty.covered.reshape(fitted.shape)[:, 0]
+    design = Design(len(columns), (Dense(columns[:, int(problem.intercept) :]),), problem.intercept)
+    # Seeded by the responses' total, so that the errors of a few draws do not repeat from one data set to the next.
+    generator = np.random.default_rng(np.rint(np.atleast_1d(totals.y) + 0.25).astype(np.uint64).tolist())
+    for _ in range(count):
+        values = np.where(penalty.covered, _drawn(penalty, generator), solution.values).reshape(fitted.shape)
+        values[:, 0] -= is_free * ((values - fitted) @ (weights @ columns) / totals.weight)
+        mean = family.mean((values @ columns.T).reshape(*family.shape, -1) + offset)
+        if not np.isfinite(mean).all() or (not family.shape and family.invalid(mean, None).any()):
+            continue
+        rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
+        drawn = Problem.of(InMemory(rows), problem.encoder, family)
+        basis = replace(drawn.basis, aliased=problem.basis.aliased, levelled=problem.basis.levelled)
+        if problem.basis.centre is None:  # as a kink in the intercept's prior calls for
+            basis = replace(basis, centre=None, remoteness=None)
+        posterior = replace(solution.posterior, problem=replace(drawn, basis=basis), vetted=True)
+        with suppress(Error):
+            yield walk(posterior, basis.from_user(values.ravel()), DENSE, tolerance=_TOLERANCE)
+
+
+def _distinct_rows(problem: Problem) -> tuple[Array, Array, Array]:
+    """The columns, offsets and total weights of the distinct rows, sorted."""
+    [blocks] = problem.source.blocks().total(lambda rows: ([Responses.of(rows, problem.family)],))
+    tables, weights = [], []
+    for responses in blocks:
+        rows, ones = responses.rows, np.ones(responses.rows.design.n_rows)
+        columns = Block.gather(rows.design).matvec(np.eye(rows.design.n_columns))
+        tables.append(np.vstack([columns, 0 * ones if rows.offset is None else rows.offset]).T)
+        weights.append(responses.weighted(ones))
+    distinct, places = np.unique(np.vstack(tables), axis=0, return_inverse=True)
+    return distinct[:, :-1], distinct[:, -1], np.bincount(places.ravel(), np.concatenate(weights)).astype(float)
+
+
+def _drawn(penalty: Penalty, generator: np.random.Generator) -> Array:
+    """One draw from the prior; not finite where it is flat."""
+    size, rate = len(penalty.centre), penalty.rate
+    tail, root = np.log(generator.random(size)), np.sqrt(penalty.precision)
+    # Each side of an elastic net is a normal law's tail, and far enough out that is exponential.
+    start = rate / root
+    distance = np.where(start < 1e3, (-ndtri_exp(tail + log_ndtr(-start)) - start) / root, -tail / rate)
+    values: Array = penalty.centre + generator.choice([-1.0, 1.0], size) * distance
+    for places, law in penalty.laws():
+        values[places] = law.sample(len(places), generator)
+    for places, mean, whitener in penalty.joints:
+        values[places] = mean + np.linalg.solve(whitener, generator.standard_normal(len(places)))
+    return values

@@ -1,0 +1,1 @@
+"""What is minimised: the rows, the coefficients, the likelihood and the posterior."""

@@ -1,0 +1,218 @@
+"""The passes over the rows that give the loss, its gradient and its curvature, at dispersion 1."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.designs.sources import Blocks, Least
+from maxpost.families import Family
+from maxpost.families.base import Terms
+from maxpost.regression.model.batch import Cases
+from maxpost.solvers.conjugate import Outline
+from maxpost.solvers.curvatures import (
+    ArrowCurvature,
+    BlindCurvature,
+    Curvature,
+    DenseCurvature,
+    ProductCurvature,
+    RootCurvature,
+)
+
+# Extrapolating a quadratic loss down to a smaller share of itself would cancel too many digits.
+_LEAST_EXTRAPOLATED_SHARE = 1e-3
+# With no more columns than this, a Gram matrix for each pair of classes would be all overhead.
+_NARROW = 4
+# How much of a block is made dense at a time, for its root.
+_ROOT_CELLS = 2**16
+
+Kind = Literal["dense", "arrow", "product"]
+
+
+class Form(NamedTuple):
+    """Which curvature a pass makes. `span` holds the levels along an arrow's diagonal."""
+
+    kind: Kind
+    observed: bool = False
+    span: slice | None = None
+    dtype: type = float
+
+
+DENSE = Form("dense")
+
+
+class Sums(NamedTuple):
+    """`least_curvature` is that of the row that adds least to the information, weight included; 0 if not known."""
+
+    loss: float
+    gradient: Array
+    pearson: float
+    information: Curvature | None
+    least_curvature: float = 0.0
+
+
+class Likelihood:
+    """Remembers its last pass, since a new prior or dispersion often starts from the same place.
+
+    With `extrapolate`, a quadratic loss whose curvature is known needs no further pass. With `keep`, each
+    row's curvature is held between products, and not computed again for each. With `by_root`, a dense
+    curvature comes from a QR factorisation of the rows.
+    """
+
+    def __init__(
+        self, cases: Blocks[Cases], family: Family, intercept: bool, *, extrapolate: bool, keep: bool, by_root: bool
+    ) -> None:
+        self._cases, self._family, self._intercept = cases, family, intercept
+        self._keep, self._by_root = keep, by_root
+        self._extrapolate = extrapolate and family.is_quadratic and not by_root
+        self._last: tuple[Array, Form | None, Sums] | None = None
+
+    @property
+    def constant_information(self) -> Curvature | None:
+        """The exact curvature of a quadratic loss, once a pass has made it."""
+        if not self._family.is_quadratic or self._last is None or self._last[1] is None:
+            return None
+        return None if self._last[1].kind == "product" else self._last[2].information
+
+    def sums(self, theta: Array, form: Form | None = None) -> Sums:
+        if self._last is not None and form in (None, self._last[1]):
+            place, known_form, known = self._last
+            if place is theta or (place == theta).all():
+                return known
+            if (information := self.constant_information) is not None:
+                if self._extrapolate:
+                    bend = information.product(theta - place)
+                    loss = known.loss + float((known.gradient + bend / 2) @ (theta - place))
+                    if loss >= _LEAST_EXTRAPOLATED_SHARE * known.loss:
+                        return Sums(loss, known.gradient + bend, 2 * loss, information)
+                self._last = theta, known_form, self._pass(theta, None)._replace(information=information)
+                return self._last[2]
+        self._last = theta, form, self._pass(theta, form)
+        return self._last[2]
+
+    def corner(self, theta: Array, columns: IntArray, observed: bool) -> Curvature:
+        """The information among a few of the columns."""
+        return self._dense(self._cases.total(partial(_block_corner, theta, columns, observed, self._by_root))[0])
+
+    def _pass(self, theta: Array, form: Form | None) -> Sums:
+        if form is not None and form.kind == "product":  # its products need the same terms
+            terms = self._cases.map(partial(_with_terms, theta), keep=self._keep)
+            loss, gradient, pearson, *bends = terms.total(partial(_sums_of_terms, form, self._by_root))
+        else:
+            loss, gradient, pearson, *bends = self._cases.total(partial(_block_sums, theta, form, self._by_root))
+        information: Curvature | None = None
+        if form is not None and form.span is not None:
+            information = ArrowCurvature(bends[1], bends[2], bends[3], form.span)
+        elif form is not None and form.kind == "dense":
+            information = self._dense(bends[1])
+        elif form is not None and np.isfinite(loss):
+            information = self._products(terms.map(partial(_curvature_of, form.observed), keep=self._keep), *bends[1:])
+        # A NaN in a column whose coefficient is 0 may show in the gradient alone.
+        loss = float(loss) + 0 * float(gradient.sum())
+        return Sums(loss, gradient.ravel(), float(pearson), information, float(bends[0].value) if bends else 0.0)
+
+    def _dense(self, total: Array | RootCurvature) -> Curvature:
+        return total if isinstance(total, RootCurvature) else dense_information(self._family, total)
+
+    def _products(self, bent: Blocks[tuple[Cases, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
+        shift = np.zeros(diagonal.shape[-1]) if self._family.is_blind else None
+        outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
+        return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline)
+
+
+def dense_information(family: Family, matrix: Array) -> DenseCurvature | BlindCurvature:
+    return BlindCurvature(matrix, family.sets) if family.is_blind else DenseCurvature(matrix)
+
+
+def block_hessian(cases: Cases, curvature: Array, dtype: type = float) -> Array:
+    """The dense curvature in the coordinates, from each row's curvature in its predictors."""
+    family, width = cases.family, cases.block.n_columns
+    if family.shape == ():
+        return cases.block.gram(cases.responses.weighted(curvature), dtype)
+    hessian, known = np.zeros((family.sets, width, family.sets, width)), int(family.is_blind)
+    pairs: Iterable[tuple[int, int]] = combinations_with_replacement(range(known, family.sets), 2)
+    if width <= _NARROW < family.sets:
+        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(cases.responses.weighted(np.ones(1)))
+        spread = (outer[:, None] * cases.block.to_dense().T).reshape(family.sets * width, -1)
+        hessian, pairs = -(spread @ spread.T).reshape(hessian.shape), ()
+        own = cases.responses.weighted(family.own_curvatures(curvature))
+        for column, values in enumerate(cases.block.to_dense().T):
+            hessian[range(family.sets), column, range(family.sets)] = cases.block.rmatvec(own * values)
+    for first, second in pairs:
+        sign = 1 if first == second else -1  # positive weights halve the work
+        weights = sign * cases.responses.weighted(family.pair(curvature, first, second))
+        hessian[first, :, second] = hessian[second, :, first] = sign * cases.block.gram(weights, dtype)
+    if known:
+        hessian[0] = -hessian[1:].sum(axis=0)
+        hessian[:, :, 0] = -hessian[:, :, 1:].sum(axis=2)
+    return hessian.reshape(family.sets * width, family.sets * width)
+
+
+def _block_root(cases: Cases, curvature: Array) -> RootCurvature:
+    family, block = cases.family, cases.block
+    size, weighted = family.sets * block.n_columns, np.atleast_2d(cases.responses.weighted(np.maximum(curvature, 0)))
+    total, at_once = RootCurvature(np.zeros((0, size))), max(_ROOT_CELLS // max(size, 1), 2 * size) // len(weighted) + 1
+    for start in range(0, block.n_rows, at_once):
+        rows = slice(start, start + at_once)
+        roots = np.sqrt(weighted[:, None, rows])
+        if family.shape:
+            # diag(p) − ppᵀ is the sum over the classes k of p[k]·(e[k] − p)(e[k] − p)ᵀ.
+            shares, is_own = curvature[:, rows], np.eye(len(weighted), dtype=bool)[:, :, None]
+            others = np.where(is_own, 0, shares).sum(axis=1)
+            roots = roots * np.where(is_own, others, -shares)[:, -family.sets :]
+        total += RootCurvature(np.einsum("ksn,nj->knsj", roots, block.to_dense(rows)).reshape(-1, size))
+    return total
+
+
+@np.errstate(all="ignore")
+def _block_corner(theta: Array, columns: IntArray, observed: bool, by_root: bool, cases: Cases) -> tuple[Any]:
+    curvature = _curvature_of(observed, _with_terms(theta, cases))[1]
+    return ((_block_root if by_root else block_hessian)(cases.only(columns), curvature),)
+
+
+def _block_sums(theta: Array, form: Form | None, by_root: bool, cases: Cases) -> tuple[Any, ...]:
+    return _sums_of_terms(form, by_root, _with_terms(theta, cases))
+
+
+def _with_terms(theta: Array, cases: Cases) -> tuple[Cases, Terms]:
+    with np.errstate(all="ignore"):
+        return cases, cases.terms(theta)
+
+
+def _curvature_of(observed: bool, evaluated: tuple[Cases, Terms]) -> tuple[Cases, Array]:
+    cases, terms = evaluated
+    return cases, terms.observed if observed else terms.expected
+
+
+def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Cases, Terms]) -> tuple[Any, ...]:
+    cases, (loss, slope, expected, observed) = evaluated
+    responses, block = cases.responses, cases.block
+    with np.errstate(all="ignore"):
+        total, pulls, pearson = responses.total(loss), responses.weighted(slope), 0.0
+        if cases.family.is_quadratic:
+            pearson = 2 * float(total)
+        elif cases.family.has_dispersion:
+            pearson = float(np.dot(pulls / np.maximum(expected, 1e-300), slope))
+        sums = total, block.rmatvec(pulls), pearson
+        if form is None:
+            return sums
+        curvature = observed if form.observed else expected
+        weights = responses.weighted(curvature)
+        least = Least(np.minimum.reduce(weights, None, initial=np.inf))
+        if form.kind == "product":
+            own = responses.weighted(cases.family.own_curvatures(curvature))
+            return (*sums, least, block.squared().rmatvec(np.abs(own)), np.atleast_2d(block.rmatvec(own)))
+        if form.span is None:
+            dense = _block_root(cases, curvature) if by_root else block_hessian(cases, curvature, form.dtype)
+            return (*sums, least, dense)
+        rest, levels = block.split(form.span)
+        shaft = levels.mapped(np.square).rmatvec(weights)
+        return (*sums, least, rest.gram(weights), rest.cross(levels, weights), shaft)
+
+
+def _block_product(vector: Array, bent: tuple[Cases, Array]) -> tuple[Array]:
+    cases, curvature = bent
+    return (cases.block.rmatvec(cases.responses.weighted(cases.family.bend(curvature, cases.change(vector)))),)

@@ -1,0 +1,51 @@
+"""The user's names for columns, coefficients and terms."""
+
+from collections.abc import Iterable
+
+from maxpost.designs.design import Design
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Source
+from maxpost.errors import InputError
+from maxpost.families import Family
+from maxpost.formula.encoder import Encoder
+
+
+def class_labels(encoder: Encoder) -> tuple[object, ...]:
+    return encoder.labels or encoder.classes or ()
+
+
+def coefficient_names(encoder: Encoder, family: Family) -> tuple[str, ...]:
+    if not family.shape:
+        return encoder.names
+    return tuple(f"{label}:{name}" for label in class_labels(encoder)[-family.sets :] for name in encoder.names)
+
+
+def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
+    """The terms that hold these columns, each once. The intercept is named only if it is alone."""
+    owner = {column: term.name for term in encoder.terms for column in term.columns}
+    found = [int(column) for column in columns]
+    others = [column for column in found if column or not encoder.intercept]
+    return list(dict.fromkeys(owner.get(column, encoder.names[column]) for column in others or found))
+
+
+def refuse_non_finite(design: Design, encoder: Encoder, first_row: int = 0) -> None:
+    if (found := design.first_non_finite()) is not None:
+        row, column, value = found
+        shown = "NaN" if value != value else value
+        raise InputError(
+            f"X has {shown} in row {first_row + row:,} (counting from 0), column {encoder.names[column]!r}. "
+            "Remove or fill that row. In a table, rows with a missing value are left out for you."
+        )
+
+
+def search_non_finite(source: Source, encoder: Encoder) -> None:
+    """Raise if the columns hold NaN or infinity. A plain matrix is searched only once a result shows one."""
+
+    def look(rows: Rows) -> tuple[list[tuple[int, Design | None]]]:
+        return ([(rows.design.n_rows, None if rows.design.first_non_finite() is None else rows.design)],)
+
+    first_row = 0
+    for n_rows, design in source.blocks().total(look)[0]:
+        if design is not None:
+            refuse_non_finite(design, encoder, first_row)
+        first_row += n_rows

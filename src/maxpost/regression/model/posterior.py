@@ -1,0 +1,225 @@
+"""The objective of a regression: negative log-likelihood plus negative log-prior, in a problem's coordinates."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import isfinite, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.likelihood import DENSE, Form, Sums
+from maxpost.regression.model.problem import Problem
+from maxpost.solvers.curvatures import (
+    Addition,
+    BlindCurvature,
+    Curvature,
+    DenseCurvature,
+    DenseFactor,
+    Factor,
+    RootCurvature,
+)
+from maxpost.solvers.dependence import residuals
+from maxpost.solvers.descent import Point, Step, newton_step
+from maxpost.solvers.proximal import on_kink, proximal_step
+from maxpost.solvers.secant import SecantMemory
+
+DOUBTFUL_PIVOT = 1e-5
+"""Below this, a curvature may hide dependent columns."""
+
+
+class DoubtfulColumnsError(Exception):
+    """The columns must be vetted before the descent goes on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    problem: Problem
+    penalty: Penalty
+    dispersion: float = 1.0
+    jeffreys: bool = False
+    vetted: bool = True
+    """Whether the problem's basis has dealt with any dependent columns."""
+
+    @property
+    def is_convex(self) -> bool:
+        return self.problem.family.is_convex and not self.penalty.densities and not self.jeffreys
+
+    def at(self, theta: Array, form: Form | None, guide: Curvature | None = None) -> "Place":
+        """One pass. It makes the information in `form`; without one, `guide` stands in for it."""
+        sums = self.problem.likelihood.sums(theta, form)
+        return Place(self, theta, sums, guide or sums.information, None if guide else form)
+
+    def prior_terms(self, theta: Array) -> tuple[float, Array, Addition]:
+        """The penalty's value, and the gradient and curvature of its smooth part."""
+        basis, penalty = self.problem.basis, self.penalty
+        values = basis.to_user(theta)
+        value, gradient, diagonal = penalty.smooth(values)
+        kinks = penalty.kinks(values) if penalty.has_kinks else 0.0
+        return value + kinks, basis.pull_back(gradient), basis.curvature(diagonal, penalty.root)
+
+
+class Place:
+    """The objective at one set of coordinates. `form` is that of `information`, or None if it is a stand-in."""
+
+    def __init__(
+        self, posterior: Posterior, theta: Array, sums: Sums, information: Curvature | None, form: Form | None
+    ) -> None:
+        self.posterior, self.theta, self.sums, self.form = posterior, theta, sums, form
+        self._information = information
+        self.value, self.gradient = sums.loss / posterior.dispersion, sums.gradient / posterior.dispersion
+        self.addition: Addition | None = None
+        if not posterior.penalty.is_flat:
+            value, gradient, self.addition = posterior.prior_terms(theta)
+            self.value += value
+            self.gradient += gradient
+        if posterior.jeffreys and isfinite(self.value):
+            self._add_jeffreys()
+
+    @property
+    def information(self) -> Curvature:
+        """The curvature of the loss alone, at dispersion 1."""
+        assert self._information is not None
+        return self._information
+
+    def under(self, guide: Curvature) -> "Place":
+        """The same place with a stand-in for its information."""
+        return self if guide is self._information else Place(self.posterior, self.theta, self.sums, guide, None)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return self.information.plus(1 / self.posterior.dispersion, self.addition)
+
+    @cached_property
+    def active(self) -> BoolArray | None:
+        """The coordinates that are free, and not held at a kink of the prior; None for all."""
+        basis, penalty = self.posterior.problem.basis, self.posterior.penalty
+        if not penalty.has_kinks:
+            return basis.free
+        off_kink = ~on_kink(self.theta, penalty.rate[basis.places], penalty.centre[basis.places])
+        active = off_kink if basis.free is None else off_kink & basis.free
+        active[: basis.n_columns] &= ~self.adrift(active)
+        # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
+        if isinstance(self.curvature, RootCurvature):
+            active &= ~self.curvature.factor(active).is_dependent
+        elif (
+            isinstance(self.curvature, DenseCurvature | BlindCurvature)
+            and self.curvature.factor(active).least_pivot < 1e-10
+        ):
+            found = residuals(self.curvature.whole, ~active)
+            active &= ~(found.doubtful | found.vanishing)
+        return active
+
+    def adrift(self, active: BoolArray) -> BoolArray:
+        """The softmax columns along whose common shift neither the data nor a Laplace prior bend."""
+        problem, penalty = self.posterior.problem, self.posterior.penalty
+        unbent = active & (penalty.rate > 0)[problem.basis.places] & (penalty.precision == 0)[problem.basis.places]
+        adrift: BoolArray = unbent.reshape(problem.basis.sets, -1).all(axis=0) & problem.family.is_blind
+        return adrift
+
+    @cached_property
+    def factor(self) -> Factor:
+        return self.curvature.factor(self.active)
+
+    @cached_property
+    def rounding(self) -> float:
+        """The length of the rounding errors of the predictors, in the metric of the information."""
+        problem = self.posterior.problem
+        sizes = np.sqrt(np.abs(self.information.diagonal)) * problem.basis.rounding
+        length = float(np.abs(self.theta) @ sizes)
+        if problem.totals.offset_square:
+            length += sqrt(problem.totals.offset_square * problem.typical_curvature)
+        return EPSILON * length
+
+    def noise(self) -> float:
+        """The rounding error of `value`."""
+        problem, rounding = self.posterior.problem, 4 * self.rounding
+        squares = self.sums.pearson if problem.family.has_dispersion else problem.totals.n
+        noise = rounding * (sqrt(squares) + rounding)
+        if not problem.family.is_quadratic:
+            noise += 16 * EPSILON * problem.totals.weight  # the rows' losses may cancel in their sum
+        return noise / self.posterior.dispersion
+
+    def step(self, memory: SecantMemory | None = None) -> Step:
+        """Newton's step, or a quasi-Newton one if there is a `memory`."""
+        basis, penalty = self.posterior.problem.basis, self.posterior.penalty
+        if penalty.has_kinks:
+            rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
+            curvature = self.convex_curvature() if penalty.densities else self.curvature
+            return proximal_step(self.theta, self.gradient, curvature, rate, centre, basis.free)
+        factor = self.factor
+        if factor.least_pivot == 0 and penalty.densities:
+            factor = self.convex_curvature().factor(basis.free)
+        if memory is None:
+            return newton_step(self.gradient, factor.solve)
+        return memory.step(self.theta, self.gradient, factor.solve)
+
+    def convex_curvature(self) -> Curvature:
+        return self.information.plus(1 / self.posterior.dispersion, self.addition and self.addition.positive())
+
+    def _add_jeffreys(self) -> None:
+        problem = self.posterior.problem
+        factor = self.information.factor(problem.basis.free)
+        assert isinstance(factor, DenseFactor)
+        [slope] = problem.cases.total(partial(_log_determinant_slope, self.theta, factor.inverse_root()))
+        if factor.least_pivot > 0 or not self.posterior.vetted:
+            self.value -= factor.log_determinant() / 2
+            self.gradient -= slope.ravel() / 2
+        else:
+            self.value = nan
+
+
+class Guide(NamedTuple):
+    """A stand-in for the information: that of `problem`'s rows at `origin`, over their `share` of all the rows.
+
+    `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
+    """
+
+    information: Curvature
+    problem: Problem
+    origin: Array
+    share: float = 1.0
+    is_steady: bool = False
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.share < 1
+
+    @property
+    def is_patchy(self) -> bool:
+        """Whether it comes from a sample that may have missed a rare column."""
+        return self.is_sampled and not self.is_steady
+
+
+class Walk:
+    """An `Objective` that remembers the last place from which a step was taken."""
+
+    def __init__(self, posterior: Posterior, form: Form | None, guide: Curvature | None = None) -> None:
+        self._posterior, self._guide = posterior, guide
+        self._form = DENSE if posterior.jeffreys else form
+        self._memory = SecantMemory() if guide or posterior.jeffreys else None
+        self._factor: Factor | None = None
+        self.last: Place | None = None
+
+    def __call__(self, theta: Array) -> Point:
+        place = self._posterior.at(theta, self._form, self._guide)
+        if not isfinite(place.value):
+            return Point(nan, place.step)
+        return Point(place.value, partial(self._step, place), place.noise())
+
+    def _step(self, place: Place) -> Step:
+        posterior = self._posterior
+        if self.last is None and not posterior.vetted and place.factor.least_pivot < DOUBTFUL_PIVOT:
+            raise DoubtfulColumnsError
+        if self._guide and not posterior.penalty.densities and not posterior.penalty.has_kinks:
+            self._factor = place.factor = self._factor or place.factor
+        self.last = place
+        return place.step(self._memory)
+
+
+def _log_determinant_slope(theta: Array, root: Array, cases: Cases) -> tuple[Array]:
+    with np.errstate(all="ignore"):
+        slope = cases.family.information_slope(cases.predictor(theta), cases.variances(root)[0])
+    return (cases.block.rmatvec(cases.responses.weighted(slope)),)

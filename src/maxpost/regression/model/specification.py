@@ -1,0 +1,175 @@
+"""The user's arguments, checked, and their prior laid over the model's coefficients."""
+
+import re
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
+from maxpost.errors import InputError, NoEstimateError, listed, unknown
+from maxpost.families import Binomial, Family, NegativeBinomial, Poisson, Softmax, Tweedie, family_named, link_for
+from maxpost.formula.encoder import Encoder, ResponseRule
+from maxpost.priors.assignment import Assignment, assign
+from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.fitted import Noise
+from maxpost.regression.model.names import class_labels, coefficient_names
+
+
+@dataclass(frozen=True)
+class FamilyChoice:
+    """The arguments that describe the likelihood. The response completes them."""
+
+    family: str | None = None
+    link: str | None = None
+    dispersion: float | None = None
+    theta: float | None = None
+    power: float | None = None
+
+    def following(self, prior: Any) -> "FamilyChoice":
+        """A regression that is the whole prior lends its family, outside which its coefficients mean nothing."""
+        earlier: Any = prior.get("*") if isinstance(prior, Mapping) else prior
+        if self.family is not None or getattr(earlier, "kind", None) != "regression":
+            return self
+        power = earlier.power if self.power is None else self.power
+        return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
+
+    def rule(self, has_trials: bool) -> ResponseRule:
+        if self.family is None:
+            return (
+                response_rule(Binomial) if has_trials else ResponseRule("infer", _invalid_matrix, Softmax.requirement)
+            )
+        return response_rule(family_named(self.family))
+
+    def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[Family, Noise]:
+        kind = family_named(self.family or self._inferred(encoder, extras["trials"] is not None))
+        link, labels = link_for(kind, self.link), class_labels(encoder)
+        _refuse_misplaced("theta", self.theta, kind is NegativeBinomial, "the negative_binomial family")
+        _refuse_misplaced("power", self.power, kind is Tweedie, "the tweedie family")
+        _refuse_misplaced(
+            "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
+        )
+        _refuse_misplaced("trials", extras["trials"], kind is Binomial and not labels, "a binomial count of successes")
+        _refuse_misplaced("offset", extras["offset"], kind is not Softmax, "families other than softmax")
+        noise = Noise(None if self.dispersion is None else checked_positive("dispersion", self.dispersion))
+        if kind is Binomial and len(labels) > 2:
+            raise InputError(
+                f"A binomial response has two labels, or lies between 0 and 1, but {encoder.response!r} has "
+                f"{listed(labels)}. Use family='softmax' for classes, or give successes their trials=."
+            )
+        if kind is Softmax and len(labels) < 2:
+            raise NoEstimateError(f"Every row has the same {encoder.response!r}. Classes need at least two labels.")
+        if kind is Softmax:
+            return Softmax(link, len(labels), reference=True), noise
+        if kind is Tweedie:
+            if self.power is None or not 1 < checked_positive("power", self.power) < 2:
+                raise InputError(
+                    f"The tweedie family needs a power between 1 and 2, such as power=1.5; got {self.power!r}. "
+                    "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."
+                )
+            return Tweedie(link, float(self.power)), noise
+        if kind is NegativeBinomial and self.theta is not None and self.theta != np.inf:
+            return NegativeBinomial(link, checked_positive("theta", self.theta)), noise
+        if kind is NegativeBinomial:
+            return Poisson(link), Noise(estimates_theta=self.theta is None)
+        return kind(link), noise
+
+    def _inferred(self, encoder: Encoder, has_trials: bool) -> str:
+        if encoder.classes is not None:
+            return "softmax"
+        if encoder.labels is not None:
+            return "softmax" if len(encoder.labels) > 2 else "binomial"
+        may_be_binomial = self.dispersion is None and self.link in (None, *Binomial.links)
+        return "binomial" if has_trials or (encoder.outcome.zero_one and may_be_binomial) else "gaussian"
+
+
+def response_rule(family: type[Family]) -> ResponseRule:
+    kind: Any = {Softmax: "labels", Binomial: "binary"}.get(family, "number")
+    return ResponseRule(kind, family.invalid, family.requirement)
+
+
+def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
+    return (Softmax if y.ndim == 2 else Family).invalid(y, trials)
+
+
+def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:
+    if value is not None and not allowed:
+        raise InputError(f"{name}= belongs to {owner}. Leave it out, or change the family or the response.")
+
+
+def covariance_kind(cov: object, cluster: object) -> str | None:
+    if cov is not None and (not isinstance(cov, str) or cov not in ("model", "robust", "HC0")):
+        raise unknown("cov", cov, ("model", "robust", "HC0"))
+    if cluster is not None and cov is None:
+        raise InputError("cluster= only changes the covariance, which cov=None skips. Leave out one of them.")
+    return "cluster" if cluster is not None else cov
+
+
+def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], bool]:
+    """Whether the term of that name gets a coefficient for every level."""
+    by_name = {_bare(key): each for key, each in prior.items()} if isinstance(prior, dict) else {"*": prior}
+    return lambda term: term in inherited or isinstance(by_name.get(_bare(term), by_name.get("*")), Auto | Pooled)
+
+
+def respelt(prior: Prior, encoder: Encoder) -> Prior:
+    """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
+    if not isinstance(prior, dict):
+        return prior
+    names = {*encoder.names, *(term.name for term in encoder.terms)}
+    spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
+    return {key if key in names else spellings.get(_bare(key), key): each for key, each in prior.items()}
+
+
+def _bare(name: str) -> str:
+    factors = re.sub(r"[\s`'\"]", "", name).split(":")
+    return ":".join(sorted(re.sub(r"^C\((\w+)\)$", r"\1", factor) for factor in factors))
+
+
+class PriorPlan(NamedTuple):
+    """`penalty` holds the stated priors. `family` has a coefficient for every class, where the prior calls for it."""
+
+    family: Family
+    penalty: Penalty
+    automatic: list[Assignment]
+    jeffreys: bool
+    levelled: IntArray
+
+
+def plan_prior(prior: Prior, encoder: Encoder, family: Family) -> PriorPlan:
+    if isinstance(family, Softmax) and prior is not None and not isinstance(prior, Jeffreys):
+        every_class = replace(family, reference=False)
+        assignments = _assigned(prior, encoder, every_class)
+        covered = np.zeros((every_class.sets, len(encoder.names)), bool)
+        for _, places, single in assignments:
+            covered.flat[places] = not isinstance(single, Jeffreys)
+        if covered.any() and (covered == covered[0]).all():
+            levelled = ~covered[0]
+            levelled[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
+            return _planned(every_class, assignments, covered.size, np.flatnonzero(levelled))
+    return _planned(family, _assigned(prior, encoder, family), family.sets * len(encoder.names), np.zeros(0, np.intp))
+
+
+def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment]:
+    if prior is None:
+        return []
+    starts = range(0, family.sets * len(encoder.names), len(encoder.names))
+    groups: list[dict[str, list[int]]] = []
+    if isinstance(prior, dict):
+        if family.shape:
+            groups.append({name: [start + column for start in starts] for column, name in enumerate(encoder.names)})
+        groups.append(
+            {term.name: [start + column for start in starts for column in term.columns] for term in encoder.terms}
+        )
+    return assign(prior, coefficient_names(encoder, family), groups, starts if encoder.intercept else ())
+
+
+def _planned(family: Family, assignments: list[Assignment], size: int, levelled: IntArray) -> PriorPlan:
+    if any(isinstance(each.prior, Jeffreys) for each in assignments):
+        if len(assignments) > 1 or len(assignments[0].places) < size:
+            raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
+        return PriorPlan(family, Penalty.flat(size), [], True, levelled)
+    automatic = [each for each in assignments if isinstance(each.prior, Auto)]
+    stated = (each for each in assignments if not isinstance(each.prior, Auto))
+    return PriorPlan(family, Penalty.of(stated, size), automatic, False, levelled)

@@ -1,0 +1,246 @@
+"""How a problem is solved: which curvature, which short cuts, and how far. No choice here decides accuracy,
+since `certificate.py` judges the end of every descent.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from maxpost.designs.parts import Coded, Dense
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.costs import MANY_LEVELS, Costs
+from maxpost.regression.model.likelihood import DENSE, Form, Kind
+from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
+
+# In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
+SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
+# In multiplications: up to this, a Hessian costs no more than the calls around it.
+_QUICK_HESSIAN = 4_000_000
+_MAX_BORDER_CELLS = 10_000_000
+# With more columns than this, a Laplace prior is solved on those that matter.
+_SCREENED_WIDTH = 300
+# With more rows than this, or sparse ones, a single fit is quicker by conjugate gradients than in the dual form.
+_FEW_ROWS = 1500
+# A sample's curvature leaves about (coefficients ÷ rows) of the gap at each step. With fewer rows a coefficient
+# than the first number that is too slow. Up to the second are taken where that is no more than one part in nine.
+_ROWS_A_COEFFICIENT, _USUAL_PARTS, _FEWEST_SAMPLED = (24, 30), 9, 6000
+# Measured on normal columns: a pass leaves this many times the share of the gap that theory gives for equal weights.
+# Under a link that is not canonical the rows' curvatures vary with their responses too.
+_RATE_MARGINS = {True: 1.3, False: 1.8}
+# A sample costs this many passes over its rows, and its curvature one more for so many coefficients.
+_SAMPLE_PASSES, _COEFFICIENTS_A_PASS = 5.5, 20
+# Past this many coefficients, so many rows for each guide the sample itself.
+_COSTLY_CURVATURE, _ROUGH_ROWS = 150, 7
+# The sample is a copy. With the blocks in use it must stay under a quarter of the data, so the most is for large ones.
+_LEAST_SHARE, _MOST_SHARE, _LARGE_BYTES = 1 / 300, 1 / 7, 150e6
+# A costly source's sample is held in memory: at most this many rows, and cells.
+_MOST_HELD_ROWS, _MOST_HELD_CELLS = 250_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Forced:
+    """A strategy that a test imposes on problems of any size, which then stop as early as large ones do.
+
+    Attributes:
+        kind: The curvature. An arrow needs a category, and is dense without one.
+        guided: Whether to take passes without a curvature.
+        sample: The share of the rows that stands in for all.
+        streamed: Whether to count a pass as costly.
+    """
+
+    kind: Kind = "dense"
+    guided: bool = False
+    sample: float | None = None
+    screened: bool = False
+    swept: bool = False
+    dual: bool = False
+    streamed: bool = False
+
+
+_forced: ContextVar[Forced | None] = ContextVar("forced", default=None)
+
+
+@contextmanager
+def forcing(forced: Forced | None) -> Iterator[None]:
+    """For tests: fits made meanwhile use this strategy."""
+    token = _forced.set(forced)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """`lightness` is the share by which weights under 1 shrink the objective. `kind` overrules the cheapest form."""
+
+    costs: Costs
+    lightness: float
+    kind: Kind | None = None
+    forced: Forced | None = field(default_factory=_forced.get)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a pass is worth arithmetic to save."""
+        return self.costs.source.costly or (self.forced is not None and self.forced.streamed)
+
+    @cached_property
+    def is_small(self) -> bool:
+        return self.costs.rows * self.costs.basis.size <= SMALL_CELLS and not (self.costs.source.costly or self.forced)
+
+    @cached_property
+    def is_quick(self) -> bool:
+        """Whether Newton steps are so cheap that they may as well go on to rounding."""
+        size = self.costs.basis.size
+        return self.is_small and size**2 * max(self.costs.rows, size // 3) <= _QUICK_HESSIAN
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The gap, in nats, at which a descent asks for its certificate."""
+        if self.is_quick:
+            return 100 * TO_ROUNDING
+        costs = self.costs
+        stored = costs.rows * min(costs.row_bytes / 8, costs.basis.n_columns) * costs.basis.sets
+        is_medium = stored <= _MEDIUM_CELLS and not (costs.source.costly or self.forced)
+        return PROMISED_NATS * (1e-8 if self.is_small else 1e-5 if is_medium else 0.4) * self.lightness
+
+    def form(self, penalty: Penalty) -> Form:
+        """The cheapest curvature with which to take exact Newton steps."""
+        basis, observed = self.costs.basis, not self.costs.family.is_canonical
+        # Only a dense matrix tells which flat columns depend on which.
+        flat_columns = (~penalty.covered).sum() / basis.sets
+        needs_matrix = basis.size <= MAX_DENSE_PARAMETERS and flat_columns > MANY_LEVELS
+        if kind := self.kind or (self.forced and self.forced.kind):
+            span = self._arrow_span(penalty) if kind == "arrow" else None
+            return Form("arrow" if span else "product" if kind == "product" else "dense", observed, span)
+        if basis.size <= MANY_LEVELS or needs_matrix:
+            return Form("dense", observed)
+        span = self._arrow_span(penalty)
+        # Beside a second large category, the arrow's border is a large dense matrix.
+        if span and (basis.size - (span.stop - span.start) <= MANY_LEVELS or not penalty.covered[span].all()):
+            return Form("arrow", observed, span)
+        return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
+
+    def exact_form(self, penalty: Penalty) -> Form:
+        """The expected information, in a form that gives exact traces and determinants if any can."""
+        form = self.form(penalty)._replace(observed=False)
+        if form.kind == "product" and (span := self._arrow_span(penalty)) is not None:
+            return Form("arrow", span=span)
+        return DENSE if form.kind == "product" and self.costs.basis.size <= MAX_DENSE_PARAMETERS else form
+
+    @cached_property
+    def sample_size(self) -> int | None:
+        """How many rows stand in well for all of them; None if that would save too little."""
+        costs, size = self.costs, self.costs.basis.size
+        if self.forced:
+            rows = int(costs.rows * (self.forced.sample or 0))
+            return rows if rows > 2 * size else None
+        fewest, most = (each * size for each in _ROWS_A_COEFFICIENT)
+        rows = max(_FEWEST_SAMPLED, min(most, max(fewest, costs.rows // _USUAL_PARTS)))
+        if self.is_costly:
+            return max(rows, min(_MOST_HELD_ROWS, _MOST_HELD_CELLS // size))
+        if 3 * rows > costs.rows:
+            return None
+        if not costs.is_all_dense:  # with categories the sample gives only a start
+            return max(rows, costs.rows // max(20, size // 6))
+        most_share = _MOST_SHARE if costs.rows * costs.row_bytes > _LARGE_BYTES else 1 / _USUAL_PARTS
+        share = _cheapest_share(costs.rows, size, _RATE_MARGINS[costs.family.is_canonical], most_share)
+        return max(rows, int(costs.rows * share))
+
+    @property
+    def rough_sample_size(self) -> int | None:
+        """How many rows guide a sample towards its own optimum, where its whole curvature would cost many passes."""
+        size = self.costs.basis.size
+        return _ROUGH_ROWS * size if size > _COSTLY_CURVATURE and self.costs.rows > 2 * _ROUGH_ROWS * size else None
+
+    @property
+    def steps_a_guide(self) -> int:
+        """After how many steps of a path a new exact curvature saves more passes than it costs."""
+        return 2 + self.costs.basis.size // _COEFFICIENTS_A_PASS
+
+    def is_guided(self, form: Form, *, is_final: bool) -> bool:
+        """Whether passes without a curvature, under a guide, beat Newton's method.
+
+        `is_final` says that the exact curvature is wanted, or at hand, anyway.
+        """
+        costs, family = self.costs, self.costs.family
+        if self.is_quick or form.kind == "product" or not family.is_convex:
+            return False
+        if self.forced:
+            return self.forced.guided
+        if self.is_costly:
+            # Only a guide from a very large sample needs no more passes than Newton's method.
+            rows = self.sample_size or 0
+            is_sharp = rows > 3000 * costs.basis.size and costs.rows > 3 * rows
+            return is_sharp and costs.is_all_dense and not family.is_quadratic
+        # One curvature solves a quadratic loss for good.
+        return not (family.is_quadratic and (is_final or costs.basis.size < 80))
+
+    def is_screened(self, penalty: Penalty) -> bool:
+        """Whether to solve on a working set of the columns."""
+        return penalty.has_kinks and (self.forced.screened if self.forced else self.costs.basis.width > _SCREENED_WIDTH)
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether coordinate descent gives a lasso its start: with many columns, mostly empty, so that a copy of
+        them by column is small.
+        """
+        costs, basis = self.costs, self.costs.basis
+        if basis.corrections is not None or costs.source.costly:
+            return False
+        if self.forced:
+            return self.forced.swept
+        dense = sum(part.n_columns for part in costs.skeleton.parts if isinstance(part, Dense))
+        return dense <= 20 and max(costs.row_bytes, MANY_LEVELS) < basis.width and costs.keeps_curvatures
+
+    def tries_dual(self, *, has_scales: bool) -> bool:
+        """Whether to use the dual form, where the shape and the prior allow it. Scales need its exact traces."""
+        if self.forced:
+            return self.forced.dual
+        return has_scales or (self.costs.rows <= _FEW_ROWS and self.costs.is_all_dense)
+
+    def _arrow_span(self, penalty: Penalty) -> slice | None:
+        """The columns of a category that has most of the coefficients, if nothing ties its levels together."""
+        skeleton, basis = self.costs.skeleton, self.costs.basis
+        spans = [span for span, part in zip(skeleton.spans, skeleton.parts, strict=True) if isinstance(part, Coded)]
+        if not spans or self.costs.family.shape or basis.columns is not None or penalty.has_kinks:
+            return None
+        span = max(spans, key=lambda span: span.stop - span.start)
+        levels = span.stop - span.start
+        rest = basis.width - levels
+        tied = [basis.mixed, basis.replaced, *(places for places, *_ in penalty.joints)]
+        if any(((span.start <= places) & (places < span.stop)).any() for places in tied):
+            return None
+        return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
+
+    def _dense_pays(self, penalty: Penalty) -> bool:
+        costs, size, sets = self.costs, self.costs.basis.size, self.costs.basis.sets
+        if size > MAX_DENSE_PARAMETERS:
+            return False
+        entries = min(costs.row_bytes / 8, costs.basis.n_columns)
+        # In multiplications by BLAS. Sparse ones, and those that wait on memory, cost about 30 of these.
+        gram = costs.rows * (entries * sets) ** 2 / 2 * (1 if costs.is_all_dense else 30) + size**3 / 6
+        products = 50 * 30 * costs.rows * entries * np.sqrt(sets)
+        # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
+        needs_matrix = bool(penalty.joints) or (
+            costs.family.has_dispersion and not penalty.densities and (costs.is_all_dense or not penalty.has_kinks)
+        )
+        return self.is_costly or needs_matrix or gram < products
+
+
+def _cheapest_share(rows: int, size: int, margin: float, most: float) -> float:
+    """Of the rows, for the sample with which the passes up to a certificate cost least.
+
+    With `odds` rows left out for each one taken, the sample's optimum is size·odds/2 nats off, and each pass leaves
+    about size·odds/rows of the gap. The certificate asks that the last be under the promise times the share.
+    """
+    shares = np.geomspace(_LEAST_SHARE, most, 60)
+    odds = 1 / shares - 1
+    rates = np.minimum(margin * size * odds / rows, 0.9)
+    passes = np.ceil(np.log(PROMISED_NATS * shares / (size * odds)) / np.log(rates))
+    return float(shares[np.argmin(passes + shares * (_SAMPLE_PASSES + size / _COEFFICIENTS_A_PASS))])

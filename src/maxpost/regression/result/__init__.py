@@ -1,0 +1,1 @@
+"""The estimate that a user gets: its assembly, predictions, summary, pictures and saved form."""

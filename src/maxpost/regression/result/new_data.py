@@ -1,0 +1,181 @@
+"""A fit meets new rows with their responses: it is scored on them, or updated by them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from maxpost.designs.block import Block
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import Source
+from maxpost.errors import InputError, listed
+from maxpost.estimate.base import Estimate
+from maxpost.estimate.lazy import known
+from maxpost.formula.encoder import Encoder
+from maxpost.formula.layout import Layout
+from maxpost.priors.assignment import assign
+from maxpost.priors.forms import JointNormal
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.fitting import posed, working_on
+from maxpost.regression.hyper.fitted import Noise, fit_stated
+from maxpost.regression.inference.intervals import Earlier
+from maxpost.regression.inference.measures import scores
+from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
+from maxpost.regression.model.specification import PriorPlan, response_rule
+from maxpost.regression.result.assembly import assemble
+from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
+
+# Of a standard error: too little to show in an interval.
+_SHIFT_SHARE = 1e-3
+
+
+def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -> float:
+    predictor, dispersion = fit._predictor, fit._scoring_dispersion()
+    family, encoder = predictor.family, predictor.encoder
+    if dispersion == 0:
+        raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
+    learned = encoder.rows(data, y, extras, response_rule(type(family)))
+    with working_on(learned):
+        basis = Basis(len(encoder.names), family.sets)
+        cases = learned.source.blocks().map(partial(Cases.of, family=family, basis=basis))
+        found = scores(cases, np.nan_to_num(fit._values), [dispersion])
+        if not found.outcomes:
+            raise InputError("No row has any trials or counts, so there is nothing to score.")
+        if np.isnan(total := float(found.log_probability[0])) or np.isinf(total):
+            search_non_finite(learned.source, encoder)
+            total = -np.inf  # a mean outside the family's range
+        warn_of_unknowable(unknowable := _count_unknowable(predictor, learned.source))
+        return np.nan if unknowable else -total / found.outcomes
+
+
+def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -> RegressionEstimate:
+    if fit.dispersion == 0:
+        raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
+    family, old = fit._predictor.family, fit._predictor.encoder
+    posterior, encoder = posterior_of(fit), old.widened(data, y, extras)
+    earlier = set(old.names)
+    kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
+    null_vectors = np.zeros((len(encoder.names), len(fit._predictor.null_tolerances)))
+    null_vectors[kept] = fit._predictor.null_vectors
+    predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
+    names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
+    penalty = Penalty.of(assign(prior, names), len(names))
+    learned = encoder.rows(data, y, extras, response_rule(type(family)))
+    with working_on(learned):
+        if unknowable := _count_unknowable(predictor, learned.source):
+            raise InputError(
+                f"{unknowable:,} of the new rows bear on {listed(fit.aliased)}, of which the earlier rows said "
+                "nothing. Fit all the rows together, or give the first fit a prior."
+            )
+        problem = posed(learned, PriorPlan(family, penalty, [], False, kept[list(fit._levelled)]))
+        if fit.aliased:
+            basis = replace(problem.basis, aliased=kept[np.isnan(fit._values[: len(old.names)])])
+            problem = replace(
+                problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
+            )
+        fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
+        updated = assemble(
+            fitted,
+            fit.family,
+            prior,
+            None,
+            "model",
+            learned.dropped,
+            predictor.has_offset,
+            predictor.level_variances,
+            _earlier(fit, encoder, names),
+        )
+    return replace(updated, residual_df=fit.residual_df, _outcome_dispersion=known(fit._outcome_dispersion()))
+
+
+def _earlier(fit: RegressionEstimate, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:
+    """None if the posterior carries the fit's limits forward. Clustered rows would need the new rows' clusters."""
+    pivot = fit._with_a_warning_if_changed(lambda each: each._pivot_for("An update"))
+    centres, root = pivot.band.centres, pivot.band.root
+    if not pivot.overrules:
+        return None
+    if fit.clusters or centres is None or root is None:
+        return Earlier(None, has_band=not fit.clusters and not np.isnan(pivot.band.widening))
+    root, width = pivot.band.widening * root, len(fit._predictor.encoder.names)
+    if fit._predictor.family.is_blind:  # they sum to 0 over the classes, and a prior needs some variance there
+        shifts = np.arange(len(root))[:, None] % width == np.arange(width)
+        root = np.hstack([root, shifts * _SHIFT_SHARE * np.linalg.norm(root[:width], axis=1)])
+    joint = JointNormal(fit.names, centres[0], root).marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
+    return Earlier(Penalty.of(assign(with_new_levels(joint, fit._predictor, encoder), names), len(names)))
+
+
+def posterior_of(fit: RegressionEstimate) -> JointNormal:
+    """Softmax coefficients that sum to 0 get a unit variance along their sum, which no likelihood sees."""
+    model = fit if fit._model_covariance is None else replace(fit, _covariance=fit._model_covariance)
+    covariance, width = model._uncertainty("Its use as a prior"), len(fit._predictor.encoder.names)
+    if fit._levelled and covariance.root is not None:
+        shifts = np.arange(len(fit.names))[:, None] % width == np.array(fit._levelled)
+        sizes = np.nan_to_num(covariance.se[list(fit._levelled)])
+        model = replace(model, _covariance=replace(covariance, root=np.hstack([covariance.root, shifts * sizes])))
+    return Estimate._as_prior(model)
+
+
+def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
+    """Raise if a coefficient would keep its name but change its meaning, so that an earlier fit would mislead."""
+    earlier = earlier.spelt_as(later)
+    changed = [
+        key for key, state in earlier.states.items() if key in later.states and repr(later.states[key]) != repr(state)
+    ]
+    causes = [f"the transform {str(key)!r} learns other constants from these rows" for key in changed]
+    if class_labels(earlier) and class_labels(later) and class_labels(earlier) != class_labels(later):
+        causes.append(f"the labels were {listed(class_labels(earlier))}, and are now {listed(class_labels(later))}")
+    if isinstance(earlier.layout, Layout) and isinstance(later.layout, Layout):
+        before = {factor.variable.name: factor for factor in earlier.layout.factors}
+        for factor in (later.layout.factors[place] for place in sorted(later.layout.closed)):
+            known = before.get(factor.variable.name)
+            if (
+                known
+                and known.levels
+                and factor.levels
+                and known.levels[known.reference] != factor.levels[factor.reference]
+            ):
+                causes.append(f"{factor.variable.name!r} has another reference level in these rows")
+    pooled = {term.name: term.every_level for term in earlier.terms}
+    causes += [
+        f"{term.name!r} is pooled in only one of the fits"
+        for term in later.terms
+        if pooled.get(term.name, term.every_level) != term.every_level
+    ]
+    if causes:
+        raise InputError(
+            f"The earlier estimate's coefficients mean something else here: {causes[0]}. "
+            "Use earlier.update(table), which keeps the levels and transforms."
+        )
+
+
+def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder) -> JointNormal:
+    """The posterior, and independent of it the pooled prior of each level that the earlier fit never saw."""
+    respelt = earlier.encoder.spelt_as(encoder)
+    renamed = dict(zip(*(coefficient_names(each, earlier.family) for each in (earlier.encoder, respelt)), strict=True))
+    posterior = JointNormal(tuple(renamed[name] for name in posterior.names), posterior.mean, posterior.root)
+    known, variances = set(respelt.names), np.zeros(len(encoder.names))
+    for term in encoder.terms:
+        new = [column for column in term.columns if encoder.names[column] not in known]
+        variances[new] = earlier.level_variances.get(term.name, 0)
+    if not variances.any():
+        return posterior
+    variances, names = np.tile(variances, earlier.family.sets), coefficient_names(encoder, earlier.family)
+    added = np.flatnonzero(variances)
+    root = block_diag(posterior.root, np.diag(np.sqrt(variances[added])))
+    return JointNormal(
+        (*posterior.names, *(names[place] for place in added)), np.r_[posterior.mean, np.zeros(len(added))], root
+    )
+
+
+def _count_unknowable(predictor: Predictor, source: Source) -> int:
+    return source.blocks().total(partial(_block_unknowable, predictor))[0] if predictor.null_tolerances.size else 0
+
+
+def _block_unknowable(predictor: Predictor, rows: Rows) -> tuple[int]:
+    unknowable = predictor.unknowable(Block.gather(rows.design))
+    return (int(np.count_nonzero(unknowable if rows.weights is None else unknowable * rows.weights)),)

@@ -1,0 +1,225 @@
+"""From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, stdtrit
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.block import Block
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import split
+from maxpost.errors import warn
+from maxpost.families import Family
+from maxpost.formula.encoder import Encoded, Encoder
+from maxpost.regression.model.batch import predictor_variances
+from maxpost.regression.model.names import refuse_non_finite
+from maxpost.threads import map_threads
+
+# Student's quantile is slow, and its logarithm nearly straight in 1/df.
+_INVERSE_DFS = np.linspace(0, 1, 129)
+# A row whose error lies mostly in the coefficients that are seen has an interval.
+_MOST_HIDDEN = 0.2
+
+
+class SplitCovariance(NamedTuple):
+    """`root @ root.T + diag(diagonal)`."""
+
+    root: Array
+    diagonal: Array | None = None
+
+
+class RowAllowance(NamedTuple):
+    """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
+
+    A row takes the mean of theirs, by its squared correlation with each under the model's covariance.
+    """
+
+    model_root: Array
+    widenings: Array
+    df: Array
+    level: float
+
+    def criticals(self, block: Block, sets: int) -> Array:
+        """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
+        sizes = np.linalg.norm(self.model_root, axis=1, keepdims=True)
+        covariances = (self.model_root / np.where(sizes > 0, sizes, 1)) @ self.model_root.T
+        is_seen, is_hidden = self.widenings > 0, np.isnan(self.widenings)
+        terms = np.where(is_seen, [np.ones(len(sizes)), self.widenings**2, 1 / self.df], 0)
+        spectra = np.vstack([terms, is_hidden])
+        # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
+        sums = np.einsum("skkn->sn", predictor_variances(block, sets, covariances.T, spectra))
+        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, spectra.sum(axis=1, keepdims=True))
+        logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - self.level) / 2))
+        criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
+        return np.where(hidden > _MOST_HIDDEN * (seen + hidden), np.nan, criticals)
+
+
+class Spread(NamedTuple):
+    """What an interval needs. `dispersion` is None for an interval of the mean.
+
+    That holds the intervals around each of `centres`, a stack of coefficients, where they are given.
+    """
+
+    root: Array
+    diagonal: Array | None
+    critical: float
+    dispersion: float | None
+    centres: Array | None = None
+    allowance: RowAllowance | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Everything of a prediction but the coefficients.
+
+    Attributes:
+        null_vectors: Combinations of the columns that were 0 in every row of the fit, shape (columns, aliased).
+        null_tolerances: How far from 0 each may be in a row that the fit can predict.
+        level_variances: By term, the prior variance of the effect of a level that the fit never saw.
+    """
+
+    encoder: Encoder
+    family: Family
+    has_offset: bool
+    null_vectors: Array
+    null_tolerances: Array
+    level_variances: Mapping[str, float]
+
+    def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
+        """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
+        unknowable = outside = first_row = 0
+        if spread is not None and self.family.is_blind:
+            # What all the classes share moves no probability, and could swamp the rest in rounding.
+            by_class = spread.root.reshape(self.family.sets, len(self.encoder.names), spread.root.shape[1])
+            spread = spread._replace(root=(by_class - by_class.mean(axis=0)).reshape(spread.root.shape))
+        for encoded in self.encoder.chunks(new, extras):
+            blocks = split(encoded.rows, classes=self.family.sets ** (1 if spread is None else 2))
+            edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
+            unseen = self._unseen_variance(encoded)
+            jobs = [
+                (rows, unseen[start : start + rows.design.n_rows]) for rows, start in zip(blocks, edges, strict=False)
+            ]
+            results, doubts = zip(*map_threads(partial(self._predicted, values, spread), jobs), strict=True)
+            result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)
+            if not np.isfinite(result[0]).all() or doubtful.any():
+                refuse_non_finite(encoded.rows.design, self.encoder, first_row)
+            if not self.family.is_convex:
+                outside += int(np.count_nonzero(self.family.invalid(result[0], None)))
+            result[..., doubtful], unknowable = np.nan, unknowable + int(doubtful.sum())
+            if encoded.kept is not None:
+                complete, result = result, np.full((*result.shape[:-1], len(encoded.kept)), np.nan)
+                result[..., encoded.kept] = complete
+            first_row += result.shape[-1]
+            yield result
+        warn_of_unknowable(unknowable)
+        if outside:
+            warn(
+                f"The {self.family.link.name} link puts the mean of {outside:,} rows outside the {self.family.name} "
+                f"family's range. The {self.family.links[0]} link would keep it inside."
+            )
+
+    def unknowable(self, block: Block) -> BoolArray:
+        """The rows that depend on an aliased column."""
+        departures = np.abs(block.matvec(self.null_vectors.T))
+        return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
+
+    def _unseen_variance(self, encoded: Encoded) -> Array:
+        variance = np.zeros(encoded.rows.design.n_rows)
+        for term, squares in encoded.unseen.items():
+            variance += self.level_variances[term] * squares
+        return variance
+
+    def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:
+        eta = block.matvec(values.reshape(*self.family.shape, block.n_columns))
+        if rows.offset is not None:
+            eta += rows.offset
+        return eta
+
+    @np.errstate(all="ignore")
+    def _predicted(self, values: Array, spread: Spread | None, job: tuple[Rows, Array]) -> tuple[Array, BoolArray]:
+        (rows, unseen), family = job, self.family
+        block = Block.gather(rows.design)
+        eta = self._predictor(values, block, rows)
+        doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
+        doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
+        mean = family.mean(eta)
+        if spread is None:
+            return mean[None], doubtful
+        if spread.diagonal is not None:
+            unseen = unseen + block.squared().matvec(spread.diagonal)
+        variances = predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
+        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, family.sets)
+        if spread.dispersion is not None and not family.shape:
+            if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
+                of_model = predictor_variances(block, 1, spread.allowance.model_root)[0] + unseen
+                variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
+            limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
+        else:
+            etas = (
+                [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
+            )
+            if family.shape:
+                around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
+            else:
+                reach = critical * np.sqrt(variances[0, 0])
+                around = np.array([_mean_limits(family, each, reach) for each in etas])
+            limits = np.array([np.minimum(around[:, 0].min(axis=0), mean), np.maximum(around[:, 1].max(axis=0), mean)])
+        return np.array([mean, *limits]), doubtful
+
+
+def warn_of_unknowable(count: int) -> None:
+    if count:
+        warn(
+            f"{count:,} of the new rows depend on an aliased coefficient, of which the data said nothing, "
+            "so the result is NaN. Fit with a prior to predict them."
+        )
+
+
+def _mean_limits(family: Family, eta: Array, reach: Array) -> Array:
+    limits = np.sort([family.mean(eta - reach), family.mean(eta + reach)], axis=0)
+    if family.link.name == "inverse":  # an interval across 0 holds the pole
+        limits = np.where(
+            reach < np.abs(eta), limits, np.where(eta > 0, [limits[1], eta + np.inf], [eta - np.inf, limits[0]])
+        )
+    return limits
+
+
+def _class_limits(probabilities: Array, variances: Array, critical: Array | float) -> Array:
+    """Symmetric in each class's logit against all the others, by the delta method."""
+    n_classes, sets = len(probabilities), len(variances)
+    limits = np.empty((2, *probabilities.shape))
+    floored = np.maximum(probabilities, 1e-300)
+    for label in range(n_classes):
+        rest = np.delete(floored, label, axis=0).sum(axis=0)
+        slope = -floored / rest
+        slope[label] = 1
+        reach = critical * np.sqrt(np.einsum("kn,kln,ln->n", slope[-sets:], variances, slope[-sets:]))
+        limits[:, label] = expit(np.log(floored[label] / rest) + np.array([-reach, reach]))
+    return limits
+
+
+def _outcome_limits(
+    family: Family, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
+) -> Array:
+    """The most extreme outcomes for which the predictor's error and the noise, as normal scores, lie on the
+    circle of radius `critical`. For a linear normal model these are the exact quantiles.
+    """
+    dispersions = np.full(len(variance), dispersion)
+    for strength in (rows.precision, rows.trials):
+        dispersions = dispersions if strength is None else dispersions / strength
+    se, centre = np.sqrt(variance), family.mean(eta)
+    balance = np.arctan2(se * np.sqrt(family.terms(centre, eta).expected), np.sqrt(dispersions))
+    balance = np.nan_to_num(balance)
+    outcomes = []
+    for angle in (balance / 2, balance, balance / 2 + np.pi / 4):
+        means = _mean_limits(family, eta, critical * np.sin(angle) * se)
+        for mean, score in zip(means, np.outer([-critical, critical], np.cos(angle)), strict=True):
+            inside = np.isfinite(mean) & np.isfinite(score) & ((mean > 0) | (family.scale == "mean"))
+            inside &= ~family.invalid(mean, None)
+            outcomes.append(np.clip(mean, -np.inf if family.scale == "mean" else 0, 1 if family.has_trials else np.inf))
+            outcomes[-1][inside] = family.quantile(score[inside], mean[inside], dispersions[inside])
+    return np.array([np.min(outcomes[::2], axis=0), np.max(outcomes[1::2], axis=0)])

@@ -1,0 +1,98 @@
+"""What a regression says of itself in a summary."""
+
+import math
+
+import numpy as np
+
+from maxpost.errors import listed
+from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.report.numbers import count, number
+from maxpost.report.records import Description
+
+_ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
+
+
+def describe(fit: RegressionEstimate) -> Description:
+    encoder, family = fit._predictor.encoder, fit._predictor.family
+    columns = len(encoder.names) - encoder.intercept
+    facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
+    if family.shape:
+        reference = "; the first is the reference"
+        if family.is_blind:
+            reference = "; the data measure only the differences between them"
+        facts["Classes"] = listed(fit.classes or ()) + reference
+    elif encoder.labels:
+        facts["Event"] = f"{encoder.labels[-1]!r}, against {encoder.labels[0]!r}"
+    facts["Rows"] = f"{fit.rows:,} used"
+    if fit.n != fit.rows:
+        facts["Rows"] += f" (their weights add up to {count(fit.n)})"
+    if fit.dropped:
+        facts["Rows"] += f", {fit.dropped:,} dropped for missing values"
+    if fit._predictor.has_offset:
+        facts["Offset"] = "an array"
+    facts |= {role.capitalize(): column for role, column in encoder.extra_columns.items()}
+    if units := _time_units(fit):
+        facts["Times"] = units
+    if fit.cov_kind in _ERRORS:
+        facts["Errors"] = _ERRORS[fit.cov_kind] + _allowance(fit)
+    return Description(_title(fit), facts, _noise(fit) | _bits(fit))
+
+
+def _time_units(fit: RegressionEstimate) -> str:
+    """The unit of each date or duration that has a slope of its own."""
+    encoder = fit._predictor.encoder
+    sloped = {name: time for name, time in encoder.times.items() if name in encoder.names}
+    return "; ".join(f"{name} in {'years' if time.kind == 'date' else 'days'}" for name, time in sloped.items())
+
+
+def _allowance(fit: RegressionEstimate) -> str:
+    text, pivot = f", {fit.clusters:,} clusters" if fit.clusters else "", fit._pivot()
+    if pivot is None or pivot.df is None or not len(df := pivot.df[np.isfinite(pivot.scale * pivot.df)]):
+        return text
+    ends = dict.fromkeys(f"{each:,.0f}" if each >= 10 else f"{each:.2g}" for each in (df.min(), df.max()))
+    return f"{text}; intervals on {' to '.join(ends)} degrees of freedom"
+
+
+def _title(fit: RegressionEstimate) -> str:
+    if fit.family == "softmax":
+        return "Softmax regression"
+    if (fit.family, fit.link) == ("binomial", "logit"):
+        return "Logistic regression (binomial, logit link)"
+    power = "" if fit.power is None else f"power {fit.power:g}, "
+    return f"{fit.family.replace('_', ' ').capitalize()} regression ({power}{fit.link} link)"
+
+
+def _noise(fit: RegressionEstimate) -> dict[str, str]:
+    if fit.theta is not None:
+        return {"Theta": f"{number(fit.theta)} (variance = mean + mean^2 / theta)"}
+    if not fit._predictor.family.has_dispersion:
+        return {}
+    freedom = (
+        f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
+        if math.isfinite(fit.residual_df)
+        else ""
+    )
+    if fit.family == "gaussian":
+        return {"Residual sd": number(math.sqrt(fit.dispersion)) + freedom}
+    return {"Dispersion": number(fit.dispersion) + freedom}
+
+
+def _bits(fit: RegressionEstimate) -> dict[str, str]:
+    family = fit._predictor.family
+    own, baseline = fit.cross_entropy / math.log(2), fit.baseline_cross_entropy / math.log(2)
+    unit = "bits per trial" if family.has_trials and _has_trials(fit) else "bits per row"
+    lines = {"Cross-entropy": f"{number(own)} {unit}"}
+    if math.isfinite(baseline):
+        alone = "intercept and offset" if fit._predictor.has_offset else "intercept"
+        lines["Cross-entropy"] += f" ({number(baseline)} with the {alone} alone)"
+        explained = 0.0 if math.isclose(baseline, own, rel_tol=1e-9) else baseline - own
+        lines["Explained"] = f"{number(explained)} {unit}"
+        # A density's cross-entropy has no natural zero, and so no shares.
+        if not family.has_dispersion and baseline > 0:
+            lines["Explained"] += f" ({explained / baseline:z.1%})"
+    return lines
+
+
+def _has_trials(fit: RegressionEstimate) -> bool:
+    """Only a row of several trials has a binomial coefficient, which `loglik` counts."""
+    return not math.isclose(-fit.loglik, fit.cross_entropy * fit.n, rel_tol=1e-9)

@@ -1,0 +1,58 @@
+"""What a reader of a regression must be told: the warnings, and the summary's other notes."""
+
+import numpy as np
+
+from maxpost.errors import listed
+from maxpost.estimate.covariance import Covariance
+from maxpost.regression.checks.collinearity import describe_aliasing
+from maxpost.regression.hyper.fitted import Fitted
+from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.sandwich import Sandwich
+
+
+def remarks(
+    live: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
+) -> tuple[list[str], list[str]]:
+    """The warnings and the notes. `covariance` is the model's own, and `errors` any sandwich beside it."""
+    fitted, solution = live.fitted, live.solution
+    warnings, notes = _warnings(fitted, names, errors), _notes(fitted, covariance, names)
+    trusts_the_variance = errors is None and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
+    if live.informed and trusts_the_variance and (excess := overdispersion(solution, data_shares(live.informed)[1])):
+        (warnings if excess.ratio > HARMFUL_RATIO else notes).append(excess.message)
+    return warnings, notes
+
+
+def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -> list[str]:
+    problem, messages = fitted.solution.problem, []
+    if len(problem.basis.aliased):
+        messages.append(describe_aliasing(problem))
+    if fitted.noise.estimates_theta and problem.family.name == "poisson":
+        messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
+    if errors is not None and errors.vanishing.any():
+        unit = "cluster" if errors.clusters else "row"
+        messages.append(
+            f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
+            f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
+            f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, "
+            + ("by leaving out cluster=." if errors.clusters else "with cov='model'.")
+        )
+    return messages
+
+
+def _notes(fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...]) -> list[str]:
+    solution, notes = fitted.solution, []
+    penalty = solution.posterior.penalty
+    if fitted.is_exact:
+        notes.append("The fit is exact: no residuals are left from which to estimate the noise.")
+    if covariance is not None and penalty.has_kinks:
+        if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
+            notes.append(
+                f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
+                "posterior has a kink and no standard error. The other errors take that choice as given, "
+                "and the limits do not."
+            )
+    elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
+        notes.append("The curvature at the optimum is singular, so there are no standard errors.")
+    return notes

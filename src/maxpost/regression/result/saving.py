@@ -1,0 +1,130 @@
+"""A regression's own entries in a saved model."""
+
+from typing import Any
+
+import numpy as np
+
+from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.document import read_prior
+from maxpost.estimate.lazy import known
+from maxpost.estimate.saved import Saved
+from maxpost.families import Softmax
+from maxpost.formula.encoder import Encoder
+from maxpost.laws import Laplace, Normal
+from maxpost.priors.forms import pooled
+from maxpost.regression.inference.pivot import Band, Pivot
+from maxpost.regression.model.names import coefficient_names
+from maxpost.regression.model.specification import FamilyChoice
+from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.prediction import Predictor, SplitCovariance
+
+
+def state_of(fit: RegressionEstimate) -> dict[str, object]:
+    predictor = fit._predictor
+    return {
+        "family": fit.family,
+        "link": fit.link,
+        "formula": fit.formula,
+        "classes": fit.classes
+        and [label if isinstance(label, str | int | float) else str(label) for label in fit.classes],
+        "dispersion": float(fit.dispersion),
+        "theta": fit.theta,
+        "power": fit.power,
+        "rows": fit.rows,
+        "dropped": fit.dropped,
+        "aliased": fit.aliased,
+        "cov_kind": fit.cov_kind,
+        "clusters": fit.clusters,
+        "cross_entropy": fit.cross_entropy,
+        "baseline_cross_entropy": fit.baseline_cross_entropy,
+        "model": {
+            "encoder": predictor.encoder.to_dict(),
+            "has_offset": predictor.has_offset,
+            "every_class": predictor.family.is_blind,
+            "levelled": fit._levelled,
+            "level_variances": predictor.level_variances,
+            "null_vectors": predictor.null_vectors,
+            "null_tolerances": predictor.null_tolerances,
+            "scoring_dispersion": fit._scoring_dispersion(),
+            "outcome_dispersion": fit._outcome_dispersion(),
+            "pivot": _pivot_entries(fit._pivot()),
+            "split_covariance": fit._split_covariance and fit._split_covariance._asdict(),
+            "posterior_root": fit._model_covariance and fit._model_covariance.root,
+        },
+    }
+
+
+def fields_from(saved: Saved) -> dict[str, Any]:
+    model = saved.section("model")
+    encoder = Encoder.from_dict(model.get("encoder", dict))
+    theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
+    choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
+    family = choice.settled(encoder, {"trials": None, "offset": None})[0]
+    if isinstance(family, Softmax):
+        family = Softmax(family.link, family.n_classes, reference=not model.get("every_class", bool))
+    names, width = coefficient_names(encoder, family), len(encoder.names)
+    if names != tuple(saved.section("params").entries):
+        raise saved.wrong("params")
+    null_vectors, levelled = model.matrix("null_vectors", width), model.vector("levelled")
+    if not np.isin(levelled, np.arange(width)).all():
+        raise model.wrong("levelled")
+    variances = model.section("level_variances").numbers()
+    if {term.name for term in encoder.terms if term.every_level} - set(variances):
+        raise model.wrong("level_variances")
+    posterior = None
+    if model.has("posterior_root"):
+        root = model.matrix("posterior_root", len(names))
+        posterior = Covariance.from_root(root, np.asarray(~root.any(axis=1)))
+    split = None
+    if model.has("split_covariance"):
+        parts = model.section("split_covariance")
+        split = SplitCovariance(parts.matrix("root", width), parts.vector("diagonal", len(names)))
+    cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
+    if cov_kind not in (None, "model", "robust", "HC0", "cluster"):
+        raise saved.wrong("cov_kind")
+    tolerances = model.vector("null_tolerances", null_vectors.shape[1])
+    prior = read_prior(saved, "prior")
+    if isinstance(prior, dict):
+        prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
+    return {
+        "_prior": known(prior),
+        "family": choice.family,
+        "dispersion": saved.number("dispersion"),
+        "dropped": saved.get("dropped", int),
+        "rows": saved.get("rows", int),
+        "cov_kind": cov_kind,
+        "clusters": saved.get("clusters", int) if saved.has("clusters") else None,
+        "_pivot": known(_read_pivot(model.section("pivot"), len(names)) if model.has("pivot") else None),
+        "_outcome_dispersion": known(model.number("outcome_dispersion")),
+        "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
+        "_model_covariance": posterior,
+        "_split_covariance": split,
+        "_levelled": tuple(int(column) for column in levelled),
+        "_cross_entropy": known(saved.number("cross_entropy")),
+        "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
+        "_scoring_dispersion": known(model.number("scoring_dispersion")),
+    }
+
+
+def _pivot_entries(pivot: Pivot | None) -> dict[str, object] | None:
+    return None if pivot is None else vars(pivot) | {"band": pivot.band._asdict()}
+
+
+def _read_pivot(saved: Saved, size: int) -> Pivot:
+    df, shift, pvalues = (saved.vector(key, size) if saved.has(key) else None for key in ("df", "shift", "pvalues"))
+    tilted = saved.vector("tilted") if saved.has("tilted") else None
+    if tilted is not None and not (len(tilted) and np.isin(tilted, np.arange(size)).all()):
+        raise saved.wrong("tilted")
+    entries = saved.section("band")
+    band = Band(
+        entries.matrix("centres", None, size) if entries.has("centres") else None,
+        entries.matrix("root", size) if entries.has("root") else None,
+        entries.number("widening"),
+        entries.number("df") if entries.has("df") else None,
+        entries.vector("widenings", size) if entries.has("widenings") else None,
+    )
+    if band.centres is not None and not len(band.centres):
+        raise entries.wrong("centres")
+    places = None if tilted is None else tilted.astype(np.intp)
+    centre, scale = saved.vector("centre", size), saved.vector("scale", size)
+    return Pivot(centre, scale, df, shift, places, pvalues, band, saved.get("overrules", bool), saved.texts("notes"))

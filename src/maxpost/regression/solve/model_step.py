@@ -1,0 +1,205 @@
+"""The step to the minimum of the objective's quadratic model, with a bound on what the solve has left.
+
+A factorisation vouches for itself where the curvature is far from singular. Otherwise, and for conjugate gradients,
+the bound is a duality gap that rests on the prior alone, which no weak direction of the data can escape.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
+from maxpost.regression.model.costs import MANY_LEVELS
+from maxpost.regression.model.posterior import Place
+from maxpost.solvers.curvatures import Curvature, Factor, ProductCurvature, RootCurvature, RootFactor
+from maxpost.solvers.descent import Step, newton_step
+from maxpost.solvers.proximal import on_kink, proximal_step
+
+# The least eigenvalue, at a unit diagonal, down to which a Gram matrix in float64 or float32 bounds a solve's error.
+# The first also leaves standard errors seven digits.
+_SOUND_EIGENVALUE, _SOUND_SINGLE_EIGENVALUE = 1e-8, 2e-5
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+# A column on which the data bend this many times more than the prior is solved exactly, with the flat ones.
+_HEAVY, _MOST_HEAVY = 1e7, 100
+# Where no prior bends, and columns are too many to solve exactly, this share of the diagonal stands in for one.
+# Vetting has replaced or refused flat columns that are dependent to a thousand times that.
+_VETTED_SHARE = 1e-10
+_MAX_REFINEMENTS = 8
+# A remainder that asks for another refinement, and certifies nothing.
+_UNKNOWN_NATS = 1.0
+# A step that will be followed by another needs no more than this share of its gain.
+_INTERIM_SHARE = 1e-3
+
+
+class ModelStep(NamedTuple):
+    """`remainder` bounds, in nats, what the model still has to gain after `step`; infinite where nothing does.
+
+    Attributes:
+        is_strict: Whether the curvature was shown to hold every flat direction.
+        doubtful: Columns that may be too nearly dependent, where only those were solved exactly.
+    """
+
+    step: Step
+    remainder: float
+    is_strict: bool = False
+    doubtful: IntArray | None = None
+
+
+def model_step(place: Place, step: Step, allowed: float, *, is_single: bool = False) -> ModelStep:
+    """Refine a step until the remainder is `allowed`. `is_single` says that the information was summed in float32."""
+    posterior, curvature = place.posterior, place.curvature
+    if not posterior.penalty.has_kinks and not isinstance(curvature, ProductCurvature):
+        if _is_sound(place.factor, is_single):
+            return ModelStep(step, (EPSILON / _SOUND_EIGENVALUE) ** 2 * step.gap, place.factor.least_pivot > 0)
+        return ModelStep(step, inf)
+    return _Model(place, is_single).refined(step, allowed)
+
+
+def _is_sound(factor: Factor, is_single: bool = False) -> bool:
+    least = _SOUND_SINGLE_EIGENVALUE if is_single else _SOUND_EIGENVALUE
+    return isinstance(factor, RootFactor) or factor.least_eigenvalue() >= least
+
+
+class _Model:
+    def __init__(self, place: Place, is_single: bool) -> None:
+        basis, penalty = place.posterior.problem.basis, place.posterior.penalty
+        self._place, self._basis, self._is_single = place, basis, is_single
+        self._curvature = place.convex_curvature() if penalty.densities else place.curvature
+        self._is_product = isinstance(self._curvature, ProductCurvature)
+        self._rate, self._centre = penalty.rate[basis.places], penalty.centre[basis.places]
+        self._free = np.ones(basis.size, bool) if basis.free is None else basis.free
+        self._precision = np.zeros(basis.size) if place.addition is None else np.abs(place.addition.diagonal)
+        flat = self._free & (self._precision == 0) & (self._rate == 0)
+        self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.sets
+        self._exact = (flat & self._is_strict) | self._heavy()
+        if not self._is_strict:
+            self._precision = np.where(flat, _VETTED_SHARE * self._curvature.diagonal, self._precision)
+
+    def refined(self, step: Step, allowed: float) -> ModelStep:
+        place, curvature = self._place, self._curvature
+        for _ in range(_MAX_REFINEMENTS):
+            slope = place.gradient + curvature.product(step.direction)
+            enough = max(allowed, _INTERIM_SHARE * step.gap)
+            found = self._by_prior(step, slope)
+            if not found.remainder <= allowed and not self._is_product:
+                found = self._by_factor(step, slope)
+            if not enough < found.remainder < inf:
+                break
+            if isinstance(curvature, ProductCurvature):
+                # A lasso's bound falls in step with the residual, and a normal prior's with its square.
+                accuracy = (enough / found.remainder) ** (0.5 if self._precision[~self._exact].all() else 1) / 2
+                curvature = replace(curvature, corner=self._corner, accuracy=float(np.clip(accuracy, 1e-8, 0.3)))
+            x = place.theta + step.direction
+            if place.posterior.penalty.has_kinks:
+                more = proximal_step(x, slope, curvature, self._rate, self._centre, self._basis.free)
+            else:
+                more = newton_step(slope, curvature.factor(self._basis.free).solve)
+            step = Step(step.direction + more.direction, step.gap + more.gap)
+        else:
+            if not isinstance(curvature, RootCurvature):  # which has no sounder form to ask for
+                return ModelStep(step, inf, doubtful=self._columns if self._is_product else None)
+        return found
+
+    def _heavy(self) -> BoolArray:
+        heavy = np.zeros(self._basis.size, bool)
+        if self._is_product:
+            held = self._precision + self._rate**2
+            ratios = np.divide(self._curvature.diagonal, held, out=np.zeros(len(held)), where=held > 0)
+            if len(places := np.flatnonzero(ratios > _HEAVY)):
+                heavy[places[np.argsort(-self._curvature.diagonal[places])[:_MOST_HEAVY]]] = True
+        return heavy & self._free
+
+    @cached_property
+    def _columns(self) -> IntArray:
+        return np.flatnonzero(self._exact.reshape(self._basis.sets, -1).any(axis=0))
+
+    @cached_property
+    def _corner(self) -> tuple[IntArray, Curvature] | None:
+        """The coordinates of the columns that are solved exactly, and the curvature among them."""
+        place, basis = self._place, self._basis
+        if not len(self._columns):
+            return None
+        places = (basis.n_columns * np.arange(basis.sets)[:, None] + self._columns).ravel()
+        assert place.form is not None
+        information = place.posterior.problem.likelihood.corner(place.theta, self._columns, place.form.observed)
+        addition = place.addition and place.addition.positive().only(places)
+        return places, information.plus(1 / place.posterior.dispersion, addition)
+
+    def _residual(self, x: Array, slope: Array) -> tuple[Array, BoolArray]:
+        """The least subgradient at x, and the coordinates that are off their kinks or pulled off them."""
+        resting = on_kink(x, self._rate, self._centre)
+        pull = np.where(resting, np.clip(-slope, -self._rate, self._rate), self._rate * np.sign(x - self._centre))
+        residual = (slope + pull) * self._free
+        return residual, self._free & (~resting | (residual != 0))
+
+    def _pinned(self, face: BoolArray) -> BoolArray:
+        """Without one coordinate of each softmax column whose common shift nothing bends."""
+        face = face.copy()
+        face[: self._basis.n_columns] &= ~self._place.adrift(face)
+        return face
+
+    def _by_factor(self, step: Step, slope: Array) -> ModelStep:
+        residual, face = self._residual(self._place.theta + step.direction, slope)
+        pinned = self._pinned(face)
+        # Along such a shift the kinks' slopes must cancel, or there is more to gain.
+        by_set = residual.reshape(self._basis.sets, -1).sum(axis=0)
+        is_balanced = (np.abs(by_set) < self._rate[: len(by_set)] / 2)[(face & ~pinned)[: len(by_set)]].all()
+        factor = self._curvature.factor(pinned if is_balanced else face)
+        if not _is_sound(factor, self._is_single):
+            return ModelStep(step, inf)
+        return ModelStep(step, newton_step(residual, factor.solve).gap, factor.least_pivot > 0)
+
+    def _by_prior(self, step: Step, slope: Array) -> ModelStep:
+        """Solve exactly for the flat and heavy coordinates, and charge the others' residuals to their priors."""
+        place, curvature, is_strict = self._place, self._curvature, self._is_strict
+        if isinstance(curvature, RootCurvature):
+            return ModelStep(step, inf)
+        x = place.theta + step.direction
+        residual = self._residual(x, slope)[0]
+        exact = self._pinned(self._exact & ~on_kink(x, self._rate, self._centre))
+        if exact.any():
+            places, corner = (self._corner if self._is_product else None) or (slice(None), curvature)
+            factor = corner.factor(exact[places])
+            if not _is_sound(factor, self._is_single):
+                return ModelStep(step, inf, doubtful=self._columns)
+            more, direction = newton_step(residual[places], factor.solve), np.zeros(len(x))
+            direction[places] = more.direction
+            # A heavy coordinate that would cross its kink is left to the next refinement.
+            if not (self._rate * (x - self._centre) * (x + direction - self._centre) < 0).any():
+                residual = self._residual(x, slope + curvature.product(direction))[0] * ~exact
+                step, is_strict = (
+                    Step(step.direction + direction, step.gap + more.gap),
+                    is_strict and factor.least_pivot > 0,
+                )
+            elif (residual[self._rate == 0] != 0).any():
+                return ModelStep(step, _UNKNOWN_NATS + more.gap)
+        sizes = np.abs(residual) + self._product_error(step.direction) * self._free * ~exact
+        return ModelStep(step, _duality_gap(sizes, np.abs(x - self._centre), self._precision, self._rate), is_strict)
+
+    def _product_error(self, direction: Array) -> Array | float:
+        """Of a product with a Gram matrix, from which a quadratic loss may also have had its gradient."""
+        if self._is_product:
+            return 0.0
+        moves = np.abs(direction) + np.abs(self._place.theta) * self._place.posterior.problem.family.is_quadratic
+        sizes = np.sqrt(self._curvature.diagonal)
+        error: Array = 2 * (_SINGLE_EPSILON if self._is_single else EPSILON) * (sizes @ moves) * sizes
+        return error
+
+
+def _duality_gap(residuals: Array, distances: Array, precision: Array, rate: Array) -> float:
+    """What residuals of these sizes can hide, for coordinates at these distances from their priors' centres.
+
+    A normal prior gives residual²/(2·precision). A Laplace prior shrinks the dual point until it is feasible
+    (the lasso's usual duality gap). An elastic net may do either.
+    """
+    squares = np.divide(residuals**2, 2 * precision, out=np.where(residuals > 0, inf, 0), where=precision > 0)
+    least = float(squares.sum())
+    for kinked in (rate > 0, (rate > 0) & (precision == 0)) if rate.any() else ():
+        if kinked.any():
+            excess = float((residuals[kinked] / rate[kinked]).max())
+            linear = (excess * rate + residuals * kinked + excess * precision * distances) @ distances + excess
+            least = min(least, float(linear + squares[~kinked].sum()))
+    return least

@@ -1,0 +1,150 @@
+"""From a posterior to its verified optimum, or to the reason why there is none."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import isfinite
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
+from maxpost.regression.checks.collinearity import vetted, vetted_without_matrix
+from maxpost.regression.checks.existence import SeparationError, check_existence, check_response
+from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.names import coefficient_names, search_non_finite
+from maxpost.regression.model.posterior import DoubtfulColumnsError, Posterior
+from maxpost.regression.solve.descent import Solution, solve, walk
+from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
+from maxpost.regression.solve.starts import baseline_start, least_squares_start, prior_start, sample_start
+from maxpost.solvers.descent import StalledError, Step
+
+_SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
+
+
+def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
+    """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
+    check_response(posterior)
+    try:
+        solution = _vetted_optimum(posterior, exact, certify)
+        check_existence(solution)
+    except SeparationError as separated:
+        raise NoEstimateError(str(separated), separated.columns) from None
+    place, is_concave = solution.place, posterior.penalty.densities or not posterior.problem.family.is_convex
+    is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
+    if is_dense and is_concave and place.factor.least_pivot == 0:
+        raise ConvergenceError(
+            "The descent ended where the objective is flat or curves down, which is no verified optimum. "
+            "Use the family's default link, or a normal prior."
+        )
+    return solution
+
+
+def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
+    """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
+    try:
+        return _vetted_optimum(posterior, exact, certify)
+    except SeparationError as separated:
+        return Solution(separated.place, Step(0 * separated.place.theta, 0))
+
+
+def _vetted_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
+    problem, penalty = posterior.problem, posterior.penalty
+    if penalty.has_kinks or problem.strategy.form(penalty).kind != "dense":
+        problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
+        return _best_of_starts(replace(posterior, problem=problem), exact, certify)
+    try:
+        return _best_of_starts(replace(posterior, vetted=False), exact, certify)
+    except DoubtfulColumnsError:
+        return _best_of_starts(replace(posterior, problem=vetted(posterior)), exact, certify)
+
+
+def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
+    is_convex = posterior.problem.family.is_convex and not posterior.penalty.densities
+    best, failure = None, None
+    for theta in _starts(posterior):
+        try:
+            found = _descended(posterior, sample_start(posterior, theta, exact), exact, certify)
+        except (ConvergenceError, NoEstimateError) as error:
+            failure = failure or error
+            continue
+        if is_convex:
+            return best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
+        posterior = replace(posterior, vetted=True)
+        best = better(best, found)
+    if best is None:
+        assert failure is not None
+        raise failure
+    return improved(best) if posterior.penalty.densities else best
+
+
+def _starts(posterior: Posterior) -> Iterator[Array]:
+    problem, penalty = posterior.problem, posterior.penalty
+    if penalty.joints or penalty.densities:
+        yield prior_start(problem, penalty)
+    yield baseline_start(problem, penalty)
+    if not problem.family.is_convex:
+        yield from least_squares_start(problem, penalty)
+    if penalty.densities:
+        yield from weakened_start(posterior)
+
+
+def _descended(posterior: Posterior, theta: Array, exact: bool, certify: bool) -> Solution:
+    try:
+        return solve(posterior, theta, exact=exact, certify=certify)
+    except StalledError as stalled:
+        problem = posterior.problem
+        search_non_finite(problem.source, problem.encoder)
+        if not posterior.vetted and isfinite(posterior.at(theta, None if not posterior.jeffreys else DENSE).value):
+            raise DoubtfulColumnsError from None
+        if not problem.family.is_convex and problem.family.scale != "mean":
+            return _from_inside(posterior, theta, stalled)
+        raise _diagnosis(posterior, stalled) from None
+
+
+def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> Solution:
+    """Newton's method can stick to the edge of the mean's range. Softened responses keep it off."""
+    problem = posterior.problem
+    try:
+        for softening in _SOFTENINGS:
+            softened = replace(posterior, problem=replace(problem, softening=softening), vetted=True)
+            theta = solve(softened, theta).place.theta
+    except StalledError:
+        raise _diagnosis(posterior, stalled) from None
+    try:
+        return walk(
+            posterior,
+            theta,
+            problem.strategy.form(posterior.penalty),
+            tolerance=problem.strategy.tolerance,
+            max_steps=8,
+        )
+    except StalledError:
+        family = problem.family
+        edge = "0 or 1" if family.has_trials else "0"
+        raise NoEstimateError(
+            f"With the {family.link.name} link the optimum lies on the edge of the {family.name} family's range: "
+            f"some rows of {problem.encoder.response!r} would have a mean of exactly {edge}, where no standard "
+            f"error holds. Use link={family.links[0]!r}, which keeps the mean inside."
+            + " For least squares, pass family='gaussian'."
+            * (problem.encoder.outcome.zero_one and family.has_trials)
+        ) from None
+
+
+def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
+    problem, family = posterior.problem, posterior.problem.family
+    if stalled.x is not None and len(stalled.x) == problem.basis.size:
+        values, names = problem.basis.to_user(stalled.x), coefficient_names(problem.encoder, family)
+        for places, law in posterior.penalty.laws():
+            distance = np.minimum(values[places] - law.support[0], law.support[1] - values[places])
+            if len(stuck := places[distance < 1e-8 * float(law.quantile(0.75) - law.quantile(0.25))]):
+                return NoEstimateError(
+                    f"The posterior of {listed(names[place] for place in stuck)} is highest on the edge of the "
+                    f"prior {law!r}. Use a prior whose density is 0 there, such as mp.Gamma(2, rate).",
+                    [names[place] for place in stuck],
+                )
+    remedy = "Look for extreme values in the columns and the offset, or pass a prior such as 'auto'."
+    if family.link.name == "log" and problem.totals.offset_square > 50**2 * problem.totals.weight:
+        remedy = "The offset is very large for a logarithm. For an exposure, pass offset='log(column)'."
+    elif not family.is_convex:
+        remedy = f"The {family.link.name} link may not suit these data: try link={family.links[0]!r}."
+    return ConvergenceError(f"The optimum was not reached. {stalled} {remedy}")

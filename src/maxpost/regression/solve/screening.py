@@ -1,0 +1,115 @@
+"""Under a Laplace prior most coefficients are 0: solve on a working set of columns, then check the others."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.sources import Least
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.posterior import Posterior
+from maxpost.regression.model.problem import Problem
+from maxpost.solvers.descent import StalledError
+
+if TYPE_CHECKING:
+    from maxpost.regression.solve.descent import Solution
+
+HOLDING_STRENGTH = 1e100
+"""A Laplace prior this strong holds any coefficient at its centre."""
+
+_FEWEST_ADDED = 100
+# Columns pulled by less than this share of their prior's rate are not worth adding in advance.
+_LEAST_PULL = 0.5
+# How many times larger than those inside it, each over its prior's rate, an error outside a working set may be.
+_MOST_MAGNIFIED = 1e6
+
+
+def working_sets(
+    posterior: Posterior, theta: Array, certify: bool
+) -> Generator[tuple[Posterior, Array], "Solution", None]:
+    """Yield a narrowed posterior and a start, and receive its optimum, until no other column wants to move."""
+    whole, rate = posterior.problem.only(None), posterior.penalty.rate
+    chosen = None if posterior.problem.basis.columns is None else _mask(posterior.problem.basis)
+    solution = None if chosen is None else (yield posterior, theta)
+    while True:
+        theta = theta if solution is None else solution.theta
+        everywhere = np.zeros(whole.basis.size)
+        everywhere[posterior.problem.basis.places] = theta
+        gradient: Array = np.zeros(whole.basis.size)
+        if (rate[rate > 0] < HOLDING_STRENGTH / 1e30).any():
+            gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
+        if not np.isfinite(gradient).all():
+            raise StalledError("The gradient is not finite.")
+        pulls = pull_on_columns(gradient, posterior.penalty, whole.basis)
+        if solution is not None and certify:
+            pulls = greatest_pulls(gradient, solution, whole)
+        if chosen is not None and (pulls[~chosen] <= 1).all():
+            return
+        if chosen is None:
+            chosen = needed_columns(everywhere, posterior.penalty, whole.basis)
+        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(theta)) // whole.basis.sets))
+        posterior = replace(posterior, problem=whole.only(np.flatnonzero(chosen)))
+        solution = yield posterior, everywhere[posterior.problem.basis.places]
+
+
+def pull_on_columns(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
+    """How hard the data pull each column from 0, as a share of what its prior can hold."""
+    shares = np.divide(np.abs(gradient), penalty.rate, out=np.zeros(len(gradient)), where=penalty.rate > 0)
+    pulls: Array = shares.reshape(basis.sets, -1).max(axis=0)
+    return pulls
+
+
+def greatest_pulls(gradient: Array, solution: "Solution", whole: Problem) -> Array:
+    """The pulls at the working set's exact optimum are at most these (the gap-safe rule).
+
+    A column that nearly depends on the working set can gain much from a pull that the solution's own error hides.
+    """
+    basis, penalty = solution.problem.basis, solution.posterior.penalty
+    pulls = pull_on_columns(gradient, penalty, whole.basis)
+    if basis.columns is None or (pulls[~_mask(basis)] > 1).any():
+        return pulls
+    # The error of such a column's pull is a combination of the errors on the set, which are known.
+    moved = (penalty.rate > 0)[basis.places] & (solution.theta != penalty.centre[basis.places])
+    slopes = np.abs(gradient + penalty.smooth(solution.values)[1])[basis.places][moved]
+    error = np.abs(slopes / penalty.rate[basis.places][moved] - 1).max(initial=0)
+    if moved.any() and (pulls[~_mask(basis)] + _MOST_MAGNIFIED * error <= 1).all():
+        return pulls
+    [steepest] = solution.problem.cases.total(partial(_greatest_curvature, solution.theta))
+    bends = np.tile(whole.column_squares, basis.sets) * -steepest.value / solution.posterior.dispersion
+    gap = solution.bound if solution.bound < np.inf else solution.step.gap
+    return pull_on_columns(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * bends), penalty, whole.basis)
+
+
+@np.errstate(all="ignore")
+def _greatest_curvature(theta: Array, cases: Cases) -> tuple[Least]:
+    return (Least(-cases.terms(theta).observed.max(initial=0)),)
+
+
+def needed_columns(theta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
+    """Those that are not resting on a kink at 0."""
+    resting = (theta == 0) & (penalty.rate > 0) & (penalty.centre == 0)
+    for places, *_ in penalty.joints:
+        resting[places] = False
+    needed: BoolArray = ~resting.reshape(basis.sets, -1).all(axis=0)
+    return needed
+
+
+def widened(chosen: BoolArray, pulls: Array, most: int) -> BoolArray:
+    """With up to `most` more columns, the most pulled first; never empty."""
+    outside = np.where(chosen, 0, pulls)
+    strongest = np.argsort(-outside)[:most]
+    chosen = chosen.copy()
+    chosen[strongest[outside[strongest] > _LEAST_PULL]] = True
+    chosen[strongest[:1]] = True
+    return chosen
+
+
+def _mask(basis: Basis) -> BoolArray:
+    mask = np.zeros(basis.width, bool)
+    mask[basis.columns] = True
+    return mask
