@@ -165,13 +165,13 @@ def test_scales_that_never_settle_are_an_error():
 
 
 def test_a_dispersion_that_never_settles_is_an_error(monkeypatch):
-    rng, again = np.random.default_rng(0), solving.Solution.again
+    rng, again = np.random.default_rng(0), solving.solve_again
 
     def wavering(solution, **changes):
         found = again(solution, **changes)
         found.place.sums = found.place.sums._replace(pearson=rng.uniform(10, 20))
         return found
 
-    monkeypatch.setattr(scales.Solution, "again", wavering)
+    monkeypatch.setattr(scales, "solve_again", wavering)
     with pytest.raises(mp.ConvergenceError, match="dispersion still changes"):
         mp.fit(rng.normal(size=20), rng.normal(size=20))

@@ -4,35 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray, checked_positive
+from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError, NoEstimateError, warn
 from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.fitting import posed, working_on
-from maxpost.regression.hyper.fitted import Noise, first_posterior, fit_stated
+from maxpost.regression.hyper.fitted import first_posterior, fit_stated
 from maxpost.regression.hyper.scales import settle
-from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posterior import Guide, Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.model.specification import FamilyChoice, plan_prior, respelt
-from maxpost.regression.solve.descent import Solution, certified, solve, solve_unscreened, takes_cheap_passes, walk
+from maxpost.regression.model.specification import FamilyChoice, Noise, plan_prior, respelt
+from maxpost.regression.solve.descent import certified, solve, solve_unscreened, takes_cheap_passes, walk
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import (
     HOLDING_STRENGTH,
+    gradients_at,
     greatest_pulls,
     needed_columns,
+    on_all_columns,
     pull_on_columns,
+    strongest_that_matters,
     widened,
 )
+from maxpost.regression.solve.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,11 +135,6 @@ def path(
     )
 
 
-def strongest_that_matters(null: Solution, rate: Array, places: IntArray) -> float:
-    """The least multiple of `rate` that holds these coefficients where `null` has them."""
-    return float(np.max(np.abs(_gradients(null.problem.only(None), [null])[0, places]) / rate[places]))
-
-
 def _with_unit_scales(prior: object) -> object:
     if isinstance(prior, Mapping):
         return {name: _with_unit_scales(single) for name, single in prior.items()}
@@ -169,7 +166,7 @@ def _strongest(null: Solution, shape: Penalty) -> float:
         strongest = strongest_that_matters(null, shape.rate, places) * (1 + 1e-11)
     else:
         # A normal prior holds nothing exactly. This one leaves the best coefficient a tenth of a nat to gain.
-        pulls = _gradients(null.problem.only(None), [null])[0, places]
+        pulls = gradients_at(null.problem.only(None), [null])[0, places]
         strongest = 5 * float(np.max(pulls**2 / shape.precision[places]))
     if not strongest > 0:
         raise InputError("No penalised column explains anything of the response, so every prior gives the same fit.")
@@ -184,22 +181,22 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
         return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
     if whole.strategy.is_swept:
-        posterior, theta = replace(null.posterior, problem=whole, vetted=True), _everywhere(null)
+        posterior, theta = replace(null.posterior, problem=whole, vetted=True), on_all_columns(null)
         for strength in strengths:
             solution = solve(replace(posterior, penalty=_scaled(shape, strength)), theta)
             rows.append(solution.values)
-            theta = _everywhere(solution)
+            theta = on_all_columns(solution)
         return np.array(rows)
-    last, gradient = null, _gradients(whole, [null])[0]
+    last, gradient = null, gradients_at(whole, [null])[0]
     chosen = np.zeros(whole.basis.width, bool)
     while len(rows) < len(strengths):
         ahead = strengths[len(rows) :][:_STEPS_A_CHECK]
-        chosen |= needed_columns(_everywhere(last), shape, whole.basis)
+        chosen |= needed_columns(on_all_columns(last), shape, whole.basis)
         pulls = pull_on_columns(gradient, _scaled(shape, ahead[-1]), whole.basis)
         chosen = widened(chosen, pulls, max(100, int(chosen.sum())))
         posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), vetted=True)
         found = _steps(posterior, last, shape, ahead)
-        for solution, gradient in zip(found, _gradients(whole, found), strict=True):
+        for solution, gradient in zip(found, gradients_at(whole, found), strict=True):
             pulls = greatest_pulls(gradient, solution, whole)
             if (pulls[~chosen] > 1).any():
                 chosen = widened(chosen, pulls, 100) & (solution is found[0])
@@ -214,7 +211,7 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
 def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Array) -> list[Solution]:
     """Each step starts where the last two point."""
     found: list[Solution] = []
-    theta = _everywhere(last)[posterior.problem.basis.places]
+    theta = on_all_columns(last)[posterior.problem.basis.places]
     for number, strength in enumerate(strengths):
         if number > 1 and not posterior.problem.family.is_quadratic and posterior.problem.family.is_convex:
             ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
@@ -233,26 +230,3 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
             return found + _steps(found[-1].posterior, found[-1], shape, strengths[number + 1 :])
         posterior = found[-1].posterior
     return found
-
-
-def _everywhere(solution: Solution) -> Array:
-    basis = solution.problem.basis
-    theta = np.zeros(basis.sets * basis.width)
-    theta[basis.places] = solution.theta
-    return theta
-
-
-def _gradients(whole: Problem, solutions: list[Solution]) -> Array:
-    """Of the loss in all the columns, at each solution, from one pass."""
-    thetas = np.array([_everywhere(solution) for solution in solutions])
-    return whole.cases.total(partial(_block_gradients, thetas))[0] / solutions[0].posterior.dispersion
-
-
-@np.errstate(all="ignore")
-def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
-    responses, by_set = cases.responses, thetas.reshape(len(thetas), cases.family.sets, -1)
-    used = np.flatnonzero(by_set.any(axis=(0, 1)))
-    is_few = 0 < len(used) < cases.block.n_columns / 4
-    etas = cases.only(used).predictors(by_set[..., used]) if is_few else cases.predictors(thetas)
-    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in etas])
-    return (cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),)

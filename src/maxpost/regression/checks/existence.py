@@ -6,7 +6,6 @@ Otherwise the directions that the other rows leave free are tried, exactly, agai
 """
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,9 +21,6 @@ from maxpost.regression.model.names import class_labels, terms_of
 from maxpost.regression.model.posterior import Place, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.dependence import residuals
-
-if TYPE_CHECKING:
-    from maxpost.regression.solve.descent import Solution
 
 # A Newton step that still moves a predictor this far, for no gain, is running away.
 _RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
@@ -64,18 +60,6 @@ def check_response(posterior: Posterior) -> None:
     )
 
 
-def check_existence(solution: "Solution") -> None:
-    """Raise `NoEstimateError` if there is no optimum."""
-    place = solution.place
-    if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
-        return
-    if solution.problem.family.is_convex:
-        check_separation(place, solution.step.gap)
-    else:
-        place = place if solution.guide is None else solution.measured
-        _check_step(place, (solution.step if solution.guide is None else place.step()).direction)
-
-
 def check_separation(place: Place, gap: float) -> None:
     """`gap` is what a Newton step expects to gain there. At infinity, every row at a limit is tried as escaping."""
     posterior, problem = place.posterior, place.posterior.problem
@@ -98,7 +82,7 @@ def check_separation(place: Place, gap: float) -> None:
         return
     if not is_narrow:
         if gap < _SPENT_NATS:
-            _check_step(place, place.step().direction)
+            check_step(place, place.step().direction)
         return
     coefficients = place.theta.reshape(problem.basis.sets, -1)[:, columns]
     for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
@@ -145,7 +129,7 @@ def _holding_gram(theta: Array, least: float, columns: IntArray, scales: Array |
     return (block_hessian(chosen, _holding(theta, least, cases)),)
 
 
-def _check_step(place: Place, step: Array) -> None:
+def check_step(place: Place, step: Array) -> None:
     [longest] = place.posterior.problem.cases.total(partial(_longest_move, place.theta, step))
     if -longest.value > _RUNAWAY_STEP:
         columns = np.arange(place.posterior.problem.basis.n_columns)

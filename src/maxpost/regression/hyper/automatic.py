@@ -12,14 +12,14 @@ from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import Auto, Prior, SinglePrior, pooled
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.copies import with_copies_merged
-from maxpost.regression.hyper.fitted import Fitted, Noise, first_posterior, fit_stated
+from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
 from maxpost.regression.hyper.scales import Pool, pearson_dispersion, rounding_pearson, settle, with_strengths
 from maxpost.regression.hyper.standardising import Columns, columns_of
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.model.specification import PriorPlan
-from maxpost.regression.result.assembly import Chosen
+from maxpost.regression.model.specification import Noise, PriorPlan
+from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.dual import Reduction
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import HOLDING_STRENGTH
@@ -93,7 +93,9 @@ def _by_leaving_out(
         return Fitted(solution, noise, is_exact)
     place, dispersion = solution.place, pearson_dispersion(solution)
     strength = pool.strength_in(place.posterior.penalty) * place.posterior.dispersion / dispersion
-    solution = solution.again(dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength])))
+    solution = solve_again(
+        solution, dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength]))
+    )
     return Fitted(solution, noise, place.sums.pearson <= rounding_pearson(place))
 
 

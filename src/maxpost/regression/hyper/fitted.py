@@ -1,16 +1,20 @@
 """A whole fit under stated priors: the optimum, with the noise settled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from maxpost.arrays import BoolArray
+from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.scales import Unknowns, settle
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.model.specification import Noise
 from maxpost.regression.solve.dual import Reduction
 from maxpost.regression.solve.modes import better
 from maxpost.regression.solve.optimum import find_optimum
+from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, flat_dispersion, rough_dispersion
 from maxpost.solvers.descent import PROMISED_NATS
 
@@ -18,13 +22,6 @@ from maxpost.solvers.descent import PROMISED_NATS
 _LEAST_DISPERSION_SHARE = 1e-9
 # Below the first share a flat fit is exact. The second still lets the prior settle what the rows leave open.
 _EXACT_SHARE, _EXACT_WORKING_SHARE = 1e-27, 1e-15
-
-
-class Noise(NamedTuple):
-    """`dispersion` is None where it is estimated, or the family has none."""
-
-    dispersion: float | None = None
-    estimates_theta: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +35,16 @@ class Fitted:
     noise: Noise
     is_exact: bool = False
     reduced: Solution | None = None
+
+
+class Chosen(NamedTuple):
+    """What an automatic prior settled on."""
+
+    prior: Callable[[Prior], Prior]
+    """Fills in the user's prior."""
+    note: str
+    stated: BoolArray
+    """The coefficients under the prior's other, stated parts."""
 
 
 def first_posterior(

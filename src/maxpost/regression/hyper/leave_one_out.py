@@ -17,8 +17,9 @@ from maxpost.regression.hyper.scales import Pool, data_shares, with_strengths
 from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Place
-from maxpost.regression.path import strongest_that_matters
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.descent import solve_again
+from maxpost.regression.solve.screening import strongest_that_matters
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
@@ -47,7 +48,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
 
     def at(position: float) -> Solution:
         strengths = np.array([start * np.exp(_NORMAL_STEP * position)])
-        return solution.again(penalty=with_strengths(posterior.penalty, [pool], strengths), exact=True)
+        return solve_again(solution, penalty=with_strengths(posterior.penalty, [pool], strengths), exact=True)
 
     losses: dict[int, float] = {}
     anchor = 0
@@ -76,8 +77,8 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
         if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
             break
         try:
-            solution = solution.again(
-                penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
+            solution = solve_again(
+                solution, penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
             )
         except StalledError:
             break  # too weak a prior to hold the fit, so not the best

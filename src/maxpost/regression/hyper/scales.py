@@ -15,7 +15,8 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.posterior import Place
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import Solution, certified, solve
+from maxpost.regression.solve.descent import certified, solve, solve_again
+from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, lower_of
 from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -115,7 +116,7 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
     if rough.guide is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
         solution = certified(rough)
     else:
-        solution = rough.again(exact=exact or bool(unknowns.pools))
+        solution = solve_again(rough, exact=exact or bool(unknowns.pools))
     slack = _ROUGH_NATS * solution.problem.lightness + rough.place.noise()
     if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
         return solution, is_exact
@@ -148,7 +149,7 @@ def _as_poisson(solution: Solution) -> Solution:
     return (
         solution
         if isinstance(problem.family, Poisson)
-        else solution.again(problem=replace(problem, family=Poisson(problem.family.link)))
+        else solve_again(solution, problem=replace(problem, family=Poisson(problem.family.link)))
     )
 
 
@@ -191,7 +192,7 @@ def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tup
     """The coefficients do not depend on it, but a gap in nats does."""
     for _ in range(_MAX_DISPERSIONS):
         before = solution.place.sums.pearson
-        solution = solution.again(dispersion=pearson_dispersion(solution), exact=exact, certify=certify)
+        solution = solve_again(solution, dispersion=pearson_dispersion(solution), exact=exact, certify=certify)
         pearson, floor = solution.place.sums.pearson, rounding_pearson(solution.place)
         if (is_exact := pearson <= floor) or abs(pearson - before) <= 1e-12 * before:
             break
@@ -242,7 +243,8 @@ class _Iteration:
             family = NegativeBinomial(posterior.problem.family.link, float(scales[0]))
             posterior = replace(posterior, problem=replace(posterior.problem, family=family))
         penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
-        self.solution = solution = solution.again(
+        self.solution = solution = solve_again(
+            solution,
             problem=posterior.problem,
             dispersion=posterior.dispersion,
             penalty=penalty,

@@ -14,7 +14,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
 from maxpost.regression.model.posterior import Place
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
 
 # With this many rows a column the likelihood is quadratic enough to screen for conflict, and to measure it.

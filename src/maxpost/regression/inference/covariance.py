@@ -7,7 +7,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Place
 from maxpost.regression.result.prediction import SplitCovariance
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
 
 

@@ -19,7 +19,7 @@ from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.totals import Glimpse
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import Point, StalledError, minimise
 

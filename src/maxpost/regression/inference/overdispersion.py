@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from maxpost.arrays import Array
 from maxpost.regression.model.batch import Cases
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.solution import Solution
 
 WARNING_LEVEL = 0.01
 # Under this ratio a 95% interval still covers 91%, so a note will do.

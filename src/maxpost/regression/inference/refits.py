@@ -19,9 +19,10 @@ from maxpost.regression.inference.retained import Watch
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Place, Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import Solution, solve
+from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.dual import same_span
 from maxpost.regression.solve.optimum import lowest_point
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import ProductCurvature
 from maxpost.solvers.descent import StalledError
 

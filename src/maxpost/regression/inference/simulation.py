@@ -18,7 +18,8 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Responses
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import Solution, walk
+from maxpost.regression.solve.descent import walk
+from maxpost.regression.solve.solution import Solution
 
 # In nats. The statistics of the draws lie far further apart.
 _TOLERANCE = 1e-4

@@ -14,8 +14,14 @@ from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.priors.assignment import Assignment, assign
 from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.fitted import Noise
 from maxpost.regression.model.names import class_labels, coefficient_names
+
+
+class Noise(NamedTuple):
+    """`dispersion` is None where it is estimated, or the family has none."""
+
+    dispersion: float | None = None
+    estimates_theta: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from maxpost.arrays import BoolArray
 from maxpost.errors import warn
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
@@ -14,7 +13,7 @@ from maxpost.estimate.lazy import Later, known
 from maxpost.formula.encoder import Encoder
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.fitted import Fitted
+from maxpost.regression.hyper.fitted import Chosen, Fitted
 from maxpost.regression.hyper.scales import residual_freedom
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import (
@@ -35,19 +34,9 @@ from maxpost.regression.model.posterior import Place
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.remarks import remarks
-from maxpost.regression.solve.descent import Solution
+from maxpost.regression.solve.solution import Solution
 
 Value = TypeVar("Value")
-
-
-class Chosen(NamedTuple):
-    """What an automatic prior settled on."""
-
-    prior: Callable[[Prior], Prior]
-    """Fills in the user's prior."""
-    note: str
-    stated: BoolArray
-    """The coefficients under the prior's other, stated parts."""
 
 
 def assemble(

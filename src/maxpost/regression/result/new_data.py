@@ -19,13 +19,13 @@ from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.fitting import posed, working_on
-from maxpost.regression.hyper.fitted import Noise, fit_stated
+from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.inference.intervals import Earlier
 from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
-from maxpost.regression.model.specification import PriorPlan, response_rule
+from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
 from maxpost.regression.result.assembly import assemble
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable

@@ -19,7 +19,8 @@ from maxpost.regression.model.batch import Cases, Responses
 from maxpost.regression.model.likelihood import Form
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import Solution, certified, walk
+from maxpost.regression.solve.descent import certified, walk
+from maxpost.regression.solve.solution import Solution
 
 _MOST_ROWS, _FEWEST_COLUMNS = 4000, 100
 

@@ -11,7 +11,8 @@ from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Posterior
-from maxpost.regression.solve.descent import Solution, solve, walk
+from maxpost.regression.solve.descent import solve, walk
+from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 

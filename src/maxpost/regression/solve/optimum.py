@@ -9,12 +9,13 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
 from maxpost.regression.checks.collinearity import vetted, vetted_without_matrix
-from maxpost.regression.checks.existence import SeparationError, check_existence, check_response
+from maxpost.regression.checks.existence import SeparationError, check_response, check_separation, check_step
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import DoubtfulColumnsError, Posterior
-from maxpost.regression.solve.descent import Solution, solve, walk
+from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
+from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, prior_start, sample_start
 from maxpost.solvers.descent import StalledError, Step
 
@@ -26,7 +27,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
     check_response(posterior)
     try:
         solution = _vetted_optimum(posterior, exact, certify)
-        check_existence(solution)
+        _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
     place, is_concave = solution.place, posterior.penalty.densities or not posterior.problem.family.is_convex
@@ -37,6 +38,18 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
             "Use the family's default link, or a normal prior."
         )
     return solution
+
+
+def _check_existence(solution: Solution) -> None:
+    """Raise `NoEstimateError` if there is no optimum."""
+    place = solution.place
+    if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
+        return
+    if solution.problem.family.is_convex:
+        check_separation(place, solution.step.gap)
+    else:
+        place = place if solution.guide is None else solution.measured
+        check_step(place, (solution.step if solution.guide is None else place.step()).direction)
 
 
 def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:

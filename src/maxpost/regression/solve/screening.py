@@ -3,21 +3,18 @@
 from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.sources import Least
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Cases
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
+from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import StalledError
-
-if TYPE_CHECKING:
-    from maxpost.regression.solve.descent import Solution
 
 HOLDING_STRENGTH = 1e100
 """A Laplace prior this strong holds any coefficient at its centre."""
@@ -31,7 +28,7 @@ _MOST_MAGNIFIED = 1e6
 
 def working_sets(
     posterior: Posterior, theta: Array, certify: bool
-) -> Generator[tuple[Posterior, Array], "Solution", None]:
+) -> Generator[tuple[Posterior, Array], Solution, None]:
     """Yield a narrowed posterior and a start, and receive its optimum, until no other column wants to move."""
     whole, rate = posterior.problem.only(None), posterior.penalty.rate
     chosen = None if posterior.problem.basis.columns is None else _mask(posterior.problem.basis)
@@ -64,7 +61,7 @@ def pull_on_columns(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
     return pulls
 
 
-def greatest_pulls(gradient: Array, solution: "Solution", whole: Problem) -> Array:
+def greatest_pulls(gradient: Array, solution: Solution, whole: Problem) -> Array:
     """The pulls at the working set's exact optimum are at most these (the gap-safe rule).
 
     A column that nearly depends on the working set can gain much from a pull that the solution's own error hides.
@@ -113,3 +110,31 @@ def _mask(basis: Basis) -> BoolArray:
     mask = np.zeros(basis.width, bool)
     mask[basis.columns] = True
     return mask
+
+
+def strongest_that_matters(null: Solution, rate: Array, places: IntArray) -> float:
+    """The least multiple of `rate` that holds these coefficients where `null` has them."""
+    return float(np.max(np.abs(gradients_at(null.problem.only(None), [null])[0, places]) / rate[places]))
+
+
+def on_all_columns(solution: Solution) -> Array:
+    basis = solution.problem.basis
+    theta = np.zeros(basis.sets * basis.width)
+    theta[basis.places] = solution.theta
+    return theta
+
+
+def gradients_at(whole: Problem, solutions: list[Solution]) -> Array:
+    """Of the loss in all the columns, at each solution, from one pass."""
+    thetas = np.array([on_all_columns(solution) for solution in solutions])
+    return whole.cases.total(partial(_block_gradients, thetas))[0] / solutions[0].posterior.dispersion
+
+
+@np.errstate(all="ignore")
+def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
+    responses, by_set = cases.responses, thetas.reshape(len(thetas), cases.family.sets, -1)
+    used = np.flatnonzero(by_set.any(axis=(0, 1)))
+    is_few = 0 < len(used) < cases.block.n_columns / 4
+    etas = cases.only(used).predictors(by_set[..., used]) if is_few else cases.predictors(thetas)
+    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in etas])
+    return (cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),)
