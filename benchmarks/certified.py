@@ -21,12 +21,12 @@ PROMISED_NATS = 1e-6
 STRATEGIES = {
     "default": None,
     "Newton": Forced(),
-    "an earlier curvature": Forced(guided=True),
-    "a sample's curvature": Forced(guided=True, sample=0.3),
-    "a stream": Forced(guided=True, sample=0.3, streamed=True),
+    "an earlier curvature": Forced(preconditioned=True),
+    "a sample's curvature": Forced(preconditioned=True, sample=0.3),
+    "a stream": Forced(preconditioned=True, sample=0.3, streamed=True),
     "conjugate gradients": Forced("product"),
     "an arrow": Forced("arrow"),
-    "a working set": Forced(guided=True, screened=True),
+    "a working set": Forced(preconditioned=True, screened=True),
     "coordinate descent": Forced("product", screened=True, swept=True),
     "the dual form": Forced(dual=True),
 }

@@ -35,7 +35,7 @@ def test_derivatives_are_those_of_the_loss(family):
     along = np.atleast_2d(here.slope * way).sum(axis=0)
     np.testing.assert_allclose((above.loss - below.loss) / (2 * STEP), along, rtol=1e-6)
     np.testing.assert_allclose(
-        (above.slope - below.slope) / (2 * STEP), family.bend(here.observed, way), rtol=1e-6, atol=1e-8
+        (above.slope - below.slope) / (2 * STEP), family.hessian_product(here.observed, way), rtol=1e-6, atol=1e-8
     )
     # The loss is linear in y, so the expected curvature is the observed one at the mean.
     np.testing.assert_allclose(here.expected, family.terms(family.mean(eta), eta).observed, rtol=1e-10)

@@ -163,7 +163,7 @@ def test_peak_of_student_t_in_df(df):
 
 
 @pytest.mark.parametrize(
-    "shape", [shapes.BELL, shapes.TENT, shapes.SIGMOID, shapes.MINIMA, shapes.MAXIMA, shapes.HeavyBell(3)]
+    "shape", [shapes.NORMAL, shapes.LAPLACE, shapes.SIGMOID, shapes.MINIMA, shapes.MAXIMA, shapes.HeavyBell(3)]
 )
 def test_tail_derivatives_match_differences(shape):
     z, step = np.array([-30, -3, -0.4, 0.2, 2, 30]), 1e-5

@@ -70,8 +70,8 @@ def test_the_search_finds_misses_without_the_certificate(monkeypatch):
         (Forced(), "dense", None),
         (Forced("product"), "product", None),
         (Forced("arrow"), "arrow", None),
-        (Forced(guided=True), None, 1),
-        (Forced(guided=True, sample=0.25), None, 0.25),
+        (Forced(preconditioned=True), None, 1),
+        (Forced(preconditioned=True, sample=0.25), None, 0.25),
     ],
     ids=repr,
 )
@@ -81,8 +81,11 @@ def test_a_forced_strategy_is_the_one_that_ends_the_fit(forced, kind, share):
     with forcing(forced):
         solution = mp.fit(
             "y ~ x + C(g)" if kind else "y ~ x", table, family="poisson", prior=mp.Normal(0, 1), cov=None
-        )._live.solution
-    assert (solution.place.form and solution.place.form.kind, solution.guide and solution.guide.share) == (kind, share)
+        )._refittable.solution
+    assert (
+        solution.iterate.form and solution.iterate.form.kind,
+        solution.preconditioner and solution.preconditioner.share,
+    ) == (kind, share)
     assert solution.bound <= 1e-6
 
 
@@ -169,7 +172,7 @@ def test_a_dispersion_that_never_settles_is_an_error(monkeypatch):
 
     def wavering(solution, **changes):
         found = again(solution, **changes)
-        found.place.sums = found.place.sums._replace(pearson=rng.uniform(10, 20))
+        found.iterate.sums = found.iterate.sums._replace(pearson=rng.uniform(10, 20))
         return found
 
     monkeypatch.setattr(scales, "solve_again", wavering)

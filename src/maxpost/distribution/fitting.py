@@ -19,7 +19,7 @@ from maxpost.distribution.shaped import Memoryless, Powered, Shaped
 from maxpost.distribution.solution import FittedLaw
 from maxpost.distribution.summed import Betas, Coin, Counts, Gammas
 from maxpost.errors import InputError, unknown, warn
-from maxpost.estimate.lazy import Later
+from maxpost.estimate.lazy import Lazy
 from maxpost.estimate.parametric import stated_prior
 from maxpost.laws import LAWS, Law
 from maxpost.priors.penalty import Penalty
@@ -74,10 +74,10 @@ def fit_distribution(
     with np.errstate(all="ignore"):
         sample = read_sample(x, weights, truncation)
         estimate = fit_sample(sample, law_named(law), prior, fixed)
-    assert isinstance(estimate._live, FittedLaw)
+    assert isinstance(estimate._refittable, FittedLaw)
     if estimate.law.discrete:
         sample.warn_if_zeros_seem_meant()
-    for limit in estimate._live.limits():
+    for limit in estimate._refittable.limits():
         warn(f"The estimate of {limit}")
     return estimate
 
@@ -96,10 +96,10 @@ def fit_sample(
     return DistributionEstimate(
         **fields,
         n=sample.n,
-        _fingerprint=Later(lambda: sample.fingerprint(law.discrete)),
+        _fingerprint=Lazy(lambda: sample.fingerprint(law.discrete)),
         _kind_of_law=law,
         _fixed=stated,
-        _counts=Later(sample.counts),
+        _counts=Lazy(sample.counts),
         _truncation=(
             nan if sample.floor.ndim else float(sample.floor),
             nan if sample.ceiling.ndim else float(sample.ceiling),

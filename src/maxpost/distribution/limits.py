@@ -72,12 +72,12 @@ def _slices(peak: Peak, critical: float, count: int) -> list[Array]:
     for outwards in (values[:middle][::-1], values[middle:]):
         start = peak.x
         for value in outwards:
-            spot, ridge = track.ridge(start, value)
-            if spot.state in ("found", "blocked"):
-                squared = 2 * (spot.height - peak.height) if spot.root is None else spot.root**2
+            point, ridge = track.ridge(start, value)
+            if point.state in ("found", "blocked"):
+                squared = 2 * (point.height - peak.height) if point.root is None else point.root**2
                 is_tip = value in ends and value not in track.ends
                 points += _slices(ridge, 0 if is_tip else sqrt(max(critical**2 - squared, 0)), count)
-                start = spot.x
+                start = point.x
     return points
 
 

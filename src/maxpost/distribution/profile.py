@@ -15,7 +15,7 @@ from maxpost.distribution.robust import Kinked
 from maxpost.distribution.search import Descent
 from maxpost.distribution.solution import FittedLaw
 from maxpost.estimate.modified_root import Expansion, modified_root
-from maxpost.estimate.profile import LONGEST_STEP, Spot, Track
+from maxpost.estimate.profile import LONGEST_STEP, ProfilePoint, Track
 from maxpost.solvers.dense import Cholesky
 
 _BLIND_STEP = 0.1  # where there is no standard error to go by
@@ -70,7 +70,7 @@ class Peak:
 
 class AlongAxis(Track):
     def __init__(self, peak: Peak, place: int) -> None:
-        super().__init__(peak.fit, Spot(peak.x, peak.height), place)
+        super().__init__(peak.fit, ProfilePoint(peak.x, peak.height), place)
         self.peak, self.axis = peak, peak.fit.kernel.axes[place]
         self._held = peak.held | (np.arange(len(peak.held)) == place)
         self.ends = float(peak.fit.ends[0][place]), float(peak.fit.ends[1][place])
@@ -79,7 +79,7 @@ class AlongAxis(Track):
         value, error = float(self.optimum.x[self.place]), float(self.peak.errors[self.place])
         if not self.axis.slopes(value)[0]:  # at 0 or 1, which no step can leave
             value = self.axis.inside(value)
-        slope, penalty = self.axis.slopes(value)[0], self.live.penalty
+        slope, penalty = self.axis.slopes(value)[0], self.refittable.penalty
         length = min(critical * error, LONGEST_STEP) if error > 0 else _BLIND_STEP
         if penalty.covered[self.place] and not error > 0:  # on the edge of a prior, which may be far narrower
             steepness = penalty.rate[self.place] + abs(penalty.smooth(self.optimum.x)[1][self.place])
@@ -94,18 +94,18 @@ class AlongAxis(Track):
         except OverflowError:
             return self.ends[step > 0]
 
-    def at(self, start: Array, value: float) -> Spot:
+    def at(self, start: Array, value: float) -> ProfilePoint:
         return self._spot(self._search(start, value))
 
     def _search(self, start: Array, value: float) -> Descent:
         x = start.copy()
         x[self.place] = value
-        return search(self.peak.fit.kernel, self.live.penalty, x, self._held)
+        return search(self.peak.fit.kernel, self.refittable.penalty, x, self._held)
 
-    def _spot(self, found: Descent) -> Spot:
+    def _spot(self, found: Descent) -> ProfilePoint:
         if found.trouble in ("unbounded", "stalled"):
-            return Spot(found.x, found.value, "stalled" if found.trouble == "stalled" else "lost")
-        return Spot(found.x, found.value, "blocked" if found.x[self.place] in self.ends else "found")
+            return ProfilePoint(found.x, found.value, "stalled" if found.trouble == "stalled" else "lost")
+        return ProfilePoint(found.x, found.value, "blocked" if found.x[self.place] in self.ends else "found")
 
     def reported(self, value: float) -> float:
         return self.axis.reported(value)
@@ -119,15 +119,15 @@ class Modified(AlongAxis):
         self.tolerance, self._trust = tolerance, _trust(peak)
         self.roots: dict[float, float] = {}  # by value, for the spots so far
 
-    def at(self, start: Array, value: float) -> Spot:
+    def at(self, start: Array, value: float) -> ProfilePoint:
         return self.ridge(start, value)[0]
 
-    def ridge(self, start: Array, value: float) -> tuple[Spot, Peak]:
+    def ridge(self, start: Array, value: float) -> tuple[ProfilePoint, Peak]:
         """The spot, and the same place as a peak of the other parameters."""
         peak, place, found = self.peak, self.place, self._search(start, value)
-        spot, ridge = self._spot(found), Peak(peak.fit, found.x, found.value, self._held, ~found.held)
-        if spot.state != "found" or found.trouble:
-            return spot, ridge
+        point, ridge = self._spot(found), Peak(peak.fit, found.x, found.value, self._held, ~found.held)
+        if point.state != "found" or found.trouble:
+            return point, ridge
         free = ridge.free.copy()
         free[place] = True
         reach = self.axis.distance(float(peak.x[place]), value)
@@ -135,7 +135,7 @@ class Modified(AlongAxis):
             reach = copysign(peak.errors[place], reach)
         around = Peak(peak.fit, found.x, found.value, peak.held, free).expansion
         self.roots[value] = modified_root(peak.expansion, around, place, reach, self._trust)
-        return spot._replace(root=self.roots[value]), ridge
+        return point._replace(root=self.roots[value]), ridge
 
     def reported(self, value: float) -> float:
         return value

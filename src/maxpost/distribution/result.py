@@ -19,9 +19,9 @@ from maxpost.distribution.sample import Censored, column
 from maxpost.distribution.solution import FittedLaw
 from maxpost.errors import InputError, unknown
 from maxpost.estimate.base import SAVED_LEVEL, Estimate
-from maxpost.estimate.lazy import Later, known
+from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.profile import Track
-from maxpost.estimate.refittable import Live
+from maxpost.estimate.refittable import Refittable
 from maxpost.laws import LAWS, Law
 from maxpost.laws.base import Domain
 from maxpost.priors.forms import JointNormal
@@ -50,7 +50,7 @@ class DistributionEstimate(Estimate):
 
     _kind_of_law: type[Law]
     _fixed: tuple[str, ...]
-    _counts: Later[dict[str, float]]
+    _counts: Lazy[dict[str, float]]
     # NaN for an end that differs from row to row.
     _truncation: tuple[float, float]
     # The outline at `SAVED_LEVEL`, of an estimate that no longer has its rows.
@@ -102,9 +102,9 @@ class DistributionEstimate(Estimate):
         window = self._truncation if truncation is None else truncation
         return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
-    def _tracks(self, live: Live, se: Array) -> list[Track]:
-        assert isinstance(live, FittedLaw)
-        return [AlongAxis(Peak.of(live), place) for place in np.flatnonzero(~live.held).tolist()]
+    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
+        assert isinstance(refittable, FittedLaw)
+        return [AlongAxis(Peak.of(refittable), place) for place in np.flatnonzero(~refittable.held).tolist()]
 
     def _default_limits(self, level: float) -> Array:
         lower, upper = parameter_limits(self._peak, self._critical(level)).T
@@ -117,8 +117,8 @@ class DistributionEstimate(Estimate):
     @cached_property
     def _peak(self) -> Peak:
         """Of the likelihood that the default limits rest on."""
-        assert isinstance(self._live, FittedLaw)
-        return Peak.of(self._live if self._live.pooled is None else self._live.pooled.both)
+        assert isinstance(self._refittable, FittedLaw)
+        return Peak.of(self._refittable if self._refittable.pooled is None else self._refittable.pooled.both)
 
     def _outline(self, level: float, method: str = "auto") -> Array | None:
         """None where the delta method is asked for, or is all that a saved model has."""
@@ -127,7 +127,7 @@ class DistributionEstimate(Estimate):
         critical = self._critical(level)
         if method == "wald":
             return None
-        if self._live is not None:
+        if self._refittable is not None:
             if level not in self._known_outlines:
                 self._known_outlines[level] = outline(self._peak, critical)
             return self._known_outlines[level]
@@ -187,7 +187,7 @@ class DistributionEstimate(Estimate):
     def _panels(self) -> list[Panel]:
         from maxpost.distribution.pictures import panels
 
-        return panels(self, self._live.sample) if isinstance(self._live, FittedLaw) else []
+        return panels(self, self._refittable.sample) if isinstance(self._refittable, FittedLaw) else []
 
     def _state(self) -> dict[str, object]:
         return {

@@ -15,7 +15,7 @@ from maxpost.distribution.shaped import Shaped
 from maxpost.distribution.standardised import group_sums, point_sums, squared_location_scores, standardise
 from maxpost.distribution.sums import moments, over_blocks, weighted_sum
 from maxpost.laws import Law
-from maxpost.laws.shapes import TENT, HeavyBell, Shape, student
+from maxpost.laws.shapes import LAPLACE, HeavyBell, Shape, student
 
 _DF_STEP = 2e-4
 # With fewer degrees of freedom, half the law lies beyond the largest float.
@@ -113,7 +113,7 @@ class Kinked(Shaped):
     """The Laplace law. Running sums over the sorted values give its exact part at no cost per row."""
 
     def _prepare(self) -> None:
-        self.shape = TENT
+        self.shape = LAPLACE
 
     def _typical(self) -> tuple[float, float]:
         if self.work.intervals:
@@ -186,6 +186,6 @@ class Kinked(Shaped):
         terms = self.terms(x)
         information = -terms.hessian
         information[1, 1] += terms.gradient[1]
-        n += sum(squared_location_scores(group, TENT, location, scale) for group in self.work.intervals)
+        n += sum(squared_location_scores(group, LAPLACE, location, scale) for group in self.work.intervals)
         information[0, 0] = n * unit * unit
         return information

@@ -14,10 +14,10 @@ from maxpost.distribution.observations import Group, Observations
 from maxpost.distribution.standardised import cancellation, group_sums
 from maxpost.distribution.sums import moments, weighted_sum
 from maxpost.laws import Law, LogNormal
-from maxpost.laws.shapes import BELL, MAXIMA, MINIMA, SIGMOID, Shape
+from maxpost.laws.shapes import MAXIMA, MINIMA, NORMAL, SIGMOID, Shape
 
 _SHAPES: dict[str, Shape] = {
-    **dict.fromkeys(("normal", "lognormal"), BELL),
+    **dict.fromkeys(("normal", "lognormal"), NORMAL),
     **dict.fromkeys(("logistic", "loglogistic"), SIGMOID),
     **dict.fromkeys(("weibull", "exponential"), MINIMA),
     "gumbel": MAXIMA,
@@ -35,7 +35,7 @@ class Shaped(Kernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.shape = _SHAPES.get(law.name, BELL)
+        self.shape = _SHAPES.get(law.name, NORMAL)
         self.work, self.origin, self.constant = data, 0.0, 0.0
         self._prepare()
         self.rows = sum(map(len, self.work.groups))
@@ -47,7 +47,7 @@ class Shaped(Kernel):
     def _prepare(self) -> None:
         if self.law is LogNormal:
             self._take_logarithms()
-        if self.shape is BELL and (exact := self.work.exact) is not None:
+        if self.shape is NORMAL and (exact := self.work.exact) is not None:
             # To a normal law, two points are as good as any data with their mean and variance.
             mean = exact.mean
             excess, sd = moments(exact.values, exact.weights, exact.n, mean)
@@ -74,7 +74,7 @@ class Shaped(Kernel):
 
     def _typical(self) -> tuple[float, float]:
         """The middle and the spread of `work`."""
-        if self.shape is BELL and not self.work.intervals:
+        if self.shape is NORMAL and not self.work.intervals:
             return self._moments
         rough = self.work.rough()
         excess, sd = moments(rough.values, rough.weights, rough.n, rough.mean)

@@ -68,8 +68,8 @@ class FittedLaw(Solution):
             raise not_reached(self.kernel, found.x)
         return found.x, found.value
 
-    def unaided(self) -> tuple[Array, Array]:
-        x, se = super().unaided()
+    def mle(self) -> tuple[Array, Array]:
+        x, se = super().mle()
         return self.kernel.reported(x), se
 
     def identified(self, covered: BoolArray) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.distribution.observations import Group
 from maxpost.distribution.sums import over_blocks, weighted_sum
-from maxpost.laws.shapes import TENT, Expansion, Shape
+from maxpost.laws.shapes import LAPLACE, Expansion, Shape
 from maxpost.laws.tails import log_between
 
 # An interval with less than this share of its tail counts as its width times the density at its middle.
@@ -55,7 +55,7 @@ def _between(shape: Shape, z: Array, widths: Array, weights: Array | None) -> Ar
     counts = np.ones(len(widths)) if weights is None else weights
     total = np.zeros(6)
     narrow = ~(log_share < -_NARROW) & (widths < 1e-3)
-    if shape is TENT:
+    if shape is LAPLACE:
         narrow &= (z[0] * z[1] > 0) | (widths < _NARROW_AT_KINK)
     if narrow.any():
         middle = z[:, narrow].mean(axis=0)
@@ -74,7 +74,7 @@ def _between(shape: Shape, z: Array, widths: Array, weights: Array | None) -> Ar
 
 def cancellation(group: Group, shape: Shape, scale: float) -> float:
     """The rounding error, in units of the last digit, of intervals' probabilities as differences of tails."""
-    return min(scale * group.narrowness, group.n / (_NARROW_AT_KINK if shape is TENT else _NARROW))
+    return min(scale * group.narrowness, group.n / (_NARROW_AT_KINK if shape is LAPLACE else _NARROW))
 
 
 def squared_location_scores(group: Group, shape: Shape, location: float, scale: float) -> float:

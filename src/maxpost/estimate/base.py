@@ -15,10 +15,10 @@ from maxpost.arrays import Array, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate import document, pictures, summaries
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.estimate.lazy import Later, known
-from maxpost.estimate.profile import Spot, Spring, Track, profile_limits
+from maxpost.estimate.lazy import Lazy, known
+from maxpost.estimate.profile import ProfilePoint, Spring, Track, profile_limits
 from maxpost.estimate.ranges import Unbounded
-from maxpost.estimate.refittable import Live
+from maxpost.estimate.refittable import Refittable
 from maxpost.laws import Law
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
@@ -58,16 +58,16 @@ class Estimate:
     notes: tuple[str, ...] = ()
     _values: Array
     _covariance: Covariance | None
-    _prior: Later[Prior]
-    _loglik: Later[float]
-    _effective_parameters: Later[float]
-    _log_evidence: Later[float]
-    _prior_conflict: Later[float | None]
+    _prior: Lazy[Prior]
+    _loglik: Lazy[float]
+    _effective_parameters: Lazy[float]
+    _log_evidence: Lazy[float]
+    _prior_conflict: Lazy[float | None]
     # The sums of `fingerprint`, by which `compare` knows the observations again; None where they are unknown.
-    _fingerprint: Later[tuple[float, ...] | None]
-    _live: Live | None = field(default=None)
-    # `_unaided` as it was saved, so that a loaded estimate has the same summary.
-    _saved_unaided: tuple[Array, Array] | None = None
+    _fingerprint: Lazy[tuple[float, ...] | None]
+    _refittable: Refittable | None = field(default=None)
+    # `_mle` as it was saved, so that a loaded estimate has the same summary.
+    _saved_mle: tuple[Array, Array] | None = None
     # The default limits at `SAVED_LEVEL`, of an estimate that no longer has its rows.
     _saved_limits: Array | None = None
     # A model that was saved without limits keeps Wald's.
@@ -163,7 +163,7 @@ class Estimate:
     def prior_effect(self) -> pd.DataFrame:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
         self._with_rows("prior_effect()")
-        mle, shift = self._unaided[0], self._shift()
+        mle, shift = self._mle[0], self._shift()
         return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
@@ -221,7 +221,7 @@ class Estimate:
     # Each kind of estimate fills in the methods down to `_restored`.
 
     def _default_limits(self, level: float) -> Array:
-        """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_live` is there."""
+        """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_refittable` is there."""
         return self._unbounded_limits(level)
 
     def _interval_notes(self) -> tuple[str, ...]:
@@ -241,7 +241,7 @@ class Estimate:
         return Description("Estimate")
 
     def _panels(self) -> list[Panel]:
-        """This kind's own pictures. Leave out those that need the rows, if `_live` is None."""
+        """This kind's own pictures. Leave out those that need the rows, if `_refittable` is None."""
         return []
 
     def _state(self) -> dict[str, object]:
@@ -253,10 +253,10 @@ class Estimate:
         """This kind's own dataclass fields, from the entries that `_state` wrote."""
         return {}
 
-    def _tracks(self, live: Live, se: Array) -> list[Track]:
+    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
         """A track for each parameter that has a profile."""
-        optimum = Spot(*live.least(live.penalty, self._values))
-        return [Spring(live, optimum, place, se[place]) for place in np.flatnonzero(se > 0).tolist()]
+        optimum = ProfilePoint(*refittable.least(refittable.penalty, self._values))
+        return [Spring(refittable, optimum, place, se[place]) for place in np.flatnonzero(se > 0).tolist()]
 
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""
@@ -271,12 +271,12 @@ class Estimate:
         return JointNormal(self.names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
 
     @cached_property
-    def _unaided(self) -> tuple[Array, Array]:
+    def _mle(self) -> tuple[Array, Array]:
         """The maximum-likelihood estimate and its standard errors, which cost a second fit."""
-        return self._saved_unaided or self._with_rows("prior_effect()").unaided()
+        return self._saved_mle or self._with_rows("prior_effect()").mle()
 
     def _shift(self) -> Array:
-        mle, se = self._unaided
+        mle, se = self._mle
         with np.errstate(divide="ignore", invalid="ignore"):
             return (self._values - mle) / se
 
@@ -307,17 +307,17 @@ class Estimate:
                 lost.append(compute)
                 return otherwise
 
-        lazy = {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Later)}
+        lazy = {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Lazy)}
         settled: dict[str, Any] = {name: known(kept(value, value.otherwise)) for name, value in lazy.items()}
-        settled["_saved_unaided"] = kept(lambda: self._unaided, None) if summaries.shows_prior_effect(self) else None
+        settled["_saved_mle"] = kept(lambda: self._mle, None) if summaries.shows_prior_effect(self) else None
         settled["_saved_limits"] = kept(self._limits_to_save, None)
-        return replace(self, **settled, _live=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
+        return replace(self, **settled, _refittable=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
 
     def _limits(self, level: float) -> Array:
         self._uncertainty("Intervals")
         if self._has_wald_limits:
             return self._wald_limits(level)
-        if self._live is None:
+        if self._refittable is None:
             return self._unbounded_limits(level)
         if checked_level(level) not in self._known_limits:
             self._known_limits[level] = self._default_limits(level)
@@ -398,13 +398,13 @@ class Estimate:
             "no dense covariance is formed. Fit fewer terms, or merge rare levels."
         )
 
-    def _with_rows(self, purpose: str) -> Live:
-        if self._live is None:
+    def _with_rows(self, purpose: str) -> Refittable:
+        if self._refittable is None:
             raise InputError(
                 f"{purpose} needs the rows, which a loaded, pickled or streamed estimate does not hold. "
                 "Fit the model again on data in memory."
             )
-        return self._live
+        return self._refittable
 
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd

@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from maxpost.arrays import Array
 from maxpost.errors import warn
-from maxpost.estimate.refittable import Live
+from maxpost.estimate.refittable import Refittable
 from maxpost.priors.penalty import Penalty
 
 WARNING_LEVEL = 0.01
@@ -16,19 +16,19 @@ DOUBT = 0.2
 
 
 def conflict_pvalue(
-    live: Live, values: Array, tail: Callable[[float, float], float] = chdtrc, scores: Penalty | None = None
+    refittable: Refittable, values: Array, tail: Callable[[float, float], float] = chdtrc, scores: Penalty | None = None
 ) -> float:
     """The χ² tail of twice (least penalised objective − least negative log-likelihood).
 
     The penalty is half the squared normal score of each parameter, which for a normal prior is its own.
     `tail` takes the degrees of freedom and the statistic. `scores` stands in for that penalty.
     """
-    penalty = live.penalty
-    freedom = live.identified(penalty.covered)
+    penalty = refittable.penalty
+    freedom = refittable.identified(penalty.covered)
     if freedom == 0:
         return np.nan
-    with_prior = live.least(scores or penalty.as_normal_scores(), values)[1]
-    without = live.least(Penalty.flat(len(values)), values)[1]
+    with_prior = refittable.least(scores or penalty.as_normal_scores(), values)[1]
+    without = refittable.least(Penalty.flat(len(values)), values)[1]
     return float(tail(freedom, 2 * max(with_prior - without, 0)))
 
 

@@ -30,7 +30,7 @@ MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 
 def to_dict(estimate: Estimate) -> dict[str, Any]:
     covariance, names, limits = estimate._covariance, estimate.names, estimate._limits_to_save()
-    unaided = dict(zip(("mle", "se"), estimate._unaided, strict=True)) if shows_prior_effect(estimate) else None
+    mle = dict(zip(("mle", "se"), estimate._mle, strict=True)) if shows_prior_effect(estimate) else None
     public = {
         "format": FORMAT,
         "version": VERSION,
@@ -50,7 +50,7 @@ def to_dict(estimate: Estimate) -> dict[str, Any]:
         "notes": estimate.notes,
     }
     internal = {
-        "prior_effect": unaided,
+        "prior_effect": mle,
         "prior_is_tested": estimate.prior_conflict is not None,
         "covariance_root": covariance and covariance.root,
         "fingerprint": estimate._fingerprint(),
@@ -62,7 +62,7 @@ def to_dict(estimate: Estimate) -> dict[str, Any]:
 def common_fields(saved: Saved) -> dict[str, Any]:
     """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
     params = saved.section("params").numbers()
-    size, covariance, unaided, limits = len(params), None, None, None
+    size, covariance, mle, limits = len(params), None, None, None
     if saved.has("se"):
         se = saved.section("se").numbers()
         if list(se) != list(params):
@@ -76,7 +76,7 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         limits = np.array([by_name.vector(name, 2) for name in params]).reshape(size, 2)
     if saved.has("prior_effect"):
         effect = saved.section("prior_effect")
-        unaided = effect.vector("mle", size), effect.vector("se", size)
+        mle = effect.vector("mle", size), effect.vector("se", size)
     if saved.number("n") <= 0:
         raise saved.wrong("n")
     return {
@@ -92,7 +92,7 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         "_log_evidence": known(saved.number("log_evidence")),
         "_prior_conflict": known(saved.number("prior_conflict") if saved.get("prior_is_tested", bool) else None),
         "_fingerprint": known(tuple(saved.vector("fingerprint", SIZE)) if saved.has("fingerprint") else None),
-        "_saved_unaided": unaided,
+        "_saved_mle": mle,
         "_saved_limits": limits,
         "_has_wald_limits": limits is None,
     }

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Later(Generic[Value]):
+class Lazy(Generic[Value]):
     """Call it for its value. A pickle holds the value, and never the rows behind it.
 
     `otherwise` is shown and saved in its place if the rows have changed before it was asked for.
@@ -25,5 +25,5 @@ class Later(Generic[Value]):
         return known, (self(),)
 
 
-def known(value: Value) -> Later[Value]:
-    return Later(lambda: value)
+def known(value: Value) -> Lazy[Value]:
+    return Lazy(lambda: value)

@@ -42,7 +42,7 @@ class Expansion(NamedTuple):
 
 def modified_root(
     peak: Expansion,
-    spot: Expansion,
+    point: Expansion,
     place: int,
     reach: float,
     trust: float,
@@ -57,12 +57,12 @@ def modified_root(
             repeated sampling. One that widens always counts in full.
         opposite: Gives a spot on the other side of the peak, for a correction so large that it needs its second order.
     """
-    rise = spot.height - peak.height
+    rise = point.height - peak.height
     if not 0 < rise < inf:
         return 0.0 if rise <= 0 else inf
-    others = peak.free & spot.free
+    others = peak.free & point.free
     others[place] = False
-    slope, narrowing = _across(peak, spot, place, others)
+    slope, narrowing = _across(peak, point, place, others)
     root, steepness = sqrt(2 * rise), slope * reach
     # Where a profile levels off the formula runs away, so it may shift no more than for the smallest samples.
     most = 1 + sqrt(np.count_nonzero(others) / 2)
@@ -70,7 +70,7 @@ def modified_root(
         share = max(1 + min(narrowing, 0) / rise, 0)
         return max(_from_bound(share * rise, share * steepness), min(root, 1) * (root - most))
     log_ratio = log(steepness / root) if steepness > 0 else -inf
-    shift = (log_ratio + narrowing + peak.log_prior[place] - spot.log_prior[place]) / max(root, _FADING_ROOT)
+    shift = (log_ratio + narrowing + peak.log_prior[place] - point.log_prior[place]) / max(root, _FADING_ROOT)
     if opposite and abs(narrowing) > _SLIGHT * root**2 and root > _FADING_ROOT and (other := opposite()):
         bend = _second_order(peak, other, place, others, root, narrowing)
         # The cap is for a first-order formula, and a spread among many parameters needs more.
@@ -87,17 +87,17 @@ def reach_from_bound(slope: Array, se: Array, critical: float) -> Array:
     return np.where(beyond < _FAR_BEYOND, reach, -log_tail / slope)
 
 
-def _across(peak: Expansion, spot: Expansion, place: int, others: BoolArray) -> tuple[float, float]:
+def _across(peak: Expansion, point: Expansion, place: int, others: BoolArray) -> tuple[float, float]:
     """The profile's slope, and the log of the prior mass that suits the `others` at the peak, over that at the spot."""
-    slope = float(spot.gradient[place])
+    slope = float(point.gradient[place])
     if not others.any():
         return slope, 0.0
-    there, here = (Cholesky(each.curvature[others][:, others]) for each in (peak, spot))
+    there, here = (Cholesky(each.curvature[others][:, others]) for each in (peak, point))
     if not (there.least_pivot and here.least_pivot):
         return slope, 0.0
     # The search stopped a little off the ridge, where a narrow one is steep.
-    slope -= float(spot.curvature[place, others] @ here.solve(spot.gradient[others]))
-    total = (here.log_determinant() - there.log_determinant()) / 2 + (peak.log_prior - spot.log_prior)[others].sum()
+    slope -= float(point.curvature[place, others] @ here.solve(point.gradient[others]))
+    total = (here.log_determinant() - there.log_determinant()) / 2 + (peak.log_prior - point.log_prior)[others].sum()
     return slope, float(total) if -_LEVEL_NATS * np.count_nonzero(others) < total < inf else 0.0
 
 

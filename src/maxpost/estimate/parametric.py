@@ -12,7 +12,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.lazy import Later, known
+from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.likelihood import Likelihood, Posterior, prior_centre
 from maxpost.estimate.modes import Mode, best_mode
 from maxpost.priors.assignment import assign
@@ -74,7 +74,7 @@ def _starts(objective: Posterior, starts: list[Array]) -> list[Array]:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A verified mode. It is also the `Live` of the estimate made from its `fields`."""
+    """A verified mode. It is also the `Refittable` of the estimate made from its `fields`."""
 
     likelihood: Likelihood
     prior: Prior
@@ -111,10 +111,10 @@ class Solution:
             "_covariance": self.covariance(),
             "_prior": known(self.prior),
             "_loglik": known(float(self.mode.loglik)),
-            "_effective_parameters": Later(lambda: self.effective_parameters() + extra_parameters),
-            "_log_evidence": Later(self._log_evidence),
+            "_effective_parameters": Lazy(lambda: self.effective_parameters() + extra_parameters),
+            "_log_evidence": Lazy(self._log_evidence),
             "_prior_conflict": known(conflict),
-            "_live": self,
+            "_refittable": self,
         }
 
     def covariance(self) -> Covariance:
@@ -136,7 +136,7 @@ class Solution:
         return least(self.likelihood, penalty, start)
 
     @np.errstate(all="ignore")
-    def unaided(self) -> tuple[Array, Array]:
+    def mle(self) -> tuple[Array, Array]:
         try:
             mode = self.mode if self.penalty.is_flat else self._flat_mode()
         except (NoEstimateError, ConvergenceError):

@@ -25,11 +25,11 @@ def sections(estimate: Estimate) -> list[Section]:
     found = [Section("Estimates", [_intervals(estimate)])]
     if own := estimate._panels():
         found.append(Section("The fit to the data", own))
-    elif estimate._live is None:
+    elif estimate._refittable is None:
         reason = "These pictures need the rows, which a loaded or streamed estimate does not hold."
         found.append(Section("The fit to the data", [], reason))
-    if estimate._live is not None and shows_prior_effect(estimate):
-        found += _prior_section(estimate, estimate._live.penalty)
+    if estimate._refittable is not None and shows_prior_effect(estimate):
+        found += _prior_section(estimate, estimate._refittable.penalty)
     return found
 
 
@@ -83,7 +83,7 @@ def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:
 
 
 def _prior_panel(estimate: Estimate, penalty: Penalty, place: int) -> Panel:
-    mle, mle_se = estimate._unaided
+    mle, mle_se = estimate._mle
     bells = {
         "posterior": (estimate._values[place], estimate._uncertainty("A plot").se[place]),
         "likelihood": (mle[place], mle_se[place]),

@@ -14,7 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError
-from maxpost.estimate.refittable import Live
+from maxpost.estimate.refittable import Refittable
 
 LONGEST_STEP = 1.0
 
@@ -27,7 +27,7 @@ _LEVEL_NATS, _LEVEL_TRAVEL = 1e-3, 4.0
 _SPRINGS = (2e-2, 2e-4, 2e-6)
 
 
-class Spot(NamedTuple):
+class ProfilePoint(NamedTuple):
     """A point of a profile. After a stall `height` is only an upper bound, and once lost it says nothing.
 
     `root` is how many standard errors out it lies, from a track that knows better than √(2·rise).
@@ -49,8 +49,8 @@ class Track(ABC):
     ends = (-inf, inf)
     tolerance = 0.0
 
-    def __init__(self, live: Live, optimum: Spot, place: int) -> None:
-        self.live, self.optimum, self.place = live, optimum, place
+    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int) -> None:
+        self.refittable, self.optimum, self.place = refittable, optimum, place
 
     @abstractmethod
     def first_step(self, side: int, critical: float) -> tuple[float, float]:
@@ -60,7 +60,7 @@ class Track(ABC):
     def moved(self, value: float, step: float) -> float: ...
 
     @abstractmethod
-    def at(self, start: Array, value: float) -> Spot:
+    def at(self, start: Array, value: float) -> ProfilePoint:
         """The least objective with the parameter held. It is blocked where its range ends."""
 
     def reported(self, value: float) -> float:
@@ -75,8 +75,8 @@ class Track(ABC):
 class Outwards(Track):
     """Steps that are even within a few errors of the optimum, and grow beyond. `unit` is about one error."""
 
-    def __init__(self, live: Live, optimum: Spot, place: int, unit: float) -> None:
-        super().__init__(live, optimum, place)
+    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int, unit: float) -> None:
+        super().__init__(refittable, optimum, place)
         self._centre, self._unit = float(optimum.x[place]), unit
 
     def first_step(self, side: int, critical: float) -> tuple[float, float]:
@@ -89,19 +89,19 @@ class Outwards(Track):
 class Spring(Outwards):
     """Holds a parameter by adding to its prior, which any model allows."""
 
-    def __init__(self, live: Live, optimum: Spot, place: int, unit: float) -> None:
-        super().__init__(live, optimum, place, unit)
+    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int, unit: float) -> None:
+        super().__init__(refittable, optimum, place, unit)
         self._widths = list(_SPRINGS)
 
-    def at(self, start: Array, value: float) -> Spot:
+    def at(self, start: Array, value: float) -> ProfilePoint:
         place, width = self.place, self._widths[0] * self._unit
         try:
-            x, objective = self.live.least(self.live.penalty.anchored(place, value, width), start)
+            x, objective = self.refittable.least(self.refittable.penalty.anchored(place, value, width), start)
         except ConvergenceError:
-            return Spot(start, nan, "lost")
+            return ProfilePoint(start, nan, "lost")
         stretch = (x[place] - value) / width
         blocked = abs(x[place] - start[place]) < 1e-6 * self._unit and abs(stretch) > 1
-        return Spot(x, objective - stretch**2 / 2, "blocked" if blocked else "found")
+        return ProfilePoint(x, objective - stretch**2 / 2, "blocked" if blocked else "found")
 
     def stiffen(self) -> bool:
         if len(self._widths) == 1:
@@ -145,7 +145,7 @@ def _limit(track: Track, side: int, critical: float) -> float:
             return track.moved(ahead, step * left) if abs(left) < 1 else ahead
         travel += abs(step)
         # A wide prior makes the objective rise again, however long the likelihood has been level.
-        level = track.live.penalty.is_flat and (
+        level = track.refittable.penalty.is_flat and (
             abs(spot.height - last.height) < _LEVEL_NATS * min(-excess, 1) ** 2 * abs(step)
         )
         if travel > _LEVEL_TRAVEL and (level or spot.state == "stalled"):
@@ -154,11 +154,13 @@ def _limit(track: Track, side: int, critical: float) -> float:
     return track.ends[side > 0]
 
 
-def _crossing(track: Track, bracket: tuple[Spot, Spot], value: float, step: float, critical: float) -> Spot:
+def _crossing(
+    track: Track, bracket: tuple[ProfilePoint, ProfilePoint], value: float, step: float, critical: float
+) -> ProfilePoint:
     from scipy.optimize import brentq
 
     @cache
-    def spot(share: float) -> Spot:
+    def spot(share: float) -> ProfilePoint:
         if share in (0, 1):
             return bracket[int(share)]
         # From the inner side, the search follows the valley that holds the optimum.
@@ -180,7 +182,7 @@ def _crossing(track: Track, bracket: tuple[Spot, Spot], value: float, step: floa
     return spot(nearest)._replace(x=x)
 
 
-def _excess(track: Track, spot: Spot, critical: float) -> float:
+def _excess(track: Track, spot: ProfilePoint, critical: float) -> float:
     """How far past the limit a spot is, in standard errors, in which the profile is nearly straight."""
     if spot.root is not None:
         return min(spot.root, _FARTHEST_ROOT) - critical

@@ -6,7 +6,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.priors.penalty import Penalty
 
 
-class Live(Protocol):
+class Refittable(Protocol):
     """A likelihood that can be minimised again. An estimated dispersion or noise stays as it was fitted."""
 
     @property
@@ -19,7 +19,7 @@ class Live(Protocol):
         The value may leave out a constant. Where no minimum exists it is the infimum.
         """
 
-    def unaided(self) -> tuple[Array, Array]:
+    def mle(self) -> tuple[Array, Array]:
         """The maximum-likelihood estimate and its standard errors, NaN where they do not exist."""
 
     def identified(self, covered: BoolArray) -> int:

@@ -63,13 +63,13 @@ def columns(estimate: Estimate, level: float) -> dict[str, Array]:
             table["z" if estimate.residual_df == np.inf else "t"] = statistic
             table["p"] = estimate._pvalues()
     if shows_prior_effect(estimate):
-        table["mle"], table["shift"] = estimate._unaided[0], estimate._shift()
+        table["mle"], table["shift"] = estimate._mle[0], estimate._shift()
     return table
 
 
 def shows_prior_effect(estimate: Estimate) -> bool:
-    if estimate._live is None:
-        return estimate._saved_unaided is not None
+    if estimate._refittable is None:
+        return estimate._saved_mle is not None
     cheap = estimate._covariance is not None and len(estimate.names) <= MOST_ROWS
     return cheap and bool(_stated(estimate._prior()))
 

@@ -59,7 +59,7 @@ class Family(ABC):
         return self.canonical_scale and self.link.is_direct(self.scale)
 
     @property
-    def is_blind(self) -> bool:
+    def is_shift_invariant(self) -> bool:
         """Whether adding the same to all of a row's predictors changes nothing."""
         return False
 
@@ -91,7 +91,7 @@ class Family(ABC):
         """The predictor that gives this mean; not finite if none does."""
         return self.link.of_mean(mean)
 
-    def bend(self, curvature: Array, change: Array) -> Array:
+    def hessian_product(self, curvature: Array, change: Array) -> Array:
         """How each row's slope changes with its predictor."""
         return curvature * change
 

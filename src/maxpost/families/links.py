@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from maxpost.arrays import Array
-from maxpost.laws.shapes import BELL
+from maxpost.laws.shapes import NORMAL
 
 Scale = Literal["mean", "log", "logit"]
 
@@ -49,7 +49,7 @@ def _logit_of_log(log_mean: Array) -> Jet:
 
 
 def _logit_of_probit(eta: Array) -> Jet:
-    return Jet(*(below - above for below, above in zip(BELL.below(eta), BELL.above(eta), strict=True)))
+    return Jet(*(below - above for below, above in zip(NORMAL.below(eta), NORMAL.above(eta), strict=True)))
 
 
 def _logit_of_cloglog(eta: Array) -> Jet:

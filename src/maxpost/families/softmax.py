@@ -44,7 +44,7 @@ class Softmax(Family):
         return (self.sets,)
 
     @property
-    def is_blind(self) -> bool:
+    def is_shift_invariant(self) -> bool:
         return not self.reference
 
     @staticmethod
@@ -85,7 +85,7 @@ class Softmax(Family):
     def predictor(self, mean: Array) -> Array:
         return self._own(np.log(mean / mean[0]))
 
-    def bend(self, curvature: Array, change: Array) -> Array:
+    def hessian_product(self, curvature: Array, change: Array) -> Array:
         moved = self._own(curvature) * change
         bent: Array = moved - self._own(curvature) * moved.sum(axis=0)
         if len(rows := _certain_rows(curvature)):
@@ -122,7 +122,7 @@ class Softmax(Family):
     def information_slope(self, eta: Array, variances: Array) -> Array:
         probabilities = self.mean(eta)
         toward = np.einsum("kln,ln->kn", variances, self._own(probabilities))
-        return self.bend(probabilities, np.einsum("kkn->kn", variances) - 2 * toward)
+        return self.hessian_product(probabilities, np.einsum("kkn->kn", variances) - 2 * toward)
 
     def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
         # Each class against the row's commonest: an absent class may fall behind, a present one may not.

@@ -15,7 +15,7 @@ from maxpost.errors import InputError, listed
 from maxpost.estimate.base import SAVED_LEVEL, Estimate
 from maxpost.estimate.document import prior_entry, read_prior
 from maxpost.estimate.profile import Track
-from maxpost.estimate.refittable import Live
+from maxpost.estimate.refittable import Refittable
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.arguments import Bounds, argument_names, named_start
 from maxpost.fusion.limits import default_limits
@@ -48,13 +48,15 @@ class _Bounded(Estimate):
         text = ", ".join(shown[:6]).replace("-inf <= ", "").replace(" <= inf", "") + ", …" * (len(shown) > 6)
         return {"Bounds": text} if shown else {}
 
-    def _tracks(self, live: Live, se: Array) -> list[Track]:
-        assert isinstance(live, Kept)
-        return super()._tracks(live, np.where(np.isnan(se), live.strides(), se) if np.isnan(se).any() else se)
+    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
+        assert isinstance(refittable, Kept)
+        return super()._tracks(
+            refittable, np.where(np.isnan(se), refittable.strides(), se) if np.isnan(se).any() else se
+        )
 
     def _default_limits(self, level: float) -> Array:
-        assert isinstance(self._live, Kept)
-        return default_limits(self._live, self._critical(level))
+        assert isinstance(self._refittable, Kept)
+        return default_limits(self._refittable, self._critical(level))
 
     def _range(self) -> tuple[Array, Array]:
         return self._bounds
@@ -160,10 +162,10 @@ class Fusion(_Bounded):
         )
 
     def _rows(self, purpose: str) -> Rows:
-        live = self._with_rows(purpose)
-        assert isinstance(live, Kept)
-        assert live.rows is not None
-        return live.rows
+        refittable = self._with_rows(purpose)
+        assert isinstance(refittable, Kept)
+        assert refittable.rows is not None
+        return refittable.rows
 
     def _description(self) -> Description:
         if isinstance(self.noise, Law):
@@ -187,7 +189,7 @@ class Fusion(_Bounded):
         return Description(_TITLES[self._form], facts, measures)
 
     def _panels(self) -> list[Panel]:
-        if self._live is None:
+        if self._refittable is None:
             return []
         z, fitted, scale, scores = self._rows("A picture")
         shown = np.arange(0, len(z), -(-len(z) // _MOST_POINTS))
@@ -276,8 +278,8 @@ class Maximum(_Bounded):
         weights = np.square(self._uncertainty("Intervals").se[old, None] / se)
         extra = (limits[old] - self._values[old, None]) * np.fmin(np.fmax(weights * excess, 0), _MOST_STRETCH)
         limits[old] += np.where(np.isfinite(extra), extra, 0)
-        assert isinstance(self._live, Kept)
-        return np.clip(limits.T, *self._live.ends).T
+        assert isinstance(self._refittable, Kept)
+        return np.clip(limits.T, *self._refittable.ends).T
 
     def _without_rows(self) -> Self:
         return replace(super()._without_rows(), _first=None)

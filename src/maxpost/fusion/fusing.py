@@ -13,7 +13,7 @@ from maxpost.arrays import EPSILON, Array, check_same_order, finite_floats, row_
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed, unknown
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.fingerprint import fingerprint
-from maxpost.estimate.lazy import Later
+from maxpost.estimate.lazy import Lazy
 from maxpost.estimate.parametric import least, solve, stated_prior
 from maxpost.fusion.agreement import Agreement, agreement
 from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
@@ -207,7 +207,7 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float, state
         ),
         n=float(len(z)),
         residual_df=len(z) - solution.effective_parameters() if estimated else noise_df,
-        _fingerprint=Later(lambda: tuple(fingerprint(z, None, False))),
+        _fingerprint=Lazy(lambda: tuple(fingerprint(z, None, False))),
         chi2=verdict.chi2,
         chi2_df=float(verdict.df),
         chi2_pvalue=verdict.pvalue,

@@ -8,7 +8,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.modified_root import Expansion, modified_root
 from maxpost.estimate.parametric import Likelihood, Local, Posterior
-from maxpost.estimate.profile import Outwards, Spot
+from maxpost.estimate.profile import Outwards, ProfilePoint
 from maxpost.fusion.readings import Readings
 from maxpost.fusion.retained import Kept
 from maxpost.solvers.descent import StalledError
@@ -83,7 +83,7 @@ class Surface:
 class Pinned(Outwards):
     def __init__(self, surface: Surface, place: int, unit: float) -> None:
         mode = surface.mode
-        super().__init__(surface.kept, Spot(mode.x, surface.whole.at(mode.x).value), place, unit)
+        super().__init__(surface.kept, ProfilePoint(mode.x, surface.whole.at(mode.x).value), place, unit)
         self.surface, self.tolerance = surface, surface.tolerance
         self.ends = float(surface.ends[0][place]), float(surface.ends[1][place])
         self._paths = dict.fromkeys((-1.0, 1.0), surface.path(place))
@@ -92,45 +92,45 @@ class Pinned(Outwards):
     def moved(self, value: float, step: float) -> float:
         return min(max(super().moved(value, step), self.ends[0]), self.ends[1])
 
-    def at(self, start: Array, value: float) -> Spot:
+    def at(self, start: Array, value: float) -> ProfilePoint:
         surface, place = self.surface, self.place
-        spot, objective = self._ridge(start, value)
-        if spot.height == inf or (surface.is_plain and surface.mode.free[place]):
-            return spot
+        point, objective = self._ridge(start, value)
+        if point.height == inf or (surface.is_plain and surface.mode.free[place]):
+            return point
         distance = value - float(self.optimum.x[place])
         side = copysign(1, distance)
         reach = side * self._unit if surface.mode.free[place] else distance
         opposite = partial(self._probe, -side) if len(start) > FEW and not surface.kept.penalty.has_kinks else None
-        here = self._expansion(objective, spot.x)
-        return spot._replace(root=modified_root(surface.peak, here, place, reach, surface.trust, opposite))
+        here = self._expansion(objective, point.x)
+        return point._replace(root=modified_root(surface.peak, here, place, reach, surface.trust, opposite))
 
     def _probe(self, side: float) -> Expansion | None:
         """The profile about one standard error out."""
         if side not in self._probes:
-            spot, objective = self._ridge(self.optimum.x, self.moved(self._centre, side / 4))
-            is_inside = spot.state == "found" and spot.height < inf
-            self._probes[side] = self._expansion(objective, spot.x) if is_inside else None
+            point, objective = self._ridge(self.optimum.x, self.moved(self._centre, side / 4))
+            is_inside = point.state == "found" and point.height < inf
+            self._probes[side] = self._expansion(objective, point.x) if is_inside else None
         return self._probes[side]
 
     def _expansion(self, objective: Posterior, x: Array) -> Expansion:
         free = ~(objective.on_bound(x) | objective.on_kink(x)) & (not self.surface.is_plain)
         return self.surface.expansion(objective, x, free)
 
-    def _ridge(self, start: Array, value: float) -> tuple[Spot, Posterior]:
+    def _ridge(self, start: Array, value: float) -> tuple[ProfilePoint, Posterior]:
         surface, place, origin = self.surface, self.place, self.optimum.x
         distance = value - float(origin[place])
         objective, side = surface.objective(place, value), copysign(1, distance)
         starts = [objective.settled(x) for x in (start, origin + distance * self._paths[side])]
         x = min(starts, key=lambda x: objective.at(x).value)
         if not objective.at(x).value < inf:
-            return Spot(x, inf), objective
+            return ProfilePoint(x, inf), objective
         try:
             x = objective.descend(x, max_steps=_MOST_STEPS)
         except StalledError as stall:  # as on a corner. It is as low as can be had
             x = objective.settled(x if stall.x is None else stall.x)
         if distance:
             self._paths[side] = (x - origin) / distance
-        return Spot(x, objective.at(x).value, "blocked" if value in self.ends else "found"), objective
+        return ProfilePoint(x, objective.at(x).value, "blocked" if value in self.ends else "found"), objective
 
 
 class _Held(Likelihood):

@@ -43,14 +43,14 @@ class Kept(Solution):
     _value: float
     # The degrees of freedom behind a noise that an earlier fit estimated, and that scales its posterior too.
     noise_df: float = inf
-    _unaided: list[tuple[Array, Array]] = field(default_factory=list)
+    _mle: list[tuple[Array, Array]] = field(default_factory=list)
 
     @classmethod
     def of(cls, solution: Solution, rows: Rows | None, *, eager: bool, noise_df: float = inf) -> Self:
         value = solution.likelihood.at(solution.mode.x).value
         kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value, noise_df)
         if eager and not solution.penalty.is_flat:
-            kept.unaided()
+            kept.mle()
         return kept
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
@@ -59,12 +59,12 @@ class Kept(Solution):
         self._check_unchanged()
         return super().least(penalty, start)
 
-    def unaided(self) -> tuple[Array, Array]:
-        if not self._unaided:
+    def mle(self) -> tuple[Array, Array]:
+        if not self._mle:
             if not self.penalty.is_flat:
                 self._check_unchanged()
-            self._unaided.append(super().unaided())
-        return self._unaided[0]
+            self._mle.append(super().mle())
+        return self._mle[0]
 
     @np.errstate(all="ignore")
     def strides(self) -> Array:
@@ -79,7 +79,7 @@ class Kept(Solution):
         """The place and value of the least negative log-likelihood, or None if it was not found."""
         if self.penalty.is_flat:
             return self.mode.x, self._value
-        start = self._unaided[0][0] if self._unaided and np.isfinite(self._unaided[0][0]).all() else self.mode.x
+        start = self._mle[0][0] if self._mle and np.isfinite(self._mle[0][0]).all() else self.mode.x
         try:
             return super().least(Penalty.flat(len(start)), start)
         except ConvergenceError:

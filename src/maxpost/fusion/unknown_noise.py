@@ -43,7 +43,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         solution = replace(solution, likelihood=fixed, mode=solution.mode._replace(root=root))
     else:
         # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
-        squares = _squares(readings, _unaided(readings, starts))
+        squares = _squares(readings, _mle(readings, starts))
         floor = readings.noise.floor
         solution, sd = _fixed_point(readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor)
         squares = _squares(readings, solution.mode.x)
@@ -53,7 +53,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
     return replace(solution, mode=solution.mode._replace(loglik=loglik)), sd
 
 
-def _unaided(readings: Readings, starts: list[Array]) -> Array:
+def _mle(readings: Readings, starts: list[Array]) -> Array:
     try:
         return solve(readings, starts).mode.x
     except (NoEstimateError, ConvergenceError):

@@ -12,7 +12,7 @@ from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, REAL, Law
 from maxpost.laws.densities import gamma_log_peak, gamma_log_peak_derivatives, gamma_logpdf
 from maxpost.laws.real import FromShape
-from maxpost.laws.shapes import BELL, MINIMA, SIGMOID, Shape
+from maxpost.laws.shapes import MINIMA, NORMAL, SIGMOID, Shape
 from maxpost.laws.special import log_one_minus_exp, log_ratio, power_derivatives
 from maxpost.laws.tails import (
     checked_quantile,
@@ -94,7 +94,7 @@ class LogNormal(LogLocationScale):
     domains: ClassVar = {"meanlog": REAL, "sdlog": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
-        return BELL, self.meanlog, self.sdlog
+        return NORMAL, self.meanlog, self.sdlog
 
     def _log_moment(self, power: float) -> float:
         return power * power / 2

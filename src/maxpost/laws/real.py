@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, POSITIVE_OR_INFINITE, REAL, Law
-from maxpost.laws.shapes import BELL, MAXIMA, SIGMOID, TENT, Shape, student
+from maxpost.laws.shapes import LAPLACE, MAXIMA, NORMAL, SIGMOID, Shape, student
 
 _LARGEST = float(np.finfo(float).max)
 
@@ -93,7 +93,7 @@ class Normal(LocationScale):
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
-        return BELL, self.mean, self.sd
+        return NORMAL, self.mean, self.sd
 
     def _in_scipy(self, stats: Any) -> Any:
         return stats.norm(self.mean, self.sd)
@@ -128,7 +128,7 @@ class Laplace(LocationScale):
     domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
-        return TENT, self.loc, self.scale
+        return LAPLACE, self.loc, self.scale
 
     def _in_scipy(self, stats: Any) -> Any:
         return stats.laplace(self.loc, self.scale)

@@ -286,9 +286,9 @@ class HeavyBell(Shape):
         return generator.standard_t(self.df, n)
 
 
-BELL, TENT, SIGMOID, MINIMA, MAXIMA = Bell(), Tent(), Sigmoid(), Minima(), Maxima()
+NORMAL, LAPLACE, SIGMOID, MINIMA, MAXIMA = Bell(), Tent(), Sigmoid(), Minima(), Maxima()
 
 
 def student(df: float) -> Shape:
     """Student's t law, which at infinite degrees of freedom is the normal."""
-    return HeavyBell(df) if df < math.inf else BELL
+    return HeavyBell(df) if df < math.inf else NORMAL

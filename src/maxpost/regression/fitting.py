@@ -131,8 +131,8 @@ def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Pro
             f"none is formed. Use {remedy}, or fewer terms."
         )
     problem = Problem.of(retained(source, size), encoder, plan.family)
-    if len(plan.levelled):
-        problem = replace(problem, basis=replace(problem.basis, levelled=plan.levelled))
+    if len(plan.sum_to_zero):
+        problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
     if encoder.intercept and plan.penalty.rate[:: len(encoder.names)].any():
         problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
     return problem

@@ -17,20 +17,20 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.fitting import posed, working_on
 from maxpost.regression.hyper.fitted import first_posterior, fit_stated
-from maxpost.regression.hyper.scales import settle
+from maxpost.regression.hyper.scales import estimate_hyperparameters
 from maxpost.regression.model.names import coefficient_names
-from maxpost.regression.model.posterior import Guide, Posterior
+from maxpost.regression.model.posterior import Posterior, Preconditioner
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import FamilyChoice, Noise, plan_prior, respelt
 from maxpost.regression.solve.descent import certified, solve, solve_unscreened, takes_cheap_passes, walk
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import (
     HOLDING_STRENGTH,
+    gradient_ratios,
     gradients_at,
-    greatest_pulls,
+    greatest_gradient_ratios,
     needed_columns,
     on_all_columns,
-    pull_on_columns,
     strongest_that_matters,
     widened,
 )
@@ -150,13 +150,15 @@ def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
     flat = Penalty.flat(problem.basis.size)
     if noise.dispersion is None and problem.family.has_dispersion and problem.totals.n > 2 * problem.basis.size:
         try:
-            unaided = fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)
-            noise = noise if unaided.is_exact else Noise(unaided.solution.posterior.dispersion)
+            mle = fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)
+            noise = noise if mle.is_exact else Noise(mle.solution.posterior.dispersion)
         except (NoEstimateError, InputError):
             pass
     posterior, unknowns = first_posterior(problem, flat, noise)
     holding = replace(flat, centre=shape.centre, rate=HOLDING_STRENGTH * shape.covered)
-    return settle(find_optimum(replace(posterior, penalty=holding), exact=problem.family.is_quadratic), unknowns)[0]
+    return estimate_hyperparameters(
+        find_optimum(replace(posterior, penalty=holding), exact=problem.family.is_quadratic), unknowns
+    )[0]
 
 
 def _strongest(null: Solution, shape: Penalty) -> float:
@@ -177,27 +179,27 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
     """With many columns, several steps share one working set, and one pass checks them against the others."""
     whole = null.problem if null.problem.basis.columns is None else null.problem.only(None)
     if not whole.strategy.is_screened(shape):
-        posterior = replace(null.posterior, problem=whole, vetted=True)
+        posterior = replace(null.posterior, problem=whole, rank_checked=True)
         return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
     if whole.strategy.is_swept:
-        posterior, theta = replace(null.posterior, problem=whole, vetted=True), on_all_columns(null)
+        posterior, beta = replace(null.posterior, problem=whole, rank_checked=True), on_all_columns(null)
         for strength in strengths:
-            solution = solve(replace(posterior, penalty=_scaled(shape, strength)), theta)
+            solution = solve(replace(posterior, penalty=_scaled(shape, strength)), beta)
             rows.append(solution.values)
-            theta = on_all_columns(solution)
+            beta = on_all_columns(solution)
         return np.array(rows)
     last, gradient = null, gradients_at(whole, [null])[0]
     chosen = np.zeros(whole.basis.width, bool)
     while len(rows) < len(strengths):
         ahead = strengths[len(rows) :][:_STEPS_A_CHECK]
         chosen |= needed_columns(on_all_columns(last), shape, whole.basis)
-        pulls = pull_on_columns(gradient, _scaled(shape, ahead[-1]), whole.basis)
+        pulls = gradient_ratios(gradient, _scaled(shape, ahead[-1]), whole.basis)
         chosen = widened(chosen, pulls, max(100, int(chosen.sum())))
-        posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), vetted=True)
+        posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), rank_checked=True)
         found = _steps(posterior, last, shape, ahead)
         for solution, gradient in zip(found, gradients_at(whole, found), strict=True):
-            pulls = greatest_pulls(gradient, solution, whole)
+            pulls = greatest_gradient_ratios(gradient, solution, whole)
             if (pulls[~chosen] > 1).any():
                 chosen = widened(chosen, pulls, 100) & (solution is found[0])
                 break
@@ -211,21 +213,30 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
 def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Array) -> list[Solution]:
     """Each step starts where the last two point."""
     found: list[Solution] = []
-    theta = on_all_columns(last)[posterior.problem.basis.places]
+    beta = on_all_columns(last)[posterior.problem.basis.places]
     for number, strength in enumerate(strengths):
         if number > 1 and not posterior.problem.family.is_quadratic and posterior.problem.family.is_convex:
-            ahead = theta + (theta - found[-2].theta) * strength / strengths[number - 1]
-            theta = np.where(ahead * theta > 0, ahead, 0)
+            ahead = beta + (beta - found[-2].beta) * strength / strengths[number - 1]
+            beta = np.where(ahead * beta > 0, ahead, 0)
         posterior = replace(posterior, penalty=_scaled(shape, strength))
-        guide, form = found[-1].as_guide() if found else None, posterior.problem.strategy.form(posterior.penalty)
-        if number % posterior.problem.strategy.steps_a_guide == 0 and takes_cheap_passes(posterior.problem, form, True):
-            guide = Guide(posterior.at(theta, form).information, posterior.problem, theta)
+        preconditioner, form = (
+            found[-1].as_preconditioner() if found else None,
+            posterior.problem.strategy.form(posterior.penalty),
+        )
+        if number % posterior.problem.strategy.steps_a_preconditioner == 0 and takes_cheap_passes(
+            posterior.problem, form, True
+        ):
+            preconditioner = Preconditioner(posterior.at(beta, form).information, posterior.problem, beta)
         if posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
             # The one step is exact.
-            found.append(certified(walk(posterior, theta, form, tolerance=np.inf)))
+            found.append(certified(walk(posterior, beta, form, tolerance=np.inf)))
         else:
-            found.append(solve_unscreened(posterior, theta, guide=guide, exact=posterior.problem.family.is_quadratic))
-        theta = found[-1].theta
+            found.append(
+                solve_unscreened(
+                    posterior, beta, preconditioner=preconditioner, exact=posterior.problem.family.is_quadratic
+                )
+            )
+        beta = found[-1].beta
         if found[-1].problem.basis is not posterior.problem.basis:  # it was certified in other coordinates
             return found + _steps(found[-1].posterior, found[-1], shape, strengths[number + 1 :])
         posterior = found[-1].posterior

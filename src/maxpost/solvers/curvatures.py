@@ -199,7 +199,7 @@ class RootFactor(DenseFactor):
 
 
 @dataclass(frozen=True, eq=False)
-class BlindCurvature:
+class ShiftInvariantCurvature:
     """A dense curvature over equal sets of parameters, blind to a shift of all the sets, plus an addition.
 
     Only the addition bends along such a shift, and rounding would lose it beside a much larger `matrix`.

@@ -13,7 +13,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.names import search_non_finite, terms_of
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
@@ -30,10 +30,10 @@ def flat_columns(posterior: Posterior) -> BoolArray:
     return np.asarray(~posterior.penalty.covered.reshape(posterior.problem.basis.sets, -1).all(axis=0))
 
 
-def vetted(posterior: Posterior, columns: IntArray | None = None) -> Problem:
+def rank_checked(posterior: Posterior, columns: IntArray | None = None) -> Problem:
     """The problem in a basis where these columns, with the prior's help, are far from dependent."""
     problem = posterior.problem
-    basis = replace(problem.basis, columns=columns, sets=1, levelled=np.zeros(0, np.intp))
+    basis = replace(problem.basis, columns=columns, sets=1, sum_to_zero=np.zeros(0, np.intp))
     chosen = np.arange(basis.width) if columns is None else columns
     diagonal, root = _prior_curvature(posterior, problem.typical_curvature)
     nulls: dict[int, Array] = {}
@@ -64,31 +64,31 @@ def vetted(posterior: Posterior, columns: IntArray | None = None) -> Problem:
     return _with_null_vectors(problem, nulls, sizes, spreads) if nulls else problem
 
 
-def revetted(posterior: Posterior, columns: IntArray) -> Problem:
-    """With these columns vetted as well as those that already were."""
+def rank_rechecked(posterior: Posterior, columns: IntArray) -> Problem:
+    """With these columns checked as well as those that already were."""
     basis = posterior.problem.basis
     involved = np.flatnonzero(basis.combinations().any(axis=1))
-    return vetted(posterior, np.union1d(columns, involved))
+    return rank_checked(posterior, np.union1d(columns, involved))
 
 
-def vetted_without_matrix(posterior: Posterior, theta: Array) -> Problem:
+def rank_checked_without_matrix(posterior: Posterior, beta: Array) -> Problem:
     """For a fit that forms no dense curvature: only the flat columns can be aliased."""
     problem, flat = posterior.problem, np.flatnonzero(flat_columns(posterior))
     if len(flat) <= problem.intercept:
         return problem
     if len(flat) <= MAX_DENSE_PARAMETERS:
-        return vetted(posterior, flat)
+        return rank_checked(posterior, flat)
     advice = f"Past {MAX_DENSE_PARAMETERS:,} coefficients none is dropped for you: pass a prior, such as 'auto'."
     if len(flat) > problem.totals.rows:
         raise InputError(f"{problem.totals.rows:,} rows cannot determine {len(flat):,} columns. {advice}")
-    place = posterior.at(theta, problem.strategy.form(posterior.penalty))
-    if not np.isfinite(place.value):
+    iterate = posterior.at(beta, problem.strategy.form(posterior.penalty))
+    if not np.isfinite(iterate.value):
         return problem
     # What a solve cannot recover of an arbitrary vector lies in the curvature's null space.
-    scale = np.sqrt(np.where(place.curvature.diagonal > 0, place.curvature.diagonal, 1))
-    probe = np.random.default_rng(0).uniform(1, 2, len(theta)) / scale
-    probe *= True if place.active is None else place.active
-    factor, image = place.factor, place.curvature.product(probe)
+    scale = np.sqrt(np.where(iterate.curvature.diagonal > 0, iterate.curvature.diagonal, 1))
+    probe = np.random.default_rng(0).uniform(1, 2, len(beta)) / scale
+    probe *= True if iterate.active is None else iterate.active
+    factor, image = iterate.factor, iterate.curvature.product(probe)
     solved = factor.solve(image, 1e-9) if isinstance(factor, ConjugateGradients) else factor.solve(image)
     lost = np.abs((probe - solved) * scale).reshape(problem.basis.sets, -1).max(axis=0)
     if lost.max() > 1e-2:
@@ -123,12 +123,12 @@ def _prior_curvature(posterior: Posterior, typical: float) -> tuple[Array, Array
 
 
 def _gram(problem: Problem, basis: Basis) -> Array:
-    return problem.source.blocks().map(partial(Cases.of, family=problem.family, basis=basis)).total(_block_gram)[0]
+    return problem.source.blocks().map(partial(Batch.of, family=problem.family, basis=basis)).total(_block_gram)[0]
 
 
 @np.errstate(all="ignore")
-def _block_gram(cases: Cases) -> tuple[Array]:
-    return (cases.block.gram(cases.responses.weighted(np.ones(cases.block.n_rows))),)
+def _block_gram(batch: Batch) -> tuple[Array]:
+    return (batch.block.gram(batch.responses.weighted(np.ones(batch.block.n_rows))),)
 
 
 def _spread_over(chosen: IntArray, values: Array, width: int) -> Array:

@@ -15,10 +15,10 @@ from maxpost.errors import NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.checks.collinearity import flat_columns
 from maxpost.regression.checks.separation import EvenRows, evened, rows_moved, separating_direction
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import block_hessian
 from maxpost.regression.model.names import class_labels, terms_of
-from maxpost.regression.model.posterior import Place, Posterior
+from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.dependence import residuals
 
@@ -29,9 +29,9 @@ _PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
 
 
 class SeparationError(NoEstimateError):
-    """`place` is where the descent had come to. It holds the rows, so a pickle leaves it out."""
+    """`iterate` is where the descent had come to. It holds the rows, so a pickle leaves it out."""
 
-    place: Place
+    iterate: Iterate
 
     def __reduce__(self) -> tuple[type, tuple[str, list[str]]]:
         return NoEstimateError, (str(self), self.columns)
@@ -60,13 +60,13 @@ def check_response(posterior: Posterior) -> None:
     )
 
 
-def check_separation(place: Place, gap: float) -> None:
+def check_separation(iterate: Iterate, gap: float) -> None:
     """`gap` is what a Newton step expects to gain there. At infinity, every row at a limit is tried as escaping."""
-    posterior, problem = place.posterior, place.posterior.problem
+    posterior, problem = iterate.posterior, iterate.posterior.problem
     flat = flat_columns(posterior)
     if not (problem.family.can_escape and problem.family.is_convex) or flat.sum() <= (problem.intercept and flat[0]):
         return
-    is_exact = place.form is not None and place.factor.least_pivot > 0
+    is_exact = iterate.form is not None and iterate.factor.least_pivot > 0
     least = (
         max(min(1000 * gap, _ANY_RESIDUAL), (1e-12 if is_exact else 1e-4) * problem.lightness) * posterior.dispersion
     )
@@ -76,30 +76,30 @@ def check_separation(place: Place, gap: float) -> None:
     is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
     if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
-        if not len(_free_directions(problem.sampled(rows), place, columns, least)[0]):
+        if not len(_free_directions(problem.sampled(rows), iterate, columns, least)[0]):
             return
-    if problem.cases.total(partial(_count_escaping, place.theta, least)) == (0,):
+    if problem.batches.total(partial(_count_escaping, iterate.beta, least)) == (0,):
         return
     if not is_narrow:
         if gap < _SPENT_NATS:
-            check_step(place, place.step().direction)
+            check_step(iterate, iterate.step().direction)
         return
-    coefficients = place.theta.reshape(problem.basis.sets, -1)[:, columns]
+    coefficients = iterate.beta.reshape(problem.basis.sets, -1)[:, columns]
     for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
-        directions, own = _free_directions(problem, place, columns, least, even.scales)
+        directions, own = _free_directions(problem, iterate, columns, least, even.scales)
         if len(directions):
             is_intercept = problem.intercept & (own % len(columns) == 0)
             found = separating_direction(even, directions, coefficients.ravel()[own], is_intercept)
             if found is not None:
-                raise _separated(place, even, columns, found)
+                raise _separated(iterate, even, columns, found)
 
 
 def _free_directions(
-    problem: Problem, place: Place, columns: IntArray, least: float, scales: Array | None = None
+    problem: Problem, iterate: Iterate, columns: IntArray, least: float, scales: Array | None = None
 ) -> tuple[Array, IntArray]:
     """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
-    basis, covered = problem.basis, place.posterior.penalty.covered
-    [gram] = problem.cases.total(partial(_holding_gram, place.theta, least, columns, scales))
+    basis, covered = problem.basis, iterate.posterior.penalty.covered
+    [gram] = problem.batches.total(partial(_holding_gram, iterate.beta, least, columns, scales))
     places = (basis.n_columns * np.arange(basis.sets)[:, None] + columns).ravel()
     # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
     mixed = basis.mixed[covered[basis.mixed]]
@@ -113,40 +113,42 @@ def _free_directions(
     return found.vectors.T[own], own
 
 
-def _holding(theta: Array, least: float, cases: Cases) -> Array:
-    weight = cases.responses.weight
+def _holding(beta: Array, least: float, batch: Batch) -> Array:
+    weight = batch.responses.weight
     with np.errstate(all="ignore"):
-        return cases.family.holding(cases.responses.y, cases.terms(theta), least if weight is None else least / weight)
+        return batch.family.holding(batch.responses.y, batch.terms(beta), least if weight is None else least / weight)
 
 
-def _count_escaping(theta: Array, least: float, cases: Cases) -> tuple[int]:
-    holding = _holding(theta, least, cases)
+def _count_escaping(beta: Array, least: float, batch: Batch) -> tuple[int]:
+    holding = _holding(beta, least, batch)
     return (holding.size - int(np.count_nonzero(holding)),)
 
 
-def _holding_gram(theta: Array, least: float, columns: IntArray, scales: Array | None, cases: Cases) -> tuple[Array]:
-    chosen = cases.only(columns) if scales is None else evened(columns, scales, cases)
-    return (block_hessian(chosen, _holding(theta, least, cases)),)
+def _holding_gram(beta: Array, least: float, columns: IntArray, scales: Array | None, batch: Batch) -> tuple[Array]:
+    chosen = batch.only(columns) if scales is None else evened(columns, scales, batch)
+    return (block_hessian(chosen, _holding(beta, least, batch)),)
 
 
-def check_step(place: Place, step: Array) -> None:
-    [longest] = place.posterior.problem.cases.total(partial(_longest_move, place.theta, step))
+def check_step(iterate: Iterate, step: Array) -> None:
+    [longest] = iterate.posterior.problem.batches.total(partial(_longest_move, iterate.beta, step))
     if -longest.value > _RUNAWAY_STEP:
-        columns = np.arange(place.posterior.problem.basis.n_columns)
-        raise _separated(place, next(EvenRows.scalings(place.posterior.problem, columns)), columns, step, share=1e-2)
+        columns = np.arange(iterate.posterior.problem.basis.n_columns)
+        raise _separated(
+            iterate, next(EvenRows.scalings(iterate.posterior.problem, columns)), columns, step, share=1e-2
+        )
 
 
-def _longest_move(theta: Array, step: Array, cases: Cases) -> tuple[Least]:
-    move = cases.change(step)
-    if cases.family.link.scale == "mean":
-        move /= cases.predictor(theta)
+def _longest_move(beta: Array, step: Array, batch: Batch) -> tuple[Least]:
+    move = batch.change(step)
+    if batch.family.link.scale == "mean":
+        move /= batch.predictor(beta)
     return (Least(-np.abs(move).max(initial=0)),)
 
 
 def _separated(
-    place: Place, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
+    iterate: Iterate, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
 ) -> SeparationError:
-    problem = place.posterior.problem
+    problem = iterate.posterior.problem
     encoder, basis = problem.encoder, problem.basis
     sizes = even.sizes(direction).reshape(basis.sets, -1).max(axis=0)
     columns = columns[sizes > share * sizes.max()]
@@ -165,5 +167,5 @@ def _separated(
         f"{advice}; or drop the term, or merge its rare levels.",
         terms,
     )
-    error.place = place
+    error.iterate = iterate
     return error

@@ -13,7 +13,7 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.designs.sources import Blocks, Least
 from maxpost.errors import ConvergenceError
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
 
 # A margin this small a share of the terms that make it is rounding. The linear programme's tolerance is a tenth of it.
@@ -38,7 +38,7 @@ class EvenRows:
         slack: The share of the terms that make a margin, under which it counts as 0.
     """
 
-    cases: Blocks[Cases]
+    batches: Blocks[Batch]
     scales: Array
     noise: Array
     slack: float
@@ -49,7 +49,7 @@ class EvenRows:
         the `fitted` coefficients, if they are very uneven, as where one makes up for a far row's entry in another.
         """
         basis = problem.basis
-        logs, counts = problem.cases.total(_log_sizes)
+        logs, counts = problem.batches.total(_log_sizes)
         scales, sizes, noise = np.exp(logs / np.maximum(counts, 1)), np.zeros(basis.width), np.zeros(basis.width)
         used = slice(None) if basis.columns is None else basis.columns
         sizes[used] = scales
@@ -59,10 +59,10 @@ class EvenRows:
         scales, noise = scales[columns], 16 * EPSILON * noise[used][columns]
         has_far_rows = (problem.column_squares[columns] > problem.totals.weight * (_UNEVEN * scales) ** 2).any()
         slack = _UNEVEN_SLACK if has_far_rows else _SLACK
-        yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise, slack)
+        yield cls(problem.batches.map(partial(evened, columns, scales)), scales, noise, slack)
         if fitted is not None and (effects := fitted * scales).max() > _UNEVEN:
             scales = scales / np.maximum(effects, 1)
-            yield cls(problem.cases.map(partial(evened, columns, scales)), scales, noise, _UNEVEN_SLACK)
+            yield cls(problem.batches.map(partial(evened, columns, scales)), scales, noise, _UNEVEN_SLACK)
 
     def sizes(self, directions: Array) -> Array:
         """What each entry of a direction does to a typical row."""
@@ -76,7 +76,7 @@ class EvenRows:
 
     def signs(self, directions: Array) -> Array:
         """1 for a direction that separates, −1 where its opposite does, and else 0."""
-        rises, falls, moves_pinned = self.cases.total(
+        rises, falls, moves_pinned = self.batches.total(
             partial(_count_margins, directions, self.scales, self.noise, self.slack)
         )
         signs: Array = (moves_pinned == 0) * (1.0 * (falls == 0) - (rises == 0))
@@ -106,8 +106,8 @@ def separating_direction(rows: EvenRows, directions: Array, fitted: Array, is_in
 
 def rows_moved(rows: EvenRows, direction: Array, share: float) -> int:
     """How many rows a direction moves by more than that share of its largest move."""
-    [largest] = rows.cases.total(partial(_largest_margin, direction))
-    return rows.cases.total(partial(_count_moved, direction, -share * largest.value))[0]
+    [largest] = rows.batches.total(partial(_largest_margin, direction))
+    return rows.batches.total(partial(_count_moved, direction, -share * largest.value))[0]
 
 
 class _Program:
@@ -115,7 +115,7 @@ class _Program:
 
     def __init__(self, rows: EvenRows, directions: Array, is_intercept: BoolArray) -> None:
         self._rows, self._directions = rows, directions
-        [gains] = rows.cases.total(partial(_gains, directions))
+        [gains] = rows.batches.total(partial(_gains, directions))
         self._conditions = gains[None] / (np.abs(gains).max() or 1)
         self._costs = np.tile(np.where(is_intercept, 1e-6, 1), 2)
 
@@ -126,7 +126,7 @@ class _Program:
             if (shares := self._relaxed(allowed)) is None:
                 return None
             direction = shares @ directions
-            [broken] = rows.cases.total(partial(_broken_conditions, directions, direction))
+            [broken] = rows.batches.total(partial(_broken_conditions, directions, direction))
             shortfalls, conditions = (np.concatenate(part) for part in zip(*broken, strict=True))
             worst = np.argsort(-shortfalls)[: _ROWS_A_ROUND + 2 * len(allowed)]
             worst = worst[shortfalls[worst] > _SLACK * max(np.abs(shares).max(), 1)]
@@ -160,40 +160,40 @@ def _undecided() -> ConvergenceError:
 
 
 @np.errstate(all="ignore")
-def _log_sizes(cases: Cases) -> tuple[Array, Array]:
-    ones = np.ones(cases.block.n_rows)
-    counts = cases.block.mapped(lambda values: 1.0 * (values != 0)).rmatvec(ones)
-    logs = cases.block.mapped(lambda values: np.where(values != 0, 1 + np.log(np.abs(values)), 0)).rmatvec(ones)
+def _log_sizes(batch: Batch) -> tuple[Array, Array]:
+    ones = np.ones(batch.block.n_rows)
+    counts = batch.block.mapped(lambda values: 1.0 * (values != 0)).rmatvec(ones)
+    logs = batch.block.mapped(lambda values: np.where(values != 0, 1 + np.log(np.abs(values)), 0)).rmatvec(ones)
     return logs - counts, counts
 
 
-def evened(columns: IntArray, scales: Array, cases: Cases) -> Cases:
-    cases = cases.only(columns)
-    sizes = cases.block.mapped(np.abs).matvec(1 / scales)
-    return replace(cases, responses=replace(cases.responses, weight=np.where(sizes > 0, sizes, 1) ** -2))
+def evened(columns: IntArray, scales: Array, batch: Batch) -> Batch:
+    batch = batch.only(columns)
+    sizes = batch.block.mapped(np.abs).matvec(1 / scales)
+    return replace(batch, responses=replace(batch.responses, weight=np.where(sizes > 0, sizes, 1) ** -2))
 
 
-def _batches(vectors: Array, cases: Cases) -> Iterator[Array]:
-    at_once = max(_CELLS_AT_ONCE // max(cases.responses.y.size, 1), 1)
+def _stacks(vectors: Array, batch: Batch) -> Iterator[Array]:
+    at_once = max(_CELLS_AT_ONCE // max(batch.responses.y.size, 1), 1)
     return (vectors[start : start + at_once] for start in range(0, len(vectors), at_once))
 
 
-def _margins(vectors: Array, cases: Cases) -> tuple[Array, BoolArray]:
+def _margins(vectors: Array, batch: Batch) -> tuple[Array, BoolArray]:
     """The evened margins, of shape (vectors, conditions, rows), and which of them may grow."""
-    margins, may_grow = cases.family.margins(cases.responses.y, cases.changes(vectors))
-    return margins * np.sqrt(cases.responses.weighted(np.ones(1))), may_grow
+    margins, may_grow = batch.family.margins(batch.responses.y, batch.changes(vectors))
+    return margins * np.sqrt(batch.responses.weighted(np.ones(1))), may_grow
 
 
-def _count_margins(vectors: Array, scales: Array, noise: Array, share: float, cases: Cases) -> tuple[Array, ...]:
+def _count_margins(vectors: Array, scales: Array, noise: Array, share: float, batch: Batch) -> tuple[Array, ...]:
     """For each vector, how many margins that may grow do rise, how many fall, and how many of the others move."""
-    absolute, counts = replace(cases, block=cases.block.mapped(np.abs)), []
-    for batch in _batches(vectors, cases):
-        margins, may_grow = cases.family.margins(cases.responses.y, cases.changes(batch))
-        terms = absolute.changes(np.abs(batch)).max(axis=1, keepdims=True)
+    absolute, counts = replace(batch, block=batch.block.mapped(np.abs)), []
+    for stack in _stacks(vectors, batch):
+        margins, may_grow = batch.family.margins(batch.responses.y, batch.changes(stack))
+        terms = absolute.changes(np.abs(stack)).max(axis=1, keepdims=True)
         # A direction's own entries are rounded to its largest, and a computed column's to those that made it.
-        by_set = np.abs(batch).reshape(len(batch), -1, len(scales))
+        by_set = np.abs(stack).reshape(len(stack), -1, len(scales))
         largest, floors = ((by_set * each).sum(axis=(1, 2))[:, None, None] for each in (scales, noise))
-        slack = share * terms + floors + 2 * EPSILON * largest * cases.responses.weighted(np.ones(1)) ** -0.5
+        slack = share * terms + floors + 2 * EPSILON * largest * batch.responses.weighted(np.ones(1)) ** -0.5
         rises, falls = margins > slack, margins < -slack
         counts.append(
             [kind.sum(axis=(1, 2)) for kind in (rises & may_grow, falls & may_grow, (rises | falls) & ~may_grow)]
@@ -201,25 +201,25 @@ def _count_margins(vectors: Array, scales: Array, noise: Array, share: float, ca
     return tuple(np.hstack(counts))
 
 
-def _gains(vectors: Array, cases: Cases) -> tuple[Array]:
-    parts = (_margins(batch, cases) for batch in _batches(vectors, cases))
+def _gains(vectors: Array, batch: Batch) -> tuple[Array]:
+    parts = (_margins(stack, batch) for stack in _stacks(vectors, batch))
     return (np.concatenate([margins[:, may_grow].sum(axis=1) for margins, may_grow in parts]),)
 
 
-def _broken_conditions(directions: Array, direction: Array, cases: Cases) -> tuple[list[Any]]:
-    margins, may_grow = _margins(direction[None], cases)
+def _broken_conditions(directions: Array, direction: Array, batch: Batch) -> tuple[list[Any]]:
+    margins, may_grow = _margins(direction[None], batch)
     margins, may_grow = margins.ravel(), may_grow.ravel()
     shortfalls = np.where(may_grow, -margins, np.abs(margins))
     worst = np.argsort(-shortfalls)[: _ROWS_A_ROUND + 2 * len(directions)]
-    parts = [_margins(batch, cases)[0].reshape(len(batch), -1)[:, worst] for batch in _batches(directions, cases)]
+    parts = [_margins(stack, batch)[0].reshape(len(stack), -1)[:, worst] for stack in _stacks(directions, batch)]
     return (
         [(shortfalls[worst], np.vstack(parts).T * np.where(may_grow[worst], 1, -np.sign(margins[worst]))[:, None])],
     )
 
 
-def _largest_margin(direction: Array, cases: Cases) -> tuple[Least]:
-    return (Least(-np.abs(_margins(direction[None], cases)[0]).max(initial=0)),)
+def _largest_margin(direction: Array, batch: Batch) -> tuple[Least]:
+    return (Least(-np.abs(_margins(direction[None], batch)[0]).max(initial=0)),)
 
 
-def _count_moved(direction: Array, least: float, cases: Cases) -> tuple[int]:
-    return (int((np.abs(_margins(direction[None], cases)[0][0]) > least).any(axis=0).sum()),)
+def _count_moved(direction: Array, least: float, batch: Batch) -> tuple[int]:
+    return (int((np.abs(_margins(direction[None], batch)[0][0]) > least).any(axis=0).sum()),)

@@ -14,7 +14,13 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.copies import with_copies_merged
 from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
-from maxpost.regression.hyper.scales import Pool, pearson_dispersion, rounding_pearson, settle, with_strengths
+from maxpost.regression.hyper.scales import (
+    Pool,
+    estimate_hyperparameters,
+    pearson_dispersion,
+    rounding_pearson,
+    with_strengths,
+)
 from maxpost.regression.hyper.standardising import Columns, columns_of
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.problem import Problem
@@ -85,18 +91,18 @@ def _by_leaving_out(
     # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
     is_separate = stated.is_flat and unknowns.least_dispersion is not None
     if not is_separate:
-        solution = settle(solution, unknowns)[0]
+        solution = estimate_hyperparameters(solution, unknowns)[0]
     if not is_chosen:
         solution = (best_laplace if pool.law == "laplace" else best_normal)(solution, pool)
     if not is_separate:
-        solution, is_exact = settle(solution, unknowns)
+        solution, is_exact = estimate_hyperparameters(solution, unknowns)
         return Fitted(solution, noise, is_exact)
-    place, dispersion = solution.place, pearson_dispersion(solution)
-    strength = pool.strength_in(place.posterior.penalty) * place.posterior.dispersion / dispersion
+    iterate, dispersion = solution.iterate, pearson_dispersion(solution)
+    strength = pool.strength_in(iterate.posterior.penalty) * iterate.posterior.dispersion / dispersion
     solution = solve_again(
         solution, dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength]))
     )
-    return Fitted(solution, noise, place.sums.pearson <= rounding_pearson(place))
+    return Fitted(solution, noise, iterate.sums.pearson <= rounding_pearson(iterate))
 
 
 def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise: Noise, columns: Columns) -> Fitted:
@@ -105,7 +111,7 @@ def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise
     smooth = [pool._replace(law="normal") for pool in pools]
     first = np.array([_first_strength(problem, pool, columns) for pool in pools]) / posterior.dispersion
     solution = find_optimum(replace(posterior, penalty=with_strengths(stated, smooth, first)), exact=True)
-    solution, is_exact = settle(solution, replace(unknowns, pools=smooth))
+    solution, is_exact = estimate_hyperparameters(solution, replace(unknowns, pools=smooth))
     if all(pool.law == "normal" for pool in pools):
         return Fitted(solution, noise, is_exact)
     found = np.array([pool.strength_in(solution.posterior.penalty) for pool in smooth])

@@ -13,7 +13,7 @@ from maxpost.arrays import Array, IntArray
 from maxpost.designs.groups import stacked
 from maxpost.designs.sources import InMemory
 from maxpost.regression.hyper.standardising import Columns
-from maxpost.regression.model.batch import Cases, Responses
+from maxpost.regression.model.batch import Batch, Responses
 from maxpost.regression.model.problem import Problem
 
 # With more rows than this to a coefficient, or fewer copies than this share, a copy's word changes little.
@@ -35,7 +35,7 @@ def with_copies_merged(problem: Problem, columns: Columns) -> Problem | None:
     if is_too_large or is_too_tall or chance > 0.1:
         return None
     mixes = np.random.default_rng(0).uniform(-1, 1, (2, problem.basis.width)) / np.sqrt(columns.variances)
-    keys, y, copies, weight = map(partial(np.concatenate, axis=-1), problem.cases.total(partial(_marks, mixes)))
+    keys, y, copies, weight = map(partial(np.concatenate, axis=-1), problem.batches.total(partial(_marks, mixes)))
     points = _numbered(keys)
     repeats = np.bincount(points, copies)
     if len(repeats) * chance > 1 or len(repeats) > (1 - _LEAST_COPIED) * repeats.sum():
@@ -55,10 +55,10 @@ def with_copies_merged(problem: Problem, columns: Columns) -> Problem | None:
     return _merged(problem, first[~is_mixed], weights[~is_mixed], np.flatnonzero(is_mixed[points]))
 
 
-def _marks(mixes: Array, cases: Cases) -> tuple[list[Array], ...]:
+def _marks(mixes: Array, batch: Batch) -> tuple[list[Array], ...]:
     """Each row's mixes of its columns and its offset; its response; the copies that it counts; its weight."""
-    responses, ones = cases.responses, np.ones(cases.block.n_rows)
-    keys, offset = cases.block.matvec(mixes), responses.rows.offset
+    responses, ones = batch.responses, np.ones(batch.block.n_rows)
+    keys, offset = batch.block.matvec(mixes), responses.rows.offset
     copies = ones if responses.copies is None else np.where(responses.copies % 1 == 0, responses.copies, 1)
     copies = copies if responses.trials is None else copies * responses.trials
     return (
@@ -80,7 +80,7 @@ def _numbered(keys: Array) -> IntArray:
 
 def _merged(problem: Problem, firsts: IntArray, weights: Array, others: IntArray) -> Problem:
     """The rows `firsts` each as one observation with that weight, and the `others` as they are."""
-    [blocks] = problem.cases.total(lambda cases: ([cases.responses.rows],))
+    [blocks] = problem.batches.total(lambda batch: ([batch.responses.rows],))
     rows = stacked(blocks).take(np.r_[firsts, others])
     responses, is_merged = Responses.of(rows, problem.family), np.arange(rows.design.n_rows) < len(firsts)
     precision = np.ones(len(is_merged)) if rows.precision is None else rows.precision.copy()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from maxpost.arrays import BoolArray
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.scales import Unknowns, settle
+from maxpost.regression.hyper.scales import Unknowns, estimate_hyperparameters
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise
@@ -54,11 +54,11 @@ def first_posterior(
     posterior = Posterior(problem, penalty, noise.dispersion or 1.0, jeffreys)
     if noise.dispersion is not None or not problem.family.has_dispersion:
         return posterior, Unknowns(theta=noise.estimates_theta)
-    theta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
-    dispersion = rough_dispersion(problem, theta)
+    beta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
+    dispersion = rough_dispersion(problem, beta)
     least = _LEAST_DISPERSION_SHARE * dispersion
     # Starting from the flat-prior value lets a wrong prior show as conflict, and not as noise.
-    if not penalty.is_flat and (flat := flat_dispersion(problem, theta, dispersion)) is not None:
+    if not penalty.is_flat and (flat := flat_dispersion(problem, beta, dispersion)) is not None:
         if flat > _EXACT_SHARE * dispersion:
             dispersion, least = flat, min(least, flat / 1000)
         else:
@@ -75,15 +75,17 @@ def fit_stated(
         small = fit_stated(reduction.problem, reduction.penalty, noise)
         solution = reduction.expanded(small.solution)
         # A kernel squares the columns, and so loses those that are tiny beside others.
-        if abs(solution.value - small.solution.value) <= PROMISED_NATS + solution.place.noise():
+        if abs(solution.value - small.solution.value) <= PROMISED_NATS + solution.iterate.noise():
             return Fitted(solution, noise, small.is_exact, small.solution)
         if not has_scales:
             return Fitted(solution, noise)
     posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
-    solution, is_exact = settle(find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact)
+    solution, is_exact = estimate_hyperparameters(
+        find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact
+    )
     if penalty.densities and estimates_dispersion and not is_exact:
         # The mode that was best at the first dispersion need not be so at the last.
         other = find_optimum(solution.posterior, exact=exact)
         if better(solution, other) is other:
-            solution, is_exact = settle(other, unknowns, exact=exact)
+            solution, is_exact = estimate_hyperparameters(other, unknowns, exact=exact)
     return Fitted(solution, noise, is_exact)

@@ -13,10 +13,10 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.regression.hyper.scales import Pool, data_shares, with_strengths
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.hyper.scales import Pool, effective_df, with_strengths
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import DENSE
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.screening import strongest_that_matters
 from maxpost.regression.solve.solution import Solution
@@ -82,8 +82,8 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
             )
         except StalledError:
             break  # too weak a prior to hold the fit, so not the best
-        place = solution.in_form(DENSE)
-        [loss] = _losses(place, solution.theta[None], _root(place), None)
+        iterate = solution.in_form(DENSE)
+        [loss] = _losses(iterate, solution.beta[None], _root(iterate), None)
         if loss < least:
             best, least, best_step = solution, loss, step
     return best
@@ -91,95 +91,95 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
 
 def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> dict[int, float]:
     """The criterion at those multiples of the pool's strength that one curvature can judge."""
-    place, problem, penalty = solution.in_form(DENSE), solution.problem, solution.posterior.penalty
+    iterate, problem, penalty = solution.in_form(DENSE), solution.problem, solution.posterior.penalty
     precision = np.zeros(len(penalty.precision))
     precision[pool.places] = penalty.precision[pool.places]
-    own, root = problem.basis.curvature(precision), _root(place)
-    pull = own.product(solution.theta)
+    own, root = problem.basis.curvature(precision), _root(iterate)
+    pull = own.product(solution.beta)
     if not problem.family.is_quadratic:
-        drift = place.factor.solve(pull)
-        [squares] = problem.cases.total(partial(_squared_changes, drift))
+        drift = iterate.factor.solve(pull)
+        [squares] = problem.batches.total(partial(_squared_changes, drift))
         spread = np.sqrt(squares / problem.totals.weight)
         ratios = {
             key: ratio for key, ratio in ratios.items() if ratio == 1 or spread * max(ratio - 1, 1 / ratio - 1) < _REACH
         }
     changes = np.array(list(ratios.values()))[:, None] - 1
     if not changes.any():
-        return dict(zip(ratios, _losses(place, solution.theta[None], root, None), strict=True))
+        return dict(zip(ratios, _losses(iterate, solution.beta[None], root, None), strict=True))
     # In the axes that diagonalise both curvatures, another strength only rescales each axis.
     shares, axes = np.linalg.eigh(own.turned(root))
     root, spectra = root @ axes, 1 / (1 + changes * np.clip(shares, 0, 1))
-    thetas = solution.theta - (changes * spectra * (pull @ root)) @ root.T
-    return dict(zip(ratios, _losses(place, thetas, root, spectra), strict=True))
+    betas = solution.beta - (changes * spectra * (pull @ root)) @ root.T
+    return dict(zip(ratios, _losses(iterate, betas, root, spectra), strict=True))
 
 
 def _wide_loss(solution: Solution) -> float:
     """Without a dense curvature: each predictor's prior variance, times what gives the leverages the right sum."""
-    place, cases = solution.place, solution.problem.cases
-    assert place.addition is not None
-    diagonal = place.addition.diagonal * solution.posterior.dispersion
+    iterate, batch = solution.iterate, solution.problem.batches
+    assert iterate.addition is not None
+    diagonal = iterate.addition.diagonal * solution.posterior.dispersion
     inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
-    [leverages] = cases.total(partial(_summed_leverages, solution.theta, inverse))
-    stretch = np.exp(np.interp(data_shares(place)[1], leverages, np.log(_STRETCHES)))
-    [loss] = cases.total(partial(_block_wide_loss, solution.theta, stretch * inverse))
+    [leverages] = batch.total(partial(_summed_leverages, solution.beta, inverse))
+    stretch = np.exp(np.interp(effective_df(iterate)[1], leverages, np.log(_STRETCHES)))
+    [loss] = batch.total(partial(_block_wide_loss, solution.beta, stretch * inverse))
     return loss if np.isfinite(loss) else np.inf
 
 
-def _diagonal_variances(inverse: Array, cases: Cases) -> Array:
-    return cases.block.squared().matvec(inverse.reshape(*cases.family.shape, -1))
+def _diagonal_variances(inverse: Array, batch: Batch) -> Array:
+    return batch.block.squared().matvec(inverse.reshape(*batch.family.shape, -1))
 
 
 @np.errstate(all="ignore")
-def _summed_leverages(theta: Array, inverse: Array, cases: Cases) -> tuple[Array]:
-    responses = cases.responses
-    copies = responses.weighted(np.ones(cases.block.n_rows))
-    removed, curvature = _removed(cases, copies), cases.terms(theta).expected
-    variances = removed * _diagonal_variances(inverse, cases)
-    return (np.array([cases.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]),)
+def _summed_leverages(beta: Array, inverse: Array, batch: Batch) -> tuple[Array]:
+    responses = batch.responses
+    copies = responses.weighted(np.ones(batch.block.n_rows))
+    removed, curvature = _removed(batch, copies), batch.terms(beta).expected
+    variances = removed * _diagonal_variances(inverse, batch)
+    return (np.array([batch.family.leverage(curvature, each * variances) @ (copies / removed) for each in _STRETCHES]),)
 
 
 @np.errstate(all="ignore")
-def _block_wide_loss(theta: Array, inverse: Array, cases: Cases) -> tuple[float]:
-    eta, variances, terms = cases.predictor(theta), _diagonal_variances(inverse, cases), cases.family.terms
+def _block_wide_loss(beta: Array, inverse: Array, batch: Batch) -> tuple[float]:
+    eta, variances, terms = batch.predictor(beta), _diagonal_variances(inverse, batch), batch.family.terms
     losses = (
-        copies @ terms(y, eta + _removed(cases, copies) * variances * terms(y, eta).slope).loss
-        for y, copies in _outcomes(cases)
+        copies @ terms(y, eta + _removed(batch, copies) * variances * terms(y, eta).slope).loss
+        for y, copies in _outcomes(batch)
     )
     return (float(sum(losses)),)
 
 
-def _squared_changes(theta: Array, cases: Cases) -> tuple[float]:
-    return (float(np.mean(cases.responses.total(cases.change(theta) ** 2))),)
+def _squared_changes(beta: Array, batch: Batch) -> tuple[float]:
+    return (float(np.mean(batch.responses.total(batch.change(beta) ** 2))),)
 
 
-def _root(place: Place) -> Array:
-    assert isinstance(place.factor, DenseFactor)
-    return place.factor.inverse_root()
+def _root(iterate: Iterate) -> Array:
+    assert isinstance(iterate.factor, DenseFactor)
+    return iterate.factor.inverse_root()
 
 
-def _losses(place: Place, thetas: Array, root: Array, spectra: Array | None) -> Sequence[float]:
-    posterior = place.posterior
-    [losses] = posterior.problem.cases.total(
-        partial(_block_losses, thetas, root / np.sqrt(posterior.dispersion), spectra)
+def _losses(iterate: Iterate, betas: Array, root: Array, spectra: Array | None) -> Sequence[float]:
+    posterior = iterate.posterior
+    [losses] = posterior.problem.batches.total(
+        partial(_block_losses, betas, root / np.sqrt(posterior.dispersion), spectra)
     )
     return [loss if np.isfinite(loss) else np.inf for loss in losses.tolist()]
 
 
 @np.errstate(all="ignore")
-def _block_losses(thetas: Array, root: Array, spectra: Array | None, cases: Cases) -> tuple[Array]:
-    etas = cases.predictors(thetas)
-    losses = np.zeros(len(thetas))
-    for number, (eta, variances) in enumerate(zip(etas, cases.variances(root, spectra), strict=True)):
-        for y, copies in _outcomes(cases):
-            shifted = eta + _shift(cases, y, eta, _removed(cases, copies) * variances)
-            losses[number] += np.sum(np.where(copies > 0, copies * cases.family.terms(y, shifted).loss, 0))
+def _block_losses(betas: Array, root: Array, spectra: Array | None, batch: Batch) -> tuple[Array]:
+    etas = batch.predictors(betas)
+    losses = np.zeros(len(betas))
+    for number, (eta, variances) in enumerate(zip(etas, batch.variances(root, spectra), strict=True)):
+        for y, copies in _outcomes(batch):
+            shifted = eta + _shift(batch, y, eta, _removed(batch, copies) * variances)
+            losses[number] += np.sum(np.where(copies > 0, copies * batch.family.terms(y, shifted).loss, 0))
     return (losses,)
 
 
-def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array]]:
+def _outcomes(batch: Batch) -> Iterator[tuple[Array, Array]]:
     """Each outcome that one observation can have had, with the weight that it has in each row."""
-    y, weighted = cases.responses.y, cases.responses.weighted
-    if not cases.family.has_trials or ((y == 0) | (y == 1)).all():
+    y, weighted = batch.responses.y, batch.responses.weighted
+    if not batch.family.has_trials or ((y == 0) | (y == 1)).all():
         yield y, weighted(np.ones(y.shape[-1]))
     elif y.ndim == 1:
         yield from ((np.ones_like(y), weighted(y)), (np.zeros_like(y), weighted(1 - y)))
@@ -188,22 +188,22 @@ def _outcomes(cases: Cases) -> Iterator[tuple[Array, Array]]:
             yield np.broadcast_to(unit[:, None], y.shape), weighted(share)
 
 
-def _removed(cases: Cases, weight: Array) -> Array:
+def _removed(batch: Batch, weight: Array) -> Array:
     """The weight of one observation."""
-    precision, copies = cases.responses.rows.precision, cases.responses.copies
+    precision, copies = batch.responses.rows.precision, batch.responses.copies
     # A weight that is no whole number counts no copies, and the rest of such a row must not vouch for it.
     most = 1 if copies is None else np.where(copies == np.rint(copies), 1, np.minimum(copies, _MOST_REMOVED).clip(1))
     return np.minimum(weight, most if precision is None else most * precision)
 
 
-def _shift(cases: Cases, y: Array, eta: Array, variances: Array) -> Array:
+def _shift(batch: Batch, y: Array, eta: Array, variances: Array) -> Array:
     """Newton's step in each row's own predictor, once that row no longer pulls or bends."""
-    family = cases.family
+    family = batch.family
     terms = family.terms(y, eta)
     if not family.shape:
         left = 1 - variances[0, 0] * terms.expected
         return np.where(left > 0, variances[0, 0] * terms.slope / left, np.nan)
-    bent = np.array([family.bend(terms.expected, row) for row in variances])
+    bent = np.array([family.hessian_product(terms.expected, row) for row in variances])
     pulled = np.einsum("kln,ln->nk", variances, terms.slope)
     try:
         return np.linalg.solve(np.eye(family.sets) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T

@@ -12,8 +12,8 @@ from maxpost.errors import InputError
 from maxpost.families import NegativeBinomial, Poisson
 from maxpost.laws.densities import negative_binomial_theta_derivatives
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.batch import Cases
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, solve, solve_again
 from maxpost.regression.solve.solution import Solution
@@ -69,43 +69,43 @@ def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) ->
     return replace(penalty, precision=precision, rate=rate)
 
 
-def data_shares(place: Place) -> tuple[Array, float]:
+def effective_df(iterate: Iterate) -> tuple[Array, float]:
     """The share of each coordinate's curvature that the data supply, and their total: the effective number."""
-    shares = np.ones(len(place.theta)) if place.active is None else place.active.astype(float)
-    addition = place.addition
+    shares = np.ones(len(iterate.beta)) if iterate.active is None else iterate.active.astype(float)
+    addition = iterate.addition
     if addition is None:
         return shares, float(shares.sum())
     if addition.diagonal.any():
-        factor, problem = place.factor, place.posterior.problem
+        factor, problem = iterate.factor, iterate.posterior.problem
         if isinstance(factor, ConjugateGradients):
             shares -= addition.diagonal * factor.inverse_diagonal(problem.signed_ranks)
         else:
             shares -= addition.diagonal * factor.inverse_diagonal()
     total = float(shares.sum())
     if addition.rows is not None:
-        total -= float(addition.weights @ [row @ place.factor.solve(row) for row in addition.rows])
+        total -= float(addition.weights @ [row @ iterate.factor.solve(row) for row in addition.rows])
     return shares, max(total, 0.0)
 
 
-def residual_freedom(solution: Solution) -> float:
-    place, problem = solution.place, solution.problem
+def residual_df_of(solution: Solution) -> float:
+    iterate, problem = solution.iterate, solution.problem
     # Among this many rows, an error in the effective number does not show.
     is_ample = (
         problem.totals.n > 1000 * problem.basis.size
-        and problem.strategy.form(place.posterior.penalty).kind != "product"
+        and problem.strategy.form(iterate.posterior.penalty).kind != "product"
     )
-    is_a_count = place.addition is None or place.addition.is_zero
-    return problem.totals.n - data_shares(place if is_a_count or is_ample else solution.measured)[1]
+    is_a_count = iterate.addition is None or iterate.addition.is_zero
+    return problem.totals.n - effective_df(iterate if is_a_count or is_ample else solution.measured)[1]
 
 
-def rounding_pearson(place: Place) -> float:
+def rounding_pearson(iterate: Iterate) -> float:
     """Pearson's χ² of residuals that are nothing but rounding."""
-    problem = place.posterior.problem
+    problem = iterate.posterior.problem
     relative = 0 if problem.family.link.scale == "mean" else problem.totals.weight * problem.typical_curvature
-    return 16 * (place.rounding**2 + EPSILON**2 * relative)
+    return 16 * (iterate.rounding**2 + EPSILON**2 * relative)
 
 
-def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
+def estimate_hyperparameters(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tuple[Solution, bool]:
     """The certified solution with every unknown at its fixed point, and whether the fit leaves no residuals.
 
     The iteration's own solves are not certified. If the last one then proves to be off, all are certified.
@@ -113,11 +113,11 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
     if unknowns.is_empty:
         return solution, False
     rough, is_exact = _with_theta(solution, unknowns, exact, certify=False)
-    if rough.guide is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
+    if rough.preconditioner is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
         solution = certified(rough)
     else:
         solution = solve_again(rough, exact=exact or bool(unknowns.pools))
-    slack = _ROUGH_NATS * solution.problem.lightness + rough.place.noise()
+    slack = _ROUGH_NATS * solution.problem.lightness + rough.iterate.noise()
     if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
         return solution, is_exact
     return _with_theta(solution, unknowns, exact, certify=True)
@@ -125,12 +125,12 @@ def settle(solution: Solution, unknowns: Unknowns, *, exact: bool = False) -> tu
 
 def _with_theta(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
     if not unknowns.theta:
-        return _settled(solution, unknowns, exact, certify)
+        return _at_fixed_point(solution, unknowns, exact, certify)
     # Pools take up some of the spread, so whether any is left over Poisson's is asked again once they settle.
     for _ in range(1 + bool(unknowns.pools)):
         solution = _with_first_theta(solution, certify)
         is_finite = isinstance(solution.problem.family, NegativeBinomial)
-        solution = _settled(solution, replace(unknowns, theta=is_finite), exact, certify)[0]
+        solution = _at_fixed_point(solution, replace(unknowns, theta=is_finite), exact, certify)[0]
         if is_finite:
             break
     family = solution.problem.family
@@ -153,7 +153,7 @@ def _as_poisson(solution: Solution) -> Solution:
     )
 
 
-def _settled(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
+def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
     posterior = solution.posterior
     if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
         return _with_flat_dispersion(solution, exact, certify)
@@ -178,28 +178,28 @@ def _negligible_change(count: Array | float) -> Array:
 
 def pearson_dispersion(solution: Solution) -> float:
     """Pearson's χ² over the residual degrees of freedom. For an exact fit, a working value above 0."""
-    pearson, floor, freedom = (
-        solution.place.sums.pearson,
-        rounding_pearson(solution.place),
-        residual_freedom(solution),
+    pearson, floor, df = (
+        solution.iterate.sums.pearson,
+        rounding_pearson(solution.iterate),
+        residual_df_of(solution),
     )
-    if freedom <= 0 and pearson > floor and solution.problem.totals.n < solution.problem.totals.rows:
+    if df <= 0 and pearson > floor and solution.problem.totals.n < solution.problem.totals.rows:
         raise _too_few_rows(solution)
-    return max(pearson, floor) / (freedom if freedom > 0 else 1) or solution.posterior.dispersion
+    return max(pearson, floor) / (df if df > 0 else 1) or solution.posterior.dispersion
 
 
 def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tuple[Solution, bool]:
     """The coefficients do not depend on it, but a gap in nats does."""
     for _ in range(_MAX_DISPERSIONS):
-        before = solution.place.sums.pearson
+        before = solution.iterate.sums.pearson
         solution = solve_again(solution, dispersion=pearson_dispersion(solution), exact=exact, certify=certify)
-        pearson, floor = solution.place.sums.pearson, rounding_pearson(solution.place)
+        pearson, floor = solution.iterate.sums.pearson, rounding_pearson(solution.iterate)
         if (is_exact := pearson <= floor) or abs(pearson - before) <= 1e-12 * before:
             break
     else:
         if abs(pearson - before) > _negligible_change(solution.problem.totals.n) * before + 2 * np.sqrt(floor * before):
             raise StalledError(f"The dispersion still changes by {abs(pearson / before - 1):.2g} of itself.")
-    return solution, is_exact or residual_freedom(solution) <= 0
+    return solution, is_exact or residual_df_of(solution) <= 0
 
 
 def _too_few_rows(solution: Solution) -> InputError:
@@ -222,7 +222,7 @@ class _Iteration:
         solution, rows = self.solution, []
         problem, dispersion = solution.problem, solution.posterior.dispersion
         if self._unknowns.least_dispersion is not None:
-            floor = rounding_pearson(solution.place) / problem.totals.n
+            floor = rounding_pearson(solution.iterate) / problem.totals.n
             rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
         if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
             rows.append((problem.family.theta, 1e-12, _largest_theta(problem)))
@@ -253,27 +253,27 @@ class _Iteration:
         )
         updated = logs.copy()
         if unknowns.theta:
-            slope, bend = solution.problem.cases.total(partial(_theta_derivatives, solution.theta, scales[0]))
+            slope, bend = solution.problem.batches.total(partial(_theta_derivatives, solution.beta, scales[0]))
             updated[0] += np.clip(slope / -bend, -1.5, 1.5) if bend < 0 else np.sign(slope)
-        freedom = self._update_pools(updated) if unknowns.pools else None
+        df = self._update_pools(updated) if unknowns.pools else None
         if self._has_dispersion:
-            freedom = residual_freedom(solution) if freedom is None else freedom
+            df = residual_df_of(solution) if df is None else df
             totals = solution.problem.totals
-            if freedom <= 1e-9 and totals.n < totals.rows:
+            if df <= 1e-9 and totals.n < totals.rows:
                 raise _too_few_rows(solution)
-            updated[0] = np.log(solution.place.sums.pearson / freedom) if freedom > 1e-9 else logs[0] - 3
+            updated[0] = np.log(solution.iterate.sums.pearson / df) if df > 1e-9 else logs[0] - 3
         return updated
 
     def _update_pools(self, updated: Array) -> float:
         """MacKay's step towards the greatest evidence: a pool's effective number over its sum of squares."""
         solution = self.solution
-        basis, place = solution.problem.basis, solution.measured
-        shares, effective = data_shares(place)
+        basis, iterate = solution.problem.basis, solution.measured
+        shares, effective = effective_df(iterate)
         by_coefficient = np.zeros(len(solution.values))
         by_coefficient[basis.places] = shares
         precision = solution.posterior.penalty.precision
         mixed = basis.mixed[precision[basis.mixed] > 0]
-        by_coefficient[mixed] = 1 - precision[mixed] * [row @ place.factor.solve(row) for row in basis.rows(mixed)]
+        by_coefficient[mixed] = 1 - precision[mixed] * [row @ iterate.factor.solve(row) for row in basis.rows(mixed)]
         for number, pool in enumerate(self._unknowns.pools, self._first_pool):
             count, square = by_coefficient[pool.places].sum(), pool.units @ solution.values[pool.places] ** 2
             informed = count > 1e-13 * len(pool.places) and square > 0
@@ -284,28 +284,28 @@ class _Iteration:
 def _with_first_theta(solution: Solution, certify: bool) -> Solution:
     """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
     problem, link = solution.problem, solution.problem.family.link
-    [excess] = problem.cases.total(partial(_excess_spread, solution.theta))
+    [excess] = problem.batches.total(partial(_excess_spread, solution.beta))
     # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
     thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
     sample = problem if excess <= 0 else problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
-    [gains] = sample.cases.total(partial(_gains_over_poisson, solution.theta, thetas))
+    [gains] = sample.batches.total(partial(_gains_over_poisson, solution.beta, thetas))
     if excess <= 0 and gains.max() <= 1e-9:
         return _as_poisson(solution)
     family = NegativeBinomial(link, float(thetas[gains.argmax()]))
-    posterior = replace(solution.posterior, problem=replace(problem, family=family), vetted=True)
+    posterior = replace(solution.posterior, problem=replace(problem, family=family), rank_checked=True)
     # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
-    start = lower_of(posterior.problem, solution.theta, baseline_start(problem, posterior.penalty))
+    start = lower_of(posterior.problem, solution.beta, baseline_start(problem, posterior.penalty))
     return solve(posterior, start, certify=certify)
 
 
-def _excess_spread(theta: Array, cases: Cases) -> tuple[float]:
-    responses = cases.responses
-    residuals = responses.y - cases.family.mean(cases.predictor(theta))
+def _excess_spread(beta: Array, batch: Batch) -> tuple[float]:
+    responses = batch.responses
+    residuals = responses.y - batch.family.mean(batch.predictor(beta))
     return (float(responses.total(residuals**2) - responses.count(responses.y)),)
 
 
-def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Array]:
-    responses, link, eta = cases.responses, cases.family.link, cases.predictor(theta)
+def _gains_over_poisson(beta: Array, trials: Array, batch: Batch) -> tuple[Array]:
+    responses, link, eta = batch.responses, batch.family.link, batch.predictor(beta)
     eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
     families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
     dispersions = responses.dispersions(1)
@@ -313,13 +313,13 @@ def _gains_over_poisson(theta: Array, trials: Array, cases: Cases) -> tuple[Arra
     return (logliks[1:] - logliks[0],)
 
 
-def _theta_derivatives(theta: Array, shape: float, cases: Cases) -> tuple[float, float]:
+def _theta_derivatives(beta: Array, shape: float, batch: Batch) -> tuple[float, float]:
     """Of the log-likelihood, in log theta."""
-    responses = cases.responses
-    exposure, eta = 1 / responses.dispersions(1), cases.predictor(theta)
+    responses = batch.responses
+    exposure, eta = 1 / responses.dispersions(1), batch.predictor(beta)
     # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
-    beyond = np.maximum(eta - _LARGEST_LOG, 0) * cases.family.link.is_direct("log")
-    mean = np.maximum(cases.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
+    beyond = np.maximum(eta - _LARGEST_LOG, 0) * batch.family.link.is_direct("log")
+    mean = np.maximum(batch.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
     first, second = negative_binomial_theta_derivatives(responses.y * exposure, shape * exposure, mean * exposure)
     slope = (first - beyond) * shape * exposure
     return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

@@ -16,7 +16,7 @@ from maxpost.designs.design import Design
 from maxpost.designs.groups import stacked
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.names import search_non_finite
 from maxpost.regression.model.problem import Problem
 
@@ -67,7 +67,7 @@ class _Rare(NamedTuple):
 
 def columns_of(problem: Problem) -> Columns:
     weight = problem.totals.weight
-    sums, square_sums, glance = problem.cases.total(partial(_block_moments, weight))
+    sums, square_sums, glance = problem.batches.total(partial(_block_moments, weight))
     means, centred = sums / weight, square_sums / weight
     if not np.isfinite(centred).all():
         search_non_finite(problem.source, problem.encoder)
@@ -80,7 +80,7 @@ def columns_of(problem: Problem) -> Columns:
     resting, moving = _resting_values(glance, weight, varies), varies * RESTING
     if np.isnan(resting).all():
         return Columns(squares, units, moving, units)
-    [off] = problem.cases.total(partial(_weight_off, resting))
+    [off] = problem.batches.total(partial(_weight_off, resting))
     moving = np.where(np.isnan(resting), moving, np.minimum(off / weight, moving))
     rests = np.flatnonzero((moving > 0) & (moving < RESTING))
     rare_units, share = units.copy(), moving[rests]
@@ -98,17 +98,17 @@ def _for_weighted_values(problem: Problem, rare: _Rare) -> Array | float:
         return 1.0
     logs = _RARITY_POWER * np.log(np.minimum(_RARE_WEIGHT / (1 - np.log(rare.shares)), 1))
     if entries.min() < _FEW_ENTRIES:
-        [sums] = problem.cases.total(partial(_log_ratios, rare, np.maximum(1 - 1 / entries, 0)))
+        [sums] = problem.batches.total(partial(_log_ratios, rare, np.maximum(1 - 1 / entries, 0)))
         doubt = np.maximum(1 - entries / _FEW_ENTRIES, 0) * (1 - rare.shares / RESTING)
         logs += 2 * doubt * sums / (rare.shares * problem.totals.weight)
     return np.asarray(np.exp(differs.mean() * logs))
 
 
-def _block_moments(all_weight: float, cases: Cases) -> tuple[Array, Array, _Glance]:
-    weights = cases.responses.weighted(np.ones(cases.block.n_rows))
+def _block_moments(all_weight: float, batch: Batch) -> tuple[Array, Array, _Glance]:
+    weights = batch.responses.weighted(np.ones(batch.block.n_rows))
     with np.errstate(all="ignore"):
-        moments = cases.block.rmatvec(weights), cases.block.squared().rmatvec(weights)
-    return *moments, _glance(cases.responses.rows.design, weights, all_weight)
+        moments = batch.block.rmatvec(weights), batch.block.squared().rmatvec(weights)
+    return *moments, _glance(batch.responses.rows.design, weights, all_weight)
 
 
 def _glance(design: Design, weights: Array, all_weight: float) -> _Glance:
@@ -153,10 +153,10 @@ def _majorities(values: Array, weights: Array) -> Array:
     return np.where(weights @ (values == medians) > weights.sum() / 2, medians, np.nan)
 
 
-def _weight_off(resting: Array, cases: Cases) -> tuple[Array]:
+def _weight_off(resting: Array, batch: Batch) -> tuple[Array]:
     """The weight of the rows in which each column has another value than its resting one."""
-    design = cases.responses.rows.design
-    weights, off = cases.responses.weighted(np.ones(design.n_rows)), np.zeros(design.n_columns)
+    design = batch.responses.rows.design
+    weights, off = batch.responses.weighted(np.ones(design.n_rows)), np.zeros(design.n_columns)
     for span, part in zip(design.spans, design.parts, strict=True):
         own = resting[span]
         if isinstance(part, Sparse):
@@ -171,14 +171,14 @@ def _weight_off(resting: Array, cases: Cases) -> tuple[Array]:
     return (off,)
 
 
-def _log_ratios(rare: _Rare, trust: Array, cases: Cases) -> tuple[Array]:
+def _log_ratios(rare: _Rare, trust: Array, batch: Batch) -> tuple[Array]:
     """For each rare column, the weighted sum of log(entry / size), less what each entry owes to its row.
 
     That is the mean of the same logs along the row, by the `trust` in each column's size.
     """
     from scipy.sparse import csr_array, hstack
 
-    design, pieces = cases.responses.rows.design.select(rare.columns), []
+    design, pieces = batch.responses.rows.design.select(rare.columns), []
     for span, part in zip(design.spans, design.parts, strict=True):
         own = rare.resting[span]
         if isinstance(part, Sparse):
@@ -189,5 +189,5 @@ def _log_ratios(rare: _Rare, trust: Array, cases: Cases) -> tuple[Array]:
     marks = logs.astype(bool).astype(float)
     logs.data = np.log(np.abs(logs.data) / rare.sizes[logs.indices])
     factors = (logs @ trust) / (marks @ trust + 1)  # as if with one more entry, of the usual size
-    weights = cases.responses.weighted(np.ones(design.n_rows))
+    weights = batch.responses.weighted(np.ones(design.n_rows))
     return (weights @ logs - (weights * factors) @ marks,)

@@ -13,7 +13,7 @@ from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
 
@@ -37,23 +37,23 @@ _CLEAR, _HOPELESS = 0.99, 1e-9
 class Conflict:
     """Clusters add `excess` to the statistic's mean, and it is scaled back by that (Rao and Scott 1981)."""
 
-    live: Refits
+    refits: Refits
     excess: float = 0.0
 
     @property
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
-        return (~self.live.learned).sum() <= MAX_DENSE_PARAMETERS and not self.live.fitted.is_exact
+        return (~self.refits.learned).sum() <= MAX_DENSE_PARAMETERS and not self.refits.fitted.is_exact
 
     def pvalue(self) -> float:
-        live = self.live
+        refits = self.refits
         if not self.can_test:
             return np.nan
-        if live.learned.any():
-            return conflict_pvalue(live, live.solution.values, self._tail)
-        if live.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
+        if refits.learned.any():
+            return conflict_pvalue(refits, refits.solution.values, self._tail)
+        if refits.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
             return self._score_pvalue(self._score.fall)
-        pvalue = conflict_pvalue(live, live.solution.values, self._tail)
+        pvalue = conflict_pvalue(refits, refits.solution.values, self._tail)
         # Near separation the fit without the prior gains far more than χ² allows for.
         return max(pvalue, self._calibrated()) if pvalue < _CLEAR and self._has_few_events else pvalue
 
@@ -61,13 +61,13 @@ class Conflict:
         """Without a refit: the p-value if it is surely negligible, 1 if it is surely no alarm, else None."""
         if not self.can_test:
             return 1.0
-        problem, is_ample = self.live.whole, self._is_quadratic(_AMPLE_ROWS)
-        if self.live.learned.any() or (problem.is_small and self._flat_factor_is_singular()):
+        problem, is_ample = self.refits.whole, self._is_quadratic(_AMPLE_ROWS)
+        if self.refits.learned.any() or (problem.is_small and self._flat_factor_is_singular()):
             return None
         fall, is_sure = self._score.fall, self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
         most = fall * (1.2 if is_sure else 3 if is_ample else 10)
         if problem.family.has_trials and not is_ample:
-            most = self.live.solution.loss  # near separation, all of it can go
+            most = self.refits.solution.loss  # near separation, all of it can go
         if (
             problem.totals.rows * problem.basis.size**2 > _AFFORDABLE_REFIT
             and problem.basis.width < problem.totals.rows
@@ -78,14 +78,14 @@ class Conflict:
         mildest = self._score_pvalue(0.8 * fall)
         return mildest if is_sure and mildest < 1e-12 and not self._flat_factor_is_singular() else None
 
-    def _tail(self, freedom: float, statistic: float) -> float:
-        return float(chdtrc(freedom, statistic / (1 + max(self.excess, 0) / freedom)))
+    def _tail(self, df: float, statistic: float) -> float:
+        return float(chdtrc(df, statistic / (1 + max(self.excess, 0) / df)))
 
     @property
     def _has_few_events(self) -> bool:
-        problem = self.live.whole
+        problem = self.refits.whole
         # A binary row holds as much as one event when it is as likely as not: one bit.
-        events = self.live.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
+        events = self.refits.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
         return not problem.family.has_dispersion and events < _AMPLE_EVENTS * problem.basis.size**1.5
 
     def _calibrated(self) -> float:
@@ -94,15 +94,17 @@ class Conflict:
         It is a sequential Monte Carlo test (Besag and Clifford 1991), with an exponential tail beyond the draws.
         Where draws would take too long, its χ² tail stands, which errs on the side of no alarm.
         """
-        problem, by_chi2 = self.live.whole, self._score_pvalue(self._score.fall)
+        problem, by_chi2 = self.refits.whole, self._score_pvalue(self._score.fall)
         most = min(int(_AFFORDABLE_DRAWS / (20 * problem.totals.rows * problem.basis.size**2)), _MOST_DRAWS)
         is_too_large = most < _FEWEST_DRAWS or problem.totals.rows * problem.basis.size > _MOST_SIMULATED_CELLS
         if by_chi2 < _HOPELESS or is_too_large or problem.source.costly:
             return by_chi2
         own, drawn = self._score.statistic, []
-        for solution in fits_of_prior_draws(self.live.solution, problem, most):
+        for solution in fits_of_prior_draws(self.refits.solution, problem, most):
             try:
-                drawn.append(_Score(replace(self.live, fitted=replace(self.live.fitted, solution=solution))).statistic)
+                drawn.append(
+                    _Score(replace(self.refits, fitted=replace(self.refits.fitted, solution=solution))).statistic
+                )
             except Error:
                 continue
             if np.count_nonzero(np.array(drawn) >= own - 1e-6) == _EXCEEDANCES:
@@ -115,27 +117,27 @@ class Conflict:
 
     @cached_property
     def _score(self) -> "_Score":
-        return _Score(self.live)
+        return _Score(self.refits)
 
     def _is_quadratic(self, rows_a_column: int) -> bool:
-        problem = self.live.whole
+        problem = self.refits.whole
         events = problem.totals.rows * (1 if problem.family.has_dispersion else min(4 * problem.typical_curvature, 1))
         return problem.family.is_quadratic or events >= rows_a_column * problem.basis.width
 
     def _flat_factor_is_singular(self) -> bool:
         """Then the degrees of freedom are fewer than the coefficients, and only a refit counts them."""
-        live = self.live
-        basis = live.levelled(live.stated).basis.only(live.solution.problem.basis.columns)
-        information = live.solution.place.information
-        return basis.n_columns < live.whole.totals.rows and information.factor(basis.free).least_pivot < 1e-9
+        refits = self.refits
+        basis = refits.sum_to_zero(refits.stated).basis.only(refits.solution.problem.basis.columns)
+        information = refits.solution.iterate.information
+        return basis.n_columns < refits.whole.totals.rows and information.factor(basis.free).least_pivot < 1e-9
 
     def _score_pvalue(self, fall: float) -> float:
         """With a quadratic likelihood, which falls that far from the fit to its own optimum."""
-        live, problem = self.live, self.live.whole
-        rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_blind)
-        freedom = rank - live.other_coordinates(live.penalty.covered)
-        unseen = max(freedom - live.solution.problem.basis.size, 0)  # columns outside a working set
-        return self._tail(freedom, 2 * max(self._score.with_prior + fall, 0) + unseen) if freedom > 0 else 1.0
+        refits, problem = self.refits, self.refits.whole
+        rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_shift_invariant)
+        df = rank - refits.other_coordinates(refits.penalty.covered)
+        unseen = max(df - refits.solution.problem.basis.size, 0)  # columns outside a working set
+        return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + unseen) if df > 0 else 1.0
 
 
 class _Score:
@@ -143,30 +145,32 @@ class _Score:
     the least loss, both measured from the fit's own loss.
     """
 
-    def __init__(self, live: Refits) -> None:
-        solution = live.solution
-        place = solution.measured if solution.guide and solution.guide.is_patchy else solution.place
-        self._place, self._information = place, place.information.plus(1 / place.posterior.dispersion, None)
-        self._slope = place.sums.gradient / place.posterior.dispersion
-        free = live.levelled(live.stated).basis.only(solution.problem.basis.columns).free
+    def __init__(self, refits: Refits) -> None:
+        solution = refits.solution
+        iterate = (
+            solution.measured if solution.preconditioner and solution.preconditioner.is_patchy else solution.iterate
+        )
+        self._iterate, self._information = iterate, iterate.information.plus(1 / iterate.posterior.dispersion, None)
+        self._slope = iterate.sums.gradient / iterate.posterior.dispersion
+        free = refits.sum_to_zero(refits.stated).basis.only(solution.problem.basis.columns).free
         self.fall = newton_step(self._slope, self._information.factor(free).solve).gap
         self.with_prior = self._least_with_prior(solution)
         self.statistic = 2 * (self.with_prior + self.fall)
 
     def _least_with_prior(self, solution: Solution) -> float:
-        place, penalty = self._place, solution.posterior.penalty
-        scored = replace(place.posterior, penalty=penalty.as_normal_scores(), dispersion=1)
+        iterate, penalty = self._iterate, solution.posterior.penalty
+        scored = replace(iterate.posterior, penalty=penalty.as_normal_scores(), dispersion=1)
         if scored.penalty is penalty:
             return penalty.value(solution.values)
 
-        def objective(theta: Array) -> Point:
-            bend = self._information.product(theta - place.theta)
-            change = float((self._slope + bend / 2) @ (theta - place.theta))
-            sums = place.sums._replace(loss=change, gradient=self._slope + bend)
-            model = Place(scored, theta, sums, self._information, None)
+        def objective(beta: Array) -> Point:
+            bend = self._information.product(beta - iterate.beta)
+            change = float((self._slope + bend / 2) @ (beta - iterate.beta))
+            sums = iterate.sums._replace(loss=change, gradient=self._slope + bend)
+            model = Iterate(scored, beta, sums, self._information, None)
             return Point(model.value, model.step)
 
         try:
-            return minimise(objective, place.theta, tolerance=1e-6).value
+            return minimise(objective, iterate.beta, tolerance=1e-6).value
         except StalledError:
-            return objective(place.theta).value
+            return objective(iterate.beta).value

@@ -5,13 +5,13 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.regression.model.likelihood import DENSE
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.result.prediction import SplitCovariance
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
 
 
-def informed_place(solution: Solution) -> Place | None:
+def informed_iterate(solution: Solution) -> Iterate | None:
     """The optimum with its exact expected information, in a form that gives standard errors, if any does."""
     problem, penalty = solution.problem, solution.posterior.penalty
     if len(solution.values) <= MAX_DENSE_PARAMETERS or (
@@ -21,47 +21,47 @@ def informed_place(solution: Solution) -> Place | None:
     return solution.measured if problem.strategy.exact_form(penalty).kind == "arrow" else None
 
 
-def model_root(solution: Solution, place: Place) -> Array | None:
+def model_root(solution: Solution, iterate: Iterate) -> Array | None:
     """A root of the inverse of the expected information plus the prior's curvature, in the coordinates."""
-    if place.factor.least_pivot == 0 and solution.place.form is not None and solution.place.form.observed:
-        place = solution.in_form(DENSE._replace(observed=True))  # a heavy-tailed prior may outweigh the other
-    assert isinstance(place.factor, DenseFactor)
-    return place.factor.inverse_root() if place.factor.least_pivot > 0 else None
+    if iterate.factor.least_pivot == 0 and solution.iterate.form is not None and solution.iterate.form.observed:
+        iterate = solution.in_form(DENSE._replace(observed=True))  # a heavy-tailed prior may outweigh the other
+    assert isinstance(iterate.factor, DenseFactor)
+    return iterate.factor.inverse_root() if iterate.factor.least_pivot > 0 else None
 
 
 def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
     """The covariance of the user's coefficients; NaN for those aliased or on a kink, and for all without a root."""
-    basis, place = solution.problem.basis, solution.place
+    basis, iterate = solution.problem.basis, solution.iterate
     if root is None:
         return Covariance.from_root(np.zeros((len(solution.values), 0)), np.ones(len(solution.values), bool))
     if not solution.posterior.penalty.has_kinks and not len(basis.aliased):
         return Covariance.from_root(basis.to_user(root.T).T)
     undefined = _undefined(solution)
-    if solution.problem.family.is_blind:
+    if solution.problem.family.is_shift_invariant:
         by_set = root.reshape(basis.sets, basis.n_columns, root.shape[1])
-        adrift = place.adrift(~undefined[basis.places])
-        root = (by_set - adrift[:, None] * by_set.mean(axis=0)).reshape(root.shape)
+        unidentified = iterate.unidentified(~undefined[basis.places])
+        root = (by_set - unidentified[:, None] * by_set.mean(axis=0)).reshape(root.shape)
     root = basis.to_user(root.T).T
     return Covariance.from_root(root, undefined | ~root.any(axis=1))
 
 
-def wide_covariance(solution: Solution, place: Place) -> Covariance:
+def wide_covariance(solution: Solution, iterate: Iterate) -> Covariance:
     """Standard errors alone."""
-    variances = user_variances(place)
+    variances = user_variances(iterate)
     return Covariance(np.where(_undefined(solution) | (variances <= 0), np.nan, np.sqrt(variances)), None)
 
 
-def split_covariance(place: Place) -> SplitCovariance | None:
+def split_covariance(iterate: Iterate) -> SplitCovariance | None:
     """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
-    if not isinstance(place.factor, ArrowFactor):
+    if not isinstance(iterate.factor, ArrowFactor):
         return None
-    root, diagonal = place.factor.inverse_parts()
-    return SplitCovariance(place.posterior.problem.basis.to_user(root.T).T, diagonal)
+    root, diagonal = iterate.factor.inverse_parts()
+    return SplitCovariance(iterate.posterior.problem.basis.to_user(root.T).T, diagonal)
 
 
-def user_variances(place: Place) -> Array:
+def user_variances(iterate: Iterate) -> Array:
     """The diagonal of the inverse curvature, for the user's coefficients."""
-    basis, factor = place.posterior.problem.basis, place.factor
+    basis, factor = iterate.posterior.problem.basis, iterate.factor
     variances = np.zeros(basis.sets * basis.width)
     variances[basis.places] = factor.inverse_diagonal()
     variances[basis.mixed] = [row @ factor.solve(row) for row in basis.rows(basis.mixed)]

@@ -15,13 +15,13 @@ from maxpost.errors import ChangedDataError, ConvergenceError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.families import link_for
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
 from maxpost.regression.model.likelihood import DENSE
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.solvers.curvatures import DenseFactor
 
 # A prior with this share of a column's information shows whether the data determine the coefficient without it.
@@ -59,20 +59,20 @@ class Intervals:
         freedom: The residual degrees of freedom; infinite unless the dispersion is estimated.
     """
 
-    live: Refits
+    refits: Refits
     names: tuple[str, ...]
     values: Array
     covariance: Covariance
     cov_kind: str
     errors: Sandwich | None
-    freedom: float
+    df: float
     likeliest_dispersion: Callable[[], float]
     earlier: Earlier | None = None
 
     def pivot(self) -> Pivot:
         wald = Pivot(self.values, self.covariance.se)
-        is_singular = not self.live.penalty.has_kinks and np.isnan(self.covariance.se).all()
-        if self.cov_kind == "HC0" or self.live.fitted.is_exact or is_singular:
+        is_singular = not self.refits.penalty.has_kinks and np.isnan(self.covariance.se).all()
+        if self.cov_kind == "HC0" or self.refits.fitted.is_exact or is_singular:
             return wald
         if self.earlier is not None:
             return self._after(self.earlier)
@@ -80,7 +80,7 @@ class Intervals:
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
-            if self.live.solution.posterior.jeffreys:
+            if self.refits.solution.posterior.jeffreys:
                 return found if self.errors else self._with_likelihood_ratios(found)
             return self._allowing_for_inflation(found)
         except ChangedDataError:
@@ -91,51 +91,53 @@ class Intervals:
         if earlier.penalty is None:
             reason = "an update cannot carry those of the earlier fit forward. Fit all the rows together"
             return Pivot.without_limits(self.values, reason, has_band=earlier.has_band)
-        posterior = NormalPosterior.under(earlier.penalty, self._place)
-        factor = posterior.place.factor
+        posterior = NormalPosterior.under(earlier.penalty, self._iterate)
+        factor = posterior.iterate.factor
         assert isinstance(factor, DenseFactor)
-        band = Band(posterior.mean[None], self.live.whole.basis.to_user(factor.inverse_root().T).T)
+        band = Band(posterior.mean[None], self.refits.whole.basis.to_user(factor.inverse_root().T).T)
         scale = np.where(np.isnan(self.values), np.nan, posterior.sd)
         return Pivot(posterior.mean, scale, band=band, overrules=True, notes=(_FROM_LIKELIHOOD,))
 
     @cached_property
     def _released(self) -> BoolArray:
         """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number."""
-        problem = self.live.whole
+        problem = self.refits.whole
         numeric = np.ones((problem.basis.sets, problem.basis.width), bool)
-        for term in problem.encoder.terms if self.live.learned.any() else ():
+        for term in problem.encoder.terms if self.refits.learned.any() else ():
             numeric[:, term.columns] = not term.categorical
-        return self.live.learned & numeric.ravel()
+        return self.refits.learned & numeric.ravel()
 
     def _under_the_prior(self, wald: Pivot) -> Pivot:
-        live, released = self.live, self._released
-        if not released.any() and not len(not_normal(live.penalty)):
+        refits, released = self.refits, self._released
+        if not released.any() and not len(not_normal(refits.penalty)):
             return wald if self.errors is None else self._with_sandwich(wald, self.errors, self.covariance.se)
-        if released.sum() >= live.whole.totals.rows * live.whole.basis.sets:
+        if released.sum() >= refits.whole.totals.rows * refits.whole.basis.sets:
             return self._without_limits(
                 "with more columns than rows the data alone determine no coefficient, and the learned prior's own "
                 "limits would miss real effects. State a prior that you believe"
             )
-        if live.penalty.has_kinks and len(self.values) > MAX_DENSE_PARAMETERS:
+        if refits.penalty.has_kinks and len(self.values) > MAX_DENSE_PARAMETERS:
             return self._without_limits(
                 f"past {MAX_DENSE_PARAMETERS:,} coefficients they cannot allow for the choice of those that are 0"
             )
         penalty = self._fainter(_FAINT)
-        posterior, cavities = propagated(penalty, self._place, np.nan_to_num(self.values))
+        posterior, cavities = propagated(penalty, self._iterate, np.nan_to_num(self.values))
         is_open, first_mean = np.isnan(self.values), posterior.mean
         if released.any():
-            firmer = NormalPosterior.under(self._fainter(10 * _FAINT, posterior.place.posterior.penalty), self._place)
+            firmer = NormalPosterior.under(
+                self._fainter(10 * _FAINT, posterior.iterate.posterior.penalty), self._iterate
+            )
             is_open |= ~(firmer.sd > 0.99 * posterior.sd)
             if (further := self._one_step_on(posterior)) is not None:
                 posterior, cavities = propagated(penalty, further, posterior.mean)
         pivot = Pivot(np.where(is_open, self.values, posterior.mean), np.where(is_open, np.nan, posterior.sd))
-        if released.any() and not live.whole.family.is_quadratic:
+        if released.any() and not refits.whole.family.is_quadratic:
             pivot = replace(pivot, shift=np.where(is_open, 0, first_mean - posterior.mean))
-        factor, basis = posterior.place.factor, posterior.place.posterior.problem.basis
+        factor, basis = posterior.iterate.factor, posterior.iterate.posterior.problem.basis
         root = factor.inverse_root() if isinstance(factor, DenseFactor) else None
         if self.errors is not None and root is not None:
-            with live.watch.reading():
-                errors = sandwich(Bread(posterior.place, posterior.theta, root), self.cov_kind)
+            with refits.watch.reading():
+                errors = sandwich(Bread(posterior.iterate, posterior.beta, root), self.cov_kind)
             root = errors.root
             pivot = self._with_sandwich(pivot, errors, np.hypot.reduce(basis.to_user(root.T), axis=0))
         elif len(places := not_normal(penalty)):
@@ -153,58 +155,58 @@ class Intervals:
         return replace(pivot, overrules=pivot.overrules or bool(released.any()), notes=(*pivot.notes, *notes))
 
     @cached_property
-    def _place(self) -> Place:
+    def _iterate(self) -> Iterate:
         """The optimum with the exact information of all the columns, in the basis that a release calls for."""
-        live, place = self.live, self.live.informed
-        assert place is not None
-        problem = live.levelled(self._released) if self._released.any() else live.whole
-        posterior = replace(place.posterior, problem=problem)
-        if place.posterior.problem.basis.columns is None:
-            return Place(posterior, place.theta, place.sums, place.information, place.form)
-        with live.watch.reading():
-            return posterior.at(live.whole.basis.from_user(live.solution.values), DENSE)
+        refits, iterate = self.refits, self.refits.informed
+        assert iterate is not None
+        problem = refits.sum_to_zero(self._released) if self._released.any() else refits.whole
+        posterior = replace(iterate.posterior, problem=problem)
+        if iterate.posterior.problem.basis.columns is None:
+            return Iterate(posterior, iterate.beta, iterate.sums, iterate.information, iterate.form)
+        with refits.watch.reading():
+            return posterior.at(refits.whole.basis.from_user(refits.solution.values), DENSE)
 
-    def _one_step_on(self, posterior: NormalPosterior) -> Place | None:
+    def _one_step_on(self, posterior: NormalPosterior) -> Iterate | None:
         """The likelihood at the end of a step so long that its quadratic model may not hold there.
 
         One step from a shrunken estimate falls short, and the MLE, if there is one, is too large. So the limits
         hold those after one step and after two.
         """
-        place, problem = posterior.place, posterior.place.posterior.problem
-        squared_length = float(place.gradient @ (place.theta - posterior.theta))
-        rows_worth = problem.totals.weight * problem.typical_curvature / place.posterior.dispersion
+        iterate, problem = posterior.iterate, posterior.iterate.posterior.problem
+        squared_length = float(iterate.gradient @ (iterate.beta - posterior.beta))
+        rows_worth = problem.totals.weight * problem.typical_curvature / iterate.posterior.dispersion
         if problem.family.is_quadratic or squared_length < _NEGLIGIBLE_BIAS**2 * sqrt(rows_worth):
             return None
-        with self.live.watch.reading():
-            further = place.posterior.at(posterior.theta, place.form)
-        return further if further.value < place.value else None
+        with self.refits.watch.reading():
+            further = iterate.posterior.at(posterior.beta, iterate.form)
+        return further if further.value < iterate.value else None
 
     def _fainter(self, share: float, penalty: Penalty | None = None) -> Penalty:
         """With next to no prior on the released coefficients."""
-        penalty, released = penalty or self.live.penalty, self._released
-        information = self._place.information.diagonal / self._place.posterior.dispersion
+        penalty, released = penalty or self.refits.penalty, self._released
+        information = self._iterate.information.diagonal / self._iterate.posterior.dispersion
         precision = np.where(released, share * np.where(information > 0, information, 1), penalty.precision)
-        centre = np.where(released, self.live.solution.values, penalty.centre)
+        centre = np.where(released, self.refits.solution.values, penalty.centre)
         return replace(penalty, centre=centre, precision=precision, rate=penalty.rate * ~released)
 
     def _with_own_dispersion(self, pivot: Pivot, posterior: NormalPosterior) -> Pivot:
         """A release spends degrees of freedom, and under a quadratic loss its residuals are known."""
-        if np.isinf(self.freedom):
+        if np.isinf(self.df):
             return pivot
-        place, problem = posterior.place, posterior.place.posterior.problem
-        freedom, ratio = problem.totals.n - data_shares(place)[1], 1.0
-        if freedom < 0.5:
+        iterate, problem = posterior.iterate, posterior.iterate.posterior.problem
+        df, ratio = problem.totals.n - effective_df(iterate)[1], 1.0
+        if df < 0.5:
             return self._without_limits("the columns leave no degrees of freedom to estimate the noise from")
         if problem.family.is_quadratic:
-            step = posterior.theta - place.theta
-            loss = place.sums.loss + float((place.sums.gradient + place.information.product(step) / 2) @ step)
-            ratio = sqrt(max(2 * loss, 0) / freedom / place.posterior.dispersion)
-        return _widened(pivot, ratio, freedom)
+            step = posterior.beta - iterate.beta
+            loss = iterate.sums.loss + float((iterate.sums.gradient + iterate.information.product(step) / 2) @ step)
+            ratio = sqrt(max(2 * loss, 0) / df / iterate.posterior.dispersion)
+        return _widened(pivot, ratio, df)
 
     def _with_sandwich(self, pivot: Pivot, errors: Sandwich, se: Array) -> Pivot:
         notes = []
         try:
-            with self.live.watch.reading(columns=bool(errors.clusters)):
+            with self.refits.watch.reading(columns=bool(errors.clusters)):
                 scale, df = errors.allowance()
         except ChangedDataError:
             scale, df = se, np.full(len(se), errors.clusters - 1.0)
@@ -220,7 +222,7 @@ class Intervals:
         unknown = np.nan if errors.clusters else 1.0
         counts = np.isfinite(self.values) & (errors.vanishing | (se > 0))
         band = Band(widenings=np.where(counts, np.where(is_known, scale / se, unknown), 0))
-        df = np.where(is_known, df, self.freedom)
+        df = np.where(is_known, df, self.df)
         scale = np.where(is_known, scale, np.nan)
         return replace(pivot, scale=scale, df=df, band=band, overrules=bool(errors.clusters), notes=tuple(notes))
 
@@ -228,47 +230,47 @@ class Intervals:
         """Of skewed responses, few rows give too small a dispersion or too large a theta, and errors that grow
         faster than to first order.
         """
-        fitted, problem = self.live.fitted, self.live.whole
+        fitted, problem = self.refits.fitted, self.refits.whole
         family, n = problem.family, problem.totals.n
         if fitted.noise.estimates_theta:
-            freedom = max(n - self.live.effective_number(), 1)
-            spread, ratio = 1 / getattr(family, "theta", np.inf), n / freedom
-        elif np.isfinite(self.freedom) and family.scale == "log":
-            freedom, dispersion = self.freedom, fitted.solution.posterior.dispersion
+            df = max(n - self.refits.effective_number(), 1)
+            spread, ratio = 1 / getattr(family, "theta", np.inf), n / df
+        elif np.isfinite(self.df) and family.scale == "log":
+            df, dispersion = self.df, fitted.solution.posterior.dispersion
             on_log_scale = replace(problem, family=replace(family, link=link_for(type(family), None)))
             spread = dispersion / on_log_scale.observation_curvature
             # The likelihood's dispersion is the steadier, as far as Pearson's can be out by chance.
-            by_chance = 1 + 3 * sqrt((2 + 6 * spread) / freedom)
-            ratio = min(max(self.likeliest_dispersion() * n / freedom / dispersion, 1), by_chance)
+            by_chance = 1 + 3 * sqrt((2 + 6 * spread) / df)
+            ratio = min(max(self.likeliest_dispersion() * n / df / dispersion, 1), by_chance)
         else:
             return pivot
-        growth = min(1 + ratio * spread * (n - freedom) / (2 * n), 1 + _MOST_INFLATION)
-        return _widened(pivot, sqrt(ratio * growth), min(freedom, pivot.freedom(np.inf).min()))
+        growth = min(1 + ratio * spread * (n - df) / (2 * n), 1 + _MOST_INFLATION)
+        return _widened(pivot, sqrt(ratio * growth), min(df, pivot.degrees(np.inf).min()))
 
     def _allowing_for_inflation(self, pivot: Pivot) -> Pivot:
         """The information in binary rows falls as effects grow. So with many columns the MLE is too large by a
         factor (Sur and Candès 2019), and a posterior has its mass beyond its mode by the same. To first order the
         factor is the slope of half the log-determinant along the effects, over their own curvature.
         """
-        live, problem = self.live, self.live.whole
+        refits, problem = self.refits, self.refits.whole
         applies = problem.family.has_trials and problem.family.is_convex
         if not applies or self._released.any() or self.covariance.root is None:
             return pivot
-        place = live.informed
-        assert place is not None
-        effects = _effects(place)
-        size, explained = len(effects), float(effects @ place.information.product(effects))
-        change = place.posterior.problem.basis.to_user(effects)
+        iterate = refits.informed
+        assert iterate is not None
+        effects = _effects(iterate)
+        size, explained = len(effects), float(effects @ iterate.information.product(effects))
+        change = iterate.posterior.problem.basis.to_user(effects)
         largest = np.fmax.reduce(np.abs(change) / self.covariance.se, initial=0)
         # The factor is at most these, for normal columns.
-        most = size / max(2 * explained, 2 * place.information.diagonal[0] * problem.intercept, 1e-300)
+        most = size / max(2 * explained, 2 * iterate.information.diagonal[0] * problem.intercept, 1e-300)
         if not most * largest > _NEGLIGIBLE_BIAS:
             return pivot
-        with live.watch.reading():
-            nearer = place.posterior.at(place.theta - _SLOPE_STEP * effects, DENSE)
-        fall = nearer.information.plus(1, place.addition).factor(place.active).log_determinant()
-        fall -= place.factor.log_determinant()
-        inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ place.curvature.product(effects))), _MOST_INFLATION)
+        with refits.watch.reading():
+            nearer = iterate.posterior.at(iterate.beta - _SLOPE_STEP * effects, DENSE)
+        fall = nearer.information.plus(1, iterate.addition).factor(iterate.active).log_determinant()
+        fall -= iterate.factor.log_determinant()
+        inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ iterate.curvature.product(effects))), _MOST_INFLATION)
         # Inwards it is a share of the inflated estimate, at which the factor itself comes out too large.
         outwards, inwards = (
             max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change
@@ -278,9 +280,9 @@ class Intervals:
             return pivot
         # An intercept, and a prediction, go with most of the slopes.
         is_intercept = (np.arange(len(change)) % problem.basis.width == 0) & problem.intercept
-        mostly_stated = 2 * live.stated.sum() >= (~live.learned & ~is_intercept).sum() > 0
+        mostly_stated = 2 * refits.stated.sum() >= (~refits.learned & ~is_intercept).sum() > 0
         together = outwards if mostly_stated else -inwards
-        shift = np.where(is_intercept, together, np.where(live.stated, outwards, -inwards * ~live.learned))
+        shift = np.where(is_intercept, together, np.where(refits.stated, outwards, -inwards * ~refits.learned))
         centre = np.nan_to_num(self.values) if pivot.band.centres is None else pivot.band.centres[0]
         return replace(pivot, shift=shift, band=pivot.band._replace(centres=np.array([centre, centre + together])))
 
@@ -288,21 +290,21 @@ class Intervals:
         """Firth's estimate is finite where the data bound an effect on one side only, and its error then says
         little. Such a coefficient gets the penalised likelihood's test, and so its profile (Heinze and Schemper 2002).
         """
-        live, place, root = self.live, self.live.informed, self.covariance.root
-        problem = live.whole
+        refits, iterate, root = self.refits, self.refits.informed, self.covariance.root
+        problem = refits.whole
         is_cheap = problem.is_small and problem.totals.rows * problem.basis.size**3 <= _AFFORDABLE_PROFILES
-        if not is_cheap or not problem.family.can_escape or pivot.df is not None or root is None or place is None:
+        if not is_cheap or not problem.family.can_escape or pivot.df is not None or root is None or iterate is None:
             return pivot
-        solution, pvalues = live.solution, np.full(len(self.values), np.nan)
+        solution, pvalues = refits.solution, np.full(len(self.values), np.nan)
         for own in np.flatnonzero(self.covariance.se > 0).tolist():
             se = self.covariance.se[own]
             step = problem.basis.from_user(2 * root @ root[own] / se)
-            rises = [place.posterior.at(solution.theta + way * step, DENSE).value - solution.value for way in (-1, 1)]
+            rises = [iterate.posterior.at(solution.beta + way * step, DENSE).value - solution.value for way in (-1, 1)]
             if all(abs(rise / 2 - 1) < _NEARLY_PARABOLIC for rise in rises):
                 continue
             with suppress(ConvergenceError):
-                held = live.least(live.penalty.anchored(own, 0, _HOLDING_WIDTH * se), solution.values)[1]
-                pvalues[own] = 2 * stdtr(self.freedom, -sqrt(2 * max(held - solution.value, 0)))
+                held = refits.least(refits.penalty.anchored(own, 0, _HOLDING_WIDTH * se), solution.values)[1]
+                pvalues[own] = 2 * stdtr(self.df, -sqrt(2 * max(held - solution.value, 0)))
         return pivot if np.isnan(pvalues).all() else replace(pivot, pvalues=pvalues)
 
     def _without_limits(self, reason: str) -> Pivot:
@@ -317,12 +319,12 @@ def _widened(pivot: Pivot, factor: float, df: float) -> Pivot:
     return replace(pivot, scale=factor * pivot.scale, df=np.full(len(pivot.scale), df), band=band)
 
 
-def _effects(place: Place) -> Array:
+def _effects(iterate: Iterate) -> Array:
     """The coordinates of the predictors' departures from their means, weighted by the information."""
-    problem, effects = place.posterior.problem, place.theta.copy()
+    problem, effects = iterate.posterior.problem, iterate.beta.copy()
     if problem.intercept:
-        intercepts = np.arange(0, len(effects), problem.basis.n_columns)[int(problem.family.is_blind) :]
-        columns = np.array([place.information.product(np.arange(len(effects)) == each) for each in intercepts])
+        intercepts = np.arange(0, len(effects), problem.basis.n_columns)[int(problem.family.is_shift_invariant) :]
+        columns = np.array([iterate.information.product(np.arange(len(effects)) == each) for each in intercepts])
         with suppress(np.linalg.LinAlgError):
             effects[intercepts] -= np.linalg.solve(columns[:, intercepts], columns @ effects)
     return effects

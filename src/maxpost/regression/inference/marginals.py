@@ -14,7 +14,7 @@ from scipy.special import ndtr, stdtrit
 from maxpost.arrays import Array, IntArray
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.covariance import user_variances
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 
 # The first sweep already gives each cavity its right variance. More sharpen it, at a factorisation each.
 _SWEEPS, _MOST_SWEPT = 6, 500
@@ -27,26 +27,26 @@ _NORMAL_IQR = 1.349
 
 @dataclass(frozen=True, eq=False)
 class NormalPosterior:
-    """The likelihood's quadratic model at a place, under a normal prior."""
+    """The likelihood's quadratic model at an iterate, under a normal prior."""
 
-    place: Place
+    iterate: Iterate
 
     @classmethod
-    def under(cls, penalty: Penalty, place: Place) -> Self:
-        posterior = replace(place.posterior, penalty=penalty)
-        return cls(Place(posterior, place.theta, place.sums, place.information, place.form))
+    def under(cls, penalty: Penalty, iterate: Iterate) -> Self:
+        posterior = replace(iterate.posterior, penalty=penalty)
+        return cls(Iterate(posterior, iterate.beta, iterate.sums, iterate.information, iterate.form))
 
     @cached_property
-    def theta(self) -> Array:
-        return self.place.theta - self.place.factor.solve(self.place.gradient)
+    def beta(self) -> Array:
+        return self.iterate.beta - self.iterate.factor.solve(self.iterate.gradient)
 
     @cached_property
     def mean(self) -> Array:
-        return self.place.posterior.problem.basis.to_user(self.theta)
+        return self.iterate.posterior.problem.basis.to_user(self.beta)
 
     @cached_property
     def sd(self) -> Array:
-        return np.sqrt(user_variances(self.place))
+        return np.sqrt(user_variances(self.iterate))
 
 
 class Cavities(NamedTuple):
@@ -59,18 +59,18 @@ def not_normal(penalty: Penalty) -> IntArray:
     return np.unique(np.concatenate([np.flatnonzero(penalty.rate), *(places for places, _ in penalty.densities)]))
 
 
-def propagated(penalty: Penalty, place: Place, values: Array) -> tuple[NormalPosterior, Cavities]:
+def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[NormalPosterior, Cavities]:
     """The posterior under the stand-ins, and the cavities of the coefficients that have one. `values` is the mode."""
     places = not_normal(penalty)
     middle, spread = _middles_and_spreads(penalty, places)
     # A mode far out in a prior's tail shows that the prior is wider there.
     precision = 1 / (spread * np.maximum(spread, np.abs(values[places] - middle)))
     least, pull = _LEAST_PRECISION * precision, np.zeros(len(places))
-    sweeps = 1 if not len(places) or len(place.theta) > _MOST_SWEPT else _SWEEPS
+    sweeps = 1 if not len(places) or len(iterate.beta) > _MOST_SWEPT else _SWEEPS
     for sweep in range(sweeps):
         normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy())
         normal.centre[places], normal.precision[places] = middle + pull / precision, precision
-        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate, densities=()), place)
+        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate, densities=()), iterate)
         mean, variance = found.mean[places] - middle, found.sd[places] ** 2
         outside = np.maximum(1 / variance - precision, 1e-9 / variance)
         cavities = Cavities(middle + mean + (precision * mean - pull) / outside, outside**-0.5)

@@ -16,7 +16,7 @@ from maxpost.families import Family, NegativeBinomial, Poisson, link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.totals import Glimpse
 from maxpost.regression.solve.solution import Solution
@@ -46,8 +46,8 @@ class Scores(NamedTuple):
     """Rows or trials."""
 
 
-def scores(cases: Blocks[Cases], theta: Array, dispersions: list[float]) -> Scores:
-    return cases.total(partial(_block_scores, theta, dispersions))
+def scores(batches: Blocks[Batch], beta: Array, dispersions: list[float]) -> Scores:
+    return batches.total(partial(_block_scores, beta, dispersions))
 
 
 def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
@@ -59,7 +59,9 @@ def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
     if problem.family.has_trials and totals.is_plain:
         # The loss has no constant to add.
         return Measures(-solution.loss, solution.loss / totals.n, dispersion, -solution.loss)
-    at = partial(scores, problem.cases, solution.theta) if responses is None else _scores_from_loss(solution, responses)
+    at = (
+        partial(scores, problem.batches, solution.beta) if responses is None else _scores_from_loss(solution, responses)
+    )
     dispersions = [dispersion]
     if fitted.noise.dispersion is None and problem.family.has_dispersion:
         dispersions.append(_likeliest_dispersion(solution, at))
@@ -74,28 +76,28 @@ def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[f
     """
     problem = solution.problem
     family = replace(problem.family, link=link_for(type(problem.family), None))
-    cases = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
-    theta = np.zeros(family.sets)
-    excess = solution.loss - cases.total(partial(_block_loss, theta))[0]
+    batch = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
+    beta = np.zeros(family.sets)
+    excess = solution.loss - batch.total(partial(_block_loss, beta))[0]
 
     def at(dispersions: list[float]) -> Scores:
-        found = scores(cases, theta, dispersions)
+        found = scores(batch, beta, dispersions)
         return found._replace(log_probability=found.log_probability - excess / np.array(dispersions))
 
     return at
 
 
-def _saturated(family: Family, mean: Array, rows: Rows) -> Cases:
-    cases = Cases.of(rows, family, Basis(1, family.sets))
-    y, offset = cases.responses.y, None
+def _saturated(family: Family, mean: Array, rows: Rows) -> Batch:
+    batch = Batch.of(rows, family, Basis(1, family.sets))
+    y, offset = batch.responses.y, None
     if not family.has_trials:  # its loss is its log-likelihood, so any predictor will do
         offset = family.predictor(y if family.scale == "mean" else np.where(y > 0, y, _NEARLY_ZERO * (mean or 1)))
-    return replace(cases, responses=replace(cases.responses, rows=replace(cases.responses.rows, offset=offset)))
+    return replace(batch, responses=replace(batch.responses, rows=replace(batch.responses.rows, offset=offset)))
 
 
-def _block_loss(theta: Array, cases: Cases) -> tuple[float]:
+def _block_loss(beta: Array, batch: Batch) -> tuple[float]:
     with np.errstate(all="ignore"):
-        return (float(cases.responses.total(cases.terms(theta).loss)),)
+        return (float(batch.responses.total(batch.terms(beta).loss)),)
 
 
 def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
@@ -122,7 +124,7 @@ def _intercept_only(rows: Rows) -> Rows:
 
 
 def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores]) -> float:
-    problem, pearson = solution.problem, solution.place.sums.pearson
+    problem, pearson = solution.problem, solution.iterate.sums.pearson
     if problem.family.scale == "mean":
         return 2 * solution.loss / problem.totals.n
 
@@ -140,9 +142,9 @@ def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores
     return float(np.exp(optimum.x + optimum.step.direction)[0])
 
 
-def _block_scores(theta: Array, dispersions: list[float], cases: Cases) -> Scores:
-    family, responses = cases.family, cases.responses
-    y, trials, eta = responses.y, responses.trials, cases.predictor(theta)
+def _block_scores(beta: Array, dispersions: list[float], batch: Batch) -> Scores:
+    family, responses = batch.family, batch.responses
+    y, trials, eta = responses.y, responses.trials, batch.predictor(beta)
     with np.errstate(all="ignore"):
         totals = [responses.count(family.log_probability(y, eta, responses.dispersions(each))) for each in dispersions]
         strength = responses.strength if family.has_trials else None

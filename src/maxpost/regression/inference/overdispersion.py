@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.solve.solution import Solution
 
 WARNING_LEVEL = 0.01
@@ -48,7 +48,7 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
     """
     problem = solution.problem
     sample = problem if problem.totals.rows <= 2 * _TESTED_ROWS else problem.sampled(_TESTED_ROWS)
-    rows, pearson, total, weight, second, third = sample.cases.total(partial(_moments, solution.theta))[0]
+    rows, pearson, total, weight, second, third = sample.batches.total(partial(_moments, solution.beta))[0]
     spent = parameters * sample.totals.n / problem.totals.n
     left = 1 - spent / rows if rows > 0 else 0
     if not left * rows >= 1 or not second > 0:
@@ -61,10 +61,10 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
 
 
 @np.errstate(all="ignore")
-def _moments(theta: Array, cases: Cases) -> tuple[Array]:
+def _moments(beta: Array, batch: Batch) -> tuple[Array]:
     """A row of classes is one binomial count for each class, among the trials that the earlier ones left."""
-    family, responses = cases.family, cases.responses
-    y, mean = responses.y, family.mean(cases.predictor(theta))
+    family, responses = batch.family, batch.responses
+    y, mean = responses.y, family.mean(batch.predictor(beta))
     size = np.ones(y.shape[-1]) if responses.strength is None else responses.strength
     chance: Array | float = 0.0
     each: Array | float = 0.0

@@ -57,7 +57,7 @@ class Pivot:
 
     def limits(self, level: float, values: Array, residual_df: float, penalty: Callable[[], Penalty]) -> Array:
         """Widened, where need be, to hold the estimates `values`."""
-        df = self.freedom(residual_df)
+        df = self.degrees(residual_df)
         reach = -stdtrit(residual_df if self.df is None else df, (1 - level) / 2) * self.scale
         limits = self.centre[:, None] + np.outer(reach, [-1, 1])
         if (places := self.tilted) is not None:
@@ -71,8 +71,8 @@ class Pivot:
         """The two-sided p-value of "this coefficient is 0"."""
         moved = self.centre if self.shift is None else self.centre + self.shift
         nearest = np.minimum(np.abs(self.centre), np.abs(moved)) * (self.centre * moved >= 0)
-        found: Array = 2 * stdtr(self.freedom(residual_df), -nearest / np.where(self.scale > 0, self.scale, np.nan))
+        found: Array = 2 * stdtr(self.degrees(residual_df), -nearest / np.where(self.scale > 0, self.scale, np.nan))
         return found if self.pvalues is None else np.where(np.isnan(self.pvalues), found, self.pvalues)
 
-    def freedom(self, residual_df: float) -> Array:
+    def degrees(self, residual_df: float) -> Array:
         return np.full(len(self.centre), residual_df) if self.df is None else self.df

@@ -13,11 +13,11 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import NegativeBinomial, Poisson
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
-from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.covariance import in_user_terms, model_root
 from maxpost.regression.inference.retained import Watch
 from maxpost.regression.model.likelihood import DENSE
-from maxpost.regression.model.posterior import Place, Posterior
+from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.dual import same_span
@@ -32,12 +32,12 @@ _MOST_GUESSED_PARAMETERS = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Refits:
-    """The `Live` side of a regression. `stated` marks the coefficients under a prior that was not learned."""
+    """The `Refittable` side of a regression. `stated` marks the coefficients under a prior that was not learned."""
 
     fitted: Fitted
     stated: BoolArray
     watch: Watch
-    informed: Place | None = None
+    informed: Iterate | None = None
     """The optimum with the exact information that the standard errors came from, if they did."""
 
     @property
@@ -64,42 +64,42 @@ class Refits:
         penalty = solution.posterior.penalty
         if not (penalty.precision.any() or penalty.densities or penalty.joints):
             with self.watch.reading(columns=False):
-                return data_shares(solution.place)[1]
+                return effective_df(solution.iterate)[1]
         try:
-            with self.measured() as place:
-                return data_shares(place)[1]
+            with self.measured() as iterate:
+                return effective_df(iterate)[1]
         except ChangedDataError:
             # The curvature that guided the descent gives the prior's part to about a tenth of itself.
-            if isinstance(solution.place.information, ProductCurvature):
+            if isinstance(solution.iterate.information, ProductCurvature):
                 raise
             with self.watch.reading(columns=False):
-                effective = data_shares(solution.place)[1]
+                effective = effective_df(solution.iterate)[1]
             if solution.problem.basis.n_free - effective > _MOST_GUESSED_PARAMETERS:
                 raise
             return effective
 
     @contextmanager
-    def measured(self) -> Iterator[Place]:
+    def measured(self) -> Iterator[Iterate]:
         """The optimum with its exact information. The columns are read again only if the fit never made it."""
         solution = self.fitted.reduced or self.solution
-        place = solution.place if self.informed is None or self.fitted.reduced else self.informed
-        place = vars(solution).get("measured", place) if place is solution.place else place
-        is_known = place.form is not None and place.form.kind != "product" and not place.form.observed
+        iterate = solution.iterate if self.informed is None or self.fitted.reduced else self.informed
+        iterate = vars(solution).get("measured", iterate) if iterate is solution.iterate else iterate
+        is_known = iterate.form is not None and iterate.form.kind != "product" and not iterate.form.observed
         with self.watch.reading(columns=not is_known and not self.fitted.reduced):
-            yield place if is_known else solution.measured
+            yield iterate if is_known else solution.measured
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         with self.watch.reading():
             return self._least(penalty, start)
 
-    def unaided(self) -> tuple[Array, Array]:
+    def mle(self) -> tuple[Array, Array]:
         with self.watch.reading():
-            return self._unaided()
+            return self._mle()
 
     def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and not self.penalty.is_flat:
             return start, self._unstated.value  # only the value is of use without the prior
-        posterior = replace(self.solution.posterior, problem=self.whole, penalty=penalty, vetted=True)
+        posterior = replace(self.solution.posterior, problem=self.whole, penalty=penalty, rank_checked=True)
         try:
             found = solve(posterior, self.whole.basis.from_user(np.nan_to_num(start)))
         except StalledError as stalled:
@@ -109,8 +109,8 @@ class Refits:
             return self.whole.basis.to_user(stalled.x), posterior.at(stalled.x, None).value
         return found.values, found.value
 
-    def _unaided(self) -> tuple[Array, Array]:
-        size, problem = len(self.solution.values), self.levelled(self.penalty.covered)
+    def _mle(self) -> tuple[Array, Array]:
+        size, problem = len(self.solution.values), self.sum_to_zero(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         if size > MAX_DENSE_PARAMETERS or problem.basis.width > problem.totals.rows:
             return nothing
@@ -137,16 +137,18 @@ class Refits:
     def identified(self, covered: BoolArray) -> int:
         return self._unstated.problem.basis.n_free - self.other_coordinates(covered & self.stated)
 
-    def levelled(self, released: BoolArray) -> Problem:
+    def sum_to_zero(self, released: BoolArray) -> Problem:
         """The problem as it must be once these coefficients lose their prior."""
         basis = self.whole.basis
-        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(axis=0) & self.whole.family.is_blind
-        return replace(self.whole, basis=replace(basis, levelled=np.flatnonzero(flat)))
+        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(
+            axis=0
+        ) & self.whole.family.is_shift_invariant
+        return replace(self.whole, basis=replace(basis, sum_to_zero=np.flatnonzero(flat)))
 
     @cached_property
     def _unstated(self) -> Solution:
         """The fit without the stated prior. A learned one is part of the model, and stays."""
-        penalty, kept, problem = self.penalty, self.learned, self.levelled(self.stated)
+        penalty, kept, problem = self.penalty, self.learned, self.sum_to_zero(self.stated)
         if not kept.any() and (narrow := same_span(problem)) is not None:
             flat = Penalty.flat(narrow.basis.size)
             return lowest_point(Posterior(narrow, flat, self.solution.posterior.dispersion))

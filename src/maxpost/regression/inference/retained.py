@@ -13,7 +13,7 @@ from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Source
 from maxpost.errors import ChangedDataError
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import arithmetic
 from maxpost.regression.model.strategy import SMALL_CELLS
 
@@ -32,24 +32,24 @@ def _is_large(source: InMemory, size: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Watch:
-    """Tells whether the rows are still those that gave `place`.
+    """Tells whether the rows are still those that gave `iterate`.
 
     Attributes:
         responses: The rows for work that needs no columns. Of the user's own arrays, it is a copy without them.
         sums: Of the watched rows; None if the fit has rows of its own.
     """
 
-    place: Place
+    iterate: Iterate
     responses: Source
     sums: Array | None = None
 
     @classmethod
-    def of(cls, place: Place) -> Self:
-        source, basis = place.posterior.problem.source, place.posterior.problem.basis
+    def of(cls, iterate: Iterate) -> Self:
+        source, basis = iterate.posterior.problem.source, iterate.posterior.problem.basis
         if not isinstance(source, InMemory) or not _is_large(source, basis.sets * basis.width):
-            return cls(place, source)
+            return cls(iterate, source)
         copies = {name: column.copy() for name, column in _beside_the_columns(source).items()}
-        return cls(place, InMemory(Rows(Design(source.n_rows, (), True), **copies)), _watched_sums(source))
+        return cls(iterate, InMemory(Rows(Design(source.n_rows, (), True), **copies)), _watched_sums(source))
 
     @property
     def is_shared(self) -> bool:
@@ -58,7 +58,7 @@ class Watch:
     @contextmanager
     def reading(self, *, columns: bool = True) -> Iterator[None]:
         """For work on the retained rows after the fit. It raises if that needs `columns` that have changed."""
-        problem = self.place.posterior.problem
+        problem = self.iterate.posterior.problem
         with arithmetic(problem.totals.rows, problem.basis.sets * problem.basis.width):
             if columns and not self._is_unchanged():
                 raise ChangedDataError(
@@ -70,14 +70,14 @@ class Watch:
     def _is_unchanged(self) -> bool:
         if self.sums is None:
             return True
-        place, problem = self.place, self.place.posterior.problem
+        iterate, problem = self.iterate, self.iterate.posterior.problem
         assert isinstance(problem.source, InMemory)
         then, now = _beside_the_columns(self.responses), _beside_the_columns(problem.source)
         pairs = [(self.sums, _watched_sums(problem.source)), *((then[name], now[name]) for name in now)]
         if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
             return False
-        loss = replace(problem).likelihood.sums(place.theta).loss
-        return abs(loss - place.sums.loss) <= 1e-9 * abs(loss) + 100 * place.noise() * place.posterior.dispersion
+        loss = replace(problem).likelihood.sums(iterate.beta).loss
+        return abs(loss - iterate.sums.loss) <= 1e-9 * abs(loss) + 100 * iterate.noise() * iterate.posterior.dispersion
 
 
 def _beside_the_columns(source: Source) -> dict[str, Any]:

@@ -21,9 +21,9 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Least
 from maxpost.errors import InputError
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import block_hessian
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 
 # Rows or clusters with a smaller share than this of a variance leave it over 200 degrees of freedom.
@@ -57,16 +57,16 @@ class Sandwich(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bread:
-    """The model's covariance, as a `root` in the coordinates of `place`, and the optimum `theta`."""
+    """The model's covariance, as a `root` in the coordinates of `iterate`, and the optimum `beta`."""
 
-    place: Place
-    theta: Array
+    iterate: Iterate
+    beta: Array
     root: Array
     gap: float = 0.0
 
     @cached_property
     def user_root(self) -> Array:
-        return self.place.posterior.problem.basis.to_user(self.root.T).T
+        return self.iterate.posterior.problem.basis.to_user(self.root.T).T
 
     @cached_property
     def variances(self) -> Array:
@@ -75,30 +75,30 @@ class Bread:
     @cached_property
     def influence(self) -> Array:
         """Times a row's score, how far it moves each of the user's coefficients, in that one's standard errors."""
-        sizes = np.sqrt(np.where(self.variances > 0, self.variances, 1) * self.place.posterior.dispersion)
+        sizes = np.sqrt(np.where(self.variances > 0, self.variances, 1) * self.iterate.posterior.dispersion)
         return np.asarray((self.user_root / sizes[:, None]) @ self.root.T)
 
     @cached_property
     def from_rows(self) -> Array:
         """The share of each variance that is the rows' noise. The rest is what the prior leaves open."""
-        if self.place.addition is None:
+        if self.iterate.addition is None:
             return np.ones(len(self.variances))
-        return np.array([row @ self.place.information.product(row) for row in self.influence]).clip(0, 1)
+        return np.array([row @ self.iterate.information.product(row) for row in self.influence]).clip(0, 1)
 
     def sandwiched(self, whitened_meat: Array) -> Array:
         sizes, axes = np.linalg.eigh(whitened_meat)
-        root: Array = self.root @ (axes * np.sqrt(np.maximum(sizes, 0))) / self.place.posterior.dispersion
+        root: Array = self.root @ (axes * np.sqrt(np.maximum(sizes, 0))) / self.iterate.posterior.dispersion
         return root
 
     def relative_variances(self, whitened_meat: Array) -> Array:
         """The sandwich's variances over the model's."""
-        variances = np.vecdot(self.user_root @ whitened_meat, self.user_root) / self.place.posterior.dispersion**2
+        variances = np.vecdot(self.user_root @ whitened_meat, self.user_root) / self.iterate.posterior.dispersion**2
         return np.asarray(variances / self.variances)
 
     def vanishing(self, relative: Array, spread: float) -> BoolArray:
         """`spread` is the residuals' own dispersion, which the model's need not be."""
         least = _ROUNDING + min(3 * np.sqrt(2 * abs(self.gap)), _MOST_LEFT_BY_DESCENT)
-        floor = least**2 * max(spread / self.place.posterior.dispersion, _ROUNDING**2)
+        floor = least**2 * max(spread / self.iterate.posterior.dispersion, _ROUNDING**2)
         return np.asarray(relative <= floor * self.from_rows)
 
     def allowance(self, noise: Array, df: Array) -> Allowance:
@@ -114,9 +114,9 @@ def sandwich(bread: Bread, kind: str) -> Sandwich:
 
 
 def _by_row(bread: Bread, leaves_out: bool) -> Sandwich:
-    problem, dispersion = bread.place.posterior.problem, bread.place.posterior.dispersion
+    problem, dispersion = bread.iterate.posterior.problem, bread.iterate.posterior.dispersion
     levers = _Levers(problem.basis, bread.root @ bread.root.T / dispersion, bread.influence) if leaves_out else None
-    meat, unseen, excess, squares, spread = problem.cases.total(partial(_row_sums, bread.theta, levers))
+    meat, unseen, excess, squares, spread = problem.batches.total(partial(_row_sums, bread.beta, levers))
     whitened = bread.root.T @ (meat + dispersion * unseen) @ bread.root
     relative = bread.relative_variances(whitened)
     vanishing = bread.vanishing(relative, spread[0] / spread[1])
@@ -140,68 +140,68 @@ class _Levers(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def _row_sums(theta: Array, levers: _Levers | None, cases: Cases) -> tuple[Any, ...]:
+def _row_sums(beta: Array, levers: _Levers | None, batch: Batch) -> tuple[Any, ...]:
     """The meat; the information of rows that the fit passes through; and the sums for the degrees of freedom.
 
     A row's trials are one observation, and its copies are several.
     """
-    responses, terms = cases.responses, cases.terms(theta)
+    responses, terms = batch.responses, batch.terms(beta)
     slopes, strength = np.atleast_2d(terms.slope), 1.0 if responses.strength is None else responses.strength
-    spread = _residual_size(cases, slopes * slopes * strength, terms.expected)
+    spread = _residual_size(batch, slopes * slopes * strength, terms.expected)
     unseen: Array | float = 0.0
     excess: Array | float = 0.0
     squares: Array = np.zeros((3, 1))
     if levers is not None:
         # A row of less than one copy is left out whole.
         left_out = strength * (1.0 if responses.copies is None else np.minimum(responses.copies, 1))
-        slopes, leverage = _when_left_out(cases, slopes, terms.expected, levers.covariance, left_out)
+        slopes, leverage = _when_left_out(batch, slopes, terms.expected, levers.covariance, left_out)
         if (is_full := leverage > _FULL_LEVERAGE).any():
-            slopes, unseen = np.where(is_full, 0, slopes), block_hessian(cases, terms.expected * is_full)
+            slopes, unseen = np.where(is_full, 0, slopes), block_hessian(batch, terms.expected * is_full)
         if len(rows := np.flatnonzero((leverage > _LEAST_SHARE) & ~is_full)):
-            heavy = Cases.of(responses.rows.take(rows), cases.family, levers.basis)
+            heavy = Batch.of(responses.rows.take(rows), batch.family, levers.basis)
             excess, squares = _satterthwaite_sums(
                 heavy, slopes[:, rows], terms.expected[..., rows], leverage[rows], levers.influence
             )
-    grams = [[cases.block.gram(responses.weighted(left * right * strength)) for right in slopes] for left in slopes]
+    grams = [[batch.block.gram(responses.weighted(left * right * strength)) for right in slopes] for left in slopes]
     return np.block(grams), unseen, excess, squares, spread
 
 
-def _residual_size(cases: Cases, squared_slopes: Array, curvature: Array) -> Array:
+def _residual_size(batch: Batch, squared_slopes: Array, curvature: Array) -> Array:
     """The first over the second is about the dispersion of the residuals."""
-    own = cases.family.own_curvatures(curvature)
-    return np.array([cases.responses.total(squared_slopes).sum(), cases.responses.total(own).sum()])
+    own = batch.family.own_curvatures(curvature)
+    return np.array([batch.responses.total(squared_slopes).sum(), batch.responses.total(own).sum()])
 
 
 def _when_left_out(
-    cases: Cases, slopes: Array, curvature: Array, covariance: Array, amount: Array | float
+    batch: Batch, slopes: Array, curvature: Array, covariance: Array, amount: Array | float
 ) -> tuple[Array, Array]:
     """Each row's slopes at the fit without it, to first order, and its leverage."""
-    sets, block = cases.family.sets, cases.block
+    sets, block = batch.family.sets, batch.block
     by_set, variances = covariance.reshape(sets, block.n_columns, sets, -1), np.empty((sets, sets, block.n_rows))
     for first, second in combinations_with_replacement(range(sets), 2):
         variances[first, second] = variances[second, first] = amount * quadratic_forms(block, by_set[first, :, second])
     if sets == 1:
-        leverage = cases.family.bend(curvature, variances[0])[0]
+        leverage = batch.family.hessian_product(curvature, variances[0])[0]
         return slopes / (1 - leverage), leverage
-    hats = np.array([cases.family.bend(curvature, column) for column in variances]).T
+    hats = np.array([batch.family.hessian_product(curvature, column) for column in variances]).T
     # The trace shares the leverage among the classes. Only where it is large can one of them have it all.
     traces = np.einsum("nkk->n", hats)
-    leverage, large = traces / (sets - cases.family.is_blind), traces > _FULL_LEVERAGE
+    leverage, large = traces / (sets - batch.family.is_shift_invariant), traces > _FULL_LEVERAGE
     leverage[large] = np.linalg.eigvals(hats[large]).real.max(axis=1)
     hats[leverage > _FULL_LEVERAGE] = 0
     return np.linalg.solve(np.eye(sets) - hats, slopes.T[..., None])[..., 0].T, leverage
 
 
 def _satterthwaite_sums(
-    cases: Cases, slopes: Array, curvature: Array, leverage: Array, influence: Array
+    batch: Batch, slopes: Array, curvature: Array, leverage: Array, influence: Array
 ) -> tuple[Array, Array]:
     """What HC3 adds to each variance's mean; and the sum of the terms' squares, as the model expects it if they move
     together or apart, and as it is.
     """
-    responses, sums = cases.responses, []
+    responses, sums = batch.responses, []
     one_copy = 1.0 if responses.strength is None else responses.strength
     whole = 1.0 if responses.copies is None else np.minimum(responses.copies, 1)
-    for changes, shares in _shares(cases, curvature, influence):
+    for changes, shares in _shares(batch, curvature, influence):
         shares *= one_copy
         squares = [responses.count(np.square(shares) * (whole / (1 - leverage) ** power)) for power in (3, 2)]
         squares.append(
@@ -212,18 +212,18 @@ def _satterthwaite_sums(
     return excess, np.array(squares)
 
 
-def _shares(cases: Cases, curvature: Array, influence: Array) -> Iterator[tuple[Array, Array]]:
+def _shares(batch: Batch, curvature: Array, influence: Array) -> Iterator[tuple[Array, Array]]:
     """Each row's influence on and share of each coefficient's variance at weight 1, a few coefficients at a time."""
-    diagonal, outer = cases.family.diagonal_and_outer(curvature)
+    diagonal, outer = batch.family.diagonal_and_outer(curvature)
     at_once = max(_CELLS_AT_ONCE // max(diagonal.size, 1), 16)
     for start in range(0, len(influence), at_once):
-        changes = cases.changes(influence[start : start + at_once])
+        changes = batch.changes(influence[start : start + at_once])
         shares = np.einsum("ckn,ckn,kn->cn", changes, changes, diagonal)
-        yield changes, shares - np.einsum("ckn,kn->cn", changes, outer) ** 2 if cases.family.shape else shares
+        yield changes, shares - np.einsum("ckn,kn->cn", changes, outer) ** 2 if batch.family.shape else shares
 
 
 def _by_cluster(bread: Bread) -> Sandwich:
-    scores, spread = bread.place.posterior.problem.cases.total(partial(_cluster_scores, bread.theta))
+    scores, spread = bread.iterate.posterior.problem.batches.total(partial(_cluster_scores, bread.beta))
     whitened = scores.merged()[1] @ bread.root
     if (clusters := len(whitened)) < 2:
         raise InputError("cluster has a single value. Clustered errors need several clusters, and best many.")
@@ -240,15 +240,15 @@ def _by_cluster(bread: Bread) -> Sandwich:
 
 def _cluster_allowance(bread: Bread, relative: Array) -> Allowance:
     """A cluster's squared score is expected to be its share of the variance, less what the fit takes up of it."""
-    problem, dispersion = bread.place.posterior.problem, bread.place.posterior.dispersion
+    problem, dispersion = bread.iterate.posterior.problem, bread.iterate.posterior.dispersion
     visible, df, shared = np.zeros(len(relative)), np.ones(len(relative)), _in_several_clusters(problem)
     influence = bread.influence[shared]
-    clusters, shares = problem.cases.total(partial(_cluster_shares, bread.theta, influence))[0].merged()
+    clusters, shares = problem.batches.total(partial(_cluster_shares, bread.beta, influence))[0].merged()
     # Most of what the fit takes up of a small share is along the coefficient itself.
     taken, least = np.square(shares), max(_LEAST_SHARE, influence.size / _MOST_KEPT_CELLS)
     large = {int(clusters[row]): np.flatnonzero(shares[row] > least) for row in np.flatnonzero(shares.max(1) > least)}
     if large:
-        [pulls] = problem.cases.total(partial(_cluster_pulls, bread.theta, problem.basis, influence, large))
+        [pulls] = problem.batches.total(partial(_cluster_gradients, bread.beta, problem.basis, influence, large))
         for cluster, pull in pulls.items():
             row = np.searchsorted(clusters, cluster)
             taken[row, large[cluster]] = np.square(pull @ bread.root).sum(axis=1) / dispersion
@@ -303,19 +303,19 @@ def _indicator(clusters: IntArray) -> tuple[IntArray, Coded]:
 
 
 @np.errstate(all="ignore")
-def _cluster_scores(theta: Array, cases: Cases) -> tuple[_ByCluster, Array]:
-    responses, terms = cases.responses, cases.terms(theta)
-    (distinct, indicator), slopes = _indicator(_clusters(cases)), np.atleast_2d(terms.slope)
-    sums = [cases.block.cross(indicator, responses.weighted(slope)) for slope in slopes]
+def _cluster_scores(beta: Array, batch: Batch) -> tuple[_ByCluster, Array]:
+    responses, terms = batch.responses, batch.terms(beta)
+    (distinct, indicator), slopes = _indicator(_clusters(batch)), np.atleast_2d(terms.slope)
+    sums = [batch.block.cross(indicator, responses.weighted(slope)) for slope in slopes]
     squares = slopes * slopes * (1.0 if responses.strength is None else responses.strength)
-    return _ByCluster([(distinct, np.vstack(sums).T)]), _residual_size(cases, squares, terms.expected)
+    return _ByCluster([(distinct, np.vstack(sums).T)]), _residual_size(batch, squares, terms.expected)
 
 
 @np.errstate(all="ignore")
-def _cluster_shares(theta: Array, influence: Array, cases: Cases) -> tuple[_ByCluster]:
-    distinct, indicator = _indicator(_clusters(cases))
-    shares = _shares(cases, cases.terms(theta).expected, influence)
-    sums = [indicator.rmatvec(cases.responses.weighted(some)) for _, some in shares]
+def _cluster_shares(beta: Array, influence: Array, batch: Batch) -> tuple[_ByCluster]:
+    distinct, indicator = _indicator(_clusters(batch))
+    shares = _shares(batch, batch.terms(beta).expected, influence)
+    sums = [indicator.rmatvec(batch.responses.weighted(some)) for _, some in shares]
     return (_ByCluster([(distinct, np.vstack(sums).T)]),)
 
 
@@ -327,16 +327,16 @@ class _Pulls(dict[int, Array]):
 
 
 @np.errstate(all="ignore")
-def _cluster_pulls(
-    theta: Array, basis: Basis, influence: Array, wanted: Mapping[int, IntArray], cases: Cases
+def _cluster_gradients(
+    beta: Array, basis: Basis, influence: Array, wanted: Mapping[int, IntArray], batch: Batch
 ) -> tuple[_Pulls]:
-    family, pulls, clusters = cases.family, _Pulls(), _clusters(cases)
-    diagonal, outer = family.diagonal_and_outer(cases.terms(theta).expected)
+    family, pulls, clusters = batch.family, _Pulls(), _clusters(batch)
+    diagonal, outer = family.diagonal_and_outer(batch.terms(beta).expected)
     order = np.argsort(clusters, kind="stable")
     firsts, lasts = np.searchsorted(clusters[order], np.add.outer([0, 1], list(wanted)))
     for cluster, first, last in zip(wanted, firsts, lasts, strict=True):
         if len(rows := order[first:last]):
-            own = Cases.of(cases.responses.rows.take(rows), family, basis)
+            own = Batch.of(batch.responses.rows.take(rows), family, basis)
             changes = own.changes(influence[wanted[cluster]])
             bent = diagonal[:, rows] * changes - outer[:, rows] * (outer[:, rows] * changes).sum(axis=1, keepdims=True)
             pull = own.block.rmatvec(own.responses.weighted(bent).reshape(-1, len(rows)))
@@ -344,6 +344,6 @@ def _cluster_pulls(
     return (pulls,)
 
 
-def _clusters(cases: Cases) -> IntArray:
-    assert cases.responses.rows.cluster is not None
-    return cases.responses.rows.cluster
+def _clusters(batch: Batch) -> IntArray:
+    assert batch.responses.rows.cluster is not None
+    return batch.responses.rows.cluster

@@ -44,10 +44,10 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
             continue
         rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
         drawn = Problem.of(InMemory(rows), problem.encoder, family)
-        basis = replace(drawn.basis, aliased=problem.basis.aliased, levelled=problem.basis.levelled)
+        basis = replace(drawn.basis, aliased=problem.basis.aliased, sum_to_zero=problem.basis.sum_to_zero)
         if problem.basis.centre is None:  # as a kink in the intercept's prior calls for
             basis = replace(basis, centre=None, remoteness=None)
-        posterior = replace(solution.posterior, problem=replace(drawn, basis=basis), vetted=True)
+        posterior = replace(solution.posterior, problem=replace(drawn, basis=basis), rank_checked=True)
         with suppress(Error):
             yield walk(posterior, basis.from_user(values.ravel()), DENSE, tolerance=_TOLERANCE)
 

@@ -29,7 +29,7 @@ class Basis:
         replaced: Columns so nearly dependent on earlier ones that their residuals stand in for them.
         corrections: For each replaced column, what is added of the others, shape (width, replaced).
         aliased: Columns that depend exactly on earlier ones, and keep the coefficient 0.
-        levelled: Columns whose softmax coefficients, one for every class, are made to sum to 0.
+        sum_to_zero: Columns whose softmax coefficients, one for every class, are made to sum to 0.
         columns: The only columns in use, or None for all.
     """
 
@@ -40,7 +40,7 @@ class Basis:
     replaced: IntArray = field(default_factory=lambda: _NONE)
     corrections: Array | None = None
     aliased: IntArray = field(default_factory=lambda: _NONE)
-    levelled: IntArray = field(default_factory=lambda: _NONE)
+    sum_to_zero: IntArray = field(default_factory=lambda: _NONE)
     columns: IntArray | None = None
 
     @classmethod
@@ -64,10 +64,10 @@ class Basis:
     @cached_property
     def free(self) -> BoolArray | None:
         """Which coordinates the solver may move; None for all."""
-        if not len(self.aliased) and not len(self.levelled):
+        if not len(self.aliased) and not len(self.sum_to_zero):
             return None
         free = np.ones((self.sets, self.width), bool)
-        free[:, self.aliased] = free[0, self.levelled] = False
+        free[:, self.aliased] = free[0, self.sum_to_zero] = False
         return free.ravel()[self.places]
 
     @property
@@ -106,11 +106,11 @@ class Basis:
     def only(self, columns: IntArray | None) -> Self:
         return replace(self, columns=columns)
 
-    def to_user(self, theta: Array) -> Array:
+    def to_user(self, beta: Array) -> Array:
         """The user's coefficients at these coordinates. Both lie along the last axis."""
-        values = np.zeros((*theta.shape[:-1], self.sets * self.width))
-        values[..., self.places] = theta
-        by_set = values.reshape(*theta.shape[:-1], self.sets, self.width)
+        values = np.zeros((*beta.shape[:-1], self.sets * self.width))
+        values[..., self.places] = beta
+        by_set = values.reshape(*beta.shape[:-1], self.sets, self.width)
         if self.corrections is not None:
             by_set += by_set[..., self.replaced] @ self.corrections.T
         if self.centre is not None:
@@ -125,7 +125,7 @@ class Basis:
         if self.corrections is not None:
             own = np.linalg.solve(self.combinations()[self.replaced], by_set[:, self.replaced].T)
             by_set -= (self.corrections @ own).T
-        by_set[:, self.levelled] -= by_set[0, self.levelled]
+        by_set[:, self.sum_to_zero] -= by_set[0, self.sum_to_zero]
         by_set[:, self.aliased] = 0
         return by_set.ravel()[self.places]
 
@@ -155,7 +155,7 @@ class Basis:
         """The user's coefficients that are more than one coordinate."""
         mixed = np.zeros((self.sets, self.width), bool)
         mixed[:, :1] = self.centre is not None
-        mixed[:, self.levelled] = True
+        mixed[:, self.sum_to_zero] = True
         if self.corrections is not None:
             mixed |= self.corrections.any(axis=1)
         return np.flatnonzero(mixed)
@@ -165,5 +165,5 @@ class Basis:
         return self.pull_back(np.asarray(coefficients[:, None] == np.arange(self.sets * self.width), float))
 
     def _level(self, by_set: Array) -> None:
-        if len(self.levelled):
-            by_set[..., self.levelled] -= by_set[..., self.levelled].mean(axis=-2, keepdims=True)
+        if len(self.sum_to_zero):
+            by_set[..., self.sum_to_zero] -= by_set[..., self.sum_to_zero].mean(axis=-2, keepdims=True)

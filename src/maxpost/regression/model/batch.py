@@ -66,7 +66,7 @@ class Responses:
 
 
 @dataclass(frozen=True, eq=False)
-class Cases:
+class Batch:
     family: Family
     responses: Responses
     block: Block
@@ -79,25 +79,25 @@ class Cases:
     def only(self, columns: IntArray) -> Self:
         return replace(self, block=self.block.select(columns))
 
-    def change(self, theta: Array) -> Array:
+    def change(self, beta: Array) -> Array:
         """What these coordinates add to each row's predictor."""
-        return self.block.matvec(theta.reshape(*self.family.shape, self.block.n_columns))
+        return self.block.matvec(beta.reshape(*self.family.shape, self.block.n_columns))
 
-    def predictor(self, theta: Array) -> Array:
-        eta = self.change(theta)
+    def predictor(self, beta: Array) -> Array:
+        eta = self.change(beta)
         if self.responses.rows.offset is not None:
             eta += self.responses.rows.offset
         return eta
 
-    def predictors(self, thetas: Array) -> Array:
+    def predictors(self, betas: Array) -> Array:
         """`predictor` for each of a stack of coordinates."""
-        etas = self.changes(thetas).reshape(len(thetas), *self.family.shape, self.block.n_rows)
+        etas = self.changes(betas).reshape(len(betas), *self.family.shape, self.block.n_rows)
         if self.responses.rows.offset is not None:
             etas += self.responses.rows.offset
         return etas
 
-    def terms(self, theta: Array) -> Terms:
-        return self.family.terms(self.responses.y, self.predictor(theta))
+    def terms(self, beta: Array) -> Terms:
+        return self.family.terms(self.responses.y, self.predictor(beta))
 
     def changes(self, vectors: Array) -> Array:
         return _changes(self.block, self.family.sets, vectors)

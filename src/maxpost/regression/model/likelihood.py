@@ -11,15 +11,15 @@ from maxpost.arrays import Array, IntArray
 from maxpost.designs.sources import Blocks, Least
 from maxpost.families import Family
 from maxpost.families.base import Terms
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.solvers.conjugate import Outline
 from maxpost.solvers.curvatures import (
     ArrowCurvature,
-    BlindCurvature,
     Curvature,
     DenseCurvature,
     ProductCurvature,
     RootCurvature,
+    ShiftInvariantCurvature,
 )
 
 # Extrapolating a quadratic loss down to a smaller share of itself would cancel too many digits.
@@ -55,7 +55,7 @@ class Sums(NamedTuple):
 
 
 class Likelihood:
-    """Remembers its last pass, since a new prior or dispersion often starts from the same place.
+    """Remembers its last pass, since a new prior or dispersion often starts from the same iterate.
 
     With `extrapolate`, a quadratic loss whose curvature is known needs no further pass. With `keep`, each
     row's curvature is held between products, and not computed again for each. With `by_root`, a dense
@@ -63,9 +63,9 @@ class Likelihood:
     """
 
     def __init__(
-        self, cases: Blocks[Cases], family: Family, intercept: bool, *, extrapolate: bool, keep: bool, by_root: bool
+        self, batches: Blocks[Batch], family: Family, intercept: bool, *, extrapolate: bool, keep: bool, by_root: bool
     ) -> None:
-        self._cases, self._family, self._intercept = cases, family, intercept
+        self._batches, self._family, self._intercept = batches, family, intercept
         self._keep, self._by_root = keep, by_root
         self._extrapolate = extrapolate and family.is_quadratic and not by_root
         self._last: tuple[Array, Form | None, Sums] | None = None
@@ -77,32 +77,32 @@ class Likelihood:
             return None
         return None if self._last[1].kind == "product" else self._last[2].information
 
-    def sums(self, theta: Array, form: Form | None = None) -> Sums:
+    def sums(self, beta: Array, form: Form | None = None) -> Sums:
         if self._last is not None and form in (None, self._last[1]):
-            place, known_form, known = self._last
-            if place is theta or (place == theta).all():
+            iterate, known_form, known = self._last
+            if iterate is beta or (iterate == beta).all():
                 return known
             if (information := self.constant_information) is not None:
                 if self._extrapolate:
-                    bend = information.product(theta - place)
-                    loss = known.loss + float((known.gradient + bend / 2) @ (theta - place))
+                    bend = information.product(beta - iterate)
+                    loss = known.loss + float((known.gradient + bend / 2) @ (beta - iterate))
                     if loss >= _LEAST_EXTRAPOLATED_SHARE * known.loss:
                         return Sums(loss, known.gradient + bend, 2 * loss, information)
-                self._last = theta, known_form, self._pass(theta, None)._replace(information=information)
+                self._last = beta, known_form, self._pass(beta, None)._replace(information=information)
                 return self._last[2]
-        self._last = theta, form, self._pass(theta, form)
+        self._last = beta, form, self._pass(beta, form)
         return self._last[2]
 
-    def corner(self, theta: Array, columns: IntArray, observed: bool) -> Curvature:
+    def corner(self, beta: Array, columns: IntArray, observed: bool) -> Curvature:
         """The information among a few of the columns."""
-        return self._dense(self._cases.total(partial(_block_corner, theta, columns, observed, self._by_root))[0])
+        return self._dense(self._batches.total(partial(_block_corner, beta, columns, observed, self._by_root))[0])
 
-    def _pass(self, theta: Array, form: Form | None) -> Sums:
+    def _pass(self, beta: Array, form: Form | None) -> Sums:
         if form is not None and form.kind == "product":  # its products need the same terms
-            terms = self._cases.map(partial(_with_terms, theta), keep=self._keep)
+            terms = self._batches.map(partial(_with_terms, beta), keep=self._keep)
             loss, gradient, pearson, *bends = terms.total(partial(_sums_of_terms, form, self._by_root))
         else:
-            loss, gradient, pearson, *bends = self._cases.total(partial(_block_sums, theta, form, self._by_root))
+            loss, gradient, pearson, *bends = self._batches.total(partial(_block_sums, beta, form, self._by_root))
         information: Curvature | None = None
         if form is not None and form.span is not None:
             information = ArrowCurvature(bends[1], bends[2], bends[3], form.span)
@@ -117,43 +117,43 @@ class Likelihood:
     def _dense(self, total: Array | RootCurvature) -> Curvature:
         return total if isinstance(total, RootCurvature) else dense_information(self._family, total)
 
-    def _products(self, bent: Blocks[tuple[Cases, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
-        shift = np.zeros(diagonal.shape[-1]) if self._family.is_blind else None
+    def _products(self, bent: Blocks[tuple[Batch, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
+        shift = np.zeros(diagonal.shape[-1]) if self._family.is_shift_invariant else None
         outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
         return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline)
 
 
-def dense_information(family: Family, matrix: Array) -> DenseCurvature | BlindCurvature:
-    return BlindCurvature(matrix, family.sets) if family.is_blind else DenseCurvature(matrix)
+def dense_information(family: Family, matrix: Array) -> DenseCurvature | ShiftInvariantCurvature:
+    return ShiftInvariantCurvature(matrix, family.sets) if family.is_shift_invariant else DenseCurvature(matrix)
 
 
-def block_hessian(cases: Cases, curvature: Array, dtype: type = float) -> Array:
+def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
     """The dense curvature in the coordinates, from each row's curvature in its predictors."""
-    family, width = cases.family, cases.block.n_columns
+    family, width = batch.family, batch.block.n_columns
     if family.shape == ():
-        return cases.block.gram(cases.responses.weighted(curvature), dtype)
-    hessian, known = np.zeros((family.sets, width, family.sets, width)), int(family.is_blind)
+        return batch.block.gram(batch.responses.weighted(curvature), dtype)
+    hessian, known = np.zeros((family.sets, width, family.sets, width)), int(family.is_shift_invariant)
     pairs: Iterable[tuple[int, int]] = combinations_with_replacement(range(known, family.sets), 2)
     if width <= _NARROW < family.sets:
-        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(cases.responses.weighted(np.ones(1)))
-        spread = (outer[:, None] * cases.block.to_dense().T).reshape(family.sets * width, -1)
+        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(batch.responses.weighted(np.ones(1)))
+        spread = (outer[:, None] * batch.block.to_dense().T).reshape(family.sets * width, -1)
         hessian, pairs = -(spread @ spread.T).reshape(hessian.shape), ()
-        own = cases.responses.weighted(family.own_curvatures(curvature))
-        for column, values in enumerate(cases.block.to_dense().T):
-            hessian[range(family.sets), column, range(family.sets)] = cases.block.rmatvec(own * values)
+        own = batch.responses.weighted(family.own_curvatures(curvature))
+        for column, values in enumerate(batch.block.to_dense().T):
+            hessian[range(family.sets), column, range(family.sets)] = batch.block.rmatvec(own * values)
     for first, second in pairs:
         sign = 1 if first == second else -1  # positive weights halve the work
-        weights = sign * cases.responses.weighted(family.pair(curvature, first, second))
-        hessian[first, :, second] = hessian[second, :, first] = sign * cases.block.gram(weights, dtype)
+        weights = sign * batch.responses.weighted(family.pair(curvature, first, second))
+        hessian[first, :, second] = hessian[second, :, first] = sign * batch.block.gram(weights, dtype)
     if known:
         hessian[0] = -hessian[1:].sum(axis=0)
         hessian[:, :, 0] = -hessian[:, :, 1:].sum(axis=2)
     return hessian.reshape(family.sets * width, family.sets * width)
 
 
-def _block_root(cases: Cases, curvature: Array) -> RootCurvature:
-    family, block = cases.family, cases.block
-    size, weighted = family.sets * block.n_columns, np.atleast_2d(cases.responses.weighted(np.maximum(curvature, 0)))
+def _block_root(batch: Batch, curvature: Array) -> RootCurvature:
+    family, block = batch.family, batch.block
+    size, weighted = family.sets * block.n_columns, np.atleast_2d(batch.responses.weighted(np.maximum(curvature, 0)))
     total, at_once = RootCurvature(np.zeros((0, size))), max(_ROOT_CELLS // max(size, 1), 2 * size) // len(weighted) + 1
     for start in range(0, block.n_rows, at_once):
         rows = slice(start, start + at_once)
@@ -168,33 +168,33 @@ def _block_root(cases: Cases, curvature: Array) -> RootCurvature:
 
 
 @np.errstate(all="ignore")
-def _block_corner(theta: Array, columns: IntArray, observed: bool, by_root: bool, cases: Cases) -> tuple[Any]:
-    curvature = _curvature_of(observed, _with_terms(theta, cases))[1]
-    return ((_block_root if by_root else block_hessian)(cases.only(columns), curvature),)
+def _block_corner(beta: Array, columns: IntArray, observed: bool, by_root: bool, batch: Batch) -> tuple[Any]:
+    curvature = _curvature_of(observed, _with_terms(beta, batch))[1]
+    return ((_block_root if by_root else block_hessian)(batch.only(columns), curvature),)
 
 
-def _block_sums(theta: Array, form: Form | None, by_root: bool, cases: Cases) -> tuple[Any, ...]:
-    return _sums_of_terms(form, by_root, _with_terms(theta, cases))
+def _block_sums(beta: Array, form: Form | None, by_root: bool, batch: Batch) -> tuple[Any, ...]:
+    return _sums_of_terms(form, by_root, _with_terms(beta, batch))
 
 
-def _with_terms(theta: Array, cases: Cases) -> tuple[Cases, Terms]:
+def _with_terms(beta: Array, batch: Batch) -> tuple[Batch, Terms]:
     with np.errstate(all="ignore"):
-        return cases, cases.terms(theta)
+        return batch, batch.terms(beta)
 
 
-def _curvature_of(observed: bool, evaluated: tuple[Cases, Terms]) -> tuple[Cases, Array]:
-    cases, terms = evaluated
-    return cases, terms.observed if observed else terms.expected
+def _curvature_of(observed: bool, evaluated: tuple[Batch, Terms]) -> tuple[Batch, Array]:
+    batch, terms = evaluated
+    return batch, terms.observed if observed else terms.expected
 
 
-def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Cases, Terms]) -> tuple[Any, ...]:
-    cases, (loss, slope, expected, observed) = evaluated
-    responses, block = cases.responses, cases.block
+def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Terms]) -> tuple[Any, ...]:
+    batch, (loss, slope, expected, observed) = evaluated
+    responses, block = batch.responses, batch.block
     with np.errstate(all="ignore"):
         total, pulls, pearson = responses.total(loss), responses.weighted(slope), 0.0
-        if cases.family.is_quadratic:
+        if batch.family.is_quadratic:
             pearson = 2 * float(total)
-        elif cases.family.has_dispersion:
+        elif batch.family.has_dispersion:
             pearson = float(np.dot(pulls / np.maximum(expected, 1e-300), slope))
         sums = total, block.rmatvec(pulls), pearson
         if form is None:
@@ -203,16 +203,18 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Cases, Ter
         weights = responses.weighted(curvature)
         least = Least(np.minimum.reduce(weights, None, initial=np.inf))
         if form.kind == "product":
-            own = responses.weighted(cases.family.own_curvatures(curvature))
+            own = responses.weighted(batch.family.own_curvatures(curvature))
             return (*sums, least, block.squared().rmatvec(np.abs(own)), np.atleast_2d(block.rmatvec(own)))
         if form.span is None:
-            dense = _block_root(cases, curvature) if by_root else block_hessian(cases, curvature, form.dtype)
+            dense = _block_root(batch, curvature) if by_root else block_hessian(batch, curvature, form.dtype)
             return (*sums, least, dense)
         rest, levels = block.split(form.span)
         shaft = levels.mapped(np.square).rmatvec(weights)
         return (*sums, least, rest.gram(weights), rest.cross(levels, weights), shaft)
 
 
-def _block_product(vector: Array, bent: tuple[Cases, Array]) -> tuple[Array]:
-    cases, curvature = bent
-    return (cases.block.rmatvec(cases.responses.weighted(cases.family.bend(curvature, cases.change(vector)))),)
+def _block_product(vector: Array, bent: tuple[Batch, Array]) -> tuple[Array]:
+    batch, curvature = bent
+    return (
+        batch.block.rmatvec(batch.responses.weighted(batch.family.hessian_product(curvature, batch.change(vector)))),
+    )

@@ -9,17 +9,17 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import DENSE, Form, Sums
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.curvatures import (
     Addition,
-    BlindCurvature,
     Curvature,
     DenseCurvature,
     DenseFactor,
     Factor,
     RootCurvature,
+    ShiftInvariantCurvature,
 )
 from maxpost.solvers.dependence import residuals
 from maxpost.solvers.descent import Point, Step, newton_step
@@ -30,8 +30,8 @@ DOUBTFUL_PIVOT = 1e-5
 """Below this, a curvature may hide dependent columns."""
 
 
-class DoubtfulColumnsError(Exception):
-    """The columns must be vetted before the descent goes on."""
+class CollinearityError(Exception):
+    """The columns must be checked for collinearity before the descent goes on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,39 +40,39 @@ class Posterior:
     penalty: Penalty
     dispersion: float = 1.0
     jeffreys: bool = False
-    vetted: bool = True
+    rank_checked: bool = True
     """Whether the problem's basis has dealt with any dependent columns."""
 
     @property
     def is_convex(self) -> bool:
         return self.problem.family.is_convex and not self.penalty.densities and not self.jeffreys
 
-    def at(self, theta: Array, form: Form | None, guide: Curvature | None = None) -> "Place":
-        """One pass. It makes the information in `form`; without one, `guide` stands in for it."""
-        sums = self.problem.likelihood.sums(theta, form)
-        return Place(self, theta, sums, guide or sums.information, None if guide else form)
+    def at(self, beta: Array, form: Form | None, preconditioner: Curvature | None = None) -> "Iterate":
+        """One pass. It makes the information in `form`; without one, `preconditioner` stands in for it."""
+        sums = self.problem.likelihood.sums(beta, form)
+        return Iterate(self, beta, sums, preconditioner or sums.information, None if preconditioner else form)
 
-    def prior_terms(self, theta: Array) -> tuple[float, Array, Addition]:
+    def prior_terms(self, beta: Array) -> tuple[float, Array, Addition]:
         """The penalty's value, and the gradient and curvature of its smooth part."""
         basis, penalty = self.problem.basis, self.penalty
-        values = basis.to_user(theta)
+        values = basis.to_user(beta)
         value, gradient, diagonal = penalty.smooth(values)
         kinks = penalty.kinks(values) if penalty.has_kinks else 0.0
         return value + kinks, basis.pull_back(gradient), basis.curvature(diagonal, penalty.root)
 
 
-class Place:
+class Iterate:
     """The objective at one set of coordinates. `form` is that of `information`, or None if it is a stand-in."""
 
     def __init__(
-        self, posterior: Posterior, theta: Array, sums: Sums, information: Curvature | None, form: Form | None
+        self, posterior: Posterior, beta: Array, sums: Sums, information: Curvature | None, form: Form | None
     ) -> None:
-        self.posterior, self.theta, self.sums, self.form = posterior, theta, sums, form
+        self.posterior, self.beta, self.sums, self.form = posterior, beta, sums, form
         self._information = information
         self.value, self.gradient = sums.loss / posterior.dispersion, sums.gradient / posterior.dispersion
         self.addition: Addition | None = None
         if not posterior.penalty.is_flat:
-            value, gradient, self.addition = posterior.prior_terms(theta)
+            value, gradient, self.addition = posterior.prior_terms(beta)
             self.value += value
             self.gradient += gradient
         if posterior.jeffreys and isfinite(self.value):
@@ -84,9 +84,13 @@ class Place:
         assert self._information is not None
         return self._information
 
-    def under(self, guide: Curvature) -> "Place":
-        """The same place with a stand-in for its information."""
-        return self if guide is self._information else Place(self.posterior, self.theta, self.sums, guide, None)
+    def under(self, preconditioner: Curvature) -> "Iterate":
+        """The same iterate with a stand-in for its information."""
+        return (
+            self
+            if preconditioner is self._information
+            else Iterate(self.posterior, self.beta, self.sums, preconditioner, None)
+        )
 
     @cached_property
     def curvature(self) -> Curvature:
@@ -98,26 +102,26 @@ class Place:
         basis, penalty = self.posterior.problem.basis, self.posterior.penalty
         if not penalty.has_kinks:
             return basis.free
-        off_kink = ~on_kink(self.theta, penalty.rate[basis.places], penalty.centre[basis.places])
+        off_kink = ~on_kink(self.beta, penalty.rate[basis.places], penalty.centre[basis.places])
         active = off_kink if basis.free is None else off_kink & basis.free
-        active[: basis.n_columns] &= ~self.adrift(active)
+        active[: basis.n_columns] &= ~self.unidentified(active)
         # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
         if isinstance(self.curvature, RootCurvature):
             active &= ~self.curvature.factor(active).is_dependent
         elif (
-            isinstance(self.curvature, DenseCurvature | BlindCurvature)
+            isinstance(self.curvature, DenseCurvature | ShiftInvariantCurvature)
             and self.curvature.factor(active).least_pivot < 1e-10
         ):
             found = residuals(self.curvature.whole, ~active)
             active &= ~(found.doubtful | found.vanishing)
         return active
 
-    def adrift(self, active: BoolArray) -> BoolArray:
+    def unidentified(self, active: BoolArray) -> BoolArray:
         """The softmax columns along whose common shift neither the data nor a Laplace prior bend."""
         problem, penalty = self.posterior.problem, self.posterior.penalty
         unbent = active & (penalty.rate > 0)[problem.basis.places] & (penalty.precision == 0)[problem.basis.places]
-        adrift: BoolArray = unbent.reshape(problem.basis.sets, -1).all(axis=0) & problem.family.is_blind
-        return adrift
+        unidentified: BoolArray = unbent.reshape(problem.basis.sets, -1).all(axis=0) & problem.family.is_shift_invariant
+        return unidentified
 
     @cached_property
     def factor(self) -> Factor:
@@ -128,7 +132,7 @@ class Place:
         """The length of the rounding errors of the predictors, in the metric of the information."""
         problem = self.posterior.problem
         sizes = np.sqrt(np.abs(self.information.diagonal)) * problem.basis.rounding
-        length = float(np.abs(self.theta) @ sizes)
+        length = float(np.abs(self.beta) @ sizes)
         if problem.totals.offset_square:
             length += sqrt(problem.totals.offset_square * problem.typical_curvature)
         return EPSILON * length
@@ -148,13 +152,13 @@ class Place:
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
             curvature = self.convex_curvature() if penalty.densities else self.curvature
-            return proximal_step(self.theta, self.gradient, curvature, rate, centre, basis.free)
+            return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
         if factor.least_pivot == 0 and penalty.densities:
             factor = self.convex_curvature().factor(basis.free)
         if memory is None:
             return newton_step(self.gradient, factor.solve)
-        return memory.step(self.theta, self.gradient, factor.solve)
+        return memory.step(self.beta, self.gradient, factor.solve)
 
     def convex_curvature(self) -> Curvature:
         return self.information.plus(1 / self.posterior.dispersion, self.addition and self.addition.positive())
@@ -163,15 +167,15 @@ class Place:
         problem = self.posterior.problem
         factor = self.information.factor(problem.basis.free)
         assert isinstance(factor, DenseFactor)
-        [slope] = problem.cases.total(partial(_log_determinant_slope, self.theta, factor.inverse_root()))
-        if factor.least_pivot > 0 or not self.posterior.vetted:
+        [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor.inverse_root()))
+        if factor.least_pivot > 0 or not self.posterior.rank_checked:
             self.value -= factor.log_determinant() / 2
             self.gradient -= slope.ravel() / 2
         else:
             self.value = nan
 
 
-class Guide(NamedTuple):
+class Preconditioner(NamedTuple):
     """A stand-in for the information: that of `problem`'s rows at `origin`, over their `share` of all the rows.
 
     `is_steady` says that it is about as good in every direction, so that the gap shrinks at a steady rate.
@@ -194,32 +198,32 @@ class Guide(NamedTuple):
 
 
 class Walk:
-    """An `Objective` that remembers the last place from which a step was taken."""
+    """An `Objective` that remembers the last iterate from which a step was taken."""
 
-    def __init__(self, posterior: Posterior, form: Form | None, guide: Curvature | None = None) -> None:
-        self._posterior, self._guide = posterior, guide
+    def __init__(self, posterior: Posterior, form: Form | None, preconditioner: Curvature | None = None) -> None:
+        self._posterior, self._preconditioner = posterior, preconditioner
         self._form = DENSE if posterior.jeffreys else form
-        self._memory = SecantMemory() if guide or posterior.jeffreys else None
+        self._memory = SecantMemory() if preconditioner or posterior.jeffreys else None
         self._factor: Factor | None = None
-        self.last: Place | None = None
+        self.last: Iterate | None = None
 
-    def __call__(self, theta: Array) -> Point:
-        place = self._posterior.at(theta, self._form, self._guide)
-        if not isfinite(place.value):
-            return Point(nan, place.step)
-        return Point(place.value, partial(self._step, place), place.noise())
+    def __call__(self, beta: Array) -> Point:
+        iterate = self._posterior.at(beta, self._form, self._preconditioner)
+        if not isfinite(iterate.value):
+            return Point(nan, iterate.step)
+        return Point(iterate.value, partial(self._step, iterate), iterate.noise())
 
-    def _step(self, place: Place) -> Step:
+    def _step(self, iterate: Iterate) -> Step:
         posterior = self._posterior
-        if self.last is None and not posterior.vetted and place.factor.least_pivot < DOUBTFUL_PIVOT:
-            raise DoubtfulColumnsError
-        if self._guide and not posterior.penalty.densities and not posterior.penalty.has_kinks:
-            self._factor = place.factor = self._factor or place.factor
-        self.last = place
-        return place.step(self._memory)
+        if self.last is None and not posterior.rank_checked and iterate.factor.least_pivot < DOUBTFUL_PIVOT:
+            raise CollinearityError
+        if self._preconditioner and not posterior.penalty.densities and not posterior.penalty.has_kinks:
+            self._factor = iterate.factor = self._factor or iterate.factor
+        self.last = iterate
+        return iterate.step(self._memory)
 
 
-def _log_determinant_slope(theta: Array, root: Array, cases: Cases) -> tuple[Array]:
+def _log_determinant_slope(beta: Array, root: Array, batch: Batch) -> tuple[Array]:
     with np.errstate(all="ignore"):
-        slope = cases.family.information_slope(cases.predictor(theta), cases.variances(root)[0])
-    return (cases.block.rmatvec(cases.responses.weighted(slope)),)
+        slope = batch.family.information_slope(batch.predictor(beta), batch.variances(root)[0])
+    return (batch.block.rmatvec(batch.responses.weighted(slope)),)

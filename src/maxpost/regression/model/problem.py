@@ -15,7 +15,7 @@ from maxpost.errors import InputError
 from maxpost.families import Family
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.costs import Costs
 from maxpost.regression.model.likelihood import Kind, Likelihood
 from maxpost.regression.model.ranking import signed_ranks
@@ -105,7 +105,7 @@ class Problem:
         return typical if 0 < typical < np.inf else 1.0
 
     @cached_property
-    def cases(self) -> Blocks[Cases]:
+    def batches(self) -> Blocks[Batch]:
         prepare = partial(_prepared, self.family, self.basis, self.softening, self.totals.mean)
         return self.costs.blocks().map(prepare, keep=self.costs.keeps_blocks)
 
@@ -113,23 +113,25 @@ class Problem:
     def likelihood(self) -> Likelihood:
         intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
         extrapolate, keep = not self.strategy.is_small, self.costs.keeps_curvatures
-        return Likelihood(self.cases, self.family, intercept, extrapolate=extrapolate, keep=keep, by_root=self.by_root)
+        return Likelihood(
+            self.batches, self.family, intercept, extrapolate=extrapolate, keep=keep, by_root=self.by_root
+        )
 
     @cached_property
     def column_squares(self) -> Array:
         """Each column's weighted sum of squares."""
-        return self.cases.total(_column_squares)[0]
+        return self.batches.total(_column_squares)[0]
 
     @cached_property
     def by_column(self) -> Any:
         """All the rows in one SciPy CSC array."""
         from scipy.sparse import vstack
 
-        return vstack(self.cases.total(lambda cases: ([cases.block.to_sparse()],))[0], format="csr").tocsc()
+        return vstack(self.batches.total(lambda batch: ([batch.block.to_sparse()],))[0], format="csr").tocsc()
 
     @cached_property
     def signed_ranks(self) -> IntArray:
-        return signed_ranks(self.cases, self.totals.mean)
+        return signed_ranks(self.batches, self.totals.mean)
 
     def fingerprint(self) -> tuple[float, ...]:
         """A costly source gave it along with its totals, which saves a pass."""
@@ -149,13 +151,13 @@ class Problem:
         return self if columns is self.basis.columns else replace(self, basis=self.basis.only(columns))
 
 
-def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows: Rows) -> Cases:
-    cases = Cases.of(rows, family, basis)
+def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows: Rows) -> Batch:
+    batch = Batch.of(rows, family, basis)
     if not softening:
-        return cases
-    y = cases.responses.y
-    return replace(cases, responses=replace(cases.responses, y=y + softening * (mean - y)))
+        return batch
+    y = batch.responses.y
+    return replace(batch, responses=replace(batch.responses, y=y + softening * (mean - y)))
 
 
-def _column_squares(cases: Cases) -> tuple[Array]:
-    return (cases.block.squared().rmatvec(cases.responses.weighted(np.ones(cases.block.n_rows))),)
+def _column_squares(batch: Batch) -> tuple[Array]:
+    return (batch.block.squared().rmatvec(batch.responses.weighted(np.ones(batch.block.n_rows))),)

@@ -6,27 +6,27 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.sources import Blocks
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 
 # Columns with equal scores differ in their neighbours' scores, or in those of the neighbours' neighbours.
 _ROUNDS = 2
 
 
-def signed_ranks(cases: Blocks[Cases], mean: Array) -> IntArray:
+def signed_ranks(batches: Blocks[Batch], mean: Array) -> IntArray:
     """Each coordinate's rank from 1 by a score that has no units, and that changes sign with its column."""
-    squares, sums = cases.total(partial(_first_scores, mean))
+    squares, sums = batches.total(partial(_first_scores, mean))
     scale = np.divide(1, np.sqrt(squares), out=np.zeros(len(squares)), where=squares > 0)
     scores = sums * scale
     for _ in range(_ROUNDS):
-        scores = scores + cases.total(partial(_passed_on, scores * scale))[0] * scale
+        scores = scores + batches.total(partial(_passed_on, scores * scale))[0] * scale
     return np.where(scores.ravel() < 0, -1, 1) * (np.abs(scores).ravel().argsort().argsort() + 1)
 
 
-def _first_scores(mean: Array, cases: Cases) -> tuple[Array, Array]:
-    weights = cases.responses.weighted(np.ones(cases.block.n_rows))
-    residuals = np.atleast_2d(cases.responses.y - mean[..., None])[-cases.family.sets :]
-    return cases.block.squared().rmatvec(weights), cases.block.rmatvec(weights * residuals)
+def _first_scores(mean: Array, batch: Batch) -> tuple[Array, Array]:
+    weights = batch.responses.weighted(np.ones(batch.block.n_rows))
+    residuals = np.atleast_2d(batch.responses.y - mean[..., None])[-batch.family.sets :]
+    return batch.block.squared().rmatvec(weights), batch.block.rmatvec(weights * residuals)
 
 
-def _passed_on(coefficients: Array, cases: Cases) -> tuple[Array]:
-    return (cases.block.rmatvec(cases.responses.weighted(cases.block.matvec(coefficients))),)
+def _passed_on(coefficients: Array, batch: Batch) -> tuple[Array]:
+    return (batch.block.rmatvec(batch.responses.weighted(batch.block.matvec(coefficients))),)

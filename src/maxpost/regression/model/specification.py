@@ -140,7 +140,7 @@ class PriorPlan(NamedTuple):
     penalty: Penalty
     automatic: list[Assignment]
     jeffreys: bool
-    levelled: IntArray
+    sum_to_zero: IntArray
 
 
 def plan_prior(prior: Prior, encoder: Encoder, family: Family) -> PriorPlan:
@@ -151,9 +151,9 @@ def plan_prior(prior: Prior, encoder: Encoder, family: Family) -> PriorPlan:
         for _, places, single in assignments:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():
-            levelled = ~covered[0]
-            levelled[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
-            return _planned(every_class, assignments, covered.size, np.flatnonzero(levelled))
+            sum_to_zero = ~covered[0]
+            sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
+            return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
     return _planned(family, _assigned(prior, encoder, family), family.sets * len(encoder.names), np.zeros(0, np.intp))
 
 
@@ -171,11 +171,11 @@ def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment
     return assign(prior, coefficient_names(encoder, family), groups, starts if encoder.intercept else ())
 
 
-def _planned(family: Family, assignments: list[Assignment], size: int, levelled: IntArray) -> PriorPlan:
+def _planned(family: Family, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
-        return PriorPlan(family, Penalty.flat(size), [], True, levelled)
+        return PriorPlan(family, Penalty.flat(size), [], True, sum_to_zero)
     automatic = [each for each in assignments if isinstance(each.prior, Auto)]
     stated = (each for each in assignments if not isinstance(each.prior, Auto))
-    return PriorPlan(family, Penalty.of(stated, size), automatic, False, levelled)
+    return PriorPlan(family, Penalty.of(stated, size), automatic, False, sum_to_zero)

@@ -48,13 +48,13 @@ class Forced:
 
     Attributes:
         kind: The curvature. An arrow needs a category, and is dense without one.
-        guided: Whether to take passes without a curvature.
+        preconditioned: Whether to take passes without a curvature.
         sample: The share of the rows that stands in for all.
         streamed: Whether to count a pass as costly.
     """
 
     kind: Kind = "dense"
-    guided: bool = False
+    preconditioned: bool = False
     sample: float | None = None
     screened: bool = False
     swept: bool = False
@@ -159,12 +159,12 @@ class Strategy:
         return _ROUGH_ROWS * size if size > _COSTLY_CURVATURE and self.costs.rows > 2 * _ROUGH_ROWS * size else None
 
     @property
-    def steps_a_guide(self) -> int:
+    def steps_a_preconditioner(self) -> int:
         """After how many steps of a path a new exact curvature saves more passes than it costs."""
         return 2 + self.costs.basis.size // _COEFFICIENTS_A_PASS
 
-    def is_guided(self, form: Form, *, is_final: bool) -> bool:
-        """Whether passes without a curvature, under a guide, beat Newton's method.
+    def is_preconditioned(self, form: Form, *, is_final: bool) -> bool:
+        """Whether passes without a curvature, under a preconditioner, beat Newton's method.
 
         `is_final` says that the exact curvature is wanted, or at hand, anyway.
         """
@@ -172,9 +172,9 @@ class Strategy:
         if self.is_quick or form.kind == "product" or not family.is_convex:
             return False
         if self.forced:
-            return self.forced.guided
+            return self.forced.preconditioned
         if self.is_costly:
-            # Only a guide from a very large sample needs no more passes than Newton's method.
+            # Only a preconditioner from a very large sample needs no more passes than Newton's method.
             rows = self.sample_size or 0
             is_sharp = rows > 3000 * costs.basis.size and costs.rows > 3 * rows
             return is_sharp and costs.is_all_dense and not family.is_quadratic

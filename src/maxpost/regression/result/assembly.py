@@ -9,16 +9,16 @@ import numpy as np
 from maxpost.errors import warn
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.estimate.lazy import Later, known
+from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import Encoder
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Chosen, Fitted
-from maxpost.regression.hyper.scales import residual_freedom
+from maxpost.regression.hyper.scales import residual_df_of
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import (
     in_user_terms,
-    informed_place,
+    informed_iterate,
     model_root,
     split_covariance,
     wide_covariance,
@@ -30,7 +30,7 @@ from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.retained import Watch
 from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
 from maxpost.regression.model.names import coefficient_names
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.remarks import remarks
@@ -52,41 +52,43 @@ def assemble(
 ) -> RegressionEstimate:
     solution = fitted.solution
     problem, posterior = solution.problem, solution.posterior
-    informed = informed_place(solution) if cov_kind else None
-    live = Refits(fitted, chosen.stated if chosen else posterior.penalty.covered, Watch.of(solution.place), informed)
+    informed = informed_iterate(solution) if cov_kind else None
+    refits = Refits(
+        fitted, chosen.stated if chosen else posterior.penalty.covered, Watch.of(solution.iterate), informed
+    )
     basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
 
-    def later(compute: Callable[[], Value], *, columns: bool = False, otherwise: object = np.nan) -> Later[Value]:
+    def lazy(compute: Callable[[], Value], *, columns: bool = False, otherwise: object = np.nan) -> Lazy[Value]:
         def guarded() -> Value:
-            with live.watch.reading(columns=columns):
+            with refits.watch.reading(columns=columns):
                 return compute()
 
         # A stream's rows go when the fit returns.
-        return known(compute()) if problem.source.costly else Later(guarded, otherwise)
+        return known(compute()) if problem.source.costly else Lazy(guarded, otherwise)
 
     covariance, model_covariance, errors = _covariances(fitted, informed, cov_kind)
-    freedom = residual_freedom(fitted.reduced or solution) if estimates_dispersion else np.inf
+    df = residual_df_of(fitted.reduced or solution) if estimates_dispersion else np.inf
     # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
-    if fitted.is_exact and covariance is not None and problem.totals.n - freedom > _active_count(solution) - 0.5:
-        covariance = _without_noise(covariance, freedom)
+    if fitted.is_exact and covariance is not None and problem.totals.n - df > _active_count(solution) - 0.5:
+        covariance = _without_noise(covariance, df)
     values = solution.values.copy()
     values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
-    responses = live.watch.responses
-    measures = later(lambda: measure(fitted, responses if live.watch.is_shared else None))
+    responses = refits.watch.responses
+    measures = lazy(lambda: measure(fitted, responses if refits.watch.is_shared else None))
     noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
-    is_tested, test = bool(live.stated.any()), Conflict(live, errors.conflict_excess if errors else 0)
-    conflict: Later[float | None] = later(test.pvalue, columns=True) if is_tested else known(None)
+    is_tested, test = bool(refits.stated.any()), Conflict(refits, errors.conflict_excess if errors else 0)
+    conflict: Lazy[float | None] = lazy(test.pvalue, columns=True) if is_tested else known(None)
     names = coefficient_names(problem.encoder, problem.family)
-    warnings, notes = remarks(live, names, model_covariance or covariance, errors)
+    warnings, notes = remarks(refits, names, model_covariance or covariance, errors)
     if is_tested and not test.can_test and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
-    residual_df, dispersion = freedom if freedom > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
-    pivot: Later[Pivot | None] = known(None)
+    residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
+    pivot: Lazy[Pivot | None] = known(None)
     if covariance is not None and cov_kind is not None:
         intervals = Intervals(
-            live, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion, earlier
+            refits, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion, earlier
         )
-        pivot = later(intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were"))
+        pivot = lazy(intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were"))
     estimate = RegressionEstimate(
         names=names,
         n=problem.totals.n,
@@ -99,12 +101,12 @@ def assemble(
         cov_kind=cov_kind,
         clusters=errors.clusters or None if errors else None,
         _pivot=pivot,
-        _outcome_dispersion=Later(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
+        _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _values=values,
         _covariance=covariance,
         _model_covariance=model_covariance,
         _split_covariance=split_covariance(informed) if informed else None,
-        _levelled=tuple(basis.levelled.tolist()),
+        _sum_to_zero=tuple(basis.sum_to_zero.tolist()),
         _predictor=Predictor(
             problem.encoder,
             problem.family,
@@ -113,18 +115,18 @@ def assemble(
             np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
             _level_variances(problem.encoder, posterior.penalty, inherited_variances),
         ),
-        _prior=Later(lambda: chosen.prior(prior) if chosen else prior),
-        _loglik=Later(lambda: measures().loglik),
-        _cross_entropy=Later(lambda: measures().cross_entropy),
-        _scoring_dispersion=Later(
-            lambda: _scoring_dispersion(fitted, measures(), freedom) if estimates_dispersion else posterior.dispersion
+        _prior=Lazy(lambda: chosen.prior(prior) if chosen else prior),
+        _loglik=Lazy(lambda: measures().loglik),
+        _cross_entropy=Lazy(lambda: measures().cross_entropy),
+        _scoring_dispersion=Lazy(
+            lambda: _scoring_dispersion(fitted, measures(), df) if estimates_dispersion else posterior.dispersion
         ),
-        _fingerprint=later(lambda: replace(problem, source=responses).fingerprint()),
-        _baseline_cross_entropy=later(lambda: baseline_cross_entropy(fitted, responses)),
-        _effective_parameters=later(lambda: live.effective_number() + noise_parameters),
-        _log_evidence=later(lambda: _log_evidence(live, measures)),
+        _fingerprint=lazy(lambda: replace(problem, source=responses).fingerprint()),
+        _baseline_cross_entropy=lazy(lambda: baseline_cross_entropy(fitted, responses)),
+        _effective_parameters=lazy(lambda: refits.effective_number() + noise_parameters),
+        _log_evidence=lazy(lambda: _log_evidence(refits, measures)),
         _prior_conflict=conflict,
-        _live=None if problem.source.costly else live,
+        _refittable=None if problem.source.costly else refits,
     )
     for message in warnings:
         warn(message)
@@ -147,7 +149,7 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
 
 
 def _covariances(
-    fitted: Fitted, informed: Place | None, kind: str | None
+    fitted: Fitted, informed: Iterate | None, kind: str | None
 ) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
     """The one to report; and if that is a sandwich, the model's own and the sandwich."""
     solution = fitted.solution
@@ -159,44 +161,44 @@ def _covariances(
     model = in_user_terms(solution, root)
     if kind == "model" or root is None:
         return model, None, None
-    errors = sandwich(Bread(informed, solution.theta, root, solution.step.gap), kind)
+    errors = sandwich(Bread(informed, solution.beta, root, solution.step.gap), kind)
     errors = errors._replace(vanishing=errors.vanishing & np.isfinite(model.se) & (not fitted.is_exact))
     reported = in_user_terms(solution, errors.root)
     return Covariance(np.where(errors.vanishing, np.nan, reported.se), reported.root), model, errors
 
 
 def _active_count(solution: Solution) -> int:
-    return solution.problem.basis.size if solution.place.active is None else int(solution.place.active.sum())
+    return solution.problem.basis.size if solution.iterate.active is None else int(solution.iterate.active.sum())
 
 
-def _without_noise(covariance: Covariance, freedom: float) -> Covariance:
-    scale = 0.0 if freedom > 1e-3 else np.nan
+def _without_noise(covariance: Covariance, df: float) -> Covariance:
+    scale = 0.0 if df > 1e-3 else np.nan
     return Covariance(scale * covariance.se, None if covariance.root is None else 0 * covariance.root)
 
 
-def _scoring_dispersion(fitted: Fitted, measures: Measures, freedom: float) -> float:
+def _scoring_dispersion(fitted: Fitted, measures: Measures, df: float) -> float:
     """A prior lets a fit all but pass through its rows. New ones then lie as far off as cross-validation says."""
-    share = freedom / fitted.solution.problem.totals.n
+    share = df / fitted.solution.problem.totals.n
     is_tight = 0 < share < 2 / 3 and not fitted.solution.posterior.penalty.is_flat
     return measures.dispersion / share**2 if is_tight else measures.dispersion
 
 
-def _outcome_dispersion(fitted: Fitted, measures: Later[Measures], freedom: float, dispersion: float) -> float:
+def _outcome_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float, dispersion: float) -> float:
     """Quantiles need the law's shape. Pearson's dispersion is ruled by the few largest amounts, and misses it."""
     problem = fitted.solution.problem
-    if np.isinf(freedom) or problem.family.scale == "mean":
+    if np.isinf(df) or problem.family.scale == "mean":
         return dispersion
-    return measures().dispersion * problem.totals.n / freedom
+    return measures().dispersion * problem.totals.n / df
 
 
-def _log_evidence(live: Refits, measures: Later[Measures]) -> float:
-    solution = live.fitted.reduced or live.solution
+def _log_evidence(refits: Refits, measures: Lazy[Measures]) -> float:
+    solution = refits.fitted.reduced or refits.solution
     problem, penalty = solution.problem, solution.posterior.penalty
     proper = penalty.covered.reshape(problem.basis.sets, -1)[:, int(problem.intercept) :].all()
-    if not proper or penalty.has_kinks or solution.posterior.jeffreys or live.fitted.is_exact:
+    if not proper or penalty.has_kinks or solution.posterior.jeffreys or refits.fitted.is_exact:
         return np.nan
-    with live.measured() as place:
-        factor = place.factor
+    with refits.measured() as iterate:
+        factor = iterate.factor
     volume = (problem.basis.n_free * np.log(2 * np.pi) - factor.log_determinant()) / 2
     if factor.least_pivot == 0 or np.isnan(volume):
         return np.nan

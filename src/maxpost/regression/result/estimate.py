@@ -13,7 +13,7 @@ from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.errors import InputError, listed, unknown
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.lazy import Later
+from maxpost.estimate.lazy import Lazy
 from maxpost.families import Binomial, NegativeBinomial, Tweedie
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
@@ -58,18 +58,18 @@ class RegressionEstimate(Estimate):
     clusters: int | None
     _predictor: Predictor
     # None without a covariance.
-    _pivot: Later[Pivot | None]
+    _pivot: Lazy[Pivot | None]
     # Of a new observation.
-    _outcome_dispersion: Later[float]
+    _outcome_dispersion: Lazy[float]
     # Beside a sandwich: the posterior's own.
     _model_covariance: Covariance | None
     # In place of a dense covariance, where there is one of this form.
     _split_covariance: SplitCovariance | None
     # The columns whose softmax coefficients sum to 0 over the classes.
-    _levelled: tuple[int, ...]
-    _cross_entropy: Later[float]
-    _baseline_cross_entropy: Later[float]
-    _scoring_dispersion: Later[float]
+    _sum_to_zero: tuple[int, ...]
+    _cross_entropy: Lazy[float]
+    _baseline_cross_entropy: Lazy[float]
+    _scoring_dispersion: Lazy[float]
 
     @property
     def link(self) -> str:
@@ -208,7 +208,7 @@ class RegressionEstimate(Estimate):
         band, model, allowance = pivot.band, self._model_covariance or self._uncertainty("An interval"), None
         # A new outcome is no fixed truth, so the posterior's own band serves it.
         if band.widenings is not None and model.root is not None and not (of_observation and band.root is not None):
-            allowance = RowAllowance(model.root, band.widenings, pivot.freedom(self.residual_df), level)
+            allowance = RowAllowance(model.root, band.widenings, pivot.degrees(self.residual_df), level)
         critical = self._critical(level)
         own_critical = critical if band.df is None else -float(stdtrit(band.df, (1 - level) / 2))
         if band.root is not None and not of_observation:

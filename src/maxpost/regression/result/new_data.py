@@ -23,7 +23,7 @@ from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.inference.intervals import Earlier
 from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
 from maxpost.regression.result.assembly import assemble
@@ -42,8 +42,8 @@ def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) ->
     learned = encoder.rows(data, y, extras, response_rule(type(family)))
     with working_on(learned):
         basis = Basis(len(encoder.names), family.sets)
-        cases = learned.source.blocks().map(partial(Cases.of, family=family, basis=basis))
-        found = scores(cases, np.nan_to_num(fit._values), [dispersion])
+        batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))
+        found = scores(batch, np.nan_to_num(fit._values), [dispersion])
         if not found.outcomes:
             raise InputError("No row has any trials or counts, so there is nothing to score.")
         if np.isnan(total := float(found.log_probability[0])) or np.isinf(total):
@@ -72,7 +72,7 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
                 f"{unknowable:,} of the new rows bear on {listed(fit.aliased)}, of which the earlier rows said "
                 "nothing. Fit all the rows together, or give the first fit a prior."
             )
-        problem = posed(learned, PriorPlan(family, penalty, [], False, kept[list(fit._levelled)]))
+        problem = posed(learned, PriorPlan(family, penalty, [], False, kept[list(fit._sum_to_zero)]))
         if fit.aliased:
             basis = replace(problem.basis, aliased=kept[np.isnan(fit._values[: len(old.names)])])
             problem = replace(
@@ -102,7 +102,9 @@ def _earlier(fit: RegressionEstimate, encoder: Encoder, names: tuple[str, ...]) 
     if fit.clusters or centres is None or root is None:
         return Earlier(None, has_band=not fit.clusters and not np.isnan(pivot.band.widening))
     root, width = pivot.band.widening * root, len(fit._predictor.encoder.names)
-    if fit._predictor.family.is_blind:  # they sum to 0 over the classes, and a prior needs some variance there
+    if (
+        fit._predictor.family.is_shift_invariant
+    ):  # they sum to 0 over the classes, and a prior needs some variance there
         shifts = np.arange(len(root))[:, None] % width == np.arange(width)
         root = np.hstack([root, shifts * _SHIFT_SHARE * np.linalg.norm(root[:width], axis=1)])
     joint = JointNormal(fit.names, centres[0], root).marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
@@ -113,9 +115,9 @@ def posterior_of(fit: RegressionEstimate) -> JointNormal:
     """Softmax coefficients that sum to 0 get a unit variance along their sum, which no likelihood sees."""
     model = fit if fit._model_covariance is None else replace(fit, _covariance=fit._model_covariance)
     covariance, width = model._uncertainty("Its use as a prior"), len(fit._predictor.encoder.names)
-    if fit._levelled and covariance.root is not None:
-        shifts = np.arange(len(fit.names))[:, None] % width == np.array(fit._levelled)
-        sizes = np.nan_to_num(covariance.se[list(fit._levelled)])
+    if fit._sum_to_zero and covariance.root is not None:
+        shifts = np.arange(len(fit.names))[:, None] % width == np.array(fit._sum_to_zero)
+        sizes = np.nan_to_num(covariance.se[list(fit._sum_to_zero)])
         model = replace(model, _covariance=replace(covariance, root=np.hstack([covariance.root, shifts * sizes])))
     return Estimate._as_prior(model)
 

@@ -11,7 +11,7 @@ from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.sources import spread_out
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.report.records import Curve, Panel, Points
 from maxpost.tables.times import DATE, from_numbers
@@ -36,14 +36,14 @@ class _Sample(NamedTuple):
 
 @np.errstate(all="ignore")
 def panels(fit: RegressionEstimate) -> list[Panel]:
-    if not isinstance(fit._live, Refits):
+    if not isinstance(fit._refittable, Refits):
         return []
-    solution = fit._live.solution
+    solution = fit._refittable.solution
     problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // solution.problem.family.sets))
     names = problem.encoder.names
     dates = [name for name in names if name in problem.encoder.times and problem.encoder.times[name].kind == "date"]
-    with fit._live.watch.reading():
-        (blocks,) = problem.cases.total(partial(_sampled, solution.theta, [names.index(name) for name in dates]))
+    with fit._refittable.watch.reading():
+        (blocks,) = problem.batches.total(partial(_sampled, solution.beta, [names.index(name) for name in dates]))
     sample = _Sample(*(np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True)))
     if not len(sample.copies):
         return []
@@ -73,8 +73,8 @@ def _checks(sample: _Sample, fit: RegressionEstimate) -> list[Panel]:
     return [_calibration(sample, "mean", some), residuals]
 
 
-def _sampled(theta: Array, dates: list[int], cases: Cases) -> tuple[list[_Sample]]:
-    family, responses, eta = cases.family, cases.responses, cases.predictor(theta)
+def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]]:
+    family, responses, eta = batch.family, batch.responses, batch.predictor(beta)
     y, mean, ones = responses.y, family.mean(eta), np.ones(eta.shape[-1])
     copies, strength = (ones if part is None else part for part in (responses.copies, responses.strength))
     residual = ones

@@ -92,7 +92,7 @@ class Predictor:
     def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
         unknowable = outside = first_row = 0
-        if spread is not None and self.family.is_blind:
+        if spread is not None and self.family.is_shift_invariant:
             # What all the classes share moves no probability, and could swamp the rest in rounding.
             by_class = spread.root.reshape(self.family.sets, len(self.encoder.names), spread.root.shape[1])
             spread = spread._replace(root=(by_class - by_class.mean(axis=0)).reshape(spread.root.shape))

@@ -18,7 +18,7 @@ def describe(fit: RegressionEstimate) -> Description:
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
     if family.shape:
         reference = "; the first is the reference"
-        if family.is_blind:
+        if family.is_shift_invariant:
             reference = "; the data measure only the differences between them"
         facts["Classes"] = listed(fit.classes or ()) + reference
     elif encoder.labels:
@@ -67,14 +67,14 @@ def _noise(fit: RegressionEstimate) -> dict[str, str]:
         return {"Theta": f"{number(fit.theta)} (variance = mean + mean^2 / theta)"}
     if not fit._predictor.family.has_dispersion:
         return {}
-    freedom = (
+    df = (
         f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
         if math.isfinite(fit.residual_df)
         else ""
     )
     if fit.family == "gaussian":
-        return {"Residual sd": number(math.sqrt(fit.dispersion)) + freedom}
-    return {"Dispersion": number(fit.dispersion) + freedom}
+        return {"Residual sd": number(math.sqrt(fit.dispersion)) + df}
+    return {"Dispersion": number(fit.dispersion) + df}
 
 
 def _bits(fit: RegressionEstimate) -> dict[str, str]:

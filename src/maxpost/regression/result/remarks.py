@@ -6,20 +6,24 @@ from maxpost.errors import listed
 from maxpost.estimate.covariance import Covariance
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.hyper.fitted import Fitted
-from maxpost.regression.hyper.scales import data_shares
+from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.sandwich import Sandwich
 
 
 def remarks(
-    live: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
+    refits: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
 ) -> tuple[list[str], list[str]]:
     """The warnings and the notes. `covariance` is the model's own, and `errors` any sandwich beside it."""
-    fitted, solution = live.fitted, live.solution
+    fitted, solution = refits.fitted, refits.solution
     warnings, notes = _warnings(fitted, names, errors), _notes(fitted, covariance, names)
     trusts_the_variance = errors is None and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
-    if live.informed and trusts_the_variance and (excess := overdispersion(solution, data_shares(live.informed)[1])):
+    if (
+        refits.informed
+        and trusts_the_variance
+        and (excess := overdispersion(solution, effective_df(refits.informed)[1]))
+    ):
         (warnings if excess.ratio > HARMFUL_RATIO else notes).append(excess.message)
     return warnings, notes
 

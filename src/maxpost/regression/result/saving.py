@@ -40,8 +40,8 @@ def state_of(fit: RegressionEstimate) -> dict[str, object]:
         "model": {
             "encoder": predictor.encoder.to_dict(),
             "has_offset": predictor.has_offset,
-            "every_class": predictor.family.is_blind,
-            "levelled": fit._levelled,
+            "every_class": predictor.family.is_shift_invariant,
+            "levelled": fit._sum_to_zero,
             "level_variances": predictor.level_variances,
             "null_vectors": predictor.null_vectors,
             "null_tolerances": predictor.null_tolerances,
@@ -65,8 +65,8 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     names, width = coefficient_names(encoder, family), len(encoder.names)
     if names != tuple(saved.section("params").entries):
         raise saved.wrong("params")
-    null_vectors, levelled = model.matrix("null_vectors", width), model.vector("levelled")
-    if not np.isin(levelled, np.arange(width)).all():
+    null_vectors, sum_to_zero = model.matrix("null_vectors", width), model.vector("levelled")
+    if not np.isin(sum_to_zero, np.arange(width)).all():
         raise model.wrong("levelled")
     variances = model.section("level_variances").numbers()
     if {term.name for term in encoder.terms if term.every_level} - set(variances):
@@ -99,7 +99,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
         "_model_covariance": posterior,
         "_split_covariance": split,
-        "_levelled": tuple(int(column) for column in levelled),
+        "_sum_to_zero": tuple(int(column) for column in sum_to_zero),
         "_cross_entropy": known(saved.number("cross_entropy")),
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
         "_scoring_dispersion": known(model.number("scoring_dispersion")),

@@ -1,9 +1,9 @@
-"""An upper bound on how far a place lies above the optimum: a duality gap.
+"""An upper bound on how far an iterate lies above the optimum: a duality gap.
 
 Let m be curvatures of some of the rows, and δ what the Newton step under m does to each row's predictor. The exact
 slopes of all the rows, plus m·δ, are then a feasible point of the dual problem. Its gap is the step's expected gain,
 with each row's part m·δ²/2 divided by the share of m that the row keeps until its slope has changed by m·δ. So m may
-come from another place or from a sample: the rows left out can only lower the gap, since every loss is convex.
+come from another iterate or from a sample: the rows left out can only lower the gap, since every loss is convex.
 
 A far row that is fitted ever better keeps no such share, and gets no certificate. Nor does separation.
 """
@@ -17,8 +17,8 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array
 from maxpost.designs.sources import Least
 from maxpost.families import Family
-from maxpost.regression.model.batch import Cases
-from maxpost.regression.model.posterior import Guide, Place
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Iterate, Preconditioner
 from maxpost.regression.solve.model_step import ModelStep, model_step
 from maxpost.solvers.descent import PROMISED_NATS, Step
 
@@ -28,7 +28,7 @@ _STEEPNESS, _LINKED_STEEPNESS = 2.0, 750.0
 
 
 class Certificate(NamedTuple):
-    """`before` and `after` bound the gap, in nats, at the place and after the model's step."""
+    """`before` and `after` bound the gap, in nats, at the iterate and after the model's step."""
 
     model: ModelStep
     before: float
@@ -45,15 +45,19 @@ class Certificate(NamedTuple):
         return step if self.after <= self.before else Step(0 * step.direction, step.gap)
 
 
-def allowed_gap(place: Place) -> float:
+def allowed_gap(iterate: Iterate) -> float:
     """The promise, and what the predictors' rounding to float64 costs. Weights under 1 shrink the objective."""
-    return PROMISED_NATS * place.posterior.problem.lightness + place.rounding**2 / place.posterior.dispersion
+    return PROMISED_NATS * iterate.posterior.problem.lightness + iterate.rounding**2 / iterate.posterior.dispersion
 
 
-def certify(place: Place, guide: Guide | None, step: Step | None = None) -> Certificate:
-    """`guide` is the source of the place's information, unless that is exact. `step` is the place's, if known."""
-    problem, allowed, share = place.posterior.problem, allowed_gap(place), guide.share if guide else 1.0
-    model = model_step(place, step or place.step(), allowed * share / 4, is_single=share < 1)
+def certify(iterate: Iterate, preconditioner: Preconditioner | None, step: Step | None = None) -> Certificate:
+    """`preconditioner` gave the iterate's information, unless that is exact. `step` is its step, if known."""
+    problem, allowed, share = (
+        iterate.posterior.problem,
+        allowed_gap(iterate),
+        preconditioner.share if preconditioner else 1.0,
+    )
+    model = model_step(iterate, step or iterate.step(), allowed * share / 4, is_single=share < 1)
     gain, remainder = max(model.step.gap, 0), model.remainder / share
     if not remainder < inf:
         return Certificate(model, inf, inf)
@@ -61,20 +65,20 @@ def certify(place: Place, guide: Guide | None, step: Step | None = None) -> Cert
         return Certificate(
             model, gain / share + remainder, remainder if problem.family.is_quadratic and share == 1 else inf
         )
-    if guide is None:
+    if preconditioner is None:
         # No row's m·δ² exceeds twice the gain, so the least curvature often bounds every move without a pass.
-        least = place.sums.least_curvature / place.posterior.dispersion
+        least = iterate.sums.least_curvature / iterate.posterior.dispersion
         found = _within_reach(model, problem.family, sqrt(2 * gain / least) if least > 0 else inf)
         if found.bound > allowed:
-            [longest] = problem.cases.total(partial(_longest_move, model.step.direction))
+            [longest] = problem.batches.total(partial(_longest_move, model.step.direction))
             found = _within_reach(model, problem.family, -longest.value)
         if found.bound <= allowed:
             return found
-    rows, origin = (problem, None) if guide is None else (guide.problem, guide.origin)
-    excess, after = rows.cases.total(
-        partial(_row_gaps, problem.family, origin, share, place.theta, model.step.direction)
+    rows, origin = (problem, None) if preconditioner is None else (preconditioner.problem, preconditioner.origin)
+    excess, after = rows.batches.total(
+        partial(_row_gaps, problem.family, origin, share, iterate.beta, model.step.direction)
     )
-    scale = 1 / place.posterior.dispersion
+    scale = 1 / iterate.posterior.dispersion
     return Certificate(model, gain + remainder + scale * excess, remainder + scale * after if share == 1 else inf)
 
 
@@ -88,21 +92,21 @@ def _within_reach(model: ModelStep, family: Family, reach: float) -> Certificate
     return Certificate(model, gap + model.remainder, gap * change**2 + model.remainder)
 
 
-def _longest_move(direction: Array, cases: Cases) -> tuple[Least]:
-    change = cases.change(direction)
+def _longest_move(direction: Array, batch: Batch) -> tuple[Least]:
+    change = batch.change(direction)
     return (Least(min(change.min(initial=0), -change.max(initial=0))),)
 
 
 @np.errstate(all="ignore")
 def _row_gaps(
-    family: Family, origin: Array | None, share: float, theta: Array, direction: Array, cases: Cases
+    family: Family, origin: Array | None, share: float, beta: Array, direction: Array, batch: Batch
 ) -> tuple[float, float]:
     """What the rows add to the step's gain in the gap before it, and the gap after it, at dispersion 1."""
-    y, eta, change = cases.responses.y, cases.predictor(theta), cases.change(direction)
+    y, eta, change = batch.responses.y, batch.predictor(beta), batch.change(direction)
     _, slope, _, here = family.terms(y, eta)
-    assumed = here if origin is None else cases.terms(origin).observed / share
-    bent = family.bend(assumed, change)
-    parts = cases.responses.weighted(np.atleast_2d(bent * change).sum(axis=0)) / 2
+    assumed = here if origin is None else batch.terms(origin).observed / share
+    bent = family.hessian_product(assumed, change)
+    parts = batch.responses.weighted(np.atleast_2d(bent * change).sum(axis=0)) / 2
     # By twice the move that its curvature here implies, a row's slope must have changed enough.
     kept = _over_classes(np.fmin, here / assumed)
     moves = 2 / kept * change
@@ -112,7 +116,7 @@ def _row_gaps(
     fading = ~((2 * least >= kept) & (least > 0) & np.isfinite(np.atleast_2d(there)).all(axis=0))
     if fading.any():
         # A change that is lost in the rounding of a row's slope, or of its predictor, is none.
-        sizes = cases.block.mapped(np.abs).matvec(np.abs(theta).reshape(*family.shape, -1))
+        sizes = batch.block.mapped(np.abs).matvec(np.abs(beta).reshape(*family.shape, -1))
         is_lost = (np.abs(bent) <= EPSILON * np.abs(slope)) | (np.abs(change) <= 8 * EPSILON * sizes)
         if (fading & ~np.atleast_2d(is_lost).all(axis=0)).any():
             return inf, inf

@@ -8,22 +8,29 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.regression.model.likelihood import Form
-from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, DoubtfulColumnsError, Guide, Place, Posterior, Walk
+from maxpost.regression.model.posterior import (
+    DOUBTFUL_PIVOT,
+    CollinearityError,
+    Iterate,
+    Posterior,
+    Preconditioner,
+    Walk,
+)
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve import careful
 from maxpost.regression.solve.certificate import Certificate, allowed_gap, certify
-from maxpost.regression.solve.sampling import sampled_guide
+from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.screening import working_sets
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import Curvature, ProductCurvature
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
 from maxpost.solvers.proximal import on_kink
 
-_MAX_GUIDES = 6
+_MAX_PRECONDITIONERS = 6
 _STEADY_SHRINKAGE = 0.2
 # The curvature at a start may be far from the optimum's, and its certificate as much looser than its gap.
 _START_TRUST = 0.25
-# How much of the gap two guided steps may leave before a new curvature is worth its pass.
+# How much of the gap two preconditioned steps may leave before a new curvature is worth its pass.
 _SLOWEST_RATE = 0.15
 # A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
 _PATIENCE = 60
@@ -34,189 +41,230 @@ _FORECAST_SHRINKAGE = 30
 
 
 def solve(
-    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False, certify: bool = True
+    posterior: Posterior,
+    beta: Array,
+    *,
+    preconditioner: Preconditioner | None = None,
+    exact: bool = False,
+    certify: bool = True,
 ) -> Solution:
     """The optimum. With `exact`, its last pass also makes the exact information, which is then not wasted.
 
     A caller that will solve again from the result, and certify that, can do without `certify`.
     """
     if not posterior.problem.strategy.is_screened(posterior.penalty):
-        return solve_unscreened(posterior, theta, guide=guide, exact=exact, certify=certify)
+        return solve_unscreened(posterior, beta, preconditioner=preconditioner, exact=exact, certify=certify)
     if posterior.problem.strategy.is_swept:
         from maxpost.regression.solve.sweeps import swept
 
-        posterior, theta = swept(posterior, theta)
-    rounds = working_sets(posterior, theta, certify)
-    narrowed, theta = next(rounds)
+        posterior, beta = swept(posterior, beta)
+    rounds = working_sets(posterior, beta, certify)
+    narrowed, beta = next(rounds)
     while True:
         same = narrowed.problem is posterior.problem
-        solution = solve_unscreened(narrowed, theta, guide=guide if same else None, exact=exact, certify=certify)
+        solution = solve_unscreened(
+            narrowed, beta, preconditioner=preconditioner if same else None, exact=exact, certify=certify
+        )
         try:
-            narrowed, theta = rounds.send(solution)
+            narrowed, beta = rounds.send(solution)
         except StopIteration:
             return solution
 
 
 def solve_again(solution: Solution, *, exact: bool = False, certify: bool = True, **changes: Any) -> Solution:
     """The optimum after changing fields of the posterior, started from this one."""
-    posterior = replace(solution.posterior, vetted=True, **changes)
-    return solve(posterior, solution.place.theta, guide=solution.as_guide(), exact=exact, certify=certify)
+    posterior = replace(solution.posterior, rank_checked=True, **changes)
+    return solve(
+        posterior, solution.iterate.beta, preconditioner=solution.as_preconditioner(), exact=exact, certify=certify
+    )
 
 
 def walk(
-    posterior: Posterior, theta: Array, form: Form | None, guide: Curvature | None = None, **limits: Any
+    posterior: Posterior, beta: Array, form: Form | None, preconditioner: Curvature | None = None, **limits: Any
 ) -> Solution:
-    """One run of the descent loop: Newton's method in `form`, or a quasi-Newton one with `guide`."""
-    objective = Walk(posterior, form, guide)
+    """One run of the descent loop: Newton's method in `form`, or a quasi-Newton one with `preconditioner`."""
+    objective = Walk(posterior, form, preconditioner)
     limits.setdefault("negligible", PROMISED_NATS / 100 * posterior.problem.lightness)
-    optimum = minimise(objective, theta, is_convex=posterior.is_convex, **limits)
+    optimum = minimise(objective, beta, is_convex=posterior.is_convex, **limits)
     assert objective.last is not None
-    # A guide that led unevenly may overshoot in a last step that nobody looks at.
-    is_doubtful = guide is not None and optimum.shrinkage > _STEADY_SHRINKAGE
-    return Solution(objective.last, Step(0 * theta, optimum.step.gap) if is_doubtful else optimum.step)
+    # A preconditioner that led unevenly may overshoot in a last step that nobody looks at.
+    is_doubtful = preconditioner is not None and optimum.shrinkage > _STEADY_SHRINKAGE
+    return Solution(objective.last, Step(0 * beta, optimum.step.gap) if is_doubtful else optimum.step)
 
 
-def guided(
-    posterior: Posterior, theta: Array, guide: Guide | None, tolerance: float, form: Form, *, certify: bool = False
+def preconditioned(
+    posterior: Posterior,
+    beta: Array,
+    preconditioner: Preconditioner | None,
+    tolerance: float,
+    form: Form,
+    *,
+    certify: bool = False,
 ) -> Solution:
     """Cheap passes under a fixed curvature, which is made afresh whenever progress slows.
 
     With `certify`, it ends where a certificate from that curvature can be expected.
     """
     trust = 1.0
-    for _ in range(_MAX_GUIDES):
-        if guide is None:
-            fresh = walk(posterior, theta, form, tolerance=np.inf)
+    for _ in range(_MAX_PRECONDITIONERS):
+        if preconditioner is None:
+            fresh = walk(posterior, beta, form, tolerance=np.inf)
             if fresh.step.gap <= tolerance:
                 return fresh
-            posterior, guide, trust = replace(posterior, vetted=True), fresh.as_guide(), _START_TRUST
+            posterior, preconditioner, trust = (
+                replace(posterior, rank_checked=True),
+                fresh.as_preconditioner(),
+                _START_TRUST,
+            )
         try:
-            limits = _guided_limits(posterior.problem, guide, tolerance * trust, certify)
-            found = walk(posterior, theta, None, guide.information, slowest_rate=_SLOWEST_RATE, negligible=0, **limits)
-            return replace(found, guide=guide)
+            limits = _preconditioned_limits(posterior.problem, preconditioner, tolerance * trust, certify)
+            found = walk(
+                posterior, beta, None, preconditioner.information, slowest_rate=_SLOWEST_RATE, negligible=0, **limits
+            )
+            return replace(found, preconditioner=preconditioner)
         except StalledError as stalled:
-            theta, guide = theta if stalled.x is None else stalled.x, None
-    return walk(posterior, theta, form, tolerance=tolerance, max_steps=_PATIENCE)
+            beta, preconditioner = beta if stalled.x is None else stalled.x, None
+    return walk(posterior, beta, form, tolerance=tolerance, max_steps=_PATIENCE)
 
 
-def _guided_limits(problem: Problem, guide: Guide, tolerance: float, certify: bool) -> dict[str, Any]:
-    if certify and guide.is_sampled:
-        return {"tolerance": min(_sampled_tolerance(problem, guide), _FORECAST_SHRINKAGE * tolerance)}
-    return {"tolerance": tolerance * (guide.share if guide.is_patchy else 1), "foresight": guide.is_steady}
+def _preconditioned_limits(
+    problem: Problem, preconditioner: Preconditioner, tolerance: float, certify: bool
+) -> dict[str, Any]:
+    if certify and preconditioner.is_sampled:
+        return {"tolerance": min(_sampled_tolerance(problem, preconditioner), _FORECAST_SHRINKAGE * tolerance)}
+    return {
+        "tolerance": tolerance * (preconditioner.share if preconditioner.is_patchy else 1),
+        "foresight": preconditioner.is_steady,
+    }
 
 
-def _sampled_tolerance(problem: Problem, guide: Guide) -> float:
-    return _SAMPLED_ROOM * PROMISED_NATS * problem.lightness * guide.share
+def _sampled_tolerance(problem: Problem, preconditioner: Preconditioner) -> float:
+    return _SAMPLED_ROOM * PROMISED_NATS * problem.lightness * preconditioner.share
 
 
-def _descend(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool, certify: bool) -> Solution:
+def _descend(
+    posterior: Posterior, beta: Array, preconditioner: Preconditioner | None, exact: bool, certify: bool
+) -> Solution:
     """By the short cuts that the strategy allows."""
     problem = posterior.problem
     form, tolerance = problem.strategy.form(posterior.penalty), problem.strategy.tolerance
     if posterior.jeffreys or posterior.penalty.densities:
         # Their curvature is not exact, so the last digits come more slowly.
-        return walk(posterior, theta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
+        return walk(posterior, beta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
     limits: dict[str, Any] = {"tolerance": tolerance, "max_steps": _PATIENCE if posterior.is_convex else 200}
     if not takes_cheap_passes(problem, form, exact):
-        return walk(posterior, theta, form, foresight=form.kind == "product", **limits)
-    guide = guide or sampled_guide(posterior, theta, form, problem.strategy.sample_size)
-    is_steady = guide is not None and guide.is_steady
+        return walk(posterior, beta, form, foresight=form.kind == "product", **limits)
+    preconditioner = preconditioner or sampled_preconditioner(posterior, beta, form, problem.strategy.sample_size)
+    is_steady = preconditioner is not None and preconditioner.is_steady
     if problem.strategy.is_costly and not is_steady:
-        return walk(posterior, theta, form, **limits)
+        return walk(posterior, beta, form, **limits)
     # Standard errors need the expected information, and steps the observed: one pass serves both only if they agree.
-    if exact and form.observed and certify and guide is not None and is_steady:
+    if exact and form.observed and certify and preconditioner is not None and is_steady:
         # The pass that makes the expected information also gives the gradient that a sample's certificate needs.
-        found = guided(posterior, theta, guide, min(tolerance, _sampled_tolerance(problem, guide)), form)
-        if found.guide is not guide:
+        found = preconditioned(
+            posterior, beta, preconditioner, min(tolerance, _sampled_tolerance(problem, preconditioner)), form
+        )
+        if found.preconditioner is not preconditioner:
             return found
-        place = found.posterior.at(found.theta, form._replace(observed=False))
-        return Solution(place, Step(0 * theta, found.step.gap), guide)
+        iterate = found.posterior.at(found.beta, form._replace(observed=False))
+        return Solution(iterate, Step(0 * beta, found.step.gap), preconditioner)
     if not exact or form.observed:
-        return guided(posterior, theta, guide, tolerance, form, certify=certify)
+        return preconditioned(posterior, beta, preconditioner, tolerance, form, certify=certify)
     # Where no direction rests on a few rows, the information is the same to five digits 0.06 errors away.
     is_ample = is_steady and problem.totals.rows > 10_000 * problem.basis.size
     last_tolerance = tolerance * (5000 if is_ample else 1)
-    near = guided(posterior, theta, guide, max(100 * tolerance, last_tolerance), form)
-    if near.place.form is not None and near.step.gap <= last_tolerance:
+    near = preconditioned(posterior, beta, preconditioner, max(100 * tolerance, last_tolerance), form)
+    if near.iterate.form is not None and near.step.gap <= last_tolerance:
         return near
-    return guided(near.posterior, near.theta, None, last_tolerance, form)
+    return preconditioned(near.posterior, near.beta, None, last_tolerance, form)
 
 
 def takes_cheap_passes(problem: Problem, form: Form, exact: bool) -> bool:
-    return problem.strategy.is_guided(form, is_final=exact or problem.likelihood.constant_information is not None)
+    return problem.strategy.is_preconditioned(
+        form, is_final=exact or problem.likelihood.constant_information is not None
+    )
 
 
 def solve_unscreened(
-    posterior: Posterior, theta: Array, *, guide: Guide | None = None, exact: bool = False, certify: bool = True
+    posterior: Posterior,
+    beta: Array,
+    *,
+    preconditioner: Preconditioner | None = None,
+    exact: bool = False,
+    certify: bool = True,
 ) -> Solution:
-    """The optimum over the problem's own columns, at a place with the optimum's own coefficients on their kinks."""
-    solution = _finished(posterior, theta, guide, exact, certify)
+    """The optimum over the problem's own columns, at an iterate with the optimum's own coefficients on their kinks."""
+    solution = _finished(posterior, beta, preconditioner, exact, certify)
     if not posterior.penalty.has_kinks:
         return solution
     places, penalty = posterior.problem.basis.places, posterior.penalty
     rate, centre = penalty.rate[places], penalty.centre[places]
     # Each of these is an optimum. Only a coefficient that is next to nothing can still come and go.
     for _ in range(2):
-        if (on_kink(solution.theta, rate, centre) == on_kink(solution.place.theta, rate, centre)).all():
+        if (on_kink(solution.beta, rate, centre) == on_kink(solution.iterate.beta, rate, centre)).all():
             break
-        solution = _finished(solution.posterior, solution.theta, solution.as_guide(), exact, certify)
+        solution = _finished(solution.posterior, solution.beta, solution.as_preconditioner(), exact, certify)
     return solution
 
 
-def _finished(posterior: Posterior, theta: Array, guide: Guide | None, exact: bool, certify: bool) -> Solution:
+def _finished(
+    posterior: Posterior, beta: Array, preconditioner: Preconditioner | None, exact: bool, certify: bool
+) -> Solution:
     try:
-        found = _descend(posterior, theta, guide, exact, certify)
+        found = _descend(posterior, beta, preconditioner, exact, certify)
     except StalledError as stalled:
         if not posterior.is_convex or stalled.x is None:
             raise
-        place = posterior.at(stalled.x, posterior.problem.strategy.form(posterior.penalty))
-        if not isfinite(place.value):
+        iterate = posterior.at(stalled.x, posterior.problem.strategy.form(posterior.penalty))
+        if not isfinite(iterate.value):
             raise
-        if not posterior.vetted:
-            raise DoubtfulColumnsError from None
-        return _carefully(place)
+        if not posterior.rank_checked:
+            raise CollinearityError from None
+        return _carefully(iterate)
     return certified(found) if certify else found
 
 
 def certified(found: Solution) -> Solution:
     """The same solution with a bound on its gap, or a better one if it needs more work to get one."""
     posterior = found.posterior
-    is_product = isinstance(found.place.information, ProductCurvature)
+    is_product = isinstance(found.iterate.information, ProductCurvature)
     if posterior.jeffreys or not (posterior.is_convex or is_product or _is_plain_mode(found)):
         return found
     for is_last in (False, True):
-        place, guide = found.place, found.guide
-        if guide is None:
-            certificate = certify(place, None, found.step)
+        iterate, preconditioner = found.iterate, found.preconditioner
+        if preconditioner is None:
+            certificate = certify(iterate, None, found.step)
         else:
-            certificate = certify(place.under(guide.information), guide)
-        if certificate.bound <= (allowed := allowed_gap(place)):
-            return _solution(place, certificate, guide)
-        if guide is None:
-            return _carefully(place, certificate)
-        posterior, form = replace(posterior, vetted=True), posterior.problem.strategy.form(posterior.penalty)
+            certificate = certify(iterate.under(preconditioner.information), preconditioner)
+        if certificate.bound <= (allowed := allowed_gap(iterate)):
+            return _solution(iterate, certificate, preconditioner)
+        if preconditioner is None:
+            return _carefully(iterate, certificate)
+        posterior, form = replace(posterior, rank_checked=True), posterior.problem.strategy.form(posterior.penalty)
         if is_last or certificate.bound == inf:
             break
         try:
             # On to where a bound as loose as this one would do, three times over.
             tolerance = certificate.model.step.gap * allowed / certificate.bound / 3
-            unforecast = guide._replace(is_steady=False)
-            found = guided(posterior, place.theta, unforecast, tolerance / guide.share, form)
-            if found.guide is unforecast:  # a guide that seems patchy costs later results an exact curvature
-                found = replace(found, guide=guide)
+            unforecast = preconditioner._replace(is_steady=False)
+            found = preconditioned(posterior, iterate.beta, unforecast, tolerance / preconditioner.share, form)
+            if (
+                found.preconditioner is unforecast
+            ):  # a preconditioner that seems patchy costs later results an exact curvature
+                found = replace(found, preconditioner=preconditioner)
         except StalledError:
             break
-    return _carefully(posterior.at(found.place.theta, form))
+    return _carefully(posterior.at(found.iterate.beta, form))
 
 
 def _is_plain_mode(found: Solution) -> bool:
     """Whether only the prior is not convex, and the objective curves upwards in spite of it."""
-    return found.problem.family.is_convex and found.place.factor.least_eigenvalue() > DOUBTFUL_PIVOT
+    return found.problem.family.is_convex and found.iterate.factor.least_eigenvalue() > DOUBTFUL_PIVOT
 
 
-def _carefully(place: Place, certificate: Certificate | None = None) -> Solution:
-    return _solution(*careful.newton(place, certificate), None)
+def _carefully(iterate: Iterate, certificate: Certificate | None = None) -> Solution:
+    return _solution(*careful.newton(iterate, certificate), None)
 
 
-def _solution(place: Place, certificate: Certificate, guide: Guide | None) -> Solution:
-    return Solution(place, certificate.step, guide, certificate.bound, certificate.model.is_strict)
+def _solution(iterate: Iterate, certificate: Certificate, preconditioner: Preconditioner | None) -> Solution:
+    return Solution(iterate, certificate.step, preconditioner, certificate.bound, certificate.model.is_strict)

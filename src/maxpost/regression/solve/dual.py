@@ -15,7 +15,7 @@ from maxpost.designs.design import Design
 from maxpost.designs.parts import Dense
 from maxpost.designs.sources import InMemory
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.batch import Cases, Responses
+from maxpost.regression.model.batch import Batch, Responses
 from maxpost.regression.model.likelihood import Form
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
@@ -63,7 +63,7 @@ class Reduction:
         lower, pivots = np.tril(lower)[:, :rank], pivots - 1
         design = Design(block.n_rows, (Dense(lower[np.argsort(pivots)]),), problem.intercept)
         small = Problem.of(InMemory(replace(rows, design=design)), problem.encoder, problem.family)
-        small = replace(small, basis=replace(small.basis, levelled=problem.basis.levelled))
+        small = replace(small, basis=replace(small.basis, sum_to_zero=problem.basis.sum_to_zero))
         unit = replace(Penalty.flat(small.basis.size), precision=np.tile(np.r_[np.zeros(first), np.ones(rank)], sets))
         return cls(small, unit, problem, pattern, block, pivots[:rank], lower[:rank])
 
@@ -73,32 +73,34 @@ class Reduction:
         found = small.values.reshape(len(self.pattern), -1)
         by_row = np.zeros((len(found), self._block.n_rows))
         by_row[:, self._pivots] = solve_triangular(self._triangle, found[:, first:].T, trans="T", lower=True).T
-        theta = self._block.rmatvec(by_row)
-        theta[:, first:] /= self.pattern[:, first:]
-        theta[:, :first] = found[:, :first] - self.original.family.is_blind * found[:1, :first]
+        beta = self._block.rmatvec(by_row)
+        beta[:, first:] /= self.pattern[:, first:]
+        beta[:, :first] = found[:, :first] - self.original.family.is_shift_invariant * found[:1, :first]
         problem = replace(self.original, family=small.problem.family)
-        penalty = replace(Penalty.flat(theta.size), precision=strength * self.pattern.ravel())
+        penalty = replace(Penalty.flat(beta.size), precision=strength * self.pattern.ravel())
         posterior = Posterior(problem, penalty, small.posterior.dispersion)
         form = Form("product", observed=not problem.family.is_canonical)
-        return certified(walk(posterior, theta.ravel(), form, tolerance=np.inf))
+        return certified(walk(posterior, beta.ravel(), form, tolerance=np.inf))
 
 
 def same_span(problem: Problem) -> Problem | None:
     """A flat-prior problem with the same possible predictors and no more columns than rows, if that is far fewer."""
     if problem.basis.width <= problem.totals.rows:
         return None
-    [squares] = problem.cases.total(_column_squares)
+    [squares] = problem.batches.total(_column_squares)
     precision = np.where(squares > 0, squares, 1)
     precision[: problem.intercept] = 0
-    plain = replace(problem, basis=replace(problem.basis, levelled=np.zeros(0, np.intp)))
+    plain = replace(problem, basis=replace(problem.basis, sum_to_zero=np.zeros(0, np.intp)))
     reduction = Reduction.of(
         plain, replace(Penalty.flat(problem.basis.size), precision=np.tile(precision, problem.basis.sets))
     )
     if reduction is None:
         return None
     basis = reduction.problem.basis
-    return replace(reduction.problem, basis=replace(basis, levelled=np.arange(basis.width * problem.family.is_blind)))
+    return replace(
+        reduction.problem, basis=replace(basis, sum_to_zero=np.arange(basis.width * problem.family.is_shift_invariant))
+    )
 
 
-def _column_squares(cases: Cases) -> tuple[Array]:
-    return (cases.block.squared().rmatvec(np.ones(cases.block.n_rows)),)
+def _column_squares(batch: Batch) -> tuple[Array]:
+    return (batch.block.squared().rmatvec(np.ones(batch.block.n_rows)),)

@@ -13,7 +13,7 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.regression.model.costs import MANY_LEVELS
-from maxpost.regression.model.posterior import Place
+from maxpost.regression.model.posterior import Iterate
 from maxpost.solvers.curvatures import Curvature, Factor, ProductCurvature, RootCurvature, RootFactor
 from maxpost.solvers.descent import Step, newton_step
 from maxpost.solvers.proximal import on_kink, proximal_step
@@ -48,14 +48,14 @@ class ModelStep(NamedTuple):
     doubtful: IntArray | None = None
 
 
-def model_step(place: Place, step: Step, allowed: float, *, is_single: bool = False) -> ModelStep:
+def model_step(iterate: Iterate, step: Step, allowed: float, *, is_single: bool = False) -> ModelStep:
     """Refine a step until the remainder is `allowed`. `is_single` says that the information was summed in float32."""
-    posterior, curvature = place.posterior, place.curvature
+    posterior, curvature = iterate.posterior, iterate.curvature
     if not posterior.penalty.has_kinks and not isinstance(curvature, ProductCurvature):
-        if _is_sound(place.factor, is_single):
-            return ModelStep(step, (EPSILON / _SOUND_EIGENVALUE) ** 2 * step.gap, place.factor.least_pivot > 0)
+        if _is_sound(iterate.factor, is_single):
+            return ModelStep(step, (EPSILON / _SOUND_EIGENVALUE) ** 2 * step.gap, iterate.factor.least_pivot > 0)
         return ModelStep(step, inf)
-    return _Model(place, is_single).refined(step, allowed)
+    return _Model(iterate, is_single).refined(step, allowed)
 
 
 def _is_sound(factor: Factor, is_single: bool = False) -> bool:
@@ -64,14 +64,14 @@ def _is_sound(factor: Factor, is_single: bool = False) -> bool:
 
 
 class _Model:
-    def __init__(self, place: Place, is_single: bool) -> None:
-        basis, penalty = place.posterior.problem.basis, place.posterior.penalty
-        self._place, self._basis, self._is_single = place, basis, is_single
-        self._curvature = place.convex_curvature() if penalty.densities else place.curvature
+    def __init__(self, iterate: Iterate, is_single: bool) -> None:
+        basis, penalty = iterate.posterior.problem.basis, iterate.posterior.penalty
+        self._iterate, self._basis, self._is_single = iterate, basis, is_single
+        self._curvature = iterate.convex_curvature() if penalty.densities else iterate.curvature
         self._is_product = isinstance(self._curvature, ProductCurvature)
         self._rate, self._centre = penalty.rate[basis.places], penalty.centre[basis.places]
         self._free = np.ones(basis.size, bool) if basis.free is None else basis.free
-        self._precision = np.zeros(basis.size) if place.addition is None else np.abs(place.addition.diagonal)
+        self._precision = np.zeros(basis.size) if iterate.addition is None else np.abs(iterate.addition.diagonal)
         flat = self._free & (self._precision == 0) & (self._rate == 0)
         self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.sets
         self._exact = (flat & self._is_strict) | self._heavy()
@@ -79,9 +79,9 @@ class _Model:
             self._precision = np.where(flat, _VETTED_SHARE * self._curvature.diagonal, self._precision)
 
     def refined(self, step: Step, allowed: float) -> ModelStep:
-        place, curvature = self._place, self._curvature
+        iterate, curvature = self._iterate, self._curvature
         for _ in range(_MAX_REFINEMENTS):
-            slope = place.gradient + curvature.product(step.direction)
+            slope = iterate.gradient + curvature.product(step.direction)
             enough = max(allowed, _INTERIM_SHARE * step.gap)
             found = self._by_prior(step, slope)
             if not found.remainder <= allowed and not self._is_product:
@@ -92,8 +92,8 @@ class _Model:
                 # A lasso's bound falls in step with the residual, and a normal prior's with its square.
                 accuracy = (enough / found.remainder) ** (0.5 if self._precision[~self._exact].all() else 1) / 2
                 curvature = replace(curvature, corner=self._corner, accuracy=float(np.clip(accuracy, 1e-8, 0.3)))
-            x = place.theta + step.direction
-            if place.posterior.penalty.has_kinks:
+            x = iterate.beta + step.direction
+            if iterate.posterior.penalty.has_kinks:
                 more = proximal_step(x, slope, curvature, self._rate, self._centre, self._basis.free)
             else:
                 more = newton_step(slope, curvature.factor(self._basis.free).solve)
@@ -119,14 +119,14 @@ class _Model:
     @cached_property
     def _corner(self) -> tuple[IntArray, Curvature] | None:
         """The coordinates of the columns that are solved exactly, and the curvature among them."""
-        place, basis = self._place, self._basis
+        iterate, basis = self._iterate, self._basis
         if not len(self._columns):
             return None
         places = (basis.n_columns * np.arange(basis.sets)[:, None] + self._columns).ravel()
-        assert place.form is not None
-        information = place.posterior.problem.likelihood.corner(place.theta, self._columns, place.form.observed)
-        addition = place.addition and place.addition.positive().only(places)
-        return places, information.plus(1 / place.posterior.dispersion, addition)
+        assert iterate.form is not None
+        information = iterate.posterior.problem.likelihood.corner(iterate.beta, self._columns, iterate.form.observed)
+        addition = iterate.addition and iterate.addition.positive().only(places)
+        return places, information.plus(1 / iterate.posterior.dispersion, addition)
 
     def _residual(self, x: Array, slope: Array) -> tuple[Array, BoolArray]:
         """The least subgradient at x, and the coordinates that are off their kinks or pulled off them."""
@@ -138,11 +138,11 @@ class _Model:
     def _pinned(self, face: BoolArray) -> BoolArray:
         """Without one coordinate of each softmax column whose common shift nothing bends."""
         face = face.copy()
-        face[: self._basis.n_columns] &= ~self._place.adrift(face)
+        face[: self._basis.n_columns] &= ~self._iterate.unidentified(face)
         return face
 
     def _by_factor(self, step: Step, slope: Array) -> ModelStep:
-        residual, face = self._residual(self._place.theta + step.direction, slope)
+        residual, face = self._residual(self._iterate.beta + step.direction, slope)
         pinned = self._pinned(face)
         # Along such a shift the kinks' slopes must cancel, or there is more to gain.
         by_set = residual.reshape(self._basis.sets, -1).sum(axis=0)
@@ -154,10 +154,10 @@ class _Model:
 
     def _by_prior(self, step: Step, slope: Array) -> ModelStep:
         """Solve exactly for the flat and heavy coordinates, and charge the others' residuals to their priors."""
-        place, curvature, is_strict = self._place, self._curvature, self._is_strict
+        iterate, curvature, is_strict = self._iterate, self._curvature, self._is_strict
         if isinstance(curvature, RootCurvature):
             return ModelStep(step, inf)
-        x = place.theta + step.direction
+        x = iterate.beta + step.direction
         residual = self._residual(x, slope)[0]
         exact = self._pinned(self._exact & ~on_kink(x, self._rate, self._centre))
         if exact.any():
@@ -183,7 +183,7 @@ class _Model:
         """Of a product with a Gram matrix, from which a quadratic loss may also have had its gradient."""
         if self._is_product:
             return 0.0
-        moves = np.abs(direction) + np.abs(self._place.theta) * self._place.posterior.problem.family.is_quadratic
+        moves = np.abs(direction) + np.abs(self._iterate.beta) * self._iterate.posterior.problem.family.is_quadratic
         sizes = np.sqrt(self._curvature.diagonal)
         error: Array = 2 * (_SINGLE_EPSILON if self._is_single else EPSILON) * (sizes @ moves) * sizes
         return error

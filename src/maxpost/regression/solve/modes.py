@@ -21,15 +21,15 @@ _MOST_FLIPPED = 30
 
 def best_of_jeffreys(best: Solution) -> Solution:
     """A row of high leverage adds a mode nearer to 0, and another may lie out towards the MLE."""
-    posterior = replace(best.posterior, vetted=True)
-    starts = [2 * best.theta, 5 * best.theta]
+    posterior = replace(best.posterior, rank_checked=True)
+    starts = [2 * best.beta, 5 * best.beta]
     with suppress(StalledError):
-        starts.append(walk(replace(posterior, jeffreys=False), best.theta, DENSE, tolerance=0.05).theta)
-    for theta in starts:
+        starts.append(walk(replace(posterior, jeffreys=False), best.beta, DENSE, tolerance=0.05).beta)
+    for beta in starts:
         with suppress(StalledError):
             # Most starts lead to the same mode, which a rough descent shows.
-            if (rough := walk(posterior, theta, DENSE, tolerance=1e-4)).value < best.value - 1e-4:
-                best = better(best, solve(posterior, rough.theta))
+            if (rough := walk(posterior, beta, DENSE, tolerance=1e-4)).value < best.value - 1e-4:
+                best = better(best, solve(posterior, rough.beta))
     return best
 
 
@@ -40,7 +40,9 @@ def weakened_start(posterior: Posterior) -> Iterator[Array]:
     for places, law in penalty.laws():
         lower, centre[places], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
         precision[places] = (1e3 * (upper - lower)) ** -2
-    weak = replace(posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), vetted=True)
+    weak = replace(
+        posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), rank_checked=True
+    )
     try:
         found = solve(weak, baseline_start(weak.problem, weak.penalty))
     except StalledError:
@@ -54,43 +56,43 @@ def improved(best: Solution) -> Solution:
         return best
     for _ in range(10):
         before = best
-        for theta in chain(_off_saddle(best), _flips(best) if best.problem.is_small else ()):
+        for beta in chain(_off_saddle(best), _flips(best) if best.problem.is_small else ()):
             with suppress(StalledError):
-                best = better(best, solve(replace(before.posterior, vetted=True), theta))
+                best = better(best, solve(replace(before.posterior, rank_checked=True), beta))
         if best is before:
             break
     return best
 
 
 def _off_saddle(solution: Solution) -> Iterator[Array]:
-    place = solution.place
-    if place.factor.least_pivot == 0:
-        free = np.arange(len(place.theta)) if place.active is None else np.flatnonzero(place.active)
-        hessian = np.array([place.curvature.product(unit) for unit in np.eye(len(place.theta))[free]])[:, free]
+    iterate = solution.iterate
+    if iterate.factor.least_pivot == 0:
+        free = np.arange(len(iterate.beta)) if iterate.active is None else np.flatnonzero(iterate.active)
+        hessian = np.array([iterate.curvature.product(unit) for unit in np.eye(len(iterate.beta))[free]])[:, free]
         scale = np.sqrt(np.abs(hessian.diagonal()))
         bends, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
         if bends[0] < 0:
-            theta = place.theta.copy()
-            theta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-bends[0])
-            yield theta
+            beta = iterate.beta.copy()
+            beta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-bends[0])
+            yield beta
 
 
 def _flips(solution: Solution) -> Iterator[Array]:
     """Starts with one coefficient at its prior's middle, or where the data alone would put it."""
-    place, basis, penalty = solution.place, solution.problem.basis, solution.posterior.penalty
+    iterate, basis, penalty = solution.iterate, solution.problem.basis, solution.posterior.penalty
     laws = [(int(own), law) for places, law in penalty.laws() for own in places]
-    if len(laws) > _MOST_FLIPPED or basis.columns is not None or place.addition is None:
+    if len(laws) > _MOST_FLIPPED or basis.columns is not None or iterate.addition is None:
         return
-    information = place.information.plus(1 / solution.posterior.dispersion, place.addition.positive())
+    information = iterate.information.plus(1 / solution.posterior.dispersion, iterate.addition.positive())
     for own, law in laws:
         row = basis.rows(np.array([own]))[0]
         along = information.factor(basis.free).solve(row)
         variance, value = float(row @ along), solution.values[own]
         slope, bend = (float(part[0]) for part in law.logpdf_derivatives(np.array([value])))
-        unaided = value - slope / max(1 / variance - abs(bend), 1e-3 / variance) if variance > 0 else value
-        for target in (float(law.quantile(0.5)), unaided):
+        mle = value - slope / max(1 / variance - abs(bend), 1e-3 / variance) if variance > 0 else value
+        for target in (float(law.quantile(0.5)), mle):
             if abs(target - value) > np.sqrt(variance) > 0:
-                yield solution.theta + along * (target - value) / variance
+                yield solution.beta + along * (target - value) / variance
 
 
 def better(best: Solution | None, found: Solution) -> Solution:

@@ -8,11 +8,11 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.regression.checks.collinearity import vetted, vetted_without_matrix
+from maxpost.regression.checks.collinearity import rank_checked, rank_checked_without_matrix
 from maxpost.regression.checks.existence import SeparationError, check_response, check_separation, check_step
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
-from maxpost.regression.model.posterior import DoubtfulColumnsError, Posterior
+from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
 from maxpost.regression.solve.solution import Solution
@@ -26,13 +26,13 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
     """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
     check_response(posterior)
     try:
-        solution = _vetted_optimum(posterior, exact, certify)
+        solution = _full_rank_optimum(posterior, exact, certify)
         _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
-    place, is_concave = solution.place, posterior.penalty.densities or not posterior.problem.family.is_convex
-    is_dense = place.form is not None and place.form.kind == "dense" and not posterior.penalty.has_kinks
-    if is_dense and is_concave and place.factor.least_pivot == 0:
+    iterate, is_concave = solution.iterate, posterior.penalty.densities or not posterior.problem.family.is_convex
+    is_dense = iterate.form is not None and iterate.form.kind == "dense" and not posterior.penalty.has_kinks
+    if is_dense and is_concave and iterate.factor.least_pivot == 0:
         raise ConvergenceError(
             "The descent ended where the objective is flat or curves down, which is no verified optimum. "
             "Use the family's default link, or a normal prior."
@@ -42,47 +42,47 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
 
 def _check_existence(solution: Solution) -> None:
     """Raise `NoEstimateError` if there is no optimum."""
-    place = solution.place
+    iterate = solution.iterate
     if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
         return
     if solution.problem.family.is_convex:
-        check_separation(place, solution.step.gap)
+        check_separation(iterate, solution.step.gap)
     else:
-        place = place if solution.guide is None else solution.measured
-        check_step(place, (solution.step if solution.guide is None else place.step()).direction)
+        iterate = iterate if solution.preconditioner is None else solution.measured
+        check_step(iterate, (solution.step if solution.preconditioner is None else iterate.step()).direction)
 
 
 def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
-    """The optimum if there is one, and otherwise a place where the objective is next to its infimum."""
+    """The optimum if there is one, and otherwise an iterate where the objective is next to its infimum."""
     try:
-        return _vetted_optimum(posterior, exact, certify)
+        return _full_rank_optimum(posterior, exact, certify)
     except SeparationError as separated:
-        return Solution(separated.place, Step(0 * separated.place.theta, 0))
+        return Solution(separated.iterate, Step(0 * separated.iterate.beta, 0))
 
 
-def _vetted_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
+def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
     problem, penalty = posterior.problem, posterior.penalty
     if penalty.has_kinks or problem.strategy.form(penalty).kind != "dense":
-        problem = vetted_without_matrix(posterior, baseline_start(problem, penalty))
+        problem = rank_checked_without_matrix(posterior, baseline_start(problem, penalty))
         return _best_of_starts(replace(posterior, problem=problem), exact, certify)
     try:
-        return _best_of_starts(replace(posterior, vetted=False), exact, certify)
-    except DoubtfulColumnsError:
-        return _best_of_starts(replace(posterior, problem=vetted(posterior)), exact, certify)
+        return _best_of_starts(replace(posterior, rank_checked=False), exact, certify)
+    except CollinearityError:
+        return _best_of_starts(replace(posterior, problem=rank_checked(posterior)), exact, certify)
 
 
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
     is_convex = posterior.problem.family.is_convex and not posterior.penalty.densities
     best, failure = None, None
-    for theta in _starts(posterior):
+    for beta in _starts(posterior):
         try:
-            found = _descended(posterior, sample_start(posterior, theta, exact), exact, certify)
+            found = _descended(posterior, sample_start(posterior, beta, exact), exact, certify)
         except (ConvergenceError, NoEstimateError) as error:
             failure = failure or error
             continue
         if is_convex:
             return best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
-        posterior = replace(posterior, vetted=True)
+        posterior = replace(posterior, rank_checked=True)
         best = better(best, found)
     if best is None:
         assert failure is not None
@@ -101,32 +101,32 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
         yield from weakened_start(posterior)
 
 
-def _descended(posterior: Posterior, theta: Array, exact: bool, certify: bool) -> Solution:
+def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) -> Solution:
     try:
-        return solve(posterior, theta, exact=exact, certify=certify)
+        return solve(posterior, beta, exact=exact, certify=certify)
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
-        if not posterior.vetted and isfinite(posterior.at(theta, None if not posterior.jeffreys else DENSE).value):
-            raise DoubtfulColumnsError from None
+        if not posterior.rank_checked and isfinite(posterior.at(beta, None if not posterior.jeffreys else DENSE).value):
+            raise CollinearityError from None
         if not problem.family.is_convex and problem.family.scale != "mean":
-            return _from_inside(posterior, theta, stalled)
+            return _from_inside(posterior, beta, stalled)
         raise _diagnosis(posterior, stalled) from None
 
 
-def _from_inside(posterior: Posterior, theta: Array, stalled: StalledError) -> Solution:
+def _from_inside(posterior: Posterior, beta: Array, stalled: StalledError) -> Solution:
     """Newton's method can stick to the edge of the mean's range. Softened responses keep it off."""
     problem = posterior.problem
     try:
         for softening in _SOFTENINGS:
-            softened = replace(posterior, problem=replace(problem, softening=softening), vetted=True)
-            theta = solve(softened, theta).place.theta
+            softened = replace(posterior, problem=replace(problem, softening=softening), rank_checked=True)
+            beta = solve(softened, beta).iterate.beta
     except StalledError:
         raise _diagnosis(posterior, stalled) from None
     try:
         return walk(
             posterior,
-            theta,
+            beta,
             problem.strategy.form(posterior.penalty),
             tolerance=problem.strategy.tolerance,
             max_steps=8,

@@ -8,16 +8,16 @@ from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
 from maxpost.families import Family
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import Form, block_hessian, dense_information
-from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Guide, Posterior
+from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Posterior, Preconditioner
 from maxpost.solvers.dense import Cholesky
 
 # The least share of the other half's curvature that each half of a steady sample has, in every direction.
 _FAIR_PART = 0.25
 
 
-def sampled_guide(posterior: Posterior, theta: Array, form: Form, rows: int | None) -> Guide | None:
+def sampled_preconditioner(posterior: Posterior, beta: Array, form: Form, rows: int | None) -> Preconditioner | None:
     """The information of a sample, scaled up. That of all the rows is at least the sample's own."""
     problem = posterior.problem
     # A sample misses the rare levels of a category, whose exact curvature is cheap anyway.
@@ -27,24 +27,26 @@ def sampled_guide(posterior: Posterior, theta: Array, form: Form, rows: int | No
     share = sample.totals.weight / problem.totals.weight
     if share == 0:
         return None
-    halves = sample.source.blocks().total(partial(_half_hessians, problem.family, problem.basis, theta))
+    halves = sample.source.blocks().total(partial(_half_hessians, problem.family, problem.basis, beta))
     information = dense_information(problem.family, (halves[0] + halves[1]) / share)
-    addition = None if posterior.penalty.is_flat else posterior.prior_terms(theta)[2]
+    addition = None if posterior.penalty.is_flat else posterior.prior_terms(beta)[2]
     factor = information.plus(1 / posterior.dispersion, addition).factor(problem.basis.free)
-    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (posterior.penalty.has_kinks and problem.family.is_blind):
+    if factor.least_pivot <= 10 * DOUBTFUL_PIVOT and not (
+        posterior.penalty.has_kinks and problem.family.is_shift_invariant
+    ):
         return None
     # If each half has a fair part of the curvature in every direction, then none rests on a few rows.
-    seen = slice(problem.basis.n_columns * problem.family.is_blind, None)
+    seen = slice(problem.basis.n_columns * problem.family.is_shift_invariant, None)
     first, second = (half[seen, seen] for half in halves)
     if all(
         Cholesky(one - _FAIR_PART * other).least_pivot > DOUBTFUL_PIVOT
         for one, other in ((first, second), (second, first))
     ):
-        return Guide(information, sample, theta, share, is_steady=True)
-    return Guide(information, sample, theta, share)
+        return Preconditioner(information, sample, beta, share, is_steady=True)
+    return Preconditioner(information, sample, beta, share)
 
 
 @np.errstate(all="ignore")
-def _half_hessians(family: Family, basis: Basis, theta: Array, rows: Rows) -> tuple[Array, ...]:
-    halves = (Cases.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
-    return tuple(block_hessian(half, half.terms(theta).observed, np.float32) for half in halves)
+def _half_hessians(family: Family, basis: Basis, beta: Array, rows: Rows) -> tuple[Array, ...]:
+    halves = (Batch.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
+    return tuple(block_hessian(half, half.terms(beta).observed, np.float32) for half in halves)

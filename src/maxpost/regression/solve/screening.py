@@ -10,7 +10,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.sources import Least
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
@@ -21,75 +21,75 @@ HOLDING_STRENGTH = 1e100
 
 _FEWEST_ADDED = 100
 # Columns pulled by less than this share of their prior's rate are not worth adding in advance.
-_LEAST_PULL = 0.5
+_LEAST_RATIO = 0.5
 # How many times larger than those inside it, each over its prior's rate, an error outside a working set may be.
 _MOST_MAGNIFIED = 1e6
 
 
 def working_sets(
-    posterior: Posterior, theta: Array, certify: bool
+    posterior: Posterior, beta: Array, certify: bool
 ) -> Generator[tuple[Posterior, Array], Solution, None]:
     """Yield a narrowed posterior and a start, and receive its optimum, until no other column wants to move."""
     whole, rate = posterior.problem.only(None), posterior.penalty.rate
     chosen = None if posterior.problem.basis.columns is None else _mask(posterior.problem.basis)
-    solution = None if chosen is None else (yield posterior, theta)
+    solution = None if chosen is None else (yield posterior, beta)
     while True:
-        theta = theta if solution is None else solution.theta
+        beta = beta if solution is None else solution.beta
         everywhere = np.zeros(whole.basis.size)
-        everywhere[posterior.problem.basis.places] = theta
+        everywhere[posterior.problem.basis.places] = beta
         gradient: Array = np.zeros(whole.basis.size)
         if (rate[rate > 0] < HOLDING_STRENGTH / 1e30).any():
             gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
         if not np.isfinite(gradient).all():
             raise StalledError("The gradient is not finite.")
-        pulls = pull_on_columns(gradient, posterior.penalty, whole.basis)
+        pulls = gradient_ratios(gradient, posterior.penalty, whole.basis)
         if solution is not None and certify:
-            pulls = greatest_pulls(gradient, solution, whole)
+            pulls = greatest_gradient_ratios(gradient, solution, whole)
         if chosen is not None and (pulls[~chosen] <= 1).all():
             return
         if chosen is None:
             chosen = needed_columns(everywhere, posterior.penalty, whole.basis)
-        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(theta)) // whole.basis.sets))
+        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(beta)) // whole.basis.sets))
         posterior = replace(posterior, problem=whole.only(np.flatnonzero(chosen)))
         solution = yield posterior, everywhere[posterior.problem.basis.places]
 
 
-def pull_on_columns(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
+def gradient_ratios(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
     """How hard the data pull each column from 0, as a share of what its prior can hold."""
     shares = np.divide(np.abs(gradient), penalty.rate, out=np.zeros(len(gradient)), where=penalty.rate > 0)
     pulls: Array = shares.reshape(basis.sets, -1).max(axis=0)
     return pulls
 
 
-def greatest_pulls(gradient: Array, solution: Solution, whole: Problem) -> Array:
+def greatest_gradient_ratios(gradient: Array, solution: Solution, whole: Problem) -> Array:
     """The pulls at the working set's exact optimum are at most these (the gap-safe rule).
 
     A column that nearly depends on the working set can gain much from a pull that the solution's own error hides.
     """
     basis, penalty = solution.problem.basis, solution.posterior.penalty
-    pulls = pull_on_columns(gradient, penalty, whole.basis)
+    pulls = gradient_ratios(gradient, penalty, whole.basis)
     if basis.columns is None or (pulls[~_mask(basis)] > 1).any():
         return pulls
     # The error of such a column's pull is a combination of the errors on the set, which are known.
-    moved = (penalty.rate > 0)[basis.places] & (solution.theta != penalty.centre[basis.places])
+    moved = (penalty.rate > 0)[basis.places] & (solution.beta != penalty.centre[basis.places])
     slopes = np.abs(gradient + penalty.smooth(solution.values)[1])[basis.places][moved]
     error = np.abs(slopes / penalty.rate[basis.places][moved] - 1).max(initial=0)
     if moved.any() and (pulls[~_mask(basis)] + _MOST_MAGNIFIED * error <= 1).all():
         return pulls
-    [steepest] = solution.problem.cases.total(partial(_greatest_curvature, solution.theta))
+    [steepest] = solution.problem.batches.total(partial(_greatest_curvature, solution.beta))
     bends = np.tile(whole.column_squares, basis.sets) * -steepest.value / solution.posterior.dispersion
     gap = solution.bound if solution.bound < np.inf else solution.step.gap
-    return pull_on_columns(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * bends), penalty, whole.basis)
+    return gradient_ratios(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * bends), penalty, whole.basis)
 
 
 @np.errstate(all="ignore")
-def _greatest_curvature(theta: Array, cases: Cases) -> tuple[Least]:
-    return (Least(-cases.terms(theta).observed.max(initial=0)),)
+def _greatest_curvature(beta: Array, batch: Batch) -> tuple[Least]:
+    return (Least(-batch.terms(beta).observed.max(initial=0)),)
 
 
-def needed_columns(theta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
+def needed_columns(beta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
     """Those that are not resting on a kink at 0."""
-    resting = (theta == 0) & (penalty.rate > 0) & (penalty.centre == 0)
+    resting = (beta == 0) & (penalty.rate > 0) & (penalty.centre == 0)
     for places, *_ in penalty.joints:
         resting[places] = False
     needed: BoolArray = ~resting.reshape(basis.sets, -1).all(axis=0)
@@ -101,7 +101,7 @@ def widened(chosen: BoolArray, pulls: Array, most: int) -> BoolArray:
     outside = np.where(chosen, 0, pulls)
     strongest = np.argsort(-outside)[:most]
     chosen = chosen.copy()
-    chosen[strongest[outside[strongest] > _LEAST_PULL]] = True
+    chosen[strongest[outside[strongest] > _LEAST_RATIO]] = True
     chosen[strongest[:1]] = True
     return chosen
 
@@ -119,22 +119,22 @@ def strongest_that_matters(null: Solution, rate: Array, places: IntArray) -> flo
 
 def on_all_columns(solution: Solution) -> Array:
     basis = solution.problem.basis
-    theta = np.zeros(basis.sets * basis.width)
-    theta[basis.places] = solution.theta
-    return theta
+    beta = np.zeros(basis.sets * basis.width)
+    beta[basis.places] = solution.beta
+    return beta
 
 
 def gradients_at(whole: Problem, solutions: list[Solution]) -> Array:
     """Of the loss in all the columns, at each solution, from one pass."""
-    thetas = np.array([on_all_columns(solution) for solution in solutions])
-    return whole.cases.total(partial(_block_gradients, thetas))[0] / solutions[0].posterior.dispersion
+    betas = np.array([on_all_columns(solution) for solution in solutions])
+    return whole.batches.total(partial(_block_gradients, betas))[0] / solutions[0].posterior.dispersion
 
 
 @np.errstate(all="ignore")
-def _block_gradients(thetas: Array, cases: Cases) -> tuple[Array]:
-    responses, by_set = cases.responses, thetas.reshape(len(thetas), cases.family.sets, -1)
+def _block_gradients(betas: Array, batch: Batch) -> tuple[Array]:
+    responses, by_set = batch.responses, betas.reshape(len(betas), batch.family.sets, -1)
     used = np.flatnonzero(by_set.any(axis=(0, 1)))
-    is_few = 0 < len(used) < cases.block.n_columns / 4
-    etas = cases.only(used).predictors(by_set[..., used]) if is_few else cases.predictors(thetas)
-    slopes = np.array([cases.family.terms(responses.y, eta).slope for eta in etas])
-    return (cases.block.rmatvec(responses.weighted(slopes.reshape(-1, cases.block.n_rows))).reshape(thetas.shape),)
+    is_few = 0 < len(used) < batch.block.n_columns / 4
+    etas = batch.only(used).predictors(by_set[..., used]) if is_few else batch.predictors(betas)
+    slopes = np.array([batch.family.terms(responses.y, eta).slope for eta in etas])
+    return (batch.block.rmatvec(responses.weighted(slopes.reshape(-1, batch.block.n_rows))).reshape(betas.shape),)

@@ -8,7 +8,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.regression.model.likelihood import Form
-from maxpost.regression.model.posterior import Guide, Place, Posterior
+from maxpost.regression.model.posterior import Iterate, Posterior, Preconditioner
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.descent import Step
 from maxpost.solvers.proximal import on_kink
@@ -16,39 +16,39 @@ from maxpost.solvers.proximal import on_kink
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The last place evaluated and the step from it to the optimum.
+    """The last iterate evaluated and the step from it to the optimum.
 
     Attributes:
-        guide: What stood in for the information, if anything did.
-        bound: How many nats above the optimum `theta` is at most; infinite until it is certified.
+        preconditioner: What stood in for the information, if anything did.
+        bound: How many nats above the optimum `beta` is at most; infinite until it is certified.
         exists: Whether the certificate also shows that the optimum exists.
     """
 
-    place: Place
+    iterate: Iterate
     step: Step
-    guide: Guide | None = None
+    preconditioner: Preconditioner | None = None
     bound: float = inf
     exists: bool = False
 
     @property
     def posterior(self) -> Posterior:
-        return self.place.posterior
+        return self.iterate.posterior
 
     @property
     def problem(self) -> Problem:
-        return self.place.posterior.problem
+        return self.iterate.posterior.problem
 
     @cached_property
-    def theta(self) -> Array:
-        return self.place.theta + self.step.direction
+    def beta(self) -> Array:
+        return self.iterate.beta + self.step.direction
 
     @cached_property
     def values(self) -> Array:
         """The user's coefficients; 0 for aliased ones."""
-        values, penalty = self.problem.basis.to_user(self.theta), self.posterior.penalty
+        values, penalty = self.problem.basis.to_user(self.beta), self.posterior.penalty
         if not penalty.has_kinks:
             return values
-        if self.problem.family.is_blind:
+        if self.problem.family.is_shift_invariant:
             # With an even number of classes a range of shifts is optimal. Its middle favours no class.
             rate, precision, offsets = (
                 part.reshape(self.problem.basis.sets, -1)
@@ -60,21 +60,21 @@ class Solution:
 
     @property
     def value(self) -> float:
-        return self.place.value - self.step.gap
+        return self.iterate.value - self.step.gap
 
     @property
     def loss(self) -> float:
         """The data's part of `value`, at dispersion 1."""
-        place, step = self.place, self.step.direction
-        return place.sums.loss + float((place.sums.gradient + place.information.product(step) / 2) @ step)
+        iterate, step = self.iterate, self.step.direction
+        return iterate.sums.loss + float((iterate.sums.gradient + iterate.information.product(step) / 2) @ step)
 
     @cached_property
-    def measured(self) -> Place:
+    def measured(self) -> Iterate:
         """The optimum with its exact expected information, in the most telling form that fits in memory."""
         return self.in_form(self.problem.strategy.exact_form(self.posterior.penalty))
 
-    def in_form(self, form: Form) -> Place:
-        return self.place if self.place.form == form else self.posterior.at(self.theta, form)
+    def in_form(self, form: Form) -> Iterate:
+        return self.iterate if self.iterate.form == form else self.posterior.at(self.beta, form)
 
-    def as_guide(self) -> Guide:
-        return self.guide or Guide(self.place.information, self.problem, self.place.theta)
+    def as_preconditioner(self) -> Preconditioner:
+        return self.preconditioner or Preconditioner(self.iterate.information, self.problem, self.iterate.beta)

@@ -8,140 +8,146 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.batch import Cases
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import guided, takes_cheap_passes, walk
-from maxpost.regression.solve.sampling import sampled_guide
+from maxpost.regression.solve.descent import preconditioned, takes_cheap_passes, walk
+from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
-# A steady guide's step divides the gap by its rows a coefficient over the first number, and by the second at most.
+# A preconditioned step divides the gap by its rows a coefficient over the first number, and by the second at most.
 _ROWS_A_SHRINKAGE, _MOST_SHRINKAGE = 8, 30
 
 
 def baseline_start(problem: Problem, penalty: Penalty) -> Array:
     """The mean response in every row, but for coefficients whose prior does not allow 0."""
     basis, totals = problem.basis, problem.totals
-    theta: Array = np.zeros(basis.size)
+    beta: Array = np.zeros(basis.size)
     if problem.intercept:
         intercept = problem.family.predictor(totals.mean[..., None])
         if not np.isfinite(intercept).all():
             neutral = 1 / totals.mean.size if problem.family.shape else 0.5
             inside = (np.abs(totals.y) + neutral) / (totals.weight + 1)
             intercept = problem.family.predictor(inside[..., None])
-        theta[:: basis.n_columns] = intercept.ravel() - totals.offset / totals.weight
+        beta[:: basis.n_columns] = intercept.ravel() - totals.offset / totals.weight
     elif not problem.family.is_quadratic and not (problem.family.has_trials and problem.family.is_convex):
         # The nearest that the columns come to a constant; with heavy tails, that can be worse than nothing.
-        constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), theta)
-        theta = lower_of(problem, constant, theta)
-    return _within_support(theta, problem, penalty)
+        constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), beta)
+        beta = lower_of(problem, constant, beta)
+    return _within_support(beta, problem, penalty)
 
 
 def lower_of(problem: Problem, first: Array, second: Array) -> Array:
     """The coordinates with the lower loss."""
-    losses = np.nan_to_num([problem.likelihood.sums(theta).loss for theta in (first, second)], nan=np.inf)
+    losses = np.nan_to_num([problem.likelihood.sums(beta).loss for beta in (first, second)], nan=np.inf)
     return first if losses[0] <= losses[1] else second
 
 
 def prior_start(problem: Problem, penalty: Penalty) -> Array:
     """The baseline, with the coefficients under a correlated or non-normal prior at that prior's middle."""
-    theta = baseline_start(problem, penalty)
+    beta = baseline_start(problem, penalty)
     values, moved = np.zeros(len(penalty.centre)), np.zeros(len(penalty.centre), bool)
     for places, law in penalty.laws():
         values[places], moved[places] = law.quantile(0.5), True
     for places, mean, _ in penalty.joints:
         values[places], moved[places] = mean, True
-    return np.where(moved[problem.basis.places], problem.basis.from_user(values), theta)
+    return np.where(moved[problem.basis.places], problem.basis.from_user(values), beta)
 
 
 def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0.9) -> Iterator[Array]:
     """The fit of the predictor to the linked responses, mixed with their mean, where that can be had."""
     if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS // 2:
         sample = _small_sample(problem)
-        gram, moment = sample.cases.total(partial(_linked_moments, own_share, problem.totals.mean))
+        gram, moment = sample.batches.total(partial(_linked_moments, own_share, problem.totals.mean))
         yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
 
 
-def sample_start(posterior: Posterior, theta: Array, exact: bool) -> Array:
-    """The optimum of a sample of the rows, roughly; `theta` itself where a sample says too little."""
+def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
+    """The optimum of a sample of the rows, roughly; `beta` itself where a sample says too little."""
     problem = posterior.problem
     rows, form = problem.strategy.sample_size, problem.strategy.form(posterior.penalty)
     if rows is None or form.kind != "dense" or not problem.family.is_convex:
-        return theta
-    is_guided = takes_cheap_passes(problem, form, exact)
-    if problem.family.is_quadratic and not is_guided and not problem.strategy.is_costly:
-        return theta
+        return beta
+    is_preconditioned = takes_cheap_passes(problem, form, exact)
+    if problem.family.is_quadratic and not is_preconditioned and not problem.strategy.is_costly:
+        return beta
     sample = problem.sampled(rows)
     share = sample.totals.weight / problem.totals.weight
     events = sample.totals.weight * problem.typical_curvature * problem.basis.sets / problem.lightness
     if not share or not (problem.family.has_dispersion or events > 3 * problem.basis.size):
-        return theta
+        return beta
     # Counting the sample as all the rows would let its few rows of a rare level outweigh the prior.
     scale = share if problem.costs.is_all_dense else 1
     scaled = Posterior(sample, posterior.penalty, posterior.dispersion * scale)
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
     tolerance = (0.3 if problem.costs.is_all_dense else 0.01) * problem.basis.size / scale * problem.lightness
     try:
-        start = theta if problem.strategy.is_costly else sample_start(scaled, theta, exact=False)
-        guide = sampled_guide(scaled, start, DENSE, sample.strategy.sample_size or sample.strategy.rough_sample_size)
-        if guide is not None and sample.strategy.sample_size is None:
-            guide = guide._replace(is_steady=True)  # only a start is at stake, so a rough guide is taken at its word
-        elif guide is not None and guide.is_steady:
-            tolerance *= np.clip(guide.problem.totals.rows / problem.basis.size / _ROWS_A_SHRINKAGE, 1, _MOST_SHRINKAGE)
-        found = guided(scaled, start, guide, tolerance, form._replace(dtype=np.float32))
+        start = beta if problem.strategy.is_costly else sample_start(scaled, beta, exact=False)
+        preconditioner = sampled_preconditioner(
+            scaled, start, DENSE, sample.strategy.sample_size or sample.strategy.rough_sample_size
+        )
+        if preconditioner is not None and sample.strategy.sample_size is None:
+            preconditioner = preconditioner._replace(
+                is_steady=True
+            )  # only a start is at stake, so a rough curvature is taken at its word
+        elif preconditioner is not None and preconditioner.is_steady:
+            tolerance *= np.clip(
+                preconditioner.problem.totals.rows / problem.basis.size / _ROWS_A_SHRINKAGE, 1, _MOST_SHRINKAGE
+            )
+        found = preconditioned(scaled, start, preconditioner, tolerance, form._replace(dtype=np.float32))
     except StalledError:
-        return theta
+        return beta
     # A row far outside the sample can make that optimum a very bad place for all the rows.
-    first_pass = None if is_guided and problem.costs.is_all_dense else form
-    expected, loss = found.place.sums.loss / share, problem.likelihood.sums(found.theta, first_pass).loss
-    return found.theta if loss - expected < 10 * (abs(expected) + problem.totals.weight) else theta
+    first_pass = None if is_preconditioned and problem.costs.is_all_dense else form
+    expected, loss = found.iterate.sums.loss / share, problem.likelihood.sums(found.beta, first_pass).loss
+    return found.beta if loss - expected < 10 * (abs(expected) + problem.totals.weight) else beta
 
 
-def rough_dispersion(problem: Problem, theta: Array) -> float:
-    """From a sample's residuals at `theta`. Never 0, since a gap in nats is divided by it."""
+def rough_dispersion(problem: Problem, beta: Array) -> float:
+    """From a sample's residuals at `beta`. Never 0, since a gap in nats is divided by it."""
     sample = _small_sample(problem)
-    dispersion = sample.likelihood.sums(theta).pearson / sample.totals.n if sample.totals.n else np.nan
+    dispersion = sample.likelihood.sums(beta).pearson / sample.totals.n if sample.totals.n else np.nan
     return dispersion if 0 < dispersion < np.inf else float(problem.totals.mean**2 * 1e-20) or 1.0
 
 
-def flat_dispersion(problem: Problem, theta: Array, rough: float) -> float | None:
+def flat_dispersion(problem: Problem, beta: Array, rough: float) -> float | None:
     """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
     sample, size = _small_sample(problem), problem.basis.size
     if size >= sample.totals.n or size > MAX_DENSE_PARAMETERS // 2:
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
     try:
-        found = walk(flat, theta, DENSE._replace(observed=not problem.family.is_canonical), tolerance=1e-14)
+        found = walk(flat, beta, DENSE._replace(observed=not problem.family.is_canonical), tolerance=1e-14)
     except StalledError:
         return None
-    return flat.at(found.theta, None).sums.pearson / (sample.totals.n - size)
+    return flat.at(found.beta, None).sums.pearson / (sample.totals.n - size)
 
 
 def _small_sample(problem: Problem) -> Problem:
     return problem if problem.is_small else problem.sampled(max(3000, 10 * problem.basis.size))
 
 
-def _within_support(theta: Array, problem: Problem, penalty: Penalty) -> Array:
+def _within_support(beta: Array, problem: Problem, penalty: Penalty) -> Array:
     if not penalty.densities:
-        return theta
-    values = problem.basis.to_user(theta)
+        return beta
+    values = problem.basis.to_user(beta)
     outside = np.zeros(len(values), bool)
     for places, law in penalty.laws():
         outside[places] = (values[places] <= law.support[0]) | (values[places] >= law.support[1])
         values[places] = np.where(outside[places], law.quantile(0.5), values[places])
     placed = problem.basis.from_user(values)
     # Leaving a flat intercept's coordinate alone keeps the mean predictor.
-    return np.where(penalty.covered[problem.basis.places], placed, theta)
+    return np.where(penalty.covered[problem.basis.places], placed, beta)
 
 
-def _linked_moments(own_share: float, mean: Array, cases: Cases) -> tuple[Array, Array]:
-    responses, family = cases.responses, cases.family
+def _linked_moments(own_share: float, mean: Array, batch: Batch) -> tuple[Array, Array]:
+    responses, family = batch.responses, batch.family
     with np.errstate(all="ignore"):
         linked = family.predictor(mean + own_share * (responses.y - mean))
         weights = responses.weighted(family.terms(responses.y, linked).expected)
     usable = np.isfinite(linked) & np.isfinite(weights)
     target = linked if responses.rows.offset is None else linked - responses.rows.offset
     weights = np.where(usable, weights, 0)
-    return cases.block.gram(weights), cases.block.rmatvec(weights * np.where(usable, target, 0))
+    return batch.block.gram(weights), batch.block.rmatvec(weights * np.where(usable, target, 0))

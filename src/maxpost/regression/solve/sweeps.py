@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.regression.model.batch import Cases
-from maxpost.regression.model.posterior import Place, Posterior
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.screening import HOLDING_STRENGTH
 from maxpost.solvers.coordinates import coordinate_step
 from maxpost.solvers.descent import Point, StalledError, Step, minimise
@@ -16,8 +16,8 @@ from maxpost.solvers.descent import Point, StalledError, Step, minimise
 _ROUGH_NATS = 1e-3
 
 
-def swept(posterior: Posterior, theta: Array) -> tuple[Posterior, Array]:
-    """The posterior over all the columns, and a place near its optimum."""
+def swept(posterior: Posterior, beta: Array) -> tuple[Posterior, Array]:
+    """The posterior over all the columns, and an iterate near its optimum."""
     penalty = posterior.penalty
     if (
         penalty.densities
@@ -25,14 +25,14 @@ def swept(posterior: Posterior, theta: Array) -> tuple[Posterior, Array]:
         or not posterior.problem.family.is_convex
         or penalty.rate.max() >= HOLDING_STRENGTH
     ):
-        return posterior, theta
+        return posterior, beta
     whole = replace(posterior, problem=posterior.problem.only(None))
     everywhere = np.zeros(whole.problem.basis.size)
-    everywhere[posterior.problem.basis.places] = theta
+    everywhere[posterior.problem.basis.places] = beta
 
-    def objective(theta: Array) -> Point:
-        place = whole.at(theta, None)
-        return Point(place.value, partial(_step, place))
+    def objective(beta: Array) -> Point:
+        iterate = whole.at(beta, None)
+        return Point(iterate.value, partial(_step, iterate))
 
     try:
         optimum = minimise(objective, everywhere, tolerance=_ROUGH_NATS * whole.problem.lightness, max_steps=60)
@@ -41,18 +41,18 @@ def swept(posterior: Posterior, theta: Array) -> tuple[Posterior, Array]:
     return whole, optimum.x + optimum.step.direction
 
 
-def _step(place: Place) -> Step:
-    posterior, problem = place.posterior, place.posterior.problem
-    diagonals, outers = problem.cases.total(partial(_row_curvatures, place.theta, posterior.dispersion))
-    assert place.addition is not None
+def _step(iterate: Iterate) -> Step:
+    posterior, problem = iterate.posterior, iterate.posterior.problem
+    diagonals, outers = problem.batches.total(partial(_row_curvatures, iterate.beta, posterior.dispersion))
+    assert iterate.addition is not None
     free = problem.basis.free
     return coordinate_step(
         problem.by_column,
         np.hstack(diagonals),
         np.hstack(outers),
-        place.addition.diagonal,
-        np.where(posterior.penalty.rate > 0, place.theta - posterior.penalty.centre, place.theta),
-        place.gradient,
+        iterate.addition.diagonal,
+        np.where(posterior.penalty.rate > 0, iterate.beta - posterior.penalty.centre, iterate.beta),
+        iterate.gradient,
         posterior.penalty.rate,
         np.arange(problem.basis.size) if free is None else np.flatnonzero(free),
         centred=problem.intercept and not problem.family.shape and not posterior.penalty.covered[0],
@@ -60,7 +60,7 @@ def _step(place: Place) -> Step:
 
 
 @np.errstate(all="ignore")
-def _row_curvatures(theta: Array, dispersion: float, cases: Cases) -> tuple[list[Array], list[Array]]:
-    diagonal, outer = cases.family.diagonal_and_outer(cases.terms(theta).observed)
-    weights = cases.responses.weighted(np.full(cases.block.n_rows, 1 / dispersion))
+def _row_curvatures(beta: Array, dispersion: float, batch: Batch) -> tuple[list[Array], list[Array]]:
+    diagonal, outer = batch.family.diagonal_and_outer(batch.terms(beta).observed)
+    weights = batch.responses.weighted(np.full(batch.block.n_rows, 1 / dispersion))
     return [diagonal * weights], [outer * np.sqrt(weights)]
