@@ -1,31 +1,23 @@
 """`mp.fit`: regression and classification."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
-from maxpost.errors import ConvergenceError, InputError
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.formula.encoder import Encoder, Learned
+from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.hyper.fitted import fit_stated
-from maxpost.regression.inference.retained import retained
-from maxpost.regression.model.names import class_labels
-from maxpost.regression.model.problem import Problem, arithmetic
+from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import (
     FamilyChoice,
-    PriorPlan,
     covariance_kind,
     is_pooled,
     plan_prior,
     respelt,
 )
-from maxpost.regression.result.assembly import assemble
+from maxpost.regression.result.assembly import Request, assemble
 from maxpost.regression.result.estimate import RegressionEstimate
-from maxpost.solvers.descent import StalledError
 
 
 def fit(
@@ -94,8 +86,8 @@ def fit(
             fitted, chosen = fit_automatic(problem, plan, noise)
         else:
             fitted, chosen = (fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=bool(cov)), None)
-        name = choice.family or likelihood.name
-        return assemble(fitted, name, parsed, chosen, cov_kind, learned.dropped, offset is not None, inherited)
+        request = Request(choice.family or likelihood.name, parsed, cov_kind, offset is not None, inherited)
+        return assemble(RegressionEstimate, fitted, request, learned.dropped, chosen)
 
 
 def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
@@ -105,34 +97,3 @@ def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
     if not earlier:
         return None
     return parse_prior({**singles, **earlier}) if isinstance(prior, Mapping) else earlier["*"]
-
-
-@contextmanager
-def working_on(learned: Learned) -> Iterator[None]:
-    """Temporary files go when the work ends."""
-    try:
-        with arithmetic(learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)):
-            yield
-    except StalledError as stalled:
-        raise ConvergenceError(
-            f"The optimum was not reached while the noise or the prior's scale was varied. {stalled} "
-            "State the dispersion or theta, use the family's default link, or try another prior."
-        ) from None
-    finally:
-        learned.close()
-
-
-def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
-    encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
-    if size > MAX_DENSE_PARAMETERS and (plan.jeffreys or cov_kind in ("robust", "HC0", "cluster")):
-        what, remedy = ("Jeffreys' prior", "prior='auto'") if plan.jeffreys else ("A sandwich", "cov='model'")
-        raise InputError(
-            f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
-            f"none is formed. Use {remedy}, or fewer terms."
-        )
-    problem = Problem.of(retained(source, size), encoder, plan.family)
-    if len(plan.sum_to_zero):
-        problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
-    if encoder.intercept and plan.penalty.rate[:: len(encoder.names)].any():
-        problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
-    return problem

@@ -1,14 +1,22 @@
 """The covariance of a regression's coefficients, as the model has it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.posterior import Iterate
-from maxpost.regression.result.prediction import SplitCovariance
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
+
+
+class SplitCovariance(NamedTuple):
+    """`root @ root.T + diag(diagonal)`."""
+
+    root: Array
+    diagonal: Array | None = None
 
 
 def informed_iterate(solution: Solution) -> Iterate | None:

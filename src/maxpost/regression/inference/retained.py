@@ -13,21 +13,12 @@ from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Source
 from maxpost.errors import ChangedDataError
+from maxpost.regression.model.posing import is_large
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import arithmetic
-from maxpost.regression.model.strategy import SMALL_CELLS
 
 # The loss does not show a change in a column whose coefficient is 0, so a few whole rows are watched too.
 _WATCHED_ROWS = 16
-
-
-def retained(source: Source, size: int) -> Source:
-    """A copy of the rows, if the `size` coefficients make a small fit."""
-    return InMemory(source.rows.copy()) if isinstance(source, InMemory) and not _is_large(source, size) else source
-
-
-def _is_large(source: InMemory, size: int) -> bool:
-    return source.n_rows * size > SMALL_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +37,7 @@ class Watch:
     @classmethod
     def of(cls, iterate: Iterate) -> Self:
         source, basis = iterate.posterior.problem.source, iterate.posterior.problem.basis
-        if not isinstance(source, InMemory) or not _is_large(source, basis.sets * basis.width):
+        if not isinstance(source, InMemory) or not is_large(source, basis.sets * basis.width):
             return cls(iterate, source)
         copies = {name: column.copy() for name, column in _beside_the_columns(source).items()}
         return cls(iterate, InMemory(Rows(Design(source.n_rows, (), True), **copies)), _watched_sums(source))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,102 +31,94 @@ from maxpost.regression.inference.retained import Watch
 from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posterior import Iterate
-from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.regression.result.prediction import Predictor
+from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.remarks import remarks
 from maxpost.regression.solve.solution import Solution
 
 Value = TypeVar("Value")
+Record = TypeVar("Record", bound=RegressionRecord)
+
+
+class Request(NamedTuple):
+    """What the call stated, beyond the problem that was solved."""
+
+    family: str
+    prior: Prior
+    cov_kind: str | None
+    has_offset: bool
+    inherited_variances: Mapping[str, float]
+    """By pooled term, the levels' variance in the earlier fit that serves as the prior."""
 
 
 def assemble(
+    result: type[Record],
     fitted: Fitted,
-    family: str,
-    prior: Prior,
-    chosen: Chosen | None,
-    cov_kind: str | None,
+    request: Request,
     dropped: int,
-    has_offset: bool,
-    inherited_variances: Mapping[str, float],
+    chosen: Chosen | None = None,
     earlier: Earlier | None = None,
-) -> RegressionEstimate:
-    solution = fitted.solution
-    problem, posterior = solution.problem, solution.posterior
-    informed = informed_iterate(solution) if cov_kind else None
+) -> Record:
+    """Build a `result`, and issue its warnings."""
+    solution, problem = fitted.solution, fitted.solution.problem
+    stated = chosen.stated if chosen else solution.posterior.penalty.covered
     refits = Refits(
-        fitted, chosen.stated if chosen else posterior.penalty.covered, Watch.of(solution.iterate), informed
+        fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
-    basis, estimates_dispersion = (problem.basis, problem.family.has_dispersion and fitted.noise.dispersion is None)
+    names, values = coefficient_names(problem.encoder, problem.family), solution.values.copy()
+    values.reshape(problem.basis.sets, -1)[:, problem.basis.aliased] = np.nan
+    df = residual_df_of(fitted.reduced or solution) if _estimates_dispersion(fitted) else np.inf
+    residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
+    measures = _lazy(refits, lambda: measure(fitted, refits.watch.responses if refits.watch.is_shared else None))
 
-    def lazy(compute: Callable[[], Value], *, columns: bool = False, otherwise: object = np.nan) -> Lazy[Value]:
-        def guarded() -> Value:
-            with refits.watch.reading(columns=columns):
-                return compute()
+    covariance, model_covariance, errors = _covariances(fitted, refits.informed, request.cov_kind, df)
+    pivot: Lazy[Pivot | None] = known(None)
+    if covariance is not None and request.cov_kind is not None:
+        intervals = Intervals(
+            refits,
+            names,
+            values,
+            covariance,
+            request.cov_kind,
+            errors,
+            residual_df,
+            lambda: measures().dispersion,
+            earlier,
+        )
+        pivot = _lazy(
+            refits, intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were")
+        )
 
-        # A stream's rows go when the fit returns.
-        return known(compute()) if problem.source.costly else Lazy(guarded, otherwise)
-
-    covariance, model_covariance, errors = _covariances(fitted, informed, cov_kind)
-    df = residual_df_of(fitted.reduced or solution) if estimates_dispersion else np.inf
-    # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
-    if fitted.is_exact and covariance is not None and problem.totals.n - df > _active_count(solution) - 0.5:
-        covariance = _without_noise(covariance, df)
-    values = solution.values.copy()
-    values.reshape(basis.sets, -1)[:, basis.aliased] = np.nan
-    responses = refits.watch.responses
-    measures = lazy(lambda: measure(fitted, responses if refits.watch.is_shared else None))
-    noise_parameters = estimates_dispersion + fitted.noise.estimates_theta
-    is_tested, test = bool(refits.stated.any()), Conflict(refits, errors.conflict_excess if errors else 0)
-    conflict: Lazy[float | None] = lazy(test.pvalue, columns=True) if is_tested else known(None)
-    names = coefficient_names(problem.encoder, problem.family)
+    is_tested, test = bool(stated.any()), Conflict(refits, errors.conflict_excess if errors else 0)
+    conflict: Lazy[float | None] = _lazy(refits, test.pvalue, columns=True) if is_tested else known(None)
     warnings, notes = remarks(refits, names, model_covariance or covariance, errors)
     if is_tested and not test.can_test and len(names) > MAX_DENSE_PARAMETERS:
         notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
-    residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else posterior.dispersion
-    pivot: Lazy[Pivot | None] = known(None)
-    if covariance is not None and cov_kind is not None:
-        intervals = Intervals(
-            refits, names, values, covariance, cov_kind, errors, residual_df, lambda: measures().dispersion, earlier
-        )
-        pivot = lazy(intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were"))
-    estimate = RegressionEstimate(
+
+    estimate = result(
         names=names,
         n=problem.totals.n,
         residual_df=residual_df,
         notes=(*warnings, *notes, *([chosen.note] if chosen else [])),
-        family=family,
+        family=request.family,
         dispersion=dispersion,
         dropped=dropped,
         rows=problem.totals.rows,
-        cov_kind=cov_kind,
+        cov_kind=request.cov_kind,
         clusters=errors.clusters or None if errors else None,
-        _pivot=pivot,
-        _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _values=values,
         _covariance=covariance,
         _model_covariance=model_covariance,
-        _split_covariance=split_covariance(informed) if informed else None,
-        _sum_to_zero=tuple(basis.sum_to_zero.tolist()),
-        _predictor=Predictor(
-            problem.encoder,
-            problem.family,
-            has_offset,
-            np.zeros((basis.width, 0)) if problem.null_vectors is None else problem.null_vectors,
-            np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
-            _level_variances(problem.encoder, posterior.penalty, inherited_variances),
-        ),
-        _prior=Lazy(lambda: chosen.prior(prior) if chosen else prior),
-        _loglik=Lazy(lambda: measures().loglik),
-        _cross_entropy=Lazy(lambda: measures().cross_entropy),
-        _scoring_dispersion=Lazy(
-            lambda: _scoring_dispersion(fitted, measures(), df) if estimates_dispersion else posterior.dispersion
-        ),
-        _fingerprint=lazy(lambda: replace(problem, source=responses).fingerprint()),
-        _baseline_cross_entropy=lazy(lambda: baseline_cross_entropy(fitted, responses)),
-        _effective_parameters=lazy(lambda: refits.effective_number() + noise_parameters),
-        _log_evidence=lazy(lambda: _log_evidence(refits, measures)),
+        _split_covariance=split_covariance(refits.informed) if refits.informed else None,
+        _pivot=pivot,
+        _sum_to_zero=tuple(problem.basis.sum_to_zero.tolist()),
+        _predictor=_predictor(solution, request),
+        _prior=Lazy(lambda: chosen.prior(request.prior) if chosen else request.prior),
         _prior_conflict=conflict,
         _refittable=None if problem.source.costly else refits,
+        _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
+        _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
+        **_measures_of_fit(refits, measures),
     )
     for message in warnings:
         warn(message)
@@ -134,6 +126,47 @@ def assemble(
         suspected = test.suspected()
         warn_of_conflict(conflict() if suspected is None else suspected)
     return estimate
+
+
+def _lazy(
+    refits: Refits, compute: Callable[[], Value], *, columns: bool = False, otherwise: object = np.nan
+) -> Lazy[Value]:
+    """Work on the retained rows, put off until it is asked for. A stream's rows go when the fit returns."""
+
+    def guarded() -> Value:
+        with refits.watch.reading(columns=columns):
+            return compute()
+
+    return known(compute()) if refits.solution.problem.source.costly else Lazy(guarded, otherwise)
+
+
+def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]:
+    fitted, responses = refits.fitted, refits.watch.responses
+    noise_parameters = _estimates_dispersion(fitted) + fitted.noise.estimates_theta
+    return {
+        "_loglik": Lazy(lambda: measures().loglik),
+        "_cross_entropy": Lazy(lambda: measures().cross_entropy),
+        "_fingerprint": _lazy(refits, lambda: replace(fitted.solution.problem, source=responses).fingerprint()),
+        "_baseline_cross_entropy": _lazy(refits, lambda: baseline_cross_entropy(fitted, responses)),
+        "_effective_parameters": _lazy(refits, lambda: refits.effective_number() + noise_parameters),
+        "_log_evidence": _lazy(refits, lambda: _log_evidence(refits, measures)),
+    }
+
+
+def _estimates_dispersion(fitted: Fitted) -> bool:
+    return fitted.solution.problem.family.has_dispersion and fitted.noise.dispersion is None
+
+
+def _predictor(solution: Solution, request: Request) -> Predictor:
+    problem = solution.problem
+    return Predictor(
+        problem.encoder,
+        problem.family,
+        request.has_offset,
+        np.zeros((problem.basis.width, 0)) if problem.null_vectors is None else problem.null_vectors,
+        np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
+        _level_variances(problem.encoder, solution.posterior.penalty, request.inherited_variances),
+    )
 
 
 def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str, float]) -> dict[str, float]:
@@ -149,9 +182,20 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
 
 
 def _covariances(
-    fitted: Fitted, informed: Iterate | None, kind: str | None
+    fitted: Fitted, informed: Iterate | None, kind: str | None, df: float
 ) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
     """The one to report; and if that is a sandwich, the model's own and the sandwich."""
+    covariance, model, errors = _with_noise(fitted, informed, kind)
+    # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
+    n = fitted.solution.problem.totals.n
+    if fitted.is_exact and covariance is not None and n - df > _active_count(fitted.solution) - 0.5:
+        covariance = _without_noise(covariance, df)
+    return covariance, model, errors
+
+
+def _with_noise(
+    fitted: Fitted, informed: Iterate | None, kind: str | None
+) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
     solution = fitted.solution
     if informed is None or kind is None:
         return None, None, None
@@ -176,11 +220,13 @@ def _without_noise(covariance: Covariance, df: float) -> Covariance:
     return Covariance(scale * covariance.se, None if covariance.root is None else 0 * covariance.root)
 
 
-def _scoring_dispersion(fitted: Fitted, measures: Measures, df: float) -> float:
+def _scoring_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float) -> float:
     """A prior lets a fit all but pass through its rows. New ones then lie as far off as cross-validation says."""
+    if not _estimates_dispersion(fitted):
+        return fitted.solution.posterior.dispersion
     share = df / fitted.solution.problem.totals.n
     is_tight = 0 < share < 2 / 3 and not fitted.solution.posterior.penalty.is_flat
-    return measures.dispersion / share**2 if is_tight else measures.dispersion
+    return measures().dispersion / (share**2 if is_tight else 1)
 
 
 def _outcome_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float, dispersion: float) -> float:

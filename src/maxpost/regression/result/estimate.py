@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,17 +10,17 @@ from scipy.special import stdtrit
 
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.errors import InputError, listed, unknown
-from maxpost.estimate.base import Estimate
-from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.lazy import Lazy
-from maxpost.families import Binomial, NegativeBinomial, Tweedie
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.inference.pivot import Pivot
-from maxpost.regression.model.names import class_labels
+from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.model.specification import plan_prior
-from maxpost.regression.result.prediction import Predictor, RowAllowance, SplitCovariance, Spread
+from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
+from maxpost.regression.result.pictures import panels
+from maxpost.regression.result.prediction import RowAllowance, Spread
+from maxpost.regression.result.presentation import describe
+from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.saving import fields_from, state_of
 from maxpost.tables.feeds import open_feed
 
 if TYPE_CHECKING:
@@ -34,8 +33,7 @@ if TYPE_CHECKING:
 _LIMITS = ("estimate", "lower", "upper")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class RegressionEstimate(Estimate):
+class RegressionEstimate(RegressionRecord):
     """A fitted regression or classifier.
 
     Attributes:
@@ -46,72 +44,6 @@ class RegressionEstimate(Estimate):
         cov_kind: `"model"`, `"robust"`, `"HC0"`, `"cluster"` or None.
         clusters: How many there were, in a clustered fit.
     """
-
-    kind = "regression"
-    _effects = True
-
-    family: str
-    dispersion: float
-    dropped: int
-    rows: int
-    cov_kind: str | None
-    clusters: int | None
-    _predictor: Predictor
-    # None without a covariance.
-    _pivot: Lazy[Pivot | None]
-    # Of a new observation.
-    _outcome_dispersion: Lazy[float]
-    # Beside a sandwich: the posterior's own.
-    _model_covariance: Covariance | None
-    # In place of a dense covariance, where there is one of this form.
-    _split_covariance: SplitCovariance | None
-    # The columns whose softmax coefficients sum to 0 over the classes.
-    _sum_to_zero: tuple[int, ...]
-    _cross_entropy: Lazy[float]
-    _baseline_cross_entropy: Lazy[float]
-    _scoring_dispersion: Lazy[float]
-
-    @property
-    def link(self) -> str:
-        return self._predictor.family.link.name
-
-    @property
-    def formula(self) -> str | None:
-        return self._predictor.encoder.formula
-
-    @property
-    def theta(self) -> float | None:
-        """The negative binomial's variance is mean + mean²/theta. None for other families."""
-        family = self._predictor.family
-        if isinstance(family, NegativeBinomial):
-            return family.theta
-        return np.inf if self.family == NegativeBinomial.name else None
-
-    @property
-    def power(self) -> float | None:
-        family = self._predictor.family
-        return family.power if isinstance(family, Tweedie) else None
-
-    @property
-    def classes(self) -> list[Any] | None:
-        """The labels in order. A binomial fit predicts the probability of the later one."""
-        labels = class_labels(self._predictor.encoder)
-        return list(labels) if labels else [0, 1] if self.family == Binomial.name else None
-
-    @property
-    def aliased(self) -> list[str]:
-        """The coefficients whose columns depend exactly on earlier ones."""
-        return [self.names[place] for place in np.flatnonzero(np.isnan(self._values))]
-
-    @property
-    def cross_entropy(self) -> float:
-        """The negative log-likelihood in nats per row or trial, without binomial coefficients."""
-        return self._cross_entropy()
-
-    @property
-    def baseline_cross_entropy(self) -> float:
-        """The cross-entropy of a fit with the intercept and the offset alone."""
-        return self._baseline_cross_entropy()
 
     def predict(self, new: Any, offset: Any = None) -> Array:
         """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row."""
@@ -179,8 +111,6 @@ class RegressionEstimate(Estimate):
 
         Columns that the fit took by name, such as its trials, are taken from the table again; weights, if there.
         """
-        from maxpost.regression.result.new_data import score
-
         extras = self._extras(precision=precision, trials=trials, offset=offset)
         return score(self, X, y, extras | self._where_present(X, weights=weights))
 
@@ -198,8 +128,6 @@ class RegressionEstimate(Estimate):
 
         The transforms, the dispersion, theta and any automatic scales stay as they are.
         """
-        from maxpost.regression.result.new_data import update
-
         return update(self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset))
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
@@ -220,10 +148,6 @@ class RegressionEstimate(Estimate):
         # An estimated theta has degrees of freedom as a dispersion has.
         critical = critical if self.theta is None else own_critical
         return Spread(root, diagonal, critical, self._outcome_dispersion(), None, allowance)
-
-    def _pivot_for(self, purpose: str) -> Pivot:
-        se = self._uncertainty(purpose).se
-        return self._pivot() or Pivot(self._values, se)
 
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)
@@ -275,8 +199,6 @@ class RegressionEstimate(Estimate):
         return given | {role: column for role, column in wanted.items() if column in columns}
 
     def _as_prior(self) -> JointNormal:
-        from maxpost.regression.result.new_data import posterior_of
-
         if self.aliased:
             raise InputError(
                 f"The earlier fit could not tell {listed(self.aliased)} from the other columns, so its other "
@@ -285,8 +207,6 @@ class RegressionEstimate(Estimate):
         return posterior_of(self)
 
     def _as_prior_of(self, encoder: Encoder) -> JointNormal:
-        from maxpost.regression.result.new_data import check_same_meaning, with_new_levels
-
         check_same_meaning(self._predictor.encoder, encoder)
         return with_new_levels(self._as_prior(), self._predictor, encoder)
 
@@ -298,22 +218,14 @@ class RegressionEstimate(Estimate):
         return list(self._penalty().laws())
 
     def _description(self) -> Description:
-        from maxpost.regression.result.presentation import describe
-
         return describe(self)
 
     def _panels(self) -> list[Panel]:
-        from maxpost.regression.result.pictures import panels
-
         return panels(self)
 
     def _state(self) -> dict[str, object]:
-        from maxpost.regression.result.saving import state_of
-
         return state_of(self)
 
     @classmethod
     def _restored(cls, saved: Saved) -> dict[str, Any]:
-        from maxpost.regression.result.saving import fields_from
-
         return fields_from(saved)

@@ -18,23 +18,23 @@ from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.fitting import posed, working_on
 from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.inference.intervals import Earlier
 from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
+from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
-from maxpost.regression.result.assembly import assemble
-from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.assembly import Record, Request, assemble
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
+from maxpost.regression.result.record import RegressionRecord
 
 # Of a standard error: too little to show in an interval.
 _SHIFT_SHARE = 1e-3
 
 
-def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -> float:
+def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
     predictor, dispersion = fit._predictor, fit._scoring_dispersion()
     family, encoder = predictor.family, predictor.encoder
     if dispersion == 0:
@@ -53,7 +53,7 @@ def score(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) ->
         return np.nan if unknowable else -total / found.outcomes
 
 
-def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -> RegressionEstimate:
+def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
     if fit.dispersion == 0:
         raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
     family, old = fit._predictor.family, fit._predictor.encoder
@@ -79,21 +79,12 @@ def update(fit: RegressionEstimate, data: Any, y: Any, extras: dict[str, Any]) -
                 problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
             )
         fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
-        updated = assemble(
-            fitted,
-            fit.family,
-            prior,
-            None,
-            "model",
-            learned.dropped,
-            predictor.has_offset,
-            predictor.level_variances,
-            _earlier(fit, encoder, names),
-        )
+        request = Request(fit.family, prior, "model", predictor.has_offset, predictor.level_variances)
+        updated = assemble(type(fit), fitted, request, learned.dropped, earlier=_earlier(fit, encoder, names))
     return replace(updated, residual_df=fit.residual_df, _outcome_dispersion=known(fit._outcome_dispersion()))
 
 
-def _earlier(fit: RegressionEstimate, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:
+def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:
     """None if the posterior carries the fit's limits forward. Clustered rows would need the new rows' clusters."""
     pivot = fit._with_a_warning_if_changed(lambda each: each._pivot_for("An update"))
     centres, root = pivot.band.centres, pivot.band.root
@@ -111,7 +102,7 @@ def _earlier(fit: RegressionEstimate, encoder: Encoder, names: tuple[str, ...]) 
     return Earlier(Penalty.of(assign(with_new_levels(joint, fit._predictor, encoder), names), len(names)))
 
 
-def posterior_of(fit: RegressionEstimate) -> JointNormal:
+def posterior_of(fit: RegressionRecord) -> JointNormal:
     """Softmax coefficients that sum to 0 get a unit variance along their sum, which no likelihood sees."""
     model = fit if fit._model_covariance is None else replace(fit, _covariance=fit._model_covariance)
     covariance, width = model._uncertainty("Its use as a prior"), len(fit._predictor.encoder.names)

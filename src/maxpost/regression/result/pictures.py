@@ -12,7 +12,7 @@ from maxpost.designs.block import Block
 from maxpost.designs.sources import spread_out
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.records import Curve, Panel, Points
 from maxpost.tables.times import DATE, from_numbers
 
@@ -35,7 +35,7 @@ class _Sample(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def panels(fit: RegressionEstimate) -> list[Panel]:
+def panels(fit: RegressionRecord) -> list[Panel]:
     if not isinstance(fit._refittable, Refits):
         return []
     solution = fit._refittable.solution
@@ -55,7 +55,7 @@ def panels(fit: RegressionEstimate) -> list[Panel]:
     return [*over_time, *_checks(sample, fit)]
 
 
-def _checks(sample: _Sample, fit: RegressionEstimate) -> list[Panel]:
+def _checks(sample: _Sample, fit: RegressionRecord) -> list[Panel]:
     some = f" From {len(sample.copies):,} of the rows." if len(sample.copies) < fit.rows else ""
     if fit._predictor.family.has_trials:
         return [_calibration(sample, "probability", some), _separation(sample, fit)]
@@ -85,7 +85,7 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
     return ([_Sample(y, mean, copies, strength, residual, years)],)
 
 
-def _over_time(sample: _Sample, fit: RegressionEstimate, name: str, years: Array) -> Panel:
+def _over_time(sample: _Sample, fit: RegressionRecord, name: str, years: Array) -> Panel:
     shown = np.argsort(years, kind="stable")[spread_out(min(_MOST_POINTS, len(years)), len(years))]
     dates = from_numbers(years[shown], DATE).values
     # With several rows to a date, a line through the predictions would only zigzag between them.
@@ -123,7 +123,7 @@ def _calibration(sample: _Sample, quantity: str, some: str) -> Panel:
     return Panel("Calibration", f"predicted {quantity}", seen, [points], caption, diagonal=True)
 
 
-def _separation(sample: _Sample, fit: RegressionEstimate) -> Panel:
+def _separation(sample: _Sample, fit: RegressionRecord) -> Panel:
     """How the predicted probabilities are spread where the event happened, and where it did not."""
     labels = ["the true class", "other classes"] if sample.y.ndim == 2 else ["events", "non-events"]
     if sample.y.ndim == 1 and (named := fit._predictor.encoder.labels):

@@ -25,13 +25,6 @@ _INVERSE_DFS = np.linspace(0, 1, 129)
 _MOST_HIDDEN = 0.2
 
 
-class SplitCovariance(NamedTuple):
-    """`root @ root.T + diag(diagonal)`."""
-
-    root: Array
-    diagonal: Array | None = None
-
-
 class RowAllowance(NamedTuple):
     """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
 

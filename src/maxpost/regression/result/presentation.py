@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from maxpost.errors import listed
-from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
 
 _ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
 
 
-def describe(fit: RegressionEstimate) -> Description:
+def describe(fit: RegressionRecord) -> Description:
     encoder, family = fit._predictor.encoder, fit._predictor.family
     columns = len(encoder.names) - encoder.intercept
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
@@ -38,14 +38,14 @@ def describe(fit: RegressionEstimate) -> Description:
     return Description(_title(fit), facts, _noise(fit) | _bits(fit))
 
 
-def _time_units(fit: RegressionEstimate) -> str:
+def _time_units(fit: RegressionRecord) -> str:
     """The unit of each date or duration that has a slope of its own."""
     encoder = fit._predictor.encoder
     sloped = {name: time for name, time in encoder.times.items() if name in encoder.names}
     return "; ".join(f"{name} in {'years' if time.kind == 'date' else 'days'}" for name, time in sloped.items())
 
 
-def _allowance(fit: RegressionEstimate) -> str:
+def _allowance(fit: RegressionRecord) -> str:
     text, pivot = f", {fit.clusters:,} clusters" if fit.clusters else "", fit._pivot()
     if pivot is None or pivot.df is None or not len(df := pivot.df[np.isfinite(pivot.scale * pivot.df)]):
         return text
@@ -53,7 +53,7 @@ def _allowance(fit: RegressionEstimate) -> str:
     return f"{text}; intervals on {' to '.join(ends)} degrees of freedom"
 
 
-def _title(fit: RegressionEstimate) -> str:
+def _title(fit: RegressionRecord) -> str:
     if fit.family == "softmax":
         return "Softmax regression"
     if (fit.family, fit.link) == ("binomial", "logit"):
@@ -62,7 +62,7 @@ def _title(fit: RegressionEstimate) -> str:
     return f"{fit.family.replace('_', ' ').capitalize()} regression ({power}{fit.link} link)"
 
 
-def _noise(fit: RegressionEstimate) -> dict[str, str]:
+def _noise(fit: RegressionRecord) -> dict[str, str]:
     if fit.theta is not None:
         return {"Theta": f"{number(fit.theta)} (variance = mean + mean^2 / theta)"}
     if not fit._predictor.family.has_dispersion:
@@ -77,7 +77,7 @@ def _noise(fit: RegressionEstimate) -> dict[str, str]:
     return {"Dispersion": number(fit.dispersion) + df}
 
 
-def _bits(fit: RegressionEstimate) -> dict[str, str]:
+def _bits(fit: RegressionRecord) -> dict[str, str]:
     family = fit._predictor.family
     own, baseline = fit.cross_entropy / math.log(2), fit.baseline_cross_entropy / math.log(2)
     unit = "bits per trial" if family.has_trials and _has_trials(fit) else "bits per row"
@@ -93,6 +93,6 @@ def _bits(fit: RegressionEstimate) -> dict[str, str]:
     return lines
 
 
-def _has_trials(fit: RegressionEstimate) -> bool:
+def _has_trials(fit: RegressionRecord) -> bool:
     """Only a row of several trials has a binomial coefficient, which `loglik` counts."""
     return not math.isclose(-fit.loglik, fit.cross_entropy * fit.n, rel_tol=1e-9)

@@ -12,14 +12,15 @@ from maxpost.families import Softmax
 from maxpost.formula.encoder import Encoder
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
+from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.specification import FamilyChoice
-from maxpost.regression.result.estimate import RegressionEstimate
-from maxpost.regression.result.prediction import Predictor, SplitCovariance
+from maxpost.regression.result.prediction import Predictor
+from maxpost.regression.result.record import RegressionRecord
 
 
-def state_of(fit: RegressionEstimate) -> dict[str, object]:
+def state_of(fit: RegressionRecord) -> dict[str, object]:
     predictor = fit._predictor
     return {
         "family": fit.family,

@@ -1,0 +1,55 @@
+"""From the encoded rows to the problem that is solved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from maxpost.designs.sources import InMemory, Source
+from maxpost.errors import ConvergenceError, InputError
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.formula.encoder import Learned
+from maxpost.regression.model.names import class_labels
+from maxpost.regression.model.problem import Problem, arithmetic
+from maxpost.regression.model.specification import PriorPlan
+from maxpost.regression.model.strategy import SMALL_CELLS
+from maxpost.solvers.descent import StalledError
+
+
+@contextmanager
+def working_on(learned: Learned) -> Iterator[None]:
+    """Temporary files go when the work ends."""
+    try:
+        with arithmetic(learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)):
+            yield
+    except StalledError as stalled:
+        raise ConvergenceError(
+            f"The optimum was not reached while the noise or the prior's scale was varied. {stalled} "
+            "State the dispersion or theta, use the family's default link, or try another prior."
+        ) from None
+    finally:
+        learned.close()
+
+
+def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
+    encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
+    if size > MAX_DENSE_PARAMETERS and (plan.jeffreys or cov_kind in ("robust", "HC0", "cluster")):
+        what, remedy = ("Jeffreys' prior", "prior='auto'") if plan.jeffreys else ("A sandwich", "cov='model'")
+        raise InputError(
+            f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
+            f"none is formed. Use {remedy}, or fewer terms."
+        )
+    problem = Problem.of(_retained(source, size), encoder, plan.family)
+    if len(plan.sum_to_zero):
+        problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
+    if encoder.intercept and plan.penalty.rate[:: len(encoder.names)].any():
+        problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
+    return problem
+
+
+def _retained(source: Source, size: int) -> Source:
+    """A copy of the rows, if the `size` coefficients make a small fit."""
+    return InMemory(source.rows.copy()) if isinstance(source, InMemory) and not is_large(source, size) else source
+
+
+def is_large(source: InMemory, size: int) -> bool:
+    return source.n_rows * size > SMALL_CELLS

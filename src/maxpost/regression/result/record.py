@@ -1,0 +1,90 @@
+"""What a fitted regression holds. `RegressionEstimate` adds what can be done with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from maxpost.estimate.base import Estimate
+from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.lazy import Lazy
+from maxpost.families import Binomial, NegativeBinomial, Tweedie
+from maxpost.regression.inference.covariance import SplitCovariance
+from maxpost.regression.inference.pivot import Pivot
+from maxpost.regression.model.names import class_labels
+from maxpost.regression.result.prediction import Predictor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class RegressionRecord(Estimate):
+    kind = "regression"
+    _effects = True
+
+    family: str
+    dispersion: float
+    dropped: int
+    rows: int
+    cov_kind: str | None
+    clusters: int | None
+    _predictor: Predictor
+    # None without a covariance.
+    _pivot: Lazy[Pivot | None]
+    # Of a new observation.
+    _outcome_dispersion: Lazy[float]
+    # Beside a sandwich: the posterior's own.
+    _model_covariance: Covariance | None
+    # In place of a dense covariance, where there is one of this form.
+    _split_covariance: SplitCovariance | None
+    # The columns whose softmax coefficients sum to 0 over the classes.
+    _sum_to_zero: tuple[int, ...]
+    _cross_entropy: Lazy[float]
+    _baseline_cross_entropy: Lazy[float]
+    _scoring_dispersion: Lazy[float]
+
+    @property
+    def link(self) -> str:
+        return self._predictor.family.link.name
+
+    @property
+    def formula(self) -> str | None:
+        return self._predictor.encoder.formula
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's variance is mean + mean²/theta. None for other families."""
+        family = self._predictor.family
+        if isinstance(family, NegativeBinomial):
+            return family.theta
+        return np.inf if self.family == NegativeBinomial.name else None
+
+    @property
+    def power(self) -> float | None:
+        family = self._predictor.family
+        return family.power if isinstance(family, Tweedie) else None
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels in order. A binomial fit predicts the probability of the later one."""
+        labels = class_labels(self._predictor.encoder)
+        return list(labels) if labels else [0, 1] if self.family == Binomial.name else None
+
+    @property
+    def aliased(self) -> list[str]:
+        """The coefficients whose columns depend exactly on earlier ones."""
+        return [self.names[place] for place in np.flatnonzero(np.isnan(self._values))]
+
+    @property
+    def cross_entropy(self) -> float:
+        """The negative log-likelihood in nats per row or trial, without binomial coefficients."""
+        return self._cross_entropy()
+
+    @property
+    def baseline_cross_entropy(self) -> float:
+        """The cross-entropy of a fit with the intercept and the offset alone."""
+        return self._baseline_cross_entropy()
+
+    def _pivot_for(self, purpose: str) -> Pivot:
+        se = self._uncertainty(purpose).se
+        return self._pivot() or Pivot(self._values, se)
