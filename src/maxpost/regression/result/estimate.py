@@ -45,6 +45,9 @@ class RegressionEstimate(RegressionRecord):
         clusters: How many there were, in a clustered fit.
     """
 
+    kind = "regression"
+    _effects = True
+
     def predict(self, new: Any, offset: Any = None) -> Array:
         """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row."""
         means = np.concatenate(list(self._chunks(new, None, offset=offset)), axis=-1)[0]

@@ -19,9 +19,6 @@ from maxpost.regression.result.prediction import Predictor
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class RegressionRecord(Estimate):
-    kind = "regression"
-    _effects = True
-
     family: str
     dispersion: float
     dropped: int
