@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import maxpost as mp
-from maxpost.information.estimators import METHODS
-from maxpost.information.interval import interval_ends
-from maxpost.information.posterior import dirichlet_variance
+from maxpost.information.discrete.estimators import METHODS
+from maxpost.information.discrete.interval import interval_ends
+from maxpost.information.discrete.posterior import dirichlet_variance
 
 
 @pytest.mark.parametrize("case", reference.cases("entropy"))

@@ -14,7 +14,7 @@ from sklearn.feature_selection import mutual_info_classif, mutual_info_regressio
 from sklearn.metrics import mutual_info_score
 
 import maxpost as mp
-from maxpost.information.neighbours import space_of
+from maxpost.information.measured.neighbours import space_of
 
 rounded_or_not = pytest.mark.parametrize("digits", [12, 2, 1])
 

@@ -9,7 +9,7 @@ from sklearn.metrics.cluster import contingency_matrix, expected_mutual_informat
 
 import maxpost as mp
 from maxpost.information import sketches
-from maxpost.information.chance import chance_information
+from maxpost.information.discrete.chance import chance_information
 from maxpost.information.survey import survey
 
 

@@ -25,7 +25,7 @@ from maxpost.errors import InputError
 
 if TYPE_CHECKING:
     from maxpost.cli.values import Values
-    from maxpost.information.survey import Survey
+    from maxpost.information.survey import TableInformation
     from maxpost.tables.files import File
 
 _KINDS = ("continuous", "discrete")
@@ -224,7 +224,7 @@ def _without_zones(batch: Any) -> Any:
     return batch
 
 
-def _show_survey(found: "Survey") -> None:
+def _show_survey(found: "TableInformation") -> None:
     from maxpost.information.units import nats_per_unit
 
     def bits(nats: float | None) -> str:

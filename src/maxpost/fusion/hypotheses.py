@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, NoEstimateError, listed
-from maxpost.information.alignment import places_of
-from maxpost.information.operands import Operand, read
-from maxpost.information.tiles import log_probabilities
+from maxpost.information.inputs.alignment import places_of
+from maxpost.information.inputs.operands import Operand, read
+from maxpost.information.inputs.tiles import log_probabilities
 from maxpost.laws import Law
 from maxpost.report.numbers import number
 

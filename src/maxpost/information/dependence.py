@@ -9,26 +9,22 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
-from maxpost.information.alignment import in_order_of, places_of, spread
-from maxpost.information.chance import is_mostly_chance
-from maxpost.information.continuous import differential_entropy, measured_information
-from maxpost.information.encoding import encode_rows
-from maxpost.information.estimators import checked_method, estimate, over_counts, shrinkage, shrinkage_strength
-from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.measures import delivered
-from maxpost.information.operands import (
+from maxpost.information.discrete.chance import is_mostly_chance
+from maxpost.information.discrete.estimators import checked_method, estimate, over_counts, shrinkage, shrinkage_strength
+from maxpost.information.inputs.alignment import in_order_of, places_of, spread
+from maxpost.information.inputs.encoding import encode_rows
+from maxpost.information.inputs.operands import (
     MOST_SAMPLE_CELLS,
     Operand,
     read,
     refuse,
     unseen_outcomes,
 )
-from maxpost.information.samples import declared, each_sample, first_index, refuse_method
-from maxpost.information.tally import Tally, tally
-from maxpost.information.terms import entropy_terms, kl_terms, ratio_cost
-from maxpost.information.tiles import log_probabilities, sum_terms
-from maxpost.information.units import nats_per_unit
-from maxpost.information.variables import (
+from maxpost.information.inputs.tally import Tally, tally
+from maxpost.information.inputs.tiles import log_probabilities, sum_terms
+from maxpost.information.kinds import Counts, Logits, Samples
+from maxpost.information.measured.estimators import differential_entropy, measured_information
+from maxpost.information.measured.variables import (
     Part,
     are_plain_codes,
     are_surely_labels,
@@ -37,6 +33,10 @@ from maxpost.information.variables import (
     parts_of,
     refuse_ambiguous,
 )
+from maxpost.information.measures import delivered
+from maxpost.information.samples import declared, each_sample, first_index, refuse_method
+from maxpost.information.terms import entropy_terms, kl_terms, ratio_cost
+from maxpost.information.units import nats_per_unit
 from maxpost.laws import Law
 from maxpost.tables.containers import computed
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import Array, real_numbers
 from maxpost.errors import InputError, NoEstimateError, warn
-from maxpost.information.alignment import places_of
+from maxpost.information.inputs.alignment import places_of
+from maxpost.information.inputs.operands import read
+from maxpost.information.inputs.tiles import log_probabilities
 from maxpost.information.kinds import Logits
 from maxpost.information.measures import entropy, kl
-from maxpost.information.operands import read
-from maxpost.information.tiles import log_probabilities
 from maxpost.information.units import nats_per_unit, unit_name
 from maxpost.laws import Law
 

@@ -10,16 +10,18 @@ import numpy as np
 
 from maxpost.arrays import Array, checked_level, real_numbers
 from maxpost.errors import InputError
-from maxpost.information.against_laws import expected_cost, mean_cost, tabulated
-from maxpost.information.alignment import aligned, in_columns_of, spread
-from maxpost.information.between_laws import js_of_laws, kl_of_laws
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
-from maxpost.information.continuous import TwoSamples
-from maxpost.information.encoding import library_of
-from maxpost.information.estimators import checked_method, estimate, over_counts, shrunk
-from maxpost.information.interval import interval_ends
+from maxpost.information.discrete.estimators import checked_method, estimate, over_counts, shrunk
+from maxpost.information.discrete.interval import interval_ends
+from maxpost.information.inputs.alignment import aligned, in_columns_of, spread
+from maxpost.information.inputs.encoding import library_of
+from maxpost.information.inputs.operands import Operand, read, refuse_entry, sample_index
+from maxpost.information.inputs.tiles import log_probabilities, sum_terms
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.operands import Operand, read, refuse_entry, sample_index
+from maxpost.information.measured.estimators import TwoSamples
+from maxpost.information.measured.variables import checked_discrete
+from maxpost.information.of_laws.divergences import js_of_laws, kl_of_laws
+from maxpost.information.of_laws.outcomes import expected_cost, mean_cost, tabulated
 from maxpost.information.samples import (
     are_measurements,
     declared,
@@ -31,9 +33,7 @@ from maxpost.information.samples import (
     two_samples,
 )
 from maxpost.information.terms import cross_entropy_terms, js_terms, kl_terms
-from maxpost.information.tiles import log_probabilities, sum_terms
 from maxpost.information.units import nats_per_unit
-from maxpost.information.variables import checked_discrete
 from maxpost.laws import Law
 
 

@@ -8,15 +8,14 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
-from maxpost.information.chance import tolerated_bias
-from maxpost.information.continuous import TwoSamples, differential_entropy
-from maxpost.information.encoding import Categories, as_column, library_of
+from maxpost.information.discrete.chance import tolerated_bias
+from maxpost.information.inputs.encoding import Categories, as_column, library_of
+from maxpost.information.inputs.operands import Operand, observations_last, sample_index
+from maxpost.information.inputs.tally import tally
+from maxpost.information.inputs.tiles import sum_terms
 from maxpost.information.kinds import Samples
-from maxpost.information.operands import Operand, observations_last, sample_index
-from maxpost.information.tally import tally
-from maxpost.information.terms import js_terms
-from maxpost.information.tiles import sum_terms
-from maxpost.information.variables import (
+from maxpost.information.measured.estimators import TwoSamples, differential_entropy
+from maxpost.information.measured.variables import (
     Part,
     are_plain_codes,
     are_surely_labels,
@@ -26,6 +25,7 @@ from maxpost.information.variables import (
     parts_of,
     refuse_ambiguous,
 )
+from maxpost.information.terms import js_terms
 
 # Rows to an occupied cell. Two samples of one law are expected to lie within thousandths of a nat.
 _AMPLE_IN_TWO_SAMPLES = 100

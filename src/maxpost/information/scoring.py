@@ -9,13 +9,13 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray, checked_weights, declared_order, real_numbers
 from maxpost.errors import InputError, listed
-from maxpost.information.alignment import aligned, implied_places, in_order_of, places_of, spelt_alike
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
-from maxpost.information.encoding import as_array, as_column, encode_rows, library_of
+from maxpost.information.inputs.alignment import aligned, implied_places, in_order_of, places_of, spelt_alike
+from maxpost.information.inputs.encoding import as_array, as_column, encode_rows, library_of
+from maxpost.information.inputs.operands import Operand, read, refuse_entry
+from maxpost.information.inputs.tiles import is_short, open_strip, spans_of, sum_terms
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.operands import Operand, read, refuse_entry
 from maxpost.information.terms import cross_entropy_terms
-from maxpost.information.tiles import is_short, open_strip, spans_of, sum_terms
 from maxpost.information.units import nats_per_unit
 from maxpost.tables.containers import computed
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from maxpost.arrays import BoolArray, IntArray
-from maxpost.information.encoding import as_array, encode
-from maxpost.information.tally import Tally, count_cells, merged
+from maxpost.information.inputs.encoding import as_array, encode
+from maxpost.information.inputs.tally import Tally, count_cells, merged
 
 MOST_CELLS = 1024
 MOST_LEVELS = 100_000

@@ -6,12 +6,12 @@ from typing import Any
 
 from maxpost.errors import InputError, unknown
 from maxpost.information.blocks import row_blocks
-from maxpost.information.chance import chance_information
 from maxpost.information.dependence import tally_information, tally_remainder
+from maxpost.information.discrete.chance import chance_information
+from maxpost.information.inputs.tally import Tally
 from maxpost.information.kinds import Counts
 from maxpost.information.measures import entropy
 from maxpost.information.sketches import ColumnSketch
-from maxpost.information.tally import Tally
 from maxpost.information.units import nats_per_unit, unit_name
 from maxpost.threads import map_threads
 
@@ -50,7 +50,7 @@ class ColumnInformation:
 
 
 @dataclass(frozen=True)
-class Survey:
+class TableInformation:
     """The columns of a table, in its order."""
 
     rows: int
@@ -91,7 +91,7 @@ class Survey:
         return {**facts, "columns": columns, "notes": list(self.notes)}
 
 
-def survey(batches: Iterable[Any], target: str | None = None) -> Survey:
+def survey(batches: Iterable[Any], target: str | None = None) -> TableInformation:
     """Measure every column of some Arrow tables or record batches, which all have the same columns.
 
     Memory does not grow with the rows, and their order does not affect the result.
@@ -115,7 +115,7 @@ def survey(batches: Iterable[Any], target: str | None = None) -> Survey:
         for name, sketch in sketches.items():
             if name != target and described[name].kind in ("categories", "binned"):
                 described[name] = _compare(described[name], sketch.grouped_pairs(sketches[target]))
-    return Survey(rows, target, tuple(described.values()))
+    return TableInformation(rows, target, tuple(described.values()))
 
 
 def _add(batch: Any, sketches: dict[str, ColumnSketch], target: str | None) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.information.tiles import Tile, row_dots, row_sums
+from maxpost.information.inputs.tiles import Tile, row_dots, row_sums
 
 _TINY = 1e-306  # keeps a ratio off 0 and 0/0, and leaves any probability above _SMALL as it is
 _SMALL = 1e-289

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 from maxpost.arrays import Array
-from maxpost.information.quadrature import average, on_log_scale, unit_rule
+from maxpost.information.of_laws.quadrature import average, on_log_scale, unit_rule
 from maxpost.information.terms import ratio_cost
 from maxpost.laws import (
     Bernoulli,

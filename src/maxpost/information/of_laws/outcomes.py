@@ -6,13 +6,13 @@ import numpy as np
 
 from maxpost.arrays import Array, real_numbers
 from maxpost.errors import InputError, listed
-from maxpost.information.alignment import places_of, spread
-from maxpost.information.between_laws import highest
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
-from maxpost.information.encoding import as_column, library_of
+from maxpost.information.inputs.alignment import places_of, spread
+from maxpost.information.inputs.encoding import as_column, library_of
+from maxpost.information.inputs.operands import Operand, observations_last, refuse_entry
+from maxpost.information.inputs.tiles import log_probabilities
 from maxpost.information.kinds import Samples
-from maxpost.information.operands import Operand, observations_last, refuse_entry
-from maxpost.information.tiles import log_probabilities
+from maxpost.information.of_laws.divergences import highest
 from maxpost.laws import Law
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
-from maxpost.information.encoding import as_array, encode_rows
+from maxpost.information.inputs.encoding import as_array, encode_rows
 
 # Fractions with no more values than this are a scale of grades, such as half stars, if the values repeat.
 _MOST_GRADES, _FEWEST_MEASURED = 12, 6

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
-from maxpost.information.variables import Part, joint_codes, totals_by
+from maxpost.information.measured.variables import Part, joint_codes, totals_by
 
 # A value with this many times the usual rows is one that the variable rests on, such as 0 for no sale.
 _PILE = 20

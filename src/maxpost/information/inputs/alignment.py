@@ -8,8 +8,8 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, warn
-from maxpost.information.encoding import first_missing
-from maxpost.information.operands import Operand, sample_index
+from maxpost.information.inputs.encoding import first_missing
+from maxpost.information.inputs.operands import Operand, sample_index
 from maxpost.tables.columns import plain_text
 
 

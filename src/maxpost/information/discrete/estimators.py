@@ -15,11 +15,11 @@ import numpy as np
 from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError, unknown, warn
 from maxpost.information.blocks import each_group
-from maxpost.information.operands import Operand, refuse, refuse_entry
-from maxpost.information.posterior import dirichlet_mean, nsb_mean
-from maxpost.information.tally import tally
+from maxpost.information.discrete.posterior import dirichlet_mean, nsb_mean
+from maxpost.information.inputs.operands import Operand, refuse, refuse_entry
+from maxpost.information.inputs.tally import tally
+from maxpost.information.inputs.tiles import Tile, is_short, row_dots, sum_terms
 from maxpost.information.terms import entropy_terms
-from maxpost.information.tiles import Tile, is_short, row_dots, sum_terms
 
 METHODS = ("plugin", "miller_madow", "chao_shen", "shrinkage", "dirichlet", "nsb")
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import declared_order, real_numbers
 from maxpost.errors import InputError, warn
-from maxpost.information.encoding import as_array, as_column, encode_rows, library_of
+from maxpost.information.inputs.encoding import as_array, as_column, encode_rows, library_of
+from maxpost.information.inputs.tally import looks_continuous, tally
 from maxpost.information.kinds import Counts, Logits, Samples
-from maxpost.information.tally import looks_continuous, tally
 
 Kind = Literal["probabilities", "counts", "logits"]
 

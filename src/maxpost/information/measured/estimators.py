@@ -12,9 +12,9 @@ from scipy.special import digamma, xlogy
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
-from maxpost.information.neighbours import Cloud, Line, Reach, space_of
-from maxpost.information.ties import piled_value, rounded_alike, rounding_widths, without_copies
-from maxpost.information.variables import Part, joint_codes, placed, totals_by
+from maxpost.information.measured.neighbours import Cloud, Line, Reach, space_of
+from maxpost.information.measured.ties import piled_value, rounded_alike, rounding_widths, without_copies
+from maxpost.information.measured.variables import Part, joint_codes, placed, totals_by
 
 # More neighbours give less noise and more smoothing, which hurts sooner in more dimensions.
 _MOST_IN_A_PLANE, _MOST_IN_SPACE = 5, 4

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import betaincinv, chdtrc, entr, ndtr, stdtrit
 
 from maxpost.arrays import Array
-from maxpost.information.estimators import each_row
-from maxpost.information.posterior import nsb_moments
-from maxpost.information.unseen import ends_with_unseen
+from maxpost.information.discrete.estimators import each_row
+from maxpost.information.discrete.posterior import nsb_moments
+from maxpost.information.discrete.unseen import ends_with_unseen
 
 _FEW_OUTCOMES = 5
 # A full list of outcomes would hardly lack zeros, where the counts of 1 and 2 foretell this many.

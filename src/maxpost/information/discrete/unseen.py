@@ -38,7 +38,7 @@ class Rates(NamedTuple):
     hidden: Array
 
 
-class Family(NamedTuple):
+class RateFamily(NamedTuple):
     """Laws with a shape and a log-scale. `box` has the range of each, over which `log_prior` is of the shape."""
 
     laws: Callable[[Array, Array], Rates]
@@ -67,18 +67,18 @@ def _gamma_laws(log_shape: Array, log_scale: Array, less: int) -> Rates:
     return Rates(gammaln(shapes) - gammaln(_TIMES + 1) + _TIMES * log_chance, digamma(shapes) + log_chance, hidden)
 
 
-def _families(mean_rate: float | None) -> list[Family]:
+def _families(mean_rate: float | None) -> list[RateFamily]:
     """With a known number of outcomes, and so a `mean_rate`, the priors are nearly flat in the entropy."""
     if mean_rate is None:
         lowest = _LOWEST_OPEN_LOG_RATE
         return [
-            Family(_power_laws, np.array([[0.03, 1], [lowest, 2]])),
-            Family(partial(_gamma_laws, less=1), np.array([[-2, 4.6], [lowest, 8]])),
+            RateFamily(_power_laws, np.array([[0.03, 1], [lowest, 2]])),
+            RateFamily(partial(_gamma_laws, less=1), np.array([[-2, 4.6], [lowest, 8]])),
         ]
     lowest = min(np.log(mean_rate), 0) - 6
     return [
-        Family(_power_laws, np.array([[0.03, 1], [lowest, 2]]), lambda unevenness: np.log(2 * unevenness)),
-        Family(partial(_gamma_laws, less=0), np.array([[lowest + 2, 4.6], [lowest, 8]]), _log_entropy_slope),
+        RateFamily(_power_laws, np.array([[0.03, 1], [lowest, 2]]), lambda unevenness: np.log(2 * unevenness)),
+        RateFamily(partial(_gamma_laws, less=0), np.array([[lowest + 2, 4.6], [lowest, 8]]), _log_entropy_slope),
     ]
 
 
@@ -87,7 +87,7 @@ def _log_entropy_slope(log_shape: Array) -> Array:
     return np.asarray(np.log(2 * (1 - shape * zeta(2, shape + 1))))
 
 
-def _fitted(family: Family, rare: Array, first: int) -> tuple[Rates, Array]:
+def _fitted(family: RateFamily, rare: Array, first: int) -> tuple[Rates, Array]:
     """The laws on a grid that just covers their posterior, and the log of each one's weight."""
     trusted, box, log_area = rare[first:] * min(1, _MOST_TRUSTED / max(rare[1:].sum(), 1)), family.box, 0.0
     for _ in range(_MOST_ZOOMS):

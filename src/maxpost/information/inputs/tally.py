@@ -10,7 +10,7 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
-from maxpost.information.encoding import FEW, Categories, as_array, encode, encode_rows, first_missing
+from maxpost.information.inputs.encoding import FEW, Categories, as_array, encode, encode_rows, first_missing
 
 _BLOCKS_AT_ONCE = 32
 _LARGEST_BLOCK = 1 << 20

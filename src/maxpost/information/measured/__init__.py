@@ -1,0 +1,1 @@
+"""Estimates from measurements, by their nearest neighbours."""

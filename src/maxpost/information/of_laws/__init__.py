@@ -1,0 +1,1 @@
+"""Measures of a law, beside another law or beside outcomes."""
