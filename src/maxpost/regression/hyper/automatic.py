@@ -86,7 +86,9 @@ def _by_leaving_out(
     posterior, unknowns = first_posterior(problem, stated, noise)
     strength = HOLDING_STRENGTH if pool.law == "laplace" and not is_chosen else first / posterior.dispersion
     solution = find_optimum(
-        replace(posterior, penalty=with_strengths(stated, [pool], np.array([strength]))), exact=True
+        replace(posterior, penalty=with_strengths(stated, [pool], np.array([strength]))),
+        exact=True,
+        certify=is_chosen or pool.law == "laplace",  # the search for a normal prior's strength ends on a fit of its own
     )
     # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
     is_separate = stated.is_flat and unknowns.least_dispersion is not None

@@ -38,6 +38,11 @@ _PATIENCE = 60
 _SAMPLED_ROOM = 0.9
 # A tolerance is meant for the gap after a last step, which divides it by about this. A sample certifies no such step.
 _FORECAST_SHRINKAGE = 30
+# With so many rows a coefficient, and no direction that rests on a few, the information is the same to five digits
+# so many tolerances (0.06 errors) from the optimum.
+_AMPLE_ROWS, _AMPLE_SLACK = 10_000, 5000
+# Cheap passes aim at so many tolerances, and mostly come within one. A fit that will be solved again can stay there.
+_ROUGH_SLACK = 100
 
 
 def solve(
@@ -170,10 +175,10 @@ def _descend(
         return Solution(iterate, Step(0 * beta, found.step.gap), preconditioner)
     if not exact or form.observed:
         return preconditioned(posterior, beta, preconditioner, tolerance, form, certify=certify)
-    # Where no direction rests on a few rows, the information is the same to five digits 0.06 errors away.
-    is_ample = is_steady and problem.totals.rows > 10_000 * problem.basis.size
-    last_tolerance = tolerance * (5000 if is_ample else 1)
-    near = preconditioned(posterior, beta, preconditioner, max(100 * tolerance, last_tolerance), form)
+    is_ample = problem.totals.rows > _AMPLE_ROWS * problem.basis.size
+    slack = 1 if not is_steady else _AMPLE_SLACK if is_ample else 1 if certify else _ROUGH_SLACK
+    last_tolerance = tolerance * slack
+    near = preconditioned(posterior, beta, preconditioner, tolerance * max(slack, _ROUGH_SLACK), form)
     if near.iterate.form is not None and near.step.gap <= last_tolerance:
         return near
     return preconditioned(near.posterior, near.beta, None, last_tolerance, form)
