@@ -17,8 +17,8 @@ from table_helpers import all_rows, dense, learned, predicted
 import maxpost as mp
 from maxpost.designs.groups import StoredBlocks
 from maxpost.formula import quantiles
-from maxpost.tables import file_feed
-from maxpost.tables.dask_feed import OnWorkers
+from maxpost.tables.feeds import files as file_feed
+from maxpost.tables.feeds.dask import OnWorkers
 from maxpost.tables.files import FileTable
 
 FORMULA = "y ~ g*x + C(k) + bs(z, df=6) + cr(x, df=4, constraints='center') + poly(scale(z), 3) + bs(x, df=4):h"

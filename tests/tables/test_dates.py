@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from table_helpers import learned, matrix, predicted
 
 import maxpost as mp
-from maxpost.tables import file_feed
+from maxpost.tables.feeds import files as file_feed
 
 HERE = Path(__file__).parent
 CALENDAR = "y ~ 0 + d + year(d) + month(d) + weekday(d) + hour(d) + day_of_year(d)"

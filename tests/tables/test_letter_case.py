@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import maxpost as mp
-from maxpost.tables.dask_feed import OnWorkers
+from maxpost.tables.feeds.dask import OnWorkers
 
 CLEAN = pd.DataFrame(
     {

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import maxpost as mp
-from maxpost.tables import file_feed
+from maxpost.tables.feeds import files as file_feed
 
 POLICIES = pd.DataFrame(
     {"claims": [1, 3, 0, 2, 5, 9], "years": [0.5, 1.5, 1, 0.25, 0.75, None], "town": list("aaabbb")}

@@ -12,7 +12,7 @@ from scipy.special import logit, ndtri
 
 import maxpost as mp
 from maxpost.sklearn import MAPRegressor
-from maxpost.tables import file_feed
+from maxpost.tables.feeds import files as file_feed
 
 # 10 of 40 without the treatment, and 30 of 40 with it.
 TABLE = pd.DataFrame({"x": np.repeat([0.0, 1.0], 40), "y": np.repeat([0, 1, 0, 1], [30, 10, 10, 30])})

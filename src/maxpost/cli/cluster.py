@@ -17,7 +17,7 @@ def on_cluster(data: File, address: str) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'") from None
-    from maxpost.tables.dask_feed import OnWorkers
+    from maxpost.tables.feeds.dask import OnWorkers
 
     table = OnWorkers(data)
     try:

@@ -28,7 +28,7 @@ from maxpost.cli.showing import show, show_json
 from maxpost.errors import InputError, unknown, warn
 
 if TYPE_CHECKING:
-    from maxpost.tables.file_feed import FileFeed
+    from maxpost.tables.feeds.files import FileFeed
     from maxpost.tables.files import File
 
 _FAMILIES = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
@@ -235,7 +235,7 @@ def _regression(path: str, command: str) -> Any:
 
 
 def _opened(data: "File") -> "FileFeed":
-    from maxpost.tables.file_feed import FileFeed
+    from maxpost.tables.feeds.files import FileFeed
 
     return FileFeed(data)
 

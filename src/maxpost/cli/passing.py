@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from maxpost.errors import InputError, listed
 from maxpost.tables.files import FileTable
-from maxpost.tables.files.blocks import LABELS, Block, Source, spelled
-from maxpost.tables.files.columns import Column
+from maxpost.tables.files.blocks import LABELS, FileBlock, FileSource, spelled
+from maxpost.tables.files.columns import ColumnReader
 from maxpost.tables.files.numbers import EXACT_INTEGERS
 from maxpost.tables.files.table import walk
 
@@ -34,14 +34,14 @@ def input_rows(table: FileTable, *, typed: bool) -> Iterator[pa.Table]:
         yield pa.table([reader.convert(each, block) for reader, each in zip(readers, cells, strict=True)], names)
 
 
-def _rows(table: FileTable, places: Places) -> Iterator[tuple[list[pa.Array], Block]]:
+def _rows(table: FileTable, places: Places) -> Iterator[tuple[list[pa.Array], FileBlock]]:
     for source, positions in zip(map(copy.copy, table.sources), places, strict=True):
         source.nulls = ()
         for block in source.blocks(positions, with_empty=True):
             yield [block.columns[at] for at in positions], block
 
 
-def _aligned(first: Source, source: Source) -> Sequence[int]:
+def _aligned(first: FileSource, source: FileSource) -> Sequence[int]:
     if source.names == first.names:
         return range(len(first.names))
     if sorted(source.names) == sorted(set(first.names)):
@@ -63,7 +63,7 @@ class _Stored:
         kind = common_type(name, list(zip(sources, places, strict=True)))
         self._cast = partial(cast, kind=pa.string() if kind == LABELS else kind, name=name)
 
-    def convert(self, values: pa.Array, block: Block) -> pa.Array:
+    def convert(self, values: pa.Array, block: FileBlock) -> pa.Array:
         return self._cast(values, file=block.source.stored.name)
 
 
@@ -71,10 +71,12 @@ class _Lossless:
     """A column of text, Excel or JSON, in the narrowest type that alters none of its cells."""
 
     def __init__(self, name: str, table: FileTable, places: Sequence[int], typed: bool) -> None:
-        self._column = Column(name, table.file, "kept" if typed else "text", partial(walk, table.sources, places, True))
+        self._column = ColumnReader(
+            name, table.file, "kept" if typed else "text", partial(walk, table.sources, places, True)
+        )
         self._is_whole = True  # whole numbers, or whole days
 
-    def learn(self, cells: pa.Array, block: Block) -> None:
+    def learn(self, cells: pa.Array, block: FileBlock) -> None:
         column = self._column
         if not column.settle(cells, block) or column.kind == "text":
             return
@@ -92,7 +94,7 @@ class _Lossless:
         elif pa.types.is_struct(values.type):  # no format holds an offset for each row
             column.kind = "text"
 
-    def convert(self, cells: pa.Array, block: Block) -> pa.Array:
+    def convert(self, cells: pa.Array, block: FileBlock) -> pa.Array:
         if (kind := self._column.kind) in ("text", None):
             return spelled(cells)
         values = self._column.convert(cells, block)

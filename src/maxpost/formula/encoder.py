@@ -14,14 +14,15 @@ from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.formula.evaluation import States, labels
 from maxpost.formula.expressions import Name, column_variable, columns_used
-from maxpost.formula.layout import CodedTerm, Factor, Layout, Term
+from maxpost.formula.layout import CodedTerm, Layout, Term, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
+from maxpost.formula.requests import Roles, split_roles
 from maxpost.formula.responses import Response, ResponseRule
 from maxpost.formula.survey import Survey, take_survey
 from maxpost.tables.chunks import Chunk, Request, RowError
 from maxpost.tables.columns import Labels, is_from
-from maxpost.tables.containers import as_table, computed, is_lazy, is_series
-from maxpost.tables.feeds import Feed, Held, index_columns, open_feed
+from maxpost.tables.containers import as_table, is_lazy, is_series
+from maxpost.tables.feeds import Feed, Held, open_feed
 from maxpost.tables.times import TimeType
 
 __all__ = ["Encoded", "Encoder", "Learned", "ResponseRule", "Term"]
@@ -98,9 +99,9 @@ class Encoder:
     def chunks(self, data: Any, extras: Mapping[str, object]) -> Iterator[Encoded]:
         """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
         feed, matched = self._open(data)
-        roles, given = split_roles(extras, feed, self.constants)
+        roles = split_roles(extras, feed, self.constants)
         try:
-            for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), given):
+            for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), roles.given):
                 design, unseen = matched._design(chunk, alone=True)
                 yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
@@ -142,7 +143,7 @@ class Encoder:
             # The old levels keep their places and, since coefficients are matched by name, their types.
             own = {level: level for level in old}
             merged = ordered_levels(levels, variable.name, variable, [old])
-            factors[place] = Factor(variable, tuple(own.get(level, level) for level in merged))
+            factors[place] = TermFactor(variable, tuple(own.get(level, level) for level in merged))
         return replace(self, layout=Layout(tuple(factors), layout.coded_terms))
 
     def spelt_as(self, other: "Encoder") -> Self:
@@ -179,10 +180,10 @@ class Encoder:
         return encoder_from_dict(state)
 
     @property
-    def _factors(self) -> tuple[Factor, ...]:
+    def _factors(self) -> tuple[TermFactor, ...]:
         return () if isinstance(self.layout, int) else self.layout.factors
 
-    def _request(self, roles: Request, *, with_response: bool = False) -> Request:
+    def _request(self, roles: Roles, *, with_response: bool = False) -> Request:
         named = roles.named
         responses = self.outcome.variables if with_response and "y" not in named else ()
         known = [(factor.variable.expression, factor.levels) for factor in self._factors]
@@ -190,9 +191,10 @@ class Encoder:
         known += [(Name(named["y"]), self.labels)] if "y" in named else []
         text = [name.column for name, levels in known if levels and isinstance(name, Name) and type(levels[0]) is str]
         text = [name for name in text if name not in self.times]
-        request = roles.with_variables([factor.variable for factor in self._factors], responses, text)
-        own_offset = roles.offset is not None and "offset" in self.extra_columns
-        own = request.columns if own_offset or not roles.columns else columns_used([*request.predictors, *responses])
+        predictors = [factor.variable for factor in self._factors]
+        request = roles.request(predictors, responses, text)
+        is_foreign = roles.offset is not None and "offset" not in self.extra_columns
+        own = columns_used([*predictors, *responses]) if is_foreign else request.columns
         return request._replace(times={name: self.times.get(name) for name in own if not self.from_matrix})
 
     def _open(self, data: Any) -> tuple[Feed, "Encoder"]:
@@ -210,7 +212,7 @@ class Encoder:
             feed = open_feed([data])
         if feed.names is not None:
             own = _numbered(width, False)
-            stored = index_columns(feed)
+            stored = feed.index_columns
             names = own if set(own) <= set(feed.names) else [name for name in feed.names if name not in stored]
             if len(names) == width:
                 return feed, replace(self, layout=_plain_layout(names), from_matrix=isinstance(self.layout, int))
@@ -226,8 +228,8 @@ class Encoder:
             if self.response not in (feed.names or ()):
                 raise InputError("This model was fitted to X and y, so pass both.")
             y = self.response
-        roles, given = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
-        return feed, matched, matched._request(roles, with_response=y is None), given
+        roles = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
+        return feed, matched, matched._request(roles, with_response=y is None), roles.given
 
     def _in_class_order(self, y: Any) -> Any:
         table = None if y is None or is_series(y) or is_lazy(y) else as_table(y)
@@ -250,21 +252,6 @@ class Encoder:
             cluster = column.lookup(clusters).take(column.codes)
         y = self.outcome.encode(chunk, self.states, rule)
         return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
-
-
-def split_roles(roles: Mapping[str, object], feed: Feed, constants: Sequence[str]) -> tuple[Request, dict[str, Any]]:
-    """The request for those given as text, and those given as values."""
-    named, given = {}, {}
-    for role, value in roles.items():
-        if isinstance(value, str):
-            if feed.names is None:
-                raise InputError(f"{role}={value!r} names a column, but X is an array. Pass its values.")
-            named[role] = value
-        elif value is not None:
-            given[role] = value
-    if given and not is_lazy(getattr(feed, "data", None)):
-        given = computed(given, beside="the data")
-    return Request.of_roles(named, feed.names or (), constants), given
 
 
 def encode_all(
@@ -297,4 +284,4 @@ def _numbered(width: int, intercept: bool) -> tuple[str, ...]:
 
 def _plain_layout(names: Sequence[str]) -> Layout:
     terms = (CodedTerm((place,), (((place, False),),), False) for place in range(len(names)))
-    return Layout(tuple(Factor(column_variable(name)) for name in names), tuple(terms))
+    return Layout(tuple(TermFactor(column_variable(name)) for name in names), tuple(terms))

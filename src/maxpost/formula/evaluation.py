@@ -1,9 +1,7 @@
 """The value of an expression on a chunk. Arithmetic is in float64, whatever the columns hold."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,11 +21,9 @@ from maxpost.formula.expressions import (
 )
 from maxpost.formula.levels import Levels
 from maxpost.formula.transforms import State
+from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.times import CALENDAR, DURATION, YEARS, Times, from_numbers, from_objects, read_time
-
-if TYPE_CHECKING:
-    from maxpost.tables.chunks import Chunk
 
 States: TypeAlias = Mapping[str, State]
 

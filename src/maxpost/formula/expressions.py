@@ -120,17 +120,6 @@ def columns_used(variables: Sequence[Variable]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(part.column for part in parts if isinstance(part, Name)))
 
 
-def columns_computed_with(variables: Sequence[Variable]) -> set[str]:
-    """Those that a function, arithmetic or a comparison takes, unless only to test for one label."""
-    operands: list[Expression] = []
-    for part in (part for variable in variables if variable.is_code for part in walk(variable.expression)):
-        if isinstance(part, Transformed):
-            operands.append(part.operand)
-        elif isinstance(part, Operation) and not tests_for_one_value(part):
-            operands += part.operands
-    return {operand.column for operand in operands if isinstance(operand, Name)}
-
-
 def tests_for_one_value(operation: Operation) -> bool:
     return operation.operator in ("==", "!=") and isinstance(operation.operands[-1], Constant)
 

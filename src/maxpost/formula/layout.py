@@ -32,7 +32,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Factor:
+class TermFactor:
     """A variable, with its levels in the order of their columns if it is a category."""
 
     variable: Variable
@@ -88,7 +88,7 @@ class _Levelled(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    factors: tuple[Factor, ...]
+    factors: tuple[TermFactor, ...]
     coded_terms: tuple[CodedTerm, ...]
 
     def __post_init__(self) -> None:

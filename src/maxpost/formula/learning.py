@@ -8,11 +8,12 @@ import numpy as np
 from maxpost.errors import InputError
 from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
-from maxpost.formula.encoder import Encoder, Learned, encode_all, split_roles
+from maxpost.formula.encoder import Encoder, Learned, encode_all
 from maxpost.formula.expressions import constants_beside, written
-from maxpost.formula.layout import CodedTerm, Factor, Layout
+from maxpost.formula.layout import CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.parsing import Formula, formula_of_columns, parse_formula
+from maxpost.formula.requests import split_roles
 from maxpost.formula.responses import Response, ResponseRule
 from maxpost.formula.survey import (
     Survey,
@@ -22,7 +23,7 @@ from maxpost.formula.survey import (
     warn_of_values_as_text,
 )
 from maxpost.tables.containers import as_table, is_series
-from maxpost.tables.feeds import Held, index_columns, open_feed
+from maxpost.tables.feeds import Held, open_feed
 
 __all__ = ["Learned", "ResponseRule", "learn"]
 
@@ -50,17 +51,17 @@ def learn(
     if text is None and isinstance(second, str) and "~" in second:
         raise InputError("The formula comes first, then the table.")
     table, by_role = (first, {"y": second, **extras}) if text is None else (second, extras)
-    feed = open_feed(table, needs_names=text is not None, mentions=[text, *by_role.values()])
+    feed = open_feed(table, needs_names=text is not None)
     constants = constants_beside(feed.names or ())
-    roles, given = split_roles(by_role, feed, constants)
-    reserved = (*roles.names, *index_columns(feed))
+    roles = split_roles(by_role, feed, constants)
+    reserved = (*roles.columns, *feed.index_columns)
     if text is not None:
-        formula = parse_formula(text, tuple(feed.names or ()), reserved)
+        formula = parse_formula(text, tuple(feed.names or ()), reserved, feed.any_case)
         response = Response(" + ".join(variable.name for variable in formula.responses), formula.responses)
     else:
         formula = _NO_FORMULA
         if feed.names is not None:
-            formula = formula_of_columns(name for name in feed.names if name not in reserved)
+            formula = formula_of_columns(name for name in feed.names_as_in(reserved) if name not in reserved)
         name = roles.named.get("y") or getattr(second, "name", None)
         response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
     intercept = bool(intercept) and formula.intercept
@@ -81,7 +82,7 @@ def learn(
             raise InputError("The model has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
-    return encode_all(feed, roles.with_variables(formula.variables, formula.responses), given, rule, surveyed)
+    return encode_all(feed, roles.request(formula.variables, formula.responses), roles.given, rule, surveyed)
 
 
 def _is_formula(first: Any, second: Any) -> bool:
@@ -96,7 +97,7 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
     for place, variable in enumerate(formula.variables):
         found = survey.levels[place]
         levels = None if found is None else ordered_levels(found, variable.name, variable, survey.orders_of(place))
-        factors.append(Factor(variable, levels))
+        factors.append(TermFactor(variable, levels))
     naming = Layout(tuple(factors), ())
     in_full = [
         any(factors[place].levels for place in term) and every_level(naming.name_of(term)) for term in formula.terms

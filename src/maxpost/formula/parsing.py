@@ -21,6 +21,7 @@ from maxpost.formula.expressions import (
     parse_variable,
     written,
 )
+from maxpost.tables.containers import in_case_of
 
 Product: TypeAlias = tuple[int, ...]
 """The factors of a term, as places among the variables. The intercept has none."""
@@ -46,14 +47,20 @@ def formula_of_columns(names: Iterable[str]) -> Formula:
 
 
 @lru_cache(maxsize=32)
-def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
-    """`.` stands for the columns that are neither in the response nor `reserved`."""
+def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...], any_case: bool) -> Formula:
+    """`.` stands for the columns that are neither in the response nor `reserved`.
+
+    With `any_case`, the columns take the letter case in which the formula writes them.
+    """
     limits.enforce(len(text), limits.FORMULA_CHARACTERS, "The formula's length", "Use . for many columns.")
     if "~" not in text.rstrip()[:-1]:
         raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
     places: dict[Variable, int] = {}
     left, right = _syntax_tree(text, places, columns)
     named = list(places)
+    if any_case:
+        columns = in_case_of(columns, columns_used(named))
+        reserved = in_case_of(reserved, columns)
     known = set(columns)
     for name in columns_used(named):
         if name not in known:

@@ -7,7 +7,7 @@ from maxpost.errors import InputError
 from maxpost.formula import limits
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, parse_variable
-from maxpost.formula.layout import CodedTerm, Factor, Layout
+from maxpost.formula.layout import CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
 from maxpost.formula.survey import transforms_in
 from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
@@ -112,15 +112,15 @@ def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
     return column_variable(_typed(saved["column"], str))
 
 
-def _factor(saved: Any, constants: tuple[str, ...]) -> Factor:
+def _factor(saved: Any, constants: tuple[str, ...]) -> TermFactor:
     variable, levels = _variable(saved, constants), _levels(saved["levels"])
     _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
-    factor, base = Factor(variable, levels), variable.reference
+    factor, base = TermFactor(variable, levels), variable.reference
     _require(base is None or factor.known.written_as(base) in factor.known.index, f"{variable.name} lacks its base")
     return factor
 
 
-def _term(saved: Any, factors: tuple[Factor, ...]) -> CodedTerm:
+def _term(saved: Any, factors: tuple[TermFactor, ...]) -> CodedTerm:
     places = tuple(_typed(place, int) for place in saved["factors"])
     _require(0 < len(places) <= limits.FACTORS_IN_A_TERM, "a term has too few or too many factors")
     _require(all(0 <= place < len(factors) for place in places), "a term has an unknown factor")

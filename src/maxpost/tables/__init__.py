@@ -1,1 +1,1 @@
-"""Files, tables, arrays and formulas, turned into designs."""
+"""Files, tables and arrays, turned into chunks of checked columns."""

@@ -79,9 +79,32 @@ def stored_index(schema: Any) -> list[str]:
     return [name for name in schema.names if name in listed or is_unnamed_index(name)]
 
 
+def declared_by_pandas(schema: Any, aspect: str, *types: str) -> set[str]:
+    """The columns that had one of these types when pandas wrote them."""
+    columns = (schema.pandas_metadata or {}).get("columns", ())
+    return {column.get("field_name") for column in columns if column.get(aspect) in types}
+
+
 def is_unnamed_index(name: str) -> bool:
     """These names outlive the metadata, as when Polars reads the file."""
     return name.startswith(("__index_level_", "__null_dask_index__"))
+
+
+def places_in_any_case(headings: Sequence[str], names: Iterable[str]) -> dict[str, list[int]]:
+    """Where each name stands. A heading in another letter case will do, if only one fits."""
+    places: dict[str, list[int]] = {}
+    for at, heading in enumerate(headings):
+        places.setdefault(heading.casefold(), []).append(at)
+    alike = {name: places.get(name.casefold(), []) for name in names if name}
+    return {name: [at for at in near if headings[at] == name or len(near) == 1] for name, near in alike.items()}
+
+
+def in_case_of(headings: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
+    """The headings, each as written by the one name that means it."""
+    meant: dict[int, str] = {}
+    for name, places in places_in_any_case(headings, names).items():
+        meant |= {at: headings[at] if at in meant else name for at in places}
+    return tuple(meant.get(at, heading) for at, heading in enumerate(headings))
 
 
 def is_series(values: object) -> bool:

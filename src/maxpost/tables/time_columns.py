@@ -1,47 +1,31 @@
 """Which of a chunk's columns count as dates or durations, though they came as text, labels or numbers."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from maxpost.errors import InputError
-from maxpost.formula.expressions import Name, columns_computed_with
+from maxpost.tables.chunks import Chunk, Request
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.times import YEARS, Times, TimeType, from_numbers, from_objects, kind_of, read_time
-
-if TYPE_CHECKING:
-    from maxpost.tables.chunks import Chunk, Request
 
 
 def settle_times(chunk: Chunk, request: Request) -> None:
     """A fitted model gets its columns as it knew them. A fit reads labels as times where it computes with them."""
-    computed_with = None
     for name, column in chunk.columns.items():
         if wanted := request.times.get(name):
             times = _as_times(chunk, name, column, wanted)
-            if len(wanted.offsets) > 1 and times.type.zone is None:
-                _refuse_as_levels(name, request)
+            # An hour's doubt hardly moves a trend, but makes another level.
+            if len(wanted.offsets) > 1 and times.type.zone is None and name in request.categories:
+                raise InputError(
+                    f"Column {name!r} has dates without an offset from UTC, and the fit's had several, so their levels "
+                    "are in doubt. Write each with its offset, as in '2024-03-31 09:30+02:00', or give them a time "
+                    "zone."
+                )
             chunk.columns[name] = times.as_type(wanted)
         elif name in request.times:
             if isinstance(column, Times):
                 chunk.columns[name] = as_labels(column)
-        elif isinstance(column, Labels):
-            if computed_with is None:
-                variables = [*request.responses, *request.predictors, *filter(None, [request.offset])]
-                computed_with = columns_computed_with(variables)
-            if name in computed_with and (first := _first_time(column)) is not None:
-                chunk.columns[name] = _as_times(chunk, name, column, first.type)
-
-
-def _refuse_as_levels(name: str, request: Request) -> None:
-    """An hour's doubt hardly moves a trend, but makes another level."""
-    if any(variable.as_category and variable.expression == Name(name) for variable in request.predictors):
-        raise InputError(
-            f"Column {name!r} has dates without an offset from UTC, and the fit's had several, so their levels are "
-            "in doubt. Write each with its offset, as in '2024-03-31 09:30+02:00', or give them a time zone."
-        )
+        elif isinstance(column, Labels) and name in request.computed_with and (first := _first_time(column)):
+            chunk.columns[name] = _as_times(chunk, name, column, first.type)
 
 
 def _first_time(column: Labels) -> Times | None:

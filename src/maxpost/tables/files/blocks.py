@@ -20,7 +20,7 @@ from maxpost.tables.files.options import File
 from maxpost.tables.files.storage import Stored
 from maxpost.threads import thread_count
 
-Job = Callable[[], "Block"]
+Job = Callable[[], "FileBlock"]
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 UNCALCULATED = "#UNCALCULATED!"  # in place of a formula whose value was never saved
@@ -35,11 +35,11 @@ class ReadAgainError(InputError):
 
 
 @dataclass
-class Block:
+class FileBlock:
     """Consecutive rows of one file."""
 
     columns: dict[int, pa.Array]  # by position in the file
-    source: "Source"
+    source: "FileSource"
     lines: Any = None  # an array, where the format has lines
     first_row: int = 0  # how many rows of the file come before
     odd: dict[int, list[str]] = field(default_factory=dict)  # the rows that are empty or may be no data
@@ -53,7 +53,7 @@ class Block:
         return f"{number} of {file}" if self.lines is None else f"{number} (line {self.lines[row]:,} of {file})"
 
 
-class Source(ABC):
+class FileSource(ABC):
     """One file in one format."""
 
     names: list[str]  # "" where a column has no name
@@ -75,10 +75,10 @@ class Source(ABC):
     def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
         """For each block, a function that parses it on any thread."""
 
-    def blocks(self, positions: Sequence[int], *, with_empty: bool, numeric: Sequence[int] = ()) -> Iterator[Block]:
+    def blocks(self, positions: Sequence[int], *, with_empty: bool, numeric: Sequence[int] = ()) -> Iterator[FileBlock]:
         """The blocks that have rows. Plain numbers in the columns `numeric` are read on the parser's thread."""
 
-        def parse(job: Job) -> Block:
+        def parse(job: Job) -> FileBlock:
             block = job()
             block.numbers = {at: plain_numbers(block.columns[at], self.mark) for at in numeric if self.sep}
             return block
@@ -89,14 +89,14 @@ class Source(ABC):
                 block.first_row, rows = rows, rows + len(block)
                 yield block
 
-    def data_of(self, block: Block, with_empty: bool) -> Block:
+    def data_of(self, block: FileBlock, with_empty: bool) -> FileBlock:
         return block
 
     def lacking(self, name: str) -> InputError:
         return unknown(f"column in {self.stored.name} called", name, filter(None, self.names))
 
 
-def run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Block]:
+def run_ahead(jobs: Iterator[Job], run: Callable[[Job], FileBlock]) -> Iterator[FileBlock]:
     """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
     first = list(islice(jobs, 2))
     threads = min(thread_count(), _MOST_PARSERS)
@@ -104,7 +104,7 @@ def run_ahead(jobs: Iterator[Job], run: Callable[[Job], Block]) -> Iterator[Bloc
         yield from map(run, chain(first, jobs))
         return
     with ThreadPoolExecutor(threads, "maxpost-parse") as pool:
-        pending: deque[Future[Block]] = deque()
+        pending: deque[Future[FileBlock]] = deque()
         for job in chain(first, jobs):
             pending.append(pool.submit(run, job))
             if len(pending) > threads:

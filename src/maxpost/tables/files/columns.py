@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from maxpost.errors import InputError, listed, warn
-from maxpost.tables.files.blocks import UNCALCULATED, Block, ReadAgainError, Source, as_text, spelled
+from maxpost.tables.files.blocks import UNCALCULATED, FileBlock, FileSource, ReadAgainError, as_text, spelled
 from maxpost.tables.files.dates import DATES, DURATIONS, ORDERS, duration, ends_in_years, numbered_date, read_dates
 from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column, tidied
 from maxpost.tables.files.numbers import (
@@ -51,10 +51,12 @@ class Misfit(NamedTuple):
     line: int  # 0 where the format has none
 
 
-class Column:
+class ColumnReader:
     """One column through all blocks and files. Its first block suggests a reading, and a misfit calls for all."""
 
-    def __init__(self, name: str, file: File, use: Use | None, walk: Callable[[], Iterator[tuple[pa.Array, Block]]]):
+    def __init__(
+        self, name: str, file: File, use: Use | None, walk: Callable[[], Iterator[tuple[pa.Array, FileBlock]]]
+    ):
         self.name, self._file, self._walk = name, file, walk
         self._use = "text" if name in file.categorical else "numbers" if name in file.numeric else use
         self.kind: Kind | None = "date" if name in file.dates else "text" if self._use == "text" else None
@@ -65,7 +67,7 @@ class Column:
         self._units: dict[str, str] = {}  # each, and where it first stands
         self._labels: dict[str, str] = {}  # each, and the same without its letter case
 
-    def settle(self, cells: pa.Array, block: Block, plain: pa.Array | None = None) -> bool:
+    def settle(self, cells: pa.Array, block: FileBlock, plain: pa.Array | None = None) -> bool:
         """Take the kind of these cells, if the column has none yet and they hold any value."""
         if self.kind is None and plain is not None and plain.null_count < len(plain):
             self.kind = "number"  # a quick yes, which counts with 10,000 columns
@@ -75,7 +77,7 @@ class Column:
                 self._survey(block.source)
         return self.kind is not None
 
-    def convert(self, cells: pa.Array, block: Block, plain: pa.Array | None = None) -> pa.Array:
+    def convert(self, cells: pa.Array, block: FileBlock, plain: pa.Array | None = None) -> pa.Array:
         """float64, timestamps, durations, bool or dictionary-encoded text, with null for a missing value."""
         source, before = block.source, (self.kind, self._readings.get(block.source.sep))
         texts = cells.field("text") if pa.types.is_struct(cells.type) else cells
@@ -103,7 +105,7 @@ class Column:
             return [file.mark] if file.mark else [None, ".", ","]
         return [None]
 
-    def _as_values(self, cells: pa.Array, block: Block, plain: pa.Array | None) -> pa.Array | None:
+    def _as_values(self, cells: pa.Array, block: FileBlock, plain: pa.Array | None) -> pa.Array | None:
         """None where a cell does not fit, or the block leaves the reading in doubt."""
         source = block.source
         reading = self._readings.setdefault(source.sep, self._choices()[0])
@@ -182,7 +184,7 @@ class Column:
         is_altered = self._is_lenient and pc.match_substring_regex(texts, r"[%(*#†\p{Sc}]|[^eE\PL]")
         return values if is_altered is False else pc.if_else(is_altered, None, values), units
 
-    def _checked_numbers(self, values: pa.Array, texts: pa.Array, units: pa.Array | None, block: Block) -> pa.Array:
+    def _checked_numbers(self, values: pa.Array, texts: pa.Array, units: pa.Array | None, block: FileBlock) -> pa.Array:
         if units is not None or "%" in self._units:
             self._check_units(values, texts, units or pc.if_else(texts.is_valid(), "", None), block)
         elif "" not in self._units and block.source.sep and (values[0].as_py() or pc.not_equal(values, 0).true_count):
@@ -206,7 +208,7 @@ class Column:
                 absent = pc.or_(absent, pc.equal(values, float(text)))
         return pc.if_else(absent, None, values) if absent.true_count else values
 
-    def _as_code(self, texts: pa.Array, values: pa.Array, block: Block) -> str | None:
+    def _as_code(self, texts: pa.Array, values: pa.Array, block: FileBlock) -> str | None:
         """What shows that these numbers may be labels."""
         if (row := first_identifier(texts, values)) is not None:
             return f"holds {texts[row].as_py()[:80]!r} in {block.where(row)}, which looks like an identifier"
@@ -216,7 +218,7 @@ class Column:
             return f"holds {texts[row].as_py()!r} in {block.where(row)}, which looks like a list of choices"
         return None
 
-    def _check_units(self, values: pa.Array, texts: pa.Array, units: pa.Array, block: Block) -> None:
+    def _check_units(self, values: pa.Array, texts: pa.Array, units: pa.Array, block: FileBlock) -> None:
         units = pc.if_else(pc.equal(values, 0), None, units)
         for unit in set(units.unique().drop_null().to_pylist()) - self._units.keys():
             row = pc.index(units, unit).as_py()
@@ -225,7 +227,7 @@ class Column:
         if len(clash := [place for unit, place in sorted(self._units.items()) if unit or "%" in self._units]) > 1:
             raise self._error(f"mixes currencies or units: it holds {clash[0]} and {clash[1]}", "Convert them to one")
 
-    def _survey(self, source: Source) -> None:
+    def _survey(self, source: FileSource) -> None:
         """Settle the kind and the reading by all the cells, or raise."""
         if not self._is_certain:
             sample, is_stored_text = [], not source.sep
@@ -247,7 +249,9 @@ class Column:
         else:
             raise self._misfit(*sorted([misfits[each] for each in misfits if each] or misfits.values(), key=len)[:2])
 
-    def _fitting(self, blocks: Iterable[tuple[pa.Array, Block]]) -> tuple[list[Reading], dict[Reading, list[Misfit]]]:
+    def _fitting(
+        self, blocks: Iterable[tuple[pa.Array, FileBlock]]
+    ) -> tuple[list[Reading], dict[Reading, list[Misfit]]]:
         """The readings that these cells leave, and the misfits of every reading."""
         misfits: dict[Reading, list[Misfit]] = {each: [] for each in self._choices()}
         marks, days = set(), set()
@@ -317,7 +321,7 @@ class Column:
         as_labels = f"If the column holds labels, pass {self._stating('categorical')}"
         return kind(f"Column {self.name!r} {found}. {remedy}. {as_labels}.")
 
-    def _as_labels(self, cells: pa.Array, block: Block) -> pa.DictionaryArray | None:
+    def _as_labels(self, cells: pa.Array, block: FileBlock) -> pa.DictionaryArray | None:
         """None where the labels so far look like another kind after all."""
         labels = (cells if pa.types.is_dictionary(cells.type) else spelled(cells)).dictionary_encode()
         tidy = pc.utf8_trim_whitespace(pc.utf8_trim(labels.dictionary, "\0"))
@@ -346,7 +350,7 @@ class Column:
         return labels
 
 
-def _usual_mark(source: Source, seen: str, cells: pa.Array) -> str | None:
+def _usual_mark(source: FileSource, seen: str, cells: pa.Array) -> str | None:
     """The decimal mark, by the rest of the file, of a column that has nothing but numbers like 1.234, or 1,234."""
     if seen == "." and source.sep == "," and not pc.match_substring(cells[:_SAMPLE_CELLS], "€").true_count:
         return "."

@@ -16,13 +16,13 @@ import pyarrow.csv
 
 from maxpost.errors import InputError
 from maxpost.tables.files import storage
-from maxpost.tables.files.blocks import LABELS, Block, Job
+from maxpost.tables.files.blocks import LABELS, FileBlock, Job
 from maxpost.tables.files.header import HEAD_ROWS, Record
 from maxpost.tables.files.kinds import is_value
 from maxpost.tables.files.numbers import proofs
 from maxpost.tables.files.options import File
 from maxpost.tables.files.rows import QUICK_LINES, Grid
-from maxpost.tables.files.storage import Chunk
+from maxpost.tables.files.storage import TextChunk
 
 MAX_COLUMNS = 1_000_000
 
@@ -83,7 +83,7 @@ class Delimited(Grid):
         rows = re.match(rb"(?:%b(?:%b%b)*+(?:\r\n?|\n))*+" % (cell, sep, cell), lines)
         return rows.end() if rows else 0
 
-    def _parse(self, chunk: Chunk, positions: Sequence[int]) -> Block:
+    def _parse(self, chunk: TextChunk, positions: Sequence[int]) -> FileBlock:
         ends = cache(lambda: np.r_[0, np.flatnonzero(storage.line_ends(chunk.data)) + 1])
         if (columns := self._regular_columns(chunk, positions)) is not None:
             kept = np.arange(chunk.lines)
@@ -102,7 +102,7 @@ class Delimited(Grid):
         columns = {at: pa.array([row[at] if at < len(row) else "" for row in rows], pa.string()) for at in positions}
         return self.sifted(columns, np.array(lines), rows.__getitem__, ragged)
 
-    def _regular_columns(self, chunk: Chunk, positions: Sequence[int]) -> dict[int, pa.Array] | None:
+    def _regular_columns(self, chunk: TextChunk, positions: Sequence[int]) -> dict[int, pa.Array] | None:
         """The columns, if each row is as wide as the table."""
         data, unnamed = chunk.data, range(len(self.names), self._width)
         if self._aligned or (b'"' in data and (f'{self.sep} "'.encode() in data or b'  "' in data or _is_open(data))):
@@ -181,7 +181,7 @@ def _is_blank(cells: Sequence[str]) -> bool:
     return not "".join(cells).replace("\0", "").strip()
 
 
-def _lines_of(chunk: Chunk) -> list[str]:
+def _lines_of(chunk: TextChunk) -> list[str]:
     return io.StringIO(chunk.data.decode(), newline="").readlines()
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from maxpost.errors import InputError
-from maxpost.tables.files.storage import Stored, locate
+from maxpost.tables.files.paths import locate
+from maxpost.tables.files.storage import Stored
 
 PathLike = str | os.PathLike[str]
 Lines = int | str | range | Sequence[int | str | range]

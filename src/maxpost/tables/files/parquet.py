@@ -1,10 +1,8 @@
 """Parquet, whose columns keep the types that they were written with."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -12,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from maxpost.errors import InputError, warn
-from maxpost.tables.containers import stored_index
-from maxpost.tables.files.blocks import LABELS, Block, Job, Source
+from maxpost.tables.containers import declared_by_pandas, stored_index
+from maxpost.tables.files.blocks import LABELS, FileBlock, FileSource, Job
 from maxpost.tables.files.dates import DATES, numbered_date
 from maxpost.tables.files.numbers import by_distinct
 from maxpost.tables.files.options import File, option
@@ -24,59 +22,13 @@ BATCH_CELLS = 1 << 20
 pa.array(pd.array([], "period[D]"))  # makes pandas tell Arrow of its types, or periods would be read as counts
 
 
-def dataset_files(root: str, paths: Sequence[str], *, is_folder: bool) -> list[Stored]:
-    """As in Arrow's datasets, _temporary and its like hold no data, and year=2024 stands for a column."""
-    paths = [path for path in paths if not any(part[0] == "_" for part in Path(path).relative_to(root).parts)]
-    parquet = [path for path in paths if path.endswith(".parquet") or Stored(path, path).start(4) == b"PAR1"]
-    if not is_folder and parquet != paths:
-        return [Stored(path, path) for path in paths]
-    if not parquet:
-        raise InputError(f"{root} is a folder. Name a file, or a glob such as {os.path.join(root, '*.csv')!r}.")
-    for folder in {folder for path in parquet for folder in Path(path).absolute().parents}:
-        if (folder / "_delta_log").is_dir():
-            raise InputError(
-                f"{folder} is a Delta table, whose files also hold rows that were changed or deleted. "
-                "Read it with deltalake or Polars, and pass that table or write it as Parquet."
-            )
-    with Stored(root, root).reading(pa.ArrowException):
-        keys = _partitions(root, parquet) if any("=" in path for path in parquet) else {}
-    rows = ({name: values[at] for name, values in keys.items()} for at in range(len(parquet)))
-    return [Stored(path, path, keys=tuple(row.items())) for path, row in zip(parquet, rows, strict=True)]
-
-
-def _partitions(root: str, paths: Sequence[str]) -> dict[str, pa.Array]:
-    """For each key in the folders' names, its value in each file."""
-    import pyarrow.dataset as ds
-
-    below = [Path(path).relative_to(root) for path in paths]
-    names = dict.fromkeys(part.partition("=")[0] for path in below for part in path.parent.parts if "=" in part)
-    hive = ds.HivePartitioning(pa.schema(dict.fromkeys(names, pa.string())))
-    rows = [ds.get_partition_keys(hive.parse(path.as_posix())) for path in below]
-    keys = {name: pa.array([row.get(name) for row in rows], pa.string()) for name in names}
-    schema = pq.read_schema(paths[0])
-    texts = _declared(schema, "numpy_type", "str", "string") | _declared(schema, "pandas_type", "unicode")
-    # A key is what it spells in every folder, unless pandas says that 01 was text.
-    for name in keys.keys() - texts:
-        for kind in (pa.int64(), pa.float64(), pa.bool_(), DATES):
-            with suppress(pa.ArrowInvalid):
-                keys[name] = keys[name].cast(kind)
-                break
-    return keys
-
-
-def _declared(schema: pa.Schema, aspect: str, *types: str) -> set[str]:
-    """The columns that had one of these types when pandas wrote them."""
-    columns = (schema.pandas_metadata or {}).get("columns", ())
-    return {column.get("field_name") for column in columns if column.get(aspect) in types}
-
-
-class Parquet(Source):
+class Parquet(FileSource):
     def __init__(self, stored: Stored, file: File) -> None:
         super().__init__(stored, file)
         with stored.reading(pa.ArrowException, ValueError), pa.OSFile(stored.path) as raw:
             reader = pq.ParquetFile(raw)
             schema, self.rows_estimate = reader.schema_arrow, reader.metadata.num_rows
-            categories = _declared(schema, "pandas_type", "categorical")
+            categories = declared_by_pandas(schema, "pandas_type", "categorical")
         self._keys = {name: value for name, value in stored.keys if name not in schema.names}
         self._fields = [*schema, *(pa.field(name, value.type) for name, value in self._keys.items())]
         self.names = ["" if field.name.startswith("__index_level_") else field.name for field in self._fields]
@@ -93,7 +45,7 @@ class Parquet(Source):
             for batch in reader.iter_batches(max(BATCH_CELLS // max(len(names), 8), 1), columns=stored):
                 cells = {name: pa.repeat(key, len(batch)) for name, key in self._keys.items() if name in names.values()}
                 columns = {at: cells[name] if name in cells else batch[name] for at, name in names.items()}
-                yield partial(Block, columns, self)
+                yield partial(FileBlock, columns, self)
 
 
 def _as_read(kind: pa.DataType, is_category: bool) -> pa.DataType:
@@ -117,7 +69,7 @@ class TypedColumn:
         self.type = pa.float64() if pa.types.is_decimal(self.type) else self.type
         self._doubtful = set() if stated else set(file.missing) - set(file.na)
 
-    def convert(self, values: pa.Array, block: Block, plain: None = None) -> pa.Array:
+    def convert(self, values: pa.Array, block: FileBlock, plain: None = None) -> pa.Array:
         kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
         for text in self._na:
             with suppress(pa.ArrowException):  # a text that is no value of this type marks no cell

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block, Job, Source, typed_cells
+from maxpost.tables.files.blocks import FileBlock, FileSource, Job, typed_cells
 from maxpost.tables.files.options import File, is_among
 from maxpost.tables.files.storage import Stored
 
 _KEPT_BYTES = 64 << 20  # finding the keys takes a whole parse, which a smaller file need not repeat
 
 
-class Records(Source):
+class Records(FileSource):
     def __init__(self, stored: Stored, file: File, *, is_array: bool) -> None:
         super().__init__(stored, file)
         self._is_array, self.rows_estimate = is_array, 0
@@ -34,7 +34,7 @@ class Records(Source):
     def jobs(self, positions: Sequence[int]) -> Iterator[Job]:
         for lines, columns in self._kept or self._parsed():
             chosen = {at: columns.get(self.names[at], pa.nulls(len(lines), pa.string())) for at in positions}
-            yield partial(Block, chosen, self, None if self._is_array else np.array(lines))
+            yield partial(FileBlock, chosen, self, None if self._is_array else np.array(lines))
 
     def _parsed(self) -> Iterator[tuple[list[int], dict[str, pa.Array]]]:
         chunks = self.stored.chunks(self.file.encoding)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, warn
-from maxpost.tables.files.blocks import Block, ReadAgainError, Source, run_ahead, spelled
+from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError, run_ahead, spelled
 from maxpost.tables.files.header import Record, find_header
 from maxpost.tables.files.kinds import ABSENT, is_value, tidied
 from maxpost.tables.files.numbers import characters
@@ -42,7 +42,7 @@ class Stray(NamedTuple):
     is_apart: bool  # an empty row stands between it and them
 
 
-class Grid(Source):
+class Grid(FileSource):
     """A row of data is as wide as the header, and has values where the table has them.
 
     Any other row is left out if it stands above or below the data, and is an error between them.
@@ -113,7 +113,7 @@ class Grid(Source):
 
     def sifted(
         self, columns: dict[int, pa.Array], lines: IntArray, cells_of: Callable[[int], list[str]], ragged: Any = ()
-    ) -> Block:
+    ) -> FileBlock:
         """The block, with its empty and stray rows. `cells_of` gives a whole row."""
         key = self._key(columns)
         watched = {at: columns[at] for at in {key, *self._labelling} if at in columns}
@@ -124,7 +124,7 @@ class Grid(Source):
         suspect[: np.searchsorted(lines, max(self._headings, default=0), "right")] = suspect[list(ragged)] = True
         rows = ((row, list(map(tidied, cells_of(row)))) for row in np.flatnonzero(suspect).tolist())
         odd = {row: cells for row, cells in rows if not any(cells) or self._kind(lines[row], cells)}
-        return Block(columns, self, lines, odd=odd)
+        return FileBlock(columns, self, lines, odd=odd)
 
     def _lacks_data(self, watched: dict[int, pa.Array], key: int) -> Any:
         """The rows without a key, another value, or a label that the first rows repeat."""
@@ -194,7 +194,7 @@ class Grid(Source):
             return "last total" if column.count(cell) < 2 else None
         return None
 
-    def data_of(self, block: Block, with_empty: bool) -> Block:
+    def data_of(self, block: FileBlock, with_empty: bool) -> FileBlock:
         aside = is_among(block.lines, self.file.skip_rows)
         for row, cells in block.odd.items():  # a line without even a separator is a row only where there is one column
             aside[row] |= not any(cells) and (not with_empty or len(cells) < len(self.names) > 1)

@@ -1,20 +1,14 @@
-"""Paths, globs and pipes → bytes that can be read more than once, and text in chunks of whole rows."""
+"""One file on disk, as bytes, or as text in chunks of whole rows."""
 
 import codecs
-import glob
 import os
-import re
-import shutil
-import sys
-import tempfile
-import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from maxpost.arrays import BoolArray
 from maxpost.errors import InputError
@@ -26,7 +20,7 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _USUAL_COMPRESSION_RATIO = 4
 
 
-class Chunk(NamedTuple):
+class TextChunk(NamedTuple):
     """Whole lines, in UTF-8."""
 
     data: bytes
@@ -50,8 +44,6 @@ class Stored:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The content as a binary stream, decompressed."""
-        import pyarrow as pa
-
         with self.reading(), open(self.path, "rb") as raw:
             compression = self._compression()
             yield raw if compression is None else pa.CompressedInputStream(raw, compression)
@@ -75,7 +67,7 @@ class Stored:
 
     def chunks(
         self, encoding: str | None, whole_rows: Callable[[bytes], int] = len, size: int | None = None
-    ) -> Generator[Chunk, None, None]:
+    ) -> Generator[TextChunk, None, None]:
         """`whole_rows` says how many bytes of some whole lines are also whole rows."""
         line, rest, size = 1, b"", size or CHUNK_BYTES
         decode = codecs.getincrementaldecoder(encoding or "utf-8")().decode
@@ -102,7 +94,7 @@ class Stored:
                         f"{MAX_ROW_BYTES >> 20} MB. Look for a quotation mark that is never closed."
                     )
                 if lines:
-                    yield (chunk := Chunk(lines, line, int(np.count_nonzero(line_ends(lines))), not ahead))
+                    yield (chunk := TextChunk(lines, line, int(np.count_nonzero(line_ends(lines))), not ahead))
                     line += chunk.lines
 
     def _undecodable(self, error: Any, line: int, encoding: str | None) -> InputError:
@@ -133,46 +125,3 @@ def line_ends(data: bytes) -> BoolArray:
         feeds[:-1] |= (codes[:-1] == ord("\r")) & ~feeds[1:]
         feeds[-1] |= data.endswith(b"\r")
     return feeds
-
-
-def locate(patterns: Sequence[str | os.PathLike[str]]) -> tuple[Stored, ...]:
-    """The files that the patterns name: in the order given, and sorted within a glob."""
-    if not patterns:
-        raise InputError("The list of files is empty.")
-    found = ([each] if isinstance(each, Stored) else _locate(os.fspath(each)) for each in patterns)
-    return tuple(stored for several in found for stored in several)
-
-
-def _locate(pattern: str) -> list[Stored]:
-    if pattern == "-":
-        if sys.stdin is None or sys.stdin.isatty():
-            raise InputError("'-' means standard input, but nothing is piped in. Give a file's path.")
-        return [_copied(sys.stdin.buffer, "standard input")]
-    path = os.path.expanduser(pattern)
-    if os.path.isfile(path):
-        return [Stored(path, pattern)]
-    if os.path.exists(path) and not os.path.isdir(path):
-        with Stored(path, pattern).reading(), open(path, "rb") as pipe:
-            return [_copied(pipe, pattern)]
-    root = path if os.path.isdir(path) else os.path.dirname(re.split(r"[*?[]", path)[0]) or "."
-    matches = glob.glob(os.path.join(glob.escape(path), "**") if root == path else path, recursive=True)
-    matches = sorted(filter(os.path.isfile, matches))
-    if root == path or any(match.endswith(".parquet") for match in matches):
-        from maxpost.tables.files.parquet import dataset_files
-
-        return dataset_files(root, matches, is_folder=root == path)
-    if matches:
-        return [Stored(match, match) for match in matches]
-    if "://" in pattern:
-        raise InputError(f"{pattern} is an address. Download the file, or pipe it in and give '-' as the path.")
-    raise InputError(f"There is no file {pattern!r}.")
-
-
-def _copied(pipe: IO[bytes], name: str) -> Stored:
-    """The copy goes with the last reference to it, or when the program ends."""
-    handle, path = tempfile.mkstemp(prefix="maxpost-")
-    stored = Stored(path, name, is_copy=True)
-    weakref.finalize(stored, Path(path).unlink, missing_ok=True)
-    with stored.reading(), open(handle, "wb") as copy:
-        shutil.copyfileobj(pipe, copy)
-    return stored

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block
+from maxpost.tables.files.blocks import FileBlock
 from maxpost.tables.files.options import is_among, option
 
 _FEWEST_TERMS = 5  # a shorter column may end in its own sum by chance
@@ -17,14 +17,14 @@ _LEAST_SUBTOTAL = 20  # smaller counts often add up by chance
 _TOLERANCE = 1e-6
 
 
-class Sums:
+class ColumnSums:
     """The sum of each column of numbers in one file, and its last block."""
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = defaultdict(float)
         self._last: dict[str, pa.Array] = {}
 
-    def add(self, names: Sequence[str], values: Sequence[pa.Array], block: Block) -> None:
+    def add(self, names: Sequence[str], values: Sequence[pa.Array], block: FileBlock) -> None:
         if block.lines is not None and not block.source.file.keep_last_row:
             self._block, columns = block, zip(names, values, strict=True)
             self._last = {name: each for name, each in columns if each.type == pa.float64()}

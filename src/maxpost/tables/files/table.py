@@ -1,7 +1,7 @@
 """`FileTable`: one or many files as one table, read whole or in batches."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -10,11 +10,12 @@ from typing import Any, TypeVar, get_args
 import pyarrow as pa
 
 from maxpost.errors import InputError
-from maxpost.tables.files.blocks import Block, ReadAgainError, Source
-from maxpost.tables.files.columns import Column, StoredTextError, Use
+from maxpost.tables.containers import places_in_any_case
+from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError
+from maxpost.tables.files.columns import ColumnReader, StoredTextError, Use
 from maxpost.tables.files.options import File, PathLike, line_ranges, option
 from maxpost.tables.files.storage import Stored
-from maxpost.tables.files.sums import Sums
+from maxpost.tables.files.sums import ColumnSums
 
 Result = TypeVar("Result")
 
@@ -41,20 +42,13 @@ class FileTable:
         self.rows_estimate = sum(source.rows_estimate for source in self.sources)
         self.is_typed = hasattr(first, "types")
         self.with_empty = False  # whether a row of empty cells is a row, as it is where each gets a prediction
-        self._known: dict[tuple[str, Use | None], Column] = {}  # each keeps what earlier passes have shown
+        self._known: dict[tuple[str, Use | None], ColumnReader] = {}  # each keeps what earlier passes have shown
         for source in self.sources[1:]:
             if hasattr(source, "types") != self.is_typed:
                 raise InputError(f"{first.stored.name} and {source.stored.name} are not of one format.")
             if any(lines[-1] > getattr(source, "header_line", 0) + 2 for lines in line_ranges(file.skip_rows)):
                 raise InputError("skip_rows would leave that line out of every file. Delete the row instead.")
         _positions(first, [*file.categorical, *file.numeric, *file.dates])
-
-    def columns_as_in(self, words: Iterable[str]) -> tuple[str, ...]:
-        """The columns, each in the letter case of the one word that means it."""
-        meant: dict[int, str] = {}
-        for word, (at,) in _found(self.columns, set(words)).items():
-            meant[at] = self.columns[at] if at in meant else word
-        return tuple(meant.get(at, name) for at, name in enumerate(self.columns))
 
     def read(self, columns: Sequence[str] | None = None, **uses: Collection[str]) -> pa.Table:
         """All rows. A text column has one dictionary. `uses` are those of `batches`."""
@@ -81,7 +75,7 @@ class FileTable:
         found = [self._column(name, use.get(name), [each[at] for each in places]) for at, name in enumerate(names)]
         rows, report = 0, watcher.get()
         for source, positions in zip(self.sources, places, strict=True):
-            sums = Sums()
+            sums = ColumnSums()
             numeric = [at for at, column in zip(positions, found, strict=True) if column.kind in ("number", None)]
             for block in source.blocks(positions or [0], with_empty=self.with_empty, numeric=numeric):
                 if not rows and not self.is_typed:
@@ -109,11 +103,13 @@ class FileTable:
             sources: Any = self.sources
             return TypedColumn(name, self.file, list(zip(sources, places, strict=True)))
         cells = partial(walk, self.sources, places, self.with_empty)
-        column = self._known.setdefault((name, use), Column(name, self.file, use, cells))
+        column = self._known.setdefault((name, use), ColumnReader(name, self.file, use, cells))
         column.has_given = False
         return column
 
-    def _settle(self, columns: Sequence[Column], places: list[list[int]], block: Block, positions: list[int]) -> None:
+    def _settle(
+        self, columns: Sequence[ColumnReader], places: list[list[int]], block: FileBlock, positions: list[int]
+    ) -> None:
         """Type each column by its first values, looking ahead for those that start empty."""
         refused = {}
         for column, at in zip(columns, positions, strict=True):
@@ -143,32 +139,24 @@ class FileTable:
         return f"row {index + 1:,}"
 
 
-def walk(sources: Sequence[Source], places: Sequence[int], with_empty: bool) -> Iterator[tuple[pa.Array, Block]]:
+def walk(
+    sources: Sequence[FileSource], places: Sequence[int], with_empty: bool
+) -> Iterator[tuple[pa.Array, FileBlock]]:
     for source, at in zip(sources, places, strict=True):
         yield from ((block.columns[at], block) for block in source.blocks([at], with_empty=with_empty))
 
 
-def _found(headings: Sequence[str], names: Collection[str]) -> dict[str, list[int]]:
-    """Where each name stands. A heading in another letter case will do, if only one fits."""
-    places: dict[str, list[int]] = {}
-    for at, heading in enumerate(headings if names else ()):
-        places.setdefault(heading.casefold(), []).append(at)
-    alike = {name: places.get(name.casefold(), []) for name in names if name}
-    found = {name: [at for at in near if headings[at] == name or len(near) == 1] for name, near in alike.items()}
-    return {name: at for name, at in found.items() if at}
-
-
-def _positions(source: Source, names: Sequence[str]) -> list[int]:
-    found = _found(source.names, names)
+def _positions(source: FileSource, names: Sequence[str]) -> list[int]:
+    found = places_in_any_case(source.names, names)
     for name in names:
-        if name not in found:
+        if not found.get(name):
             raise source.lacking(name)
         if found[name][1:]:
             raise InputError(f"{source.stored.name} has {len(found[name])} columns called {name!r}. Rename them.")
     return [found[name][0] for name in names]
 
 
-def _open_source(stored: Stored, file: File) -> Source:
+def _open_source(stored: Stored, file: File) -> FileSource:
     """The content tells the format, as standard input has no name and names are often wrong."""
     start = stored.start(1024)
     if start.startswith(b"PAR1"):

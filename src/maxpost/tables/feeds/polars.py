@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from maxpost.errors import InputError, warn
-from maxpost.tables.chunks import Chunk, Request, RowError, read_chunk
+from maxpost.tables.chunks import Chunk, Request
 from maxpost.tables.containers import Table, is_single
-from maxpost.tables.feeds import Held, held_alone
+from maxpost.tables.feeds.base import Feed
+from maxpost.tables.reading import read_chunk
 
 # The steps of a query plan after which Polars promises no order of the rows.
 _UNORDERED = re.compile(r"JOIN|AGGREGATE|UNIQUE")
@@ -17,22 +18,13 @@ _LOOSE_ORDER = "Polars gives these rows another order each time that it collects
 _COLLECT = "Call table = table.collect() first, which fixes the order."
 
 
-class LazyFrameFeed:
+class LazyFrameFeed(Feed):
     def __init__(self, frame: Any) -> None:
         self._frame = frame
         self.names: list[str] = frame.collect_schema().names()
         self.width = len(self.names)
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
-        yield self._read(request, given)
-
-    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
-        return held_alone(self._read(request, given))
-
-    def describe(self, error: RowError) -> str:
-        return str(error)
-
-    def _read(self, request: Request, given: Mapping[str, Any]) -> Chunk:
         places = Table(self.names, 0, int)
         # By place, since Polars would take a name such as "*" for a pattern. No column would mean no rows.
         query = self._frame.select(pl.nth([places.column(name) for name in request.names] or [0]))
@@ -45,4 +37,4 @@ class LazyFrameFeed:
                     f"The rows of the data cannot be paired with those of {beside[0]}. {_LOOSE_ORDER}. {_COLLECT}"
                 )
             warn(f"{_LOOSE_ORDER}, so the predictions cannot be matched to them by position. {_COLLECT}")
-        return read_chunk(Table(frame.columns, len(frame), frame.to_series), request, given)
+        yield read_chunk(Table(frame.columns, len(frame), frame.to_series), request, given)

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -17,14 +17,15 @@ from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Chunk, Request, RowError, check_lengths, read_chunk, rows_of
+from maxpost.tables.chunks import Chunk, Request, RowError
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
-from maxpost.tables.feeds import Held, held_on_disk
-from maxpost.tables.file_feed import FileFeed
+from maxpost.tables.feeds.base import Feed, Held, held_on_disk
+from maxpost.tables.feeds.files import FileFeed
 from maxpost.tables.partitions import PERSIST, Partitions, compute, delayed, paired
+from maxpost.tables.reading import check_lengths, read_chunk, rows_of
 
 
-class _TaskFeed(ABC):
+class _TaskFeed(Feed):
     """Without a distributed client, the partitions are computed once and kept on disk, as a stream's are."""
 
     @abstractmethod
@@ -60,17 +61,14 @@ class OnWorkers(_TaskFeed):
     Pass it where a table goes. The workers must see the files at the same paths.
     """
 
+    any_case = True
+
     def __init__(self, path: Any) -> None:
-        self._feed = FileFeed(path)
-        self.width, file = self._feed.width, self._feed.file.file
+        feed = FileFeed(path)
+        self.names, self.width, self.index_names, file = feed.names, feed.width, feed.index_names, feed.file.file
         if any(stored.is_copy for stored in file.stored):
             raise InputError("Workers cannot read this process's standard input. Give a file's path.")
         self._files = [replace(file, path=replace(each, path=os.path.abspath(each.path))) for each in file.stored]
-        self.mention(())
-
-    def mention(self, mentions: Iterable[object]) -> None:
-        self._feed.mention(mentions)
-        self.names, self.index_names = self._feed.names, self._feed.index_names
 
     def describe(self, error: RowError) -> str:
         return FileFeed(self._files[error.partition or 0]).describe(error)
@@ -96,9 +94,6 @@ class DaskFeed(_TaskFeed):
             self.width = data.shape[1] if data.ndim == 2 else 1
         else:
             raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
-
-    def describe(self, error: RowError) -> str:
-        return str(error)
 
     def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
         partitions = self._alone(request)

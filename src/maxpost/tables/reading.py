@@ -1,0 +1,192 @@
+"""A table's columns and the values beside it, as a chunk without the incomplete rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.designs.parts import Dense, Sparse
+from maxpost.errors import InputError
+from maxpost.tables.chunks import Chunk, Request
+from maxpost.tables.columns import Cells, Labels, as_array, read_cells
+from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
+from maxpost.tables.time_columns import settle_times
+from maxpost.tables.times import Times
+from maxpost.threads import map_threads
+
+_CELLS_WORTH_THREADS = 200_000
+_RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
+    "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
+    "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
+    "trials": (lambda values: (values < 0) | (values != np.rint(values)), "Trials must be whole numbers, 0 or more."),
+}
+
+
+def read_chunk(
+    data: Table | Dense | Sparse,
+    request: Request,
+    given: Mapping[str, Any],
+    first: int = 0,
+    partition: int | None = None,
+) -> Chunk:
+    """`given` has the values of the roles that were not given by name."""
+    if isinstance(data, Table):
+        chunk = Chunk(data.n_rows, {}, {}, None, first, partition)
+        shared_index(given.items(), data.index)
+        gaps = _read_columns(chunk, data, request)
+    else:
+        n_rows = len(data.values) if isinstance(data, Dense) else data.matrix.shape[0]
+        chunk, gaps = Chunk(n_rows, {}, {}, data, first, partition), None
+        if len(given) > 1:
+            shared_index(given.items())
+    array_gaps = {}
+    for role, values in given.items():
+        chunk.roles[role], missing = _checked(chunk, role, _read_role(role, values, chunk.n_rows))
+        if missing is None:
+            continue
+        if chunk.matrix is None and (is_series(values) or as_table(values)):
+            gaps = missing if gaps is None else gaps | missing
+        else:
+            array_gaps[role] = missing
+    for role, missing in array_gaps.items():
+        if (unexcused := missing if gaps is None else missing & ~gaps).any():
+            remedy = ". Leave out such rows, or pass columns of a table, whose incomplete rows are dropped."
+            raise chunk.fault(f"{role} is missing or NaN", unexcused.argmax(), remedy)
+    if gaps is not None or len(chunk.roles) > ("y" in chunk.roles):
+        _check_roles(chunk, request, gaps)
+        _leave_out(chunk, gaps)
+    if chunk.n_rows and chunk.columns:
+        settle_times(chunk, request)
+    if request.offset:
+        chunk.roles["offset"] = request.offset(chunk) if chunk.n_rows else np.empty(0)
+    return chunk
+
+
+def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | None:
+    def read(item: tuple[str, Any]) -> Cells:
+        name = f"Column {item[0]!r}"
+        return _checked(chunk, name, read_cells(item[1], name))
+
+    names = request.names
+    items = [(name, table.column(name)) for name in names]
+    threaded = table.n_rows * len(items) > _CELLS_WORTH_THREADS and table.n_rows > 20_000
+    cells = dict(zip(names, map_threads(read, items) if threaded else map(read, items), strict=True))
+    chunk.columns = {name: cells[name].column for name in request.columns}
+    chunk.roles = {role: cells[name].column for role, name in request.named.items()}
+    gaps = None
+    for name, (_, missing) in cells.items():
+        if missing is not None:
+            chunk.blank += (name,) * bool(missing.all())
+            gaps = missing if gaps is None else gaps | missing
+    return gaps
+
+
+def _read_role(role: str, values: Any, n_rows: int) -> Cells:
+    if type(values) is np.ndarray and values.ndim == 1:
+        cells = read_cells(values, role)
+    elif type(values).__name__ == "Censored":
+        raise InputError("A regression takes no censored values. Use mp.fit_distribution, a group at a time.")
+    elif is_single(values):
+        if role in ("y", "cluster") or np.asarray(values).dtype.kind not in "biuf":
+            raise InputError(f"{role} must have a value for each row; got {values!r:.80}.")
+        cells = Cells(np.full(n_rows, values, float))
+    else:
+        cells = _read_response(values) if role == "y" else read_cells(values, role)
+    if len(cells.column) != n_rows:
+        raise InputError(f"{role} has {len(cells.column):,} rows, but the data have {n_rows:,}.")
+    return cells
+
+
+def _read_response(values: Any) -> Cells:
+    """Unlike other roles, it may be a matrix with a column for each class."""
+    if is_series(values):
+        return read_cells(values, "y")
+    table = None if isinstance(values, Mapping) and not values else as_table(values)
+    if table is None:
+        if hasattr(values, "toarray"):
+            values = values.toarray()
+        elif not hasattr(values, "ndim"):
+            values = as_array(values, "y")
+        if values.ndim != 2 or values.shape[1] < 2:
+            return read_cells(values, "y")
+        if type(values) is np.ndarray and values.dtype.kind in "biuf":
+            return Cells(values)
+        columns: list[Any] = [read_cells(column, "y") for column in np.ma.asarray(values).T]
+    else:
+        columns = [read_cells(table.fetch(place), "y") for place in range(len(table.names))]
+    if len(columns) == 1:
+        return Cells(*columns[0])
+    if not columns or not all(isinstance(column, np.ndarray) for column, _ in columns):
+        raise InputError("y must be one column, or a matrix of class probabilities or counts.")
+    filled = [np.where(False if gaps is None else gaps, np.nan, column) for column, gaps in columns]
+    return Cells(np.column_stack(filled))
+
+
+def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
+    """Refuse infinity and count NaN as missing. A column without gaps gets no mask."""
+    column, missing = cells
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f" and not np.isfinite(column).all():
+        by_row = column.reshape(len(column), -1)
+        infinite = np.isinf(by_row).any(axis=1) & (True if missing is None else ~missing)
+        if infinite.any():
+            raise chunk.fault(f"{name} is infinite", infinite.argmax(), ". Correct or leave out such rows.")
+        not_numbers: Any = np.isnan(by_row).any(axis=1)
+        return Cells(column, not_numbers if missing is None else missing | not_numbers)
+    return cells if missing is None or missing.any() else Cells(column)
+
+
+def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None:
+    for role, column in chunk.roles.items():
+        if role in ("y", "cluster"):
+            continue
+        name = f"The {role} column {request.named[role]!r}" if role in request.named else role
+        if isinstance(column, Times):
+            if column.is_date:
+                raise InputError(f"{name} must hold numbers or durations, but holds dates.")
+            column = column.numbers()
+        elif isinstance(column, Labels):
+            if len(column) and (gaps is None or not gaps.all()):
+                raise InputError(f"{name} must hold numbers, but holds labels such as {column.levels[0]!r}.")
+            column = np.zeros(len(column))
+        chunk.roles[role] = values = column.astype(float, copy=False)
+        if role in _RANGES:
+            out_of_range, requirement = _RANGES[role]
+            wrong = out_of_range(values) if gaps is None else out_of_range(values) & ~gaps
+            if wrong.any():
+                raise chunk.fault(f"{name} is {values[wrong.argmax()]:g}", wrong.argmax(), f". {requirement}")
+
+
+def _leave_out(chunk: Chunk, gaps: BoolArray | None) -> None:
+    """Drop the incomplete rows, and see that a row of weight 0 counts for nothing."""
+    counted = None if chunk.weights is None or chunk.weights.all() else chunk.weights != 0
+    if gaps is not None:
+        chunk.dropped = int(np.count_nonzero(gaps if counted is None else gaps & counted))
+        counted = ~gaps if counted is None else counted & ~gaps
+    if counted is None:
+        return
+    rows = np.flatnonzero(counted)
+    if chunk.matrix is not None and len(rows):
+        # To spare a copy of X, such a row stays, and borrows all but its weight from a row that counts.
+        donors = np.where(counted, np.arange(chunk.n_rows), rows[0])
+        chunk.roles = {role: own if role == "weights" else own[donors] for role, own in chunk.roles.items()}
+        return
+    chunk.n_rows, chunk.kept = len(rows), counted
+    chunk.columns = {name: column[rows] for name, column in chunk.columns.items()}
+    chunk.roles = {role: column[rows] for role, column in chunk.roles.items()}
+    chunk.matrix = chunk.matrix and chunk.matrix.take(rows)
+
+
+def rows_of(given: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]:
+    """The stretch of each role's values that goes with one chunk of a larger table."""
+    return {
+        role: values if is_single(values) else getattr(values, "iloc", values)[start:stop]
+        for role, values in given.items()
+    }
+
+
+def check_lengths(given: Mapping[str, Any], n_rows: int, *, so_far: bool = False) -> None:
+    for role, values in given.items():
+        if not is_single(values) and (len(values) < n_rows if so_far else len(values) != n_rows):
+            count = "more" if so_far else f"{n_rows:,}"
+            raise InputError(f"{role} has {len(values):,} rows, but the data have {count}.")
