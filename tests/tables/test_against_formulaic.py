@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from table_helpers import all_rows, dense, learned, predicted
 
 import maxpost as mp
-from maxpost.formula.encoder import Encoder
+from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 
 rng = np.random.default_rng(0)
 N = 90
@@ -42,7 +42,7 @@ def check(formula, table=TABLE):
     spans = [term.columns for term in result.encoder.terms]
     expected_spans = [places for term, places in expected.model_spec.term_indices.items() if term != "1"]
     assert [list(span) for span in spans] == expected_spans
-    loaded = Encoder.from_dict(json.loads(json.dumps(result.encoder.to_dict(), allow_nan=False)))
+    loaded = encoder_from_dict(json.loads(json.dumps(encoder_to_dict(result.encoder), allow_nan=False)))
     assert loaded.names == result.encoder.names
     np.testing.assert_allclose(predicted(loaded, table[3:9]), expected.to_numpy(float)[3:9], atol=1e-11)
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from table_helpers import learned, matrix, predicted
 
 import maxpost as mp
+from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.tables.feeds import files as file_feed
 
 HERE = Path(__file__).parent
@@ -100,7 +101,7 @@ def test_a_zone_gives_the_calendar_its_clock_and_the_trend_its_instant():
 def test_a_model_keeps_its_zone():
     series = pd.Series(ZONED)
     encoder = learned(CALENDAR, {"y": 1.5, "d": series}).encoder
-    encoder = encoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
+    encoder = encoder_from_dict(json.loads(json.dumps(encoder_to_dict(encoder))))
     others = series.dt.tz_convert("UTC"), series.dt.tz_convert("Asia/Tokyo"), series.dt.tz_localize(None)
     for column in (*zoned_columns(), *others):
         assert_same(predicted(encoder, {"d": column}), calendar_of(ZONED))
@@ -367,7 +368,7 @@ def test_a_version_1_model_with_dates_as_categories():
 )
 def test_a_damaged_record_of_a_date(held):
     encoder = learned("sales ~ month", SALES).encoder
-    state = encoder.to_dict()
+    state = encoder_to_dict(encoder)
     state["times"]["month"] |= held
     with pytest.raises(mp.InputError, match="damaged"):
-        encoder.from_dict(state)
+        encoder_from_dict(state)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from table_helpers import all_rows, dense, learned, matrix, predicted
 
 import maxpost as mp
-from maxpost.formula.encoder import Encoder, ResponseRule
+from maxpost.formula.encoder import ResponseRule
+from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -149,9 +150,9 @@ ENCODER = learned("y ~ bs(x, df=4) + C(g, Treatment('b')):poly(x, 2) + h", TABLE
 
 def test_copies_encode_alike():
     for encoder, new in ((ENCODER, TABLE), (learned(np.eye(2), [True, False]).encoder, np.eye(2))):
-        loaded = Encoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
+        loaded = encoder_from_dict(json.loads(json.dumps(encoder_to_dict(encoder))))
         for copy in (loaded, pickle.loads(pickle.dumps(encoder))):
-            assert (copy.to_dict(), copy.terms) == (encoder.to_dict(), encoder.terms)
+            assert (encoder_to_dict(copy), copy.terms) == (encoder_to_dict(encoder), encoder.terms)
             np.testing.assert_array_equal(predicted(copy, new), predicted(encoder, new))
 
 
@@ -163,13 +164,13 @@ def places_in(value):
 @pytest.mark.parametrize("wrong", [None, -1, 99, 1.5, True, "print(x)", [], [[]], {}, float("nan")])
 def test_any_edit_gives_a_usable_encoder_or_a_clear_error(wrong):
     refused = 0
-    for *path, last in places_in(ENCODER.to_dict()):
-        parent = state = ENCODER.to_dict()
+    for *path, last in places_in(encoder_to_dict(ENCODER)):
+        parent = state = encoder_to_dict(ENCODER)
         for key in path:
             parent = parent[key]
         parent[last] = wrong
         try:
-            encoder = Encoder.from_dict(state)
+            encoder = encoder_from_dict(state)
             assert predicted(encoder, TABLE).shape == (len(TABLE), len(encoder.names))
         except mp.InputError:
             refused += 1

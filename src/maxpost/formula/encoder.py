@@ -166,19 +166,6 @@ class Encoder:
         )
         return replace(self, outcome=outcome, layout=Layout(factors, self.layout.coded_terms))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain JSON."""
-        from maxpost.formula.saving import encoder_to_dict
-
-        return encoder_to_dict(self)
-
-    @staticmethod
-    def from_dict(state: Any) -> "Encoder":
-        """The inverse of `to_dict`. Every expression passes the allow-list again."""
-        from maxpost.formula.saving import encoder_from_dict
-
-        return encoder_from_dict(state)
-
     @property
     def _factors(self) -> tuple[TermFactor, ...]:
         return () if isinstance(self.layout, int) else self.layout.factors

@@ -58,7 +58,7 @@ class Roles(NamedTuple):
         return Request(
             columns_used(variables),
             self.named,
-            self.offset and partial(numbers, self.offset.expression, states={}, user="offset"),
+            partial(numbers, self.offset.expression, states={}, user="offset") if self.offset else None,
             {self.named["y"]} if "y" in self.named else _columns_among([each.expression for each in responses]),
             categories,
             computed_with,

@@ -47,6 +47,7 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
 
 
 def encoder_from_dict(state: Any) -> Encoder:
+    """Every expression passes the allow-list again."""
     try:
         return _encoder(state)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:

@@ -198,7 +198,7 @@ class RegressionEstimate(RegressionRecord):
         """What is not given comes from the fit's own column, if the table has it."""
         named = self._predictor.encoder.extra_columns
         wanted = {role: named[role] for role, value in given.items() if value is None and role in named}
-        columns = (open_feed(table, mentions=wanted.values()).names or ()) if wanted else ()
+        columns = open_feed(table).names_as_in(wanted.values()) if wanted else ()
         return given | {role: column for role, column in wanted.items() if column in columns}
 
     def _as_prior(self) -> JointNormal:

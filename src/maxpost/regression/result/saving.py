@@ -9,7 +9,7 @@ from maxpost.estimate.document import read_prior
 from maxpost.estimate.lazy import known
 from maxpost.estimate.saved import Saved
 from maxpost.families import Softmax
-from maxpost.formula.encoder import Encoder
+from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.inference.covariance import SplitCovariance
@@ -39,7 +39,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "cross_entropy": fit.cross_entropy,
         "baseline_cross_entropy": fit.baseline_cross_entropy,
         "model": {
-            "encoder": predictor.encoder.to_dict(),
+            "encoder": encoder_to_dict(predictor.encoder),
             "has_offset": predictor.has_offset,
             "every_class": predictor.family.is_shift_invariant,
             "levelled": fit._sum_to_zero,
@@ -57,7 +57,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
 
 def fields_from(saved: Saved) -> dict[str, Any]:
     model = saved.section("model")
-    encoder = Encoder.from_dict(model.get("encoder", dict))
+    encoder = encoder_from_dict(model.get("encoder", dict))
     theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
     choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
     family = choice.settled(encoder, {"trials": None, "offset": None})[0]
