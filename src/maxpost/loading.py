@@ -15,9 +15,9 @@ from maxpost.estimate.saved import Saved
 # The module that defines each kind. Only the one that is needed gets imported.
 _MODULES = {
     "regression": "maxpost.regression.result.estimate",
-    "distribution": "maxpost.distribution.result",
-    "fusion": "maxpost.fusion.estimates",
-    "likelihood": "maxpost.fusion.estimates",
+    "distribution": "maxpost.distribution.estimate",
+    "fusion": "maxpost.fusion.fusing",
+    "likelihood": "maxpost.fusion.maximizing",
 }
 _AGAIN = "Restore the file from a copy, or fit and save the model again."
 

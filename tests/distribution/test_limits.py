@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import maxpost as mp
-from maxpost.distribution.observations import Group
+from maxpost.distribution.data.observations import Group
 from maxpost.laws import LAWS
 
 TAILS = np.array([0.025, 0.975])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import maxpost as mp
-from maxpost.estimate.parametric import Curvature, Likelihood, Local, solve
+from maxpost.parametric.solution import Curvature, Likelihood, Local, solve
 
 
 class Bell(Likelihood):

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.distribution.empirical import empirical
-from maxpost.distribution.fitting import Truncation, fit_sample, law_named
-from maxpost.distribution.sample import Censored, Sample, read_sample
+from maxpost.distribution.assembly import law_fields, law_named
+from maxpost.distribution.data.sample import Censored, Sample, read_sample
+from maxpost.distribution.estimate import DistributionEstimate, Truncation
+from maxpost.distribution.inference.empirical import empirical
 from maxpost.errors import ConvergenceError, Error, InputError, listed, warn
 from maxpost.estimate.comparison import akaike_weights
 from maxpost.laws import LAWS, Law
@@ -52,7 +53,7 @@ def rank_distributions(
             sample.warn_if_zeros_seem_meant()
         for law in candidates:
             try:
-                fit = fit_sample(sample, law)
+                fit = DistributionEstimate(**law_fields(sample, law))
             except Error as error:
                 failures[law.name] = error
                 continue

@@ -1,12 +1,10 @@
 """The saved form of an estimate: the entries that every kind has, the checksum, and the limits."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,22 +13,19 @@ from maxpost.errors import InputError
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.fingerprint import SIZE
 from maxpost.estimate.lazy import known
+from maxpost.estimate.record import EstimateRecord
 from maxpost.estimate.saved import Saved, plain
-from maxpost.estimate.summaries import shows_prior_effect
 from maxpost.laws import LAWS, Law
 from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
-
-if TYPE_CHECKING:
-    from maxpost.estimate.base import Estimate
 
 FORMAT, VERSION = "maxpost", 2
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 
 
-def to_dict(estimate: Estimate) -> dict[str, Any]:
+def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
     covariance, names, limits = estimate._covariance, estimate.names, estimate._limits_to_save()
-    mle = dict(zip(("mle", "se"), estimate._mle, strict=True)) if shows_prior_effect(estimate) else None
+    mle = dict(zip(("mle", "se"), estimate._mle, strict=True)) if estimate._shows_prior_effect() else None
     public = {
         "format": FORMAT,
         "version": VERSION,

@@ -1,39 +1,33 @@
 """The pictures that every kind of estimate has: its intervals, and what its prior did."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.estimate.summaries import shows_prior_effect
+from maxpost.estimate.record import EstimateRecord
 from maxpost.priors.penalty import Penalty
 from maxpost.report.numbers import number, resolving_digits
 from maxpost.report.records import Curve, Intervals, Panel, Section
-
-if TYPE_CHECKING:
-    from maxpost.estimate.base import Estimate
 
 _MOST_INTERVALS, _MOST_PRIOR_PANELS = 25, 4
 # Effects share an axis, unless the longest would leave the shortest a mere dot.
 _SHARED_AXIS_RATIO = 40
 
 
-def sections(estimate: Estimate) -> list[Section]:
+def sections(estimate: EstimateRecord) -> list[Section]:
     found = [Section("Estimates", [_intervals(estimate)])]
     if own := estimate._panels():
         found.append(Section("The fit to the data", own))
     elif estimate._refittable is None:
         reason = "These pictures need the rows, which a loaded or streamed estimate does not hold."
         found.append(Section("The fit to the data", [], reason))
-    if estimate._refittable is not None and shows_prior_effect(estimate):
+    if estimate._refittable is not None and estimate._shows_prior_effect():
         found += _prior_section(estimate, estimate._refittable.penalty)
     return found
 
 
-def _intervals(estimate: Estimate) -> Panel:
+def _intervals(estimate: EstimateRecord) -> Panel:
     values, certain = estimate._values, estimate._covariance is None
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance.se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
@@ -69,7 +63,7 @@ def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
     return number(value, digits) + ("" if np.isnan(lower) and np.isnan(upper) else limits)
 
 
-def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:
+def _prior_section(estimate: EstimateRecord, penalty: Penalty) -> list[Section]:
     covered = np.flatnonzero(penalty.covered) if not penalty.is_flat else np.arange(len(estimate.names))
     most_moved = covered[np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")]
     panels = [_prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])]
@@ -82,7 +76,7 @@ def _prior_section(estimate: Estimate, penalty: Penalty) -> list[Section]:
     return [Section("What the prior did", panels, caption)]
 
 
-def _prior_panel(estimate: Estimate, penalty: Penalty, place: int) -> Panel:
+def _prior_panel(estimate: EstimateRecord, penalty: Penalty, place: int) -> Panel:
     mle, mle_se = estimate._mle
     bells = {
         "posterior": (estimate._values[place], estimate._uncertainty("A plot").se[place]),

@@ -1,32 +1,24 @@
 """From an estimate to the facts of its summary."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.estimate.conflict import WARNING_LEVEL
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.estimate.record import MOST_ROWS, EstimateRecord, stated_priors
 from maxpost.priors.forms import Jeffreys, Prior
 from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
 from maxpost.report.records import Summary
 from maxpost.report.text import printable
 
-if TYPE_CHECKING:
-    from maxpost.estimate.base import Estimate
-
-MOST_ROWS = 200
-"""A summary of more parameters shows the first and the last few, and spares the fit without the prior."""
-
 _FIRST_ROWS, _LAST_ROWS = 20, 10
 _MOST_PRIORS, _MOST_NAMES = 6, 3
 
 
-def summarise(estimate: Estimate, level: float = 0.95) -> Summary:
+def summarise(estimate: EstimateRecord, level: float = 0.95) -> Summary:
     description, table = estimate._description(), columns(estimate, level)
     shown = _shown_rows(estimate._values)
     names = [estimate.names[row] for row in shown]
@@ -44,38 +36,31 @@ def summarise(estimate: Estimate, level: float = 0.95) -> Summary:
     )
 
 
-def one_line(estimate: Estimate) -> str:
+def one_line(estimate: EstimateRecord) -> str:
     """A short description that costs no pass over the data."""
     pairs = [f"{name}={value:.4g}" for name, value in zip(estimate.names[:6], estimate._values, strict=False)]
     rest = f" and {len(estimate.names) - 6:,} more" if len(estimate.names) > 6 else ""
     return printable(f"<{estimate.kind} estimate: {', '.join(pairs)}{rest}>")
 
 
-def columns(estimate: Estimate, level: float) -> dict[str, Array]:
+def columns(estimate: EstimateRecord, level: float) -> dict[str, Array]:
     checked_level(level)
     table = {"estimate": estimate._values}
     if estimate._covariance is not None:
         table["se"] = estimate._covariance.se
         table["lower"], table["upper"] = estimate._limits(level).T
         # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
-        if estimate._effects and all(isinstance(prior, Jeffreys) for prior in _stated(estimate._prior())):
+        if estimate._effects and all(isinstance(prior, Jeffreys) for prior in stated_priors(estimate._prior())):
             statistic = estimate._values / np.where(table["se"] > 0, table["se"], np.nan)
             table["z" if estimate.residual_df == np.inf else "t"] = statistic
             table["p"] = estimate._pvalues()
-    if shows_prior_effect(estimate):
+    if estimate._shows_prior_effect():
         table["mle"], table["shift"] = estimate._mle[0], estimate._shift()
     return table
 
 
-def shows_prior_effect(estimate: Estimate) -> bool:
-    if estimate._refittable is None:
-        return estimate._saved_mle is not None
-    cheap = estimate._covariance is not None and len(estimate.names) <= MOST_ROWS
-    return cheap and bool(_stated(estimate._prior()))
-
-
 def prior_text(prior: Prior) -> str:
-    if not _stated(prior):
+    if not stated_priors(prior):
         return "flat (maximum likelihood)"
     if not isinstance(prior, dict):
         return _single_text(prior)
@@ -95,11 +80,6 @@ def _single_text(prior: object) -> str:
 
 def _few(items: list[str], most: int, separator: str) -> str:
     return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def _stated(prior: Prior) -> list[object]:
-    singles = prior.values() if isinstance(prior, dict) else [prior]
-    return [single for single in singles if single is not None]
 
 
 def _shown_rows(values: Array) -> IntArray:
@@ -127,14 +107,14 @@ def _cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
     }
 
 
-def _measures(estimate: Estimate) -> dict[str, str]:
+def _measures(estimate: EstimateRecord) -> dict[str, str]:
     criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
     measures = {"Log-likelihood": f"{estimate.loglik:z,.2f} nats"}
     if known := {name: f"{value:z,.2f}" for name, value in criteria.items() if not np.isnan(value)}:
         counted = count(estimate.effective_parameters)
         noun = "effective parameter" if "." in counted else "parameter"
         measures[", ".join(known)] = f"{', '.join(known.values())} ({counted} {noun}{'s' * (counted != '1')})"
-    if not _stated(estimate._prior()):
+    if not stated_priors(estimate._prior()):
         return measures
     if not np.isnan(estimate.log_evidence):
         measures["Log evidence"] = f"{estimate.log_evidence:z,.2f} nats"
@@ -144,7 +124,7 @@ def _measures(estimate: Estimate) -> dict[str, str]:
     return measures
 
 
-def _notes(estimate: Estimate, table: dict[str, Array], shown: int) -> list[str]:
+def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> list[str]:
     notes, size = [], len(estimate.names)
     if shown < size:
         zeros = np.count_nonzero(estimate._values == 0)

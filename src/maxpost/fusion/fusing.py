@@ -1,35 +1,195 @@
-"""`fuse`: from readings, a model and noise to an estimate."""
+"""`fuse`, and the estimate that it returns."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import EPSILON, Array, check_same_order, finite_floats, row_labels
-from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed, unknown
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.estimate.fingerprint import fingerprint
-from maxpost.estimate.lazy import Lazy
-from maxpost.estimate.parametric import least, solve, stated_prior
-from maxpost.fusion.agreement import Agreement, agreement
-from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
-from maxpost.fusion.conflict import retested
-from maxpost.fusion.curves import CurveReadings
-from maxpost.fusion.estimates import Fusion
-from maxpost.fusion.linear import LinearReadings
-from maxpost.fusion.noise import LaplaceNoise, LawNoise, Noise, UnknownNoise, stated_noise
-from maxpost.fusion.readings import Readings
-from maxpost.fusion.retained import Kept, Rows
-from maxpost.fusion.unknown_noise import solve_with_noise, unknown_noise
+from maxpost.arrays import Array
+from maxpost.errors import InputError, listed
+from maxpost.estimate.document import prior_entry, read_prior
+from maxpost.estimate.saved import Saved
+from maxpost.fusion.assembly import column_names, fusion_fields
+from maxpost.fusion.bounded import BoundedEstimate
+from maxpost.fusion.inference.retained import Kept, Rows
+from maxpost.fusion.model.arguments import Bounds
 from maxpost.laws import Law
-from maxpost.priors.parsing import parse_prior
-from maxpost.tables.containers import computed
+from maxpost.report.numbers import count, number, pvalue
+from maxpost.report.records import Curve, Description, Panel, Points
 
-_LARGEST = 1e100  # squares and their ratios must fit in a float
+_TITLES = {
+    "quantity": "Fused readings of one quantity",
+    "linear": "Fused readings, linear model",
+    "function": "Fused readings, nonlinear model",
+}
+_NOISE_FORMS = ("stated", "correlated", "estimated")
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Fusion(BoundedEstimate):
+    """The result of `fuse`.
+
+    Attributes:
+        chi2: The sum of the squared standardised residuals at the estimate. Under a law that is not normal,
+            a residual r counts as Φ⁻¹(F(r)). NaN where the noise is estimated.
+        chi2_df: The readings, less the parameters that they determine.
+        chi2_pvalue: The chance that readings with this noise would fit no better. It leaves out the part of
+            `chi2` that a prior's pull adds, which `prior_conflict` tests. NaN with no reading to spare.
+        noise: The standard deviation, stated or estimated, or the law. None if it differs between readings.
+    """
+
+    kind = "fusion"
+
+    chi2: float
+    chi2_df: float
+    chi2_pvalue: float
+    noise: float | Law | None
+    _form: str
+    _noise_form: str
+    _information: str
+
+    @property
+    def fitted(self) -> Array:
+        """The predicted readings, shape (n,)."""
+        return self._rows("fitted").fitted.copy()
+
+    @property
+    def residuals(self) -> Array:
+        """The readings less their predictions, shape (n,)."""
+        rows = self._rows("residuals")
+        return rows.z - rows.fitted
+
+    def update(
+        self,
+        z: ArrayLike,
+        model: Any = None,
+        noise: ArrayLike | Law | None = None,
+        *,
+        start: Mapping[str, float] | None = None,
+        bounds: Bounds | None = None,
+    ) -> Fusion:
+        """Fuse more readings, independent of the earlier ones, with this posterior as the prior.
+
+        Exact for a linear model with stated normal noise. The bounds carry over, and so does `noise` if it is
+        left out. A function, or a table as `model`, may use only some of the parameters, or add new ones.
+        `n`, `loglik` and `chi2` are those of the new readings.
+        """
+        self._as_prior()  # its refusal comes before those of the arguments
+        names = self.names
+        if noise is None and self.noise is None:
+            raise InputError("The earlier readings each had their own noise. State that of the new with noise=.")
+        if noise is None and self.noise == 0:
+            raise InputError("The earlier readings were fitted exactly. State their noise, and fuse them again.")
+        if callable(model):
+            model, start = self._continued(model, start)
+        elif model is None and self._form != "quantity":
+            raise InputError(f"Say how the new readings depend on {listed(self.names)}, with model=.")
+        elif columns := column_names(model):
+            names = (*names, *(column for column in columns if column not in names))
+            given, model = np.asarray(model), np.zeros((len(model), len(names)), np.asarray(model).dtype)
+            model[:, [names.index(column) for column in columns]] = given
+        limits = {**self._named_bounds(), **bounds} if isinstance(bounds, Mapping) else bounds
+        fields = fusion_fields(
+            z,
+            model,
+            self.noise if noise is None else noise,
+            self,
+            start,
+            limits or self._named_bounds(),
+            self._information if self._form == "function" else None,
+            names=names,
+            noise_df=self.residual_df if noise is None else np.inf,
+        )
+        return Fusion(**fields)
+
+    def _rows(self, purpose: str) -> Rows:
+        refittable = self._with_rows(purpose)
+        assert isinstance(refittable, Kept)
+        assert refittable.rows is not None
+        return refittable.rows
+
+    def _description(self) -> Description:
+        if isinstance(self.noise, Law):
+            noise = repr(self.noise)
+        elif self.noise is not None:
+            noise = f"sd {number(self.noise)}, {self._noise_form}"
+        else:
+            noise = "a covariance matrix" if self._noise_form == "correlated" else "an sd for each reading"
+        facts = {"Readings": count(self.n), "Noise": noise, **self._bound_facts()}
+        if self._information == "expected":
+            facts["Errors"] = "from the expected information"
+        measures = {}
+        if self.chi2_df > 0:
+            freedom = f"{count(self.chi2_df)} degree{'s' * (self.chi2_df > 1)} of freedom"
+            test = f"p {pvalue(self.chi2_pvalue)} on {freedom}"
+            measures["Agreement"] = (
+                f"chi2 {number(self.chi2)}, {test}"
+                if self.prior_conflict is None
+                else f"chi2 {number(self.chi2)}; without the prior's pull, {test}"
+            )
+        return Description(_TITLES[self._form], facts, measures)
+
+    def _panels(self) -> list[Panel]:
+        if self._refittable is None:
+            return []
+        z, fitted, scale, scores = self._rows("A picture")
+        shown = np.arange(0, len(z), -(-len(z) // _MOST_POINTS))
+        shown = np.union1d(shown, np.argsort(-np.abs(scores))[:20])  # thinning must not hide an outlier
+        place, reach = shown.astype(float), np.broadcast_to(scale, z.shape)[shown] * (self.noise != 0)
+        readings = Points(place, z[shown], "readings", z[shown] - reach, z[shown] + reach)
+        guides = [Curve(place[[0, -1]], np.full(2, level), guide=True) for level in (-2.0, 0.0, 2.0)]
+        return [
+            Panel(
+                "Readings and fit",
+                "reading",
+                "value",
+                [readings, Curve(place, fitted[shown], "fit")],
+                "Bars reach one unit of noise to each side.",
+            ),
+            Panel(
+                "Residuals",
+                "reading",
+                "standardised residual",
+                [*guides, Points(place, scores[shown])],
+                "If the model and the noise are right, about 95% lie within ±2, with no pattern.",
+            ),
+        ]
+
+    def _state(self) -> dict[str, object]:
+        return super()._state() | {
+            "chi2": self.chi2,
+            "chi2_df": self.chi2_df,
+            "chi2_pvalue": self.chi2_pvalue,
+            "noise": prior_entry(self.noise) if isinstance(self.noise, Law) else self.noise,
+            "noise_form": self._noise_form,
+            "model": self._form,
+            "information": self._information,
+        }
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> dict[str, Any]:
+        noise: object = None
+        if saved.has("noise"):
+            is_law = isinstance(saved.entries["noise"], dict)
+            noise = read_prior(saved, "noise") if is_law else saved.number("noise")
+        choices = {"model": _TITLES, "noise_form": _NOISE_FORMS, "information": ("observed", "expected")}
+        for key, known in choices.items():
+            if saved.get(key, str) not in known:
+                raise saved.wrong(key)
+        if not isinstance(noise, Law | float | None):
+            raise saved.wrong("noise")
+        return super()._restored(saved) | {
+            **{key: saved.number(key) for key in ("chi2", "chi2_df", "chi2_pvalue")},
+            "noise": noise,
+            "_form": saved.get("model", str),
+            "_noise_form": saved.get("noise_form", str),
+            "_information": saved.get("information", str),
+        }
 
 
 def fuse(
@@ -63,187 +223,4 @@ def fuse(
         NoEstimateError: The readings and the prior do not determine the parameters in `.columns`.
         ConvergenceError: No start led to an optimum.
     """
-    return fused(z, model, noise, prior, start, bounds, information)
-
-
-class _Problem(NamedTuple):
-    readings: Readings
-    start: Array | None
-    form: str
-
-
-def fused(
-    z: Any,
-    model: Any,
-    noise: Any,
-    prior: object,
-    start: Any,
-    bounds: Bounds | None,
-    information: str | None,
-    *,
-    names: tuple[str, ...] | None = None,
-    noise_df: float = np.inf,
-) -> Fusion:
-    """`fuse`, with `names` for a matrix's columns, and the degrees of freedom behind a stated noise."""
-    if information not in (None, "observed", "expected"):
-        raise unknown("information", information, ("observed", "expected"))
-    z, model, noise = computed({"z": z, "model": model, "noise": noise}).values()
-    values, parsed = finite_floats(z, "z").copy(), parse_prior(prior)
-    if not values.size:
-        raise InputError("z has no readings. Pass at least one.")
-    check_same_order(row_labels(z), row_labels(noise), "z and noise")
-    with np.errstate(all="ignore"):
-        stated = None if noise is None else stated_noise(noise, values.shape)
-        _check_size("z", np.abs(values).max() or 1)
-        _check_size("noise", 1 if stated is None else stated.scale)
-        if callable(model):
-            start = start_or_prior(start, parsed, model)
-            observed = information == "observed" if information else not (stated is None or stated.is_normal)
-            problem = _curve(z, values, model, stated, start, bounds, observed)
-        else:
-            check_same_order(row_labels(z), row_labels(model), "z and model")
-            problem = _linear(values, model, stated, start, bounds, names)
-        return _estimate(problem, values.reshape(-1), parsed, noise_df, prior)
-
-
-def _check_size(name: str, sizes: Array | float) -> None:
-    if not 1 / _LARGEST < np.min(sizes) <= np.max(sizes) < _LARGEST:
-        raise InputError(f"{name} must be between {1 / _LARGEST:g} and {_LARGEST:g} in size. Change its units.")
-
-
-def _curve(
-    z: object, values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, observed: bool
-) -> _Problem:
-    limits = checked_bounds(bounds, tuple(start), start)
-    function = UserFunction(model, start, "model")
-    check_same_order(row_labels(z), row_labels(function.first), "z and what model returns")
-    if function.shape and np.squeeze(np.empty(function.shape, bool)).shape != values.squeeze().shape:
-        raise InputError(
-            f"model returns shape {function.shape}, and z has {values.shape}. It must predict every reading."
-        )
-    flat = values.reshape(-1)
-    noise = noise or unknown_noise(flat, function.precision)
-    return _Problem(CurveReadings(flat - noise.offset, noise, function, limits, observed), function.start, "function")
-
-
-def _linear(
-    values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, names: tuple[str, ...] | None
-) -> _Problem:
-    if values.squeeze().ndim > 1:
-        raise InputError(
-            f"z has shape {values.shape}. Pass the readings as one list, such as z.ravel(); if they are of "
-            "several quantities, say which is which with a matrix as model."
-        )
-    flat = values.reshape(-1)
-    if model is None:
-        matrix, names = np.ones((len(flat), 1)), ("x",)
-    else:
-        matrix = _matrix(model, len(flat))
-        names = names or column_names(model) or tuple(f"x{place}" for place in range(matrix.shape[1]))
-        if len(names) != matrix.shape[1]:
-            raise InputError(f"model has {matrix.shape[1]} columns. It needs one for each of {listed(names)}.")
-    named = {} if start is None else named_start(start)
-    if named and set(named) != set(names):
-        raise InputError(f"start must name {listed(names)}, or be left out: a linear model needs none.")
-    noise = noise or unknown_noise(flat, EPSILON)
-    if not noise.is_normal:  # its limits will need every row again, and the caller may reuse the array
-        matrix = matrix.copy()
-    readings = LinearReadings(flat - noise.offset, noise, matrix, names, checked_bounds(bounds, names, named))
-    first = np.array([named[name] for name in names]) if named else None
-    return _Problem(readings, first, "quantity" if model is None else "linear")
-
-
-def column_names(model: object) -> tuple[str, ...] | None:
-    columns = tuple(getattr(model, "column_names", getattr(model, "columns", ())))
-    if not columns or not all(isinstance(column, str) for column in columns):
-        return None
-    if len(set(columns)) < len(columns):
-        raise InputError(f"model has columns of the same name, among {listed(columns)}. Rename them.")
-    return columns
-
-
-def _matrix(model: Any, count: int) -> Any:
-    if hasattr(model, "tocsr"):
-        matrix = model.tocsr().astype(float)
-        finite_floats(matrix.data, "model.tocsr().data")
-    elif isinstance(model, str):
-        raise InputError("model must be a matrix or a function, not text. For a formula, use mp.fit.")
-    else:
-        matrix = finite_floats(model, "model")
-        if matrix.ndim < 2:
-            matrix = matrix.reshape((1, -1) if count == 1 else (-1, 1))
-    if matrix.ndim != 2 or matrix.shape[0] != count or not matrix.shape[1]:
-        raise InputError(
-            f"model has shape {matrix.shape}. It needs a row for each of the {count:,} readings, and a "
-            "column for each parameter. To state the noise, name it: noise=…"
-        )
-    if matrix.shape[1] > MAX_DENSE_PARAMETERS:
-        raise InputError(
-            f"model has {matrix.shape[1]:,} columns, and fuse takes at most {MAX_DENSE_PARAMETERS:,}. "
-            "For more, use mp.fit with precision= and dispersion=1."
-        )
-    return matrix
-
-
-def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float, stated: object) -> Fusion:
-    whole, noise = problem.readings, problem.readings.noise
-    readings, starts = _prepared(problem, prior)
-    estimated = isinstance(noise, UnknownNoise)
-    solution, sd = solve_with_noise(readings, starts, prior) if estimated else (solve(readings, starts, prior), 0)
-    fitted = whole.predict(solution.mode.x)
-    u = noise.whiten(whole.z - fitted)
-    if isinstance(noise, LawNoise) and (impossible := noise.impossible(u)).any():
-        raise NoEstimateError(
-            f"No parameters were found under which noise={noise.law!r} could have given every reading, "
-            f"such as z[{impossible.argmax()}]. Use a wider law."
-        )
-    rows = Rows(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
-    kept = Kept.of(solution, rows, eager=problem.form == "function", noise_df=noise_df)
-    verdict = Agreement() if estimated else agreement(kept, whole, u)
-    notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (estimated and not sd)
-    return Fusion(
-        **kept.fields(
-            extra_parameters=estimated, notes=[*notes, *verdict.notes], retest=partial(retested, kept, stated)
-        ),
-        n=float(len(z)),
-        residual_df=len(z) - solution.effective_parameters() if estimated else noise_df,
-        _fingerprint=Lazy(lambda: tuple(fingerprint(z, None, False))),
-        chi2=verdict.chi2,
-        chi2_df=float(verdict.df),
-        chi2_pvalue=verdict.pvalue,
-        noise=sd if estimated else noise.stated,
-        _form=problem.form,
-        _noise_form="estimated"
-        if estimated or noise_df < np.inf
-        else "stated"
-        if noise.upper is None
-        else "correlated",
-        _bounds=(whole.lower, whole.upper),
-        _information="expected" if isinstance(whole, CurveReadings) and not whole.observed else "observed",
-    )
-
-
-def _prepared(problem: _Problem, prior: object) -> tuple[Readings, list[Array]]:
-    """The likelihood to solve, and its starts. Under any law of noise, least squares gives the first."""
-    readings, start, form = problem
-    noise = readings.noise
-    normal = readings if noise.is_normal else readings.with_noise(noise.as_normal())
-    starts = [] if start is None else [start]
-    if isinstance(normal, LinearReadings):
-        normal = normal.reduced()
-        start = normal.origin
-    assert start is not None
-    if noise.is_normal:
-        return normal, [start]
-    penalty = stated_prior(prior, readings.names)[1]
-    with suppress(ConvergenceError):
-        start = least(normal, penalty, start)[0]
-    if form == "quantity" and noise.resists_outliers:
-        starts.append(np.array([np.median(readings.z)]))
-    if not (form == "quantity" and noise.resists_outliers and penalty.is_flat):
-        starts.append(start)
-    if isinstance(noise, LaplaceNoise) and form != "quantity":
-        # A corner fails the test that an optimum is quadratic, so that test is made with the corner rounded.
-        starts = [solve(readings.with_noise(replace(noise, rounded=1.0)), starts, prior).mode.x]
-        readings.regular = True
-    return readings, starts
+    return Fusion(**fusion_fields(z, model, noise, prior, start, bounds, information))

@@ -1,28 +1,78 @@
-"""`maximize`: the user's own log-likelihood."""
+"""`maximize`, and the estimate that it returns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from math import isnan
+from math import isfinite
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maxpost.arrays import EPSILON, Array, checked_positive
-from maxpost.errors import ConvergenceError, InputError, listed
+from maxpost.arrays import Array, checked_positive
+from maxpost.errors import InputError
 from maxpost.estimate.lazy import known
-from maxpost.estimate.parametric import Curvature, Likelihood, Local, Posterior, solve
-from maxpost.fusion.arguments import Bounds, UserFunction, checked_bounds, start_or_prior
-from maxpost.fusion.conflict import retested
-from maxpost.fusion.estimates import Maximum
-from maxpost.fusion.rescaled import Rescaled
-from maxpost.fusion.restarts import lowest, scattered, with_signs
-from maxpost.fusion.retained import Kept
+from maxpost.estimate.record import SAVED_LEVEL
+from maxpost.fusion.bounded import BoundedEstimate
+from maxpost.fusion.inference.conflict import retested
+from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.model.arguments import (
+    Bounds,
+    UserFunction,
+    checked_bounds,
+    start_or_prior,
+)
+from maxpost.fusion.model.loglik import UserLikelihood
+from maxpost.parametric.solution import solve
+from maxpost.priors.forms import JointNormal
 from maxpost.priors.parsing import parse_prior
-from maxpost.solvers.descent import PROMISED_NATS
-from maxpost.solvers.stencil import Stencil
+from maxpost.report.numbers import count
+from maxpost.report.records import Description
 
-# A whole curvature costs the square of the parameters in evaluations, at every step of every profile.
-_MOST_SURVEYED = 6
+_MOST_STRETCH = 3.0  # an earlier limit may be infinite, where the new data set one
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Maximum(BoundedEstimate):
+    """The result of `maximize`. `n` and `bic` are NaN unless the number of observations was stated."""
+
+    kind = "likelihood"
+
+    # The fit that this one updates, if that had no earlier one: a long chain is normal, and must not be held.
+    _first: Maximum | None = None
+
+    def update(
+        self, loglik: Callable[..., float], *, start: Mapping[str, float] | None = None, n: float | None = None
+    ) -> Maximum:
+        """`maximize` for more data, with this posterior's normal approximation as the prior."""
+        if not callable(loglik):
+            raise InputError("update takes the log-likelihood of the new data, as a function of the parameters.")
+        function, everything = self._continued(loglik, start)
+        updated = maximize(function, everything, self._named_bounds(), self, n=n)
+        return updated if isinstance(self._prior(), JointNormal) else replace(updated, _first=self)
+
+    @np.errstate(all="ignore")
+    def _default_limits(self, level: float) -> Array:
+        """The first fit's normal approximation lacks its longer tail, which is put back as far as that fit counts."""
+        limits = super()._default_limits(level)
+        if (first := self._first) is None:
+            return limits
+        old, se = slice(len(first.names)), first._uncertainty("Intervals").se[:, None]
+        excess = np.abs(first._limits(SAVED_LEVEL) - first._values[:, None]) / se / first._critical(SAVED_LEVEL) - 1
+        weights = np.square(self._uncertainty("Intervals").se[old, None] / se)
+        extra = (limits[old] - self._values[old, None]) * np.fmin(np.fmax(weights * excess, 0), _MOST_STRETCH)
+        limits[old] += np.where(np.isfinite(extra), extra, 0)
+        assert isinstance(self._refittable, Kept)
+        return np.clip(limits.T, *self._refittable.ends).T
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _first=None)
+
+    def _description(self) -> Description:
+        facts = {"Observations": count(self.n)} if isfinite(self.n) else {}
+        return Description("Your own log-likelihood", facts | self._bound_facts())
 
 
 def maximize(
@@ -57,69 +107,6 @@ def maximize(
     if np.prod(function.shape) != 1:
         raise InputError(f"loglik returns shape {function.shape}. It must return one number: add .sum().")
     with np.errstate(all="ignore"):
-        kept = Kept.of(solve(_Stated(function, limits), [function.start], prior), None, eager=True)
+        kept = Kept.of(solve(UserLikelihood(function, limits), [function.start], prior), None, eager=True)
     fields = kept.fields(retest=partial(retested, kept, stated))
     return Maximum(**fields, n=count, _fingerprint=known(None), _bounds=limits)
-
-
-class _Stated(Likelihood):
-    tolerance = 1e-17
-    _noise = 0.0  # the roughness that the fit measured
-    advice = (
-        "Check that loglik is the log-likelihood, not its negative, and is smooth; if it ends at some value, "
-        "state that in bounds. Then try another start, or a prior."
-    )
-
-    def __init__(self, function: UserFunction, bounds: tuple[Array, Array]) -> None:
-        self._function, self.names = function, function.names
-        self.lower, self.upper = bounds
-        self._stencil = Stencil(self._value, *bounds, function.precision)
-
-    def _value(self, x: Array) -> float:
-        value = -float(self._function(x).item())
-        if isnan(value) and (edge := (x == self.lower) | (x == self.upper)).any():
-            # Such as 0·log(0): on a bound the limit counts, if there is one.
-            inward = np.where(x == self.lower, 1, -1) * edge * np.maximum(EPSILON * np.abs(x), 1e-100)
-            near, further = (-float(self._function(x + times * inward).item()) for times in (1, 4))
-            return near if abs(near - further) < PROMISED_NATS else value
-        return value
-
-    def at(self, x: Array) -> Local:
-        value = self._value(x)
-        return Local(value, lambda: self._stencil.slopes(x, value), self._stencil.noise(value))
-
-    def minimum(self, objective: Posterior, start: Array) -> Array:
-        self._stencil.forget()
-        objective.forget()
-        return with_signs(objective, objective.descend(start), self._function.start)
-
-    def information(self, x: Array, local: Local) -> Curvature:
-        curvature, corners = self._stencil.trusted(x, local.value)
-        if corners.any():
-            raise ConvergenceError(
-                f"loglik has a corner or a jump in {listed(np.array(self.names)[corners].tolist())} near its "
-                "maximum, so no optimum or standard error can be verified. Smooth it; for absolute errors, "
-                "use mp.fuse with noise=mp.Laplace(0, scale), or mp.fit_distribution."
-            )
-        return curvature
-
-    def versions(self) -> Iterator["_Stated"]:
-        for function in self._function.versions():
-            version = _Stated(function, (self.lower, self.upper))
-            version._noise = self._stencil.noise(0)
-            yield version
-
-    def near(self, x: Array, curvature: Curvature) -> Likelihood:
-        if len(x) <= _MOST_SURVEYED:
-            return self
-        return Rescaled(self, self._value, curvature, max(self._noise, self.at(x).noise))
-
-    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
-        """After a failure, the best of many starts. After a success, any that already beats it."""
-        if (found := best()) is not None:
-            starts = scattered(start, self.lower, self.upper, 24, 1)
-            yield from lowest(starts, objective, 2, objective.at(found).value - 1e-3)
-            return
-        for other in lowest(scattered(start, self.lower, self.upper, 24 * len(start), 3), objective, 4):
-            if best() is None:
-                yield other

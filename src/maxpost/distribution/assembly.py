@@ -1,0 +1,93 @@
+"""From a sample, a law's name and what is known of it to the fields of an estimate."""
+
+from collections.abc import Mapping
+from math import inf, nan
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.distribution.data.observations import observe, off_level_edges
+from maxpost.distribution.data.sample import Sample
+from maxpost.distribution.kernels.axes import INFINITE
+from maxpost.distribution.kernels.kernel import Kernel
+from maxpost.distribution.kernels.robust import Kinked, Student
+from maxpost.distribution.kernels.shaped import Memoryless, Powered, Shaped
+from maxpost.distribution.kernels.summed import Betas, Coin, Counts, Gammas
+from maxpost.distribution.solve.solution import FittedLaw
+from maxpost.errors import InputError, unknown
+from maxpost.estimate.lazy import Lazy
+from maxpost.laws import LAWS, Law
+from maxpost.parametric.solution import stated_prior
+from maxpost.priors.penalty import Penalty
+
+_KERNELS: dict[str, type[Kernel]] = {
+    **dict.fromkeys(("normal", "lognormal", "logistic", "gumbel"), Shaped),
+    **dict.fromkeys(("weibull", "loglogistic"), Powered),
+    **dict.fromkeys(("poisson", "negative_binomial"), Counts),
+    "exponential": Memoryless,
+    "student_t": Student,
+    "laplace": Kinked,
+    "gamma": Gammas,
+    "beta": Betas,
+    "bernoulli": Coin,
+}
+_SPELLINGS = {name.replace("_", ""): law for name, law in LAWS.items()}
+_SPELLINGS |= {"t": LAWS["student_t"], "gaussian": LAWS["normal"]}
+_FLAT = {size: Penalty.flat(size) for size in (1, 2, 3)}
+
+
+def law_fields(
+    sample: Sample, law: type[Law], prior: object = None, fixed: Mapping[str, float] | None = None
+) -> dict[str, Any]:
+    """Callers silence NumPy's warnings."""
+    known = _fixed_values(law, fixed)
+    stated = tuple(name for name, value in zip(law.domains, known.tolist(), strict=True) if value == value)
+    parsed, penalty = (None, _FLAT[len(known)]) if prior is None else stated_prior(prior, list(law.domains), stated)
+    kernel = _KERNELS[law.name](law, observe(off_level_edges(sample, law, known) if stated else sample, law))
+    solution = FittedLaw.solve(kernel, sample, known, parsed, penalty)
+    fields = solution.fields()
+    fields["_values"] = kernel.reported(solution.mode.x)
+    return dict(
+        **fields,
+        n=sample.n,
+        _fingerprint=Lazy(lambda: sample.fingerprint(law.discrete)),
+        _kind_of_law=law,
+        _fixed=stated,
+        _counts=Lazy(sample.counts),
+        _truncation=(
+            nan if sample.floor.ndim else float(sample.floor),
+            nan if sample.ceiling.ndim else float(sample.ceiling),
+        ),
+    )
+
+
+def law_named(law: object) -> type[Law]:
+    """Letter case, spaces, hyphens and underscores in a name do not matter."""
+    if isinstance(law, Law):
+        raise InputError(
+            f"Pass the law's name, {law.name!r}, and not {law!r}: no starting values are needed. "
+            "State parameters that are known with fixed=."
+        )
+    if isinstance(law, str):
+        if found := LAWS.get(law) or _SPELLINGS.get("".join(filter(str.isalnum, law.lower()))):
+            return found
+    elif isinstance(law, type) and law in LAWS.values():
+        return law
+    raise unknown("law", law, LAWS)
+
+
+def _fixed_values(law: type[Law], fixed: Any) -> Array:
+    if fixed is None:
+        return np.array([nan] * len(law.domains))
+    if not hasattr(fixed, "items"):
+        raise InputError(f"fixed must be a dict of values by name, such as {{{next(iter(law.domains))!r}: 1}}.")
+    values = dict.fromkeys(law.domains, nan)
+    for name, value in fixed.items():
+        if name not in law.domains:
+            raise unknown(f"parameter of the {law.name} law named", name, law.domains)
+        if not (isinstance(value, Real) and law.domains[name].holds(value)):
+            raise InputError(f"The fixed {name} must be {law.domains[name].wording}; got {value!r}.")
+        values[name] = INFINITE if value == inf else float(value)
+    return np.array(list(values.values()))

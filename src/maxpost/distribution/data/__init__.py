@@ -1,0 +1,1 @@
+"""The sample: checked, grouped by kind of censoring, and summed."""

@@ -1,0 +1,1 @@
+"""Limits, bands and pictures of a fitted law."""

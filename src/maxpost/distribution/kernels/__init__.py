@@ -1,0 +1,1 @@
+"""Each law's log-likelihood, with its derivatives in working coordinates."""

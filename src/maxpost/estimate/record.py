@@ -1,0 +1,388 @@
+"""The numbers of every fit, and the limits and draws that follow from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+import numpy as np
+from scipy.special import stdtrit
+
+from maxpost.arrays import Array, IntArray, checked_level, generator_for
+from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.lazy import Lazy, known
+from maxpost.estimate.profile import ProfilePoint, Spring, Track, profile_limits
+from maxpost.estimate.ranges import Unbounded
+from maxpost.estimate.refittable import Refittable
+from maxpost.laws import Law
+from maxpost.priors.assignment import assign
+from maxpost.priors.forms import JointNormal, Prior
+from maxpost.report.records import Description, Panel
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from maxpost.estimate.saved import Saved
+
+Result = TypeVar("Result")
+
+MOST_ROWS = 200
+"""A summary of more parameters shows the first and the last few, and spares the fit without the prior."""
+
+SAVED_LEVEL = 0.95
+_CHANGED = "The data were changed in place after the fit, so what would need them again is left out."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class EstimateRecord:
+    """What summaries, pictures and saved files are made from. `Estimate` adds those, and describes the fields."""
+
+    kind: ClassVar[str]
+    # Whether the parameters are effects, of which a reader asks if they are zero.
+    _effects: ClassVar[bool] = False
+
+    names: tuple[str, ...]
+    n: float
+    residual_df: float = np.inf
+    notes: tuple[str, ...] = ()
+    _values: Array
+    _covariance: Covariance | None
+    _prior: Lazy[Prior]
+    _loglik: Lazy[float]
+    _effective_parameters: Lazy[float]
+    _log_evidence: Lazy[float]
+    _prior_conflict: Lazy[float | None]
+    # The sums of `fingerprint`, by which `compare` knows the observations again; None where they are unknown.
+    _fingerprint: Lazy[tuple[float, ...] | None]
+    _refittable: Refittable | None = field(default=None)
+    # `_mle` as it was saved, so that a loaded estimate has the same summary.
+    _saved_mle: tuple[Array, Array] | None = None
+    # The default limits at `SAVED_LEVEL`, of an estimate that no longer has its rows.
+    _saved_limits: Array | None = None
+    # A model that was saved without limits keeps Wald's.
+    _has_wald_limits: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._without_rows().__dict__
+
+    def __copy__(self) -> Self:
+        return self  # it is immutable, and a copy through `__getstate__` would lose the rows
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, by name."""
+        return self._series(self._values, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard errors, by name. NaN where the normal approximation does not hold."""
+        return self._series(self._uncertainty("Standard errors").se, "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the estimates."""
+        root = self._root("The covariance")
+        undefined = np.isnan(self._uncertainty("The covariance").se)
+        matrix = np.where(undefined[:, None] | undefined, np.nan, root @ root.T)
+        return self._frame(matrix, self.names)
+
+    @property
+    def prior(self) -> Prior:
+        """The prior as used, with every automatic scale filled in."""
+        prior = self._prior()
+        return dict(prior) if isinstance(prior, dict) else prior
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimate, in nats, with all its constants."""
+        return self._loglik()
+
+    @property
+    def effective_parameters(self) -> float:
+        """What AIC and BIC count: each parameter by the share of its curvature that the data supply."""
+        return self._effective_parameters()
+
+    @property
+    def aic(self) -> float:
+        """−2·loglik + 2·effective parameters."""
+        return 2 * (self.effective_parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        """−2·loglik + log(n)·effective parameters."""
+        return float(np.log(self.n)) * self.effective_parameters - 2 * self.loglik
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(data) by Laplace's method. NaN without a smooth proper prior on all but an intercept."""
+        return self._log_evidence()
+
+    @property
+    def prior_conflict(self) -> float | None:
+        """The p-value of "these data could have come from this prior"; None without a stated proper prior."""
+        return self._prior_conflict()
+
+    def interval(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
+        """`lower` and `upper` limits of each parameter.
+
+        The default limits cover about as often as `level` says, also with few rows, and stay in the
+        parameter's range. `"wald"` gives the estimate ± a multiple of `se`. `"profile"` follows the
+        objective's own shape, and is infinite where the data set no limit.
+        """
+        if method == "auto":
+            limits = self._with_a_warning_if_changed(lambda estimate: estimate._limits(level)).copy()
+            return self._frame(limits, ("lower", "upper"))
+        if method == "wald":
+            return self._frame(self._wald_limits(level), ("lower", "upper"))
+        if method != "profile":
+            raise unknown("method", method, ("auto", "wald", "profile"))
+        se = self._uncertainty("Intervals").se
+        limits = self._profile_limits(level, se)
+        for place in np.flatnonzero(np.isnan(limits).any(axis=1)).tolist():
+            if se[place] > 0 or not np.isnan(limits[place]).all():
+                warn(
+                    f"A profile limit of {self.names[place]!r} is NaN: on the way there the likelihood "
+                    "became infinite, or its optimum was lost. A prior or a lower level may help."
+                )
+        return self._frame(limits, ("lower", "upper"))
+
+    def prior_effect(self) -> pd.DataFrame:
+        """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
+        self._with_rows("prior_effect()")
+        mle, shift = self._mle[0], self._shift()
+        return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """`n` draws, one a row, from the normal approximation of the posterior.
+
+        A parameter with bounds is normal on a log or logit scale, so that every draw lies within them.
+        """
+        import pandas as pd
+
+        generator, root = generator_for(n, seed), self._root("Sampling")
+        steps, scale = generator.standard_normal((n, root.shape[1])) @ root.T, self._unbounded()
+        draws = self._values + steps if scale is None else scale.draws(steps, np.hypot.reduce(root, axis=1, initial=0))
+        return pd.DataFrame(draws, columns=list(self.names))
+
+    # Each kind of estimate fills in the methods down to `_restored`.
+
+    def _default_limits(self, level: float) -> Array:
+        """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_refittable` is there."""
+        return self._unbounded_limits(level)
+
+    def _interval_notes(self) -> tuple[str, ...]:
+        """What the summary says of the default limits, such as why some are NaN."""
+        return ()
+
+    def _pvalues(self) -> Array:
+        """Of "this parameter is 0", for a kind whose parameters are effects."""
+        raise NotImplementedError
+
+    def _range(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each parameter, whatever the prior. It must work without the rows."""
+        return np.full(len(self.names), -np.inf), np.full(len(self.names), np.inf)
+
+    def _description(self) -> Description:
+        """The title and this kind's own lines of the summary. It must work without the rows."""
+        return Description("Estimate")
+
+    def _panels(self) -> list[Panel]:
+        """This kind's own pictures. Leave out those that need the rows, if `_refittable` is None."""
+        return []
+
+    def _state(self) -> dict[str, object]:
+        """This kind's own entries of `to_dict()`: its public numbers, and all that `_restored` needs."""
+        return {}
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> dict[str, Any]:
+        """This kind's own dataclass fields, from the entries that `_state` wrote."""
+        return {}
+
+    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
+        """A track for each parameter that has a profile."""
+        optimum = ProfilePoint(*refittable.least(refittable.penalty, self._values))
+        return [Spring(refittable, optimum, place, se[place]) for place in np.flatnonzero(se > 0).tolist()]
+
+    def _as_prior(self) -> JointNormal:
+        """The posterior's normal approximation. It is silent on parameters that have no estimate."""
+        root = self._root("Its use as a prior")
+        estimated = np.isfinite(self._values)
+        if (stuck := estimated & np.isnan(self._uncertainty("Its use as a prior").se)).any():
+            raise InputError(
+                f"This estimate cannot serve as a prior: {listed(np.array(self.names)[stuck].tolist())} "
+                "lie at an exact zero or on a bound, where the posterior is not normal. "
+                "Fit all the rows together, or use a normal prior."
+            )
+        return JointNormal(self.names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
+
+    @cached_property
+    def _mle(self) -> tuple[Array, Array]:
+        """The maximum-likelihood estimate and its standard errors, which cost a second fit."""
+        return self._saved_mle or self._with_rows("prior_effect()").mle()
+
+    def _shows_prior_effect(self) -> bool:
+        if self._refittable is None:
+            return self._saved_mle is not None
+        return self._covariance is not None and len(self.names) <= MOST_ROWS and bool(stated_priors(self._prior()))
+
+    def _shift(self) -> Array:
+        mle, se = self._mle
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return (self._values - mle) / se
+
+    def _even_if_changed(self, show: Callable[[Self], Result]) -> Result:
+        try:
+            return show(self)
+        except ChangedDataError:
+            return show(self._without_rows())
+
+    def _with_a_warning_if_changed(self, limits: Callable[[Self], Result]) -> Result:
+        try:
+            return limits(self)
+        except ChangedDataError as changed:
+            warn(f"These limits are NaN, or the normal approximation's, which may cover less. {changed}")
+            return limits(self._without_rows())
+
+    def _without_rows(self) -> Self:
+        """A copy with every lazy result computed, or left out with a note if the rows have changed."""
+        lost = []
+
+        def kept(compute: Callable[[], Any], otherwise: object) -> Any:
+            try:
+                return compute()
+            except ChangedDataError:
+                lost.append(compute)
+                return otherwise
+
+        lazy = {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Lazy)}
+        settled: dict[str, Any] = {name: known(kept(value, value.otherwise)) for name, value in lazy.items()}
+        settled["_saved_mle"] = kept(lambda: self._mle, None) if self._shows_prior_effect() else None
+        settled["_saved_limits"] = kept(self._limits_to_save, None)
+        return replace(self, **settled, _refittable=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
+
+    def _limits(self, level: float) -> Array:
+        self._uncertainty("Intervals")
+        if self._has_wald_limits:
+            return self._wald_limits(level)
+        if self._refittable is None:
+            return self._unbounded_limits(level)
+        if checked_level(level) not in self._known_limits:
+            self._known_limits[level] = self._default_limits(level)
+        return self._known_limits[level]
+
+    @cached_property
+    def _known_limits(self) -> dict[float, Array]:
+        return {}
+
+    def _limits_to_save(self) -> Array | None:
+        return None if self._covariance is None or self._has_wald_limits else self._limits(SAVED_LEVEL)
+
+    @np.errstate(all="ignore")
+    def _unbounded_limits(self, level: float) -> Array:
+        """Saved limits stretched to another level, or else Wald's, on a scale where each parameter is unbounded."""
+        scale, saved, critical = self._unbounded(), self._saved_limits, self._critical(level)
+        if saved is None:
+            steps = np.outer([-critical, critical], self._uncertainty("Intervals").se)
+            return self._wald_limits(level) if scale is None else scale.value(steps).T
+        if level == SAVED_LEVEL:
+            return saved
+        stretch = critical / self._critical(SAVED_LEVEL)
+        if scale is None:
+            stretched = np.asarray(self._values + stretch * (saved.T - self._values), float)
+        else:
+            # From a bound the objective rises along a straight line, and not a parabola.
+            on_bound = (self._values == scale.lower) | (self._values == scale.upper)
+            stretched = scale.value(np.where(on_bound, stretch**2, stretch) * scale.steps(saved.T))
+        return np.where(np.isfinite(saved) & np.isfinite(self._values)[:, None], stretched.T, saved)
+
+    def _unbounded(self) -> Unbounded | None:
+        """None if no parameter has a bound, from its own range or from its prior's support."""
+        lower, upper = (np.array(ends, float) for ends in self._range())
+        for places, law in self._prior_laws():
+            # A lone law spares what is fixed, which may then lie outside its support.
+            places = places[(law.support[0] <= self._values[places]) & (self._values[places] <= law.support[1])]
+            lower[places] = np.maximum(lower[places], law.support[0])
+            upper[places] = np.minimum(upper[places], law.support[1])
+        if np.isinf(lower).all() and np.isinf(upper).all():
+            return None
+        return Unbounded.around(self._values, self._uncertainty("Intervals").se, (lower, upper))
+
+    def _prior_laws(self) -> list[tuple[IntArray, Law]]:
+        """The laws in the prior, with the places of their parameters."""
+        assignments = assign(self._prior(), self.names)
+        return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
+
+    def _profile_limits(self, level: float, se: Array) -> Array:
+        critical, limits = self._critical(level), np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
+        for track in self._tracks(self._with_rows("A profile"), se):
+            limits[track.place] = profile_limits(track, critical)
+        return limits
+
+    def _wald_limits(self, level: float) -> Array:
+        critical = self._critical(level)
+        return self._values[:, None] + np.outer(self._uncertainty("Intervals").se, [-critical, critical])
+
+    def _critical(self, level: float) -> float:
+        """How many standard errors an interval reaches to each side."""
+        return -float(stdtrit(self.residual_df, (1 - checked_level(level)) / 2))
+
+    def _uncertainty(self, purpose: str) -> Covariance:
+        if self._covariance is not None:
+            return self._covariance
+        if len(self.names) > MAX_DENSE_PARAMETERS:
+            raise self._too_wide(purpose)
+        raise InputError(f"{purpose} cannot be had from a fit with cov=None. Fit again with cov='model'.")
+
+    def _root(self, purpose: str) -> Array:
+        root = self._uncertainty(purpose).root
+        if root is None:
+            raise self._too_wide(purpose)
+        return root
+
+    def _too_wide(self, purpose: str) -> InputError:
+        return InputError(
+            f"{purpose} cannot be had for {len(self.names):,} coefficients: past {MAX_DENSE_PARAMETERS:,} "
+            "no dense covariance is formed. Fit fewer terms, or merge rare levels."
+        )
+
+    def _with_rows(self, purpose: str) -> Refittable:
+        if self._refittable is None:
+            raise InputError(
+                f"{purpose} needs the rows, which a loaded, pickled or streamed estimate does not hold. "
+                "Fit the model again on data in memory."
+            )
+        return self._refittable
+
+    def _series(self, values: Array, name: str) -> pd.Series:
+        import pandas as pd
+
+        return pd.Series(values.copy(), index=_index(self.names), name=name, copy=False)
+
+    def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(values, index=_index(self.names), columns=_index(columns))
+
+
+def stated_priors(prior: Prior) -> list[object]:
+    singles = prior.values() if isinstance(prior, dict) else [prior]
+    return [single for single in singles if single is not None]
+
+
+def _index(names: tuple[str, ...]) -> pd.Index:
+    """Building an index is a fifth of a small fit, so short ones are kept. A copy lets no rename leak."""
+    return _kept_index(names).copy(deep=True) if len(names) <= 1000 else _kept_index.__wrapped__(names)
+
+
+@lru_cache(maxsize=64)
+def _kept_index(names: tuple[str, ...]) -> pd.Index:
+    import pandas as pd
+
+    return pd.Index(names)

@@ -1,0 +1,1 @@
+"""Limits, and the tests of the readings and of the prior."""

@@ -1,0 +1,126 @@
+"""The default limits of `fuse` and `maximize`.
+
+They start from those of the objective's parabola. Two evaluations show whether a parameter keeps to it, and the
+profile of one that does not is walked.
+"""
+
+from math import inf
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.estimate.profile import profile_limits
+from maxpost.fusion.inference.profile import FEW, Pinned, Surface
+from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.model.linear import LinearReadings
+from maxpost.fusion.model.noise import LaplaceNoise
+from maxpost.fusion.model.readings import Readings
+from maxpost.parametric.modes import inverse_root, with_prior
+from maxpost.parametric.modified_root import reach_from_bound
+from maxpost.parametric.solution import Posterior
+
+# In standard errors. A parabola that is this near at every limit is as good as the profiles.
+_PARABOLIC = 0.02
+_TOLERANCE_OF_FEW, _TOLERANCE_OF_MANY = 3e-3, 0.05
+# A profile costs some tens of evaluations for each parameter, so fewer are walked as there are more.
+_WALKED_TIMES_PARAMETERS, _TYPICAL = 400, 3
+_MOST_PROBED = 1000
+# A median of n Laplace readings has the 95% limits of a normal variance of about (1 + this/√n) / n, down to n = 1.
+_MEDIAN_EXCESS = 1.7
+
+
+@np.errstate(all="ignore")
+def default_limits(kept: Kept, critical: float) -> Array:
+    """Shape (parameters, 2). Raises `ChangedDataError` if the model is needed and is no longer the fitted one."""
+    x, se = kept.mode.x, kept.covariance().se
+    if (se == 0).any() or _is_gaussian(kept):
+        return x[:, None] + np.outer(np.nan_to_num(se), [-critical, critical])
+    kept = kept.as_fitted()
+    surface = Surface(kept, _TOLERANCE_OF_FEW if len(x) <= FEW else _TOLERANCE_OF_MANY)
+    errors = _released_errors(kept)
+    reach = _parabolic_reach(surface, errors, critical)
+    if isinstance(readings := kept.likelihood, Readings) and isinstance(readings.noise, LaplaceNoise):
+        reach = reach * _median_inflation(readings, surface)
+    elif len(x) <= _MOST_PROBED:
+        reach = _walked(surface, reach, critical)
+    if np.count_nonzero(kept.penalty.rate) > 1:
+        # A profile holds the others at their kinks, though the posterior has no mass there.
+        reach = np.fmax(reach, np.where(errors < inf, critical * errors, 0))
+    ends = np.array(surface.ends)
+    return np.where(reach >= np.abs(ends - x), ends, x + reach * [[-1], [1]]).T
+
+
+def _is_gaussian(kept: Kept) -> bool:
+    likelihood, penalty = kept.likelihood, kept.penalty
+    is_linear = isinstance(likelihood, LinearReadings) and likelihood.noise.is_normal
+    is_open = not np.isfinite([likelihood.lower, likelihood.upper]).any()
+    return is_linear and is_open and not (penalty.has_kinks or penalty.densities)
+
+
+def _released_errors(kept: Kept) -> Array:
+    """The standard errors if what lies on a bound could leave it, and a Laplace prior were a normal one as wide."""
+    mode, penalty, se = kept.mode, kept.penalty, kept.covariance().se
+    if mode.free.all() and not penalty.has_kinks:
+        return se
+    assert mode.information is not None
+    curvature = with_prior(mode.information, penalty, mode.x).plus(np.square(penalty.rate) / 2, None)
+    if (upper := curvature.upper()) is None:
+        return np.where(mode.free, se, np.abs(curvature.dense().diagonal()) ** -0.5)
+    errors: Array = np.hypot.reduce(inverse_root(upper), axis=1)
+    return errors
+
+
+def _parabolic_reach(surface: Surface, errors: Array, critical: float) -> Array:
+    """The distances to the lower limits, and to the upper ones: shape (2, parameters)."""
+    mode, reach = surface.mode, np.array([critical * errors] * 2)
+    if not mode.free.all():
+        slopes = np.outer([-1, 1], surface.peak.gradient) + surface.kept.penalty.rate * (surface.whole.on_kink(mode.x))
+        reach = np.where(mode.free, reach, reach_from_bound(slopes, errors, critical))
+    return np.where(mode.x == np.array(surface.ends), 0, np.where(reach >= 0, reach, inf))
+
+
+def _walked(surface: Surface, parabolic: Array, critical: float) -> Array:
+    x, free, reach = surface.mode.x, surface.mode.free, parabolic.copy()
+    misfits = _misfits(surface, critical)
+    if misfits.max() < _PARABOLIC:
+        return reach
+
+    def walk(place: int) -> Array:
+        unit = surface.se[place] if free[place] else parabolic[:, place].max() / critical
+        track = Pinned(surface, place, unit if unit < inf else max(abs(x[place]), 1))
+        distances = np.abs(np.array(profile_limits(track, critical)) - x[place])
+        return np.where(np.isnan(distances), parabolic[:, place], distances)
+
+    order, count = np.argsort(-misfits.round(6), kind="stable"), -(-_WALKED_TIMES_PARAMETERS // len(x))
+    if len(rest := order[count:][free[order[count:]]]):
+        # What widens some parameters that keep to their parabola, such as an unknown spread, widens all alike.
+        typical = np.unique(rest[(2 * np.arange(_TYPICAL) + 1) * len(rest) // (2 * _TYPICAL)])
+        widening = np.median([walk(place).sum() / parabolic[:, place].sum() for place in typical.tolist()])
+        reach[:, rest] *= widening if 1 < widening < inf else 1
+    for place in order[:count].tolist():
+        reach[:, place] = walk(place)
+    return reach
+
+
+def _misfits(surface: Surface, critical: float) -> Array:
+    """By how many standard errors the objective misses its parabola at each parameter's limits."""
+    x, free, objective = surface.mode.x, surface.mode.free, Posterior(surface.kept.likelihood, surface.kept.penalty)
+    least, misfits = objective.at(x).value, np.full(len(x), inf)
+    for place in np.flatnonzero(free).tolist():
+        move = critical * surface.se[place] * surface.path(place)
+        rises = np.array([objective.at(objective.settled(x + side * move)).value for side in (-1, 1)]) - least
+        misfits[place] = np.abs(np.sqrt(2 * rises) - critical).max()
+    return np.where(misfits == misfits, misfits, inf)
+
+
+def _median_inflation(readings: Readings, surface: Surface) -> Array:
+    """Absolute errors have no curvature to walk by, and their expected one flatters an estimate from few readings.
+
+    Here n is the reciprocal of the leverage of the readings that a parameter rests on.
+    """
+    x, root = surface.mode.x, surface.root
+    whitened = root.T @ readings.noise.whiten(readings.jacobian(x, readings.predict(x)))
+    shares = np.square(root / surface.se[:, None] @ whitened)
+    excess = _MEDIAN_EXCESS * shares @ np.linalg.norm(whitened, axis=0)
+    inflation: Array = np.sqrt(1 + np.nan_to_num(excess))
+    return inflation

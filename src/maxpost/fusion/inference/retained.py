@@ -1,0 +1,122 @@
+"""What an estimate keeps of the user's data and function, for profiles and pictures."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf, isclose
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import fdtrc
+
+from maxpost.arrays import Array
+from maxpost.errors import ChangedDataError, ConvergenceError
+from maxpost.parametric.solution import Likelihood, Posterior, Solution
+from maxpost.priors.penalty import Penalty
+
+_CHANGED = (
+    "The model no longer gives what it gave when it was fitted: an array or a variable that it uses has changed "
+    "since. Fit again, or give it data of its own, as in `lambda a, t=t.copy(): …`."
+)
+_UNTESTABLE = (
+    "The prior is not tested against the data: it has no finite variance, and they determine only some "
+    "combinations of the parameters."
+)
+
+
+class Rows(NamedTuple):
+    """The readings, their predictions, the noise's scale, and the residuals on a standard normal scale."""
+
+    z: Array
+    fitted: Array
+    scale: Array | float
+    scores: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Solution):
+    """A function sees the variables around it as they are now, and a loop may have rebound them.
+
+    So the fit without the prior is made at once, and a later one first checks that nothing has changed.
+    """
+
+    rows: Rows | None
+    _value: float
+    # The degrees of freedom behind a noise that an earlier fit estimated, and that scales its posterior too.
+    noise_df: float = inf
+    _mle: list[tuple[Array, Array]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, solution: Solution, rows: Rows | None, *, eager: bool, noise_df: float = inf) -> Self:
+        value = solution.likelihood.at(solution.mode.x).value
+        kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value, noise_df)
+        if eager and not solution.penalty.is_flat:
+            kept.mle()
+        return kept
+
+    def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        if penalty.is_flat and self.without_prior is not None:
+            return self.without_prior
+        self._check_unchanged()
+        return super().least(penalty, start)
+
+    def mle(self) -> tuple[Array, Array]:
+        if not self._mle:
+            if not self.penalty.is_flat:
+                self._check_unchanged()
+            self._mle.append(super().mle())
+        return self._mle[0]
+
+    @np.errstate(all="ignore")
+    def strides(self) -> Array:
+        """About how far each parameter can move alone for one nat, also from a bound or a kink."""
+        self._check_unchanged()
+        gradient, curvature = Posterior(self.likelihood, self.penalty).at(self.mode.x).slopes()
+        steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
+        return np.where(steepness > 0, 1 / steepness, np.nan)
+
+    @cached_property
+    def without_prior(self) -> tuple[Array, float] | None:
+        """The place and value of the least negative log-likelihood, or None if it was not found."""
+        if self.penalty.is_flat:
+            return self.mode.x, self._value
+        start = self._mle[0][0] if self._mle and np.isfinite(self._mle[0][0]).all() else self.mode.x
+        try:
+            return super().least(Penalty.flat(len(start)), start)
+        except ConvergenceError:
+            return None
+
+    @np.errstate(all="ignore")
+    def as_fitted(self) -> Self:
+        """A copy whose function is as it was at the fit."""
+        for version in self.likelihood.versions():
+            if self._is_unchanged(version):
+                return replace(self, likelihood=version)
+        raise ChangedDataError(_CHANGED)
+
+    @np.errstate(all="ignore")
+    def _check_unchanged(self) -> None:
+        if not self._is_unchanged(self.likelihood):
+            raise ChangedDataError(_CHANGED)
+
+    def tail(self, freedom: float, statistic: float) -> float:
+        if self.noise_df == inf:
+            return super().tail(freedom, statistic)
+        return float(fdtrc(freedom, self.noise_df, statistic / np.float64(freedom)))
+
+    @cached_property
+    def is_underdetermined(self) -> bool:
+        """Whether the data determine fewer combinations than there are parameters with a prior."""
+        return self.identified(self.penalty.covered) < int(self.penalty.covered.sum())
+
+    def _is_untestable(self) -> bool:
+        return any(not law.variance < inf for _, law in self.penalty.laws()) and self.is_underdetermined
+
+    def _conflict(self) -> float | None:
+        return np.nan if self._is_untestable() else super()._conflict()
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + [_UNTESTABLE] * self._is_untestable()
+
+    def _is_unchanged(self, likelihood: Likelihood) -> bool:
+        now = likelihood.at(self.mode.x)
+        return isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise)

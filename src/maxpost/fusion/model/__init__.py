@@ -1,0 +1,1 @@
+"""The likelihoods: readings with their noise, and the user's own function."""

@@ -1,0 +1,212 @@
+"""Readings predicted by the user's own function."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import sqrt
+
+import numpy as np
+from scipy.special import chdtrc
+
+from maxpost.arrays import Array
+from maxpost.fusion.model.arguments import UserFunction
+from maxpost.fusion.model.noise import LaplaceNoise, Noise, UnknownNoise
+from maxpost.fusion.model.readings import Readings
+from maxpost.fusion.model.restarts import lowest, scattered, with_signs
+from maxpost.fusion.model.search import Search
+from maxpost.parametric.modes import inverse_root
+from maxpost.parametric.solution import Curvature, Local, Posterior
+from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.descent import StalledError
+from maxpost.solvers.differences import Differences
+from maxpost.solvers.simplex import simplex_minimum
+
+# For steps, second derivatives are kept while the parameters move by less than this many standard errors.
+_SAME_PLACE = 1e-2
+_SCREENED_READINGS = 2_000_000
+
+
+class CurveReadings(Readings):
+    """With `observed` false, the curvature leaves out the model's second derivatives, as NIST's does."""
+
+    advice = (
+        "Try a start nearer the answer, or bounds. If the readings cannot tell, add a prior or simplify "
+        "the model, which must change smoothly with each parameter."
+    )
+
+    def __init__(
+        self, z: Array, noise: Noise, function: UserFunction, bounds: tuple[Array, Array], observed: bool
+    ) -> None:
+        self.z, self.noise, self.function, self.names = z, noise, function, function.names
+        self.lower, self.upper = bounds
+        self.observed = observed
+        self.differences = Differences(
+            function if function.shape == z.shape else self.predict, *bounds, function.precision
+        )
+        self.set_rounding(function.precision * np.abs(z))
+        self._latest: tuple[Array, Array, Array] | None = None
+        self._ended: Array | None = None
+        self._jacobians, self._may_bend, self._least_pivot = 0, False, 1.0
+        self._bent: tuple[Array, Array, Array] | None = None
+
+    def predict(self, x: Array) -> Array:
+        values = self.function(x)
+        return values if values.shape == self.z.shape else np.resize(values, len(self.z))
+
+    def with_noise(self, noise: Noise) -> "CurveReadings":
+        changed = super().with_noise(noise)
+        changed._bent = None
+        return changed
+
+    def jacobian(self, x: Array, predicted: Array) -> Array:
+        if self._latest is None:
+            self._latest, self._jacobians = (x, predicted, self._tuned(x, predicted)), 1
+        elif not (self._latest[0] == x).all():
+            self._latest = x, predicted, self.differences.central(x, predicted)
+            self._jacobians += 1
+        # Second derivatives are dear, so they wait until Gauss and Newton's steps prove slow.
+        self._may_bend = self._jacobians > 2
+        return self._latest[2]
+
+    def _tuned(self, x: Array, predicted: Array) -> Array:
+        differences = self.differences
+        rows = differences.tuned(x, predicted)
+        gram = Cholesky(rows @ rows.T + np.diag([not error for error in differences.errors]))
+        if max(differences.errors) ** 2 > 1e-11 * gram.least_pivot:
+            rows = differences.tuned(x, predicted, finest=True)  # near-dependent rows magnify their errors
+        self.tolerance = max(1e-10 * gram.least_pivot, 1e-14)  # errors are taken one last step away
+        self._least_pivot = gram.least_pivot
+        self.accuracy = max(*differences.errors, 1e-14)
+        typed = differences.precision * (np.abs(predicted) + np.abs(x) @ np.abs(rows))
+        self.set_rounding(np.maximum(typed, differences.rounding))
+        if isinstance(self.noise, UnknownNoise):
+            # A fit that is exact but for the model's own rounding must not look rough.
+            floor = len(self.z) * (1e3 * self._blur) ** 2
+            if 10 * self.noise.floor < floor < np.inf and np.square(self.z - predicted).sum() < 1e4 * floor:
+                self.noise = replace(self.noise, floor=floor)
+        return rows
+
+    def smooth_minimum(self, objective: Posterior, start: Array) -> Array:
+        self.differences.forget()
+        self.set_rounding(self.function.precision * np.abs(self.z))
+        x = with_signs(objective, self._search().run(objective.penalty, start), self.function.start)
+        self._latest = self._bent = None
+        objective.forget()
+        if (predicted := self.predict(x)).sum() < np.inf:
+            self.jacobian(x, predicted)  # this measures the rounding, which the descent must know
+        try:
+            x = objective.descend(x, last_step=True)
+        except StalledError as stall:
+            if stall.x is None or not self._meets_corner(x := objective.settled(stall.x)):
+                raise
+        if self.cornered:
+            x = self._across_corners(objective, x)
+        self._ended = x
+        return x
+
+    def _meets_corner(self, x: Array) -> bool:
+        """From then on, searches end without derivatives, and second derivatives are left out."""
+        self.cornered = self.cornered or self.differences.has_corner(x, self.predict(x))
+        return self.cornered
+
+    def _across_corners(self, objective: Posterior, x: Array) -> Array:
+        objective.forget()
+        axes = inverse_root(objective.at(x).slopes()[1].convex_upper())
+        x = simplex_minimum(lambda x: objective.at(objective.settled(x)).value, x, axes)
+        self._latest = None
+        return objective.settled(x)
+
+    def information(self, x: Array, local: Local) -> Curvature:
+        if self._latest is not None and x is self._ended and self._least_pivot > 1e-6:
+            x, predicted, rows = self._latest  # at most one negligible step away
+        else:
+            rows = self.jacobian(x, predicted := self.predict(x))
+        self._may_bend = self.observed
+        if self._has_moved(x, min(1e-7, self._least_pivot)):
+            self._bent = None
+        curvature = self.slopes(x, predicted, self.noise.whiten(self.z - predicted), rows)[1]
+        self._jacobians = 0
+        return curvature
+
+    def _has_moved(self, x: Array, errors: float) -> bool:
+        return self._bent is None or bool(np.linalg.norm(self._bent[1] @ (x - self._bent[0])) > errors)
+
+    def is_straight(self) -> bool:
+        return self.cornered or not self._may_bend or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
+
+    def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
+        axes = inverse_root(frame)
+        if self._bent is None or self._has_moved(x, _SAME_PLACE):
+            self._bent = x, frame, self._second_differences(x, predicted, pull, axes)
+        change = self._bent[1] @ axes
+        return change.T @ self._bent[2] @ change
+
+    def _second_differences(self, x: Array, predicted: Array, pull: Array, axes: Array) -> Array:
+        """Of −pull·whiten(prediction), along axes one standard error long."""
+        # Long enough to leave the rounding seven digits behind, unless the model bends sooner.
+        wanted = sqrt(max(1e7 * self._blur * sqrt(pull @ pull), 1e-9))
+        steps, errors = np.array(self.differences.steps), np.array(self.differences.errors)
+        room = np.where(errors > 0, steps * np.clip(errors, 1e-11, 1) ** -0.25, np.inf)
+        lengths = np.minimum(wanted, (room[:, None] / np.abs(axes)).min(axis=0))
+        moves = axes * lengths
+        reach = 2 * np.abs(moves).max(axis=1)
+        centre = np.clip(x, self.lower + reach, self.upper - reach)
+        if (shrink := ((self.upper - self.lower) / (2 * reach)).min()) < 1:
+            moves, lengths, centre = moves * shrink, lengths * shrink, x
+            centre = np.clip(x, self.lower + reach * shrink, self.upper - reach * shrink)
+        middle = predicted if np.array_equal(centre, x) else self.predict(centre)
+        bounded = np.isfinite([self.lower, self.upper]).any()
+        on_readings = self.noise.unwhiten_pull(pull)
+
+        def rise(place: Array) -> float:
+            return float(
+                on_readings @ (middle - self.predict(place.clip(self.lower, self.upper) if bounded else place))
+            )
+
+        ahead = centre + moves.T
+        rises = [rise(place) for place in ahead]
+        bends = np.diag([one + rise(place) for one, place in zip(rises, centre - moves.T, strict=True)])
+        for first in range(1, len(x)):
+            for second, place in enumerate(ahead[first] + moves.T[:first]):
+                bends[first, second] = bends[second, first] = rise(place) - rises[first] - rises[second]
+        return np.where(np.isfinite(bends), bends / lengths / lengths[:, None], 0)
+
+    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+        """Scattered starts, each with its best amplitudes and offsets: a poor one would hide a good shape."""
+        if best() is None and self._ended is not None and not self.cornered and self._meets_corner(self._ended):
+            yield self._ended
+        if self._is_convincing(best()):
+            return
+        search = self._search()
+        linear = search.linear_parameters(start)
+        count = min(32 * int((~linear).sum()), max(_SCREENED_READINGS // len(self.z), 8))
+        starts = np.where(linear, start, scattered(start, self.lower, self.upper, count, 3))
+        starts = np.array([search.with_best(linear, x) for x in (start, *starts)])
+        ranked = lowest(starts[1:], objective, 6)
+        for other in [starts[0], *ranked] if best() is None else ranked[:3]:
+            yield other
+            if self._is_convincing(best()):
+                return
+
+    def versions(self) -> Iterator["CurveReadings"]:
+        for function in self.function.versions():
+            version = CurveReadings(self.z, self.noise, function, (self.lower, self.upper), self.observed)
+            version.set_rounding(self.rounding)
+            yield version
+
+    def near(self, x: Array, curvature: Curvature) -> Search:
+        differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
+        differences.tuned(x, self.predict(x))
+        return Search(self, differences.forward, self.function.precision)
+
+    def _search(self) -> Search:
+        return Search(self, self.differences.forward, self.function.precision)
+
+    def _is_convincing(self, x: Array | None) -> bool:
+        """Whether the fit leaves little but noise, so that no other optimum could be much better."""
+        if x is None:
+            return False
+        u = self.standardised(x)
+        if isinstance(self.noise, UnknownNoise):
+            return bool(u @ u <= self.noise.floor or u @ u < len(u) * np.var(self.z) / 2)
+        scores = self.noise.scores(u)
+        return bool(chdtrc(max(len(u) - len(x), 1), scores @ scores) > 0.01)

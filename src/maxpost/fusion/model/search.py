@@ -1,0 +1,90 @@
+"""From a poor start to near the optimum of a user's model, with cheap slopes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray
+from maxpost.fusion.model.linear import least_squares
+from maxpost.fusion.model.readings import Readings, working_weights
+from maxpost.parametric.solution import Curvature, Likelihood, Local, Posterior
+from maxpost.priors.penalty import Penalty
+from maxpost.solvers.damped import Landscape, approach
+from maxpost.solvers.local import Slopes
+
+_PATIENCE, _MOST_STEPS = 40, 600
+
+
+class Search(Likelihood):
+    """The readings' likelihood with a rough Jacobian, and Gauss and Newton's curvature."""
+
+    def __init__(self, readings: Readings, jacobian: Callable[[Array, Array], Array], precision: float) -> None:
+        self._readings, self._jacobian, self._precision = readings, jacobian, precision
+        self.names, self.lower, self.upper = readings.names, readings.lower, readings.upper
+
+    def at(self, x: Array) -> Local:
+        readings, noise = self._readings, self._readings.noise
+        predicted = readings.predict(x)
+        u = self._last_tried = noise.whiten(readings.z - predicted)
+
+        def slopes() -> Slopes:
+            rows = noise.whiten(self._jacobian(x, predicted))
+            pull, bend = noise.slopes(u)
+            weights = working_weights(u, pull, bend)
+            self._linearised = u, rows, weights
+            gram = weights * (rows @ rows.T) if isinstance(weights, float) else rows * weights @ rows.T
+            return -(rows @ pull), Curvature(gram)
+
+        value, rounding = readings.loss(u)
+        return Local(value, slopes, rounding)
+
+    def run(self, penalty: Penalty, start: Array) -> Array:
+        """A long valley is most often an amplitude that must follow a rate. Solving for the amplitudes at
+        every step (variable projection) costs more a step, but straightens it.
+        """
+        objective = Posterior(self, penalty)
+        land = Landscape(
+            self.at if penalty.is_flat else objective.at, objective.terrain, objective.settled, self._surprise
+        )
+        x, ended = approach(land, start, _PATIENCE)
+        if not ended and self._readings.noise.is_normal:
+            linear = self.linear_parameters(x) & ~penalty.covered
+            if linear.any():
+                best = partial(self.with_best, linear)
+                projected = land._replace(settled=lambda x: best(land.settled(x)), surprise=None, undamped=linear)
+                x = approach(projected, x, _MOST_STEPS)[0]
+        return x if ended else approach(land, x, _MOST_STEPS)[0]
+
+    def linear_parameters(self, x: Array) -> BoolArray:
+        """Parameters in which, all together, the predictions are linear."""
+        predict = self._readings.predict
+        linear, move, here = np.zeros(len(x), bool), np.zeros(len(x)), predict(x)
+        for place, stride in enumerate(self._strides(x)):
+            move[place] = stride
+            near, far = predict(x + move / 2) - here, predict(x + move) - here
+            allowed = 1e2 * self._precision * np.linalg.norm(np.abs(here) + np.abs(far))
+            linear[place] = np.linalg.norm(far - 2 * near) <= allowed < np.linalg.norm(far)
+            move[place] *= linear[place]
+        return linear
+
+    def with_best(self, linear: BoolArray, x: Array) -> Array:
+        """`x` with its `linear` parameters at their least-squares values."""
+        readings, moves = self._readings, np.diag(self._strides(x))[linear]
+        if not len(moves):
+            return x
+        here = readings.predict(x)
+        columns = readings.noise.whiten(np.array([readings.predict(x + move) - here for move in moves])).T
+        if not np.isfinite(columns).all():
+            return x
+        best = x + least_squares(columns, readings.noise.whiten(readings.z - here)) @ moves
+        return np.clip(best, self.lower, self.upper)
+
+    def _strides(self, x: Array) -> Array:
+        """Long steps that stay within the bounds."""
+        size, above, below = np.where(x == 0, 1, np.abs(x)), self.upper - x, x - self.lower
+        return np.where(above >= below, np.minimum(size, above / 2), -np.minimum(size, below) / 2)
+
+    def _surprise(self, move: Array) -> Array:
+        u, rows, weights = self._linearised
+        return rows @ (weights * (u - self._last_tried - move @ rows))

@@ -1,0 +1,81 @@
+"""Estimate the noise from the residuals."""
+
+from dataclasses import replace
+from math import inf, log, pi, sqrt
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array
+from maxpost.errors import ConvergenceError, InputError, NoEstimateError
+from maxpost.fusion.model.noise import UnknownNoise, same_noise
+from maxpost.fusion.model.readings import Readings
+from maxpost.parametric.solution import Solution, least, solve, stated_prior
+from maxpost.priors.penalty import Penalty
+
+_MOST_ROUNDS = 200
+_FLOOR_ROUNDINGS, _EXACT_ROUNDINGS = 1000, 4
+
+
+def unknown_noise(z: Array, precision: float) -> UnknownNoise:
+    return UnknownNoise(count=len(z), floor=(_FLOOR_ROUNDINGS * precision) ** 2 * (float(z @ z) or 1.0))
+
+
+def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> tuple[Solution, float]:
+    """The mode and the noise's sd, where sd² = Σ residual² / (readings − effective parameters).
+
+    The log-likelihood is the one at the maximum-likelihood sd. An exact fit has sd 0.
+    """
+    assert isinstance(readings.noise, UnknownNoise)
+    count, size, floor = readings.noise.count, len(readings.names), readings.noise.floor
+    exact = (_EXACT_ROUNDINGS / _FLOOR_ROUNDINGS) ** 2 * floor
+    parsed, penalty = stated_prior(prior, readings.names)
+    if count <= size:
+        raise InputError(
+            f"The noise cannot be estimated from {count:,} reading{'s' * (count > 1)} and {size:,} "
+            f"parameter{'s' * (size > 1)}. State it, as in noise=0.5, or add readings."
+        )
+    if penalty.is_flat:
+        solution = solve(readings, starts, parsed)
+        squares = _squares(readings, solution.mode.x)
+        sd = sqrt(squares / (count - size)) if squares > exact else 0.0
+        root = solution.mode.root * (sd / sqrt((squares + readings.noise.floor) / count))
+        fixed = readings.with_noise(same_noise(sd or sqrt(floor / count), count))
+        solution = replace(solution, likelihood=fixed, mode=solution.mode._replace(root=root))
+    else:
+        # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
+        squares = _squares(readings, _mle(readings, starts))
+        floor = readings.noise.floor
+        solution, sd = _fixed_point(readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor)
+        squares = _squares(readings, solution.mode.x)
+        if squares <= exact:
+            solution, sd = replace(solution, mode=solution.mode._replace(root=0 * solution.mode.root)), 0.0
+    loglik = -count * (log(2 * pi * squares / count) + 1) / 2 if sd else inf
+    return replace(solution, mode=solution.mode._replace(loglik=loglik)), sd
+
+
+def _mle(readings: Readings, starts: list[Array]) -> Array:
+    try:
+        return solve(readings, starts).mode.x
+    except (NoEstimateError, ConvergenceError):
+        try:
+            return least(readings, Penalty.flat(len(readings.names)), starts[0])[0]
+        except ConvergenceError:
+            return starts[0]
+
+
+def _fixed_point(
+    readings: Readings, starts: list[Array], prior: object, sd: float, floor: float
+) -> tuple[Solution, float]:
+    count, last_change = readings.noise.count, inf
+    for _ in range(_MOST_ROUNDS):
+        solution = solve(readings.with_noise(same_noise(sd, count)), starts, prior)
+        squares = max(_squares(readings, solution.mode.x), floor)
+        change = sqrt(squares / max(count - solution.effective_parameters(), EPSILON)) / sd - 1
+        if abs(change) < 1e-11 or last_change <= abs(change) < 1e-5:
+            return solution, sd
+        sd, starts, last_change = sd * (1 + change), [solution.mode.x], abs(change)
+    raise ConvergenceError(f"Under this prior the noise does not settle; it is near {sd:.3g}. State it with noise=.")
+
+
+def _squares(readings: Readings, x: Array) -> float:
+    return float(np.square(readings.standardised(x)).sum())

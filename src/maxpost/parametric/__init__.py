@@ -1,0 +1,1 @@
+"""The engine for a few named parameters: likelihood and prior, search, verification, and limits."""
