@@ -41,6 +41,8 @@ def prose(docstring):
 
 
 def members(kind):
+    if kind.__base__.__name__.endswith("Record"):  # it holds the numbers of a result
+        yield from members(kind.__base__)
     for name, member in vars(kind).items():
         is_property = isinstance(member, property | cached_property)
         if name.endswith("_request"):  # scikit-learn adds these, in words that change with its version
@@ -58,7 +60,7 @@ def entry(thing, is_called):
 
 def public_kinds(base):
     for kind in base.__subclasses__():
-        if kind.__module__.startswith("maxpost.") and not kind.__name__.startswith("_"):
+        if kind.__module__.startswith("maxpost.") and "kind" in vars(kind):
             yield kind
         yield from public_kinds(kind)
 
