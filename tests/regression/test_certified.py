@@ -41,7 +41,8 @@ def test_every_strategy_on_hard_problems(seed):
 
 
 def test_separation_is_told_as_exact_arithmetic_tells_it():
-    trials = [trial for seed in (*range(120), 310, 1396, 1503, 1911) for trial in certified.borderline_trials(seed)]
+    seeds = (*range(120), 310, 433, 1127, 1396, 1503, 1911)
+    trials = [trial for seed in seeds for trial in certified.borderline_trials(seed)]
     assert not faults(trials)
     assert 25 < sum(trial.gap is None for trial in trials) < 100
 

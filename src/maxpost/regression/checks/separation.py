@@ -24,6 +24,8 @@ _UNEVEN, _UNEVEN_SLACK = 1e3, 1e-13
 _CELLS_AT_ONCE = 2**21
 # With more directions than this, a separating fit is taken as it is, and not thinned to the fewest terms.
 FEW_DIRECTIONS = 60
+# A message names a few terms, so it gains nothing from one term fewer among more than this.
+_MOST_THINNED = 8
 _ROWS_A_ROUND, _MAX_ROUNDS = 100, 200
 _SOLVED, _INFEASIBLE = 0, 2  # of linprog's statuses, the only ones that settle anything
 
@@ -93,15 +95,14 @@ def separating_direction(rows: EvenRows, directions: Array, fitted: Array, is_in
         return together
     if signs[-1] > 0 and len(directions) > FEW_DIRECTIONS:
         return own
-    program = _Program(rows, directions, is_intercept)
-    found = program.solve(np.ones(len(directions), bool))
-    if found is None:
-        return own if signs[-1] > 0 else None
-    used = np.flatnonzero(found[0])
-    for place in used[np.argsort(np.abs(found[0][used]))] if len(used) <= 8 else ():
-        if found[0][place] and not is_intercept[place]:
-            found = program.solve(((found[0] != 0) | is_intercept) & (np.arange(len(directions)) != place)) or found
-    return found[1]
+    program, best = _Program(rows, directions, is_intercept), own if signs[-1] > 0 else None
+    try:
+        for direction in program.ever_fewer():
+            best = direction
+    except ConvergenceError:
+        if best is None:  # once a direction has been found, only the message's brevity is at stake
+            raise
+    return best
 
 
 def rows_moved(rows: EvenRows, direction: Array, share: float) -> int:
@@ -114,12 +115,26 @@ class _Program:
     """The linear programme of least total shares. It meets the rows' conditions as they turn out to matter."""
 
     def __init__(self, rows: EvenRows, directions: Array, is_intercept: BoolArray) -> None:
-        self._rows, self._directions = rows, directions
+        self._rows, self._directions, self._is_intercept = rows, directions, is_intercept
         [gains] = rows.batches.total(partial(_gains, directions))
         self._conditions = gains[None] / (np.abs(gains).max() or 1)
         self._costs = np.tile(np.where(is_intercept, 1e-6, 1), 2)
 
-    def solve(self, allowed: BoolArray) -> tuple[Array, Array] | None:
+    def ever_fewer(self) -> Iterator[Array]:
+        """Separating directions, each made of fewer of the given ones than the last."""
+        places = np.arange(len(self._directions))
+        if (found := self._solve(places >= 0)) is None:
+            return
+        shares, direction = found
+        yield direction
+        used = np.flatnonzero(shares)
+        for place in used[np.argsort(np.abs(shares[used]))] if len(used) <= _MOST_THINNED else ():
+            allowed = ((shares != 0) | self._is_intercept) & (places != place)
+            if shares[place] and not self._is_intercept[place] and (found := self._solve(allowed)):
+                shares, direction = found
+                yield direction
+
+    def _solve(self, allowed: BoolArray) -> tuple[Array, Array] | None:
         """The shares of the allowed directions in a separating one, and that direction; None if there is none."""
         rows, directions = self._rows, self._directions
         for _ in range(_MAX_ROUNDS):
