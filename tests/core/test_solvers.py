@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
+from maxpost.solvers.addition import Addition, RootTie
 from maxpost.solvers.conjugate import Outline
-from maxpost.solvers.curvatures import Addition, ArrowCurvature, DenseCurvature, ProductCurvature
+from maxpost.solvers.curvatures import ArrowCurvature, DenseCurvature, ProductCurvature
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import StalledError, minimise
 from maxpost.solvers.fixed_point import fixed_point
@@ -56,8 +57,9 @@ def test_every_form_of_a_curvature_agrees(free):
         [np.ones(80), rng.normal(size=80), np.eye(9)[rng.integers(0, 9, 80), 1:], rng.normal(size=(80, 2))]
     )
     gram, span, rest = A.T @ A, slice(2, 10), [0, 1, 10, 11]
-    addition = Addition(rng.random(12), rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest), np.array([2.0]))
-    whole, vector = (3 * gram + np.diag(addition.diagonal) + 2 * addition.rows.T @ addition.rows, rng.normal(size=12))
+    rows = rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest)
+    addition = Addition(rng.random(12), (RootTie(np.array(rest), rows[:, rest], np.array([2.0])),))
+    whole, vector = (3 * gram + np.diag(addition.diagonal) + 2 * rows.T @ rows, rng.normal(size=12))
     kept = np.ones(12, bool) if free is None else free
     inverse = np.zeros((12, 12))
     inverse[np.ix_(kept, kept)] = np.linalg.inv(whole[np.ix_(kept, kept)])

@@ -14,6 +14,7 @@ from maxpost.laws import Laplace, Law, Normal
 from maxpost.priors.assignment import Assignment
 from maxpost.priors.forms import ElasticNet, JointNormal
 from maxpost.priors.scores import ElasticNetTails, NormalScores
+from maxpost.solvers.addition import RootTie, Tie
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 
@@ -93,6 +94,10 @@ class Penalty:
         for piece, (places, _, whitener) in zip(pieces, self.joints, strict=True):
             piece[:, places] = whitener
         return np.vstack(pieces)
+
+    @cached_property
+    def ties(self) -> tuple[Tie, ...]:
+        return tuple(RootTie.of(places, whitener) for places, _, whitener in self.joints)
 
     def smooth(self, x: Array) -> tuple[float, Array, Array]:
         """Value, gradient and diagonal curvature, leaving out the kinks, and the curvature in `root`."""

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.conjugate import ConjugateGradients, Outline
 from maxpost.solvers.dense import Cholesky, triangle
 
@@ -17,49 +18,6 @@ _SINGULAR_PIVOT = 1e-14
 # A root's columns are told apart down to this share of their length. Below it, the rounding of a gradient alone
 # would look like a gap of 1e-8 nats.
 _ROOT_RESOLUTION = 1e-12
-
-
-class Addition(NamedTuple):
-    """The curvature `diag(diagonal) + rowsᵀ · diag(weights) · rows`."""
-
-    diagonal: Array
-    rows: Array | None = None
-    weights: Array = np.ones(0)
-
-    @property
-    def is_zero(self) -> bool:
-        return self.rows is None and not self.diagonal.any()
-
-    def product(self, vector: Array) -> Array:
-        result = self.diagonal * vector
-        return result if self.rows is None else result + (self.weights * (self.rows @ vector)) @ self.rows
-
-    def added_to(self, matrix: Array) -> Array:
-        """Adds in place."""
-        matrix.flat[:: len(matrix) + 1] += self.diagonal
-        if self.rows is not None:
-            matrix += (self.rows.T * self.weights) @ self.rows
-        return matrix
-
-    def to_dense(self) -> Array:
-        return self.added_to(np.zeros((len(self.diagonal),) * 2))
-
-    def only(self, places: IntArray) -> "Addition":
-        return Addition(self.diagonal[places], None if self.rows is None else self.rows[:, places], self.weights)
-
-    def root(self, axes: Array) -> Array:
-        """R, where RᵀR is axesᵀ · this · axes, if nothing bends downwards."""
-        root = np.sqrt(self.diagonal)[:, None] * axes
-        return root if self.rows is None else np.vstack([root, np.sqrt(self.weights)[:, None] * (self.rows @ axes)])
-
-    def turned(self, axes: Array) -> Array:
-        """axesᵀ · this · axes, where nothing bends downwards."""
-        root = self.root(axes)
-        return root.T @ root
-
-    def positive(self) -> "Addition":
-        """The same with every bend turned upwards."""
-        return Addition(np.abs(self.diagonal), self.rows, np.abs(self.weights))
 
 
 class Factor(Protocol):
@@ -177,7 +135,7 @@ class RootCurvature:
     def plus(self, scale: float, addition: Addition | None) -> "RootCurvature | DenseCurvature":
         if addition is None or addition.is_zero:
             return RootCurvature(np.sqrt(scale) * self.root)
-        if (addition.diagonal < 0).any() or (addition.weights < 0).any():
+        if addition.bends_down:
             return DenseCurvature(self.whole).plus(scale, addition)
         return RootCurvature(np.sqrt(scale) * self.root) + RootCurvature(addition.root(np.eye(len(self.diagonal))))
 
@@ -280,7 +238,7 @@ class ArrowCurvature:
         return self.joined(self.corner @ few + self.border @ many, few @ self.border + self.shaft * many)
 
     def plus(self, scale: float, addition: Addition | None) -> Self:
-        """The addition's rows must be 0 in `span`."""
+        """The addition's ties must lie outside `span`."""
         corner, shaft = scale * self.corner, scale * self.shaft
         if addition is not None:
             addition.only(self.rest).added_to(corner)
@@ -350,9 +308,7 @@ class ProductCurvature:
     def plus(self, scale: float, addition: Addition | None) -> Self:
         added, product = addition or Addition(np.zeros_like(self.diagonal)), self.product
         diagonal, leading, shift = self.outline
-        diagonal = scale * diagonal + added.diagonal
-        if added.rows is not None:
-            diagonal += added.weights @ np.square(added.rows)
+        diagonal = scale * diagonal + added.whole_diagonal()
         if shift is not None:
             shift = scale * shift + added.diagonal.reshape(-1, len(shift)).sum(axis=0)
         outline = Outline(diagonal, None if leading is None else scale * leading, shift)

@@ -17,6 +17,7 @@ from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.names import search_non_finite, terms_of
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.dependence import residuals
 
@@ -35,12 +36,12 @@ def rank_checked(posterior: Posterior, columns: IntArray | None = None) -> Probl
     problem = posterior.problem
     basis = replace(problem.basis, columns=columns, sets=1, sum_to_zero=np.zeros(0, np.intp))
     chosen = np.arange(basis.width) if columns is None else columns
-    diagonal, root = _prior_curvature(posterior, problem.typical_curvature)
+    prior = _prior_curvature(posterior, problem.typical_curvature)
     nulls: dict[int, Array] = {}
     sizes: Array = np.zeros(basis.width)
     spreads = sizes
     for _ in range(_MAX_ROUNDS):
-        gram = _gram(problem, basis) + basis.curvature(diagonal, root).to_dense()
+        gram = _gram(problem, basis) + basis.curvature(prior).to_dense()
         if not np.isfinite(gram).all():
             search_non_finite(problem.source, problem.encoder)
             raise InputError("The squares of the columns overflow. Rescale those with values beyond 1e150.")
@@ -112,14 +113,15 @@ def describe_aliasing(problem: Problem) -> str:
     )
 
 
-def _prior_curvature(posterior: Posterior, typical: float) -> tuple[Array, Array | None]:
+def _prior_curvature(posterior: Posterior, typical: float) -> Addition:
     """Column by column, on the scale of the Gram matrix."""
     penalty, basis, scale = posterior.penalty, posterior.problem.basis, posterior.dispersion / typical
     diagonal = penalty.precision.copy()
     for places, law in penalty.laws():
         diagonal[places] = float(np.diff(law.quantile(np.array([0.16, 0.84])))[0] / 2) ** -2
-    root = None if penalty.root is None else np.sqrt(scale) * penalty.root.reshape(-1, basis.width)
-    return scale * diagonal.reshape(basis.sets, -1).min(axis=0), root
+    by_set = [Addition(diagonal, penalty.ties).only(own) for own in np.arange(len(diagonal)).reshape(basis.sets, -1)]
+    ties = tuple(tie.scaled(scale) for own in by_set for tie in own.ties)
+    return Addition(scale * np.min([own.diagonal for own in by_set], axis=0), ties)
 
 
 def _gram(problem: Problem, basis: Basis) -> Array:

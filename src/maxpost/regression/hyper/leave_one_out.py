@@ -20,6 +20,7 @@ from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.screening import strongest_that_matters
 from maxpost.regression.solve.solution import Solution
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
@@ -94,7 +95,7 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     iterate, problem, penalty = solution.in_form(DENSE), solution.problem, solution.posterior.penalty
     precision = np.zeros(len(penalty.precision))
     precision[pool.places] = penalty.precision[pool.places]
-    own, root = problem.basis.curvature(precision), _root(iterate)
+    own, root = problem.basis.curvature(Addition(precision)), _root(iterate)
     pull = own.product(solution.beta)
     if not problem.family.is_quadratic:
         drift = iterate.factor.solve(pull)

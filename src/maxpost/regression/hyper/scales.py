@@ -18,6 +18,7 @@ from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, solve, solve_again
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, lower_of
+from maxpost.solvers.addition import RootTie
 from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
@@ -82,8 +83,11 @@ def effective_df(iterate: Iterate) -> tuple[Array, float]:
         else:
             shares -= addition.diagonal * factor.inverse_diagonal()
     total = float(shares.sum())
-    if addition.rows is not None:
-        total -= float(addition.weights @ [row @ iterate.factor.solve(row) for row in addition.rows])
+    for tie in addition.ties:
+        assert isinstance(tie, RootTie)
+        rows = np.zeros((len(tie.rows), len(shares)))
+        rows[:, tie.places] = tie.rows
+        total -= float(tie.weights @ [row @ iterate.factor.solve(row) for row in rows])
     return shares, max(total, 0.0)
 
 

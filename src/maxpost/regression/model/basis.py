@@ -9,10 +9,13 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.design import Design
-from maxpost.solvers.curvatures import Addition
+from maxpost.solvers.addition import Addition, RootTie, Tie
 
 # In spreads: a column nearer to 0 than the first needs no centring, and one beyond the second needs a copy.
 _NEAR, _FAR = 2.0, 1e6
+
+# A tie of more coefficients than this is carried into the coordinates by a sparse map.
+_FEW_TIED = 200
 
 _NONE: IntArray = np.zeros(0, np.intp)
 
@@ -139,16 +142,32 @@ class Basis:
             by_set[..., self.replaced] += by_set @ self.corrections
         return by_set.reshape(gradient.shape)[..., self.places]
 
-    def curvature(self, diagonal: Array, root: Array | None = None) -> Addition:
-        """The curvature `diag(diagonal) + rootᵀ·root` in the user's coefficients, in these coordinates."""
-        mixed = self.mixed[diagonal[self.mixed] != 0]
-        if root is None and not len(mixed):
-            return Addition(diagonal[self.places])
-        rows, weights, diagonal = self.rows(mixed), diagonal[mixed], diagonal.copy()
-        diagonal[mixed] = 0
-        if root is not None:
-            rows, weights = np.vstack([rows, self.pull_back(root)]), np.r_[weights, np.ones(len(root))]
-        return Addition(diagonal[self.places], rows, weights)
+    def curvature(self, addition: Addition) -> Addition:
+        """A curvature in the user's coefficients, as one in these coordinates."""
+        diagonal, ties = addition.diagonal, [self._carried(tie) for tie in addition.ties]
+        if len(mixed := self.mixed[diagonal[self.mixed] != 0]):
+            rows, weights, diagonal = self.rows(mixed), diagonal[mixed], diagonal.copy()
+            diagonal[mixed], places = 0, np.flatnonzero(rows.any(axis=0))
+            ties.append(RootTie(places, rows[:, places], weights))
+        return Addition(diagonal[self.places], tuple(ties))
+
+    def _carried(self, tie: Tie) -> Tie:
+        is_mixed = np.isin(tie.places, self.mixed)
+        if self.columns is None and not is_mixed.any():
+            return tie
+        moved = np.full(self.sets * self.width, -1)
+        moved[self.places] = np.arange(self.size)
+        plain, rows = np.flatnonzero(~is_mixed & (moved[tie.places] >= 0)), self.rows(tie.places[is_mixed])
+        row, column = rows.nonzero()
+        places, targets = np.unique(np.r_[moved[tie.places[plain]], column], return_inverse=True)
+        sources, entries = np.r_[plain, np.flatnonzero(is_mixed)[row]], np.r_[np.ones(len(plain)), rows[row, column]]
+        if len(tie.places) > _FEW_TIED:
+            from scipy.sparse import csr_array
+
+            return tie.through(csr_array((entries, (sources, targets)), (len(tie.places), len(places))), places)
+        mapping = np.zeros((len(tie.places), len(places)))
+        mapping[sources, targets] = entries
+        return tie.through(mapping, places)
 
     @cached_property
     def mixed(self) -> IntArray:

@@ -12,8 +12,8 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import DENSE, Form, Sums
 from maxpost.regression.model.problem import Problem
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.curvatures import (
-    Addition,
     Curvature,
     DenseCurvature,
     DenseFactor,
@@ -58,7 +58,7 @@ class Posterior:
         values = basis.to_user(beta)
         value, gradient, diagonal = penalty.smooth(values)
         kinks = penalty.kinks(values) if penalty.has_kinks else 0.0
-        return value + kinks, basis.pull_back(gradient), basis.curvature(diagonal, penalty.root)
+        return value + kinks, basis.pull_back(gradient), basis.curvature(Addition(diagonal, penalty.ties))
 
 
 class Iterate:
