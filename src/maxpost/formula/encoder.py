@@ -122,7 +122,7 @@ class Encoder:
         if isinstance(layout, int):
             return self
         found = {
-            place: set(factor.levels)
+            place: dict.fromkeys(factor.levels)
             for place, factor in enumerate(layout.factors)
             if factor.levels and place not in layout.closed
         }
@@ -232,11 +232,11 @@ class Encoder:
         parts, unseen = self.layout.build(chunk, self.states, alone=alone)
         return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
 
-    def _encode(self, rule: ResponseRule, clusters: dict[Any, int] | None, alone: bool, chunk: Chunk) -> Rows:
+    def _encode(self, rule: ResponseRule, clusters: Levels | None, alone: bool, chunk: Chunk) -> Rows:
         cluster = None
         if clusters is not None:
-            column = chunk.clusters() if chunk.n_rows else Labels(np.empty(0, np.intp), [])
-            cluster = column.lookup(clusters).take(column.codes)
+            column = chunk.clusters() if chunk.n_rows else None
+            cluster = np.empty(0, np.intp) if column is None else clusters.places(column).take(column.codes)
         y = self.outcome.encode(chunk, self.states, rule)
         return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
 
@@ -254,8 +254,8 @@ def encode_all(
         try:
             encoder, survey = surveyed(held)
             found = survey.levels.get("cluster")
-            clusters = found and {name: code for code, name in enumerate(ordered_levels(found, "cluster"))}
-            encode = partial(encoder._encode, rule, clusters or None, held.alone)
+            clusters = Levels(ordered_levels(found, "cluster"), "cluster") if found else None
+            encode = partial(encoder._encode, rule, clusters, held.alone)
             return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:
             held.close()

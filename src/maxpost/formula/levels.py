@@ -29,7 +29,7 @@ _FLOAT64_WHOLES = 2**53  # from here on, float64 cannot hold every whole number
 
 
 def ordered_levels(
-    found: set[Any], name: str, variable: Variable | None = None, orders: Collection[Sequence[Any]] = ()
+    found: Collection[Any], name: str, variable: Variable | None = None, orders: Collection[Sequence[Any]] = ()
 ) -> tuple[Any, ...]:
     """The levels in use: as the formula orders them, else as the `orders` of their containers do, else sorted."""
     kinds = set(map(type, found))
@@ -40,11 +40,11 @@ def ordered_levels(
     if variable is not None and variable.order is not None:
         known = Levels(list(found), name)
         order = dict.fromkeys(level if level in found else known.written_as(level) for level in variable.order)
-        if others := found.difference(order):
+        if others := set(found).difference(order):
             raise InputError(f"{name} leaves out {listed(sorted(others, key=str))}, which the data hold.")
         levels = tuple(level for level in order if level in found)
     else:
-        levels = tuple(_merged(found, orders, name) if orders else sorted(found))
+        levels = tuple(_merged(set(found), orders, name) if orders else sorted(found))
     base = None if variable is None else variable.reference
     if base is not None and Levels(levels, name).written_as(base) not in found:
         raise InputError(f"In {name}, no row has the base {base!r}; choose from {listed(levels)}.")
@@ -80,9 +80,12 @@ class Levels:
     """A fit's levels. Containers and files write one level in many ways: 2, 2.0 and "2"; True and "TRUE"."""
 
     def __init__(self, levels: Sequence[Any], name: str) -> None:
-        self._levels, self._name = levels, name
+        self._levels, self._name = tuple(levels), name
         self._are_text = isinstance(levels[0], str)
-        self.index = {level: place for place, level in enumerate(levels)}
+
+    @cached_property
+    def index(self) -> dict[Any, int]:
+        return {level: place for place, level in enumerate(self._levels)}
 
     def respelt(self, column: Labels, *, takes_new: bool = False) -> Labels:
         """With each label as the fit wrote it, and each new one in the fit's type if it has a spelling there.
@@ -95,6 +98,8 @@ class Levels:
 
     def places(self, column: Labels, *, takes_new: bool = False) -> IntArray:
         """The place among the fit's levels of each of the column's, or −1."""
+        if tuple(column.levels) == self._levels:
+            return np.arange(len(self._levels))
         places = column.lookup(self.index)
         if places.min() >= 0 or self._are_simply_new(column):
             return places

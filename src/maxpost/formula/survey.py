@@ -31,7 +31,7 @@ class Survey:
     n_read: int
     blank: tuple[str, ...]
     weighted: bool
-    levels: dict[Any, set[Any] | None] = field(default_factory=dict)
+    levels: dict[Any, dict[Any, None] | None] = field(default_factory=dict)
     """By a variable's place, "y" and "cluster": the values used, or None for numbers."""
     y_width: int = 0
     y_beyond_one: bool = False

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import pairwise, repeat
+from itertools import compress, pairwise, repeat
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import Array, BoolArray, IntArray, declared_order
 from maxpost.errors import InputError
+from maxpost.tables.codes import FEW, are_used, factorize, factorize_objects, reordered, without_unused
 from maxpost.tables.times import (
     CLOCK,
     OWN_OFFSETS,
@@ -26,8 +27,6 @@ from maxpost.tables.times import (
 )
 
 _POLARS_LOGICAL_TYPES = "Categorical", "Decimal", "Date", "Time", "Duration"
-# Arrow hashes text faster than NumPy sorts it, which repays its import from here on.
-_MANY_STRINGS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +56,9 @@ class Labels:
         """The values of a category of numbers."""
         return np.array(self.levels, float).take(self.codes)
 
-    def used(self) -> set[Any]:
-        counts = np.bincount(self.codes, minlength=len(self.levels))
-        return {self.levels[code] for code in np.flatnonzero(counts).tolist()}
+    def used(self) -> dict[Any, None]:
+        """A set that keeps the levels' order, since levels that came sorted take no time to sort again."""
+        return dict.fromkeys(compress(self.levels, are_used(self.codes, len(self.levels)).tolist()))
 
     def lookup(self, index: dict[Any, int]) -> IntArray:
         """Each level's place in `index`, or −1."""
@@ -118,18 +117,10 @@ def as_labels(column: Column) -> Labels:
         ticks = column.values.view(np.int64) if column.is_date else column.values
         _, firsts, codes = np.unique(ticks, return_index=True, return_inverse=True)
         return Labels(codes, column[firsts].levels(), times=column[firsts])
-    if column.dtype.kind == "b":
-        return Labels(column.view(np.uint8), [False, True])
-    low, high = column.min().item(), column.max().item()
-    if high - low <= 2 * len(column) + 256 and max(high, -low) < 2**53:
-        steps = column.astype(np.intp)
-        if column.dtype.kind != "f" or (steps == column).all():
-            steps -= int(low)
-            present = np.bincount(steps) > 0
-            levels = (np.flatnonzero(present) + int(low)).astype(column.dtype)
-            return Labels(steps if present.all() else (np.cumsum(present) - 1).take(steps), levels.tolist())
-    levels, codes = np.unique(column, return_inverse=True)
-    return Labels(codes, levels.tolist())
+    codes, distinct = without_unused(*factorize(column))
+    if (distinct[1:] < distinct[:-1]).any():
+        codes, distinct = reordered(codes, distinct, distinct.argsort())
+    return Labels(codes, distinct.tolist())
 
 
 def _from_numpy(values: NDArray[Any], name: str) -> Cells:
@@ -146,18 +137,17 @@ def _from_numpy(values: NDArray[Any], name: str) -> Cells:
         return Cells(np.asarray(values))
     if kind in "Mm":
         return Cells(from_array(values), np.isnat(values))
-    if kind == "U" and len(values) > _MANY_STRINGS:
+    if kind == "U" and len(values) > FEW:
         import pyarrow as pa
 
         return _from_arrow(pa.array(values), name)
     if kind not in "OUST":
         raise InputError(f"{name} holds {values.dtype} values. Pass real numbers or text.")
-    items = values.tolist()
     try:
-        index = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        codes, distinct = factorize_objects(values.tolist())
     except TypeError:
         raise InputError(f"{name} holds lists or other containers. Pass one number or label a row.") from None
-    return _from_distinct(np.fromiter(map(index.__getitem__, items), np.intp, len(items)), list(index), name)
+    return _from_distinct(codes, distinct, name)
 
 
 def _from_pandas(series: Any, name: str) -> Cells:
@@ -195,7 +185,7 @@ def _from_pandas(series: Any, name: str) -> Cells:
         codes, distinct = pd.factorize(np.asarray(values) if isinstance(dtype, np.dtype) else values)
     except TypeError:
         return _from_numpy(series.to_numpy(), name)
-    return _from_distinct(codes, [*distinct.tolist(), None], name)
+    return _from_distinct(codes, distinct.tolist() + [None] * bool(codes.min(initial=0) < 0), name)
 
 
 def _from_arrow(values: Any, name: str) -> Cells:
@@ -271,12 +261,16 @@ def _in_order(cells: Cells, selections: Sequence[Any]) -> Cells:
 
 def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"] = "category") -> Cells:
     import pyarrow as pa
+    import pyarrow.compute as pc
 
     indices = array.indices.cast(pa.int32())
     indices = indices.fill_null(-1) if array.null_count else indices
     values = array.dictionary
     if values.type in (pa.string(), pa.large_string(), pa.string_view()) and not values.null_count:
         codes = indices.to_numpy()
+        if FEW < len(values) < len(codes):  # Arrow sorts them several times faster than Python would later
+            values = values.cast(pa.large_string())
+            codes, values = reordered(codes, values, pc.sort_indices(values).to_numpy())
         return Cells(Labels(codes, values.to_pylist(), kind), codes < 0 if array.null_count else None)
     return _categories(indices.to_numpy(), _from_arrow(values, name))
 
@@ -301,6 +295,10 @@ def _categories(codes: IntArray, distinct: Cells) -> Cells:
 
 def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
     """Python objects must be all numbers, all text, all dates or all durations, apart from the missing ones."""
+    if set(map(type, distinct)) == {str}:
+        order = np.array(sorted(range(len(distinct)), key=distinct.__getitem__))
+        codes, texts = reordered(codes, np.array(distinct, object), order)
+        return Cells(Labels(codes, texts.tolist(), "text"))
     kinds = np.array([_kind_of(value) for value in distinct], "U8")
     absent = kinds == "missing"
     missing = absent[codes] if absent.any() else None

@@ -1,6 +1,5 @@
 """Observations in any container, as integer codes and the labels that these stand for."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import compress, count
 from typing import Any
@@ -10,8 +9,7 @@ from numpy.typing import NDArray
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
-
-FEW = 2048  # up to here sorting costs less than a call to Arrow
+from maxpost.tables.codes import factorize, factorize_objects
 
 
 def library_of(values: object) -> str:
@@ -104,38 +102,19 @@ def _refuse(missing: Any) -> None:
 
 
 def _encode_array(block: NDArray[Any]) -> tuple[IntArray, Any]:
-    kind = block.dtype.kind
-    if kind == "b":
-        return block.astype(np.intp), np.array([False, True])
-    if kind in "iu":
-        low, high = int(block.min()), int(block.max())
-        if high - low <= 2 * len(block) and high < 2**63 - 1:
-            codes = np.subtract(block, low, dtype=np.intp) if low else block.astype(np.intp, copy=False)
-            return codes, np.arange(low, high + 1).astype(block.dtype)
-    elif kind in "fcmM":
+    if block.dtype.kind in "fcmM":
         _refuse(np.isnan(block))
-    elif kind not in "US":
-        return _encode_objects(block.tolist())
-    if len(block) > FEW and kind in "iufU" and block.dtype.isnative and block.dtype != np.longdouble:
-        import pyarrow as pa
-
-        # Adding zero makes −0.0 and 0.0 one value.
-        encoded = pa.array(np.add(block, 0.0, dtype=float) if kind == "f" else block).dictionary_encode()
-        found = encoded.dictionary
-        return encoded.indices.to_numpy(), found if kind == "U" else as_array(found).astype(block.dtype)
-    labels, codes = np.unique(block, return_inverse=True)
-    return codes, labels
+    return factorize(block) if block.dtype.kind in "biufcmMUS" else _encode_objects(block.tolist())
 
 
 def _encode_objects(block: list[Any]) -> tuple[IntArray, Any]:
-    code_of: dict[Any, int] = defaultdict(count().__next__)
     try:
-        codes = np.fromiter(map(code_of.__getitem__, block), np.intp, len(block))
+        codes, labels = factorize_objects(block)
     except TypeError as error:
         raise InputError(f"An outcome must be a number, text or a tuple of these ({error}).") from None
-    if (missing := first_missing(code_of)) is not None:
+    if (missing := first_missing(labels)) is not None:
         _refuse(codes == missing)
-    return codes, np.fromiter(code_of, object, len(code_of))
+    return codes, np.fromiter(labels, object, len(labels))
 
 
 def first_missing(labels: Iterable[Any]) -> int | None:

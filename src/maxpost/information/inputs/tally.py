@@ -10,7 +10,8 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError
 from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
-from maxpost.information.inputs.encoding import FEW, Categories, as_array, encode, encode_rows, first_missing
+from maxpost.information.inputs.encoding import Categories, as_array, encode, encode_rows, first_missing
+from maxpost.tables.codes import FEW, without_unused
 
 _BLOCKS_AT_ONCE = 32
 _LARGEST_BLOCK = 1 << 20
@@ -46,16 +47,9 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         cells, counts = keys[starts], np.add.reduceat(weights[order], starts)
-    result = Tally([], [], counts.astype(np.int64, copy=False))
     places: Any = np.divmod(cells, sizes[1]) if len(encoded) == 2 else [cells]
-    for codes, (_, labels) in zip(places, encoded, strict=True):
-        used = np.zeros(len(labels), bool)
-        used[codes] = True
-        if not used.all():
-            codes, labels = (used.cumsum() - 1)[codes], labels.take(np.flatnonzero(used))
-        result.labels.append(labels)
-        result.codes.append(codes)
-    return result
+    used = [without_unused(codes, labels) for codes, (_, labels) in zip(places, encoded, strict=True)]
+    return Tally([labels for _, labels in used], [codes for codes, _ in used], counts.astype(np.int64, copy=False))
 
 
 def merged(parts: Sequence[Tally]) -> Tally:
