@@ -23,7 +23,11 @@ STEP = 1e-6
 def rows_for(family):
     rng = np.random.default_rng(0)
     if family.shape:
-        return (rng.dirichlet([1, 1, 1], 6).T, rng.normal(size=(family.sets, 6)), rng.normal(size=(family.sets, 6)))
+        return (
+            rng.dirichlet([1, 1, 1], 6).T,
+            rng.normal(size=(len(family.predictors), 6)),
+            rng.normal(size=(len(family.predictors), 6)),
+        )
     y = np.array([0.2, 1, 0.4, 1, 0.7, 0.9]) if family.has_trials else np.arange(1.0, 7)
     return y, family.predictor(rng.uniform(0.1, 0.9, 6)), rng.normal(size=6)
 
@@ -46,13 +50,15 @@ def test_derivatives_are_those_of_the_loss(family):
 @every_family
 def test_the_slope_of_the_information(family):
     y, eta, way = rows_for(family)
-    roots = np.random.default_rng(1).normal(size=(family.sets, family.sets, 6))
+    roots = np.random.default_rng(1).normal(size=(len(family.predictors), len(family.predictors), 6))
     variances = np.einsum("kjn,ljn->kln", roots, roots)
 
     def trace(eta):
         expected = family.terms(y, eta).expected
         return sum(
-            family.pair(expected, k, j) * variances[k, j] for k in range(family.sets) for j in range(family.sets)
+            family.pair(expected, k, j) * variances[k, j]
+            for k in range(len(family.predictors))
+            for j in range(len(family.predictors))
         )
 
     slope = np.atleast_2d(family.information_slope(eta, variances) * way).sum(axis=0)
@@ -64,9 +70,9 @@ def test_the_slope_of_the_information(family):
 @every_family
 def test_leverage_is_a_trace(family):
     y, eta, way = rows_for(family)
-    expected, sets = family.terms(y, eta).expected, range(family.sets)
+    expected, sets = family.terms(y, eta).expected, range(len(family.predictors))
     bends = np.array([[family.pair(expected, k, j) for k in sets] for j in sets]).T
-    others = np.eye(family.sets) / np.atleast_2d(way**2).T[:, None]
+    others = np.eye(len(family.predictors)) / np.atleast_2d(way**2).T[:, None]
     np.testing.assert_allclose(family.leverage(expected, way**2), np.linalg.solve(bends + others, bends).trace(0, 1, 2))
 
 

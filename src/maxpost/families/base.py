@@ -1,7 +1,9 @@
 """What a family provides. It sees responses and linear predictors; weights and priors live elsewhere."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,11 +11,26 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.families.links import Link, Scale
 
+# A five-point difference over this step errs by about 1e-12, from its truncation and its rounding alike.
+_DIFFERENCE_STEP = 1e-3
+
+
+class LinearPredictor(NamedTuple):
+    """One parameter of a row's law, on the scale of its link.
+
+    `columns` are the design's columns on which it depends: None for all, and none for a constant.
+    """
+
+    name: str
+    link: Link
+    columns: tuple[int, ...] | None = None
+
 
 class Terms(NamedTuple):
-    """Each row's loss at dispersion 1, its slope in the predictor, and two versions of its curvature.
+    """Each row's loss at dispersion 1, its slopes in the predictors, and two versions of its curvature.
 
-    The loss is the negative log-likelihood, less whatever does not depend on the predictor.
+    The loss is the negative log-likelihood, less whatever does not depend on the predictors. A curvature is a number,
+    a diagonal less an outer product, or a full matrix; the family's `hessian_product` and `pair` read it.
     """
 
     loss: Array
@@ -23,8 +40,9 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family(ABC):
-    """A response with one linear predictor a row. A subclass writes its loss once, on the `scale` that suits it.
+class RowFamily(ABC):
+    """A response's law, row by row. These defaults are for one predictor, the mean's: a subclass writes its loss
+    once, on the `scale` that suits it.
 
     Arrays have rows on their last axis. Call the methods under `np.errstate`: a predictor outside the
     family's range gives NaN.
@@ -41,17 +59,30 @@ class Family(ABC):
     requirement: ClassVar[str] = ""
     has_dispersion: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False
+    """Whether the response and its mean are the shares of several classes, each with a predictor."""
     canonical_scale: ClassVar[bool] = False
+    limits: ClassVar[Mapping[str, float]] = {}
+    """For a held parameter that may be best at an end of its range, that end. The law is then a simpler one."""
+
+    @cached_property
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        """An offset is added to the first. Constants come last."""
+        return (LinearPredictor("mean", self.link),)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row's predictor."""
+        """Of one row's predictors."""
         return ()
 
     @property
-    def sets(self) -> int:
-        """How many coefficients each column has."""
-        return 1
+    def held(self) -> Mapping[str, float]:
+        """The law's parameters that are no predictors, but stay as they are."""
+        return {}
+
+    def with_held(self, **values: float) -> "RowFamily":
+        """The same law at other values of those parameters."""
+        return replace(self, **values)  # type: ignore[arg-type]
 
     @property
     def is_canonical(self) -> bool:
@@ -75,6 +106,10 @@ class Family(ABC):
     def can_escape(self) -> bool:
         """Whether some response is fitted best by an infinite predictor."""
         return self.link.to_zero != 0
+
+    def coded(self, y: Array) -> Array:
+        """A column of responses, as `terms` takes it."""
+        return y.astype(float, copy=False)
 
     def terms(self, y: Array, eta: Array) -> Terms:
         if self.link.is_direct(self.scale):
@@ -104,7 +139,7 @@ class Family(ABC):
         return curvature
 
     def diagonal_and_outer(self, curvature: Array) -> tuple[Array, Array]:
-        """a and u, of shape (sets, rows), such that each row's curvature is diag(a) − uuᵀ."""
+        """a and u, of shape (predictors, rows), such that each row's curvature is diag(a) − uuᵀ."""
         return curvature[None], np.zeros((1, len(curvature)))
 
     def leverage(self, curvature: Array, variances: Array) -> Array:
@@ -112,15 +147,37 @@ class Family(ABC):
         return curvature * variances / (1 + curvature * variances)
 
     def information_slope(self, eta: Array, variances: Array) -> Array:
-        """The slope of tr(expected curvature · variances), with `variances` of shape (sets, sets, rows)."""
+        """The slope of tr(expected curvature · variances), with `variances` of shape (predictors, predictors, rows)."""
         direct = self.link.is_direct(self.scale)
         value, first, second = (eta, 1.0, 0.0) if direct else self.link.jet(eta, self.scale)
         expected = self._terms_on_scale(np.zeros_like(eta), value).expected
         slope: Array = variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
         return slope
 
+    def curvature_slope(self, y: Array, eta: Array, variances: Array) -> Array:
+        """The same for the observed curvature: the loss's third derivatives, summed against `variances`."""
+        if self.is_canonical:
+            return self.information_slope(eta, variances)
+
+        def trace(move: Array) -> Array:
+            observed = self.terms(y, eta + move.reshape(eta.shape)).observed
+            return np.asarray(sum(self.hessian_product(observed, row)[own] for own, row in enumerate(variances)))
+
+        slopes = []
+        for axis, step in zip(np.eye(len(variances)), np.atleast_2d(self._steps(y, eta)), strict=True):
+            near, far = (trace(np.outer(axis, size * step)) - trace(np.outer(axis, -size * step)) for size in (1, 2))
+            slopes.append((8 * near - far) / (12 * step))
+        return np.reshape(slopes, eta.shape)
+
+    def _steps(self, y: Array, eta: Array) -> Array:
+        """For differences in each predictor. One on the mean's own scale has units, and a pole or an edge at 0."""
+        if self.link.scale != "mean" and (self.link.scale != "log" or self.scale != "logit"):
+            return np.full(eta.shape, _DIFFERENCE_STEP)
+        edge = np.minimum(eta, 1 - eta) if self.scale == "logit" else eta
+        return _DIFFERENCE_STEP * np.abs(edge)
+
     def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
-        """What changes in the predictors, shape (changes, sets, rows), do to each row's fit.
+        """What changes in the predictors, shape (changes, predictors, rows), do to each row's fit.
 
         The loss never rises along a change whose margins are at least 0 where the second result is true,
         and 0 elsewhere. Margins have shape (changes, conditions, rows).

@@ -1,12 +1,14 @@
 """The families with one linear predictor a row."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 from scipy import special
 
 from maxpost.arrays import Array, BoolArray, IntArray
-from maxpost.families.base import Family, Terms
+from maxpost.families.base import RowFamily, Terms
 from maxpost.laws import densities
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
@@ -58,7 +60,7 @@ def log_multinomial(counts: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class Gaussian(RowFamily):
     name = "gaussian"
     scale = "mean"
     links = ("identity", "log", "inverse")
@@ -77,7 +79,7 @@ class Gaussian(Family):
 
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class Binomial(RowFamily):
     """The response is the share of successes."""
 
     name = "binomial"
@@ -122,7 +124,7 @@ class Binomial(Family):
 
 
 @dataclass(frozen=True)
-class _Positive(Family):
+class _Positive(RowFamily):
     scale = "log"
     links = ("log", "identity", "inverse")
     convex_links = ("log",)
@@ -168,10 +170,27 @@ class Poisson(_Positive):
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(_Positive):
-    """Variance mean + mean²/theta, for a finite theta."""
-
+class _WithTheta(_Positive):
     theta: float
+
+    limits = MappingProxyType({"theta": np.inf})
+
+    @property
+    def held(self) -> Mapping[str, float]:
+        return {"theta": self.theta}
+
+    def with_held(self, **values: float) -> RowFamily:
+        return (NegativeBinomial if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
+
+
+@dataclass(frozen=True)
+class PoissonLimit(_WithTheta, Poisson):
+    """The negative binomial at an infinite theta."""
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_WithTheta):
+    """Variance mean + mean²/theta, for a finite theta."""
 
     name = "negative_binomial"
     requirement = "A negative binomial response cannot be negative. Correct it, or use family='gaussian'."
@@ -229,6 +248,10 @@ class Tweedie(_Positive):
     name = "tweedie"
     requirement = "A Tweedie response cannot be negative. Correct it, or use family='gaussian'."
     has_dispersion = True
+
+    @property
+    def held(self) -> Mapping[str, float]:
+        return {"power": self.power}
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         rise, fall = 2 - self.power, self.power - 1

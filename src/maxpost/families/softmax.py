@@ -1,11 +1,12 @@
 """The family with a linear predictor for each class."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
-from maxpost.families.base import Family, Terms
+from maxpost.families.base import LinearPredictor, RowFamily, Terms
 from maxpost.families.scalar import log_multinomial, whole_trials
 
 SUM_TOLERANCE = 1e-5
@@ -16,7 +17,7 @@ _CERTAIN = 1e-8
 
 
 @dataclass(frozen=True)
-class Softmax(Family):
+class Softmax(RowFamily):
     """The response is each class's share, shape (classes, rows).
 
     With `reference`, the first class has the predictor 0 and no coefficients. A row's curvature,
@@ -33,15 +34,15 @@ class Softmax(Family):
         "A softmax response is labels, or a matrix whose rows are whole counts or probabilities that sum to 1. "
         "Divide other rows by their sums, and pass the sums as `weights`."
     )
-    has_trials = canonical_scale = True
+    has_trials = has_classes = canonical_scale = True
 
-    @property
-    def sets(self) -> int:
-        return self.n_classes - self.reference
+    @cached_property
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        return tuple(LinearPredictor(str(number), self.link) for number in range(self.reference, self.n_classes))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.sets,)
+        return (self.n_classes - self.reference,)
 
     @property
     def is_shift_invariant(self) -> bool:
@@ -52,6 +53,9 @@ class Softmax(Family):
         counts = (y == np.rint(y)).all(axis=1)
         invalid: BoolArray = (y < 0).any(axis=1) | ~(counts | (np.abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE))
         return invalid
+
+    def coded(self, y: Array) -> Array:
+        return np.asarray(y == np.arange(self.n_classes)[:, None], float)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         logits = self._lowered(value)

@@ -127,9 +127,9 @@ def path(
     problem = null.problem
     if len(problem.basis.aliased):
         warn(describe_aliasing(problem))
-        values.reshape(steps, problem.basis.sets, -1)[..., problem.basis.aliased] = np.nan
+        values[:, problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
     scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
-    used_theta = getattr(problem.family, "theta", np.inf) if family == "negative_binomial" else None
+    used_theta = problem.family.held.get("theta")
     return Path(
         coefficient_names(problem.encoder, problem.family), scales, null.posterior.dispersion, used_theta, values
     )

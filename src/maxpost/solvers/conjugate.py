@@ -130,6 +130,11 @@ def _across_sets(outline: Outline, free: BoolArray) -> Callable[[Array], Array]:
 
 
 def _by_centring(diagonal: Array, leading: Array, free: BoolArray) -> Callable[[Array], Array]:
+    """Parameters past those in `leading` have their diagonal alone."""
+    if (size := leading.size) < len(free):
+        within = _by_centring(diagonal[:size], leading, free[:size])
+        others = np.divide(1, diagonal, out=np.zeros(len(free)), where=free)[size:]
+        return lambda residual: np.concatenate([within(residual[:size]), others * residual[size:]])
     usable, diagonal = free.reshape(leading.shape), diagonal.reshape(leading.shape)
     carry = np.divide(leading, diagonal[:, :1], out=np.zeros_like(leading), where=usable & usable[:, :1])
     carry[:, 0] = 0

@@ -14,6 +14,7 @@ from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import search_non_finite, terms_of
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
@@ -28,13 +29,15 @@ _MAX_ROUNDS = 12
 
 def flat_columns(posterior: Posterior) -> BoolArray:
     """The columns with some coefficient that has no proper prior."""
-    return np.asarray(~posterior.penalty.covered.reshape(posterior.problem.basis.sets, -1).all(axis=0))
+    return np.asarray(posterior.problem.basis.coefficients.table(~posterior.penalty.covered).any(axis=0))
 
 
 def rank_checked(posterior: Posterior, columns: IntArray | None = None) -> Problem:
     """The problem in a basis where these columns, with the prior's help, are far from dependent."""
     problem = posterior.problem
-    basis = replace(problem.basis, columns=columns, sets=1, sum_to_zero=np.zeros(0, np.intp))
+    basis = replace(
+        problem.basis, coefficients=Coefficients(problem.basis.width), columns=columns, sum_to_zero=np.zeros(0, np.intp)
+    )
     chosen = np.arange(basis.width) if columns is None else columns
     prior = _prior_curvature(posterior, problem.typical_curvature)
     nulls: dict[int, Array] = {}
@@ -91,7 +94,7 @@ def rank_checked_without_matrix(posterior: Posterior, beta: Array) -> Problem:
     probe *= True if iterate.active is None else iterate.active
     factor, image = iterate.factor, iterate.curvature.product(probe)
     solved = factor.solve(image, 1e-9) if isinstance(factor, ConjugateGradients) else factor.solve(image)
-    lost = np.abs((probe - solved) * scale).reshape(problem.basis.sets, -1).max(axis=0)
+    lost = problem.basis.coordinates.table(np.abs((probe - solved) * scale)).max(axis=0)
     if lost.max() > 1e-2:
         terms = terms_of(problem.encoder, np.flatnonzero(lost > lost.max() / 100))
         raise InputError(f"The columns of {listed(terms)} are empty or depend on each other. {advice}")
@@ -119,9 +122,10 @@ def _prior_curvature(posterior: Posterior, typical: float) -> Addition:
     diagonal = penalty.precision.copy()
     for places, law in penalty.laws():
         diagonal[places] = float(np.diff(law.quantile(np.array([0.16, 0.84])))[0] / 2) ** -2
-    by_set = [Addition(diagonal, penalty.ties).only(own) for own in np.arange(len(diagonal)).reshape(basis.sets, -1)]
-    ties = tuple(tie.scaled(scale) for own in by_set for tie in own.ties)
-    return Addition(scale * np.min([own.diagonal for own in by_set], axis=0), ties)
+    layout, whole = basis.coefficients, Addition(diagonal, penalty.ties)
+    full = (places for places in layout.table(np.arange(layout.size), -1) if places.min() >= 0)
+    ties = tuple(tie.scaled(scale) for places in full for tie in whole.only(places).ties)
+    return Addition(scale * layout.table(diagonal, np.inf).min(axis=0), ties)
 
 
 def _gram(problem: Problem, basis: Basis) -> Array:

@@ -48,7 +48,7 @@ def check_response(posterior: Posterior) -> None:
     if not flat_columns(posterior)[0] or not (family.is_convex or family.has_trials):
         return
     cause = f"every row has the same {response!r}"
-    if family.shape:
+    if family.has_classes:
         absent = [label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share]
         cause = f"the classes {listed(absent)} of {response!r} never occur"
     raise NoEstimateError(
@@ -73,7 +73,7 @@ def check_separation(iterate: Iterate, gap: float) -> None:
     flat[0] |= problem.intercept
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
     rows = problem.strategy.sample_size
-    is_narrow = len(columns) * problem.basis.sets <= MAX_DENSE_PARAMETERS
+    is_narrow = len(columns) * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
     if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
         if not len(_free_directions(problem.sampled(rows), iterate, columns, least)[0]):
@@ -84,7 +84,7 @@ def check_separation(iterate: Iterate, gap: float) -> None:
         if gap < _SPENT_NATS:
             check_step(iterate, iterate.step().direction)
         return
-    coefficients = iterate.beta.reshape(problem.basis.sets, -1)[:, columns]
+    coefficients = problem.basis.coordinates.table(iterate.beta)[:, columns]
     for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
         directions, own = _free_directions(problem, iterate, columns, least, even.scales)
         if len(directions):
@@ -100,7 +100,7 @@ def _free_directions(
     """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
     basis, covered = problem.basis, iterate.posterior.penalty.covered
     [gram] = problem.batches.total(partial(_holding_gram, iterate.beta, least, columns, scales))
-    places = (basis.n_columns * np.arange(basis.sets)[:, None] + columns).ravel()
+    places = basis.coordinates.places(columns)
     # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
     mixed = basis.mixed[covered[basis.mixed]]
     rows = basis.rows(mixed)[:, places]
@@ -150,7 +150,7 @@ def _separated(
 ) -> SeparationError:
     problem = iterate.posterior.problem
     encoder, basis = problem.encoder, problem.basis
-    sizes = even.sizes(direction).reshape(basis.sets, -1).max(axis=0)
+    sizes = even.sizes(direction).reshape(-1, len(columns)).max(axis=0)
     columns = columns[sizes > share * sizes.max()]
     columns = columns if basis.columns is None else basis.columns[columns]
     terms = terms_of(encoder, columns)
@@ -158,7 +158,7 @@ def _separated(
     detail = f" (through {listed(names, 4)})" if names and names != terms else ""
     rows = rows_moved(even, direction, share)
     deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
-    if problem.family.shape:
+    if problem.family.has_classes:
         deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
     error = SeparationError(

@@ -71,13 +71,13 @@ def _with_lone_pool(
 
 def _has_few_rows(problem: Problem) -> bool:
     """Whether dense curvatures over the rows are affordable: one for a quadratic loss, and else one a strength."""
-    return problem.totals.rows * problem.basis.sets <= (4000 if problem.family.is_quadratic else 2000)
+    return problem.totals.rows * len(problem.family.predictors) <= (4000 if problem.family.is_quadratic else 2000)
 
 
 def _can_leave_out(problem: Problem, pool: Pool) -> bool:
     """A lasso's leverages need a dense curvature over its columns, of which it uses no more than there are rows."""
     columns = min(problem.basis.width, problem.totals.rows)
-    return pool.law == "normal" or columns * problem.basis.sets <= MAX_DENSE_PARAMETERS
+    return pool.law == "normal" or columns * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
 
 
 def _by_leaving_out(
@@ -127,7 +127,7 @@ def _first_strength(problem: Problem, pool: Pool, columns: Columns) -> float:
         return 2 * problem.observation_curvature
     own = pool.places % problem.basis.width
     explained = np.sum(columns.variances[own] * (columns.squares[own] > 0) / pool.units)
-    return problem.observation_curvature * (float(explained) or 1) / problem.basis.sets
+    return problem.observation_curvature * (float(explained) or 1) / len(problem.family.predictors)
 
 
 def _pools(problem: Problem, plan: PriorPlan, moments: Columns) -> list[Pool]:

@@ -51,9 +51,11 @@ def first_posterior(
     problem: Problem, penalty: Penalty, noise: Noise, jeffreys: bool = False
 ) -> tuple[Posterior, Unknowns]:
     """The posterior at a first dispersion, and what is still to be settled."""
+    if noise.estimated and problem.family.held != problem.family.limits:
+        problem = replace(problem, family=problem.family.with_held(**problem.family.limits))
     posterior = Posterior(problem, penalty, noise.dispersion or 1.0, jeffreys)
     if noise.dispersion is not None or not problem.family.has_dispersion:
-        return posterior, Unknowns(theta=noise.estimates_theta)
+        return posterior, Unknowns(auxiliary=noise.estimated)
     beta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
     dispersion = rough_dispersion(problem, beta)
     least = _LEAST_DISPERSION_SHARE * dispersion
@@ -70,7 +72,7 @@ def fit_stated(
     problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
 ) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
-    has_scales = estimates_dispersion or noise.estimates_theta
+    has_scales = estimates_dispersion or bool(noise.estimated)
     if problem.strategy.tries_dual(has_scales=has_scales) and (reduction := Reduction.of(problem, penalty)) is not None:
         small = fit_stated(reduction.problem, reduction.penalty, noise)
         solution = reduction.expanded(small.solution)

@@ -127,7 +127,7 @@ def _wide_loss(solution: Solution) -> float:
 
 
 def _diagonal_variances(inverse: Array, batch: Batch) -> Array:
-    return batch.block.squared().matvec(inverse.reshape(*batch.family.shape, -1))
+    return batch.coordinates.predictors(batch.block.squared(), inverse)
 
 
 @np.errstate(all="ignore")
@@ -168,7 +168,7 @@ def _losses(iterate: Iterate, betas: Array, root: Array, spectra: Array | None) 
 
 @np.errstate(all="ignore")
 def _block_losses(betas: Array, root: Array, spectra: Array | None, batch: Batch) -> tuple[Array]:
-    etas = batch.predictors(betas)
+    etas = batch.predictor(betas)
     losses = np.zeros(len(betas))
     for number, (eta, variances) in enumerate(zip(etas, batch.variances(root, spectra), strict=True)):
         for y, copies in _outcomes(batch):
@@ -207,6 +207,6 @@ def _shift(batch: Batch, y: Array, eta: Array, variances: Array) -> Array:
     bent = np.array([family.hessian_product(terms.expected, row) for row in variances])
     pulled = np.einsum("kln,ln->nk", variances, terms.slope)
     try:
-        return np.linalg.solve(np.eye(family.sets) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T
+        return np.linalg.solve(np.eye(len(bent)) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T
     except np.linalg.LinAlgError:
         return np.full_like(eta, np.nan)

@@ -1,33 +1,26 @@
-"""The dispersion, the negative binomial's theta and pooled prior scales: a fixed point with the coefficients."""
+"""The dispersion and pooled prior scales: a fixed point with the coefficients."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, IntArray
 from maxpost.errors import InputError
-from maxpost.families import NegativeBinomial, Poisson
-from maxpost.laws.densities import negative_binomial_theta_derivatives
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.batch import Batch
+from maxpost.regression.hyper.auxiliary import with_auxiliary
 from maxpost.regression.model.posterior import Iterate
-from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import certified, solve, solve_again
+from maxpost.regression.solve.descent import certified, solve_again
 from maxpost.regression.solve.solution import Solution
-from maxpost.regression.solve.starts import baseline_start, lower_of
 from maxpost.solvers.addition import RootTie
 from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
 
-_LARGEST_LOG = 300.0
 _MAX_DISPERSIONS = 10
 # Scales that were settled on coefficients this near to the optimum need not be settled again.
 _ROUGH_NATS = 2 * PROMISED_NATS
-_TRIAL_THETAS = np.logspace(-3, 4, 8)
 
 
 class Pool(NamedTuple):
@@ -52,12 +45,12 @@ class Unknowns:
     """`least_dispersion` is set where the dispersion is estimated. A fit that ends there is exact."""
 
     least_dispersion: float | None = None
-    theta: bool = False
+    auxiliary: tuple[str, ...] = ()
     pools: Sequence[Pool] = ()
 
     @property
     def is_empty(self) -> bool:
-        return self.least_dispersion is None and not self.theta and not self.pools
+        return self.least_dispersion is None and not self.auxiliary and not self.pools
 
 
 def with_strengths(penalty: Penalty, pools: Sequence[Pool], strengths: Array) -> Penalty:
@@ -116,7 +109,7 @@ def estimate_hyperparameters(solution: Solution, unknowns: Unknowns, *, exact: b
     """
     if unknowns.is_empty:
         return solution, False
-    rough, is_exact = _with_theta(solution, unknowns, exact, certify=False)
+    rough, is_exact = _with_auxiliary(solution, unknowns, exact, certify=False)
     if rough.preconditioner is None and rough.problem.basis.columns is None and not rough.posterior.penalty.has_kinks:
         solution = certified(rough)
     else:
@@ -124,37 +117,17 @@ def estimate_hyperparameters(solution: Solution, unknowns: Unknowns, *, exact: b
     slack = _ROUGH_NATS * solution.problem.lightness + rough.iterate.noise()
     if abs(solution.value - rough.value) <= slack and solution.problem.by_root == rough.problem.by_root:
         return solution, is_exact
-    return _with_theta(solution, unknowns, exact, certify=True)
+    return _with_auxiliary(solution, unknowns, exact, certify=True)
 
 
-def _with_theta(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
-    if not unknowns.theta:
+def _with_auxiliary(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
+    if not unknowns.auxiliary:
         return _at_fixed_point(solution, unknowns, exact, certify)
-    # Pools take up some of the spread, so whether any is left over Poisson's is asked again once they settle.
-    for _ in range(1 + bool(unknowns.pools)):
-        solution = _with_first_theta(solution, certify)
-        is_finite = isinstance(solution.problem.family, NegativeBinomial)
-        solution = _at_fixed_point(solution, replace(unknowns, theta=is_finite), exact, certify)[0]
-        if is_finite:
-            break
-    family = solution.problem.family
-    if isinstance(family, NegativeBinomial) and family.theta > _largest_theta(solution.problem) / 2:
-        solution = _as_poisson(solution)
-    return solution, False
 
+    def settle(held: Solution) -> Solution:
+        return _at_fixed_point(held, unknowns, exact, certify)[0]
 
-def _largest_theta(problem: Problem) -> float:
-    """Beyond this, theta adds nothing to a Poisson variance."""
-    return 1e12 * (1 + float(problem.totals.mean))
-
-
-def _as_poisson(solution: Solution) -> Solution:
-    problem = solution.problem
-    return (
-        solution
-        if isinstance(problem.family, Poisson)
-        else solve_again(solution, problem=replace(problem, family=Poisson(problem.family.link)))
-    )
+    return with_auxiliary(solution, unknowns.auxiliary, settle if unknowns.pools else None, certify=certify), False
 
 
 def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
@@ -215,12 +188,12 @@ def _too_few_rows(solution: Solution) -> InputError:
 
 
 class _Iteration:
-    """The logarithms of the unknowns, in the order dispersion, theta, pools."""
+    """The logarithms of the unknowns, in the order dispersion, pools."""
 
     def __init__(self, solution: Solution, unknowns: Unknowns, certify: bool) -> None:
         self.solution, self._unknowns, self._certify = solution, unknowns, certify
         self._has_dispersion = unknowns.least_dispersion is not None
-        self._first_pool = self._has_dispersion + unknowns.theta
+        self._first_pool = int(self._has_dispersion)
 
     def start_and_bounds(self) -> tuple[Array, Array, Array]:
         solution, rows = self.solution, []
@@ -228,8 +201,6 @@ class _Iteration:
         if self._unknowns.least_dispersion is not None:
             floor = rounding_pearson(solution.iterate) / problem.totals.n
             rows.append((dispersion, max(self._unknowns.least_dispersion, floor, 1e-300), np.inf))
-        if self._unknowns.theta and isinstance(problem.family, NegativeBinomial):
-            rows.append((problem.family.theta, 1e-12, _largest_theta(problem)))
         # A pool's scale lies between 1e-4 of a standard error and 1e4 times the spread of one row.
         one_row = problem.observation_curvature / dispersion
         for pool in self._unknowns.pools:
@@ -243,9 +214,6 @@ class _Iteration:
         posterior = solution.posterior
         if self._has_dispersion:
             posterior = replace(posterior, dispersion=float(scales[0]))
-        if unknowns.theta:
-            family = NegativeBinomial(posterior.problem.family.link, float(scales[0]))
-            posterior = replace(posterior, problem=replace(posterior.problem, family=family))
         penalty = with_strengths(posterior.penalty, unknowns.pools, scales[self._first_pool :])
         self.solution = solution = solve_again(
             solution,
@@ -256,9 +224,6 @@ class _Iteration:
             certify=self._certify,
         )
         updated = logs.copy()
-        if unknowns.theta:
-            slope, bend = solution.problem.batches.total(partial(_theta_derivatives, solution.beta, scales[0]))
-            updated[0] += np.clip(slope / -bend, -1.5, 1.5) if bend < 0 else np.sign(slope)
         df = self._update_pools(updated) if unknowns.pools else None
         if self._has_dispersion:
             df = residual_df_of(solution) if df is None else df
@@ -283,47 +248,3 @@ class _Iteration:
             informed = count > 1e-13 * len(pool.places) and square > 0
             updated[number] = np.log(count / square) if informed else updated[number] + 3
         return solution.problem.totals.n - effective
-
-
-def _with_first_theta(solution: Solution, certify: bool) -> Solution:
-    """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
-    problem, link = solution.problem, solution.problem.family.link
-    [excess] = problem.batches.total(partial(_excess_spread, solution.beta))
-    # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
-    thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
-    sample = problem if excess <= 0 else problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
-    [gains] = sample.batches.total(partial(_gains_over_poisson, solution.beta, thetas))
-    if excess <= 0 and gains.max() <= 1e-9:
-        return _as_poisson(solution)
-    family = NegativeBinomial(link, float(thetas[gains.argmax()]))
-    posterior = replace(solution.posterior, problem=replace(problem, family=family), rank_checked=True)
-    # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
-    start = lower_of(posterior.problem, solution.beta, baseline_start(problem, posterior.penalty))
-    return solve(posterior, start, certify=certify)
-
-
-def _excess_spread(beta: Array, batch: Batch) -> tuple[float]:
-    responses = batch.responses
-    residuals = responses.y - batch.family.mean(batch.predictor(beta))
-    return (float(responses.total(residuals**2) - responses.count(responses.y)),)
-
-
-def _gains_over_poisson(beta: Array, trials: Array, batch: Batch) -> tuple[Array]:
-    responses, link, eta = batch.responses, batch.family.link, batch.predictor(beta)
-    eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
-    families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
-    dispersions = responses.dispersions(1)
-    logliks = np.array([responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families])
-    return (logliks[1:] - logliks[0],)
-
-
-def _theta_derivatives(beta: Array, shape: float, batch: Batch) -> tuple[float, float]:
-    """Of the log-likelihood, in log theta."""
-    responses = batch.responses
-    exposure, eta = 1 / responses.dispersions(1), batch.predictor(beta)
-    # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
-    beyond = np.maximum(eta - _LARGEST_LOG, 0) * batch.family.link.is_direct("log")
-    mean = np.maximum(batch.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
-    first, second = negative_binomial_theta_derivatives(responses.y * exposure, shape * exposure, mean * exposure)
-    slope = (first - beyond) * shape * exposure
-    return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))

@@ -134,7 +134,9 @@ class Conflict:
     def _score_pvalue(self, fall: float) -> float:
         """With a quadratic likelihood, which falls that far from the fit to its own optimum."""
         refits, problem = self.refits, self.refits.whole
-        rank = min(problem.basis.width, problem.totals.rows) * (problem.basis.sets - problem.family.is_shift_invariant)
+        rank = min(problem.basis.width, problem.totals.rows) * (
+            len(problem.family.predictors) - problem.family.is_shift_invariant
+        )
         df = rank - refits.other_coordinates(refits.penalty.covered)
         unseen = max(df - refits.solution.problem.basis.size, 0)  # columns outside a working set
         return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + unseen) if df > 0 else 1.0

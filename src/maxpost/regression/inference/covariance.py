@@ -46,7 +46,7 @@ def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
         return Covariance.from_root(basis.to_user(root.T).T)
     undefined = _undefined(solution)
     if solution.problem.family.is_shift_invariant:
-        by_set = root.reshape(basis.sets, basis.n_columns, root.shape[1])
+        by_set = root.reshape(basis.coordinates.n_predictors, basis.n_columns, root.shape[1])
         unidentified = iterate.unidentified(~undefined[basis.places])
         root = (by_set - unidentified[:, None] * by_set.mean(axis=0)).reshape(root.shape)
     root = basis.to_user(root.T).T
@@ -70,7 +70,7 @@ def split_covariance(iterate: Iterate) -> SplitCovariance | None:
 def user_variances(iterate: Iterate) -> Array:
     """The diagonal of the inverse curvature, for the user's coefficients."""
     basis, factor = iterate.posterior.problem.basis, iterate.factor
-    variances = np.zeros(basis.sets * basis.width)
+    variances = np.zeros(basis.coefficients.size)
     variances[basis.places] = factor.inverse_diagonal()
     variances[basis.mixed] = [row @ factor.solve(row) for row in basis.rows(basis.mixed)]
     return variances
@@ -79,5 +79,5 @@ def user_variances(iterate: Iterate) -> Array:
 def _undefined(solution: Solution) -> BoolArray:
     basis, penalty = solution.problem.basis, solution.posterior.penalty
     undefined: BoolArray = (penalty.rate > 0) & (solution.values == penalty.centre)
-    undefined.reshape(basis.sets, -1)[:, basis.aliased] = True
+    undefined[basis.coefficients.places(basis.aliased)] = True
     return undefined

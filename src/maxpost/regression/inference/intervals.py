@@ -102,16 +102,16 @@ class Intervals:
     def _released(self) -> BoolArray:
         """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number."""
         problem = self.refits.whole
-        numeric = np.ones((problem.basis.sets, problem.basis.width), bool)
+        numeric = np.ones(problem.basis.width, bool)
         for term in problem.encoder.terms if self.refits.learned.any() else ():
-            numeric[:, term.columns] = not term.categorical
-        return self.refits.learned & numeric.ravel()
+            numeric[term.columns] = not term.categorical
+        return np.asarray(self.refits.learned & problem.basis.coefficients.spread(numeric))
 
     def _under_the_prior(self, wald: Pivot) -> Pivot:
         refits, released = self.refits, self._released
         if not released.any() and not len(not_normal(refits.penalty)):
             return wald if self.errors is None else self._with_sandwich(wald, self.errors, self.covariance.se)
-        if released.sum() >= refits.whole.totals.rows * refits.whole.basis.sets:
+        if released.sum() >= refits.whole.totals.rows * len(refits.whole.family.predictors):
             return self._without_limits(
                 "with more columns than rows the data alone determine no coefficient, and the learned prior's own "
                 "limits would miss real effects. State a prior that you believe"
@@ -232,9 +232,9 @@ class Intervals:
         """
         fitted, problem = self.refits.fitted, self.refits.whole
         family, n = problem.family, problem.totals.n
-        if fitted.noise.estimates_theta:
+        if fitted.noise.estimated:
             df = max(n - self.refits.effective_number(), 1)
-            spread, ratio = 1 / getattr(family, "theta", np.inf), n / df
+            spread, ratio = 1 / family.held["theta"], n / df
         elif np.isfinite(self.df) and family.scale == "log":
             df, dispersion = self.df, fitted.solution.posterior.dispersion
             on_log_scale = replace(problem, family=replace(family, link=link_for(type(family), None)))

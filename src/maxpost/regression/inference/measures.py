@@ -12,11 +12,12 @@ from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, Source, Viewed
 from maxpost.errors import Error, NoEstimateError
-from maxpost.families import Family, NegativeBinomial, Poisson, link_for
+from maxpost.families import RowFamily, link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.totals import Glimpse
 from maxpost.regression.solve.solution import Solution
@@ -77,7 +78,7 @@ def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[f
     problem = solution.problem
     family = replace(problem.family, link=link_for(type(problem.family), None))
     batch = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
-    beta = np.zeros(family.sets)
+    beta = np.zeros(len(family.predictors))
     excess = solution.loss - batch.total(partial(_block_loss, beta))[0]
 
     def at(dispersions: list[float]) -> Scores:
@@ -87,8 +88,8 @@ def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[f
     return at
 
 
-def _saturated(family: Family, mean: Array, rows: Rows) -> Batch:
-    batch = Batch.of(rows, family, Basis(1, family.sets))
+def _saturated(family: RowFamily, mean: Array, rows: Rows) -> Batch:
+    batch = Batch.of(rows, family, Basis(Coefficients.of(family, 1)))
     y, offset = batch.responses.y, None
     if not family.has_trials:  # its loss is its log-likelihood, so any predictor will do
         offset = family.predictor(y if family.scale == "mean" else np.where(y > 0, y, _NEARLY_ZERO * (mean or 1)))
@@ -105,14 +106,12 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     problem, family = fitted.solution.problem, fitted.solution.problem.family
     totals = problem.totals
     if family.has_trials and not totals.offset_square:
-        shares = totals.mean if family.shape else np.array([totals.mean, 1 - totals.mean])
+        shares = totals.mean if family.has_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
-    if fitted.noise.estimates_theta and isinstance(family, NegativeBinomial):
-        family = Poisson(family.link)
     source, glimpse = Viewed(responses, _intercept_only), Glimpse(Design(0, (), True), 0)
-    alone = Problem(source, problem.encoder, family, Basis(1, family.sets), totals, glimpse)
+    alone = Problem(source, problem.encoder, family, Basis(Coefficients.of(family, 1)), totals, glimpse)
     try:
-        return measure(fit_stated(alone, Penalty.flat(family.sets), fitted.noise)).cross_entropy
+        return measure(fit_stated(alone, Penalty.flat(alone.basis.size), fitted.noise)).cross_entropy
     except NoEstimateError:
         return 0.0 if family.is_convex else np.nan  # the same outcome in every row is predicted for certain
     except Error:

@@ -68,7 +68,7 @@ def _moments(beta: Array, batch: Batch) -> tuple[Array]:
     size = np.ones(y.shape[-1]) if responses.strength is None else responses.strength
     chance: Array | float = 0.0
     each: Array | float = 0.0
-    if family.shape:
+    if family.has_classes:
         y_left, mean_left = (np.cumsum(shares[::-1], axis=0)[:0:-1] for shares in (y, mean))
         y, mean, size = y[:-1] / y_left, mean[:-1] / mean_left, size * y_left
     if family.has_trials:

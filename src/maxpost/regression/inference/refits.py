@@ -10,7 +10,6 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.families import NegativeBinomial, Poisson
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.hyper.scales import effective_df
@@ -114,8 +113,6 @@ class Refits:
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         if size > MAX_DENSE_PARAMETERS or problem.basis.width > problem.totals.rows:
             return nothing
-        if self.fitted.noise.estimates_theta and isinstance(problem.family, NegativeBinomial):
-            problem = replace(problem, family=Poisson(problem.family.link))
         try:
             flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
         except Error:
@@ -131,7 +128,8 @@ class Refits:
         if vectors is not None:
             tangled = np.asarray(vectors[:, ~np.isin(basis.aliased, self.whole.basis.aliased)].any(axis=1))
             tangled[basis.aliased] = True
-            values[np.tile(tangled, basis.sets)] = se[np.tile(tangled, basis.sets)] = np.nan
+            places = basis.coefficients.places(tangled)
+            values[places] = se[places] = np.nan
         return values, se
 
     def identified(self, covered: BoolArray) -> int:
@@ -140,9 +138,8 @@ class Refits:
     def sum_to_zero(self, released: BoolArray) -> Problem:
         """The problem as it must be once these coefficients lose their prior."""
         basis = self.whole.basis
-        flat = (released | ~self.penalty.covered).reshape(basis.sets, -1).all(
-            axis=0
-        ) & self.whole.family.is_shift_invariant
+        flat = basis.coefficients.table(released | ~self.penalty.covered).all(axis=0)
+        flat &= self.whole.family.is_shift_invariant
         return replace(self.whole, basis=replace(basis, sum_to_zero=np.flatnonzero(flat)))
 
     @cached_property

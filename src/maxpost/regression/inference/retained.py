@@ -37,7 +37,7 @@ class Watch:
     @classmethod
     def of(cls, iterate: Iterate) -> Self:
         source, basis = iterate.posterior.problem.source, iterate.posterior.problem.basis
-        if not isinstance(source, InMemory) or not is_large(source, basis.sets * basis.width):
+        if not isinstance(source, InMemory) or not is_large(source, basis.coefficients.size):
             return cls(iterate, source)
         copies = {name: column.copy() for name, column in _beside_the_columns(source).items()}
         return cls(iterate, InMemory(Rows(Design(source.n_rows, (), True), **copies)), _watched_sums(source))
@@ -50,7 +50,7 @@ class Watch:
     def reading(self, *, columns: bool = True) -> Iterator[None]:
         """For work on the retained rows after the fit. It raises if that needs `columns` that have changed."""
         problem = self.iterate.posterior.problem
-        with arithmetic(problem.totals.rows, problem.basis.sets * problem.basis.width):
+        with arithmetic(problem.totals.rows, problem.basis.coefficients.size):
             if columns and not self._is_unchanged():
                 raise ChangedDataError(
                     "The data have been changed in place since the fit, and this result needs them again. "

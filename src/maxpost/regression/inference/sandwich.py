@@ -176,7 +176,7 @@ def _when_left_out(
     batch: Batch, slopes: Array, curvature: Array, covariance: Array, amount: Array | float
 ) -> tuple[Array, Array]:
     """Each row's slopes at the fit without it, to first order, and its leverage."""
-    sets, block = batch.family.sets, batch.block
+    sets, block = batch.coordinates.n_predictors, batch.block
     by_set, variances = covariance.reshape(sets, block.n_columns, sets, -1), np.empty((sets, sets, block.n_rows))
     for first, second in combinations_with_replacement(range(sets), 2):
         variances[first, second] = variances[second, first] = amount * quadratic_forms(block, by_set[first, :, second])
@@ -262,11 +262,11 @@ def _cluster_allowance(bread: Bread, relative: Array) -> Allowance:
 
 def _in_several_clusters(problem: Problem) -> BoolArray:
     """All but the coefficients of levels that lie within one cluster, which a panel has thousands of."""
-    shared = np.ones((problem.basis.sets, problem.basis.width), bool)
+    shared = np.ones(problem.basis.width, bool)
     if problem.intercept and any(isinstance(part, Coded) for part in problem.glimpse.skeleton.parts):
         lowest, highest = problem.source.blocks().total(_cluster_ranges)
-        shared[:, lowest.value == -highest.value] = False
-    return shared.ravel()
+        shared[lowest.value == -highest.value] = False
+    return problem.basis.coefficients.spread(shared, True)
 
 
 def _cluster_ranges(rows: Rows) -> tuple[Least, Least]:

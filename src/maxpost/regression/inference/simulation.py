@@ -31,7 +31,7 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
     """
     family, penalty, totals = problem.family, solution.posterior.penalty, problem.totals
     columns, offset, weights = _distinct_rows(problem)
-    fitted = solution.values.reshape(family.sets, -1)
+    fitted = problem.basis.coefficients.table(solution.values)
     is_free = problem.intercept & ~penalty.covered.reshape(fitted.shape)[:, 0]
     design = Design(len(columns), (Dense(columns[:, int(problem.intercept) :]),), problem.intercept)
     # Seeded by the responses' total, so that the errors of a few draws do not repeat from one data set to the next.
@@ -40,7 +40,7 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
         values = np.where(penalty.covered, _drawn(penalty, generator), solution.values).reshape(fitted.shape)
         values[:, 0] -= is_free * ((values - fitted) @ (weights @ columns) / totals.weight)
         mean = family.mean((values @ columns.T).reshape(*family.shape, -1) + offset)
-        if not np.isfinite(mean).all() or (not family.shape and family.invalid(mean, None).any()):
+        if not np.isfinite(mean).all() or (not family.has_classes and family.invalid(mean, None).any()):
             continue
         rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
         drawn = Problem.of(InMemory(rows), problem.encoder, family)

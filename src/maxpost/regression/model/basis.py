@@ -9,6 +9,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.design import Design
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.addition import Addition, RootTie, Tie
 
 # In spreads: a column nearer to 0 than the first needs no centring, and one beyond the second needs a copy.
@@ -22,10 +23,10 @@ _NONE: IntArray = np.zeros(0, np.intp)
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Coefficients are flat vectors: for each of `sets`, one for each column.
+    """Coordinates are flat vectors like the coefficients, over the columns in use.
 
     Attributes:
-        width: How many columns the user's design has.
+        coefficients: The layout of the user's coefficients.
         centre: What is taken from each column, and given back through the intercept.
         remoteness: Each centre in spreads, where it is taken off inside the products. None where blocks
             are centred as they are copied.
@@ -36,8 +37,7 @@ class Basis:
         columns: The only columns in use, or None for all.
     """
 
-    width: int
-    sets: int = 1
+    coefficients: Coefficients
     centre: Array | None = None
     remoteness: Array | None = None
     replaced: IntArray = field(default_factory=lambda: _NONE)
@@ -47,14 +47,23 @@ class Basis:
     columns: IntArray | None = None
 
     @classmethod
-    def centred(cls, centre: Array, spread: Array | None, sets: int) -> Self:
+    def centred(cls, centre: Array, spread: Array | None, coefficients: Coefficients) -> Self:
         """Without a `spread`, blocks are centred as they are copied."""
         if spread is None:
-            return cls(len(centre), sets, centre)
+            return cls(coefficients, centre)
         remoteness = np.where(centre == 0, 0, np.abs(centre) / spread)
         if remoteness.max() <= _NEAR:
-            return cls(len(centre), sets)
-        return cls(len(centre), sets, centre, remoteness if remoteness.max() <= _FAR else None)
+            return cls(coefficients)
+        return cls(coefficients, centre, remoteness if remoteness.max() <= _FAR else None)
+
+    @cached_property
+    def coordinates(self) -> Coefficients:
+        """The layout of the coordinates."""
+        return self.coefficients if self.columns is None else self.coefficients.only(self.columns)
+
+    @property
+    def width(self) -> int:
+        return self.coefficients.width
 
     @property
     def n_columns(self) -> int:
@@ -62,16 +71,16 @@ class Basis:
 
     @property
     def size(self) -> int:
-        return self.sets * self.n_columns
+        return self.coordinates.size
 
     @cached_property
     def free(self) -> BoolArray | None:
         """Which coordinates the solver may move; None for all."""
         if not len(self.aliased) and not len(self.sum_to_zero):
             return None
-        free = np.ones((self.sets, self.width), bool)
-        free[:, self.aliased] = free[0, self.sum_to_zero] = False
-        return free.ravel()[self.places]
+        free = np.ones(self.coefficients.size, bool)
+        free[self.coefficients.places(self.aliased)] = free[self.sum_to_zero] = False
+        return free[self.places]
 
     @property
     def n_free(self) -> int:
@@ -80,15 +89,12 @@ class Basis:
     @cached_property
     def places(self) -> IntArray | slice:
         """Where the coordinates lie among the user's coefficients."""
-        if self.columns is None:
-            return slice(None)
-        places: IntArray = (self.width * np.arange(self.sets)[:, None] + self.columns).ravel()
-        return places
+        return slice(None) if self.columns is None else self.coefficients.places(self.columns, constants=True)
 
     @cached_property
     def rounding(self) -> Array | float:
         """How many times larger than its column each coordinate's terms are inside a product."""
-        return 1.0 if self.remoteness is None else np.tile(1 + self.remoteness, self.sets)[self.places]
+        return 1.0 if self.remoteness is None else 1 + self.coefficients.spread(self.remoteness)[self.places]
 
     def block(self, design: Design) -> Block:
         subtract = self.centre is not None and self.remoteness is None
@@ -111,36 +117,36 @@ class Basis:
 
     def to_user(self, beta: Array) -> Array:
         """The user's coefficients at these coordinates. Both lie along the last axis."""
-        values = np.zeros((*beta.shape[:-1], self.sets * self.width))
+        values = np.zeros((*beta.shape[:-1], self.coefficients.size))
         values[..., self.places] = beta
-        by_set = values.reshape(*beta.shape[:-1], self.sets, self.width)
+        table = self.coefficients.table(values)
         if self.corrections is not None:
-            by_set += by_set[..., self.replaced] @ self.corrections.T
+            table += table[..., self.replaced] @ self.corrections.T
         if self.centre is not None:
-            by_set[..., 0] -= by_set @ self.centre
-        self._level(by_set)
-        return values
+            table[..., 0] -= table @ self.centre
+        self._level(table)
+        return self._flat(table, values)
 
     def from_user(self, values: Array) -> Array:
-        by_set = values.reshape(self.sets, self.width).copy()
+        table = self.coefficients.table(values).copy()
         if self.centre is not None:
-            by_set[:, 0] += by_set @ self.centre
+            table[:, 0] += table @ self.centre
         if self.corrections is not None:
-            own = np.linalg.solve(self.combinations()[self.replaced], by_set[:, self.replaced].T)
-            by_set -= (self.corrections @ own).T
-        by_set[:, self.sum_to_zero] -= by_set[0, self.sum_to_zero]
-        by_set[:, self.aliased] = 0
-        return by_set.ravel()[self.places]
+            own = np.linalg.solve(self.combinations()[self.replaced], table[:, self.replaced].T)
+            table -= (self.corrections @ own).T
+        table[:, self.sum_to_zero] -= table[0, self.sum_to_zero]
+        table[:, self.aliased] = 0
+        return self._flat(table, values)[self.places]
 
     def pull_back(self, gradient: Array) -> Array:
         """A gradient in the user's coefficients, as one in these coordinates."""
-        by_set = gradient.reshape(*gradient.shape[:-1], self.sets, self.width).copy()
-        self._level(by_set)
+        table = self.coefficients.table(gradient).copy()
+        self._level(table)
         if self.centre is not None:
-            by_set -= by_set[..., :1] * self.centre
+            table -= table[..., :1] * self.centre
         if self.corrections is not None:
-            by_set[..., self.replaced] += by_set @ self.corrections
-        return by_set.reshape(gradient.shape)[..., self.places]
+            table[..., self.replaced] += table @ self.corrections
+        return self._flat(table, gradient)[..., self.places]
 
     def curvature(self, addition: Addition) -> Addition:
         """A curvature in the user's coefficients, as one in these coordinates."""
@@ -155,7 +161,7 @@ class Basis:
         is_mixed = np.isin(tie.places, self.mixed)
         if self.columns is None and not is_mixed.any():
             return tie
-        moved = np.full(self.sets * self.width, -1)
+        moved = np.full(self.coefficients.size, -1)
         moved[self.places] = np.arange(self.size)
         plain, rows = np.flatnonzero(~is_mixed & (moved[tie.places] >= 0)), self.rows(tie.places[is_mixed])
         row, column = rows.nonzero()
@@ -172,17 +178,21 @@ class Basis:
     @cached_property
     def mixed(self) -> IntArray:
         """The user's coefficients that are more than one coordinate."""
-        mixed = np.zeros((self.sets, self.width), bool)
-        mixed[:, :1] = self.centre is not None
-        mixed[:, self.sum_to_zero] = True
+        mixed = np.zeros(self.width, bool)
+        mixed[:1] = self.centre is not None
+        mixed[self.sum_to_zero] = True
         if self.corrections is not None:
             mixed |= self.corrections.any(axis=1)
-        return np.flatnonzero(mixed)
+        return self.coefficients.places(mixed)
 
     def rows(self, coefficients: IntArray) -> Array:
         """These of the user's coefficients, each as a combination of the coordinates."""
-        return self.pull_back(np.asarray(coefficients[:, None] == np.arange(self.sets * self.width), float))
+        return self.pull_back(np.asarray(coefficients[:, None] == np.arange(self.coefficients.size), float))
 
-    def _level(self, by_set: Array) -> None:
+    def _flat(self, table: Array, values: Array) -> Array:
+        """With the constants as in `values`, since no change of the columns touches them."""
+        return self.coefficients.flat(table, self.coefficients.constants_in(values))
+
+    def _level(self, table: Array) -> None:
         if len(self.sum_to_zero):
-            by_set[..., self.sum_to_zero] -= by_set[..., self.sum_to_zero].mean(axis=-2, keepdims=True)
+            table[..., self.sum_to_zero] -= table[..., self.sum_to_zero].mean(axis=-2, keepdims=True)

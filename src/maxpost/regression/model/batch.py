@@ -8,9 +8,10 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
-from maxpost.families import Family, Softmax
+from maxpost.families import RowFamily
 from maxpost.families.base import Terms
 from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.coefficients import Coefficients
 
 # How many predictors `variances` holds at once.
 _CELLS_AT_ONCE = 2**20
@@ -35,7 +36,7 @@ class Responses:
     weight: Array | None
 
     @classmethod
-    def of(cls, rows: Rows, family: Family) -> Self:
+    def of(cls, rows: Rows, family: RowFamily) -> Self:
         y, trials = np.asarray(rows.y), rows.trials
         if y.ndim == 2:
             trials = y.sum(axis=1)
@@ -43,10 +44,8 @@ class Responses:
             return cls.of(rows.take(np.flatnonzero(counted)), family)
         if y.ndim == 2:
             y, trials = np.ascontiguousarray(y.T) / y.sum(axis=1), np.rint(y.sum(axis=1))
-        elif isinstance(family, Softmax):
-            y = (y == np.arange(family.n_classes)[:, None]).astype(float)
         else:
-            y = y.astype(float, copy=False) if trials is None else y / trials
+            y = family.coded(y) if trials is None else y / trials
         strength = _product(rows.precision, trials)
         return cls(rows, y, trials, rows.weights, strength, _product(rows.weights, strength))
 
@@ -67,68 +66,66 @@ class Responses:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    family: Family
+    family: RowFamily
     responses: Responses
     block: Block
+    coordinates: Coefficients
 
     @classmethod
-    def of(cls, rows: Rows, family: Family, basis: Basis) -> Self:
+    def of(cls, rows: Rows, family: RowFamily, basis: Basis) -> Self:
         responses = Responses.of(rows, family)
-        return cls(family, responses, basis.block(responses.rows.design))
+        return cls(family, responses, basis.block(responses.rows.design), basis.coordinates)
 
     def only(self, columns: IntArray) -> Self:
-        return replace(self, block=self.block.select(columns))
+        return replace(self, block=self.block.select(columns), coordinates=self.coordinates.only(columns))
 
     def change(self, beta: Array) -> Array:
-        """What these coordinates add to each row's predictor."""
-        return self.block.matvec(beta.reshape(*self.family.shape, self.block.n_columns))
+        """What these coordinates, or each of a stack of them, add to each row's predictors."""
+        return self.coordinates.predictors(self.block, beta)
+
+    def changes(self, vectors: Array) -> Array:
+        """`change` in the shape (vectors, predictors, rows), also where there is one predictor."""
+        return self.change(vectors).reshape(len(vectors), self.coordinates.n_predictors, self.block.n_rows)
 
     def predictor(self, beta: Array) -> Array:
-        eta = self.change(beta)
-        if self.responses.rows.offset is not None:
-            eta += self.responses.rows.offset
-        return eta
-
-    def predictors(self, betas: Array) -> Array:
-        """`predictor` for each of a stack of coordinates."""
-        etas = self.changes(betas).reshape(len(betas), *self.family.shape, self.block.n_rows)
-        if self.responses.rows.offset is not None:
-            etas += self.responses.rows.offset
-        return etas
+        return with_offset(self.family, self.change(beta), self.responses.rows.offset)
 
     def terms(self, beta: Array) -> Terms:
         return self.family.terms(self.responses.y, self.predictor(beta))
 
-    def changes(self, vectors: Array) -> Array:
-        return _changes(self.block, self.family.sets, vectors)
+    def gradient(self, slopes: Array) -> Array:
+        """The weighted sum over the rows, in the coordinates, of these slopes in the predictors."""
+        return self.coordinates.gradient(self.block, self.responses.weighted(slopes))
 
     def variances(self, root: Array, spectra: Array | None = None) -> Array:
-        return predictor_variances(self.block, self.family.sets, root, spectra)
+        return predictor_variances(self.block, self.coordinates, root, spectra)
 
 
-def predictor_variances(block: Block, sets: int, root: Array, spectra: Array | None = None) -> Array:
-    """The covariance of each row's predictors, shape (spectra, sets, sets, rows).
+def with_offset(family: RowFamily, eta: Array, offset: Array | None) -> Array:
+    """Adds in place."""
+    if offset is not None:
+        eta[(..., 0, slice(None)) if family.shape else ...] += offset
+    return eta
+
+
+def predictor_variances(block: Block, layout: Coefficients, root: Array, spectra: Array | None = None) -> Array:
+    """The covariance of each row's predictors, shape (spectra, predictors, predictors, rows).
 
     The coefficients' covariance is `root @ diag(spectrum) @ root.T`, for each row of `spectra`.
     """
-    spectra = np.ones((1, root.shape[1])) if spectra is None else spectra
-    variances = np.zeros((len(spectra), sets, sets, block.n_rows))
-    at_once = max(_CELLS_AT_ONCE // max(sets * block.n_rows, 1), 16)
+    spectra, count = np.ones((1, root.shape[1])) if spectra is None else spectra, layout.n_predictors
+    variances = np.zeros((len(spectra), count, count, block.n_rows))
+    at_once = max(_CELLS_AT_ONCE // max(count * block.n_rows, 1), 16)
     for start in range(0, root.shape[1], at_once):
         axes = slice(start, start + at_once)
-        changes = _changes(block, sets, np.ascontiguousarray(root.T[axes]))
-        for first in range(sets):
+        vectors = np.ascontiguousarray(root.T[axes])
+        changes = layout.predictors(block, vectors).reshape(len(vectors), count, block.n_rows)
+        for first in range(count):
             products = changes[:, first:] * changes[:, first, None]
             variances[:, first, first:] += np.tensordot(spectra[:, axes], products, 1)
-    upper = np.triu_indices(sets, 1)
+    upper = np.triu_indices(count, 1)
     variances[:, upper[1], upper[0]] = variances[:, upper[0], upper[1]]
     return variances
-
-
-def _changes(block: Block, sets: int, vectors: Array) -> Array:
-    """What each of a stack of coefficient vectors adds to the predictors, shape (vectors, sets, rows)."""
-    flat = block.matvec(vectors.reshape(len(vectors) * sets, block.n_columns))
-    return flat.reshape(len(vectors), sets, block.n_rows)
 
 
 def _sum(values: Array, weights: Array | None) -> Array:

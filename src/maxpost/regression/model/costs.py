@@ -9,7 +9,7 @@ from maxpost.designs.parts import Coded, Dense
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.regression.model.basis import Basis
 
 # A category with more levels than this is eliminated from the curvature, not factored with the rest.
@@ -20,7 +20,7 @@ _KEPT_BYTES = 2**24
 @dataclass(frozen=True, eq=False)
 class Costs:
     source: Source
-    family: Family
+    family: RowFamily
     basis: Basis
     rows: int
     skeleton: Design
@@ -54,7 +54,7 @@ class Costs:
     @property
     def keeps_curvatures(self) -> bool:
         """With very many classes they would take far more memory than the data."""
-        return 8 * self.rows * self.family.sets <= max(8 * _KEPT_BYTES, self.row_bytes * self.rows)
+        return 8 * self.rows * len(self.family.predictors) <= max(8 * _KEPT_BYTES, self.row_bytes * self.rows)
 
     def _copied_bytes(self) -> float:
         """Roughly what the prepared blocks hold of dense columns and classes, beside views of the user's data."""
@@ -67,7 +67,7 @@ class Costs:
             if is_view and self.rows == self.source.n_rows
             else min(sum(part.n_columns for part in dense), basis.n_columns)
         )
-        return 8 * self.rows * (columns + self.family.sets * len(self.family.shape))
+        return 8 * self.rows * (columns + sum(self.family.shape))
 
     def _bytes_to_spare(self) -> float:
         stored = self.row_bytes * self.rows

@@ -1,6 +1,5 @@
 """The passes over the rows that give the loss, its gradient and its curvature, at dispersion 1."""
 
-from collections.abc import Iterable
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, Literal, NamedTuple
@@ -9,9 +8,10 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.sources import Blocks, Least
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.families.base import Terms
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.conjugate import Outline
 from maxpost.solvers.curvatures import (
     ArrowCurvature,
@@ -63,9 +63,17 @@ class Likelihood:
     """
 
     def __init__(
-        self, batches: Blocks[Batch], family: Family, intercept: bool, *, extrapolate: bool, keep: bool, by_root: bool
+        self,
+        batches: Blocks[Batch],
+        family: RowFamily,
+        layout: Coefficients,
+        intercept: bool,
+        *,
+        extrapolate: bool,
+        keep: bool,
+        by_root: bool,
     ) -> None:
-        self._batches, self._family, self._intercept = batches, family, intercept
+        self._batches, self._family, self._layout, self._intercept = batches, family, layout, intercept
         self._keep, self._by_root = keep, by_root
         self._extrapolate = extrapolate and family.is_quadratic and not by_root
         self._last: tuple[Array, Form | None, Sums] | None = None
@@ -112,57 +120,65 @@ class Likelihood:
             information = self._products(terms.map(partial(_curvature_of, form.observed), keep=self._keep), *bends[1:])
         # A NaN in a column whose coefficient is 0 may show in the gradient alone.
         loss = float(loss) + 0 * float(gradient.sum())
-        return Sums(loss, gradient.ravel(), float(pearson), information, float(bends[0].value) if bends else 0.0)
+        return Sums(loss, gradient, float(pearson), information, float(bends[0].value) if bends else 0.0)
 
     def _dense(self, total: Array | RootCurvature) -> Curvature:
         return total if isinstance(total, RootCurvature) else dense_information(self._family, total)
 
     def _products(self, bent: Blocks[tuple[Batch, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
-        shift = np.zeros(diagonal.shape[-1]) if self._family.is_shift_invariant else None
-        outline = Outline(diagonal.ravel(), leading if self._intercept else None, shift)
-        return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0].ravel(), outline)
+        shift = np.zeros(self._layout.width) if self._family.is_shift_invariant else None
+        outline = Outline(diagonal, self._layout.table(leading) if self._intercept else None, shift)
+        return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0], outline)
 
 
-def dense_information(family: Family, matrix: Array) -> DenseCurvature | ShiftInvariantCurvature:
-    return ShiftInvariantCurvature(matrix, family.sets) if family.is_shift_invariant else DenseCurvature(matrix)
+def dense_information(family: RowFamily, matrix: Array) -> DenseCurvature | ShiftInvariantCurvature:
+    return (
+        ShiftInvariantCurvature(matrix, len(family.predictors)) if family.is_shift_invariant else DenseCurvature(matrix)
+    )
 
 
 def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
     """The dense curvature in the coordinates, from each row's curvature in its predictors."""
-    family, width = batch.family, batch.block.n_columns
+    family, block, layout, weighted = batch.family, batch.block, batch.coordinates, batch.responses.weighted
     if family.shape == ():
-        return batch.block.gram(batch.responses.weighted(curvature), dtype)
-    hessian, known = np.zeros((family.sets, width, family.sets, width)), int(family.is_shift_invariant)
-    pairs: Iterable[tuple[int, int]] = combinations_with_replacement(range(known, family.sets), 2)
-    if width <= _NARROW < family.sets:
-        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(batch.responses.weighted(np.ones(1)))
-        spread = (outer[:, None] * batch.block.to_dense().T).reshape(family.sets * width, -1)
-        hessian, pairs = -(spread @ spread.T).reshape(hessian.shape), ()
-        own = batch.responses.weighted(family.own_curvatures(curvature))
-        for column, values in enumerate(batch.block.to_dense().T):
-            hessian[range(family.sets), column, range(family.sets)] = batch.block.rmatvec(own * values)
-    for first, second in pairs:
-        sign = 1 if first == second else -1  # positive weights halve the work
-        weights = sign * batch.responses.weighted(family.pair(curvature, first, second))
-        hessian[first, :, second] = hessian[second, :, first] = sign * batch.block.gram(weights, dtype)
-    if known:
-        hessian[0] = -hessian[1:].sum(axis=0)
-        hessian[:, :, 0] = -hessian[:, :, 1:].sum(axis=2)
-    return hessian.reshape(family.sets * width, family.sets * width)
+        return block.gram(weighted(curvature), dtype)
+    count, width = layout.n_predictors, block.n_columns
+    if family.has_classes and width <= _NARROW < count:
+        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(weighted(np.ones(1)))
+        spread = (outer[:, None] * block.to_dense().T).reshape(count * width, -1)
+        hessian, own = -(spread @ spread.T), weighted(family.own_curvatures(curvature))
+        for column, values in enumerate(block.to_dense().T):
+            hessian.reshape(count, width, count, width)[range(count), column, range(count)] = block.rmatvec(
+                own * values
+            )
+    else:
+        hessian = np.zeros((layout.size, layout.size))
+        for first, second in combinations_with_replacement(range(family.is_shift_invariant, count), 2):
+            sign = 1 if first == second else -1  # positive weights halve the work
+            gram = sign * layout.gram(
+                block, first, second, sign * weighted(family.pair(curvature, first, second)), dtype
+            )
+            rows, columns = layout.slices[first], layout.slices[second]
+            hessian[rows, columns], hessian[columns, rows] = gram, gram.T
+    if family.is_shift_invariant:
+        by_class = hessian.reshape(count, width, count, width)
+        by_class[0] = -by_class[1:].sum(axis=0)
+        by_class[:, :, 0] = -by_class[:, :, 1:].sum(axis=2)
+    return hessian
 
 
 def _block_root(batch: Batch, curvature: Array) -> RootCurvature:
     family, block = batch.family, batch.block
-    size, weighted = family.sets * block.n_columns, np.atleast_2d(batch.responses.weighted(np.maximum(curvature, 0)))
+    size, weighted = batch.coordinates.size, np.atleast_2d(batch.responses.weighted(np.maximum(curvature, 0)))
     total, at_once = RootCurvature(np.zeros((0, size))), max(_ROOT_CELLS // max(size, 1), 2 * size) // len(weighted) + 1
     for start in range(0, block.n_rows, at_once):
         rows = slice(start, start + at_once)
         roots = np.sqrt(weighted[:, None, rows])
-        if family.shape:
+        if family.has_classes:
             # diag(p) − ppᵀ is the sum over the classes k of p[k]·(e[k] − p)(e[k] − p)ᵀ.
             shares, is_own = curvature[:, rows], np.eye(len(weighted), dtype=bool)[:, :, None]
             others = np.where(is_own, 0, shares).sum(axis=1)
-            roots = roots * np.where(is_own, others, -shares)[:, -family.sets :]
+            roots = roots * np.where(is_own, others, -shares)[:, -len(family.predictors) :]
         total += RootCurvature(np.einsum("ksn,nj->knsj", roots, block.to_dense(rows)).reshape(-1, size))
     return total
 
@@ -196,7 +212,7 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
             pearson = 2 * float(total)
         elif batch.family.has_dispersion:
             pearson = float(np.dot(pulls / np.maximum(expected, 1e-300), slope))
-        sums = total, block.rmatvec(pulls), pearson
+        sums = total, batch.coordinates.gradient(block, pulls), pearson
         if form is None:
             return sums
         curvature = observed if form.observed else expected
@@ -204,7 +220,8 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
         least = Least(np.minimum.reduce(weights, None, initial=np.inf))
         if form.kind == "product":
             own = responses.weighted(batch.family.own_curvatures(curvature))
-            return (*sums, least, block.squared().rmatvec(np.abs(own)), np.atleast_2d(block.rmatvec(own)))
+            layout = batch.coordinates
+            return (*sums, least, layout.gradient(block.squared(), np.abs(own)), layout.gradient(block, own))
         if form.span is None:
             dense = _block_root(batch, curvature) if by_root else block_hessian(batch, curvature, form.dtype)
             return (*sums, least, dense)
@@ -215,6 +232,4 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
 
 def _block_product(vector: Array, bent: tuple[Batch, Array]) -> tuple[Array]:
     batch, curvature = bent
-    return (
-        batch.block.rmatvec(batch.responses.weighted(batch.family.hessian_product(curvature, batch.change(vector)))),
-    )
+    return (batch.gradient(batch.family.hessian_product(curvature, batch.change(vector))),)

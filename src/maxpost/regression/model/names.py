@@ -6,7 +6,7 @@ from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
 from maxpost.errors import InputError
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoder
 
 
@@ -14,10 +14,19 @@ def class_labels(encoder: Encoder) -> tuple[object, ...]:
     return encoder.labels or encoder.classes or ()
 
 
-def coefficient_names(encoder: Encoder, family: Family) -> tuple[str, ...]:
+def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
+    """`x` in the mean's predictor, `scale:x` in another or `b:x` in a class's, and `theta` for a constant."""
+    predictors = family.predictors
     if not family.shape:
         return encoder.names
-    return tuple(f"{label}:{name}" for label in class_labels(encoder)[-family.sets :] for name in encoder.names)
+    prefixes = ["", *(f"{each.name}:" for each in predictors[1:])]
+    if family.has_classes:
+        prefixes = [f"{label}:" for label in class_labels(encoder)[-len(predictors) :]]
+    names: list[str] = []
+    for prefix, (name, _, columns) in zip(prefixes, predictors, strict=True):
+        own = encoder.names if columns is None else [encoder.names[column] for column in columns]
+        names += [name] if columns == () else [prefix + each for each in own]
+    return tuple(names)
 
 
 def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:

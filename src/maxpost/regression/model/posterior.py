@@ -104,7 +104,7 @@ class Iterate:
             return basis.free
         off_kink = ~on_kink(self.beta, penalty.rate[basis.places], penalty.centre[basis.places])
         active = off_kink if basis.free is None else off_kink & basis.free
-        active[: basis.n_columns] &= ~self.unidentified(active)
+        active[np.flatnonzero(self.unidentified(active))] = False
         # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
         if isinstance(self.curvature, RootCurvature):
             active &= ~self.curvature.factor(active).is_dependent
@@ -120,8 +120,7 @@ class Iterate:
         """The softmax columns along whose common shift neither the data nor a Laplace prior bend."""
         problem, penalty = self.posterior.problem, self.posterior.penalty
         unbent = active & (penalty.rate > 0)[problem.basis.places] & (penalty.precision == 0)[problem.basis.places]
-        unidentified: BoolArray = unbent.reshape(problem.basis.sets, -1).all(axis=0) & problem.family.is_shift_invariant
-        return unidentified
+        return np.asarray(problem.basis.coordinates.table(unbent).all(axis=0) & problem.family.is_shift_invariant)
 
     @cached_property
     def factor(self) -> Factor:
@@ -170,7 +169,7 @@ class Iterate:
         [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor.inverse_root()))
         if factor.least_pivot > 0 or not self.posterior.rank_checked:
             self.value -= factor.log_determinant() / 2
-            self.gradient -= slope.ravel() / 2
+            self.gradient -= slope / 2
         else:
             self.value = nan
 
@@ -226,4 +225,4 @@ class Walk:
 def _log_determinant_slope(beta: Array, root: Array, batch: Batch) -> tuple[Array]:
     with np.errstate(all="ignore"):
         slope = batch.family.information_slope(batch.predictor(beta), batch.variances(root)[0])
-    return (batch.block.rmatvec(batch.responses.weighted(slope)),)
+    return (batch.gradient(slope),)

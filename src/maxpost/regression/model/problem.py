@@ -12,10 +12,11 @@ from maxpost.arrays import Array, IntArray
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, Source
 from maxpost.errors import InputError
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.costs import Costs
 from maxpost.regression.model.likelihood import Kind, Likelihood
 from maxpost.regression.model.ranking import signed_ranks
@@ -48,7 +49,7 @@ class Problem:
 
     source: Source
     encoder: Encoder
-    family: Family
+    family: RowFamily
     basis: Basis
     totals: Totals
     glimpse: Glimpse
@@ -59,14 +60,13 @@ class Problem:
     kind: Kind | None = None
 
     @classmethod
-    def of(cls, source: Source, encoder: Encoder, family: Family) -> Self:
+    def of(cls, source: Source, encoder: Encoder, family: RowFamily) -> Self:
         totals = totals_of(source, family, identify=source.costly)
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
         glimpse = glimpse_of(source, len(encoder.names))
-        basis = Basis(glimpse.skeleton.n_columns, family.sets)
-        if glimpse.centre is not None:
-            basis = Basis.centred(glimpse.centre, glimpse.spread, family.sets)
+        layout = Coefficients.of(family, glimpse.skeleton.n_columns)
+        basis = Basis(layout) if glimpse.centre is None else Basis.centred(glimpse.centre, glimpse.spread, layout)
         return cls(source, encoder, family, basis, totals, glimpse)
 
     @cached_property
@@ -111,10 +111,18 @@ class Problem:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        intercept = self.intercept and (self.basis.columns is None or 0 in self.basis.columns[:1])
+        basis = self.basis
+        intercept = self.intercept and (basis.columns is None or 0 in basis.columns[:1])
+        intercept &= all(own is None for own in basis.coefficients.columns)
         extrapolate, keep = not self.strategy.is_small, self.costs.keeps_curvatures
         return Likelihood(
-            self.batches, self.family, intercept, extrapolate=extrapolate, keep=keep, by_root=self.by_root
+            self.batches,
+            self.family,
+            basis.coordinates,
+            intercept,
+            extrapolate=extrapolate,
+            keep=keep,
+            by_root=self.by_root,
         )
 
     @cached_property
@@ -151,7 +159,7 @@ class Problem:
         return self if columns is self.basis.columns else replace(self, basis=self.basis.only(columns))
 
 
-def _prepared(family: Family, basis: Basis, softening: float, mean: Array, rows: Rows) -> Batch:
+def _prepared(family: RowFamily, basis: Basis, softening: float, mean: Array, rows: Rows) -> Batch:
     batch = Batch.of(rows, family, basis)
     if not softening:
         return batch

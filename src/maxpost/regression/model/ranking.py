@@ -19,14 +19,16 @@ def signed_ranks(batches: Blocks[Batch], mean: Array) -> IntArray:
     scores = sums * scale
     for _ in range(_ROUNDS):
         scores = scores + batches.total(partial(_passed_on, scores * scale))[0] * scale
-    return np.where(scores.ravel() < 0, -1, 1) * (np.abs(scores).ravel().argsort().argsort() + 1)
+    return np.where(scores < 0, -1, 1) * (np.abs(scores).argsort().argsort() + 1)
 
 
 def _first_scores(mean: Array, batch: Batch) -> tuple[Array, Array]:
     weights = batch.responses.weighted(np.ones(batch.block.n_rows))
-    residuals = np.atleast_2d(batch.responses.y - mean[..., None])[-batch.family.sets :]
-    return batch.block.squared().rmatvec(weights), batch.block.rmatvec(weights * residuals)
+    shape = batch.coordinates.n_predictors, batch.block.n_rows
+    residuals = np.broadcast_to(np.atleast_2d(batch.responses.y - mean[..., None])[-shape[0] :], shape)
+    squares = batch.coordinates.spread(batch.block.squared().rmatvec(weights), weights.sum())
+    return squares, batch.gradient(residuals.reshape(*batch.family.shape, shape[1]))
 
 
 def _passed_on(coefficients: Array, batch: Batch) -> tuple[Array]:
-    return (batch.block.rmatvec(batch.responses.weighted(batch.block.matvec(coefficients))),)
+    return (batch.gradient(batch.change(coefficients)),)

@@ -9,19 +9,22 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
 from maxpost.errors import InputError, NoEstimateError, listed, unknown
-from maxpost.families import Binomial, Family, NegativeBinomial, Poisson, Softmax, Tweedie, family_named, link_for
+from maxpost.families import Binomial, NegativeBinomial, RowFamily, Softmax, Tweedie, family_named, link_for
 from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.priors.assignment import Assignment, assign
 from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names
 
 
 class Noise(NamedTuple):
-    """`dispersion` is None where it is estimated, or the family has none."""
+    """`dispersion` is None where it is estimated, or the family has none. `estimated` names those of the family's
+    held parameters that are estimated.
+    """
 
     dispersion: float | None = None
-    estimates_theta: bool = False
+    estimated: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class FamilyChoice:
             )
         return response_rule(family_named(self.family))
 
-    def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[Family, Noise]:
+    def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         kind = family_named(self.family or self._inferred(encoder, extras["trials"] is not None))
         link, labels = link_for(kind, self.link), class_labels(encoder)
         _refuse_misplaced("theta", self.theta, kind is NegativeBinomial, "the negative_binomial family")
@@ -76,10 +79,10 @@ class FamilyChoice:
                     "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."
                 )
             return Tweedie(link, float(self.power)), noise
-        if kind is NegativeBinomial and self.theta is not None and self.theta != np.inf:
-            return NegativeBinomial(link, checked_positive("theta", self.theta)), noise
         if kind is NegativeBinomial:
-            return Poisson(link), Noise(estimates_theta=self.theta is None)
+            theta = np.inf if self.theta is None or self.theta == np.inf else checked_positive("theta", self.theta)
+            estimated = ("theta",) if self.theta is None else ()
+            return NegativeBinomial(link, theta).with_held(theta=theta), Noise(estimated=estimated)
         return kind(link), noise
 
     def _inferred(self, encoder: Encoder, has_trials: bool) -> str:
@@ -91,13 +94,13 @@ class FamilyChoice:
         return "binomial" if has_trials or (encoder.outcome.zero_one and may_be_binomial) else "gaussian"
 
 
-def response_rule(family: type[Family]) -> ResponseRule:
+def response_rule(family: type[RowFamily]) -> ResponseRule:
     kind: Any = {Softmax: "labels", Binomial: "binary"}.get(family, "number")
     return ResponseRule(kind, family.invalid, family.requirement)
 
 
 def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
-    return (Softmax if y.ndim == 2 else Family).invalid(y, trials)
+    return (Softmax if y.ndim == 2 else RowFamily).invalid(y, trials)
 
 
 def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:
@@ -136,42 +139,45 @@ def _bare(name: str) -> str:
 class PriorPlan(NamedTuple):
     """`penalty` holds the stated priors. `family` has a coefficient for every class, where the prior calls for it."""
 
-    family: Family
+    family: RowFamily
     penalty: Penalty
     automatic: list[Assignment]
     jeffreys: bool
     sum_to_zero: IntArray
 
 
-def plan_prior(prior: Prior, encoder: Encoder, family: Family) -> PriorPlan:
+def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
     if isinstance(family, Softmax) and prior is not None and not isinstance(prior, Jeffreys):
         every_class = replace(family, reference=False)
         assignments = _assigned(prior, encoder, every_class)
-        covered = np.zeros((every_class.sets, len(encoder.names)), bool)
+        covered = np.zeros((family.n_classes, len(encoder.names)), bool)
         for _, places, single in assignments:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():
             sum_to_zero = ~covered[0]
             sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
-    return _planned(family, _assigned(prior, encoder, family), family.sets * len(encoder.names), np.zeros(0, np.intp))
+    size = Coefficients.of(family, len(encoder.names)).size
+    return _planned(family, _assigned(prior, encoder, family), size, np.zeros(0, np.intp))
 
 
-def _assigned(prior: Prior, encoder: Encoder, family: Family) -> list[Assignment]:
+def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignment]:
     if prior is None:
         return []
-    starts = range(0, family.sets * len(encoder.names), len(encoder.names))
+    layout = Coefficients.of(family, len(encoder.names))
     groups: list[dict[str, list[int]]] = []
     if isinstance(prior, dict):
-        if family.shape:
-            groups.append({name: [start + column for start in starts] for column, name in enumerate(encoder.names)})
-        groups.append(
-            {term.name: [start + column for start in starts for column in term.columns] for term in encoder.terms}
-        )
-    return assign(prior, coefficient_names(encoder, family), groups, starts if encoder.intercept else ())
+        # A bare name is that column or term in every class, but in the mean's predictor alone.
+        places = layout.table(np.arange(layout.size), -1)[: None if family.has_classes else 1]
+        if family.has_classes:
+            groups.append(dict(zip(encoder.names, places.T.tolist(), strict=True)))
+        cells = ((term.name, places[:, term.columns].ravel()) for term in encoder.terms)
+        groups.append({name: own[own >= 0].tolist() for name, own in cells})
+    spared = layout.places([0] if encoder.intercept else [], constants=True)
+    return assign(prior, coefficient_names(encoder, family), groups, spared.tolist())
 
 
-def _planned(family: Family, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
+def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")

@@ -105,7 +105,7 @@ class Strategy:
         if self.is_quick:
             return 100 * TO_ROUNDING
         costs = self.costs
-        stored = costs.rows * min(costs.row_bytes / 8, costs.basis.n_columns) * costs.basis.sets
+        stored = costs.rows * min(costs.row_bytes / 8, costs.basis.n_columns) * len(costs.family.predictors)
         is_medium = stored <= _MEDIUM_CELLS and not (costs.source.costly or self.forced)
         return PROMISED_NATS * (1e-8 if self.is_small else 1e-5 if is_medium else 0.4) * self.lightness
 
@@ -113,7 +113,7 @@ class Strategy:
         """The cheapest curvature with which to take exact Newton steps."""
         basis, observed = self.costs.basis, not self.costs.family.is_canonical
         # Only a dense matrix tells which flat columns depend on which.
-        flat_columns = (~penalty.covered).sum() / basis.sets
+        flat_columns = (~penalty.covered).sum() / len(basis.coefficients.columns)
         needs_matrix = basis.size <= MAX_DENSE_PARAMETERS and flat_columns > MANY_LEVELS
         if kind := self.kind or (self.forced and self.forced.kind):
             span = self._arrow_span(penalty) if kind == "arrow" else None
@@ -219,7 +219,7 @@ class Strategy:
         return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
 
     def _dense_pays(self, penalty: Penalty) -> bool:
-        costs, size, sets = self.costs, self.costs.basis.size, self.costs.basis.sets
+        costs, size, sets = self.costs, self.costs.basis.size, len(self.costs.basis.coefficients.columns)
         if size > MAX_DENSE_PARAMETERS:
             return False
         entries = min(costs.row_bytes / 8, costs.basis.n_columns)

@@ -13,7 +13,7 @@ from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Least, Source
 from maxpost.estimate.fingerprint import fingerprint
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Responses
 
 # A mean this many times some value of its column is a far row's doing. Taking it off would cost the value's digits.
@@ -60,7 +60,7 @@ class Glimpse(NamedTuple):
     spread: Array | None = None
 
 
-def totals_of(source: Source, family: Family, *, identify: bool = False) -> Totals:
+def totals_of(source: Source, family: RowFamily, *, identify: bool = False) -> Totals:
     if isinstance(source, InMemory):  # without their columns, the rows make a few long blocks
         source = InMemory(replace(source.rows, design=Design(source.n_rows, (), False)))
     return source.blocks().total(partial(_block_totals, family, identify))
@@ -78,7 +78,7 @@ def glimpse_of(source: Source, n_columns: int) -> Glimpse:
     return Glimpse(skeleton, stored_bytes / rows, centre, None if is_copied else deviations / rows)
 
 
-def _block_totals(family: Family, identify: bool, rows: Rows) -> Totals:
+def _block_totals(family: RowFamily, identify: bool, rows: Rows) -> Totals:
     responses = Responses.of(rows, family)
     n_rows, offset, observed = responses.y.shape[-1], responses.rows.offset, np.asarray(responses.rows.y)
     n = float(n_rows if responses.copies is None else responses.copies.sum())

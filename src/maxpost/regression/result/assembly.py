@@ -66,7 +66,7 @@ def assemble(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
     names, values = coefficient_names(problem.encoder, problem.family), solution.values.copy()
-    values.reshape(problem.basis.sets, -1)[:, problem.basis.aliased] = np.nan
+    values[problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
     df = residual_df_of(fitted.reduced or solution) if _estimates_dispersion(fitted) else np.inf
     residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
     measures = _lazy(refits, lambda: measure(fitted, refits.watch.responses if refits.watch.is_shared else None))
@@ -142,7 +142,7 @@ def _lazy(
 
 def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]:
     fitted, responses = refits.fitted, refits.watch.responses
-    noise_parameters = _estimates_dispersion(fitted) + fitted.noise.estimates_theta
+    noise_parameters = _estimates_dispersion(fitted) + len(fitted.noise.estimated)
     return {
         "_loglik": Lazy(lambda: measures().loglik),
         "_cross_entropy": Lazy(lambda: measures().cross_entropy),
@@ -240,7 +240,7 @@ def _outcome_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float, dis
 def _log_evidence(refits: Refits, measures: Lazy[Measures]) -> float:
     solution = refits.fitted.reduced or refits.solution
     problem, penalty = solution.problem, solution.posterior.penalty
-    proper = penalty.covered.reshape(problem.basis.sets, -1)[:, int(problem.intercept) :].all()
+    proper = problem.basis.coefficients.table(penalty.covered, True)[:, int(problem.intercept) :].all()
     if not proper or penalty.has_kinks or solution.posterior.jeffreys or refits.fitted.is_exact:
         return np.nan
     with refits.measured() as iterate:

@@ -89,13 +89,13 @@ class RegressionEstimate(RegressionRecord):
 
         if kind not in ("mean", "observation"):
             raise unknown("kind", kind, ("mean", "observation"))
-        if kind == "observation" and self._predictor.family.shape:
+        if kind == "observation" and self._predictor.family.has_classes:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
         spread = None if level is None else self._spread(level, kind == "observation")
         headings = pd.Index(_LIMITS[: 1 if level is None else 3])
         if kind == "observation":
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
-        if self._predictor.family.shape:
+        if self._predictor.family.has_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
         for chunk in self._chunks(new, spread, offset=offset, trials=trials, precision=precision):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
@@ -190,7 +190,7 @@ class RegressionEstimate(RegressionRecord):
         extras = {role: named.get(role) if value is None else value for role, value in given.items()}
         if self._predictor.has_offset and extras["offset"] is None:
             raise InputError("This model was fitted with an offset, so new rows need one too. Pass offset=.")
-        if self._predictor.family.shape and extras["offset"] is not None:
+        if self._predictor.family.has_classes and extras["offset"] is not None:
             raise InputError("A softmax model takes no offset.")
         return extras
 

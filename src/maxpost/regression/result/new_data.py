@@ -23,6 +23,7 @@ from maxpost.regression.inference.intervals import Earlier
 from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
@@ -41,7 +42,7 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
     learned = encoder.rows(data, y, extras, response_rule(type(family)))
     with working_on(learned):
-        basis = Basis(len(encoder.names), family.sets)
+        basis = Basis(predictor.layout)
         batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))
         found = scores(batch, np.nan_to_num(fit._values), [dispersion])
         if not found.outcomes:
@@ -157,7 +158,10 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
         variances[new] = earlier.level_variances.get(term.name, 0)
     if not variances.any():
         return posterior
-    variances, names = np.tile(variances, earlier.family.sets), coefficient_names(encoder, earlier.family)
+    variances, names = (
+        Coefficients.of(earlier.family, len(variances)).spread(variances),
+        coefficient_names(encoder, earlier.family),
+    )
     added = np.flatnonzero(variances)
     root = block_diag(posterior.root, np.diag(np.sqrt(variances[added])))
     return JointNormal(

@@ -39,7 +39,7 @@ def panels(fit: RegressionRecord) -> list[Panel]:
     if not isinstance(fit._refittable, Refits):
         return []
     solution = fit._refittable.solution
-    problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // solution.problem.family.sets))
+    problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(solution.problem.family.predictors)))
     names = problem.encoder.names
     dates = [name for name in names if name in problem.encoder.times and problem.encoder.times[name].kind == "date"]
     with fit._refittable.watch.reading():
@@ -49,7 +49,7 @@ def panels(fit: RegressionRecord) -> list[Panel]:
         return []
     over_time = (
         []
-        if problem.family.shape
+        if problem.family.has_classes
         else [_over_time(sample, fit, *pair) for pair in zip(dates, sample.years, strict=True)]
     )
     return [*over_time, *_checks(sample, fit)]

@@ -13,9 +13,10 @@ from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
 from maxpost.errors import warn
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoded, Encoder
-from maxpost.regression.model.batch import predictor_variances
+from maxpost.regression.model.batch import predictor_variances, with_offset
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
 from maxpost.threads import map_threads
 
@@ -36,7 +37,7 @@ class RowAllowance(NamedTuple):
     df: Array
     level: float
 
-    def criticals(self, block: Block, sets: int) -> Array:
+    def criticals(self, block: Block, layout: Coefficients) -> Array:
         """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
         sizes = np.linalg.norm(self.model_root, axis=1, keepdims=True)
         covariances = (self.model_root / np.where(sizes > 0, sizes, 1)) @ self.model_root.T
@@ -44,7 +45,7 @@ class RowAllowance(NamedTuple):
         terms = np.where(is_seen, [np.ones(len(sizes)), self.widenings**2, 1 / self.df], 0)
         spectra = np.vstack([terms, is_hidden])
         # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
-        sums = np.einsum("skkn->sn", predictor_variances(block, sets, covariances.T, spectra))
+        sums = np.einsum("skkn->sn", predictor_variances(block, layout, covariances.T, spectra))
         seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, spectra.sum(axis=1, keepdims=True))
         logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - self.level) / 2))
         criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
@@ -76,21 +77,25 @@ class Predictor:
     """
 
     encoder: Encoder
-    family: Family
+    family: RowFamily
     has_offset: bool
     null_vectors: Array
     null_tolerances: Array
     level_variances: Mapping[str, float]
+
+    @property
+    def layout(self) -> Coefficients:
+        return Coefficients.of(self.family, len(self.encoder.names))
 
     def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
         unknowable = outside = first_row = 0
         if spread is not None and self.family.is_shift_invariant:
             # What all the classes share moves no probability, and could swamp the rest in rounding.
-            by_class = spread.root.reshape(self.family.sets, len(self.encoder.names), spread.root.shape[1])
+            by_class = spread.root.reshape(self.layout.n_predictors, len(self.encoder.names), spread.root.shape[1])
             spread = spread._replace(root=(by_class - by_class.mean(axis=0)).reshape(spread.root.shape))
         for encoded in self.encoder.chunks(new, extras):
-            blocks = split(encoded.rows, classes=self.family.sets ** (1 if spread is None else 2))
+            blocks = split(encoded.rows, classes=self.layout.n_predictors ** (1 if spread is None else 2))
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
             unseen = self._unseen_variance(encoded)
             jobs = [
@@ -127,10 +132,7 @@ class Predictor:
         return variance
 
     def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:
-        eta = block.matvec(values.reshape(*self.family.shape, block.n_columns))
-        if rows.offset is not None:
-            eta += rows.offset
-        return eta
+        return with_offset(self.family, self.layout.predictors(block, values), rows.offset)
 
     @np.errstate(all="ignore")
     def _predicted(self, values: Array, spread: Spread | None, job: tuple[Rows, Array]) -> tuple[Array, BoolArray]:
@@ -144,18 +146,21 @@ class Predictor:
             return mean[None], doubtful
         if spread.diagonal is not None:
             unseen = unseen + block.squared().matvec(spread.diagonal)
-        variances = predictor_variances(block, family.sets, spread.root)[0] + np.eye(family.sets)[..., None] * unseen
-        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, family.sets)
-        if spread.dispersion is not None and not family.shape:
+        variances = (
+            predictor_variances(block, self.layout, spread.root)[0]
+            + np.eye(self.layout.n_predictors)[..., None] * unseen
+        )
+        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, self.layout)
+        if spread.dispersion is not None and not family.has_classes:
             if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
-                of_model = predictor_variances(block, 1, spread.allowance.model_root)[0] + unseen
+                of_model = predictor_variances(block, self.layout, spread.allowance.model_root)[0] + unseen
                 variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
         else:
             etas = (
                 [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
             )
-            if family.shape:
+            if family.has_classes:
                 around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
             else:
                 reach = critical * np.sqrt(variances[0, 0])
@@ -172,7 +177,7 @@ def warn_of_unknowable(count: int) -> None:
         )
 
 
-def _mean_limits(family: Family, eta: Array, reach: Array) -> Array:
+def _mean_limits(family: RowFamily, eta: Array, reach: Array) -> Array:
     limits = np.sort([family.mean(eta - reach), family.mean(eta + reach)], axis=0)
     if family.link.name == "inverse":  # an interval across 0 holds the pole
         limits = np.where(
@@ -196,7 +201,7 @@ def _class_limits(probabilities: Array, variances: Array, critical: Array | floa
 
 
 def _outcome_limits(
-    family: Family, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
+    family: RowFamily, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
 ) -> Array:
     """The most extreme outcomes for which the predictor's error and the noise, as normal scores, lie on the
     circle of radius `critical`. For a linear normal model these are the exact quantiles.

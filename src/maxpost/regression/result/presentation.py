@@ -16,7 +16,7 @@ def describe(fit: RegressionRecord) -> Description:
     encoder, family = fit._predictor.encoder, fit._predictor.family
     columns = len(encoder.names) - encoder.intercept
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
-    if family.shape:
+    if family.has_classes:
         reference = "; the first is the reference"
         if family.is_shift_invariant:
             reference = "; the data measure only the differences between them"

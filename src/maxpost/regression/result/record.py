@@ -10,7 +10,7 @@ import numpy as np
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy
-from maxpost.families import Binomial, NegativeBinomial, Tweedie
+from maxpost.families import Binomial
 from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.model.names import class_labels
@@ -51,15 +51,11 @@ class RegressionRecord(Estimate):
     @property
     def theta(self) -> float | None:
         """The negative binomial's variance is mean + mean²/theta. None for other families."""
-        family = self._predictor.family
-        if isinstance(family, NegativeBinomial):
-            return family.theta
-        return np.inf if self.family == NegativeBinomial.name else None
+        return self._predictor.family.held.get("theta")
 
     @property
     def power(self) -> float | None:
-        family = self._predictor.family
-        return family.power if isinstance(family, Tweedie) else None
+        return self._predictor.family.held.get("power")
 
     @property
     def classes(self) -> list[Any] | None:

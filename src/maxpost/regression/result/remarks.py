@@ -18,7 +18,7 @@ def remarks(
     """The warnings and the notes. `covariance` is the model's own, and `errors` any sandwich beside it."""
     fitted, solution = refits.fitted, refits.solution
     warnings, notes = _warnings(fitted, names, errors), _notes(fitted, covariance, names)
-    trusts_the_variance = errors is None and not fitted.noise.estimates_theta and can_be_overdispersed(solution)
+    trusts_the_variance = errors is None and not fitted.noise.estimated and can_be_overdispersed(solution)
     if (
         refits.informed
         and trusts_the_variance
@@ -32,7 +32,7 @@ def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
-    if fitted.noise.estimates_theta and problem.family.name == "poisson":
+    if fitted.noise.estimated and problem.family.name == "poisson":
         messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
     if errors is not None and errors.vanishing.any():
         unit = "cluster" if errors.clusters else "row"

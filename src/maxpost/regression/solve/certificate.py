@@ -16,7 +16,7 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.designs.sources import Least
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.posterior import Iterate, Preconditioner
 from maxpost.regression.solve.model_step import ModelStep, model_step
@@ -82,7 +82,7 @@ def certify(iterate: Iterate, preconditioner: Preconditioner | None, step: Step 
     return Certificate(model, gain + remainder + scale * excess, remainder + scale * after if share == 1 else inf)
 
 
-def _within_reach(model: ModelStep, family: Family, reach: float) -> Certificate:
+def _within_reach(model: ModelStep, family: RowFamily, reach: float) -> Certificate:
     """For the exact curvature, and a step that moves no predictor further than `reach`."""
     steepness = _STEEPNESS if family.link.is_direct(family.scale) else _LINKED_STEEPNESS
     change = expm1(min(2 * steepness * reach, 1))
@@ -99,7 +99,7 @@ def _longest_move(direction: Array, batch: Batch) -> tuple[Least]:
 
 @np.errstate(all="ignore")
 def _row_gaps(
-    family: Family, origin: Array | None, share: float, beta: Array, direction: Array, batch: Batch
+    family: RowFamily, origin: Array | None, share: float, beta: Array, direction: Array, batch: Batch
 ) -> tuple[float, float]:
     """What the rows add to the step's gain in the gap before it, and the gap after it, at dispersion 1."""
     y, eta, change = batch.responses.y, batch.predictor(beta), batch.change(direction)
@@ -116,7 +116,7 @@ def _row_gaps(
     fading = ~((2 * least >= kept) & (least > 0) & np.isfinite(np.atleast_2d(there)).all(axis=0))
     if fading.any():
         # A change that is lost in the rounding of a row's slope, or of its predictor, is none.
-        sizes = batch.block.mapped(np.abs).matvec(np.abs(beta).reshape(*family.shape, -1))
+        sizes = batch.coordinates.predictors(batch.block.mapped(np.abs), np.abs(beta))
         is_lost = (np.abs(bent) <= EPSILON * np.abs(slope)) | (np.abs(change) <= 8 * EPSILON * sizes)
         if (fading & ~np.atleast_2d(is_lost).all(axis=0)).any():
             return inf, inf

@@ -42,13 +42,19 @@ class Reduction:
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty) -> Self | None:
         """None unless the prior is independent, centred and normal on all but the intercept, and it pays."""
-        source, first, sets = problem.source, int(problem.intercept), problem.basis.sets
+        source, first, layout = problem.source, int(problem.intercept), problem.basis.coefficients
         is_wide = problem.totals.rows <= _MOST_ROWS and problem.basis.width > max(
             1.5 * problem.totals.rows, _FEWEST_COLUMNS
         )
-        if not is_wide or not isinstance(source, InMemory) or penalty.densities or penalty.joints:
+        if (
+            not is_wide
+            or not layout.is_shared
+            or not isinstance(source, InMemory)
+            or penalty.densities
+            or penalty.joints
+        ):
             return None
-        pattern = penalty.precision.reshape(sets, -1)
+        pattern = layout.table(penalty.precision)
         is_plain = pattern[:, first:].all() and not pattern[:, :first].any() and (pattern == pattern[0]).all()
         if not is_plain or penalty.has_kinks or penalty.centre.any():
             return None
@@ -64,7 +70,10 @@ class Reduction:
         design = Design(block.n_rows, (Dense(lower[np.argsort(pivots)]),), problem.intercept)
         small = Problem.of(InMemory(replace(rows, design=design)), problem.encoder, problem.family)
         small = replace(small, basis=replace(small.basis, sum_to_zero=problem.basis.sum_to_zero))
-        unit = replace(Penalty.flat(small.basis.size), precision=np.tile(np.r_[np.zeros(first), np.ones(rank)], sets))
+        unit = replace(
+            Penalty.flat(small.basis.size),
+            precision=small.basis.coefficients.spread(np.r_[np.zeros(first), np.ones(rank)]),
+        )
         return cls(small, unit, problem, pattern, block, pivots[:rank], lower[:rank])
 
     def expanded(self, small: Solution) -> Solution:
@@ -92,7 +101,7 @@ def same_span(problem: Problem) -> Problem | None:
     precision[: problem.intercept] = 0
     plain = replace(problem, basis=replace(problem.basis, sum_to_zero=np.zeros(0, np.intp)))
     reduction = Reduction.of(
-        plain, replace(Penalty.flat(problem.basis.size), precision=np.tile(precision, problem.basis.sets))
+        plain, replace(Penalty.flat(problem.basis.size), precision=problem.basis.coefficients.spread(precision))
     )
     if reduction is None:
         return None

@@ -73,7 +73,7 @@ class _Model:
         self._free = np.ones(basis.size, bool) if basis.free is None else basis.free
         self._precision = np.zeros(basis.size) if iterate.addition is None else np.abs(iterate.addition.diagonal)
         flat = self._free & (self._precision == 0) & (self._rate == 0)
-        self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.sets
+        self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.coordinates.n_predictors
         self._exact = (flat & self._is_strict) | self._heavy()
         if not self._is_strict:
             self._precision = np.where(flat, _VETTED_SHARE * self._curvature.diagonal, self._precision)
@@ -114,15 +114,14 @@ class _Model:
 
     @cached_property
     def _columns(self) -> IntArray:
-        return np.flatnonzero(self._exact.reshape(self._basis.sets, -1).any(axis=0))
+        return np.flatnonzero(self._basis.coordinates.table(self._exact).any(axis=0))
 
     @cached_property
     def _corner(self) -> tuple[IntArray, Curvature] | None:
         """The coordinates of the columns that are solved exactly, and the curvature among them."""
         iterate, basis = self._iterate, self._basis
-        if not len(self._columns):
+        if not len(places := basis.coordinates.places(self._columns, constants=True)):
             return None
-        places = (basis.n_columns * np.arange(basis.sets)[:, None] + self._columns).ravel()
         assert iterate.form is not None
         information = iterate.posterior.problem.likelihood.corner(iterate.beta, self._columns, iterate.form.observed)
         addition = iterate.addition and iterate.addition.positive().only(places)
@@ -138,15 +137,17 @@ class _Model:
     def _pinned(self, face: BoolArray) -> BoolArray:
         """Without one coordinate of each softmax column whose common shift nothing bends."""
         face = face.copy()
-        face[: self._basis.n_columns] &= ~self._iterate.unidentified(face)
+        face[np.flatnonzero(self._iterate.unidentified(face))] = False
         return face
 
     def _by_factor(self, step: Step, slope: Array) -> ModelStep:
         residual, face = self._residual(self._iterate.beta + step.direction, slope)
         pinned = self._pinned(face)
         # Along such a shift the kinks' slopes must cancel, or there is more to gain.
-        by_set = residual.reshape(self._basis.sets, -1).sum(axis=0)
-        is_balanced = (np.abs(by_set) < self._rate[: len(by_set)] / 2)[(face & ~pinned)[: len(by_set)]].all()
+        columns = np.flatnonzero(face & ~pinned)
+        is_balanced = (
+            np.abs(self._basis.coordinates.table(residual)[:, columns].sum(axis=0)) < self._rate[columns] / 2
+        ).all()
         factor = self._curvature.factor(pinned if is_balanced else face)
         if not _is_sound(factor, self._is_single):
             return ModelStep(step, inf)

@@ -6,7 +6,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
-from maxpost.families import Family
+from maxpost.families import RowFamily
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import Form, block_hessian, dense_information
@@ -47,6 +47,6 @@ def sampled_preconditioner(posterior: Posterior, beta: Array, form: Form, rows: 
 
 
 @np.errstate(all="ignore")
-def _half_hessians(family: Family, basis: Basis, beta: Array, rows: Rows) -> tuple[Array, ...]:
+def _half_hessians(family: RowFamily, basis: Basis, beta: Array, rows: Rows) -> tuple[Array, ...]:
     halves = (Batch.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
     return tuple(block_hessian(half, half.terms(beta).observed, np.float32) for half in halves)

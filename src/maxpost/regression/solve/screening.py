@@ -49,7 +49,7 @@ def working_sets(
             return
         if chosen is None:
             chosen = needed_columns(everywhere, posterior.penalty, whole.basis)
-        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(beta)) // whole.basis.sets))
+        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(beta)) // len(whole.family.predictors)))
         posterior = replace(posterior, problem=whole.only(np.flatnonzero(chosen)))
         solution = yield posterior, everywhere[posterior.problem.basis.places]
 
@@ -57,7 +57,7 @@ def working_sets(
 def gradient_ratios(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
     """How hard the data pull each column from 0, as a share of what its prior can hold."""
     shares = np.divide(np.abs(gradient), penalty.rate, out=np.zeros(len(gradient)), where=penalty.rate > 0)
-    pulls: Array = shares.reshape(basis.sets, -1).max(axis=0)
+    pulls: Array = basis.coefficients.table(shares).max(axis=0)
     return pulls
 
 
@@ -77,7 +77,7 @@ def greatest_gradient_ratios(gradient: Array, solution: Solution, whole: Problem
     if moved.any() and (pulls[~_mask(basis)] + _MOST_MAGNIFIED * error <= 1).all():
         return pulls
     [steepest] = solution.problem.batches.total(partial(_greatest_curvature, solution.beta))
-    bends = np.tile(whole.column_squares, basis.sets) * -steepest.value / solution.posterior.dispersion
+    bends = basis.coefficients.spread(whole.column_squares) * -steepest.value / solution.posterior.dispersion
     gap = solution.bound if solution.bound < np.inf else solution.step.gap
     return gradient_ratios(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * bends), penalty, whole.basis)
 
@@ -92,8 +92,7 @@ def needed_columns(beta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
     resting = (beta == 0) & (penalty.rate > 0) & (penalty.centre == 0)
     for places, *_ in penalty.joints:
         resting[places] = False
-    needed: BoolArray = ~resting.reshape(basis.sets, -1).all(axis=0)
-    return needed
+    return np.asarray(basis.coefficients.table(~resting).any(axis=0))
 
 
 def widened(chosen: BoolArray, pulls: Array, most: int) -> BoolArray:
@@ -119,7 +118,7 @@ def strongest_that_matters(null: Solution, rate: Array, places: IntArray) -> flo
 
 def on_all_columns(solution: Solution) -> Array:
     basis = solution.problem.basis
-    beta = np.zeros(basis.sets * basis.width)
+    beta = np.zeros(basis.coefficients.size)
     beta[basis.places] = solution.beta
     return beta
 
@@ -132,9 +131,10 @@ def gradients_at(whole: Problem, solutions: list[Solution]) -> Array:
 
 @np.errstate(all="ignore")
 def _block_gradients(betas: Array, batch: Batch) -> tuple[Array]:
-    responses, by_set = batch.responses, betas.reshape(len(betas), batch.family.sets, -1)
-    used = np.flatnonzero(by_set.any(axis=(0, 1)))
+    layout = batch.coordinates
+    used = np.flatnonzero(layout.table(betas).any(axis=(0, 1)))
     is_few = 0 < len(used) < batch.block.n_columns / 4
-    etas = batch.only(used).predictors(by_set[..., used]) if is_few else batch.predictors(betas)
-    slopes = np.array([batch.family.terms(responses.y, eta).slope for eta in etas])
-    return (batch.block.rmatvec(responses.weighted(slopes.reshape(-1, batch.block.n_rows))).reshape(betas.shape),)
+    etas = (
+        batch.only(used).predictor(betas[:, layout.places(used, constants=True)]) if is_few else batch.predictor(betas)
+    )
+    return (batch.gradient(np.array([batch.family.terms(batch.responses.y, eta).slope for eta in etas])),)

@@ -51,7 +51,7 @@ class Solution:
         if self.problem.family.is_shift_invariant:
             # With an even number of classes a range of shifts is optimal. Its middle favours no class.
             rate, precision, offsets = (
-                part.reshape(self.problem.basis.sets, -1)
+                self.problem.basis.coefficients.table(part)
                 for part in (penalty.rate, penalty.precision, values - penalty.centre)
             )
             is_level = (rate > 0).all(axis=0) & (rate == rate[0]).all(axis=0) & ~precision.any(axis=0)

@@ -28,10 +28,11 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
     if problem.intercept:
         intercept = problem.family.predictor(totals.mean[..., None])
         if not np.isfinite(intercept).all():
-            neutral = 1 / totals.mean.size if problem.family.shape else 0.5
+            neutral = 1 / totals.mean.size if problem.family.has_classes else 0.5
             inside = (np.abs(totals.y) + neutral) / (totals.weight + 1)
             intercept = problem.family.predictor(inside[..., None])
-        beta[:: basis.n_columns] = intercept.ravel() - totals.offset / totals.weight
+        beta[basis.coordinates.intercepts] = intercept.ravel()
+        beta[0] -= totals.offset / totals.weight
     elif not problem.family.is_quadratic and not (problem.family.has_trials and problem.family.is_convex):
         # The nearest that the columns come to a constant; with heavy tails, that can be worse than nothing.
         constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), beta)
@@ -75,7 +76,7 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
         return beta
     sample = problem.sampled(rows)
     share = sample.totals.weight / problem.totals.weight
-    events = sample.totals.weight * problem.typical_curvature * problem.basis.sets / problem.lightness
+    events = sample.totals.weight * problem.typical_curvature * len(problem.family.predictors) / problem.lightness
     if not share or not (problem.family.has_dispersion or events > 3 * problem.basis.size):
         return beta
     # Counting the sample as all the rows would let its few rows of a rare level outweigh the prior.

@@ -55,7 +55,7 @@ def _step(iterate: Iterate) -> Step:
         iterate.gradient,
         posterior.penalty.rate,
         np.arange(problem.basis.size) if free is None else np.flatnonzero(free),
-        centred=problem.intercept and not problem.family.shape and not posterior.penalty.covered[0],
+        centred=problem.intercept and not problem.family.has_classes and not posterior.penalty.covered[0],
     )
 
 
