@@ -203,7 +203,7 @@ def test_a_row_of_weight_zero_counts_for_nothing():
     table = {"y": list("abcab"), "g": list("uvwuv"), "x": [1, 2, -1, 3, None], "w": [1, 2, 0, 1, 0]}
     result = learned("y ~ g + log(x)", table, weights="w", cluster="g")
     assert (result.encoder.names, result.encoder.labels) == (("Intercept", "g[T.v]", "log(x)"), ("a", "b"))
-    assert (result.dropped, all_rows(result).cluster.tolist()) == (0, [0, 1, 0])
+    assert (result.dropped, all_rows(result).cluster[:, 0].tolist()) == (0, [0, 1, 0])
     assert learned(X, list("abca"), weights=[1, 2, 0, 1]).encoder.labels == ("a", "b")
     counts = ResponseRule("number", lambda y, trials: y < 0)
     assert all_rows(learned(X, [1, 2, -1, 3], counts, weights=[1, 2, 0, 1])).y.min() > 0
@@ -229,7 +229,7 @@ DAYS = [datetime.date(2024, 1, day) for day in (2, 1, 2, 10)]
 def test_dates_as_categories_and_clusters(days):
     table = {"y": Y, "day": days}
     assert matrix("y ~ C(day)", table)[0][1:] == ["C(day)[T.2024-01-02]", "C(day)[T.2024-01-10]"]
-    assert all_rows(learned("y ~ 1", table, cluster="day")).cluster.tolist() == [1, 0, 1, 2]
+    assert all_rows(learned("y ~ 1", table, cluster="day")).cluster[:, 0].tolist() == [1, 0, 1, 2]
 
 
 def test_bytes_are_text_only_if_they_are_utf_8():

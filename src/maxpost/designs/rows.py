@@ -15,7 +15,7 @@ from maxpost.designs.parts import RowChoice, taken_rows
 class Rows:
     """`y` is float64 of shape (rows,) or (rows, classes), or integer codes into the sorted labels.
 
-    It is None in rows to predict. `cluster` holds codes from 0 that mean the same in every block.
+    It is None in rows to predict. `cluster`, shape (rows, ways), holds codes from 0 that mean the same in every block.
     """
 
     design: Design

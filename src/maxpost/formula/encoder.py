@@ -19,7 +19,7 @@ from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
 from maxpost.formula.responses import Response, ResponseRule
 from maxpost.formula.survey import Survey, take_survey
-from maxpost.tables.chunks import Chunk, Request, RowError
+from maxpost.tables.chunks import CLUSTERS, Chunk, Request, RowError
 from maxpost.tables.columns import Labels, is_from
 from maxpost.tables.containers import as_table, is_lazy, is_series
 from maxpost.tables.feeds import Feed, Held, open_feed
@@ -232,11 +232,11 @@ class Encoder:
         parts, unseen = self.layout.build(chunk, self.states, alone=alone)
         return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
 
-    def _encode(self, rule: ResponseRule, clusters: Levels | None, alone: bool, chunk: Chunk) -> Rows:
-        cluster = None
-        if clusters is not None:
-            column = chunk.clusters() if chunk.n_rows else None
-            cluster = np.empty(0, np.intp) if column is None else clusters.places(column).take(column.codes)
+    def _encode(self, rule: ResponseRule, clusters: Mapping[str, Levels], alone: bool, chunk: Chunk) -> Rows:
+        cluster = np.empty((chunk.n_rows, len(clusters)), np.intp, "F") if clusters else None
+        for way, (role, levels) in enumerate(clusters.items()):
+            if cluster is not None and chunk.n_rows:
+                cluster[:, way] = levels.places(chunk.clusters(role)).take(chunk.clusters(role).codes)
         y = self.outcome.encode(chunk, self.states, rule)
         return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
 
@@ -253,8 +253,8 @@ def encode_all(
         held = feed.hold(request, given)
         try:
             encoder, survey = surveyed(held)
-            found = survey.levels.get("cluster")
-            clusters = Levels(ordered_levels(found, "cluster"), "cluster") if found else None
+            found = {role: survey.levels.get(role) for role in CLUSTERS}
+            clusters = {role: Levels(ordered_levels(each, role), role) for role, each in found.items() if each}
             encode = partial(encoder._encode, rule, clusters, held.alone)
             return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:

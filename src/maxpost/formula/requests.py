@@ -18,7 +18,7 @@ from maxpost.formula.expressions import (
     tests_for_one_value,
     walk,
 )
-from maxpost.tables.chunks import Request
+from maxpost.tables.chunks import CLUSTERS, Request
 from maxpost.tables.containers import computed, is_lazy
 from maxpost.tables.feeds import Feed
 
@@ -50,10 +50,10 @@ class Roles(NamedTuple):
             elif isinstance(part, Operation) and not tests_for_one_value(part):
                 computed_with |= _columns_among(part.operands)
                 numeric |= _columns_among(part.operands if part.operator in FUNCTIONS else ())
-        labels = categories | {name for role, name in self.named.items() if role == "cluster"}
+        labels = categories | {name for role, name in self.named.items() if role in CLUSTERS}
         if labels:
             others = [each for each in variables if not (each.as_category and isinstance(each.expression, Name))]
-            labels -= {*columns_used(others), *(name for role, name in self.named.items() if role != "cluster")}
+            labels -= {*columns_used(others), *(name for role, name in self.named.items() if role not in CLUSTERS)}
         calls = [variable.expression for variable in predictors if variable.is_code]
         return Request(
             columns_used(variables),

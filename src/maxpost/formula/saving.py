@@ -10,9 +10,10 @@ from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, pa
 from maxpost.formula.layout import CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
 from maxpost.formula.survey import transforms_in
+from maxpost.tables.chunks import CLUSTERS
 from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
 
-_ROLES = {"weights", "precision", "trials", "offset", "cluster"}
+_ROLES = {"weights", "precision", "trials", "offset", *CLUSTERS}
 
 
 def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:

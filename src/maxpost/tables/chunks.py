@@ -12,6 +12,11 @@ from maxpost.errors import InputError
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.times import TimeType
 
+CLUSTERS = ("cluster", "second cluster")
+"""The roles of the ways in which rows are clustered."""
+LABELLED = ("y", *CLUSTERS)
+"""The roles that need not hold numbers."""
+
 
 class RowError(InputError):
     """A fault in one row. Whoever knows where the data came from may name that row better."""
@@ -29,7 +34,7 @@ class RowError(InputError):
 
 
 class Request(NamedTuple):
-    """What to read from a table. A role is "y", "weights", "precision", "trials", "offset" or "cluster"."""
+    """What to read from a table. A role is "y", "weights", "precision", "trials", "offset" or a cluster."""
 
     columns: tuple[str, ...]
     named: Mapping[str, str]
@@ -78,12 +83,12 @@ class Chunk:
         return weights  # type: ignore[no-any-return]
 
     def numeric_roles(self) -> dict[str, Any]:
-        return {role: values for role, values in self.roles.items() if role not in ("y", "cluster")}
+        return {role: values for role, values in self.roles.items() if role not in LABELLED}
 
-    def clusters(self) -> Labels:
-        if "cluster" not in self.labelled:
-            self.labelled["cluster"] = as_labels(self.roles["cluster"])
-        return self.labelled["cluster"]
+    def clusters(self, role: str) -> Labels:
+        if role not in self.labelled:
+            self.labelled[role] = as_labels(self.roles[role])
+        return self.labelled[role]
 
     def fault(self, before: str, row: Any, after: str) -> RowError:
         """The error "`before` in row N`after`", for a row counted among those kept."""

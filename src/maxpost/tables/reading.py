@@ -8,7 +8,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Chunk, Request
+from maxpost.tables.chunks import LABELLED, Chunk, Request
 from maxpost.tables.columns import Cells, Labels, as_array, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
 from maxpost.tables.time_columns import settle_times
@@ -88,7 +88,7 @@ def _read_role(role: str, values: Any, n_rows: int) -> Cells:
     elif type(values).__name__ == "Censored":
         raise InputError("A regression takes no censored values. Use mp.fit_distribution, a group at a time.")
     elif is_single(values):
-        if role in ("y", "cluster") or np.asarray(values).dtype.kind not in "biuf":
+        if role in LABELLED or np.asarray(values).dtype.kind not in "biuf":
             raise InputError(f"{role} must have a value for each row; got {values!r:.80}.")
         cells = Cells(np.full(n_rows, values, float))
     else:
@@ -138,7 +138,7 @@ def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
 
 def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None:
     for role, column in chunk.roles.items():
-        if role in ("y", "cluster"):
+        if role in LABELLED:
             continue
         name = f"The {role} column {request.named[role]!r}" if role in request.named else role
         if isinstance(column, Times):

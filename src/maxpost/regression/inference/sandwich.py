@@ -276,7 +276,7 @@ def _cluster_ranges(rows: Rows) -> tuple[Least, Least]:
         if isinstance(part, Coded) and rows.cluster is not None:
             counted = (part.codes > 0) if rows.weights is None else (part.codes > 0) & (rows.weights > 0)
             for end, sign in zip(ends, (1.0, -1.0), strict=True):
-                np.minimum.at(end[span], part.codes[counted] - 1, sign * rows.cluster[counted])
+                np.minimum.at(end[span], part.codes[counted] - 1, sign * rows.cluster[counted, 0])
     return Least(ends[0]), Least(ends[1])
 
 
@@ -346,4 +346,4 @@ def _cluster_gradients(
 
 def _clusters(batch: Batch) -> IntArray:
     assert batch.responses.rows.cluster is not None
-    return batch.responses.rows.cluster
+    return batch.responses.rows.cluster[:, 0]
