@@ -16,7 +16,8 @@ from maxpost.estimate.lazy import known
 from maxpost.estimate.record import EstimateRecord
 from maxpost.estimate.saved import Saved, plain
 from maxpost.laws import LAWS, Law
-from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
+from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Prior, SinglePrior
+from maxpost.priors.terms import Jeffreys
 
 FORMAT, VERSION = "maxpost", 2
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.

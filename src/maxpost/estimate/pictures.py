@@ -64,7 +64,7 @@ def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
 
 
 def _prior_section(estimate: EstimateRecord, penalty: Penalty) -> list[Section]:
-    covered = np.flatnonzero(penalty.covered) if not penalty.is_flat else np.arange(len(estimate.names))
+    covered = np.flatnonzero(penalty.covered) if penalty.covered.any() else np.arange(len(estimate.names))
     most_moved = covered[np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")]
     panels = [_prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])]
     caption = (
@@ -111,13 +111,6 @@ def _grid(near: Array, penalty: Penalty, place: int) -> Array:
 @np.errstate(all="ignore")
 def _relative_prior(penalty: Penalty, place: int, x: Array) -> Array:
     """The marginal prior density of one parameter, over its largest value at `x`."""
-    distance = x - penalty.centre[place]
-    total: Array = -penalty.precision[place] * distance**2 / 2 - penalty.rate[place] * np.abs(distance)
-    for places, density in penalty.densities:
-        if place in places:
-            total += density.logpdf(x)
-    for places, mean, whitener in penalty.joints:
-        for own in np.flatnonzero(places == place):
-            total -= ((x - mean[own]) / np.linalg.norm(np.linalg.inv(whitener)[own])) ** 2 / 2
+    total = penalty.log_marginal(place, x)
     relative: Array = np.exp(total - np.max(total, where=np.isfinite(total), initial=-np.finfo(float).max))
     return relative

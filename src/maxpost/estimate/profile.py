@@ -145,7 +145,7 @@ def _limit(track: Track, side: int, critical: float) -> float:
             return track.moved(ahead, step * left) if abs(left) < 1 else ahead
         travel += abs(step)
         # A wide prior makes the objective rise again, however long the likelihood has been level.
-        level = track.refittable.penalty.is_flat and (
+        level = not track.refittable.penalty.covered.any() and (
             abs(spot.height - last.height) < _LEVEL_NATS * min(-excess, 1) ** 2 * abs(step)
         )
         if travel > _LEVEL_TRAVEL and (level or spot.state == "stalled"):

@@ -9,7 +9,8 @@ from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.estimate.conflict import WARNING_LEVEL
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.record import MOST_ROWS, EstimateRecord, stated_priors
-from maxpost.priors.forms import Jeffreys, Prior
+from maxpost.priors.forms import Prior
+from maxpost.priors.terms import Jeffreys
 from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
 from maxpost.report.records import Summary
 from maxpost.report.text import printable

@@ -10,6 +10,7 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.bounded import Terrain, bounded_step
 from maxpost.solvers.descent import TO_ROUNDING, Point, Step, minimise
 from maxpost.solvers.local import Curvature, Local, Slopes
@@ -88,11 +89,11 @@ class Posterior:
         local, penalty = self.data_term(x), self.penalty
         if penalty.is_flat or not isfinite(local.value):
             return local
-        value, pull, diagonal = penalty.smooth(x)
+        value, pull, addition = penalty.smooth(x)
 
         def slopes() -> Slopes:
             gradient, curvature = local.slopes()
-            return gradient + pull, curvature.plus(diagonal, penalty.root)
+            return gradient + pull, with_addition(curvature, addition)
 
         noise = local.noise + 16 * EPSILON * abs(local.value)
         return Local(local.value + value + penalty.kinks(x), slopes, noise)
@@ -134,14 +135,17 @@ class Posterior:
         return Point(local.value, step, local.noise)
 
 
+def with_addition(curvature: Curvature, addition: Addition) -> Curvature:
+    """Ties join a curvature's root, where both have one, and so keep their digits."""
+    if curvature.root is None or not addition.ties or any(tie.bends_down for tie in addition.ties):
+        return curvature._replace(hessian=addition.added_to(curvature.hessian.astype(float)))
+    axes = np.eye(len(addition.diagonal))
+    return curvature.plus(addition.diagonal, np.vstack([tie.root() @ axes[tie.places] for tie in addition.ties]))
+
+
 def prior_centre(penalty: Penalty, elsewhere: Array | float) -> Array:
     """Each parameter's prior median, and `elsewhere` for those with a flat prior."""
-    centre = np.where(penalty.covered, penalty.centre, elsewhere)
-    for places, mean, _ in penalty.joints:
-        centre[places] = mean
-    for places, law in penalty.laws():
-        centre[places] = law.quantile(0.5)
-    return centre
+    return np.where(penalty.covered, penalty.middle, elsewhere)
 
 
 def _once(compute: Callable[[], Slopes]) -> Callable[[], Slopes]:

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.parametric.likelihood import Posterior
+from maxpost.parametric.likelihood import Posterior, with_addition
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.local import Curvature, Local
@@ -46,7 +46,7 @@ class Failure(NamedTuple):
 
 
 def with_prior(information: Curvature, penalty: Penalty, x: Array) -> Curvature:
-    return information if penalty.is_flat else information.plus(penalty.smooth(x)[2], penalty.root)
+    return information if penalty.is_flat else with_addition(information, penalty.smooth(x)[2])
 
 
 def inverse_root(upper: Array) -> Array:

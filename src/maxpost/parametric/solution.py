@@ -127,9 +127,7 @@ class Solution:
         if self.penalty.is_flat:
             return float(estimated)
         with np.errstate(all="ignore"):
-            from_prior = self.penalty.smooth(x)[2][free] @ np.square(root).sum(axis=1)
-        if self.penalty.root is not None:
-            from_prior += np.square(self.penalty.root[:, free] @ root).sum()
+            from_prior = np.vdot(self.penalty.hessian(x)[free][:, free] @ root, root)
         return max(float(estimated - self._on_kink().sum() - from_prior), 0.0)
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, unknown
-from maxpost.priors.forms import ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
+from maxpost.priors.forms import ElasticNet, JointNormal, Prior, SinglePrior
+from maxpost.priors.terms import Jeffreys
 
 
 class Assignment(NamedTuple):

@@ -6,10 +6,12 @@ from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import lapack
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError, unknown
 from maxpost.laws import Laplace, Law, Normal
+from maxpost.priors.terms import Jeffreys, PriorTerm, Quadratic
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,6 @@ def pooled(law: Law) -> Law:
     return PooledLaplace(law.loc, law.scale) if isinstance(law, Laplace) else PooledNormal(**law.parameters)
 
 
-@dataclass(frozen=True)
-class Jeffreys:
-    """The prior `"jeffreys"`: the root of the determinant of the information."""
-
-
 @dataclass(frozen=True, eq=False)
 class JointNormal:
     """A correlated normal prior on named parameters, with covariance `root @ root.T`."""
@@ -80,6 +77,22 @@ class JointNormal:
         if root.shape[1] > len(root):
             root = np.asarray(np.linalg.qr(root.T, mode="r")).T
         return JointNormal(tuple(self.names[place] for place in places), self.mean[list(places)], root)
+
+    def term(self) -> PriorTerm:
+        return Quadratic.whitened(self.whitener(), self.mean)
+
+    def whitener(self) -> Array:
+        """The inverse of a square `root`."""
+        sizes = np.linalg.norm(self.root, axis=1)
+        if self.root.shape[1] == len(sizes) and sizes.all():
+            factors, pivots, singular = lapack.dgetrf(self.root / sizes[:, None])
+            if not singular:
+                whitener: Array = lapack.dgetri(factors, pivots)[0] / sizes
+                return whitener
+        raise InputError(
+            "The earlier estimate has no uncertainty in some direction, so it cannot be a prior. "
+            "If it was an exact fit, state its noise and fit it again."
+        )
 
     def __repr__(self) -> str:
         return f"an earlier posterior on {len(self.names):,} parameter{'s' * (len(self.names) != 1)}"

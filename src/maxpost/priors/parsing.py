@@ -6,7 +6,8 @@ from typing import Any
 
 from maxpost.errors import InputError, unknown
 from maxpost.laws import LAWS, Law
-from maxpost.priors.forms import Auto, ElasticNet, Jeffreys, JointNormal, Prior, SinglePrior
+from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Prior, SinglePrior
+from maxpost.priors.terms import Jeffreys
 
 MAX_TEXT_LENGTH = 200
 

@@ -87,7 +87,7 @@ def fit(
         else:
             # A stream's evidence and effective number are computed at once, and need the exact information too.
             exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
-            fitted, chosen = fit_stated(problem, plan.penalty, noise, jeffreys=plan.jeffreys, exact=exact), None
+            fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
         request = Request(choice.family or likelihood.name, parsed, cov_kind, offset is not None, inherited)
         return assemble(RegressionEstimate, fitted, request, learned.dropped, chosen)
 

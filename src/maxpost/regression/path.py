@@ -110,13 +110,7 @@ def path(
         likelihood, noise = choice.settled(learned.encoder, extras)
         plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)
         shape = plan.penalty
-        if (
-            plan.automatic
-            or shape.is_flat
-            or shape.densities
-            or shape.joints
-            or (shape.has_kinks and not shape.rate[shape.covered].all())
-        ):
+        if plan.automatic or shape.is_flat or shape.terms or (shape.has_kinks and not shape.rate[shape.covered].all()):
             raise InputError(
                 "A path needs prior='laplace', prior='normal' or an ElasticNet, on at least one coefficient."
             )

@@ -39,6 +39,11 @@ class Tie(ABC):
     @abstractmethod
     def product(self, vector: Array) -> Array: ...
 
+    def square_and_product(self, vector: Array) -> tuple[float, Array]:
+        """vectorᵀ · this · vector, and this · vector."""
+        product = self.product(vector)
+        return float(vector @ product), product
+
     @abstractmethod
     def root(self) -> Array:
         """A dense R, where RᵀR is this, if nothing bends downwards."""
@@ -84,6 +89,10 @@ class RootTie(Tie):
 
     def product(self, vector: Array) -> Array:
         return (self.weights * (self.rows @ vector)) @ self.rows
+
+    def square_and_product(self, vector: Array) -> tuple[float, Array]:
+        whitened = self.rows @ vector
+        return float(self.weights @ whitened**2), (self.weights * whitened) @ self.rows
 
     def root(self) -> Array:
         return np.sqrt(self.weights)[:, None] * self.rows
@@ -189,13 +198,6 @@ class Addition(NamedTuple):
         kept = [(tie, np.flatnonzero(moved[tie.places] >= 0)) for tie in self.ties]
         ties = tuple(tie.only(own, moved[tie.places[own]]) for tie, own in kept if len(own))
         return Addition(self.diagonal[places], ties)
-
-    def tie_root(self) -> Array | None:
-        """R, where RᵀR is the ties' curvature, dense over all the parameters: for those who have few."""
-        if not self.ties:
-            return None
-        axes = np.eye(len(self.diagonal))
-        return np.vstack([tie.root() @ axes[tie.places] for tie in self.ties])
 
     def root(self, axes: Array) -> Array:
         """R, where RᵀR is axesᵀ · this · axes, if nothing bends downwards."""

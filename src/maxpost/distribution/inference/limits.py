@@ -122,7 +122,7 @@ def _is_normal(peak: Peak, place: int) -> bool:
     fit, axes = peak.fit, peak.fit.kernel.axes
     if fit.sample.n < _FEW_VALUES or not peak.free[place] or fit.penalty.has_kinks:
         return False
-    if fit.penalty.densities and fit.effective_parameters() < np.count_nonzero(~fit.held) - _SMALL_ERROR:
+    if fit.penalty.may_bend_down and fit.effective_parameters() < np.count_nonzero(~fit.held) - _SMALL_ERROR:
         return False  # a prior that is not normal has a say
     errors = peak.errors
     # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.

@@ -124,15 +124,12 @@ class Chart:
 
     def _penalised(self, x: Array, value: float, gradient: Array, hessian: Array) -> tuple[float, Array, Array]:
         penalty, free, basis = self.penalty, self.free, self.to_axes[self.free]
-        added, pull, diagonal = penalty.smooth(x)
+        added, pull, addition = penalty.smooth(x)
         if penalty.has_kinks:
             added, pull = added + penalty.kinks(x), pull + penalty.rate * np.sign(x - penalty.centre)
         slopes = [self.kernel.axes[place].slopes(float(x[place])) for place in self.places]
         first, second = np.array(slopes).reshape(-1, 2).T
-        own = diagonal[free] * first * first + pull[free] * second
-        hessian = hessian + basis.T @ (own[:, None] * basis)
-        if penalty.root is not None:
-            whitened = (penalty.root[:, free] * first) @ basis
-            hessian += whitened.T @ whitened
+        own = addition.to_dense()[free][:, free] * np.outer(first, first) + np.diag(pull[free] * second)
+        hessian = hessian + basis.T @ own @ basis
         total = value + added
         return total if total == total else inf, gradient + (pull[free] * first) @ basis, hessian

@@ -85,10 +85,9 @@ class FittedLaw(Solution):
         """Where the prior is an earlier estimate from few values: fits to rows that stand for those, and to all."""
         if not isinstance(self.prior, JointNormal) or not self.penalty.covered[~self.held].all():
             return None
-        ((places, mean, whitener),), x = self.penalty.joints, self.fixed.copy()
-        x[places] = mean
+        [tie], x = self.penalty.typical_curvature.ties, np.where(self.penalty.covered, self.penalty.middle, self.fixed)
         with suppress(Error), np.errstate(all="ignore"):
-            if rows := stand_in(self.kernel, self.sample, x, (places, whitener)):
+            if rows := stand_in(self.kernel, self.sample, x, (tie.places, tie.root())):
                 return Pooled(self._refitted(rows), self._refitted(together(rows, self.sample)))
         return None
 

@@ -11,6 +11,7 @@ from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.fusion.inference.retained import Kept
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.terms import Quadratic
 
 _MOST_STRETCH = 10.0  # an earlier limit may be infinite
 _NO_STRETCH = 1.01
@@ -28,7 +29,7 @@ def retested(kept: Kept, stated: object, pvalue: float) -> float:
             if pvalue < WARNING_LEVEL:
                 further = _test(kept, _stretched(kept, stated, 1 - WARNING_LEVEL))
                 pvalue = max(pvalue, min(further, 1 - SAVED_LEVEL))
-        elif (kept.penalty.has_kinks or kept.penalty.densities) and kept.is_underdetermined:
+        elif not kept.penalty.is_normal and kept.is_underdetermined:
             pvalue = max(pvalue, _by_moments(kept))
     return pvalue
 
@@ -42,13 +43,15 @@ def _stretched(kept: Kept, earlier: Estimate, level: float) -> Penalty | None:
 
     None if it reaches them already.
     """
-    ((places, mean, whitener),) = kept.penalty.joints
+    [tie] = kept.penalty.typical_curvature.ties
+    places, mean = tie.places, kept.penalty.middle[tie.places]
     old = [earlier.names.index(kept.likelihood.names[place]) for place in places.tolist()]
     lower, upper = earlier._limits(level)[old].T
     reach = np.where(kept.mode.x[places] < mean, mean - lower, upper - mean)
     stretch = reach / earlier._uncertainty("Intervals").se[old] / earlier._critical(level)
     stretch = np.fmin(np.fmax(stretch, 1), _MOST_STRETCH)
-    return replace(kept.penalty, joints=((places, mean, whitener / stretch),)) if stretch.max() > _NO_STRETCH else None
+    wider = (places, Quadratic.whitened(tie.root() / stretch, mean))
+    return replace(kept.penalty, terms=(wider,)) if stretch.max() > _NO_STRETCH else None
 
 
 def _by_moments(kept: Kept) -> float:
@@ -66,5 +69,5 @@ def _by_moments(kept: Kept) -> float:
         scale = 1 + _EXCESS_KURTOSIS * freedom / (2 * np.count_nonzero(penalty.covered))
         return kept.tail(freedom / scale, statistic / scale)
 
-    normal = Penalty(centre, precision, np.zeros_like(centre), joints=penalty.joints)
+    normal = Penalty(centre, precision, np.zeros_like(centre), penalty.without_laws().terms)
     return conflict_pvalue(kept, kept.mode.x, tail, normal)

@@ -54,7 +54,7 @@ def _is_gaussian(kept: Kept) -> bool:
     likelihood, penalty = kept.likelihood, kept.penalty
     is_linear = isinstance(likelihood, LinearReadings) and likelihood.noise.is_normal
     is_open = not np.isfinite([likelihood.lower, likelihood.upper]).any()
-    return is_linear and is_open and not (penalty.has_kinks or penalty.densities)
+    return is_linear and is_open and penalty.is_normal
 
 
 def _released_errors(kept: Kept) -> Array:

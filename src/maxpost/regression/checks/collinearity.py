@@ -119,13 +119,10 @@ def describe_aliasing(problem: Problem) -> str:
 def _prior_curvature(posterior: Posterior, typical: float) -> Addition:
     """Column by column, on the scale of the Gram matrix."""
     penalty, basis, scale = posterior.penalty, posterior.problem.basis, posterior.dispersion / typical
-    diagonal = penalty.precision.copy()
-    for places, law in penalty.laws():
-        diagonal[places] = float(np.diff(law.quantile(np.array([0.16, 0.84])))[0] / 2) ** -2
-    layout, whole = basis.coefficients, Addition(diagonal, penalty.ties)
+    layout, whole = basis.coefficients, penalty.typical_curvature
     full = (places for places in layout.table(np.arange(layout.size), -1) if places.min() >= 0)
     ties = tuple(tie.scaled(scale) for places in full for tie in whole.only(places).ties)
-    return Addition(scale * layout.table(diagonal, np.inf).min(axis=0), ties)
+    return Addition(scale * layout.table(whole.diagonal, np.inf).min(axis=0), ties)
 
 
 def _gram(problem: Problem, basis: Basis) -> Array:

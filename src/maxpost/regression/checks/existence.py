@@ -41,7 +41,7 @@ def check_response(posterior: Posterior) -> None:
     """Raise if a flat intercept alone runs away."""
     problem = posterior.problem
     family, mean, response = problem.family, problem.totals.mean, problem.encoder.response
-    if posterior.jeffreys or not problem.intercept or not family.can_escape:
+    if posterior.penalty.information_power or not problem.intercept or not family.can_escape:
         return
     if not (mean == 0).any() and not (family.link.to_one and mean == 1):
         return

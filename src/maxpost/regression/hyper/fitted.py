@@ -47,20 +47,18 @@ class Chosen(NamedTuple):
     """The coefficients under the prior's other, stated parts."""
 
 
-def first_posterior(
-    problem: Problem, penalty: Penalty, noise: Noise, jeffreys: bool = False
-) -> tuple[Posterior, Unknowns]:
+def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:
     """The posterior at a first dispersion, and what is still to be settled."""
     if noise.estimated and problem.family.held != problem.family.limits:
         problem = replace(problem, family=problem.family.with_held(**problem.family.limits))
-    posterior = Posterior(problem, penalty, noise.dispersion or 1.0, jeffreys)
+    posterior = Posterior(problem, penalty, noise.dispersion or 1.0)
     if noise.dispersion is not None or not problem.family.has_dispersion:
         return posterior, Unknowns(auxiliary=noise.estimated)
     beta = baseline_start(problem, Penalty.flat(len(penalty.centre)))
     dispersion = rough_dispersion(problem, beta)
     least = _LEAST_DISPERSION_SHARE * dispersion
     # Starting from the flat-prior value lets a wrong prior show as conflict, and not as noise.
-    if not penalty.is_flat and (flat := flat_dispersion(problem, beta, dispersion)) is not None:
+    if penalty.covered.any() and (flat := flat_dispersion(problem, beta, dispersion)) is not None:
         if flat > _EXACT_SHARE * dispersion:
             dispersion, least = flat, min(least, flat / 1000)
         else:
@@ -68,9 +66,7 @@ def first_posterior(
     return replace(posterior, dispersion=dispersion), Unknowns(least)
 
 
-def fit_stated(
-    problem: Problem, penalty: Penalty, noise: Noise, *, jeffreys: bool = False, exact: bool = False
-) -> Fitted:
+def fit_stated(problem: Problem, penalty: Penalty, noise: Noise, *, exact: bool = False) -> Fitted:
     estimates_dispersion = problem.family.has_dispersion and noise.dispersion is None
     has_scales = estimates_dispersion or bool(noise.estimated)
     if problem.strategy.tries_dual(has_scales=has_scales) and (reduction := Reduction.of(problem, penalty)) is not None:
@@ -81,11 +77,11 @@ def fit_stated(
             return Fitted(solution, noise, small.is_exact, small.solution)
         if not has_scales:
             return Fitted(solution, noise)
-    posterior, unknowns = first_posterior(problem, penalty, noise, jeffreys)
+    posterior, unknowns = first_posterior(problem, penalty, noise)
     solution, is_exact = estimate_hyperparameters(
         find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact
     )
-    if penalty.densities and estimates_dispersion and not is_exact:
+    if penalty.may_bend_down and estimates_dispersion and not is_exact:
         # The mode that was best at the first dispersion need not be so at the last.
         other = find_optimum(solution.posterior, exact=exact)
         if better(solution, other) is other:

@@ -132,7 +132,7 @@ def _with_auxiliary(solution: Solution, unknowns: Unknowns, exact: bool, certify
 
 def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:
     posterior = solution.posterior
-    if unknowns.least_dispersion is not None and posterior.penalty.is_flat and not posterior.jeffreys:
+    if unknowns.least_dispersion is not None and posterior.penalty.is_flat:
         return _with_flat_dispersion(solution, exact, certify)
     if unknowns.is_empty:
         return solution, False

@@ -80,7 +80,7 @@ class Intervals:
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
-            if self.refits.solution.posterior.jeffreys:
+            if self.refits.penalty.information_power:
                 return found if self.errors else self._with_likelihood_ratios(found)
             return self._allowing_for_inflation(found)
         except ChangedDataError:

@@ -56,7 +56,7 @@ class Cavities(NamedTuple):
 
 def not_normal(penalty: Penalty) -> IntArray:
     """The places of the coefficients whose prior is not normal."""
-    return np.unique(np.concatenate([np.flatnonzero(penalty.rate), *(places for places, _ in penalty.densities)]))
+    return np.unique(np.concatenate([np.flatnonzero(penalty.rate), *(places for places, _ in penalty.laws())]))
 
 
 def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[NormalPosterior, Cavities]:
@@ -70,7 +70,7 @@ def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[Norma
     for sweep in range(sweeps):
         normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy())
         normal.centre[places], normal.precision[places] = middle + pull / precision, precision
-        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate, densities=()), iterate)
+        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate).without_laws(), iterate)
         mean, variance = found.mean[places] - middle, found.sd[places] ** 2
         outside = np.maximum(1 / variance - precision, 1e-9 / variance)
         cavities = Cavities(middle + mean + (precision * mean - pull) / outside, outside**-0.5)

@@ -61,7 +61,7 @@ class Refits:
         """How many coefficients the data determine."""
         solution = self.fitted.reduced or self.solution
         penalty = solution.posterior.penalty
-        if not (penalty.precision.any() or penalty.densities or penalty.joints):
+        if not penalty.has_curvature:
             with self.watch.reading(columns=False):
                 return effective_df(solution.iterate)[1]
         try:
@@ -149,7 +149,7 @@ class Refits:
         if not kept.any() and (narrow := same_span(problem)) is not None:
             flat = Penalty.flat(narrow.basis.size)
             return lowest_point(Posterior(narrow, flat, self.solution.posterior.dispersion))
-        learned = Penalty(kept * penalty.centre, kept * penalty.precision, kept * penalty.rate).as_normal_scores()
+        learned = penalty.among(kept).as_normal_scores()
         return lowest_point(Posterior(problem, learned, self.solution.posterior.dispersion))
 
     def other_coordinates(self, covered: BoolArray) -> int:

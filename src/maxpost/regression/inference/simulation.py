@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
 
 from maxpost.arrays import Array
 from maxpost.designs.block import Block
@@ -14,7 +13,6 @@ from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory
 from maxpost.errors import Error
-from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Responses
 from maxpost.regression.model.likelihood import DENSE
 from maxpost.regression.model.problem import Problem
@@ -37,7 +35,7 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
     # Seeded by the responses' total, so that the errors of a few draws do not repeat from one data set to the next.
     generator = np.random.default_rng(np.rint(np.atleast_1d(totals.y) + 0.25).astype(np.uint64).tolist())
     for _ in range(count):
-        values = np.where(penalty.covered, _drawn(penalty, generator), solution.values).reshape(fitted.shape)
+        values = penalty.drawn(generator, solution.values).reshape(fitted.shape)
         values[:, 0] -= is_free * ((values - fitted) @ (weights @ columns) / totals.weight)
         mean = family.mean((values @ columns.T).reshape(*family.shape, -1) + offset)
         if not np.isfinite(mean).all() or (not family.has_classes and family.invalid(mean, None).any()):
@@ -63,18 +61,3 @@ def _distinct_rows(problem: Problem) -> tuple[Array, Array, Array]:
         weights.append(responses.weighted(ones))
     distinct, places = np.unique(np.vstack(tables), axis=0, return_inverse=True)
     return distinct[:, :-1], distinct[:, -1], np.bincount(places.ravel(), np.concatenate(weights)).astype(float)
-
-
-def _drawn(penalty: Penalty, generator: np.random.Generator) -> Array:
-    """One draw from the prior; not finite where it is flat."""
-    size, rate = len(penalty.centre), penalty.rate
-    tail, root = np.log(generator.random(size)), np.sqrt(penalty.precision)
-    # Each side of an elastic net is a normal law's tail, and far enough out that is exponential.
-    start = rate / root
-    distance = np.where(start < 1e3, (-ndtri_exp(tail + log_ndtr(-start)) - start) / root, -tail / rate)
-    values: Array = penalty.centre + generator.choice([-1.0, 1.0], size) * distance
-    for places, law in penalty.laws():
-        values[places] = law.sample(len(places), generator)
-    for places, mean, whitener in penalty.joints:
-        values[places] = mean + np.linalg.solve(whitener, generator.standard_normal(len(places)))
-    return values

@@ -32,8 +32,10 @@ def working_on(learned: Learned) -> Iterator[None]:
 
 def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
     encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
-    if size > MAX_DENSE_PARAMETERS and (plan.jeffreys or cov_kind in ("robust", "HC0", "cluster")):
-        what, remedy = ("Jeffreys' prior", "prior='auto'") if plan.jeffreys else ("A sandwich", "cov='model'")
+    if size > MAX_DENSE_PARAMETERS and (plan.penalty.information_power or cov_kind in ("robust", "HC0", "cluster")):
+        what, remedy = (
+            ("Jeffreys' prior", "prior='auto'") if plan.penalty.information_power else ("A sandwich", "cov='model'")
+        )
         raise InputError(
             f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
             f"none is formed. Use {remedy}, or fewer terms."

@@ -39,13 +39,12 @@ class Posterior:
     problem: Problem
     penalty: Penalty
     dispersion: float = 1.0
-    jeffreys: bool = False
     rank_checked: bool = True
     """Whether the problem's basis has dealt with any dependent columns."""
 
     @property
     def is_convex(self) -> bool:
-        return self.problem.family.is_convex and not self.penalty.densities and not self.jeffreys
+        return self.problem.family.is_convex and self.penalty.is_convex
 
     def at(self, beta: Array, form: Form | None, preconditioner: Curvature | None = None) -> "Iterate":
         """One pass. It makes the information in `form`; without one, `preconditioner` stands in for it."""
@@ -56,9 +55,9 @@ class Posterior:
         """The penalty's value, and the gradient and curvature of its smooth part."""
         basis, penalty = self.problem.basis, self.penalty
         values = basis.to_user(beta)
-        value, gradient, diagonal = penalty.smooth(values)
+        value, gradient, addition = penalty.smooth(values)
         kinks = penalty.kinks(values) if penalty.has_kinks else 0.0
-        return value + kinks, basis.pull_back(gradient), basis.curvature(Addition(diagonal, penalty.ties))
+        return value + kinks, basis.pull_back(gradient), basis.curvature(addition)
 
 
 class Iterate:
@@ -75,8 +74,8 @@ class Iterate:
             value, gradient, self.addition = posterior.prior_terms(beta)
             self.value += value
             self.gradient += gradient
-        if posterior.jeffreys and isfinite(self.value):
-            self._add_jeffreys()
+        if (power := posterior.penalty.information_power) and isfinite(self.value):
+            self._add_information(power)
 
     @property
     def information(self) -> Curvature:
@@ -150,10 +149,10 @@ class Iterate:
         basis, penalty = self.posterior.problem.basis, self.posterior.penalty
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
-            curvature = self.convex_curvature() if penalty.densities else self.curvature
+            curvature = self.convex_curvature() if penalty.may_bend_down else self.curvature
             return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
-        if factor.least_pivot == 0 and penalty.densities:
+        if factor.least_pivot == 0 and penalty.may_bend_down:
             factor = self.convex_curvature().factor(basis.free)
         if memory is None:
             return newton_step(self.gradient, factor.solve)
@@ -162,14 +161,14 @@ class Iterate:
     def convex_curvature(self) -> Curvature:
         return self.information.plus(1 / self.posterior.dispersion, self.addition and self.addition.positive())
 
-    def _add_jeffreys(self) -> None:
+    def _add_information(self, power: float) -> None:
         problem = self.posterior.problem
         factor = self.information.factor(problem.basis.free)
         assert isinstance(factor, DenseFactor)
         [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor.inverse_root()))
         if factor.least_pivot > 0 or not self.posterior.rank_checked:
-            self.value -= factor.log_determinant() / 2
-            self.gradient -= slope / 2
+            self.value -= power * factor.log_determinant()
+            self.gradient -= power * slope
         else:
             self.value = nan
 
@@ -201,8 +200,8 @@ class Walk:
 
     def __init__(self, posterior: Posterior, form: Form | None, preconditioner: Curvature | None = None) -> None:
         self._posterior, self._preconditioner = posterior, preconditioner
-        self._form = DENSE if posterior.jeffreys else form
-        self._memory = SecantMemory() if preconditioner or posterior.jeffreys else None
+        self._form = DENSE if posterior.penalty.information_power else form
+        self._memory = SecantMemory() if preconditioner or posterior.penalty.information_power else None
         self._factor: Factor | None = None
         self.last: Iterate | None = None
 
@@ -216,7 +215,7 @@ class Walk:
         posterior = self._posterior
         if self.last is None and not posterior.rank_checked and iterate.factor.least_pivot < DOUBTFUL_PIVOT:
             raise CollinearityError
-        if self._preconditioner and not posterior.penalty.densities and not posterior.penalty.has_kinks:
+        if self._preconditioner and posterior.penalty.is_normal:
             self._factor = iterate.factor = self._factor or iterate.factor
         self.last = iterate
         return iterate.step(self._memory)

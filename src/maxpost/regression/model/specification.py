@@ -12,8 +12,9 @@ from maxpost.errors import InputError, NoEstimateError, listed, unknown
 from maxpost.families import Binomial, NegativeBinomial, RowFamily, Softmax, Tweedie, family_named, link_for
 from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.priors.assignment import Assignment, assign
-from maxpost.priors.forms import Auto, Jeffreys, JointNormal, Pooled, Prior
+from maxpost.priors.forms import Auto, JointNormal, Pooled, Prior
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.terms import Jeffreys
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names
 
@@ -142,7 +143,6 @@ class PriorPlan(NamedTuple):
     family: RowFamily
     penalty: Penalty
     automatic: list[Assignment]
-    jeffreys: bool
     sum_to_zero: IntArray
 
 
@@ -181,7 +181,7 @@ def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
-        return PriorPlan(family, Penalty.flat(size), [], True, sum_to_zero)
+        return PriorPlan(family, Penalty.flat(size).plus(np.arange(size), Jeffreys()), [], sum_to_zero)
     automatic = [each for each in assignments if isinstance(each.prior, Auto)]
     stated = (each for each in assignments if not isinstance(each.prior, Auto))
-    return PriorPlan(family, Penalty.of(stated, size), automatic, False, sum_to_zero)
+    return PriorPlan(family, Penalty.of(stated, size), automatic, sum_to_zero)

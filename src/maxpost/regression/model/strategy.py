@@ -213,7 +213,7 @@ class Strategy:
         span = max(spans, key=lambda span: span.stop - span.start)
         levels = span.stop - span.start
         rest = basis.width - levels
-        tied = [basis.mixed, basis.replaced, *(places for places, *_ in penalty.joints)]
+        tied = [basis.mixed, basis.replaced, *penalty.tied]
         if any(((span.start <= places) & (places < span.stop)).any() for places in tied):
             return None
         return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
@@ -227,8 +227,8 @@ class Strategy:
         gram = costs.rows * (entries * sets) ** 2 / 2 * (1 if costs.is_all_dense else 30) + size**3 / 6
         products = 50 * 30 * costs.rows * entries * np.sqrt(sets)
         # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
-        needs_matrix = bool(penalty.joints) or (
-            costs.family.has_dispersion and not penalty.densities and (costs.is_all_dense or not penalty.has_kinks)
+        needs_matrix = bool(penalty.tied) or (
+            costs.family.has_dispersion and not penalty.may_bend_down and (costs.is_all_dense or not penalty.has_kinks)
         )
         return self.is_costly or needs_matrix or gram < products
 

@@ -225,7 +225,7 @@ def _scoring_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float) -> 
     if not _estimates_dispersion(fitted):
         return fitted.solution.posterior.dispersion
     share = df / fitted.solution.problem.totals.n
-    is_tight = 0 < share < 2 / 3 and not fitted.solution.posterior.penalty.is_flat
+    is_tight = 0 < share < 2 / 3 and fitted.solution.posterior.penalty.covered.any()
     return measures().dispersion / (share**2 if is_tight else 1)
 
 
@@ -241,7 +241,7 @@ def _log_evidence(refits: Refits, measures: Lazy[Measures]) -> float:
     solution = refits.fitted.reduced or refits.solution
     problem, penalty = solution.problem, solution.posterior.penalty
     proper = problem.basis.coefficients.table(penalty.covered, True)[:, int(problem.intercept) :].all()
-    if not proper or penalty.has_kinks or solution.posterior.jeffreys or refits.fitted.is_exact:
+    if not proper or penalty.has_kinks or penalty.information_power or refits.fitted.is_exact:
         return np.nan
     with refits.measured() as iterate:
         factor = iterate.factor

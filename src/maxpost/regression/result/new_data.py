@@ -73,7 +73,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
                 f"{unknowable:,} of the new rows bear on {listed(fit.aliased)}, of which the earlier rows said "
                 "nothing. Fit all the rows together, or give the first fit a prior."
             )
-        problem = posed(learned, PriorPlan(family, penalty, [], False, kept[list(fit._sum_to_zero)]))
+        problem = posed(learned, PriorPlan(family, penalty, [], kept[list(fit._sum_to_zero)]))
         if fit.aliased:
             basis = replace(problem.basis, aliased=kept[np.isnan(fit._values[: len(old.names)])])
             problem = replace(

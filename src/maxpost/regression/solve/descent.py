@@ -153,7 +153,7 @@ def _descend(
     """By the short cuts that the strategy allows."""
     problem = posterior.problem
     form, tolerance = problem.strategy.form(posterior.penalty), problem.strategy.tolerance
-    if posterior.jeffreys or posterior.penalty.densities:
+    if not posterior.penalty.is_convex:
         # Their curvature is not exact, so the last digits come more slowly.
         return walk(posterior, beta, form, tolerance=tolerance, negligible=1e-15, max_steps=1000)
     limits: dict[str, Any] = {"tolerance": tolerance, "max_steps": _PATIENCE if posterior.is_convex else 200}
@@ -233,7 +233,7 @@ def certified(found: Solution) -> Solution:
     """The same solution with a bound on its gap, or a better one if it needs more work to get one."""
     posterior = found.posterior
     is_product = isinstance(found.iterate.information, ProductCurvature)
-    if posterior.jeffreys or not (posterior.is_convex or is_product or _is_plain_mode(found)):
+    if posterior.penalty.information_power or not (posterior.is_convex or is_product or _is_plain_mode(found)):
         return found
     for is_last in (False, True):
         iterate, preconditioner = found.iterate, found.preconditioner

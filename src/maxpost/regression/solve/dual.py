@@ -46,13 +46,7 @@ class Reduction:
         is_wide = problem.totals.rows <= _MOST_ROWS and problem.basis.width > max(
             1.5 * problem.totals.rows, _FEWEST_COLUMNS
         )
-        if (
-            not is_wide
-            or not layout.is_shared
-            or not isinstance(source, InMemory)
-            or penalty.densities
-            or penalty.joints
-        ):
+        if not is_wide or not layout.is_shared or not isinstance(source, InMemory) or penalty.terms:
             return None
         pattern = layout.table(penalty.precision)
         is_plain = pattern[:, first:].all() and not pattern[:, :first].any() and (pattern == pattern[0]).all()

@@ -17,6 +17,7 @@ from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
 _MOST_FLIPPED = 30
+_WIDENING = 1e3
 
 
 def best_of_jeffreys(best: Solution) -> Solution:
@@ -24,7 +25,8 @@ def best_of_jeffreys(best: Solution) -> Solution:
     posterior = replace(best.posterior, rank_checked=True)
     starts = [2 * best.beta, 5 * best.beta]
     with suppress(StalledError):
-        starts.append(walk(replace(posterior, jeffreys=False), best.beta, DENSE, tolerance=0.05).beta)
+        flat = replace(posterior, penalty=replace(posterior.penalty, terms=()))
+        starts.append(walk(flat, best.beta, DENSE, tolerance=0.05).beta)
     for beta in starts:
         with suppress(StalledError):
             # Most starts lead to the same mode, which a rough descent shows.
@@ -35,14 +37,7 @@ def best_of_jeffreys(best: Solution) -> Solution:
 
 def weakened_start(posterior: Posterior) -> Iterator[Array]:
     """Near the likelihood's own optimum: a heavy-tailed prior has a second mode there if it is far out."""
-    penalty = posterior.penalty
-    centre, precision = penalty.centre.copy(), penalty.precision.copy()
-    for places, law in penalty.laws():
-        lower, centre[places], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
-        precision[places] = (1e3 * (upper - lower)) ** -2
-    weak = replace(
-        posterior, penalty=replace(penalty, centre=centre, precision=precision, densities=()), rank_checked=True
-    )
+    weak = replace(posterior, penalty=posterior.penalty.widened(_WIDENING), rank_checked=True)
     try:
         found = solve(weak, baseline_start(weak.problem, weak.penalty))
     except StalledError:

@@ -30,7 +30,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
         _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
-    iterate, is_concave = solution.iterate, posterior.penalty.densities or not posterior.problem.family.is_convex
+    iterate, is_concave = solution.iterate, posterior.penalty.may_bend_down or not posterior.problem.family.is_convex
     is_dense = iterate.form is not None and iterate.form.kind == "dense" and not posterior.penalty.has_kinks
     if is_dense and is_concave and iterate.factor.least_pivot == 0:
         raise ConvergenceError(
@@ -43,7 +43,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
 def _check_existence(solution: Solution) -> None:
     """Raise `NoEstimateError` if there is no optimum."""
     iterate = solution.iterate
-    if solution.exists or solution.posterior.jeffreys or not solution.problem.family.can_escape:
+    if solution.exists or solution.posterior.penalty.information_power or not solution.problem.family.can_escape:
         return
     if solution.problem.family.is_convex:
         check_separation(iterate, solution.step.gap)
@@ -72,7 +72,7 @@ def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solu
 
 
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
-    is_convex = posterior.problem.family.is_convex and not posterior.penalty.densities
+    is_convex = posterior.problem.family.is_convex and not posterior.penalty.may_bend_down
     best, failure = None, None
     for beta in _starts(posterior):
         try:
@@ -81,23 +81,24 @@ def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solutio
             failure = failure or error
             continue
         if is_convex:
-            return best_of_jeffreys(found) if posterior.jeffreys and posterior.problem.is_small else found
+            has_modes = posterior.penalty.information_power and posterior.problem.is_small
+            return best_of_jeffreys(found) if has_modes else found
         posterior = replace(posterior, rank_checked=True)
         best = better(best, found)
     if best is None:
         assert failure is not None
         raise failure
-    return improved(best) if posterior.penalty.densities else best
+    return improved(best) if posterior.penalty.may_bend_down else best
 
 
 def _starts(posterior: Posterior) -> Iterator[Array]:
     problem, penalty = posterior.problem, posterior.penalty
-    if penalty.joints or penalty.densities:
+    if penalty.terms and not penalty.information_power:
         yield prior_start(problem, penalty)
     yield baseline_start(problem, penalty)
     if not problem.family.is_convex:
         yield from least_squares_start(problem, penalty)
-    if penalty.densities:
+    if penalty.may_bend_down:
         yield from weakened_start(posterior)
 
 
@@ -107,7 +108,9 @@ def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) ->
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
-        if not posterior.rank_checked and isfinite(posterior.at(beta, None if not posterior.jeffreys else DENSE).value):
+        if not posterior.rank_checked and isfinite(
+            posterior.at(beta, DENSE if posterior.penalty.information_power else None).value
+        ):
             raise CollinearityError from None
         if not problem.family.is_convex and problem.family.scale != "mean":
             return _from_inside(posterior, beta, stalled)

@@ -90,7 +90,7 @@ def _greatest_curvature(beta: Array, batch: Batch) -> tuple[Least]:
 def needed_columns(beta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
     """Those that are not resting on a kink at 0."""
     resting = (beta == 0) & (penalty.rate > 0) & (penalty.centre == 0)
-    for places, *_ in penalty.joints:
+    for places, _ in penalty.terms:
         resting[places] = False
     return np.asarray(basis.coefficients.table(~resting).any(axis=0))
 

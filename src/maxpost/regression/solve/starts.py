@@ -49,12 +49,10 @@ def lower_of(problem: Problem, first: Array, second: Array) -> Array:
 def prior_start(problem: Problem, penalty: Penalty) -> Array:
     """The baseline, with the coefficients under a correlated or non-normal prior at that prior's middle."""
     beta = baseline_start(problem, penalty)
-    values, moved = np.zeros(len(penalty.centre)), np.zeros(len(penalty.centre), bool)
-    for places, law in penalty.laws():
-        values[places], moved[places] = law.quantile(0.5), True
-    for places, mean, _ in penalty.joints:
-        values[places], moved[places] = mean, True
-    return np.where(moved[problem.basis.places], problem.basis.from_user(values), beta)
+    moved = np.zeros(len(penalty.centre), bool)
+    for places, _ in penalty.terms:
+        moved[places] = True
+    return np.where(moved[problem.basis.places], problem.basis.from_user(moved * penalty.middle), beta)
 
 
 def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0.9) -> Iterator[Array]:
@@ -81,7 +79,7 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
         return beta
     # Counting the sample as all the rows would let its few rows of a rare level outweigh the prior.
     scale = share if problem.costs.is_all_dense else 1
-    scaled = Posterior(sample, posterior.penalty, posterior.dispersion * scale)
+    scaled = Posterior(sample, posterior.penalty.among(posterior.penalty.covered), posterior.dispersion * scale)
     # The sample's optimum is half a nat a coefficient from the true one, so there is no use in going nearer.
     tolerance = (0.3 if problem.costs.is_all_dense else 0.01) * problem.basis.size / scale * problem.lightness
     try:
@@ -131,7 +129,7 @@ def _small_sample(problem: Problem) -> Problem:
 
 
 def _within_support(beta: Array, problem: Problem, penalty: Penalty) -> Array:
-    if not penalty.densities:
+    if not penalty.laws():
         return beta
     values = problem.basis.to_user(beta)
     outside = np.zeros(len(values), bool)

@@ -19,12 +19,7 @@ _ROUGH_NATS = 1e-3
 def swept(posterior: Posterior, beta: Array) -> tuple[Posterior, Array]:
     """The posterior over all the columns, and an iterate near its optimum."""
     penalty = posterior.penalty
-    if (
-        penalty.densities
-        or penalty.joints
-        or not posterior.problem.family.is_convex
-        or penalty.rate.max() >= HOLDING_STRENGTH
-    ):
+    if penalty.terms or not posterior.problem.family.is_convex or penalty.rate.max() >= HOLDING_STRENGTH:
         return posterior, beta
     whole = replace(posterior, problem=posterior.problem.only(None))
     everywhere = np.zeros(whole.problem.basis.size)
