@@ -3,7 +3,8 @@
 from maxpost.errors import InputError, listed, unknown
 from maxpost.families.base import RowFamily
 from maxpost.families.links import LINKS, Link
-from maxpost.families.scalar import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie
+from maxpost.families.negative_binomial import NegativeBinomial
+from maxpost.families.scalar import Binomial, Gamma, Gaussian, Poisson, Tweedie
 from maxpost.families.softmax import Softmax
 
 __all__ = ["Binomial", "NegativeBinomial", "Poisson", "RowFamily", "Softmax", "Tweedie", "family_named", "link_for"]

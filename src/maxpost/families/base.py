@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -61,9 +61,13 @@ class RowFamily(ABC):
     has_trials: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
     """Whether the response and its mean are the shares of several classes, each with a predictor."""
+    has_full_curvature: ClassVar[bool] = False
+    """Whether a row's curvature is any symmetric matrix, which has no root."""
     canonical_scale: ClassVar[bool] = False
     limits: ClassVar[Mapping[str, float]] = {}
     """For a held parameter that may be best at an end of its range, that end. The law is then a simpler one."""
+    limit_note: ClassVar[str] = ""
+    """What to say of a fit that ends in this law, as the limit of another."""
 
     @cached_property
     def predictors(self) -> tuple[LinearPredictor, ...]:
@@ -84,6 +88,20 @@ class RowFamily(ABC):
         """The same law at other values of those parameters."""
         return replace(self, **values)  # type: ignore[arg-type]
 
+    def freed(self, name: str) -> "RowFamily":
+        """The same law with that held parameter as its last predictor, a constant."""
+        raise NotImplementedError
+
+    def trial_values(self, name: str, mean: Array) -> Array:
+        """Where to look for a held parameter, given the mean response. They run towards its limit, and the last is
+        all but there.
+        """
+        raise NotImplementedError
+
+    def given(self, strength: Array | None) -> Self:
+        """For the rows of one block, where the loss needs more of each than its response."""
+        return self
+
     @property
     def is_canonical(self) -> bool:
         """Whether the observed curvature is the expected one."""
@@ -100,6 +118,11 @@ class RowFamily(ABC):
 
     @property
     def is_convex(self) -> bool:
+        return self.is_convex_in_mean
+
+    @property
+    def is_convex_in_mean(self) -> bool:
+        """Whether it is convex while any other parameters are held."""
         return self.link.name in self.convex_links
 
     @property
@@ -148,8 +171,7 @@ class RowFamily(ABC):
 
     def information_slope(self, eta: Array, variances: Array) -> Array:
         """The slope of tr(expected curvature · variances), with `variances` of shape (predictors, predictors, rows)."""
-        direct = self.link.is_direct(self.scale)
-        value, first, second = (eta, 1.0, 0.0) if direct else self.link.jet(eta, self.scale)
+        value, first, second = self.link.jet(eta, self.scale)
         expected = self._terms_on_scale(np.zeros_like(eta), value).expected
         slope: Array = variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
         return slope

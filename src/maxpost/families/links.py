@@ -43,6 +43,11 @@ def _reciprocal(x: Array) -> Jet:
     return Jet(value, -(value**2), 2 * value**3)
 
 
+def _expit(x: Array) -> Jet:
+    value, rest = special.expit(x), special.expit(-x)
+    return Jet(value, value * rest, value * rest * (rest - value))
+
+
 def _logit_of_log(log_mean: Array) -> Jet:
     rest = np.where(log_mean < 0, -np.expm1(log_mean), np.nan)
     return Jet(log_mean - np.log(rest), 1 / rest, (1 - rest) / rest**2)
@@ -60,6 +65,7 @@ def _logit_of_cloglog(eta: Array) -> Jet:
 
 _CONVERSIONS: dict[tuple[Scale, Scale], tuple[Callable[[Array], Jet], ...]] = {
     ("log", "mean"): (_exp,),
+    ("logit", "mean"): (_expit,),
     ("mean", "log"): (_log,),
     ("log", "logit"): (_logit_of_log,),
     ("mean", "logit"): (_log, _logit_of_log),
@@ -89,7 +95,9 @@ class Link:
         return self.reach is None and scale == self.scale
 
     def jet(self, eta: Array, scale: Scale) -> Jet:
-        """The mean on another scale than the predictor's. NaN where the mean has left that scale's range."""
+        """The mean on a scale. NaN where it has left that scale's range."""
+        if self.is_direct(scale):
+            return Jet(eta, np.ones_like(eta), np.zeros_like(eta))
         first, *others = ([self.reach] if self.reach else []) + list(_CONVERSIONS.get((self.scale, scale), ()))
         jet = first(eta)
         for conversion in others:

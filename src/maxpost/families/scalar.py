@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 
 import numpy as np
 from scipy import special
@@ -16,7 +15,7 @@ from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 _MANY_EVENTS = 1e9
 
 
-def _logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
+def logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     """Loss, slope and curvature of a share `y` of successes, to full relative accuracy in both tails."""
     odds = np.abs(logit)
     np.exp(np.negative(odds, out=odds), out=odds)
@@ -46,7 +45,7 @@ def whole_trials(size: Array) -> IntArray:
     return np.maximum(np.rint(size), 1).astype(np.intp)
 
 
-def _drawn_rate(generator: np.random.Generator, mean: Array, exposure: Array) -> Array:
+def drawn_rate(generator: np.random.Generator, mean: Array, exposure: Array) -> Array:
     """A mean count over `_MANY_EVENTS`, which could overflow, is drawn as a multiple of that many."""
     count = np.clip(mean * exposure, 1e-300, _MANY_EVENTS)
     return generator.poisson(count) * (mean / count)
@@ -96,7 +95,7 @@ class Binomial(RowFamily):
         return (y < 0) | (y > (1 if trials is None else trials))
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        loss, slope, curvature = _logistic_terms(y, value)
+        loss, slope, curvature = logistic_terms(y, value)
         return Terms(loss, slope, curvature, curvature)
 
     def _log_information_slope(self, value: Array) -> Array:
@@ -124,7 +123,7 @@ class Binomial(RowFamily):
 
 
 @dataclass(frozen=True)
-class _Positive(RowFamily):
+class Positive(RowFamily):
     scale = "log"
     links = ("log", "identity", "inverse")
     convex_links = ("log",)
@@ -134,7 +133,7 @@ class _Positive(RowFamily):
         return y < 0
 
 
-def _count_quantile(score: Array, mean: Array, exposure: Array, theta: float) -> Array:
+def count_quantile(score: Array, mean: Array, exposure: Array, theta: float) -> Array:
     """Of a rate whose count over `exposure` is negative binomial."""
     from scipy.stats import nbinom
 
@@ -147,7 +146,7 @@ def _count_quantile(score: Array, mean: Array, exposure: Array, theta: float) ->
 
 
 @dataclass(frozen=True)
-class Poisson(_Positive):
+class Poisson(Positive):
     name = "poisson"
     requirement = "A Poisson response cannot be negative. Correct it, or use family='gaussian'."
     canonical_scale = True
@@ -163,59 +162,14 @@ class Poisson(_Positive):
         return densities.poisson_logpdf(y / dispersion, self.mean(eta) / dispersion)
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
-        return _count_quantile(score, mean, 1 / dispersion, np.inf)
+        return count_quantile(score, mean, 1 / dispersion, np.inf)
 
     def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
-        return _drawn_rate(generator, mean, size)
+        return drawn_rate(generator, mean, size)
 
 
 @dataclass(frozen=True)
-class _WithTheta(_Positive):
-    theta: float
-
-    limits = MappingProxyType({"theta": np.inf})
-
-    @property
-    def held(self) -> Mapping[str, float]:
-        return {"theta": self.theta}
-
-    def with_held(self, **values: float) -> RowFamily:
-        return (NegativeBinomial if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
-
-
-@dataclass(frozen=True)
-class PoissonLimit(_WithTheta, Poisson):
-    """The negative binomial at an infinite theta."""
-
-
-@dataclass(frozen=True)
-class NegativeBinomial(_WithTheta):
-    """Variance mean + mean²/theta, for a finite theta."""
-
-    name = "negative_binomial"
-    requirement = "A negative binomial response cannot be negative. Correct it, or use family='gaussian'."
-
-    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        # The loss is that of y successes in y + theta trials, at odds mean / theta.
-        trials, logit = y + self.theta, value - np.log(self.theta)
-        loss, slope, curvature = _logistic_terms(y / trials, logit)
-        return Terms(trials * loss, trials * slope, self.theta / (1 + np.exp(-logit)), trials * curvature)
-
-    def _log_information_slope(self, value: Array) -> Array:
-        return 1 / (1 + np.exp(value) / self.theta)
-
-    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return densities.negative_binomial_logpdf(y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion)
-
-    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
-        return _count_quantile(score, mean, 1 / dispersion, self.theta)
-
-    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
-        return _drawn_rate(generator, generator.gamma(self.theta * size, mean / (self.theta * size)), size)
-
-
-@dataclass(frozen=True)
-class Gamma(_Positive):
+class Gamma(Positive):
     name = "gamma"
     requirement = "A gamma response must be above 0. For amounts with exact zeros use family='tweedie'."
     has_dispersion = True
@@ -240,7 +194,7 @@ class Gamma(_Positive):
 
 
 @dataclass(frozen=True)
-class Tweedie(_Positive):
+class Tweedie(Positive):
     """Variance dispersion · mean**power, for a power between 1 and 2."""
 
     power: float

@@ -85,11 +85,7 @@ def negative_binomial_logpdf(k: ArrayLike, theta: ArrayLike, mean: ArrayLike) ->
     """Counts with variance mean + mean²/theta. At an infinite theta, the Poisson law."""
     k, theta, mean = as_floats(k), as_floats(theta), as_floats(mean)
     ratio = (theta + k) / (theta + mean)
-    correction = (
-        theta * _spread_term(k, theta, mean)
-        + (stirling_error(theta + k) - stirling_error(theta))
-        - np.log1p(k / theta) / 2
-    )
+    correction = theta * _spread_term(k, theta, mean) + negative_binomial_peak(k, theta)
     finite = theta < np.inf
     logpdf = poisson_logpdf(k, mean * np.where(finite, ratio, 1)) + np.where(finite, correction, 0)
     return np.where(k == 0, np.where(finite, -theta * np.log1p(mean / theta), 0 - mean), logpdf)
@@ -99,12 +95,22 @@ def negative_binomial_logpdf(k: ArrayLike, theta: ArrayLike, mean: ArrayLike) ->
 def negative_binomial_theta_derivatives(k: ArrayLike, theta: ArrayLike, mean: ArrayLike) -> tuple[Array, Array]:
     """The first two derivatives of the log-probability in theta. They fall like theta⁻² and theta⁻³."""
     k, theta, mean = as_floats(k), as_floats(theta), as_floats(mean)
+    first, second = negative_binomial_peak_derivatives(k, theta)
+    return first + _spread_term(k, theta, mean), second + ((k - mean) / (theta + mean)) ** 2 / (theta + k)
+
+
+def negative_binomial_peak(k: Array, theta: Array) -> Array:
+    """The log-probability of k where the mean is k, less the Poisson law's."""
+    peak: Array = (stirling_error(theta + k) - stirling_error(theta)) - np.log1p(k / theta) / 2
+    return peak
+
+
+def negative_binomial_peak_derivatives(k: Array, theta: Array) -> tuple[Array, Array]:
+    """The first two, in theta."""
     total = theta + k
     at_total, at_theta = stirling_error_derivatives(total), stirling_error_derivatives(theta)
     half_gap = k / total / theta / 2
-    first = at_total[0] - at_theta[0] + half_gap + _spread_term(k, theta, mean)
-    second = at_total[1] - at_theta[1] - half_gap * (1 / theta + 1 / total)
-    return first, second + ((k - mean) / (theta + mean)) ** 2 / total
+    return at_total[0] - at_theta[0] + half_gap, at_total[1] - at_theta[1] - half_gap * (1 / theta + 1 / total)
 
 
 def _spread_term(k: Array, theta: Array, mean: Array) -> Array:

@@ -204,6 +204,13 @@ class Penalty:
         terms = tuple((places, term) for places, term in self.terms if kept[places].all())
         return type(self)(kept * self.centre, kept * self.precision, kept * self.rate, terms)
 
+    def padded(self, count: int) -> Self:
+        """With so many more parameters at the end, all flat."""
+        centre, precision, rate = (
+            np.append(part, np.zeros(count)) for part in (self.centre, self.precision, self.rate)
+        )
+        return type(self)(centre, precision, rate, self.terms)
+
     def without_laws(self) -> Self:
         return replace(self, terms=tuple((places, term) for places, term in self.terms if not _law_of(term)))
 

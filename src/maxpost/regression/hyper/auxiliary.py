@@ -1,106 +1,157 @@
-"""A family's own parameters, such as the negative binomial's theta, which are held once they are estimated."""
+"""A family's own parameter, such as the negative binomial's theta, which is held once it is estimated.
+
+It joins the coefficients as one more predictor, and one descent finds both. That objective is not convex, so the
+stop proves this much: the coefficients are the optimum for that value, by their own certificate; the objective curves
+upwards in the parameter, and a Newton step in it would gain less than the promise; and the descent began at the best
+of the family's trial values, of which one is all but its limit. Where nothing beats the limit, that is the answer.
+"""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.families import NegativeBinomial, Poisson
-from maxpost.laws.densities import negative_binomial_theta_derivatives
+from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, solve_again
 from maxpost.regression.solve.solution import Solution
-from maxpost.regression.solve.starts import baseline_start, lower_of
-from maxpost.solvers.descent import PROMISED_NATS
+from maxpost.regression.solve.starts import baseline_start, lower_of, small_sample
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
 
-_LARGEST_LOG = 300.0
-_TRIAL_THETAS = np.logspace(-3, 4, 8)
+# In nats over the limit: a sample that gains the first speaks for all the rows, and the second is rounding.
+_CLEAR_GAIN, _NO_GAIN = 30.0, 1e-9
+# In the parameter's predictor: the longest step of an update, and how far past the first trial value it may go.
+_LONGEST_STEP, _BEYOND_TRIALS = 1.5, 20.0
+# A last step this long gains nothing only on the way to a limit.
+_RUNAWAY_STEP = 0.1
+
+Settle = Callable[[Solution], Solution]
 
 
-def with_auxiliary(
-    solution: Solution, names: tuple[str, ...], settle: Callable[[Solution], Solution] | None, *, certify: bool
-) -> Solution:
-    """With these parameters at their best. `settle` estimates the prior's scales while they are held."""
-    for _ in range(1 + bool(settle)):
-        solution = _with_first_theta(solution, certify)
-        if solution.problem.family.held["theta"] < np.inf:
-            break
-        solution = settle(solution) if settle else solution
-    else:
-        return solution
-
-    def update(log: Array) -> Array:
-        nonlocal solution
-        family = NegativeBinomial(solution.problem.family.link, float(np.exp(log[0])))
-        solution = solve_again(solution, problem=replace(solution.problem, family=family), certify=certify)
-        solution = settle(solution) if settle else solution
-        slope, bend = solution.problem.batches.total(partial(_theta_derivatives, solution.beta, family.theta))
-        return np.asarray(log + (np.clip(slope / -bend, -1.5, 1.5) if bend < 0 else np.sign(slope)))
-
-    problem = solution.problem
-    enough = float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
-    start, lower, upper = np.log([[problem.family.held["theta"]], [1e-12], [_largest_theta(problem)]])
-    fixed_point(update, start, lower, upper, min(1e-10 if problem.is_small else 1e-6, enough), enough)
-    return _as_poisson(solution) if solution.problem.family.held["theta"] > _largest_theta(problem) / 2 else solution
+def with_auxiliary(solution: Solution, names: tuple[str, ...], settle: Settle | None, *, certify: bool) -> Solution:
+    """With the parameter of that name at its best. `settle` estimates the prior's scales while it is held."""
+    [name] = names
+    parameter = _Parameter(name, solution.problem, certify)
+    start = parameter.off_limit(solution)
+    if start is None and settle is not None:
+        # The scales take up some of the spread, or give some back, so the question is asked again.
+        solution = settle(parameter.at_limit(solution))
+        start = parameter.off_limit(solution)
+    if start is None:
+        return parameter.at_limit(solution)
+    # Jeffreys' prior and learned scales depend on the parameter, but do not bear on it: there is no joint objective.
+    if settle is None and not solution.posterior.penalty.information_power:
+        with suppress(StalledError):
+            if (found := parameter.jointly(start)) is not None:
+                return found
+    return parameter.by_turns(start, settle)
 
 
-def _largest_theta(problem: Problem) -> float:
-    """Beyond this, theta adds nothing to a Poisson variance."""
-    return 1e12 * (1 + float(problem.totals.mean))
+class _Parameter:
+    """Values of it are on the scale of its link."""
+
+    def __init__(self, name: str, problem: Problem, certify: bool) -> None:
+        self._name, self._certify, self._family = name, certify, problem.family
+        self._freed = problem.family.freed(name)
+        self._link = self._freed.predictors[-1].link
+        self._trials = self._link.of_mean(problem.family.trial_values(name, problem.totals.mean))
+
+    def _held(self, problem: Problem, value: float) -> Problem:
+        return problem.with_family(self._family.with_held(**{self._name: float(self._link.mean(np.array(value)))}))
+
+    def _value(self, solution: Solution) -> float:
+        return float(self._link.of_mean(np.array(solution.problem.family.held[self._name])))
+
+    def at_limit(self, solution: Solution) -> Solution:
+        family = self._family.with_held(**{self._name: self._family.limits[self._name]})
+        if solution.problem.family == family:
+            return solution
+        return solve_again(solution, problem=solution.problem.with_family(family), certify=self._certify)
+
+    def off_limit(self, solution: Solution) -> Solution | None:
+        """The fit at about the best value for these coefficients; None if that is the limit."""
+        problem, trials = solution.problem, self._trials
+        for rows in (small_sample(problem), problem):
+            losses, slopes, _ = rows.batches.total(partial(derivatives_at, self._freed, solution.beta, trials))[0]
+            best = int(np.nan_to_num(losses[:-1], nan=np.inf).argmin())
+            if (gain := losses[-1] - losses[best]) > _CLEAR_GAIN or rows is problem:
+                break
+        # The slope at the limit is ruled by the most extreme rows, so another value may win in spite of it.
+        if not gain > _NO_GAIN and not slopes[-1] * (trials[-1] - trials[0]) > 0:
+            return None
+        # The least value on the cubic through the two trials that bracket it, where they do.
+        left = max(best - int(slopes[best] * (trials[1] - trials[0]) > 0), 0)
+        value = _between(trials[left : left + 2], losses[left : left + 2], slopes[left : left + 2])
+        held = self._held(problem, value)
+        posterior = replace(solution.posterior, problem=held, rank_checked=True)
+        # A few extreme rows can drag the limit's fit further from this optimum than the baseline is.
+        return solve(posterior, lower_of(held, solution.beta, baseline_start(held, posterior.penalty)), certify=False)
+
+    def jointly(self, start: Solution) -> Solution | None:
+        """None where turns are surer or cheaper, or the descent ends at no verified optimum."""
+        problem, penalty = start.problem, start.posterior.penalty
+        freed = replace(start.posterior, problem=problem.with_family(self._freed), penalty=penalty.padded(1))
+        if problem.by_root or freed.problem.strategy.form(freed.penalty).kind != problem.strategy.form(penalty).kind:
+            return None
+        joint = solve(freed, np.append(start.beta, self._value(start)), certify=False)
+        if abs(joint.step.direction[-1]) > _RUNAWAY_STEP:
+            return None
+        posterior = replace(start.posterior, problem=self._held(joint.problem, joint.beta[-1]))
+        is_same = posterior.problem.basis.columns is problem.basis.columns
+        found = solve(
+            posterior,
+            joint.beta[:-1],
+            preconditioner=start.as_preconditioner() if is_same else None,
+            certify=self._certify,
+        )
+        slope, bend = self._derivatives(found)
+        return found if slope**2 <= bend * PROMISED_NATS * problem.lightness else None
+
+    def by_turns(self, solution: Solution, settle: Settle | None) -> Solution:
+        """The value at which a Newton step is 0, once all else has been fitted to it."""
+
+        def update(value: Array) -> Array:
+            nonlocal solution
+            if self._certify or value[0] != self._value(solution):
+                solution = solve_again(solution, problem=self._held(solution.problem, value[0]), certify=self._certify)
+            solution = settle(solution) if settle else solution
+            slope, bend = self._derivatives(solution)
+            return np.asarray(
+                value - (np.clip(slope / bend, -_LONGEST_STEP, _LONGEST_STEP) if bend > 0 else np.sign(slope))
+            )
+
+        problem, (first, *_, last) = solution.problem, self._trials
+        lower, upper = np.sort([[first - np.sign(last - first) * _BEYOND_TRIALS], [last]], axis=0)
+        enough = float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
+        tolerance = min(1e-10 if problem.is_small else 1e-6, enough)
+        fixed_point(update, np.array([self._value(solution)]), lower, upper, tolerance, enough)
+        return self.at_limit(solution) if abs(self._value(solution) - last) < _RUNAWAY_STEP else solution
+
+    def _derivatives(self, solution: Solution) -> tuple[float, float]:
+        at = partial(derivatives_at, self._freed, solution.beta, np.array([self._value(solution)]))
+        _, slope, bend = solution.problem.batches.total(at)[0][:, 0]
+        return slope, bend
 
 
-def _as_poisson(solution: Solution) -> Solution:
-    problem = solution.problem
-    return (
-        solution
-        if isinstance(problem.family, Poisson)
-        else solve_again(solution, problem=replace(problem, family=problem.family.with_held(theta=np.inf)))
-    )
+@np.errstate(all="ignore")
+def derivatives_at(freed: RowFamily, beta: Array, values: Array, batch: Batch) -> tuple[Array]:
+    """The loss, and its slope and curvature in the freed parameter, at each of its `values`: shape (3, values)."""
+    responses, eta = batch.responses, np.atleast_2d(batch.predictor(beta))
+    family, sums = freed.given(responses.strength), []
+    for value in values:
+        loss, slope, _, curvature = family.terms(responses.y, np.vstack([eta, np.full(eta.shape[1], value)]))
+        sums.append([responses.total(part) for part in (loss, slope[-1], curvature[-1, -1])])
+    return (np.array(sums).T,)
 
 
-def _with_first_theta(solution: Solution, certify: bool) -> Solution:
-    """A negative binomial fit near the best theta for these means; the Poisson fit if that is the best."""
-    problem, link = solution.problem, solution.problem.family.link
-    [excess] = problem.batches.total(partial(_excess_spread, solution.beta))
-    # The slope at the Poisson limit is ruled by the largest counts, so a finite theta may win in spite of it.
-    thetas = np.r_[_TRIAL_THETAS * np.sqrt(1 + problem.totals.mean), _TRIAL_THETAS[-1] * (1 + problem.totals.mean)]
-    sample = problem if excess <= 0 else problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
-    [gains] = sample.batches.total(partial(_gains_over_poisson, solution.beta, thetas))
-    if excess <= 0 and gains.max() <= 1e-9:
-        return _as_poisson(solution)
-    family = NegativeBinomial(link, float(thetas[gains.argmax()]))
-    posterior = replace(solution.posterior, problem=replace(problem, family=family), rank_checked=True)
-    # A few huge counts can drag a Poisson fit further from this optimum than the baseline is.
-    start = lower_of(posterior.problem, solution.beta, baseline_start(problem, posterior.penalty))
-    return solve(posterior, start, certify=certify)
-
-
-def _excess_spread(beta: Array, batch: Batch) -> tuple[float]:
-    responses = batch.responses
-    residuals = responses.y - batch.family.mean(batch.predictor(beta))
-    return (float(responses.total(residuals**2) - responses.count(responses.y)),)
-
-
-def _gains_over_poisson(beta: Array, trials: Array, batch: Batch) -> tuple[Array]:
-    responses, link, eta = batch.responses, batch.family.link, batch.predictor(beta)
-    eta = np.clip(eta, -_LARGEST_LOG, _LARGEST_LOG) if link.is_direct("log") else eta
-    families = [Poisson(link), *(NegativeBinomial(link, trial) for trial in trials)]
-    dispersions = responses.dispersions(1)
-    logliks = np.array([responses.count(each.log_probability(responses.y, eta, dispersions)) for each in families])
-    return (logliks[1:] - logliks[0],)
-
-
-def _theta_derivatives(beta: Array, shape: float, batch: Batch) -> tuple[float, float]:
-    """Of the log-likelihood, in log theta."""
-    responses = batch.responses
-    exposure, eta = 1 / responses.dispersions(1), batch.predictor(beta)
-    # Beyond this the mean would overflow, and the slope falls in step with a log link's predictor.
-    beyond = np.maximum(eta - _LARGEST_LOG, 0) * batch.family.link.is_direct("log")
-    mean = np.maximum(batch.family.mean(eta - beyond), np.exp(-_LARGEST_LOG))
-    first, second = negative_binomial_theta_derivatives(responses.y * exposure, shape * exposure, mean * exposure)
-    slope = (first - beyond) * shape * exposure
-    return float(responses.count(slope)), float(responses.count(slope + second * (shape * exposure) ** 2))
+def _between(ends: Array, losses: Array, slopes: Array) -> float:
+    """Where the cubic with these values and slopes at two places is least, between them."""
+    share, width = np.linspace(0, 1, 33), ends[1] - ends[0]
+    rise = (losses[1] - losses[0]) * share**2 * (3 - 2 * share)
+    cubic = rise + width * share * (1 - share) * (slopes[0] * (1 - share) - slopes[1] * share)
+    return float(ends[0] + width * share[np.nan_to_num(cubic, nan=np.inf).argmin()])

@@ -74,7 +74,7 @@ class Batch:
     @classmethod
     def of(cls, rows: Rows, family: RowFamily, basis: Basis) -> Self:
         responses = Responses.of(rows, family)
-        return cls(family, responses, basis.block(responses.rows.design), basis.coordinates)
+        return cls(family.given(responses.strength), responses, basis.block(responses.rows.design), basis.coordinates)
 
     def only(self, columns: IntArray) -> Self:
         return replace(self, block=self.block.select(columns), coordinates=self.coordinates.only(columns))

@@ -122,7 +122,7 @@ class Problem:
             intercept,
             extrapolate=extrapolate,
             keep=keep,
-            by_root=self.by_root,
+            by_root=self.by_root and not self.family.has_full_curvature,
         )
 
     @cached_property
@@ -154,6 +154,12 @@ class Problem:
             return self
         source = self.source.sampled(n_rows)
         return replace(self, source=source, totals=totals_of(source, self.family))
+
+    def with_family(self, family: RowFamily) -> Self:
+        """For the same responses. Its predictors may differ in the constants."""
+        layout = Coefficients.of(family, self.basis.width)
+        basis = self.basis if layout is self.basis.coefficients else replace(self.basis, coefficients=layout)
+        return replace(self, family=family, basis=basis)
 
     def only(self, columns: IntArray | None) -> Self:
         return self if columns is self.basis.columns else replace(self, basis=self.basis.only(columns))

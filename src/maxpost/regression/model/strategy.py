@@ -169,7 +169,7 @@ class Strategy:
         `is_final` says that the exact curvature is wanted, or at hand, anyway.
         """
         costs, family = self.costs, self.costs.family
-        if self.is_quick or form.kind == "product" or not family.is_convex:
+        if self.is_quick or form.kind == "product" or not family.is_convex_in_mean:
             return False
         if self.forced:
             return self.forced.preconditioned

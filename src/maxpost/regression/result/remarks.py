@@ -32,8 +32,8 @@ def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
-    if fitted.noise.estimated and problem.family.name == "poisson":
-        messages.append("The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit.")
+    if fitted.noise.estimated and problem.family.limit_note:
+        messages.append(problem.family.limit_note)
     if errors is not None and errors.vanishing.any():
         unit = "cluster" if errors.clusters else "row"
         messages.append(

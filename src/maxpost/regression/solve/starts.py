@@ -58,7 +58,7 @@ def prior_start(problem: Problem, penalty: Penalty) -> Array:
 def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0.9) -> Iterator[Array]:
     """The fit of the predictor to the linked responses, mixed with their mean, where that can be had."""
     if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS // 2:
-        sample = _small_sample(problem)
+        sample = small_sample(problem)
         gram, moment = sample.batches.total(partial(_linked_moments, own_share, problem.totals.mean))
         yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
 
@@ -106,14 +106,14 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
 
 def rough_dispersion(problem: Problem, beta: Array) -> float:
     """From a sample's residuals at `beta`. Never 0, since a gap in nats is divided by it."""
-    sample = _small_sample(problem)
+    sample = small_sample(problem)
     dispersion = sample.likelihood.sums(beta).pearson / sample.totals.n if sample.totals.n else np.nan
     return dispersion if 0 < dispersion < np.inf else float(problem.totals.mean**2 * 1e-20) or 1.0
 
 
 def flat_dispersion(problem: Problem, beta: Array, rough: float) -> float | None:
     """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
-    sample, size = _small_sample(problem), problem.basis.size
+    sample, size = small_sample(problem), problem.basis.size
     if size >= sample.totals.n or size > MAX_DENSE_PARAMETERS // 2:
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
@@ -124,7 +124,7 @@ def flat_dispersion(problem: Problem, beta: Array, rough: float) -> float | None
     return flat.at(found.beta, None).sums.pearson / (sample.totals.n - size)
 
 
-def _small_sample(problem: Problem) -> Problem:
+def small_sample(problem: Problem) -> Problem:
     return problem if problem.is_small else problem.sampled(max(3000, 10 * problem.basis.size))
 
 

@@ -1,0 +1,77 @@
+"""Laws with several parameters, each a predictor of its own. A row's curvature is a full matrix."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.families.base import LinearPredictor, RowFamily, Terms
+
+
+@dataclass(frozen=True)
+class JointFamily(RowFamily):
+    """The first predictor gives the mean. The curvature has shape (predictors, predictors, rows), is the observed one
+    in both its versions, and need not be positive in any one row.
+
+    A subclass writes its loss once, with every parameter on `scale`.
+    """
+
+    parameters: tuple[LinearPredictor, ...]
+
+    has_full_curvature = True
+
+    @property
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        return self.parameters
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.parameters),)
+
+    @property
+    def is_convex(self) -> bool:
+        return False
+
+    @property
+    def can_escape(self) -> bool:
+        return False
+
+    def with_columns(self, **columns: tuple[int, ...] | None) -> Self:
+        """With the predictors of these names on these of the design's columns."""
+        moved = (each._replace(columns=columns.get(each.name, each.columns)) for each in self.parameters)
+        return replace(self, parameters=tuple(moved))
+
+    def terms(self, y: Array, eta: Array) -> Terms:
+        if all(each.link.is_direct(self.scale) for each in self.parameters):
+            return self._terms_on_scale(y, eta)
+        jets = (each.link.jet(own, self.scale) for each, own in zip(self.parameters, eta, strict=True))
+        value, first, second = (np.array(part) for part in zip(*jets, strict=True))
+        loss, slope, _, curvature = self._terms_on_scale(y, value)
+        curvature = curvature * first * first[:, None]
+        np.einsum("kkn->kn", curvature)[...] += slope * second
+        return Terms(loss, slope * first, curvature, curvature)
+
+    def mean(self, eta: Array) -> Array:
+        return self.link.mean(eta[0])
+
+    def predictor(self, mean: Array) -> Array:
+        return np.array([self.link.of_mean(mean), *np.zeros((len(self.parameters) - 1, *mean.shape))])
+
+    def hessian_product(self, curvature: Array, change: Array) -> Array:
+        product: Array = np.einsum("kln,...ln->...kn", curvature, change)
+        return product
+
+    def pair(self, curvature: Array, first: int, second: int) -> Array:
+        pair: Array = curvature[first, second]
+        return pair
+
+    def own_curvatures(self, curvature: Array) -> Array:
+        own: Array = np.einsum("kkn->kn", curvature)
+        return own
+
+    def leverage(self, curvature: Array, variances: Array) -> Array:
+        # As if each predictor were alone.
+        own = np.maximum(self.own_curvatures(curvature), 0) * variances
+        leverage: Array = (own / (1 + own)).sum(axis=0)
+        return leverage

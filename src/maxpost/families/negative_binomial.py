@@ -1,0 +1,135 @@
+"""Counts with variance mean + mean²/theta: with theta held, at its limit, and as a predictor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Self
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.families.base import LinearPredictor, RowFamily, Terms
+from maxpost.families.joint import JointFamily
+from maxpost.families.links import LINKS
+from maxpost.families.scalar import Poisson, Positive, count_quantile, drawn_rate, logistic_terms
+from maxpost.laws import densities
+
+_TRIAL_THETAS = np.logspace(-3, 4, 8)
+# A theta of this many times the mean adds nothing to a Poisson variance, and the slope there still has its sign.
+_ALL_BUT_POISSON = 1e9
+_LARGEST_LOG = 700.0
+# Under this, 1 + u has lost two digits.
+_NEARLY_MINUS_ONE = -0.99
+
+
+@dataclass(frozen=True)
+class _WithTheta(Positive):
+    theta: float
+
+    limits = MappingProxyType({"theta": np.inf})
+
+    @property
+    def held(self) -> Mapping[str, float]:
+        return {"theta": self.theta}
+
+    def with_held(self, **values: float) -> RowFamily:
+        return (NegativeBinomial if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
+
+    def freed(self, name: str) -> RowFamily:
+        return FreeTheta(self.link, (*self.predictors, LinearPredictor(name, LINKS["log"], ())))
+
+    def trial_values(self, name: str, mean: Array) -> Array:
+        return np.append(
+            _TRIAL_THETAS * np.sqrt(1 + mean), np.array([_TRIAL_THETAS[-1], _ALL_BUT_POISSON]) * (1 + mean)
+        )
+
+
+@dataclass(frozen=True)
+class PoissonLimit(_WithTheta, Poisson):
+    """The negative binomial at an infinite theta."""
+
+    limit_note = "The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit."
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_WithTheta):
+    """For a finite theta."""
+
+    name = "negative_binomial"
+    requirement = "A negative binomial response cannot be negative. Correct it, or use family='gaussian'."
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        # The loss is that of y successes in y + theta trials, at odds mean / theta.
+        trials, logit = y + self.theta, value - np.log(self.theta)
+        loss, slope, curvature = logistic_terms(y / trials, logit)
+        return Terms(trials * loss, trials * slope, self.theta / (1 + np.exp(-logit)), trials * curvature)
+
+    def _log_information_slope(self, value: Array) -> Array:
+        return 1 / (1 + np.exp(value) / self.theta)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return densities.negative_binomial_logpdf(y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion)
+
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return count_quantile(score, mean, 1 / dispersion, self.theta)
+
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        return drawn_rate(generator, generator.gamma(self.theta * size, mean / (self.theta * size)), size)
+
+
+@dataclass(frozen=True)
+class FreeTheta(JointFamily, Positive):
+    """The loss is half the deviance, plus what a perfect fit would still lose at that theta. Neither is large
+    where the counts or theta are.
+
+    A row of precision 3 is the mean of three counts, so its `exposure` changes more than its weight.
+    """
+
+    exposure: Array | float = field(default=1.0, compare=False)
+
+    name = NegativeBinomial.name
+
+    def given(self, strength: Array | None) -> Self:
+        return self if strength is None else replace(self, exposure=strength)
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        if not len(y):
+            return Terms(y, value, *np.zeros((2, 2, 2, 0)))
+        logit, theta = value[0] - value[1], np.exp(value[1, 0] if self.parameters[1].columns == () else value[1])
+        odds = np.exp(np.minimum(logit, _LARGEST_LOG))
+        rest = 1 / (1 + odds)
+        share = odds * rest
+        slope, curvature = np.empty(value.shape), np.empty((2, *value.shape))
+        miss = np.subtract(theta * share, y * rest, out=slope[0])
+        of_counts, of_theta = _log_ratio(y, theta, miss, logit), _log_ratio(theta, y, -miss, -logit)
+        floor, first, second = self._perfect_fit(y, theta)
+        trials = y + theta
+        np.subtract(first, of_theta + miss, out=slope[1])
+        curvature[0, 0] = trials * share * rest
+        curvature[0, 1] = curvature[1, 0] = share * miss
+        curvature[1, 1] = slope[1] + second - miss * miss / trials
+        return Terms(floor - of_counts - of_theta, slope, curvature, curvature)
+
+    def _perfect_fit(self, y: Array, theta: Array) -> Array:
+        """The loss where the mean is y, less what has no theta, and theta and its square times its derivatives."""
+        is_tabled = np.ndim(theta * self.exposure) == 0 and (most := y.max()) < len(y) - 1
+        if is_tabled and ((codes := y.astype(np.intp)) == y).all():  # few are distinct
+            return self._perfect_fit(np.arange(most + 1), theta).take(codes, axis=1)
+        counts, shape = y * self.exposure, theta * self.exposure
+        first, second = densities.negative_binomial_peak_derivatives(counts, shape)
+        terms = [densities.negative_binomial_peak(counts, shape), shape * first, shape * shape * second]
+        return np.asarray(np.array(terms) / -self.exposure)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        theta = self.parameters[1].link.mean(eta[1])
+        return densities.negative_binomial_logpdf(y / dispersion, theta / dispersion, self.mean(eta) / dispersion)
+
+
+def _log_ratio(own: Array, other: Array, excess: Array, logit: Array) -> Array:
+    """own · log(fitted / own), where fitted = own + excess is the share expit(logit) of own + other."""
+    ratio = np.divide(excess, own, out=np.zeros(len(excess)), where=own > 0)
+    logs = np.log1p(ratio)
+    if len(far := np.flatnonzero(ratio < _NEARLY_MINUS_ONE)):
+        logs[far] = np.log1p((other / own)[far]) - np.logaddexp(0, -logit[far])
+    logs *= own
+    return logs
