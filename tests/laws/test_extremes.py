@@ -159,11 +159,12 @@ def test_infinite_theta_is_poisson():
 @pytest.mark.parametrize("df", [0.01, 1, 23, 25, 1e5, 1e13])
 def test_peak_of_student_t_in_df(df):
     expected = [mpmath.diff(lambda v: LOGPDF["student_t"](0, v, 0, 1), mpf(df), order) for order in (1, 2)]
-    assert_allclose(shapes.HeavyBell(df).log_peak_derivatives, np.array(expected, dtype=float), rtol=1e-11)
+    assert_allclose(shapes.StudentShape(df).log_peak_derivatives, np.array(expected, dtype=float), rtol=1e-11)
 
 
 @pytest.mark.parametrize(
-    "shape", [shapes.NORMAL, shapes.LAPLACE, shapes.SIGMOID, shapes.MINIMA, shapes.MAXIMA, shapes.HeavyBell(3)]
+    "shape",
+    [shapes.NORMAL, shapes.LAPLACE, shapes.LOGISTIC, shapes.GUMBEL_MIN, shapes.GUMBEL_MAX, shapes.StudentShape(3)],
 )
 def test_tail_derivatives_match_differences(shape):
     z, step = np.array([-30, -3, -0.4, 0.2, 2, 30]), 1e-5

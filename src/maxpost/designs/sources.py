@@ -8,9 +8,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from maxpost.arrays import IntArray
+from maxpost.blocks import map_runs, row_blocks
 from maxpost.designs.parts import Dense
 from maxpost.designs.rows import Rows
-from maxpost.threads import map_threads, thread_count
+from maxpost.threads import map_threads
 
 Item = TypeVar("Item")
 Item_co = TypeVar("Item_co", covariant=True)
@@ -85,14 +86,8 @@ class ThreadedBlocks(Blocks[Item]):
     def total(self, function: Callable[[Item], Sums]) -> Sums:
         if len(self.stored) == 1:
             return function(self.view(self.stored[0]))
-        # A few lanes a thread: enough to balance the load, and few partial sums are held at once.
-        lanes = min(len(self.stored), 2 * thread_count())
-
-        def lane_total(lane: int) -> Sums:
-            first, last = (edge * len(self.stored) // lanes for edge in (lane, lane + 1))
-            return add_up(function(self.view(item)) for item in self.stored[first:last])
-
-        return add_up(map_threads(lane_total, range(lanes)))
+        # Two runs a thread are enough to balance the load, and few partial sums are held at once.
+        return add_up(map_runs(lambda run: add_up(function(self.view(item)) for item in run), self.stored, 2))
 
     def map(self, function: Callable[[Item], Mapped], *, keep: bool = False) -> Blocks[Mapped]:
         def composed(item: Any) -> Mapped:
@@ -169,8 +164,7 @@ def split(rows: Rows, least_rows: int = 1, classes: int | None = None) -> list[R
     if count <= 1:
         return [rows]
     count += count % 2
-    length = -(-design.n_rows // count)
-    return [rows.take(slice(start, start + length)) for start in range(0, design.n_rows, length)]
+    return [rows.take(block) for block in row_blocks(design.n_rows, -(-design.n_rows // count))]
 
 
 def _classes_in(y: Any) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array, checked_level, real_numbers
+from maxpost.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.errors import InputError
-from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.discrete.estimators import checked_method, estimate, over_counts, shrunk
 from maxpost.information.discrete.interval import interval_ends
 from maxpost.information.inputs.alignment import aligned, in_columns_of, spread

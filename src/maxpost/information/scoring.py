@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, IntArray, checked_weights, declared_order, real_numbers
+from maxpost.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.errors import InputError, listed
-from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.inputs.alignment import aligned, implied_places, in_order_of, places_of, spelt_alike
 from maxpost.information.inputs.encoding import as_array, as_column, encode_rows, library_of
 from maxpost.information.inputs.operands import Operand, read, refuse_entry

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from maxpost.blocks import row_blocks
 from maxpost.errors import InputError, unknown
-from maxpost.information.blocks import row_blocks
 from maxpost.information.dependence import tally_information, tally_remainder
 from maxpost.information.discrete.chance import chance_information
 from maxpost.information.inputs.tally import Tally

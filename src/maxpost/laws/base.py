@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array, floats, generator_for
 from maxpost.errors import InputError
+from maxpost.laws.special import log_one_minus_exp
 
 
 class Domain(NamedTuple):
@@ -166,6 +167,29 @@ class Law(ABC):
 
     @abstractmethod
     def _in_scipy(self, stats: Any) -> Any: ...
+
+
+class FromTails(Law):
+    """A law with a formula for each log-tail. One that is near 0 keeps its digits by way of the other."""
+
+    @abstractmethod
+    def _below(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def _above(self, x: Array) -> Array: ...
+
+    def _logcdf(self, x: Array) -> Array:
+        return _from_smaller_tail(x, self._below, self._above)
+
+    def _logsf(self, x: Array) -> Array:
+        return _from_smaller_tail(x, self._above, self._below)
+
+
+def _from_smaller_tail(x: Array, this: Callable[[Array], Array], other: Callable[[Array], Array]) -> Array:
+    logarithm = this(x)
+    if (close := logarithm > -0.01).any():
+        logarithm[close] = log_one_minus_exp(other(x[close]))
+    return logarithm
 
 
 @np.errstate(all="ignore")

@@ -7,16 +7,16 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from maxpost.arrays import Array
-from maxpost.laws.base import POSITIVE, Law
+from maxpost.laws.base import POSITIVE, FromTails
 from maxpost.laws.densities import beta_logpdf, gamma_log_peak, gamma_log_peak_derivatives
 from maxpost.laws.special import power_derivatives
-from maxpost.laws.tails import beta_fraction, checked_quantile, from_smaller_tail, incomplete_beta, log_tail
+from maxpost.laws.tails import beta_fraction, checked_quantile, incomplete_beta, log_tail
 
 _NEARLY_NORMAL = 1e12
 
 
 @dataclass(frozen=True, repr=False)
-class Beta(Law):
+class Beta(FromTails):
     """Density x**(a − 1) · (1 − x)**(b − 1) / B(a, b), from 0 to 1. The mean is a / (a + b)."""
 
     a: float
@@ -48,12 +48,6 @@ class Beta(Law):
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
         left, right = power_derivatives(self.a - 1, x), power_derivatives(self.b - 1, 1 - x)
         return left[0] - right[0], left[1] + right[1]
-
-    def _logcdf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._below, self._above)
-
-    def _logsf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._above, self._below)
 
     def _below(self, x: Array) -> Array:
         direct = incomplete_beta(self.a, self.b, x, 1 - x)

@@ -10,11 +10,10 @@ from scipy.special import entr, gammainc, gammaincc, xlog1py
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.errors import InputError
-from maxpost.laws.base import NON_NEGATIVE, POSITIVE_OR_INFINITE, PROBABILITY, Law
+from maxpost.laws.base import NON_NEGATIVE, POSITIVE_OR_INFINITE, PROBABILITY, FromTails, Law
 from maxpost.laws.densities import negative_binomial_logpdf, poisson_logpdf
 from maxpost.laws.tails import (
     beta_fraction,
-    from_smaller_tail,
     gamma_trust,
     incomplete_beta,
     log_tail,
@@ -72,27 +71,15 @@ class Bernoulli(Law):
         return stats.bernoulli(self.p)
 
 
-class _Unbounded(Law):
+class _PoissonMixture(FromTails):
     """A law of 0, 1, 2, … whose log-probability extends smoothly between the whole numbers."""
 
     discrete = True
     support = (0.0, math.inf)
 
     @abstractmethod
-    def _below(self, k: Array) -> Array: ...
-
-    @abstractmethod
-    def _above(self, k: Array) -> Array: ...
-
-    @abstractmethod
     def _rates(self, generator: np.random.Generator, n: int) -> Array:
         """The Poisson mean behind each draw."""
-
-    def _logcdf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._below, self._above)
-
-    def _logsf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._above, self._below)
 
     def _quantile(self, q: Array) -> Array:
         q = _forgiving(q)
@@ -100,10 +87,10 @@ class _Unbounded(Law):
         low, high = np.full_like(q, -1), np.full_like(q, np.ceil(self.expectation))
         while (short := self.cdf(high) < q).any():
             low[short], high[short] = high[short], 2 * high[short] + 1
-        while len(unsettled := np.flatnonzero(((middle := np.floor((low + high) / 2)) > low) & (middle < high))):
-            reached = self.cdf(middle[unsettled]) >= q[unsettled]
-            high[unsettled[reached]] = middle[unsettled[reached]]
-            low[unsettled[~reached]] = middle[unsettled[~reached]]
+        while len(open_ := np.flatnonzero(((middle := np.floor((low + high) / 2)) > low) & (middle < high))):
+            reached = self.cdf(middle[open_]) >= q[open_]
+            high[open_[reached]] = middle[open_[reached]]
+            low[open_[~reached]] = middle[open_[~reached]]
         return high
 
     def _draw(self, generator: np.random.Generator, n: int) -> Any:
@@ -132,7 +119,7 @@ class _Unbounded(Law):
 
 
 @dataclass(frozen=True, repr=False)
-class Poisson(_Unbounded):
+class Poisson(_PoissonMixture):
     """P(X = k) = mean**k · exp(−mean) / k!. The variance equals the mean."""
 
     mean: float
@@ -171,7 +158,7 @@ class Poisson(_Unbounded):
 
 
 @dataclass(frozen=True, repr=False)
-class NegativeBinomial(_Unbounded):
+class NegativeBinomial(_PoissonMixture):
     """Poisson counts with a gamma rate: variance mean + mean²/theta. At `theta=inf`, plain Poisson."""
 
     theta: float

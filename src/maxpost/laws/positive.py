@@ -9,14 +9,13 @@ import numpy as np
 from scipy.special import gammainc, gammaincc, gammaincinv, gammaln, zeta
 
 from maxpost.arrays import Array
-from maxpost.laws.base import POSITIVE, REAL, Law
+from maxpost.laws.base import POSITIVE, REAL, FromTails, Law
 from maxpost.laws.densities import gamma_log_peak, gamma_log_peak_derivatives, gamma_logpdf
 from maxpost.laws.real import FromShape
-from maxpost.laws.shapes import MINIMA, NORMAL, SIGMOID, Shape
+from maxpost.laws.shapes import GUMBEL_MIN, LOGISTIC, NORMAL, Shape
 from maxpost.laws.special import log_one_minus_exp, log_ratio, power_derivatives
 from maxpost.laws.tails import (
     checked_quantile,
-    from_smaller_tail,
     gamma_trust,
     log_tail,
     lower_gamma_fraction,
@@ -131,7 +130,7 @@ class Weibull(_PowerOfScaled):
     """P(X > x) = exp(−(x / scale)**shape). The hazard rises with age if shape > 1, and falls if shape < 1."""
 
     name = "weibull"
-    _standard = MINIMA
+    _standard = GUMBEL_MIN
 
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
         if self.shape == 1:  # the mode is at 0, where the chain rule through log x fails
@@ -153,7 +152,7 @@ class LogLogistic(_PowerOfScaled):
     """P(X > x) = 1 / (1 + (x / scale)**shape). The median is `scale`."""
 
     name = "loglogistic"
-    _standard = SIGMOID
+    _standard = LOGISTIC
 
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
         return power_derivatives(-2, self.scale + x) if self.shape == 1 else super()._derivatives(x)
@@ -213,7 +212,7 @@ class Exponential(Law):
 
 
 @dataclass(frozen=True, repr=False)
-class Gamma(Law):
+class Gamma(FromTails):
     """Density rate**shape · x**(shape − 1) · exp(−rate·x) / Γ(shape). The mean is shape/rate."""
 
     shape: float
@@ -242,12 +241,6 @@ class Gamma(Law):
     def _derivatives(self, x: Array) -> tuple[Array, Array]:
         first, second = power_derivatives(self.shape - 1, x)
         return first - self.rate, second
-
-    def _logcdf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._below, self._above)
-
-    def _logsf(self, x: Array) -> Array:
-        return from_smaller_tail(x, self._above, self._below)
 
     def _below(self, x: Array) -> Array:
         def far(x: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, POSITIVE_OR_INFINITE, REAL, Law
-from maxpost.laws.shapes import LAPLACE, MAXIMA, NORMAL, SIGMOID, Shape, student
+from maxpost.laws.shapes import GUMBEL_MAX, LAPLACE, LOGISTIC, NORMAL, Shape, student
 
 _LARGEST = float(np.finfo(float).max)
 
@@ -145,7 +145,7 @@ class Logistic(LocationScale):
     domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
-        return SIGMOID, self.loc, self.scale
+        return LOGISTIC, self.loc, self.scale
 
     def _in_scipy(self, stats: Any) -> Any:
         return stats.logistic(self.loc, self.scale)
@@ -162,7 +162,7 @@ class Gumbel(LocationScale):
     domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
-        return MAXIMA, self.loc, self.scale
+        return GUMBEL_MAX, self.loc, self.scale
 
     def _in_scipy(self, stats: Any) -> Any:
         return stats.gumbel_r(self.loc, self.scale)

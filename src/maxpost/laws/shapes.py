@@ -72,7 +72,7 @@ def _mirrored(expansion: Expansion) -> Expansion:
     return expansion[0], -expansion[1], expansion[2]
 
 
-class Bell(Shape):
+class NormalShape(Shape):
     """The standard normal law."""
 
     variance = 1.0
@@ -95,7 +95,7 @@ class Bell(Shape):
         return generator.standard_normal(n)
 
 
-class Tent(Shape):
+class LaplaceShape(Shape):
     """The Laplace law. At its kink the slope counts as 0."""
 
     variance = 2.0
@@ -118,7 +118,7 @@ class Tent(Shape):
         return generator.laplace(size=n)
 
 
-class Sigmoid(Shape):
+class LogisticShape(Shape):
     """The logistic law."""
 
     variance = math.pi**2 / 3
@@ -144,7 +144,7 @@ class Sigmoid(Shape):
         return generator.logistic(size=n)
 
 
-class Minima(Shape):
+class GumbelMinShape(Shape):
     """The extreme-value law of minima, P(Z > z) = exp(−exp(z)): the logarithm of an exponential variable."""
 
     mean = -np.euler_gamma
@@ -178,27 +178,27 @@ class Minima(Shape):
         return -generator.gumbel(size=n)
 
 
-class Maxima(Shape):
-    """The extreme-value law of maxima: the mirror image of `Minima`."""
+class GumbelMaxShape(Shape):
+    """The extreme-value law of maxima: the mirror image of `GumbelMinShape`."""
 
-    mean = -Minima.mean
-    variance = Minima.variance
-    entropy = Minima.entropy
+    mean = -GumbelMinShape.mean
+    variance = GumbelMinShape.variance
+    entropy = GumbelMinShape.entropy
 
     def density(self, z: Array) -> Expansion:
-        return _mirrored(MINIMA.density(-z))
+        return _mirrored(GUMBEL_MIN.density(-z))
 
     def logsf(self, z: Array) -> Array:
-        return MINIMA.logcdf(-z)
+        return GUMBEL_MIN.logcdf(-z)
 
     def logcdf(self, z: Array) -> Array:
-        return MINIMA.logsf(-z)
+        return GUMBEL_MIN.logsf(-z)
 
     def above(self, z: Array) -> Expansion:
-        return _mirrored(MINIMA.below(-z))
+        return _mirrored(GUMBEL_MIN.below(-z))
 
     def below(self, z: Array) -> Expansion:
-        return _mirrored(MINIMA.above(-z))
+        return _mirrored(GUMBEL_MIN.above(-z))
 
     def quantile(self, q: Array) -> Array:
         return np.asarray(-np.log(-np.log(q)))
@@ -208,7 +208,7 @@ class Maxima(Shape):
 
 
 @dataclass(frozen=True)
-class HeavyBell(Shape):
+class StudentShape(Shape):
     """Student's t law with finite degrees of freedom."""
 
     df: float
@@ -286,9 +286,10 @@ class HeavyBell(Shape):
         return generator.standard_t(self.df, n)
 
 
-NORMAL, LAPLACE, SIGMOID, MINIMA, MAXIMA = Bell(), Tent(), Sigmoid(), Minima(), Maxima()
+NORMAL, LAPLACE, LOGISTIC = NormalShape(), LaplaceShape(), LogisticShape()
+GUMBEL_MIN, GUMBEL_MAX = GumbelMinShape(), GumbelMaxShape()
 
 
 def student(df: float) -> Shape:
     """Student's t law, which at infinite degrees of freedom is the normal."""
-    return HeavyBell(df) if df < math.inf else NORMAL
+    return StudentShape(df) if df < math.inf else NORMAL

@@ -27,14 +27,6 @@ def log_tail(x: Array, probability: Array, far: Function, trusted_above: float =
     return logarithm
 
 
-def from_smaller_tail(x: Array, this: Function, other: Function) -> Array:
-    """A log-probability that keeps its digits near 0 too, from the logarithms of both tails."""
-    logarithm = this(x)
-    if (close := logarithm > -0.01).any():
-        logarithm[close] = log_one_minus_exp(other(x[close]))
-    return logarithm
-
-
 def log_between(ends: Array, high: BoolArray, logcdf: Function, logsf: Function) -> tuple[Array, Array]:
     """log P(ends[0] < X ≤ ends[1]) from the nearer tail, which is the upper one where `high`.
 

@@ -2,40 +2,19 @@
 
 import contextlib
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.blocks import BLOCK, sum_blocks
 from maxpost.laws.special import log1p_minus, log_ratio
-from maxpost.threads import map_threads, single_threaded_blas
 
-BLOCK = 1 << 16
-_BLAS_STAYS_SERIAL = 10_000
 _FACTORS = 16
 
 
 def weighted_sum(values: Array, weights: Array | None) -> float:
     # Not a BLAS product, which would wake its threads for a few microseconds of work.
     return float(np.einsum("i->", values) if weights is None else np.einsum("i,i->", values, weights))
-
-
-def over_blocks(
-    function: Callable[[Array, Array | None], Any], values: Array, weights: Array | None, light: bool = False
-) -> Any:
-    """The sum of `function(values, weights)` over blocks of the last axis. `light` work gets no threads."""
-    size = values.shape[-1]
-    if size <= _BLAS_STAYS_SERIAL:
-        return function(values, weights)
-
-    def part(start: int) -> Any:
-        block = slice(start, start + BLOCK)
-        return function(values[..., block], None if weights is None else weights[block])
-
-    starts = range(0, size, BLOCK)
-    with single_threaded_blas():
-        return sum(map(part, starts) if light or len(starts) < 3 else map_threads(part, starts))
 
 
 def moments(values: Array, weights: Array | None, n: float, mean: float) -> tuple[float, float]:
@@ -48,7 +27,7 @@ def moments(values: Array, weights: Array | None, n: float, mean: float) -> tupl
     # Subtracting the mean is most of the work, and values that are not far from 0 can do without it.
     near_zero = len(values) > BLOCK and abs(mean) < 10 * values[:: len(values) // 64].std()
     for origin in (0.0, mean)[not near_zero :]:
-        variance = over_blocks(squares, values, weights, light=True) / n - (mean - origin) * (mean - origin)
+        variance = sum_blocks(squares, values, weights, light=True) / n - (mean - origin) * (mean - origin)
         if variance > mean * mean / 1000:
             break
     if not 1e-280 < variance < 1e280 and 0 < (unit := float(np.abs(values - mean).max())) != 1:
@@ -57,7 +36,7 @@ def moments(values: Array, weights: Array | None, n: float, mean: float) -> tupl
         return excess * unit, moments(scaled, weights, n, excess)[1] * unit
     if variance > mean * mean / 1e6:
         return 0.0, math.sqrt(variance)
-    excess = over_blocks(lambda x, counts: weighted_sum(x - mean, counts), values, weights, light=True) / n
+    excess = sum_blocks(lambda x, counts: weighted_sum(x - mean, counts), values, weights, light=True) / n
     return excess, math.sqrt(max(variance - excess * excess, 0))
 
 
@@ -72,7 +51,7 @@ def log_gap(values: Array, weights: Array | None, n: float, mean: float, from_on
         excess, part = (mean - x, 1 - x) if from_one else (x - mean, x)
         return weighted_sum(log1p_minus(excess / size, log_ratio(part, size)), counts)
 
-    return -float(over_blocks(without_cancellation, values, weights)) / n
+    return -float(sum_blocks(without_cancellation, values, weights)) / n
 
 
 def _log_sum(values: Array, weights: Array | None) -> float:
@@ -81,4 +60,4 @@ def _log_sum(values: Array, weights: Array | None) -> float:
         whole = len(values) // _FACTORS * _FACTORS
         with contextlib.suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
             values = np.concatenate([values[:whole].reshape(_FACTORS, -1).prod(axis=0), values[whole:]])
-    return float(over_blocks(lambda x, counts: weighted_sum(np.log(x), counts), values, weights, light=True))
+    return float(sum_blocks(lambda x, counts: weighted_sum(np.log(x), counts), values, weights, light=True))

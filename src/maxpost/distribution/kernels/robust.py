@@ -8,14 +8,15 @@ from math import isnan
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.blocks import sum_blocks
 from maxpost.distribution.data.observations import Group, Observations
-from maxpost.distribution.data.sums import moments, over_blocks, weighted_sum
+from maxpost.distribution.data.sums import moments, weighted_sum
 from maxpost.distribution.kernels.axes import Positive, Unbounded
 from maxpost.distribution.kernels.kernel import Terms, Trouble, filled
 from maxpost.distribution.kernels.shaped import Shaped
 from maxpost.distribution.kernels.standardised import group_sums, point_sums, squared_location_scores, standardise
 from maxpost.laws import Law
-from maxpost.laws.shapes import LAPLACE, HeavyBell, Shape, student
+from maxpost.laws.shapes import LAPLACE, Shape, StudentShape, student
 
 _DF_STEP = 2e-4
 # With fewer degrees of freedom, half the law lies beyond the largest float.
@@ -77,7 +78,7 @@ class Student(Shaped):
         parts, n = [], 0.0
         in_df = np.zeros(4)  # the derivatives in the df's axis d: (d, dm, ds, dd)
         if (exact := self.work.exact) is not None:
-            shape, n = HeavyBell(df), exact.n
+            shape, n = StudentShape(df), exact.n
 
             def sums(values: Array, weights: Array | None) -> Array:
                 z = standardise(values, location, scale)
@@ -86,7 +87,7 @@ class Student(Shaped):
                 own = weighted_sum(first, weights), -weighted_sum(mixed, None), -mixed @ z
                 return np.array([*point_sums(density, z, weights), *own, weighted_sum(second, weights)])
 
-            total, (first, second) = over_blocks(sums, exact.values, exact.weights), self.df.slopes(df)
+            total, (first, second) = sum_blocks(sums, exact.values, exact.weights), self.df.slopes(df)
             parts.append(total[:6])
             in_df += total[6:] * first
             in_df[3] = total[9] * first * first + total[6] * second
@@ -147,7 +148,7 @@ class Kinked(Shaped):
             return np.array([weighted_sum(np.abs(above), weights), weighted_sum(np.sign(above), weights)])
 
         exact = self.work.groups[0]
-        distance, balance = over_blocks(sums, exact.values, exact.weights, light=True).tolist()
+        distance, balance = sum_blocks(sums, exact.values, exact.weights, light=True).tolist()
         return distance, balance
 
     @cached_property

@@ -14,13 +14,13 @@ from maxpost.distribution.kernels.axes import Location, LogLocation, Positive
 from maxpost.distribution.kernels.kernel import Kernel, Terms, filled
 from maxpost.distribution.kernels.standardised import cancellation, group_sums
 from maxpost.laws import Law, LogNormal
-from maxpost.laws.shapes import MAXIMA, MINIMA, NORMAL, SIGMOID, Shape
+from maxpost.laws.shapes import GUMBEL_MAX, GUMBEL_MIN, LOGISTIC, NORMAL, Shape
 
 _SHAPES: dict[str, Shape] = {
     **dict.fromkeys(("normal", "lognormal"), NORMAL),
-    **dict.fromkeys(("logistic", "loglogistic"), SIGMOID),
-    **dict.fromkeys(("weibull", "exponential"), MINIMA),
-    "gumbel": MAXIMA,
+    **dict.fromkeys(("logistic", "loglogistic"), LOGISTIC),
+    **dict.fromkeys(("weibull", "exponential"), GUMBEL_MIN),
+    "gumbel": GUMBEL_MAX,
 }
 _AXIS_SPREADS = 3
 
@@ -98,8 +98,8 @@ class Shaped(Kernel):
             scale = math.hypot(self.spread, away) / math.sqrt(shape.variance)
         if isnan(location):
             location = self.centre - shape.mean * scale
-        if shape is MINIMA or shape is MAXIMA:  # keep the last value out of the doubly exponential tail
-            side, groups = (1 if shape is MINIMA else -1), self.work.groups
+        if shape is GUMBEL_MIN or shape is GUMBEL_MAX:  # keep the last value out of the doubly exponential tail
+            side, groups = (1 if shape is GUMBEL_MIN else -1), self.work.groups
             pressing = [group for group in groups if group.kind != ("below" if side > 0 else "above")]
             last = max((group.greatest if side > 0 else -group.least for group in pressing), default=-inf)
             reach = 1 + log(self.rows)

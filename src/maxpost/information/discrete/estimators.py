@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, checked_positive
+from maxpost.blocks import each_group
 from maxpost.errors import InputError, unknown, warn
-from maxpost.information.blocks import each_group
 from maxpost.information.discrete.posterior import dirichlet_mean, nsb_mean
 from maxpost.information.inputs.operands import Operand, refuse, refuse_entry
 from maxpost.information.inputs.tally import tally

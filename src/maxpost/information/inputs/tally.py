@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxpost.arrays import IntArray
+from maxpost.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.errors import InputError
-from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.inputs.encoding import Categories, as_array, encode, encode_rows, first_missing
 from maxpost.tables.codes import FEW, without_unused
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.blocks import BLOCK, each_group, map_blocks, row_blocks
 from maxpost.errors import InputError
-from maxpost.information.blocks import BLOCK, each_group, map_blocks, row_blocks
 from maxpost.information.inputs.operands import Operand, refuse
 
 _SHORT = 48  # NumPy is slow along rows shorter than this, so their tiles are stored by column

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxpost.arrays import IntArray
-from maxpost.information.blocks import map_blocks, row_blocks
+from maxpost.blocks import map_blocks, row_blocks
 
 _QUERIES_AT_ONCE = 1 << 12
 _PLACES_TO_A_POINT = 16

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, real_numbers
+from maxpost.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.errors import InputError, listed
-from maxpost.information.blocks import BLOCK, map_blocks, row_blocks
 from maxpost.information.inputs.alignment import places_of, spread
 from maxpost.information.inputs.encoding import as_column, library_of
 from maxpost.information.inputs.operands import Operand, observations_last, refuse_entry

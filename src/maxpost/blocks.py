@@ -6,25 +6,48 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from maxpost.arrays import Array
 from maxpost.threads import map_threads, single_threaded_blas, thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BLOCK = 1 << 16
+# On no more values than this, BLAS wakes no threads, and so need not be held.
+_BLAS_STAYS_SERIAL = 10_000
 
 
 def row_blocks(rows: int, size: int = BLOCK) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
+def map_runs(function: Callable[[Sequence[Item]], Result], items: Sequence[Item], per_thread: int) -> list[Result]:
+    """Apply `function` to a few long runs of the items: handing over a block costs a good part of the work on it."""
+    count = min(len(items), per_thread * thread_count())
+    runs = [items[run * len(items) // count : (run + 1) * len(items) // count] for run in range(count)]
+    return map_threads(function, runs)
+
+
 def map_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map_threads` in a few long runs: handing over a block costs a good part of the work on it."""
+    """Apply `function` to each item. Results keep their order."""
     if len(items) < 2:
         return [function(item) for item in items]
-    runs = row_blocks(len(items), -(-len(items) // (4 * thread_count())))
-    parts = map_threads(lambda run: [function(item) for item in items[run]], runs)
-    return [result for part in parts for result in part]
+    return [result for part in map_runs(lambda run: list(map(function, run)), items, 4) for result in part]
+
+
+def sum_blocks(
+    function: Callable[[Array, Array | None], Any], values: Array, weights: Array | None, light: bool = False
+) -> Any:
+    """The sum of `function(values, weights)` over blocks of the last axis. `light` work gets no threads."""
+    if values.shape[-1] <= _BLAS_STAYS_SERIAL:
+        return function(values, weights)
+
+    def part(block: slice) -> Any:
+        return function(values[..., block], None if weights is None else weights[block])
+
+    blocks = row_blocks(values.shape[-1])
+    with single_threaded_blas():
+        return sum(map(part, blocks) if light or len(blocks) < 3 else map_blocks(part, blocks))
 
 
 def _row_groups(shape: tuple[int, ...], rows: int) -> Iterator[tuple[Any, ...]]:
