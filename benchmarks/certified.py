@@ -25,7 +25,7 @@ STRATEGIES = {
     "a sample's curvature": Forced(preconditioned=True, sample=0.3),
     "a stream": Forced(preconditioned=True, sample=0.3, streamed=True),
     "conjugate gradients": Forced("product"),
-    "an arrow": Forced("arrow"),
+    "blocks": Forced("blocked"),
     "a working set": Forced(preconditioned=True, screened=True),
     "coordinate descent": Forced("product", screened=True, swept=True),
     "the dual form": Forced(dual=True),
@@ -70,12 +70,12 @@ def _applies(problem: HardProblem, forced: Forced | None) -> bool:
     if forced is None:
         return True
     is_wide = problem.dense.shape[1] > len(problem.y)
-    has_arrow = problem.codes is not None and problem.container == "table" and problem.family != "softmax"
+    has_levels = problem.codes is not None and problem.container == "table" and problem.family != "softmax"
     return not (
         (forced.screened and not problem.l1)
         or (forced.dual and (problem.l1 or not is_wide))
         or (forced.sample and is_wide)
-        or (forced.kind == "arrow" and (problem.l1 or not has_arrow))
+        or (forced.kind == "blocked" and (problem.l1 or not has_levels))
     )
 
 

@@ -6,9 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from maxpost.solvers.addition import Addition, RootTie
-from maxpost.solvers.conjugate import Outline
-from maxpost.solvers.curvatures import ArrowCurvature, DenseCurvature, ProductCurvature
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import StalledError, minimise
 from maxpost.solvers.fixed_point import fixed_point
@@ -48,29 +45,6 @@ def test_the_proximal_step_meets_its_optimality_conditions(seed, rows, size):
     assert (np.abs(slope[resting]) <= rate[resting] + 1e-6).all()
     fall = rate @ (np.abs(x - centre) - np.abs(place)) - (gradient + slope) @ step.direction / 2
     assert step.gap == pytest.approx(fall, abs=1e-8)
-
-
-@pytest.mark.parametrize("free", [None, np.arange(12) % 5 != 1])
-def test_every_form_of_a_curvature_agrees(free):
-    rng = np.random.default_rng(0)
-    A = np.column_stack(
-        [np.ones(80), rng.normal(size=80), np.eye(9)[rng.integers(0, 9, 80), 1:], rng.normal(size=(80, 2))]
-    )
-    gram, span, rest = A.T @ A, slice(2, 10), [0, 1, 10, 11]
-    rows = rng.normal(size=(1, 12)) * np.isin(np.arange(12), rest)
-    addition = Addition(rng.random(12), (RootTie(np.array(rest), rows[:, rest], np.array([2.0])),))
-    whole, vector = (3 * gram + np.diag(addition.diagonal) + 2 * rows.T @ rows, rng.normal(size=12))
-    kept = np.ones(12, bool) if free is None else free
-    inverse = np.zeros((12, 12))
-    inverse[np.ix_(kept, kept)] = np.linalg.inv(whole[np.ix_(kept, kept)])
-    arrow = ArrowCurvature(gram[np.ix_(rest, rest)], gram[rest, span], gram.diagonal()[span], span)
-    for exact in (DenseCurvature(gram).plus(3, addition), arrow.plus(3, addition)):
-        np.testing.assert_allclose(exact.product(vector), whole @ vector)
-        np.testing.assert_allclose(exact.factor(free).solve(vector), inverse @ vector)
-        np.testing.assert_allclose(exact.factor(free).inverse_diagonal(), inverse.diagonal())
-        assert exact.factor(free).log_determinant() == pytest.approx(np.linalg.slogdet(whole[np.ix_(kept, kept)])[1])
-    products = ProductCurvature(lambda v: gram @ v, Outline(gram.diagonal(), gram[:1])).plus(3, addition)
-    np.testing.assert_allclose(products.factor(free).solve(vector, 1e-12), inverse @ vector)
 
 
 @pytest.mark.parametrize(

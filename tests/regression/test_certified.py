@@ -70,7 +70,7 @@ def test_the_search_finds_misses_without_the_certificate(monkeypatch):
     [
         (Forced(), "dense", None),
         (Forced("product"), "product", None),
-        (Forced("arrow"), "arrow", None),
+        (Forced("blocked"), "blocked", None),
         (Forced(preconditioned=True), None, 1),
         (Forced(preconditioned=True, sample=0.25), None, 0.25),
     ],

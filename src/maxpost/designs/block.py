@@ -148,11 +148,12 @@ class Block:
         pieces = [(others[places], part) for places, part in self.select(others).pieces]
         return type(self)(self.n_rows, self.n_columns, (*pieces, (columns, Dense(values))))
 
-    def split(self, span: slice) -> tuple[Self, Part]:
-        """The other columns, and those in `span` as one part. `span` is that of one of the design's parts."""
-        everything = np.arange(self.n_columns)
-        [(_, part)] = self.select(everything[span]).pieces
-        return self.select(np.delete(everything, span)), part
+    def part(self, columns: IntArray) -> Part:
+        """These columns, which are among those of one of the design's parts."""
+        if not len(columns):
+            return Coded(np.zeros(self.n_rows, np.intp), 0)
+        [(_, part)] = self.select(columns).pieces
+        return part
 
 
 def _dense_kernel(part: Dense, weights: Array, columns: slice) -> tuple[Array]:

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.solvers.dense import triangle
 from maxpost.solvers.descent import Step, newton_step
-from maxpost.solvers.local import Curvature, triangle
+from maxpost.solvers.local import Curvature
 from maxpost.solvers.proximal import proximal_step
 
 # A bound is often singular or flat, as a scale of 0 is. So a step goes only most of the way to it,

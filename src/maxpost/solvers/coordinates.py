@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+from maxpost.solvers.compiled import compiled
 from maxpost.solvers.descent import Step
 
 _MAX_SWEEPS = 100
@@ -39,11 +39,12 @@ def coordinate_step(
         place[0] -= gradient[0] / total
         first_gain, gradient = gradient[0] ** 2 / total / 2, gradient - gradient[0] * means
     entries = columns.indptr.astype(np.uint64), columns.indices.astype(np.uint32), columns.data
-    gain = _compiled_sweeps(*entries, diagonal, outer, means, total, ridge, place, gradient, rate, movable.copy())
+    gain = _sweeps(*entries, diagonal, outer, means, total, ridge, place, gradient, rate, movable.copy())
     place[0] -= means[1:] @ (place - x)[1:]
     return Step(place - x, first_gain + gain)
 
 
+@compiled
 def _sweeps(
     starts: IntArray,
     rows: IntArray,
@@ -102,10 +103,3 @@ def _sweeps(
         # Until those off their kinks have settled, the others are left out.
         count = len(movable) if is_settled else kept
     return total
-
-
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-try:
-    _compiled_sweeps = numba.njit(cache=True, **_OPTIONS)(_sweeps)
-except RuntimeError:  # there is nowhere to write a cache
-    _compiled_sweeps = numba.njit(**_OPTIONS)(_sweeps)

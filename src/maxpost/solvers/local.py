@@ -1,7 +1,6 @@
 """An objective at one place: its value, and a small dense curvature that may be known partly as a root."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from math import sqrt
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.dense import Cholesky, spectrum, triangle
 
 
 class Curvature(NamedTuple):
@@ -63,16 +62,10 @@ class Curvature(NamedTuple):
         if self.root is not None:
             base = self._split(self.root)[0]
             return triangle(np.vstack([base, np.diag(self._floor() ** 0.5 * _sizes(base))]))
-        scale, curvatures, axes = self.spectrum()
-        sizes = np.maximum(np.abs(curvatures), self._floor() * max(np.abs(curvatures).max(), 1))
-        return triangle(np.sqrt(sizes)[:, None] * axes.T * scale)
+        return np.asarray(Cholesky.mended(self.hessian, self._floor()).upper)
 
     def spectrum(self) -> tuple[Array, Array, Array]:
-        """Each parameter's scale, and the rising eigenvalues and the eigenvectors of the scaled matrix."""
-        matrix = self.dense()
-        scale = np.sqrt(np.abs(matrix.diagonal()))
-        scale[scale == 0] = 1
-        return scale, *np.linalg.eigh(matrix / scale / scale[:, None])
+        return spectrum(self.dense())
 
     def flat_axes(self) -> Array:
         """Unit columns, in scaled parameters, that span the directions without curvature."""
@@ -108,23 +101,6 @@ class Local(NamedTuple):
     value: float
     slopes: Callable[[], Slopes]
     noise: float = 0.0
-
-
-def triangle(matrix: Array) -> Array:
-    """R of a QR factorisation: RᵀR = matrixᵀmatrix, in no more rows than columns."""
-    if not matrix.size:
-        return matrix[:0]
-    columns = matrix.shape[1]
-    if len(matrix) == columns and not matrix[_below_diagonal(columns, columns)].any():
-        return matrix
-    upper: Array = lapack.dgeqrf(matrix, lwork=32 * columns)[0][:columns].copy()
-    upper[_below_diagonal(*upper.shape)] = 0
-    return upper
-
-
-@lru_cache(maxsize=4)
-def _below_diagonal(rows: int, columns: int) -> BoolArray:
-    return np.tri(rows, columns, -1, bool)
 
 
 def _sizes(matrix: Array) -> Array:

@@ -7,8 +7,8 @@ that belongs on its kink lands exactly on it.
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.solvers.curvatures import Curvature, DenseCurvature
 from maxpost.solvers.descent import Step
+from maxpost.solvers.factors import Curvature, DenseCurvature
 
 _FEWEST_NEWCOMERS = 32
 

@@ -12,8 +12,7 @@ from maxpost.fusion.model.noise import Noise, StudentNoise
 from maxpost.fusion.model.readings import Readings
 from maxpost.parametric.likelihood import prior_centre
 from maxpost.parametric.solution import Posterior
-from maxpost.solvers.dense import Cholesky
-from maxpost.solvers.local import triangle
+from maxpost.solvers.dense import Cholesky, triangle
 
 _BLOCK_ENTRIES, _NARROW = 1 << 16, 8
 _SUBSETS, _SCORED_READINGS, _MOST_SUBSET_PARAMETERS = 200, 1000, 12

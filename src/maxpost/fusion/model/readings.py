@@ -12,9 +12,9 @@ from scipy.linalg import solve_triangular
 from maxpost.arrays import EPSILON, Array
 from maxpost.fusion.model.noise import LaplaceNoise, Noise
 from maxpost.parametric.solution import Curvature, Likelihood, Local, Posterior
-from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.dense import Cholesky, triangle
 from maxpost.solvers.descent import StalledError
-from maxpost.solvers.local import Slopes, triangle
+from maxpost.solvers.local import Slopes
 
 _SHARPEST_CORNER = 1e-9
 

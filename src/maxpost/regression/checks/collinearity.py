@@ -19,7 +19,6 @@ from maxpost.regression.model.names import search_non_finite, terms_of
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition
-from maxpost.solvers.conjugate import ConjugateGradients
 from maxpost.solvers.dependence import residuals
 
 # A residual this small a share of the columns that made it is rounding, also after 15 digits of a text file.
@@ -93,7 +92,7 @@ def rank_checked_without_matrix(posterior: Posterior, beta: Array) -> Problem:
     probe = np.random.default_rng(0).uniform(1, 2, len(beta)) / scale
     probe *= True if iterate.active is None else iterate.active
     factor, image = iterate.factor, iterate.curvature.product(probe)
-    solved = factor.solve(image, 1e-9) if isinstance(factor, ConjugateGradients) else factor.solve(image)
+    solved = factor.solve(image, 1e-9)
     lost = problem.basis.coordinates.table(np.abs((probe - solved) * scale)).max(axis=0)
     if lost.max() > 1e-2:
         terms = terms_of(problem.encoder, np.flatnonzero(lost > lost.max() / 100))

@@ -16,7 +16,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.checks.collinearity import flat_columns
 from maxpost.regression.checks.separation import EvenRows, evened, rows_moved, separating_direction
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import block_hessian
+from maxpost.regression.model.information import block_hessian
 from maxpost.regression.model.names import class_labels, terms_of
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem

@@ -15,13 +15,12 @@ from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.hyper.scales import Pool, effective_df, with_strengths
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.screening import strongest_that_matters
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.addition import Addition
-from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
 
 # The grids of strengths are even in the logarithm.
@@ -154,7 +153,6 @@ def _squared_changes(beta: Array, batch: Batch) -> tuple[float]:
 
 
 def _root(iterate: Iterate) -> Array:
-    assert isinstance(iterate.factor, DenseFactor)
     return iterate.factor.inverse_root()
 
 

@@ -13,8 +13,7 @@ from maxpost.regression.hyper.auxiliary import with_auxiliary
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.descent import certified, solve_again
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.addition import RootTie
-from maxpost.solvers.conjugate import ConjugateGradients
+from maxpost.solvers.addition import Addition
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import fixed_point
 
@@ -71,16 +70,8 @@ def effective_df(iterate: Iterate) -> tuple[Array, float]:
         return shares, float(shares.sum())
     if addition.diagonal.any():
         factor, problem = iterate.factor, iterate.posterior.problem
-        if isinstance(factor, ConjugateGradients):
-            shares -= addition.diagonal * factor.inverse_diagonal(problem.signed_ranks)
-        else:
-            shares -= addition.diagonal * factor.inverse_diagonal()
-    total = float(shares.sum())
-    for tie in addition.ties:
-        assert isinstance(tie, RootTie)
-        rows = np.zeros((len(tie.rows), len(shares)))
-        rows[:, tie.places] = tie.rows
-        total -= float(tie.weights @ [row @ iterate.factor.solve(row) for row in rows])
+        shares -= addition.diagonal * factor.inverse_diagonal(None if factor.is_direct else problem.signed_ranks)
+    total = float(shares.sum()) - (iterate.factor.trace(Addition(0 * shares, addition.ties)) if addition.ties else 0)
     return shares, max(total, 0.0)
 
 

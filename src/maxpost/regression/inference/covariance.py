@@ -6,10 +6,9 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.curvatures import ArrowFactor, DenseFactor
 
 
 class SplitCovariance(NamedTuple):
@@ -26,14 +25,13 @@ def informed_iterate(solution: Solution) -> Iterate | None:
         penalty.has_kinks and problem.basis.size <= MAX_DENSE_PARAMETERS
     ):
         return solution.in_form(DENSE)
-    return solution.measured if problem.strategy.exact_form(penalty).kind == "arrow" else None
+    return solution.measured if problem.strategy.exact_form(penalty).kind == "blocked" else None
 
 
 def model_root(solution: Solution, iterate: Iterate) -> Array | None:
     """A root of the inverse of the expected information plus the prior's curvature, in the coordinates."""
     if iterate.factor.least_pivot == 0 and solution.iterate.form is not None and solution.iterate.form.observed:
         iterate = solution.in_form(DENSE._replace(observed=True))  # a heavy-tailed prior may outweigh the other
-    assert isinstance(iterate.factor, DenseFactor)
     return iterate.factor.inverse_root() if iterate.factor.least_pivot > 0 else None
 
 
@@ -61,9 +59,12 @@ def wide_covariance(solution: Solution, iterate: Iterate) -> Covariance:
 
 def split_covariance(iterate: Iterate) -> SplitCovariance | None:
     """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
-    if not isinstance(iterate.factor, ArrowFactor):
+    if iterate.form is None or iterate.form.partition is None:
         return None
-    root, diagonal = iterate.factor.inverse_parts()
+    span, factor = iterate.form.partition.grouping, iterate.factor
+    count, diagonal = span.stop - span.start, np.zeros(factor.size)
+    root, diagonal[span] = factor.draw(np.eye(factor.size, factor.size - count, -count)), 1
+    np.divide(diagonal, iterate.curvature.diagonal, out=diagonal, where=diagonal > 0)
     return SplitCovariance(iterate.posterior.problem.basis.to_user(root.T).T, diagonal)
 
 

@@ -20,9 +20,8 @@ from maxpost.regression.inference.marginals import NormalPosterior, not_normal, 
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate
-from maxpost.solvers.curvatures import DenseFactor
 
 # A prior with this share of a column's information shows whether the data determine the coefficient without it.
 _FAINT = 1e-11
@@ -93,7 +92,6 @@ class Intervals:
             return Pivot.without_limits(self.values, reason, has_band=earlier.has_band)
         posterior = NormalPosterior.under(earlier.penalty, self._iterate)
         factor = posterior.iterate.factor
-        assert isinstance(factor, DenseFactor)
         band = Band(posterior.mean[None], self.refits.whole.basis.to_user(factor.inverse_root().T).T)
         scale = np.where(np.isnan(self.values), np.nan, posterior.sd)
         return Pivot(posterior.mean, scale, band=band, overrules=True, notes=(_FROM_LIKELIHOOD,))
@@ -134,7 +132,7 @@ class Intervals:
         if released.any() and not refits.whole.family.is_quadratic:
             pivot = replace(pivot, shift=np.where(is_open, 0, first_mean - posterior.mean))
         factor, basis = posterior.iterate.factor, posterior.iterate.posterior.problem.basis
-        root = factor.inverse_root() if isinstance(factor, DenseFactor) else None
+        root = factor.inverse_root() if posterior.iterate.form and posterior.iterate.form.kind == "dense" else None
         if self.errors is not None and root is not None:
             with refits.watch.reading():
                 errors = sandwich(Bread(posterior.iterate, posterior.beta, root), self.cov_kind)

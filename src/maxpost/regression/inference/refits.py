@@ -15,14 +15,13 @@ from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.covariance import in_user_terms, model_root
 from maxpost.regression.inference.retained import Watch
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.dual import same_span
 from maxpost.regression.solve.optimum import lowest_point
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.curvatures import ProductCurvature
 from maxpost.solvers.descent import StalledError
 
 # An effective number is given from a rough curvature only if the prior takes no more than this from it.
@@ -69,7 +68,7 @@ class Refits:
                 return effective_df(iterate)[1]
         except ChangedDataError:
             # The curvature that guided the descent gives the prior's part to about a tenth of itself.
-            if isinstance(solution.iterate.information, ProductCurvature):
+            if not solution.iterate.information.is_explicit:
                 raise
             with self.watch.reading(columns=False):
                 effective = effective_df(solution.iterate)[1]

@@ -22,7 +22,7 @@ from maxpost.designs.sources import Least
 from maxpost.errors import InputError
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import block_hessian
+from maxpost.regression.model.information import block_hessian
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 

@@ -14,7 +14,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory
 from maxpost.errors import Error
 from maxpost.regression.model.batch import Responses
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import walk
 from maxpost.regression.solve.solution import Solution

@@ -1,17 +1,20 @@
 """A block of rows, as a family sees it."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
+from maxpost.designs.parts import Ones
 from maxpost.designs.rows import Rows
 from maxpost.families import RowFamily
 from maxpost.families.base import Terms
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.solvers.factors import Factor, row_covariances
 
 # How many predictors `variances` holds at once.
 _CELLS_AT_ONCE = 2**20
@@ -99,6 +102,17 @@ class Batch:
 
     def variances(self, root: Array, spectra: Array | None = None) -> Array:
         return predictor_variances(self.block, self.coordinates, root, spectra)
+
+    def covariances(self, factor: Factor) -> Array:
+        """Of each row's predictors under the factor's inverse, shape (predictors, predictors, rows)."""
+        layout, n_rows = self.coordinates, self.block.n_rows
+        blocks = [self.block if own is None else self.block.select(own) for own in layout.columns]
+        blocks += [Block(n_rows, 1, ((slice(0, 1), Ones(n_rows)),))] * layout.constants
+        sides = [(block, np.arange(own.start, own.stop)) for block, own in zip(blocks, layout.slices, strict=True)]
+        covariances = np.empty((len(sides), len(sides), n_rows))
+        for first, second in combinations_with_replacement(range(len(sides)), 2):
+            covariances[[first, second], [second, first]] = row_covariances(factor, *sides[first], *sides[second])
+        return covariances
 
 
 def with_offset(family: RowFamily, eta: Array, offset: Array | None) -> Array:

@@ -1,8 +1,7 @@
 """The passes over the rows that give the loss, its gradient and its curvature, at dispersion 1."""
 
 from functools import partial
-from itertools import combinations_with_replacement
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,36 +11,11 @@ from maxpost.families import RowFamily
 from maxpost.families.base import Terms
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
-from maxpost.solvers.conjugate import Outline
-from maxpost.solvers.curvatures import (
-    ArrowCurvature,
-    Curvature,
-    DenseCurvature,
-    ProductCurvature,
-    RootCurvature,
-    ShiftInvariantCurvature,
-)
+from maxpost.regression.model.information import DENSE, Form, block_information, summed_information
+from maxpost.solvers.factors import Curvature, Outline, ProductCurvature
 
 # Extrapolating a quadratic loss down to a smaller share of itself would cancel too many digits.
 _LEAST_EXTRAPOLATED_SHARE = 1e-3
-# With no more columns than this, a Gram matrix for each pair of classes would be all overhead.
-_NARROW = 4
-# How much of a block is made dense at a time, for its root.
-_ROOT_CELLS = 2**16
-
-Kind = Literal["dense", "arrow", "product"]
-
-
-class Form(NamedTuple):
-    """Which curvature a pass makes. `span` holds the levels along an arrow's diagonal."""
-
-    kind: Kind
-    observed: bool = False
-    span: slice | None = None
-    dtype: type = float
-
-
-DENSE = Form("dense")
 
 
 class Sums(NamedTuple):
@@ -103,7 +77,8 @@ class Likelihood:
 
     def corner(self, beta: Array, columns: IntArray, observed: bool) -> Curvature:
         """The information among a few of the columns."""
-        return self._dense(self._batches.total(partial(_block_corner, beta, columns, observed, self._by_root))[0])
+        [total] = self._batches.total(partial(_block_corner, beta, columns, observed, self._by_root))
+        return summed_information(DENSE, self._family, self._layout, total)
 
     def _pass(self, beta: Array, form: Form | None) -> Sums:
         if form is not None and form.kind == "product":  # its products need the same terms
@@ -112,18 +87,13 @@ class Likelihood:
         else:
             loss, gradient, pearson, *bends = self._batches.total(partial(_block_sums, beta, form, self._by_root))
         information: Curvature | None = None
-        if form is not None and form.span is not None:
-            information = ArrowCurvature(bends[1], bends[2], bends[3], form.span)
-        elif form is not None and form.kind == "dense":
-            information = self._dense(bends[1])
+        if form is not None and form.kind != "product":
+            information = summed_information(form, self._family, self._layout, bends[1])
         elif form is not None and np.isfinite(loss):
             information = self._products(terms.map(partial(_curvature_of, form.observed), keep=self._keep), *bends[1:])
         # A NaN in a column whose coefficient is 0 may show in the gradient alone.
         loss = float(loss) + 0 * float(gradient.sum())
         return Sums(loss, gradient, float(pearson), information, float(bends[0].value) if bends else 0.0)
-
-    def _dense(self, total: Array | RootCurvature) -> Curvature:
-        return total if isinstance(total, RootCurvature) else dense_information(self._family, total)
 
     def _products(self, bent: Blocks[tuple[Batch, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
         shift = np.zeros(self._layout.width) if self._family.is_shift_invariant else None
@@ -131,62 +101,10 @@ class Likelihood:
         return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0], outline)
 
 
-def dense_information(family: RowFamily, matrix: Array) -> DenseCurvature | ShiftInvariantCurvature:
-    return (
-        ShiftInvariantCurvature(matrix, len(family.predictors)) if family.is_shift_invariant else DenseCurvature(matrix)
-    )
-
-
-def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
-    """The dense curvature in the coordinates, from each row's curvature in its predictors."""
-    family, block, layout, weighted = batch.family, batch.block, batch.coordinates, batch.responses.weighted
-    if family.shape == ():
-        return block.gram(weighted(curvature), dtype)
-    count, width = layout.n_predictors, block.n_columns
-    if family.has_classes and width <= _NARROW < count:
-        outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(weighted(np.ones(1)))
-        spread = (outer[:, None] * block.to_dense().T).reshape(count * width, -1)
-        hessian, own = -(spread @ spread.T), weighted(family.own_curvatures(curvature))
-        for column, values in enumerate(block.to_dense().T):
-            hessian.reshape(count, width, count, width)[range(count), column, range(count)] = block.rmatvec(
-                own * values
-            )
-    else:
-        hessian = np.zeros((layout.size, layout.size))
-        for first, second in combinations_with_replacement(range(family.is_shift_invariant, count), 2):
-            sign = 1 if first == second else -1  # positive weights halve the work
-            gram = sign * layout.gram(
-                block, first, second, sign * weighted(family.pair(curvature, first, second)), dtype
-            )
-            rows, columns = layout.slices[first], layout.slices[second]
-            hessian[rows, columns], hessian[columns, rows] = gram, gram.T
-    if family.is_shift_invariant:
-        by_class = hessian.reshape(count, width, count, width)
-        by_class[0] = -by_class[1:].sum(axis=0)
-        by_class[:, :, 0] = -by_class[:, :, 1:].sum(axis=2)
-    return hessian
-
-
-def _block_root(batch: Batch, curvature: Array) -> RootCurvature:
-    family, block = batch.family, batch.block
-    size, weighted = batch.coordinates.size, np.atleast_2d(batch.responses.weighted(np.maximum(curvature, 0)))
-    total, at_once = RootCurvature(np.zeros((0, size))), max(_ROOT_CELLS // max(size, 1), 2 * size) // len(weighted) + 1
-    for start in range(0, block.n_rows, at_once):
-        rows = slice(start, start + at_once)
-        roots = np.sqrt(weighted[:, None, rows])
-        if family.has_classes:
-            # diag(p) − ppᵀ is the sum over the classes k of p[k]·(e[k] − p)(e[k] − p)ᵀ.
-            shares, is_own = curvature[:, rows], np.eye(len(weighted), dtype=bool)[:, :, None]
-            others = np.where(is_own, 0, shares).sum(axis=1)
-            roots = roots * np.where(is_own, others, -shares)[:, -len(family.predictors) :]
-        total += RootCurvature(np.einsum("ksn,nj->knsj", roots, block.to_dense(rows)).reshape(-1, size))
-    return total
-
-
 @np.errstate(all="ignore")
 def _block_corner(beta: Array, columns: IntArray, observed: bool, by_root: bool, batch: Batch) -> tuple[Any]:
     curvature = _curvature_of(observed, _with_terms(beta, batch))[1]
-    return ((_block_root if by_root else block_hessian)(batch.only(columns), curvature),)
+    return (block_information(DENSE, by_root, batch.only(columns), curvature),)
 
 
 def _block_sums(beta: Array, form: Form | None, by_root: bool, batch: Batch) -> tuple[Any, ...]:
@@ -222,12 +140,7 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
             own = responses.weighted(batch.family.own_curvatures(curvature))
             layout = batch.coordinates
             return (*sums, least, layout.gradient(block.squared(), np.abs(own)), layout.gradient(block, own))
-        if form.span is None:
-            dense = _block_root(batch, curvature) if by_root else block_hessian(batch, curvature, form.dtype)
-            return (*sums, least, dense)
-        rest, levels = block.split(form.span)
-        shaft = levels.mapped(np.square).rmatvec(weights)
-        return (*sums, least, rest.gram(weights), rest.cross(levels, weights), shaft)
+        return (*sums, least, block_information(form, by_root, batch, curvature))
 
 
 def _block_product(vector: Array, bent: tuple[Batch, Array]) -> tuple[Array]:

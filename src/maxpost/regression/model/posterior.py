@@ -10,19 +10,15 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import DENSE, Form, Sums
+from maxpost.regression.model.information import DENSE, Form
+from maxpost.regression.model.likelihood import Sums
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition
-from maxpost.solvers.curvatures import (
-    Curvature,
-    DenseCurvature,
-    DenseFactor,
-    Factor,
-    RootCurvature,
-    ShiftInvariantCurvature,
-)
-from maxpost.solvers.dependence import residuals
 from maxpost.solvers.descent import Point, Step, newton_step
+from maxpost.solvers.factors import (
+    Curvature,
+    Factor,
+)
 from maxpost.solvers.proximal import on_kink, proximal_step
 from maxpost.solvers.secant import SecantMemory
 
@@ -105,15 +101,7 @@ class Iterate:
         active = off_kink if basis.free is None else off_kink & basis.free
         active[np.flatnonzero(self.unidentified(active))] = False
         # Where a whole range is optimal, as for an even number of levels, one coordinate is held to fix it.
-        if isinstance(self.curvature, RootCurvature):
-            active &= ~self.curvature.factor(active).is_dependent
-        elif (
-            isinstance(self.curvature, DenseCurvature | ShiftInvariantCurvature)
-            and self.curvature.factor(active).least_pivot < 1e-10
-        ):
-            found = residuals(self.curvature.whole, ~active)
-            active &= ~(found.doubtful | found.vanishing)
-        return active
+        return self.curvature.independent(active)
 
     def unidentified(self, active: BoolArray) -> BoolArray:
         """The softmax columns along whose common shift neither the data nor a Laplace prior bend."""
@@ -152,7 +140,7 @@ class Iterate:
             curvature = self.convex_curvature() if penalty.may_bend_down else self.curvature
             return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
-        if factor.least_pivot == 0 and penalty.may_bend_down:
+        if penalty.may_bend_down and factor.least_pivot == 0:
             factor = self.convex_curvature().factor(basis.free)
         if memory is None:
             return newton_step(self.gradient, factor.solve)
@@ -164,7 +152,6 @@ class Iterate:
     def _add_information(self, power: float) -> None:
         problem = self.posterior.problem
         factor = self.information.factor(problem.basis.free)
-        assert isinstance(factor, DenseFactor)
         [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor.inverse_root()))
         if factor.least_pivot > 0 or not self.posterior.rank_checked:
             self.value -= power * factor.log_determinant()

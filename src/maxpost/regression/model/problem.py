@@ -18,7 +18,8 @@ from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.costs import Costs
-from maxpost.regression.model.likelihood import Kind, Likelihood
+from maxpost.regression.model.information import Kind
+from maxpost.regression.model.likelihood import Likelihood
 from maxpost.regression.model.ranking import signed_ranks
 from maxpost.regression.model.strategy import SMALL_CELLS, Strategy
 from maxpost.regression.model.totals import Glimpse, Totals, glimpse_of, totals_of

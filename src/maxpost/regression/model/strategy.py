@@ -13,8 +13,9 @@ import numpy as np
 from maxpost.designs.parts import Coded, Dense
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.blocked import Partition
 from maxpost.regression.model.costs import MANY_LEVELS, Costs
-from maxpost.regression.model.likelihood import DENSE, Form, Kind
+from maxpost.regression.model.information import DENSE, Form, Kind
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
@@ -116,21 +117,23 @@ class Strategy:
         flat_columns = (~penalty.covered).sum() / len(basis.coefficients.columns)
         needs_matrix = basis.size <= MAX_DENSE_PARAMETERS and flat_columns > MANY_LEVELS
         if kind := self.kind or (self.forced and self.forced.kind):
-            span = self._arrow_span(penalty) if kind == "arrow" else None
-            return Form("arrow" if span else "product" if kind == "product" else "dense", observed, span)
+            span = self._arrow_span(penalty) if kind == "blocked" else None
+            return Form(
+                "blocked" if span else "product" if kind == "product" else "dense", observed, span and Partition(span)
+            )
         if basis.size <= MANY_LEVELS or needs_matrix:
             return Form("dense", observed)
         span = self._arrow_span(penalty)
         # Beside a second large category, the arrow's border is a large dense matrix.
         if span and (basis.size - (span.stop - span.start) <= MANY_LEVELS or not penalty.covered[span].all()):
-            return Form("arrow", observed, span)
+            return Form("blocked", observed, Partition(span))
         return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
 
     def exact_form(self, penalty: Penalty) -> Form:
         """The expected information, in a form that gives exact traces and determinants if any can."""
         form = self.form(penalty)._replace(observed=False)
         if form.kind == "product" and (span := self._arrow_span(penalty)) is not None:
-            return Form("arrow", span=span)
+            return Form("blocked", partition=Partition(span))
         return DENSE if form.kind == "product" and self.costs.basis.size <= MAX_DENSE_PARAMETERS else form
 
     @cached_property

@@ -16,7 +16,6 @@ from maxpost.regression.checks.separation import FEW_DIRECTIONS
 from maxpost.regression.model.posterior import Iterate, Walk
 from maxpost.regression.solve.certificate import Certificate, allowed_gap, certify
 from maxpost.regression.solve.model_step import ModelStep
-from maxpost.solvers.curvatures import RootCurvature
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, line_search
 
 # A far row's predictor moves by 1 at each Newton step, and its curvature underflows after 745.
@@ -43,7 +42,7 @@ def newton(iterate: Iterate, certificate: Certificate | None) -> tuple[Iterate, 
         if certificate.bound == inf and number.bit_count() <= 1:  # ever more seldom, since it takes several passes
             with suppress(ConvergenceError):  # the steps may yet settle what the linear programme cannot
                 check_separation(iterate, min(PROMISED_NATS, step.gap))
-        if not is_solved or (cut_steps > _MOST_CUT_STEPS and not isinstance(iterate.information, RootCurvature)):
+        if not is_solved or (cut_steps > _MOST_CUT_STEPS and not iterate.information.is_root):
             iterate, certificate, last_gap, cut_steps = _sounder(iterate, certificate.model), None, inf, 0
             continue
         objective = Walk(replace(posterior, rank_checked=True), iterate.form)
@@ -79,15 +78,17 @@ def _sounder(iterate: Iterate, model: ModelStep) -> Iterate:
     posterior, problem, beta = iterate.posterior, iterate.posterior.problem, iterate.beta
     assert iterate.form is not None
     columns = model.doubtful
-    if iterate.form.span is not None:
-        columns = np.delete(np.arange(problem.basis.width), iterate.form.span)
+    if iterate.form.partition is not None:
+        columns = iterate.form.partition.columns(problem.basis.n_columns)[1]
     if columns is not None and not posterior.penalty.has_kinks and not problem.by_root:
         rebased = rank_rechecked(posterior, columns)
         if len(rebased.basis.replaced) > len(problem.basis.replaced):
             beta = rebased.basis.from_user(problem.basis.to_user(beta))
             return replace(posterior, problem=rebased).at(beta, rebased.strategy.form(posterior.penalty))
     if not problem.by_root:
-        problem = replace(problem, by_root=True, kind="product" if iterate.form.kind == "arrow" else iterate.form.kind)
+        problem = replace(
+            problem, by_root=True, kind="product" if iterate.form.kind == "blocked" else iterate.form.kind
+        )
     elif iterate.form.kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS:
         problem = replace(problem, kind="dense")
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.regression.model.likelihood import Form
+from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import (
     DOUBTFUL_PIVOT,
     CollinearityError,
@@ -22,8 +22,8 @@ from maxpost.regression.solve.certificate import Certificate, allowed_gap, certi
 from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.screening import working_sets
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.curvatures import Curvature, ProductCurvature
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step, minimise
+from maxpost.solvers.factors import Curvature
 from maxpost.solvers.proximal import on_kink
 
 _MAX_PRECONDITIONERS = 6
@@ -232,7 +232,7 @@ def _finished(
 def certified(found: Solution) -> Solution:
     """The same solution with a bound on its gap, or a better one if it needs more work to get one."""
     posterior = found.posterior
-    is_product = isinstance(found.iterate.information, ProductCurvature)
+    is_product = not found.iterate.information.is_explicit
     if posterior.penalty.information_power or not (posterior.is_convex or is_product or _is_plain_mode(found)):
         return found
     for is_last in (False, True):

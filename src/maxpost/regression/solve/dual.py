@@ -16,7 +16,7 @@ from maxpost.designs.parts import Dense
 from maxpost.designs.sources import InMemory
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch, Responses
-from maxpost.regression.model.likelihood import Form
+from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, walk

@@ -4,7 +4,6 @@ A factorisation vouches for itself where the curvature is far from singular. Oth
 the bound is a duality gap that rests on the prior alone, which no weak direction of the data can escape.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -14,8 +13,8 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Iterate
-from maxpost.solvers.curvatures import Curvature, Factor, ProductCurvature, RootCurvature, RootFactor
 from maxpost.solvers.descent import Step, newton_step
+from maxpost.solvers.factors import Curvature, Factor
 from maxpost.solvers.proximal import on_kink, proximal_step
 
 # The least eigenvalue, at a unit diagonal, down to which a Gram matrix in float64 or float32 bounds a solve's error.
@@ -51,7 +50,7 @@ class ModelStep(NamedTuple):
 def model_step(iterate: Iterate, step: Step, allowed: float, *, is_single: bool = False) -> ModelStep:
     """Refine a step until the remainder is `allowed`. `is_single` says that the information was summed in float32."""
     posterior, curvature = iterate.posterior, iterate.curvature
-    if not posterior.penalty.has_kinks and not isinstance(curvature, ProductCurvature):
+    if not posterior.penalty.has_kinks and curvature.is_explicit:
         if _is_sound(iterate.factor, is_single):
             return ModelStep(step, (EPSILON / _SOUND_EIGENVALUE) ** 2 * step.gap, iterate.factor.least_pivot > 0)
         return ModelStep(step, inf)
@@ -60,7 +59,7 @@ def model_step(iterate: Iterate, step: Step, allowed: float, *, is_single: bool 
 
 def _is_sound(factor: Factor, is_single: bool = False) -> bool:
     least = _SOUND_SINGLE_EIGENVALUE if is_single else _SOUND_EIGENVALUE
-    return isinstance(factor, RootFactor) or factor.least_eigenvalue() >= least
+    return factor.is_sound(least)
 
 
 class _Model:
@@ -68,7 +67,7 @@ class _Model:
         basis, penalty = iterate.posterior.problem.basis, iterate.posterior.penalty
         self._iterate, self._basis, self._is_single = iterate, basis, is_single
         self._curvature = iterate.convex_curvature() if penalty.may_bend_down else iterate.curvature
-        self._is_product = isinstance(self._curvature, ProductCurvature)
+        self._is_product = not self._curvature.is_explicit
         self._rate, self._centre = penalty.rate[basis.places], penalty.centre[basis.places]
         self._free = np.ones(basis.size, bool) if basis.free is None else basis.free
         self._precision = np.zeros(basis.size) if iterate.addition is None else np.abs(iterate.addition.diagonal)
@@ -88,10 +87,10 @@ class _Model:
                 found = self._by_factor(step, slope)
             if not enough < found.remainder < inf:
                 break
-            if isinstance(curvature, ProductCurvature):
+            if self._is_product:
                 # A lasso's bound falls in step with the residual, and a normal prior's with its square.
                 accuracy = (enough / found.remainder) ** (0.5 if self._precision[~self._exact].all() else 1) / 2
-                curvature = replace(curvature, corner=self._corner, accuracy=float(np.clip(accuracy, 1e-8, 0.3)))
+                curvature = curvature.sharpened(self._corner, float(np.clip(accuracy, 1e-8, 0.3)))
             x = iterate.beta + step.direction
             if iterate.posterior.penalty.has_kinks:
                 more = proximal_step(x, slope, curvature, self._rate, self._centre, self._basis.free)
@@ -99,7 +98,7 @@ class _Model:
                 more = newton_step(slope, curvature.factor(self._basis.free).solve)
             step = Step(step.direction + more.direction, step.gap + more.gap)
         else:
-            if not isinstance(curvature, RootCurvature):  # which has no sounder form to ask for
+            if not curvature.is_root:  # which has no sounder form to ask for
                 return ModelStep(step, inf, doubtful=self._columns if self._is_product else None)
         return found
 
@@ -156,7 +155,7 @@ class _Model:
     def _by_prior(self, step: Step, slope: Array) -> ModelStep:
         """Solve exactly for the flat and heavy coordinates, and charge the others' residuals to their priors."""
         iterate, curvature, is_strict = self._iterate, self._curvature, self._is_strict
-        if isinstance(curvature, RootCurvature):
+        if curvature.is_root:
             return ModelStep(step, inf)
         x = iterate.beta + step.direction
         residual = self._residual(x, slope)[0]

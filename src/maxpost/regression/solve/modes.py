@@ -9,7 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.solution import Solution

@@ -10,7 +10,7 @@ from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
 from maxpost.regression.checks.collinearity import rank_checked, rank_checked_without_matrix
 from maxpost.regression.checks.existence import SeparationError, check_response, check_separation, check_step
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.descent import solve, walk

@@ -9,7 +9,7 @@ from maxpost.designs.rows import Rows
 from maxpost.families import RowFamily
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import Form, block_hessian, dense_information
+from maxpost.regression.model.information import Form, block_hessian, dense_information
 from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Posterior, Preconditioner
 from maxpost.solvers.dense import Cholesky
 

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.regression.model.likelihood import Form
+from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import Iterate, Posterior, Preconditioner
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.descent import Step

@@ -9,13 +9,13 @@ from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.likelihood import DENSE
+from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import preconditioned, takes_cheap_passes, walk
 from maxpost.regression.solve.sampling import sampled_preconditioner
-from maxpost.solvers.curvatures import DenseFactor
 from maxpost.solvers.descent import StalledError
+from maxpost.solvers.factors import DenseFactor
 
 # A preconditioned step divides the gap by its rows a coefficient over the first number, and by the second at most.
 _ROWS_A_SHRINKAGE, _MOST_SHRINKAGE = 8, 30

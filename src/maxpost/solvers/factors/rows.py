@@ -1,0 +1,70 @@
+"""xᵀH⁻¹z for the rows of a design, at the cost of their stored entries and not of their width."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array, IntArray
+from maxpost.designs.block import Block
+from maxpost.designs.parts import Coded, Part, Sparse
+from maxpost.solvers.factors.interface import Factor
+from maxpost.solvers.factors.sparse import expanded
+
+
+def row_covariances(
+    factor: Factor, block: Block, places: IntArray, other: Block | None = None, other_places: IntArray | None = None
+) -> Array:
+    """Between two predictors of each row, or a predictor's variances. `places` are the parameters of its columns."""
+    other, other_places = other or block, places if other_places is None else other_places
+    is_same = other is block and np.array_equal(places, other_places)
+    (dense, thin), (other_dense, other_thin) = _split(block, places), _split(other, other_places)
+    total = _dense_forms(factor, *dense, other, other_places, 1 + is_same * ~np.isin(other_places, dense[0]))
+    if thin and not is_same:
+        total += _dense_forms(factor, *other_dense, block, places, ~np.isin(places, dense[0]))
+    pairs = [
+        (_entry_pairs(left, right), own, others, 1 + (is_same and first < second))
+        for (first, (own, left)), (second, (others, right)) in product(enumerate(thin), enumerate(other_thin))
+        if not (is_same and first > second)
+    ]
+    if pairs:  # in one request, which shares the work
+        rows = np.concatenate([pair[0] for pair, *_ in pairs])
+        entries = factor.inverse_entries(
+            np.concatenate([own[pair[1]] for pair, own, *_ in pairs]),
+            np.concatenate([others[pair[2]] for pair, _, others, _ in pairs]),
+        )
+        total += np.bincount(rows, entries * np.concatenate([pair[3] * times for pair, *_, times in pairs]), len(total))
+    return total
+
+
+def _split(block: Block, places: IntArray) -> tuple[tuple[IntArray, Array], list[tuple[IntArray, Coded | Sparse]]]:
+    """The dense columns side by side, and the other parts, each with its parameters."""
+    thin = [(places[columns], part) for columns, part in block.pieces if isinstance(part, Coded | Sparse)]
+    dense: list[tuple[IntArray, Part]] = [
+        (places[columns], part) for columns, part in block.pieces if not isinstance(part, Coded | Sparse)
+    ]
+    own = np.concatenate([places[:0], *(own for own, _ in dense)])
+    return (own, np.hstack([np.zeros((block.n_rows, 0)), *(part.to_dense() for _, part in dense)])), thin
+
+
+def _dense_forms(factor: Factor, own: IntArray, values: Array, block: Block, places: IntArray, times: Any) -> Array:
+    """Between these dense columns and the block's, each of which counts so many `times`."""
+    if not len(own):
+        return np.zeros(block.n_rows)
+    forms: Array = np.einsum("jn,nj->n", block.matvec(factor.inverse_columns(own)[places].T * times), values)
+    return forms
+
+
+def _entry_pairs(left: Coded | Sparse, right: Coded | Sparse) -> tuple[IntArray, IntArray, IntArray, Array]:
+    """For each pair of entries in one row: the row, their columns, and their product."""
+    if isinstance(left, Coded) and isinstance(right, Coded):
+        rows = np.flatnonzero((left.codes > 0) & (right.codes > 0))
+        return (
+            rows,
+            left.codes[rows] - 1,
+            right.codes[rows] - 1,
+            left.scaled(right.scaled(np.ones(len(left.codes))))[rows],
+        )
+    entries = left.to_sparse().tocoo()
+    which, columns, values = expanded(right.to_sparse(), entries.row)
+    return entries.row[which], entries.col[which], columns, entries.data[which] * values

@@ -1,0 +1,79 @@
+"""Products of SciPy CSR arrays whose results are dense or few, each by the method that costs least."""
+
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.solvers.factors.interface import CELLS_AT_ONCE
+
+# Nanoseconds for a multiplication and an addition, on one core: by BLAS, of a sparse array with a dense one or with a
+# vector, in the compiled loop, and between two sparse arrays.
+BLAS_NS, MIXED_NS, VECTOR_NS, COMPILED_NS, SPARSE_NS = 0.05, 0.4, 1.2, 0.7, 6.0
+CALLS_NS = 1e5
+"""What the calls around a product with a few sparse arrays take."""
+# Loading numba takes some 0.4 s. A fit makes several curvatures, so this much saved on each repays it.
+_WORTH_COMPILING_NS = 6e7
+
+
+def cholesky_ns(size: int) -> float:
+    """With the copies that go with it."""
+    return size**2 * (BLAS_NS * size / 6 + 10 * VECTOR_NS)
+
+
+def scaled(matrix: Any, rows: Array | BoolArray, columns: Array | BoolArray | None = None) -> Any:
+    """diag(rows) · matrix · diag(columns)."""
+    entries = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
+    if columns is None:
+        return type(matrix)((entries, matrix.indices, matrix.indptr), matrix.shape)
+    return type(matrix)((entries * columns[matrix.indices], matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+
+
+def pairs_in(matrix: Any) -> float:
+    """How many pairs of entries share a row."""
+    counts = np.diff(matrix.indptr).astype(float)
+    return float(counts @ counts)
+
+
+def gram_costs(matrix: Any) -> dict[str, float]:
+    """Of `dense_gram`, in nanoseconds, by method."""
+    (n_rows, n_columns), pairs = matrix.shape, pairs_in(matrix)
+    costs = {"blas": n_rows * n_columns * (BLAS_NS * n_columns / 2 + VECTOR_NS), "sparse": SPARSE_NS * pairs}
+    return costs | {"compiled": COMPILED_NS * pairs} if min(costs.values()) > _WORTH_COMPILING_NS else costs
+
+
+def dense_gram(matrix: Any) -> Array:
+    """matrixᵀ · matrix."""
+    costs, size = gram_costs(matrix), matrix.shape[1]
+    method = min(costs, key=costs.__getitem__)
+    if method == "sparse":
+        return np.asarray((matrix.T @ matrix).toarray())
+    gram = np.zeros((size, size))
+    if method == "compiled":
+        from maxpost.solvers.factors.kernels import add_half_gram
+
+        add_half_gram(matrix.indptr, matrix.indices, matrix.data, gram)
+        return gram + gram.T
+    at_once = max(CELLS_AT_ONCE // size, size // 4)
+    for start in range(0, matrix.shape[0], at_once):
+        rows = matrix[start : start + at_once].toarray()
+        gram += rows.T @ rows
+    return gram
+
+
+def expanded(matrix: Any, rows: IntArray) -> tuple[IntArray, IntArray, Array]:
+    """The entries of these rows, which may repeat: each one's place in `rows`, its column and its value."""
+    chosen = matrix[rows]
+    return np.repeat(np.arange(len(rows)), np.diff(chosen.indptr)), chosen.indices, chosen.data
+
+
+def product_entries(matrix: Any, dense: Array, rows: IntArray, columns: IntArray) -> Array:
+    """(matrix @ dense[: matrix.shape[1]])[rows, columns]."""
+    entries, order, dense = np.empty(len(rows)), np.argsort(rows, kind="stable"), dense[: matrix.shape[1]]
+    is_full = MIXED_NS * matrix.nnz > BLAS_NS * matrix.shape[0] * matrix.shape[1]
+    starts = np.arange(0, matrix.shape[0], at_once := CELLS_AT_ONCE // max(dense.shape) + 1)
+    for start, chosen in zip(starts, np.split(order, np.searchsorted(rows[order], starts[1:])), strict=True):
+        if len(chosen):
+            part = matrix[start : start + at_once]
+            entries[chosen] = ((part.toarray() if is_full else part) @ dense)[rows[chosen] - start, columns[chosen]]
+    return entries
