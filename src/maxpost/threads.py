@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,6 +47,24 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
     with single_threaded_blas():
         return list(_pool(thread_count()).map(run, items))
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """The results in order, with only a few items held: threads work on the next while the caller uses this one."""
+    first = list(islice(items := iter(items), 2))
+    is_one, items = len(first) < 2, chain(iter(first), items)
+    del first  # or the two would be held to the end
+    if is_one or threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads, "maxpost-ahead") as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 class _BlasHold:

@@ -1,8 +1,10 @@
 """Cells and rows that resemble something else are read rightly, or get a message whose remedies work."""
 
 import json
+import re
 from datetime import date, datetime, timedelta
 
+import numpy as np
 import pytest
 
 import maxpost as mp
@@ -103,3 +105,53 @@ def test_a_first_respondent_with_rare_answers_stays(read, saved):
 def test_the_margin_of_a_pivot_table(read, saved, remedies):
     path = saved("g,y\na,1\nb,2\nc,6\nAll,3\n")
     assert read(path, **remedies("Line 5", read, path)[0])["y"] == [1, 2, 6]
+
+
+@pytest.mark.parametrize(
+    "days", ["22/03/05 23/07/05 24/01/06", "13/05/09 24/11/09", "21/01/05 22/01/05 23/01/05 24/01/05"]
+)
+def test_a_few_dates_do_not_prove_where_the_year_stands(column, remedies, days):
+    _, year_first, _ = remedies("may be", column, cells := days.split())
+    assert [f"{day:%y/%m/%d}" for day in column(cells, **year_first)] == cells
+
+
+def test_days_across_a_month_of_one_year_do(column):
+    assert column(["03/01/24", "17/01/24", "29/02/24"])[0] == datetime(2024, 1, 3)
+
+
+GROUPS = ["a,1,20.5\na,2,11\na,3,30\n", "b,4,40\nb,5,-24\nb,6,25\n", "c,7,33\n", "d,8,90\nd,9,12\nd,10,51\n"]
+SUBTOTALS = [",,61.5\n", ",,41\n", ",,33\n", ",,153\n"]
+
+
+@pytest.mark.parametrize("totalled", [[0], [0, 1], [0, 1, 2], [3], [0, 3]])
+@pytest.mark.parametrize("label", ["", "a"])
+def test_subtotals_in_a_file_that_ends_in_data(read, saved, remedies, any_chunks, totalled, label):
+    body = "".join(rows + (label + SUBTOTALS[at]) * (at in totalled) for at, rows in enumerate(GROUPS))
+    header = "g,x,y\n" if not label else "g,item,y\n"
+    path = saved(header + re.sub(r"(?m)^(\w),(?=\d)", r"\1,item " if label else r"\1,", body + "e,11,7\ne,12,8\n"))
+    left_out, kept = remedies("sum of the rows above", read, path, columns=["y"])
+    assert read(path, **left_out)["y"] == [20.5, 11, 30, 40, -24, 25, 33, 90, 12, 51, 7, 8]
+    assert len(read(path, **kept)["y"]) == 12 + len(totalled)
+
+
+def test_missing_labels_are_seldom_taken_for_subtotals(read, saved):
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(200):
+        labels, counts = rng.choice(["a", "b", ""], 40, p=[0.47, 0.47, 0.06]), rng.integers(1, 100, 40)
+        try:
+            read(saved("g,y\n" + "".join(f"{g},{y}\n" for g, y in zip(labels, counts, strict=True))))
+        except mp.InputError:
+            refused += 1
+    assert refused <= 3  # a count is the sum of the two above it in about 1 row of 200, and half of the gaps must be
+
+
+@pytest.mark.parametrize("shown", ["{}", '"${:,.2f}"'])
+def test_a_total_far_from_both_ends(read, saved, remedies, small_chunks, monkeypatch, shown):
+    for module in (rows, delimited):
+        monkeypatch.setattr(module, "QUICK_LINES", 10)
+    half = f"1,a,{shown.format(20)}\n2,b,{shown.format(50)}\n" * 20
+    with pytest.warns(mp.FitWarning, match="line 42 "):
+        assert read(saved(f"x,g,y\n{half},Subtotal,{shown.format(1400)}\n{half}"), ["y"])["y"] == [20, 50] * 40
+    for label, cause in (("Total", "Line 42 .* totals"), ("", "line 42 .* totals")):
+        path = saved(f"x,g,y\n{half}60,{label},{shown.format(1400)}\n{half}")
+        assert read(path, **remedies(cause, read, path, columns=["y"])[0])["y"] == [20, 50] * 40

@@ -4,9 +4,7 @@ import mmap
 import os
 import pickle
 import tempfile
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -19,7 +17,7 @@ from maxpost.arrays import IntArray
 from maxpost.designs.groups import stacked
 from maxpost.designs.sources import InMemory, Source, Sums, ThreadedBlocks
 from maxpost.errors import Error
-from maxpost.threads import map_threads, thread_count
+from maxpost.threads import map_ahead, map_threads, thread_count
 
 _ALIGNMENT = 64
 _MOST_WRITERS = 4
@@ -67,14 +65,7 @@ class Spill:
 
     def write_all(self, values: Iterable[object]) -> list[Record]:
         """In their order. The next value is made while threads write the last few."""
-        pending: deque[Future[Record]] = deque()
-        records = []
-        with ThreadPoolExecutor(len(self._files), "maxpost-spill") as pool:
-            for value in values:
-                pending.append(pool.submit(self.write, value))
-                if len(pending) > len(self._files):
-                    records.append(pending.popleft().result())
-        return records + [last.result() for last in pending]
+        return list(map_ahead(self.write, values, len(self._files)))
 
     def derive(self, function: Callable[[Any], Any], record: Record) -> Record:
         """Store a function of a stored value. Arrays that the two share are not written again."""

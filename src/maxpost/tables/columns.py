@@ -115,8 +115,8 @@ def as_labels(column: Column) -> Labels:
         return column
     if isinstance(column, Times):
         ticks = column.values.view(np.int64) if column.is_date else column.values
-        _, firsts, codes = np.unique(ticks, return_index=True, return_inverse=True)
-        return Labels(codes, column[firsts].levels(), times=column[firsts])
+        _, firsts, places = np.unique(ticks, return_index=True, return_inverse=True)
+        return Labels(places, column[firsts].levels(), times=column[firsts])
     codes, distinct = without_unused(*factorize(column))
     if (distinct[1:] < distinct[:-1]).any():
         codes, distinct = reordered(codes, distinct, distinct.argsort())

@@ -3,11 +3,9 @@
 import datetime
 import json
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +16,7 @@ from maxpost.tables.files.dates import DATES, DURATIONS
 from maxpost.tables.files.numbers import EXACT_INTEGERS, plain_numbers
 from maxpost.tables.files.options import File
 from maxpost.tables.files.storage import Stored
-from maxpost.threads import thread_count
+from maxpost.threads import map_ahead, thread_count
 
 Job = Callable[[], "FileBlock"]
 
@@ -41,6 +39,8 @@ class FileBlock:
     columns: dict[int, pa.Array]  # by position in the file
     source: "FileSource"
     lines: Any = None  # an array, where the format has lines
+    cells_on: Any = None  # in a text file or a sheet, gives the whole row on a line
+    ragged: Sequence[int] = ()  # the rows that are not as wide as the header
     first_row: int = 0  # how many rows of the file come before
     odd: dict[int, list[str]] = field(default_factory=dict)  # the rows that are empty or may be no data
     numbers: dict[int, pa.Array] = field(default_factory=dict)  # of the columns that needed no second look
@@ -76,41 +76,32 @@ class FileSource(ABC):
         """For each block, a function that parses it on any thread."""
 
     def blocks(self, positions: Sequence[int], *, with_empty: bool, numeric: Sequence[int] = ()) -> Iterator[FileBlock]:
-        """The blocks that have rows. Plain numbers in the columns `numeric` are read on the parser's thread."""
+        """The blocks that have rows of data."""
+        rows = 0
+        for parsed in self.parsed(positions, numeric):
+            if len(block := self.data_of(parsed, with_empty)):
+                block.first_row, rows = rows, rows + len(block)
+                yield block
+
+    def parsed(self, positions: Sequence[int], numeric: Sequence[int] = ()) -> Iterator[FileBlock]:
+        """Plain numbers in the columns `numeric` are read on the parser's thread."""
 
         def parse(job: Job) -> FileBlock:
             block = job()
             block.numbers = {at: plain_numbers(block.columns[at], self.mark) for at in numeric if self.sep}
+            block.odd = self.odd_rows(block)
             return block
 
-        rows = 0
-        for parsed in run_ahead(self.jobs(positions), parse):
-            if len(block := self.data_of(parsed, with_empty)):
-                block.first_row, rows = rows, rows + len(block)
-                yield block
+        return map_ahead(parse, self.jobs(positions), min(thread_count(), _MOST_PARSERS))
+
+    def odd_rows(self, block: FileBlock) -> dict[int, list[str]]:
+        return {}
 
     def data_of(self, block: FileBlock, with_empty: bool) -> FileBlock:
         return block
 
     def lacking(self, name: str) -> InputError:
         return unknown(f"column in {self.stored.name} called", name, filter(None, self.names))
-
-
-def run_ahead(jobs: Iterator[Job], run: Callable[[Job], FileBlock]) -> Iterator[FileBlock]:
-    """The jobs' results in order. Threads parse the next few blocks while the caller works on this one."""
-    first = list(islice(jobs, 2))
-    threads = min(thread_count(), _MOST_PARSERS)
-    if len(first) < 2 or threads == 1:
-        yield from map(run, chain(first, jobs))
-        return
-    with ThreadPoolExecutor(threads, "maxpost-parse") as pool:
-        pending: deque[Future[FileBlock]] = deque()
-        for job in chain(first, jobs):
-            pending.append(pool.submit(run, job))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def typed_cells(values: Sequence[Any]) -> pa.Array:

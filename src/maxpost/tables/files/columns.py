@@ -1,7 +1,6 @@
 """A column is read in the one way that fits all its cells. Where none or two do, the error says why."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -13,7 +12,8 @@ import pyarrow.compute as pc
 from maxpost.errors import InputError, listed, warn
 from maxpost.tables.files.blocks import UNCALCULATED, FileBlock, FileSource, ReadAgainError, as_text, spelled
 from maxpost.tables.files.dates import DATES, DURATIONS, ORDERS, duration, ends_in_years, numbered_date, read_dates
-from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column, tidied
+from maxpost.tables.files.kinds import ABSENT, Kind, kind_of, kind_of_column
+from maxpost.tables.files.labels import tidy_labels, twins
 from maxpost.tables.files.numbers import (
     are_lists,
     by_distinct,
@@ -323,28 +323,18 @@ class ColumnReader:
 
     def _as_labels(self, cells: pa.Array, block: FileBlock) -> pa.DictionaryArray | None:
         """None where the labels so far look like another kind after all."""
-        labels = (cells if pa.types.is_dictionary(cells.type) else spelled(cells)).dictionary_encode()
-        tidy = pc.utf8_trim_whitespace(pc.utf8_trim(labels.dictionary, "\0"))
-        if not pc.all(pc.string_is_ascii(tidy), min_count=0).as_py():
-            tidy = pa.array(map(tidied, tidy.to_pylist()), pa.string())
-        tidy = pc.if_else(pc.is_in(tidy, pa.array(self._file.missing, pa.string())), None, tidy)
-        if not tidy.equals(labels.dictionary):
-            merged = tidy.dictionary_encode()
-            labels = pa.DictionaryArray.from_arrays(merged.indices.take(labels.indices), merged.dictionary)
+        labels = tidy_labels(cells, self._file.missing)
         if self._use == "text" or len(self._labels) > _MOST_LABELS_COMPARED:
             return labels
         new = [each for each in labels.dictionary[: _MOST_LABELS_COMPARED + 1].to_pylist() if each not in self._labels]
         seen = [label for label in (*self._labels, *new) if label.lower() not in ABSENT]
         if new and not self._is_certain and not self._is_lenient and kind_of_column(seen) not in ("text", "truth"):
             return None
-        twins = {key: label for label, key in self._labels.items()}
-        for label in new:
-            key = " ".join(unicodedata.normalize("NFKC", label).casefold().replace("’", "'").split()).rstrip(".")
-            self._labels[label], twin = key, twins.setdefault(key, label)
-            if twin != label and any(map(str.isalpha, key)) and len(seen) <= _MOST_LABELS_COMPARED:
+        for label, twin in twins(new, self._labels):
+            if len(seen) <= _MOST_LABELS_COMPARED:
                 place = block.where(pc.index(labels.cast(pa.string()), label).as_py())
                 error = self._error(f"holds {label!r} in {place}, and {twin!r} above it", "Spell them alike")
-                if len(key) > 2:  # short codes, such as the genotypes AA and Aa, often do differ by case alone
+                if len(self._labels[label]) > 2:  # short codes, such as the genotypes AA and Aa, often differ by case
                     raise error
                 warn(str(error))
         return labels

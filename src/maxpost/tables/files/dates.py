@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
+from math import log
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,9 +36,10 @@ _PARTS = {
     "N": r"(?P<name>[^\W\d]{3,10})",
     "D": r"(?P<day>\d\d?)",
     "Q": r"q(?P<quarter>[1-4])",
+    "W": r"w(?P<week>\d\d)(?:-?(?P<day>[1-7]))?",
     "_": r"[-/., ']+",
 }
-_IN_FIGURES = r"(?=\d{4})E([-/.])M\2D", r"Y(?:[-/]|[- ]?m)(?=\d\d)M", "M[-/]Y", "Y[- ]?Q", "Q_Y"
+_IN_FIGURES = r"(?=\d{4})E([-/.])M\2D", r"Y(?:[-/]|[- ]?m)(?=\d\d)M", "M[-/]Y", "Y[- ]?Q", "Q_Y", "Y[- ]?W", "W_Y"
 _IN_WORDS = "D_N_E", "DNE", "N_D_E", "N_Y", "N(?:-| ?')E", "Y_N(?:_D)?", "Y年M月(?:D日)?"
 _ORDERED = {"dmy": r"D([-/.]) ?M\2 ?E", "mdy": r"M([-/.]) ?D\2 ?E", "ymd": r"(?=\d\d.\d\d.\d\d$)E([-/])M\2D"}
 _FORMS = {
@@ -45,6 +47,7 @@ _FORMS = {
     for order, ordered in _ORDERED.items()
 }
 _VERSION = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d")  # 1.2.10
+_ODDS, _HALF_A_MONTH = 500, 15
 _USUAL_DAYS = {1, 15, 28, 29, 30, 31}  # on which monthly figures are dated
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?(?i:([ap])\.?m\.?)?")
 _ZONE = r"Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?"
@@ -71,10 +74,13 @@ def is_date(text: str) -> bool:
 
 
 def ends_in_years(days: Collection[str]) -> bool:
-    """Whether dates like 31/01/24 would, with the year first, crowd on a few odd days of the month in many years."""
+    """Whether dates like 31/01/24 spread over the month and keep to a few years, and not the other way round."""
     ends = [(int(day[:2]), int(day[6:])) for day in days if re.fullmatch(r"\d\d\D\d\d\D\d\d", day)]
-    first, last = map(set, zip(*ends, strict=True))
-    return len(last) < len(first) and max(last) - min(last) < max(first) - min(first) and not last <= _USUAL_DAYS
+    first, last = zip(*ends, strict=True)
+    wide, narrow = (max(each) - min(each) + 1 for each in (first, last))
+    # With the year first, each further day would have fallen into the narrow range by chance.
+    is_proved = (len(ends) - 1) * log(wide / narrow) > log(_ODDS)
+    return is_proved and wide > _HALF_A_MONTH and not _USUAL_DAYS.issuperset(last)
 
 
 @lru_cache(1 << 15)
@@ -90,8 +96,10 @@ def _day(text: str, order: str | None) -> datetime | None:
     if "quarter" in parts:
         month = 3 * int(parts["quarter"]) - 2
     else:
-        month = int(parts.get("month") or _MONTHS.get(parts["name"], 0))
+        month = int(parts.get("month") or _MONTHS.get(parts.get("name", ""), 0))
     with suppress(ValueError):
+        if "week" in parts:
+            return datetime.fromisocalendar(year, int(parts["week"]), day)
         return datetime(year if year > 99 else _FIRST_YEAR + (year - _FIRST_YEAR) % 100, month, day)
     return None
 

@@ -74,9 +74,9 @@ class Delimited(Grid):
             with_labels = chunk.first_line <= QUICK_LINES or chunk.is_last
             yield partial(self._parse, chunk, self.watched(positions, with_labels=with_labels))
 
-    def _whole_rows(self, lines: bytes) -> int:
+    def _whole_rows(self, lines: bytearray) -> int:
         """Leave a quoted cell that is still open, with the rest of its row, for the next chunk."""
-        if b'"' not in lines or lines.count(b'"') % 2 == 0:
+        if b'"' not in lines or np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"')) % 2 == 0:
             return len(lines)
         sep = re.escape(self.sep).encode()
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\r\n%b]*+' % sep
@@ -85,22 +85,22 @@ class Delimited(Grid):
 
     def _parse(self, chunk: TextChunk, positions: Sequence[int]) -> FileBlock:
         ends = cache(lambda: np.r_[0, np.flatnonzero(storage.line_ends(chunk.data)) + 1])
+
+        def cells_on(line: int) -> list[str]:
+            start, end = ends()[line - chunk.first_line :][:2]
+            return next(csv.reader([chunk.data[start:end].decode()], delimiter=self.sep))
+
         if (columns := self._regular_columns(chunk, positions)) is not None:
-            kept = np.arange(chunk.lines)
+            lines = np.arange(chunk.first_line, chunk.first_line + chunk.lines)
             if len(columns[0]) < chunk.lines and len(self.names) > 1:  # Arrow has left out the empty lines
-                kept = np.flatnonzero(~np.isin(np.frombuffer(chunk.data, np.uint8)[ends()[:-1]], list(b"\r\n")))
-
-            def cells_of(row: int) -> list[str]:
-                start, end = ends()[kept[row] : kept[row] + 2]
-                return next(csv.reader([chunk.data[start:end].decode()], delimiter=self.sep))
-
-            if len(columns[0]) == len(kept):
-                return self.sifted(columns, kept + chunk.first_line, cells_of)
-        lines, rows = zip(*self._records(_lines_of(chunk), chunk.first_line), strict=True)
-        width = len(self.names)
+                lines = lines[~np.isin(np.frombuffer(chunk.data, np.uint8)[ends()[:-1]], list(b"\r\n"))]
+            if len(columns[0]) == len(lines):
+                return FileBlock(columns, self, lines, cells_on)
+        by_line, width = dict(self._records(_lines_of(chunk), chunk.first_line)), len(self.names)
+        rows = by_line.values()
         ragged = [at for at, row in enumerate(rows) if len(row) < width or not _is_blank(row[width:])]
         columns = {at: pa.array([row[at] if at < len(row) else "" for row in rows], pa.string()) for at in positions}
-        return self.sifted(columns, np.array(lines), rows.__getitem__, ragged)
+        return FileBlock(columns, self, np.array(list(by_line)), by_line.__getitem__, ragged)
 
     def _regular_columns(self, chunk: TextChunk, positions: Sequence[int]) -> dict[int, pa.Array] | None:
         """The columns, if each row is as wide as the table."""
@@ -132,7 +132,7 @@ class Delimited(Grid):
         if self._aligned:
             yield from enumerate(map(self._aligned.cells, lines), first_line)
             return
-        dialect: dict[str, Any] = {"delimiter": self.sep, "skipinitialspace": any(' "' in line for line in lines)}
+        dialect: dict[str, Any] = {"delimiter": self.sep, "skipinitialspace": ' "' in "".join(lines)}
         reader, start = csv.reader(lines, **dialect), 0
         for cells in reader:
             if strict and (reader.line_num > start + 1 or (cells and cells[-1].endswith(("\n", "\r")))):
@@ -185,7 +185,7 @@ def _lines_of(chunk: TextChunk) -> list[str]:
     return io.StringIO(chunk.data.decode(), newline="").readlines()
 
 
-def _is_open(data: bytes) -> bool:
+def _is_open(data: bytearray) -> bool:
     """Whether the last line leaves a quotation mark open."""
     end = data[-_HEAD_BYTES:].rstrip(b"\r\n")
     return end.count(b'"', max(end.rfind(b"\n"), end.rfind(b"\r")) + 1) % 2 == 1

@@ -17,9 +17,14 @@ SYMBOL = re.compile(r"%|[A-Z]{0,2}[$¢-¥฿₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR
 _SPACES = " \xa0\u202f\u2009"
 _SIGNS = f"-+−–(){_SPACES}"
 _NOTES = "*#†"  # as weather services mark an estimate
+# The powers of ten beside a currency. Elsewhere such a letter may be a unit: 5 K, 1.2 M.
+_SCALES = {"k": 3, "m": 6, "mm": 6, "mn": 6, "mio": 6, "million": 6, "b": 9, "bn": 9, "mrd": 9, "billion": 9, "tn": 12}
+_SCALES |= {"t": 12, "trillion": 12}
+_SCALE = rf"(?i:{'|'.join(_SCALES)})(?![^\W\d])\.?(?(symbol)|(?=[{_SPACES}]?(?!%)(?:{SYMBOL.pattern})))"
 _SPELLING = re.compile(
     rf"(?P<before>[{_SIGNS}]*+)(?P<symbol>{SYMBOL.pattern})?(?P<inner>[{_SIGNS}]*+)"
-    rf"(?:(?P<figures>[.,]?[0-9](?:[0-9.,'’{_SPACES}]*[0-9])?\.?)(?:[eE][-+]?[0-9]+(?!.*%))?|(?P<infinity>(?i:inf(?:inity)?)$))?"
+    rf"(?:(?P<figures>[.,]?[0-9](?:[0-9.,'’{_SPACES}]*[0-9])?\.?)"
+    rf"(?:[eE][-+]?[0-9]+(?!.*%)|[{_SPACES}]?(?P<scale>{_SCALE}))?|(?P<infinity>(?i:inf(?:inity)?)$))?"
     rf"(?P<after>[-−){_SPACES}]*+)(?P<unit>{SYMBOL.pattern}|(?<!-)(?:[^\W\d]|°)(?:[^\W\d]|/)*)?(?P<last>[-)]?)[{_NOTES}]?"
 )
 _GROUPS = {".": f",'’{_SPACES}", ",": f".'’{_SPACES}"}  # between thousands, by decimal mark
@@ -36,6 +41,7 @@ class Spelling(NamedTuple):
     unit: str  # a currency, "%", another unit, or ""
     figures: str
     marks: tuple[str | None, ...]  # the decimal marks under which it is a number; None if it holds neither
+    scale: str = ""
 
 
 @lru_cache(4096)
@@ -54,7 +60,7 @@ def spelling(text: str) -> Spelling | None:
         return Spelling("0", unit, "", (None, ".", ",")) if signs == "-" and SYMBOL.fullmatch(unit) else None
     if signs not in ("", "+", "-", "()") or not any(form.fullmatch(figures) for form in _FIGURES.values()):
         return None
-    return Spelling("-" * (signs in ("-", "()")), unit, figures, marks or (None, ".", ","))
+    return Spelling("-" * (signs in ("-", "()")), unit, figures, marks or (None, ".", ","), found["scale"] or "")
 
 
 def proofs(cells: Iterable[str]) -> frozenset[str]:
@@ -82,32 +88,38 @@ def has_mark(cells: pa.Array, mark: str) -> bool:
 def read_numbers(cells: pa.Array, mark: str | None, *, any_unit: bool) -> tuple[pa.Array, pa.Array]:
     """The numbers under this decimal mark, with null for a cell that is none, and the unit of each."""
 
-    def parts(shape: str) -> tuple[str, str, str] | None:
+    def parts(shape: str) -> tuple[str, ...] | None:
         found = spelling(shape)
-        is_number = found and mark in found.marks and (any_unit or not found.unit or SYMBOL.fullmatch(found.unit))
-        return (found.sign, found.unit, "e-2" * (found.unit == "%")) if found and is_number else None
+        if not (found and mark in found.marks and (any_unit or not found.unit or SYMBOL.fullmatch(found.unit))):
+            return None
+        power = -2 if found.unit == "%" else _SCALES.get(found.scale.lower().rstrip("."))
+        return found.sign, found.unit, found.scale, f"e{power}" if power else ""
 
     # Cells that differ only in their digits are spelled alike, so few need to be looked at.
     codes, ends = characters(cells)
     shapes = pa.Array.from_buffers(pa.string(), len(cells), [None, pa.py_buffer(ends), pa.py_buffer(_SHAPES[codes])])
-    found = by_distinct(shapes, parts, pa.struct(dict.fromkeys(("sign", "unit", "scale"), pa.string())))
-    signs, units, scales = found.flatten()
-    for unit in filter(None, units.unique().to_pylist()):
-        cells = pc.if_else(pc.equal(units, unit), pc.replace_substring(cells, unit, ""), cells)
+    found = by_distinct(shapes, parts, pa.struct(dict.fromkeys(("sign", "unit", "scale", "power"), pa.string())))
+    signs, units, scales, powers = found.flatten()
+    for words in (units, scales):
+        for word in filter(None, words.unique().to_pylist()):
+            cells = pc.if_else(pc.equal(words, word), pc.replace_substring(cells, word, ""), cells)
     grouped = cells = pc.utf8_trim(cells, _SIGNS + _NOTES)
     for group in (group for group in _GROUPS[mark or "."] if group.encode() in codes.tobytes()):
         cells = pc.replace_substring(cells, group, "")
     is_padded = pc.and_(pc.not_equal(cells, grouped), pc.starts_with(grouped, "0"))  # 0,125 has no thousands
-    texts = pc.binary_join_element_wise(signs, pc.replace_substring(cells, ",", "."), scales, "")
+    texts = pc.binary_join_element_wise(signs, pc.replace_substring(cells, ",", "."), powers, "")
     return pc.if_else(is_padded, None, texts).cast(pa.float64()), units
 
 
 def first_identifier(cells: pa.Array, numbers: pa.Array) -> int | None:
     """In a column of whole numbers, the first row that a float would alter: 007, or 19 digits."""
-    if (numbers[0].as_py() or 0) % 1 or not pc.all(pc.equal(pc.floor(numbers), numbers), min_count=0).as_py():
+    if (numbers[0].as_py() or 0) % 1 > 0:
         return None
     sizes = np.abs(numbers.to_numpy(zero_copy_only=False))
-    is_padded = np.asarray(pc.starts_with(cells, "0").fill_null(False))
+    if (np.floor(sizes) < sizes).any():
+        return None
+    codes, ends = characters(cells)
+    is_padded = np.append(codes, np.uint8(0)).take(ends[:-1]) == ord("0")
     for row in np.flatnonzero((is_padded & (sizes > 0)) | (sizes >= EXACT_INTEGERS)):
         if (digits := (cells[row].as_py() or "").lstrip("+-")).isdecimal() and digits != f"{sizes[row]:.0f}":
             return int(row)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile, zip_longest
 from typing import Any, NamedTuple
@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from maxpost.arrays import IntArray
 from maxpost.errors import InputError, warn
-from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError, run_ahead, spelled
+from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError, spelled
 from maxpost.tables.files.header import Record, find_header
 from maxpost.tables.files.kinds import ABSENT, is_value, tidied
 from maxpost.tables.files.numbers import characters
@@ -111,20 +110,34 @@ class Grid(FileSource):
         keys = [at for at in self._valued if at] or [at for at in self._worded if at] or [0]
         return next((at for at in keys if at in positions), keys[0])
 
-    def sifted(
-        self, columns: dict[int, pa.Array], lines: IntArray, cells_of: Callable[[int], list[str]], ragged: Any = ()
-    ) -> FileBlock:
-        """The block, with its empty and stray rows. `cells_of` gives a whole row."""
-        key = self._key(columns)
-        watched = {at: columns[at] for at in {key, *self._labelling} if at in columns}
-        full = {at for at, cells in watched.items() if at in self._valued and _are_figures(cells, every=True)}
+    def odd_rows(self, block: FileBlock) -> dict[int, list[str]]:
+        """A few columns show which rows to look at."""
+        key, lines = self._key(block.columns), block.lines
+        watched = {at: block.columns[at] for at in {key, *self._labelling} if at in block.columns}
+        full = {at for at in watched if self._is_full(block, at)}
         suspect = np.zeros(len(lines), bool) if full else self._lacks_data(watched, key)
         for at in watched.keys() - full:
             suspect |= self._marks(watched[at], at, at == key)
-        suspect[: np.searchsorted(lines, max(self._headings, default=0), "right")] = suspect[list(ragged)] = True
-        rows = ((row, list(map(tidied, cells_of(row)))) for row in np.flatnonzero(suspect).tolist())
-        odd = {row: cells for row, cells in rows if not any(cells) or self._kind(lines[row], cells)}
-        return FileBlock(columns, self, lines, odd=odd)
+        suspect[: np.searchsorted(lines, max(self._headings, default=0), "right")] = suspect[list(block.ragged)] = True
+        rows = ((row, list(map(tidied, block.cells_on(lines[row])))) for row in np.flatnonzero(suspect).tolist())
+        return {row: cells for row, cells in rows if not any(cells) or self._kind(lines[row], cells)}
+
+    def _is_full(self, block: FileBlock, at: int) -> bool:
+        """Whether a column of values has one in every row."""
+        if numbers := block.numbers.get(at):
+            return at in self._valued and not numbers.null_count
+        return at in self._valued and _are_figures(block.columns[at], every=True)
+
+    def unlabelled_rows(self, block: FileBlock, largest: Collection[int]) -> list[int]:
+        """Those that lack a label which most rows have. Far down a file, labels are read only in the `largest` rows."""
+        usual = [at for at in self._labelling if 2 * self._columns[at].count("") < len(self._columns[at])]
+        if block.lines[0] <= QUICK_LINES:
+            gaps = [self._gaps(block.columns[at]) for at in usual if not self._is_full(block, at)]
+            return list(np.flatnonzero(np.any(gaps, axis=0)))
+        rows = {row: list(map(tidied, block.cells_on(block.lines[row]))) for row in sorted(largest)}
+        if self._no_data is None and any(self._kind(block.lines[row], cells) for row, cells in rows.items()):
+            self._search(read_up_to=block.lines[-1])
+        return [row for row, cells in rows.items() if not all(any(cells[at : at + 1]) for at in usual)]
 
     def _lacks_data(self, watched: dict[int, pa.Array], key: int) -> Any:
         """The rows without a key, another value, or a label that the first rows repeat."""
@@ -139,7 +152,9 @@ class Grid(FileSource):
     def _gaps(self, cells: pa.Array) -> Any:
         if pa.types.is_struct(cells.type):
             return self._gaps(cells.field("text")) & np.asarray(cells.field("value").is_null())
-        texts = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+        if pa.types.is_dictionary(cells.type):
+            return np.append(self._gaps(cells.dictionary), True)[cells.indices.fill_null(-1)]
+        texts = pc.utf8_trim_whitespace(cells)
         return np.array(pc.is_in(texts, pa.array([None, *ABSENT, *self.file.missing])))
 
     def _marks(self, cells: pa.Array, at: int, is_key: bool) -> Any:
@@ -199,20 +214,23 @@ class Grid(FileSource):
         for row, cells in block.odd.items():  # a line without even a separator is a row only where there is one column
             aside[row] |= not any(cells) and (not with_empty or len(cells) < len(self.names) > 1)
         if self._no_data is None and (self.hidden or not aside[list(block.odd)].all()):
-            self._no_data = self._find_no_data()
-            if passed := [lines for lines in self._no_data if QUICK_LINES < lines[-1] < block.lines[0]]:
-                found = f"{self.stored.name} has rows that are no data from line {passed[0][0]:,} on"
-                raise ReadAgainError(f"{found}. To leave them out, {self.file.skipping(self._no_data)}.")
+            self._search(read_up_to=block.lines[0] - 1)
         aside |= is_among(block.lines, self._no_data or ())
         if not aside.any():
             return block
         columns = {at: cells.filter(pa.array(~aside)) for at, cells in block.columns.items()}
         return replace(block, columns=columns, lines=block.lines[~aside], numbers={})
 
+    def _search(self, read_up_to: int) -> None:
+        self._no_data = self._find_no_data()
+        if passed := [lines for lines in self._no_data if lines[-1] > QUICK_LINES and lines[0] <= read_up_to]:
+            found = f"{self.stored.name} has rows that are no data from line {passed[0][0]:,} on"
+            raise ReadAgainError(f"{found}. To leave them out, {self.file.skipping(self._no_data)}.")
+
     def _strays(self) -> tuple[list[Stray], int, int]:
         """Those of the whole file, the number of rows of data, and the line of the last."""
         strays, rows, last, previous, is_apart = [], 0, self.header_line, 0, False
-        for block in run_ahead(self.jobs(self._labelling), lambda job: job()):
+        for block in self.parsed(self._labelling):
             is_data = ~(is_skipped := is_among(block.lines, self.file.skip_rows))
             is_data[list(block.odd)] = False
             counts, ends = rows + np.cumsum(is_data), np.maximum.accumulate(np.where(is_data, block.lines, last))

@@ -23,7 +23,7 @@ _USUAL_COMPRESSION_RATIO = 4
 class TextChunk(NamedTuple):
     """Whole lines, in UTF-8."""
 
-    data: bytes
+    data: bytearray
     first_line: int
     lines: int
     is_last: bool
@@ -66,10 +66,10 @@ class Stored:
             return bytes(stream.read(size))
 
     def chunks(
-        self, encoding: str | None, whole_rows: Callable[[bytes], int] = len, size: int | None = None
+        self, encoding: str | None, whole_rows: Callable[[bytearray], int] = len, size: int | None = None
     ) -> Generator[TextChunk, None, None]:
         """`whole_rows` says how many bytes of some whole lines are also whole rows."""
-        line, rest, size = 1, b"", size or CHUNK_BYTES
+        line, rest, size = 1, bytearray(), size or CHUNK_BYTES
         decode = codecs.getincrementaldecoder(encoding or "utf-8")().decode
         with self.open() as stream:
             ahead = stream.read(size)
@@ -84,17 +84,17 @@ class Stored:
                 # The last line with any text waits, so that empty lines at the end are in no chunk.
                 end = len(data.rstrip(b"\r\n") if data.endswith((b"\r", b"\n")) else data)
                 if ahead:
-                    lines = data[: max(feed := data.rfind(b"\n", 0, end), data.rfind(b"\r", feed + 1, end)) + 1]
-                    lines = lines[: whole_rows(lines)]
+                    rest = _cut_off(data, max(feed := data.rfind(b"\n", 0, end), data.rfind(b"\r", feed + 1, end)) + 1)
+                    rest = _cut_off(data, whole_rows(data)) + rest
                 else:
-                    lines = data[:end] + b"\n"
-                if len(rest := data[len(lines) :]) > MAX_ROW_BYTES:
+                    data[end:] = b"\n"
+                if ahead and len(rest) > MAX_ROW_BYTES:
                     raise InputError(
                         f"A row from line {line:,} of {self.name} on is longer than the limit of "
                         f"{MAX_ROW_BYTES >> 20} MB. Look for a quotation mark that is never closed."
                     )
-                if lines:
-                    yield (chunk := TextChunk(lines, line, int(np.count_nonzero(line_ends(lines))), not ahead))
+                if data:
+                    yield (chunk := TextChunk(data, line, int(np.count_nonzero(line_ends(data))), not ahead))
                     line += chunk.lines
 
     def _undecodable(self, error: Any, line: int, encoding: str | None) -> InputError:
@@ -118,7 +118,13 @@ class Stored:
         return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
 
 
-def line_ends(data: bytes) -> BoolArray:
+def _cut_off(data: bytearray, size: int) -> bytearray:
+    """The end of the data, which loses it without being copied."""
+    end, data[size:] = data[size:], b""
+    return end
+
+
+def line_ends(data: bytearray) -> BoolArray:
     codes = np.frombuffer(data, np.uint8)
     feeds: BoolArray = codes == ord("\n")
     if b"\r" in data:

@@ -15,7 +15,7 @@ from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError
 from maxpost.tables.files.columns import ColumnReader, StoredTextError, Use
 from maxpost.tables.files.options import File, PathLike, line_ranges, option
 from maxpost.tables.files.storage import Stored
-from maxpost.tables.files.sums import ColumnSums
+from maxpost.tables.files.totals import Totals
 
 Result = TypeVar("Result")
 
@@ -75,7 +75,7 @@ class FileTable:
         found = [self._column(name, use.get(name), [each[at] for each in places]) for at, name in enumerate(names)]
         rows, report = 0, watcher.get()
         for source, positions in zip(self.sources, places, strict=True):
-            sums = ColumnSums()
+            totals = Totals()
             numeric = [at for at, column in zip(positions, found, strict=True) if column.kind in ("number", None)]
             for block in source.blocks(positions or [0], with_empty=self.with_empty, numeric=numeric):
                 if not rows and not self.is_typed:
@@ -85,11 +85,11 @@ class FileTable:
                     each.convert(block.columns[at], block, block.numbers.get(at))
                     for each, at in zip(found, positions, strict=True)
                 ]
-                sums.add(names, values, block)
+                totals.add(names, values, block)
                 report(min((rows := rows + len(block)) / max(self.rows_estimate, 1), 0.99))
                 # A table without columns still has a number of rows.
                 yield pa.table(values, names) if names else pa.table([pa.nulls(len(block))], [""]).select([])
-            sums.refuse()
+            totals.refuse()
         if not rows and not self.is_typed:
             raise InputError(f"{self.sources[0].stored.name} has column names, but no rows.")
         if not rows:
@@ -172,7 +172,8 @@ def _open_source(stored: Stored, file: File) -> FileSource:
             f"{stored.name} is not CSV, Excel, Parquet or JSON, plain or in gzip or Zstandard. "
             "Unpack it, or export it in one of these formats."
         )
-    found = re.match(rb'\s*(\[\s*)?\{\s*["}]', start.translate(None, b"\0\xef\xbb\xbf\xfe\xff"))  # in any encoding
+    text = next((chunk.data for chunk in stored.chunks(file.encoding, size=len(start) + 1)), b"")
+    found = re.match(rb'\s*(\[\s*)?\{\s*["}]', text)
     if found or stored.name.lower().endswith((".json", ".jsonl", ".ndjson")):
         from maxpost.tables.files.records import Records
 

@@ -15,7 +15,7 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from maxpost.errors import InputError, listed, unknown
-from maxpost.tables.files.blocks import UNCALCULATED, Job, as_text, typed_cells
+from maxpost.tables.files.blocks import UNCALCULATED, FileBlock, Job, as_text, typed_cells
 from maxpost.tables.files.header import HEAD_ROWS
 from maxpost.tables.files.numbers import proofs
 from maxpost.tables.files.options import File, option
@@ -72,7 +72,7 @@ class Workbook(Grid):
         if rows := self._rows:
             columns = {at: typed_cells([row[at] for row in rows]) for at in self.watched(positions)}
             lines = np.arange(len(rows)) + self._first_line
-            yield partial(self.sifted, columns, lines, lambda row: list(map(as_text, rows[row])))
+            yield partial(FileBlock, columns, self, lines, lambda line: list(map(as_text, rows[line - lines[0]])))
 
 
 def _look_inside(content: io.BytesIO, file: str) -> list[_Scan]:
