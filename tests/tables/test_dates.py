@@ -264,7 +264,7 @@ def test_knots_may_be_dates():
     dated = matrix("sales ~ bs(month, knots=['2019-01-01'], upper_bound='2023-01-01')", SALES)[1]
     assert_same(dated, matrix("sales ~ bs(month, knots=[2019], upper_bound=2023)", SALES)[1])
     with pytest.raises(mp.InputError, match=r"month is '2022-03-01' in row 0.* from '2017-01-01' to '2021-12-01'"):
-        mp.fit("sales ~ bs(month, df=4)", SALES).predict({"month": "2022-03-01"})
+        mp.fit("sales ~ bs(month, df=4, extrapolation='raise')", SALES).predict({"month": "2022-03-01"})
 
 
 def test_x_and_y():

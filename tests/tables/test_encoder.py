@@ -56,14 +56,25 @@ def test_incomplete_rows_are_left_out_before_a_transform_sees_them():
 
 def test_outside_the_bounds_of_a_spline():
     new = {"x": [2, 8, 9, 10]}
-    with pytest.raises(mp.InputError, match=r"x is 8 in row 1, but bs\(x\) is defined only from 1 to 7"):
-        predicted(learned("y ~ bs(x)", TABLE).encoder, new)
+    with pytest.raises(mp.InputError, match=r"x is 8 in row 1, but bs\(x.*\) is defined only from 1 to 7"):
+        predicted(learned("y ~ bs(x, extrapolation='raise')", TABLE).encoder, new)
     t = (np.array(new["x"]) - 1) / 6
     bernstein = np.column_stack([3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
     extended = learned("y ~ 0 + bs(x, extrapolation='extend')", TABLE).encoder
     np.testing.assert_allclose(predicted(extended, new), bernstein)
     natural = predicted(learned("y ~ cr(x, df=4)", TABLE).encoder, new)
     np.testing.assert_allclose(np.diff(natural[1:], 2, axis=0), 0, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "options", ["", "df=6", "knots=[1, 3]", "knots=[3, 7]", "degree=1, knots=[2]", "df=5, include_intercept=True"]
+)
+def test_a_spline_goes_on_straight_with_its_slope_at_the_bound(options):
+    encoder, step = learned(f"y ~ 0 + bs(x, {options})", TABLE).encoder, 1e-6
+    for bound, outward in ((1, -1), (7, 1)):
+        further, near, *outside = predicted(encoder, {"x": bound + outward * np.array([-2 * step, -step, 1, 3])})
+        expected = near + np.outer([1, 3], near - further) / step
+        np.testing.assert_allclose(outside, expected, atol=1e-4)  # the difference is off by about `step`
 
 
 def test_new_tables_match_by_name():

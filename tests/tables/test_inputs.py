@@ -341,3 +341,20 @@ POSITIVE = ResponseRule("number", lambda y, trials: y <= 0, "It must be above 0.
 def test_bad_input_is_named(first, second, options, message):
     with pytest.raises(mp.InputError, match=message):
         learned(first, second, **options)
+
+
+@pytest.mark.parametrize("form", ["{}.5M|{}K", "FY24 wk{}|FY25 wk{}"])
+def test_values_in_an_unknown_spelling_become_no_levels_in_silence(tmp_path, form):
+    table = pd.DataFrame(
+        {"x": [form.split("|")[at % 2].format(at // 2) for at in [*range(20), 0, 1, 2]], "y": range(23)}
+    )
+    table.to_csv(path := tmp_path / "a.csv", index=False)
+    for data in (table, path):
+        with pytest.warns(mp.FitWarning, match="'x' holds text such as .* 23 rows"):
+            learned("y ~ x", data)
+        assert len(learned("y ~ C(x)", data).encoder.names) == 20
+
+
+def test_a_week_is_one_date_in_a_file_and_in_memory(tmp_path):
+    (path := tmp_path / "a.csv").write_text("week,y\n2023-W01,1.5\n2023-W02,2.5\n2023-W03,4.5\n2023-W04,7.5\n")
+    np.testing.assert_allclose(mp.fit("y ~ week", path).predict({"week": ["2023-W05", "2023-01-30"]}), 9)

@@ -89,7 +89,7 @@ def _transformed(call: Transformed, chunk: Chunk, states: States) -> Array:
             f"{_text(call.operand)} is {shown[0]}",
             row,
             f", but {call.text} is defined only from {shown[1]} to {shown[2]}. Fit with a wider lower_bound "
-            "and upper_bound, or with extrapolation='extend' or 'clip'.",
+            "and upper_bound, or without extrapolation='raise'.",
         )
     return _finite(call.transform.apply(x, state), call.text, [(call.operand, x)], chunk)
 

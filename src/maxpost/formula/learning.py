@@ -106,14 +106,15 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
         if len(term) > 1 or pooled or factors[term[0]].variable.as_category:
             continue
         variable, levels = factors[term[0]].variable, factors[term[0]].levels or ()
-        if term[0] in survey.plain_text:
-            warn_of_values_as_text(variable, levels)
         if len(levels) == survey.n_rows > limits.LONE_LEVELS and not survey.weighted:
             raise InputError(
                 f"Column {variable.name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
                 f"identifier. Leave it out, as in 'y ~ . - {written(variable)}'. For an effect of each row, write "
                 f"C({written(variable)}) or give it the prior 'auto'."
             )
+        if levels and isinstance(levels[0], str):
+            rows = np.inf if survey.weighted else survey.n_rows
+            warn_of_values_as_text(variable, levels, term[0] in survey.plain_text, rows)
     codings = choose_codings(formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept)
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
 

@@ -21,6 +21,7 @@ from maxpost.tables.columns import Column, Labels
 from maxpost.tables.times import OWN_OFFSETS, Times, TimeType
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_WORD_OR_CODE = re.compile(r"\D*|(?:[^\W\d]+\W?)*+\d+")  # such as u17
 _DATE = re.compile(r"(?:[12]\d{3}([-/.])[01]?\d(?:\1[0-3]?\d)?|[0-3]?\d([-/.])[0-3]?\d\2[12]\d{3})(?:[T ]|$)")
 
 
@@ -144,14 +145,17 @@ def _common_times(own: dict[str, TimeType], others: dict[str, TimeType]) -> dict
     return common
 
 
-def warn_of_values_as_text(variable: Variable, levels: Sequence[str]) -> None:
-    """One dirty cell makes a table library read a column of measurements as text, and dates are text unless asked."""
+def warn_of_values_as_text(variable: Variable, levels: Sequence[str], is_plain: bool, rows: float) -> None:
+    """One dirty cell makes a table library read a column of measurements as text, and dates are text unless asked.
+
+    Even a column that is not `is_plain` text gets a warning if it has figures, and another level in nearly every row.
+    """
     name, some = variable.name, levels[:: len(levels) // 200 + 1]
     enough, keep = max(10, 0.8 * len(some)), f"or write C({written(variable)}) if it is a category."
     if len(some) < enough:
         return
-    numeric = [level for level in some if _NUMBER.fullmatch(level)]
-    if len(dates := [level for level in some if _DATE.match(level)]) >= enough:
+    numeric = [level for level in some if is_plain and _NUMBER.fullmatch(level)]
+    if len(dates := [level for level in some if is_plain and _DATE.match(level)]) >= enough:
         warn(
             f"Column {name!r} holds dates as text, such as {dates[0]!r}, so each of its {len(levels):,} values is a "
             f"level. For a trend convert it, as with pd.to_datetime, {keep}"
@@ -161,6 +165,11 @@ def warn_of_values_as_text(variable: Variable, levels: Sequence[str]) -> None:
         warn(
             f"Column {name!r} holds text that is mostly numbers, and {example!r} is one of its "
             f"{len(levels):,} levels. Convert it to numbers, {keep}"
+        )
+    elif len(levels) > 0.8 * rows and sum(not _WORD_OR_CODE.fullmatch(level) for level in some) >= enough:
+        warn(
+            f"Column {name!r} holds text such as {some[0]!r}, so nearly each of the {rows:,} rows is a level of its "
+            f"own. If it holds amounts or dates, write them as 1200000 or 2024-03-31. Else leave it out, {keep}"
         )
 
 

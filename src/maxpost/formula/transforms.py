@@ -18,7 +18,7 @@ from maxpost.threads import map_threads
 State: TypeAlias = dict[str, list[float]]
 
 _BASIS_CELLS_IN_CACHE = 2**17
-_EXTRAPOLATIONS = "raise", "extend", "clip", "zero"
+_EXTRAPOLATIONS = "linear", "raise", "extend", "clip", "zero"
 
 
 class Transform(ABC):
@@ -148,7 +148,7 @@ class _Spline(Transform):
     knots: tuple[float, ...] | None = None
     lower_bound: float | None = None
     upper_bound: float | None = None
-    extrapolation: str = "raise"
+    extrapolation: str = "linear"
 
     def __post_init__(self) -> None:
         if self.df is not None and self.knots is not None:
@@ -188,12 +188,13 @@ class _Spline(Transform):
             raise InputError(f"the knots must lie within the bounds, {low:g} and {high:g}.")
         return [low, *map(float, inner), high]
 
-    def _basis(self, function: Any, x: Array, knots: list[float], width: int, **options: Any) -> Array:
+    def _basis(self, function: Any, x: Array, knots: list[float], width: int, linear: str, **options: Any) -> Array:
+        """`linear` is the extrapolation of formulaic's from which the subclass makes a straight line."""
         basis = np.empty((width, len(x)))
         length = max(_BASIS_CELLS_IN_CACHE // len(knots), 4096)
         options.update(knots=knots[1:-1], lower_bound=knots[0], upper_bound=knots[-1])
-        # Values outside the domain were refused before, with their row.
-        options["extrapolation"] = "clip" if self.extrapolation == "raise" else self.extrapolation
+        # Under "raise", values outside the domain were refused before, with their row.
+        options["extrapolation"] = {"raise": "clip", "linear": linear}.get(self.extrapolation, self.extrapolation)
 
         def fill(start: int) -> None:
             rows = slice(start, start + length)
@@ -236,15 +237,25 @@ class BasisSpline(_Spline):
     def apply(self, x: Array, state: State) -> Array:
         from formulaic.transforms import basis_spline
 
-        options = {"degree": self.degree, "include_intercept": self.include_intercept}
-        return self._basis(basis_spline, x, state["knots"], len(self.fields), **options)
+        knots, options = state["knots"], {"degree": self.degree, "include_intercept": self.include_intercept}
+        basis = self._basis(basis_spline, x, knots, len(self.fields), "clip", **options)
+        if self.extrapolation == "linear" and self.degree and (x.min() < knots[0] or x.max() > knots[-1]):
+            basis += np.column_stack([np.maximum(knots[0] - x, 0), np.maximum(x - knots[-1], 0)]) @ self._slopes(knots)
+        return basis
+
+    def _slopes(self, knots: list[float]) -> Array:
+        """Outward, at both bounds. There one B-spline is 1, and only its neighbour has a slope too."""
+        slopes = np.zeros((2, self.fields[-1] + 1))
+        for inward, columns in ((knots, slopes[0]), (knots[::-1], slopes[1, ::-1])):
+            at = inward.count(inward[0])  # more than 1 where many rows tie at the bound
+            columns[at - 1 : at + 1] = np.array([1, -1]) * self.degree / abs(inward[at] - inward[0])
+        return slopes[:, self.fields[0] :]
 
 
 @dataclass(frozen=True)
 class NaturalSpline(_Spline):
     """Natural cubic splines, with knots at quantiles of the distinct values."""
 
-    extrapolation: str = "extend"
     constraints: str | None = None
     arguments = "df", "knots", "lower_bound", "upper_bound", "constraints", "extrapolation"
 
@@ -285,7 +296,7 @@ class NaturalSpline(_Spline):
 
         means = np.array(state["means"]) if "means" in state else None
         width = len(state["knots"]) - (means is not None)
-        return self._basis(natural_cubic_spline, x, state["knots"], width, constraints=means)
+        return self._basis(natural_cubic_spline, x, state["knots"], width, "extend", constraints=means)
 
 
 TRANSFORMS: dict[str, type[Transform]] = {

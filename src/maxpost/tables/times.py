@@ -29,7 +29,7 @@ _DAY = 24 * _HOUR
 _MOST_DAYS = 36_525_000  # the sum of two such times still fits in the microseconds of an int64
 _THURSDAY = 3  # the weekday of 1970-01-01, from which NumPy counts
 
-_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d.*)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d.*)?|[12]\d{3}-W\d\d(?:-[1-7])?")
 _PERIOD = re.compile(r"[12]\d{3}(?:-\d\d|-?Q[1-4]|-\d\d-\d\d/\d{4}-\d\d-\d\d)")
 _CLOCK = re.compile(r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?")
 _ISO_SPAN = r"-?P(?:\d+D|(?:\d+D)?T(?=\d)(?:\d+H)?(?:\d+M)?(?:[\d.]+S)?)"  # pandas misreads PT1.5H

@@ -28,6 +28,40 @@ class _Total(NamedTuple):
     value: float
 
 
+class _Running:
+    """A column of numbers: its latest block, with 0 for a gap, and what the rows above that come to."""
+
+    def __init__(self) -> None:
+        self.values: Array = np.empty(0)
+        self._above: Array = np.empty(0)
+        self._sum = self._largest = self.subtotalled = 0.0
+
+    @property
+    def total(self) -> float:
+        return float(self._sum + self.values.sum())
+
+    def advance(self, numbers: pa.Array) -> list[int]:
+        """Take the next block. Gives its largest row if that dwarfs all earlier blocks, as a total of them would."""
+        self._sum, self._above = self.total, self._run(len(self.values))
+        self.values = np.asarray(numbers.fill_null(0) if numbers.null_count else numbers)
+        before, row = self._largest, int(np.abs(self.values).argmax())
+        self._largest = max(before, abs(self.values[row]))
+        return [row] if self._largest > 2 * before else []
+
+    def _run(self, row: int) -> Array:
+        return np.append(self._above, self.values[:row][-_LONGEST_RUN:])[-_LONGEST_RUN:]
+
+    def repeats(self, row: int) -> bool:
+        return self.values[row] in self._run(row)[-1:]
+
+    def is_sum(self, row: int) -> bool:
+        """Of some smaller numbers directly above, of all since the last subtotal, or of all."""
+        value, terms = self.values[row], self._run(row)[::-1]
+        runs = np.cumsum(terms)[np.maximum.accumulate(np.abs(terms)) < abs(value)]
+        whole = self._sum + self.values[:row].sum() - self.subtotalled
+        return bool((abs(np.r_[runs, whole - self.subtotalled, whole] - value) <= _TOLERANCE * abs(value)).any())
+
+
 class Totals:
     """One file's columns of numbers, block by block.
 
@@ -36,11 +70,7 @@ class Totals:
     """
 
     def __init__(self) -> None:
-        self._last: dict[str, pa.Array] = {}
-        self._above: dict[str, Array] = defaultdict(lambda: np.empty(0))
-        self._sums: dict[str, float] = defaultdict(float)
-        self._subtotalled: dict[str, float] = defaultdict(float)
-        self._largest: dict[str, float] = defaultdict(float)
+        self._columns: dict[str, _Running] = defaultdict(_Running)
         self._lines: list[int] = []
         self._first: _Total | None = None
         self._lead = 0  # of the sums over the other rows without a label
@@ -51,53 +81,33 @@ class Totals:
             return
         numeric = ((name, each) for name, each in zip(names, values, strict=True) if each.type == pa.float64())
         self._block, self._last = block, dict(islice(numeric, _MOST_COLUMNS))
-        columns = {name: _filled(each) for name, each in self._last.items()}
-        if isinstance(block.source, Grid):
-            for row in block.source.unlabelled_rows(block, self._outstanding(columns)):
-                if self._lead < -_MOST_PLAIN_GAPS or len(self._lines) >= _MOST_SUBTOTALS:
-                    break
-                self._weigh(columns, row)
-        for name, column in columns.items():
-            self._sums[name] += column.sum()
-            self._above[name] = self._run(name, column)
+        largest = {row for name, each in self._last.items() for row in self._columns[name].advance(each)}
+        for row in (
+            block.source.unlabelled_rows(block, largest) if self._last and isinstance(block.source, Grid) else ()
+        ):
+            if self._lead < -_MOST_PLAIN_GAPS or len(self._lines) >= _MOST_SUBTOTALS:
+                break
+            self._weigh(row)
 
-    def _outstanding(self, columns: dict[str, Array]) -> set[int]:
-        """The largest row of each column, if it dwarfs all of the earlier blocks, as a total of them would."""
-        rows = set()
-        for name, column in columns.items():
-            row = int(np.abs(column).argmax())
-            rows |= {row} if abs(column[row]) > 2 * self._largest[name] else set()
-            self._largest[name] = max(self._largest[name], abs(column[row]))
-        return rows
-
-    def _run(self, name: str, column: Array) -> Array:
-        return np.append(self._above[name], column[-_LONGEST_RUN:])[-_LONGEST_RUN:]
-
-    def _weigh(self, columns: dict[str, Array], row: int) -> None:
+    def _weigh(self, row: int) -> None:
         """Count a row without a label as a subtotal if half of its numbers are, and else against the others."""
-        values = {name: column[row] for name, column in columns.items() if column[row]}
-        summed, repeated = [], 0
-        for name, value in values.items():
-            terms = self._run(name, columns[name][:row])[::-1]
-            whole = self._sums[name] + columns[name][:row].sum() - self._subtotalled[name]
-            runs = np.cumsum(terms)[np.maximum.accumulate(np.abs(terms)) < abs(value)]
-            if value in terms[:1]:  # the subtotal of one row, which proves nothing
-                repeated += 1
-            elif (abs(np.r_[runs, whole, whole - self._subtotalled[name]] - value) <= _TOLERANCE * abs(value)).any():
-                summed.append(name)
-        if not values or 2 * (len(summed) + repeated) < len(values):
-            self._lead -= bool(values)
+        filled = {name: column for name, column in self._columns.items() if column.values[row]}
+        repeated = [name for name, column in filled.items() if column.repeats(row)]  # as for one row: no proof
+        summed = [name for name, column in filled.items() if name not in repeated and column.is_sum(row)]
+        if not filled or 2 * len(summed + repeated) < len(filled):
+            self._lead -= bool(filled)
             return
         self._lines.append(self._block.lines[row])
         self._lead += bool(summed)
-        for name, value in values.items():
-            self._subtotalled[name] += value
+        for name, column in filled.items():
+            column.subtotalled += (value := column.values[row])
             if not self._first and name in summed and abs(value) >= _LEAST_SUBTOTAL:
                 self._first = _Total(self._block.where(row), name, value)
 
+    @np.errstate(all="ignore")
     def refuse(self) -> None:
         """Raise for the totals, once the file has been read."""
-        if not self._last:
+        if not self._columns:
             return
         total, lines = self._final_total()
         if self._first and self._lead >= 0:
@@ -116,23 +126,18 @@ class Totals:
         block, total, lines = self._block, None, []
         for name, column in self._last.items():
             if value := column[-1].as_py():
-                numbers = _filled(column)
-                if not (rows := _summing_rows(numbers, self._sums[name])):
+                numbers = self._columns[name].values
+                if not (rows := _summing_rows(numbers, self._columns[name].total)):
                     return None, []
                 terms = np.abs(np.delete(numbers, rows))
                 is_plain = block.first_row + np.count_nonzero(terms) >= _FEWEST_TERMS
                 if not total and is_plain and np.abs(numbers[rows]).max() > terms.max(initial=0):
                     total, lines = _Total(block.where(len(block) - 1), name, value), block.lines[rows].tolist()
-            elif value == 0 and self._sums[name]:
+            elif value == 0 and self._columns[name].total:
                 return None, []
         return total, lines
 
 
-def _filled(numbers: pa.Array) -> Array:
-    return np.asarray(numbers.fill_null(0) if numbers.null_count else numbers)
-
-
-@np.errstate(all="ignore")
 def _summing_rows(numbers: Array, total: float) -> list[int]:
     """The rows that sum all the others: one total, or subtotals with or without one. `total` is the whole column's."""
     row, last = len(numbers) - 1, numbers[-1]
