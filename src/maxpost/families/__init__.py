@@ -1,20 +1,41 @@
 """A response's loss and its derivatives in the linear predictor."""
 
 from maxpost.errors import InputError, listed, unknown
+from maxpost.families.adapter import UserFamily
 from maxpost.families.base import RowFamily
 from maxpost.families.links import LINKS, Link
-from maxpost.families.negative_binomial import NegativeBinomial
-from maxpost.families.scalar import Binomial, Gamma, Gaussian, Poisson, Tweedie
+from maxpost.families.negative_binomial import NegativeBinomialFamily
+from maxpost.families.own import Family
+from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, PoissonFamily, Tweedie
 from maxpost.families.softmax import Softmax
 
-__all__ = ["Binomial", "NegativeBinomial", "Poisson", "RowFamily", "Softmax", "Tweedie", "family_named", "link_for"]
+__all__ = [
+    "Binomial",
+    "Family",
+    "NegativeBinomialFamily",
+    "PoissonFamily",
+    "RowFamily",
+    "Softmax",
+    "Tweedie",
+    "UserFamily",
+    "family_named",
+    "link_for",
+]
 
 FAMILIES: dict[str, type[RowFamily]] = {
-    family.name: family for family in (Gaussian, Binomial, Softmax, Poisson, Gamma, NegativeBinomial, Tweedie)
+    family.name: family
+    for family in (Gaussian, Binomial, Softmax, PoissonFamily, GammaFamily, NegativeBinomialFamily, Tweedie)
 }
 
 
-def family_named(name: str) -> type[RowFamily]:
+def family_named(name: object) -> type[RowFamily]:
+    """The kind of family for a name, or for a user's object."""
+    if isinstance(name, type) and issubclass(name, Family):
+        raise InputError(f"family= takes an instance, and not the class. Pass family={name.__name__}().")
+    if isinstance(name, Family):
+        if type(name).__name__ in FAMILIES:
+            raise InputError(f"{type(name).__name__!r} is the name of a built-in family. Give the class another.")
+        return UserFamily
     if not isinstance(name, str) or name not in FAMILIES:
         raise unknown("family", name, FAMILIES)
     return FAMILIES[name]

@@ -59,6 +59,8 @@ class RowFamily(ABC):
     requirement: ClassVar[str] = ""
     has_dispersion: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
+    has_whole_loss: ClassVar[bool] = False
+    """Whether the loss of a row without trials or a precision has all its constants."""
     has_classes: ClassVar[bool] = False
     """Whether the response and its mean are the shares of several classes, each with a predictor."""
     has_full_curvature: ClassVar[bool] = False
@@ -142,12 +144,19 @@ class RowFamily(ABC):
         stretch = first**2
         return Terms(loss, slope * first, expected * stretch, observed * stretch + slope * second)
 
+    def loss(self, y: Array, eta: Array) -> Array:
+        return self.terms(y, eta).loss
+
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta)
 
     def predictor(self, mean: Array) -> Array:
         """The predictor that gives this mean; not finite if none does."""
         return self.link.of_mean(mean)
+
+    def typical_curvature(self, mean: Array) -> float:
+        """In the first predictor, of a row at the mean response."""
+        return float(self.pair(self.terms(mean, self.predictor(mean)).expected, 0, 0)[0])
 
     def hessian_product(self, curvature: Array, change: Array) -> Array:
         """How each row's slope changes with its predictor."""

@@ -1,6 +1,6 @@
 """Laws with several parameters, each a predictor of its own. A row's curvature is a full matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -14,10 +14,12 @@ class JointFamily(RowFamily):
     """The first predictor gives the mean. The curvature has shape (predictors, predictors, rows), is the observed one
     in both its versions, and need not be positive in any one row.
 
-    A subclass writes its loss once, with every parameter on `scale`.
+    A subclass writes its loss once, with every parameter on `scale`. With `is_cautious` each predictor is taken alone,
+    with the size of its curvature, so that a step points downhill from anywhere.
     """
 
     parameters: tuple[LinearPredictor, ...]
+    is_cautious: bool = field(default=False, kw_only=True)
 
     has_full_curvature = True
 
@@ -42,7 +44,27 @@ class JointFamily(RowFamily):
         moved = (each._replace(columns=columns.get(each.name, each.columns)) for each in self.parameters)
         return replace(self, parameters=tuple(moved))
 
+    def started(self, y: Array, weights: Array, offset: Array) -> Self:
+        """With `predictor` giving a place where these few rows are likely, once `offset` is added to it."""
+        return self
+
+    def verify(self, y: Array, eta: Array) -> None:
+        """Raise if the derivatives at these few rows are not those of the loss."""
+
+    def outcome_at(self, score: Array, eta: Array) -> Array:
+        """The response's quantile at each normal score."""
+        raise NotImplementedError
+
     def terms(self, y: Array, eta: Array) -> Terms:
+        if not len(y):
+            return Terms(y, eta, *np.zeros((2, len(eta), *eta.shape)))
+        terms = self._exact_terms(y, eta)
+        if not self.is_cautious:
+            return terms
+        sizes = np.abs(terms.observed) * np.eye(len(eta))[..., None]
+        return terms._replace(expected=sizes, observed=sizes)
+
+    def _exact_terms(self, y: Array, eta: Array) -> Terms:
         if all(each.link.is_direct(self.scale) for each in self.parameters):
             return self._terms_on_scale(y, eta)
         jets = (each.link.jet(own, self.scale) for each, own in zip(self.parameters, eta, strict=True))

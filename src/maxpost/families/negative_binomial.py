@@ -11,7 +11,7 @@ from maxpost.arrays import Array
 from maxpost.families.base import LinearPredictor, RowFamily, Terms
 from maxpost.families.joint import JointFamily
 from maxpost.families.links import LINKS
-from maxpost.families.scalar import Poisson, Positive, count_quantile, drawn_rate, logistic_terms
+from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms
 from maxpost.laws import densities
 
 _TRIAL_THETAS = np.logspace(-3, 4, 8)
@@ -33,7 +33,7 @@ class _WithTheta(Positive):
         return {"theta": self.theta}
 
     def with_held(self, **values: float) -> RowFamily:
-        return (NegativeBinomial if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
+        return (NegativeBinomialFamily if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
 
     def freed(self, name: str) -> RowFamily:
         return FreeTheta(self.link, (*self.predictors, LinearPredictor(name, LINKS["log"], ())))
@@ -45,14 +45,14 @@ class _WithTheta(Positive):
 
 
 @dataclass(frozen=True)
-class PoissonLimit(_WithTheta, Poisson):
+class PoissonLimit(_WithTheta, PoissonFamily):
     """The negative binomial at an infinite theta."""
 
     limit_note = "The counts are no more spread than Poisson, so theta is infinite and this is the Poisson fit."
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(_WithTheta):
+class NegativeBinomialFamily(_WithTheta):
     """For a finite theta."""
 
     name = "negative_binomial"
@@ -87,14 +87,12 @@ class FreeTheta(JointFamily, Positive):
 
     exposure: Array | float = field(default=1.0, compare=False)
 
-    name = NegativeBinomial.name
+    name = NegativeBinomialFamily.name
 
     def given(self, strength: Array | None) -> Self:
         return self if strength is None else replace(self, exposure=strength)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        if not len(y):
-            return Terms(y, value, *np.zeros((2, 2, 2, 0)))
         logit, theta = value[0] - value[1], np.exp(value[1, 0] if self.parameters[1].columns == () else value[1])
         odds = np.exp(np.minimum(logit, _LARGEST_LOG))
         rest = 1 / (1 + odds)

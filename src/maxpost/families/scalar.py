@@ -88,7 +88,7 @@ class Binomial(RowFamily):
     requirement = (
         "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
     )
-    has_trials = canonical_scale = True
+    has_trials = has_whole_loss = canonical_scale = True
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
@@ -146,7 +146,7 @@ def count_quantile(score: Array, mean: Array, exposure: Array, theta: float) -> 
 
 
 @dataclass(frozen=True)
-class Poisson(Positive):
+class PoissonFamily(Positive):
     name = "poisson"
     requirement = "A Poisson response cannot be negative. Correct it, or use family='gaussian'."
     canonical_scale = True
@@ -169,7 +169,7 @@ class Poisson(Positive):
 
 
 @dataclass(frozen=True)
-class Gamma(Positive):
+class GammaFamily(Positive):
     name = "gamma"
     requirement = "A gamma response must be above 0. For amounts with exact zeros use family='tweedie'."
     has_dispersion = True

@@ -34,7 +34,7 @@ class Softmax(RowFamily):
         "A softmax response is labels, or a matrix whose rows are whole counts or probabilities that sum to 1. "
         "Divide other rows by their sums, and pass the sums as `weights`."
     )
-    has_trials = has_classes = canonical_scale = True
+    has_trials = has_classes = has_whole_loss = canonical_scale = True
 
     @cached_property
     def predictors(self) -> tuple[LinearPredictor, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from maxpost.families import Family
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
@@ -24,7 +25,7 @@ def fit(
     X: Any,
     y: Any = None,
     *,
-    family: str | None = None,
+    family: str | Family | None = None,
     link: str | None = None,
     prior: object = None,
     weights: Any = None,
@@ -46,7 +47,7 @@ def fit(
         X: A formula; or an array, sparse matrix, Dask array or table with a column for each predictor.
         y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
             Otherwise the response.
-        family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial` or `tweedie`.
+        family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial`, `tweedie`, or a `Family`.
             Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
             is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
         link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for
@@ -88,7 +89,7 @@ def fit(
             # A stream's evidence and effective number are computed at once, and need the exact information too.
             exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
             fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
-        request = Request(choice.family or likelihood.name, parsed, cov_kind, offset is not None, inherited)
+        request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)
         return assemble(RegressionEstimate, fitted, request, learned.dropped, chosen)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError, NoEstimateError, warn
+from maxpost.families import Family
 from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
@@ -73,7 +74,7 @@ def path(
     X: Any,
     y: Any = None,
     *,
-    family: str | None = None,
+    family: str | Family | None = None,
     link: str | None = None,
     prior: object = "laplace",
     steps: int = 50,

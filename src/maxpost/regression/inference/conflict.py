@@ -84,6 +84,8 @@ class Conflict:
     @property
     def _has_few_events(self) -> bool:
         problem = self.refits.whole
+        if problem.family.has_full_curvature:  # its responses need not be events, and cannot be drawn
+            return False
         # A binary row holds as much as one event when it is as likely as not: one bit.
         events = self.refits.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
         return not problem.family.has_dispersion and events < _AMPLE_EVENTS * problem.basis.size**1.5

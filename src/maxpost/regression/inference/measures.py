@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Source, Viewed
+from maxpost.designs.sources import Blocks, Source
 from maxpost.errors import Error, NoEstimateError
 from maxpost.families import RowFamily, link_for
 from maxpost.priors.penalty import Penalty
@@ -18,8 +17,6 @@ from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
-from maxpost.regression.model.problem import Problem
-from maxpost.regression.model.totals import Glimpse
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import Point, StalledError, minimise
@@ -57,8 +54,7 @@ def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
     problem, totals = solution.problem, solution.problem.totals
     if fitted.is_exact:
         return Measures(np.inf, -np.inf, 0.0, np.inf)
-    if problem.family.has_trials and totals.is_plain:
-        # The loss has no constant to add.
+    if problem.family.has_whole_loss and totals.is_plain:
         return Measures(-solution.loss, solution.loss / totals.n, dispersion, -solution.loss)
     at = (
         partial(scores, problem.batches, solution.beta) if responses is None else _scores_from_loss(solution, responses)
@@ -108,18 +104,13 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     if family.has_trials and not totals.offset_square:
         shares = totals.mean if family.has_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
-    source, glimpse = Viewed(responses, _intercept_only), Glimpse(Design(0, (), True), 0)
-    alone = Problem(source, problem.encoder, family, Basis(Coefficients.of(family, 1)), totals, glimpse)
+    alone = problem.intercept_only(responses)
     try:
         return measure(fit_stated(alone, Penalty.flat(alone.basis.size), fitted.noise)).cross_entropy
     except NoEstimateError:
         return 0.0 if family.is_convex else np.nan  # the same outcome in every row is predicted for certain
     except Error:
         return np.nan
-
-
-def _intercept_only(rows: Rows) -> Rows:
-    return replace(rows, design=Design(rows.design.n_rows, (), True))
 
 
 def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores]) -> float:

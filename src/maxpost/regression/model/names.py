@@ -15,7 +15,7 @@ def class_labels(encoder: Encoder) -> tuple[object, ...]:
 
 
 def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
-    """`x` in the mean's predictor, `scale:x` in another or `b:x` in a class's, and `theta` for a constant."""
+    """`x` in the mean's predictor, `scale:x` in another or `b:x` in a class's, and `log(shape)` for a constant."""
     predictors = family.predictors
     if not family.shape:
         return encoder.names
@@ -23,9 +23,13 @@ def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
     if family.has_classes:
         prefixes = [f"{label}:" for label in class_labels(encoder)[-len(predictors) :]]
     names: list[str] = []
-    for prefix, (name, _, columns) in zip(prefixes, predictors, strict=True):
+    for prefix, (name, link, columns) in zip(prefixes, predictors, strict=True):
         own = encoder.names if columns is None else [encoder.names[column] for column in columns]
-        names += [name] if columns == () else [prefix + each for each in own]
+        names += (
+            [name if link.name == "identity" else f"{link.name}({name})"]
+            if columns == ()
+            else [prefix + each for each in own]
+        )
     return tuple(names)
 
 

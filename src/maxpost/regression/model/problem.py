@@ -9,13 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Source
+from maxpost.designs.sources import Blocks, Source, Viewed
 from maxpost.errors import InputError
 from maxpost.families import RowFamily
+from maxpost.families.joint import JointFamily
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.model.basis import Basis
-from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.batch import Batch, with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.costs import Costs
 from maxpost.regression.model.information import Kind
@@ -24,6 +26,8 @@ from maxpost.regression.model.ranking import signed_ranks
 from maxpost.regression.model.strategy import SMALL_CELLS, Strategy
 from maxpost.regression.model.totals import Glimpse, Totals, glimpse_of, totals_of
 from maxpost.threads import single_threaded_blas
+
+_FEW_ROWS = 200
 
 
 @contextmanager
@@ -68,7 +72,11 @@ class Problem:
         glimpse = glimpse_of(source, len(encoder.names))
         layout = Coefficients.of(family, glimpse.skeleton.n_columns)
         basis = Basis(layout) if glimpse.centre is None else Basis.centred(glimpse.centre, glimpse.spread, layout)
-        return cls(source, encoder, family, basis, totals, glimpse)
+        problem = cls(source, encoder, family, basis, totals, glimpse)
+        if not isinstance(family, JointFamily):
+            return problem
+        y, weights, eta = problem.few_rows(np.zeros(basis.size))
+        return replace(problem, family=family.started(y, weights, eta[0] - totals.offset / totals.weight))
 
     @cached_property
     def costs(self) -> Costs:
@@ -100,9 +108,7 @@ class Problem:
     @cached_property
     def typical_curvature(self) -> float:
         """Of one row of weight 1, at the mean response."""
-        mean = self.totals.mean[..., None]
-        curvature = self.family.terms(mean, self.family.predictor(mean)).expected
-        typical = float(self.family.pair(curvature, 0, 0)[0])
+        typical = self.family.typical_curvature(self.totals.mean[..., None])
         return typical if 0 < typical < np.inf else 1.0
 
     @cached_property
@@ -156,11 +162,27 @@ class Problem:
         source = self.source.sampled(n_rows)
         return replace(self, source=source, totals=totals_of(source, self.family))
 
+    def few_rows(self, beta: Array) -> list[Array]:
+        """The responses, weights and predictors of a few rows from all over the data."""
+        count = _FEW_ROWS * self.source.n_rows // self.totals.rows
+        while not (sample := self.sampled(count)).totals.rows:
+            count *= 10
+        [blocks] = sample.batches.total(partial(_block_rows, beta))
+        return [np.concatenate(part, axis=-1) for part in zip(*blocks, strict=True)]
+
     def with_family(self, family: RowFamily) -> Self:
         """For the same responses. Its predictors may differ in the constants."""
         layout = Coefficients.of(family, self.basis.width)
         basis = self.basis if layout is self.basis.coefficients else replace(self.basis, coefficients=layout)
         return replace(self, family=family, basis=basis)
+
+    def intercept_only(self, source: Source) -> Self:
+        """The same responses, from a `source` that need not have their columns, with each predictor a constant."""
+        family = self.family
+        if isinstance(family, JointFamily):
+            family = family.with_columns(**{each.name: None for each in family.predictors if each.columns})
+        basis, glimpse = Basis(Coefficients.of(family, 1)), Glimpse(Design(0, (), True), 0)
+        return type(self)(Viewed(source, _without_columns), self.encoder, family, basis, self.totals, glimpse)
 
     def only(self, columns: IntArray | None) -> Self:
         return self if columns is self.basis.columns else replace(self, basis=self.basis.only(columns))
@@ -172,6 +194,17 @@ def _prepared(family: RowFamily, basis: Basis, softening: float, mean: Array, ro
         return batch
     y = batch.responses.y
     return replace(batch, responses=replace(batch.responses, y=y + softening * (mean - y)))
+
+
+def _without_columns(rows: Rows) -> Rows:
+    return replace(rows, design=Design(rows.design.n_rows, (), True))
+
+
+def _block_rows(beta: Array, batch: Batch) -> tuple[list[tuple[Array, Array, Array]]]:
+    responses = batch.responses
+    offset_only = with_offset(batch.family, np.zeros((*batch.family.shape, len(responses.y))), responses.rows.offset)
+    eta = batch.predictor(beta) if beta.any() else offset_only  # the columns may yet hold NaN
+    return ([(responses.y, responses.weighted(np.ones(len(responses.y))), eta)],)
 
 
 def _column_squares(batch: Batch) -> tuple[Array]:

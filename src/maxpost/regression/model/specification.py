@@ -9,7 +9,17 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
 from maxpost.errors import InputError, NoEstimateError, listed, unknown
-from maxpost.families import Binomial, NegativeBinomial, RowFamily, Softmax, Tweedie, family_named, link_for
+from maxpost.families import (
+    Binomial,
+    Family,
+    NegativeBinomialFamily,
+    RowFamily,
+    Softmax,
+    Tweedie,
+    UserFamily,
+    family_named,
+    link_for,
+)
 from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.priors.assignment import Assignment, assign
 from maxpost.priors.forms import Auto, JointNormal, Pooled, Prior
@@ -32,7 +42,7 @@ class Noise(NamedTuple):
 class FamilyChoice:
     """The arguments that describe the likelihood. The response completes them."""
 
-    family: str | None = None
+    family: str | Family | None = None
     link: str | None = None
     dispersion: float | None = None
     theta: float | None = None
@@ -44,7 +54,12 @@ class FamilyChoice:
         if self.family is not None or getattr(earlier, "kind", None) != "regression":
             return self
         power = earlier.power if self.power is None else self.power
+        if isinstance(own := earlier._predictor.family, UserFamily):
+            return replace(self, family=own.law)
         return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
+
+    def name(self, settled: RowFamily) -> str:
+        return self.family if isinstance(self.family, str) else settled.name
 
     def rule(self, has_trials: bool) -> ResponseRule:
         if self.family is None:
@@ -55,14 +70,19 @@ class FamilyChoice:
 
     def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         kind = family_named(self.family or self._inferred(encoder, extras["trials"] is not None))
-        link, labels = link_for(kind, self.link), class_labels(encoder)
-        _refuse_misplaced("theta", self.theta, kind is NegativeBinomial, "the negative_binomial family")
+        labels = class_labels(encoder)
+        _refuse_misplaced("theta", self.theta, kind is NegativeBinomialFamily, "the negative_binomial family")
         _refuse_misplaced("power", self.power, kind is Tweedie, "the tweedie family")
         _refuse_misplaced(
             "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
         )
         _refuse_misplaced("trials", extras["trials"], kind is Binomial and not labels, "a binomial count of successes")
         _refuse_misplaced("offset", extras["offset"], kind is not Softmax, "families other than softmax")
+        if isinstance(self.family, Family):
+            _refuse_misplaced("link", self.link, False, "the built-in families; yours has its links in `parameters`")
+            _refuse_misplaced("precision", extras.get("precision"), False, "the built-in families")
+            return UserFamily.of(self.family), Noise()
+        link = link_for(kind, self.link)
         noise = Noise(None if self.dispersion is None else checked_positive("dispersion", self.dispersion))
         if kind is Binomial and len(labels) > 2:
             raise InputError(
@@ -80,10 +100,10 @@ class FamilyChoice:
                     "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."
                 )
             return Tweedie(link, float(self.power)), noise
-        if kind is NegativeBinomial:
+        if kind is NegativeBinomialFamily:
             theta = np.inf if self.theta is None or self.theta == np.inf else checked_positive("theta", self.theta)
             estimated = ("theta",) if self.theta is None else ()
-            return NegativeBinomial(link, theta).with_held(theta=theta), Noise(estimated=estimated)
+            return NegativeBinomialFamily(link, theta).with_held(theta=theta), Noise(estimated=estimated)
         return kind(link), noise
 
     def _inferred(self, encoder: Encoder, has_trials: bool) -> str:
@@ -179,6 +199,11 @@ def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignm
 
 def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
+        if family.has_full_curvature:
+            raise InputError(
+                f"Jeffreys' prior needs the expected information, which {family.name} does not give. "
+                "Pass prior='auto', or a law such as mp.Normal(0, 2.5)."
+            )
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
         return PriorPlan(family, Penalty.flat(size).plus(np.arange(size), Jeffreys()), [], sum_to_zero)

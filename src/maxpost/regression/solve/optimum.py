@@ -14,6 +14,7 @@ from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.descent import solve, walk
+from maxpost.regression.solve.joint import check_joint_optimum, joint_diagnosis, joint_start
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, prior_start, sample_start
@@ -43,6 +44,8 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
 def _check_existence(solution: Solution) -> None:
     """Raise `NoEstimateError` if there is no optimum."""
     iterate = solution.iterate
+    if solution.problem.family.has_full_curvature:
+        check_joint_optimum(solution)
     if solution.exists or solution.posterior.penalty.information_power or not solution.problem.family.can_escape:
         return
     if solution.problem.family.is_convex:
@@ -93,11 +96,14 @@ def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solutio
 
 def _starts(posterior: Posterior) -> Iterator[Array]:
     problem, penalty = posterior.problem, posterior.penalty
-    if penalty.terms and not penalty.information_power:
-        yield prior_start(problem, penalty)
-    yield baseline_start(problem, penalty)
-    if not problem.family.is_convex:
-        yield from least_squares_start(problem, penalty)
+    if problem.family.has_full_curvature:
+        yield joint_start(posterior)
+    else:
+        if penalty.terms and not penalty.information_power:
+            yield prior_start(problem, penalty)
+        yield baseline_start(problem, penalty)
+        if not problem.family.is_convex:
+            yield from least_squares_start(problem, penalty)
     if penalty.may_bend_down:
         yield from weakened_start(posterior)
 
@@ -158,6 +164,8 @@ def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
                     f"prior {law!r}. Use a prior whose density is 0 there, such as mp.Gamma(2, rate).",
                     [names[place] for place in stuck],
                 )
+    if family.has_full_curvature:
+        return joint_diagnosis(posterior, stalled)
     remedy = "Look for extreme values in the columns and the offset, or pass a prior such as 'auto'."
     if family.link.name == "log" and problem.totals.offset_square > 50**2 * problem.totals.weight:
         remedy = "The offset is very large for a logarithm. For an exposure, pass offset='log(column)'."

@@ -24,7 +24,7 @@ _ROWS_A_SHRINKAGE, _MOST_SHRINKAGE = 8, 30
 def baseline_start(problem: Problem, penalty: Penalty) -> Array:
     """The mean response in every row, but for coefficients whose prior does not allow 0."""
     basis, totals = problem.basis, problem.totals
-    beta: Array = np.zeros(basis.size)
+    beta = _constants_alone(problem)
     if problem.intercept:
         intercept = problem.family.predictor(totals.mean[..., None])
         if not np.isfinite(intercept).all():
@@ -38,6 +38,13 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
         constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), beta)
         beta = lower_of(problem, constant, beta)
     return _within_support(beta, problem, penalty)
+
+
+def _constants_alone(problem: Problem) -> Array:
+    layout, beta = problem.basis.coordinates, np.zeros(problem.basis.size)
+    if layout.constants:
+        beta[-layout.constants :] = problem.family.predictor(problem.totals.mean[None])[-layout.constants :, 0]
+    return beta
 
 
 def lower_of(problem: Problem, first: Array, second: Array) -> Array:
@@ -56,11 +63,16 @@ def prior_start(problem: Problem, penalty: Penalty) -> Array:
 
 
 def least_squares_start(problem: Problem, penalty: Penalty, own_share: float = 0.9) -> Iterator[Array]:
-    """The fit of the predictor to the linked responses, mixed with their mean, where that can be had."""
-    if not problem.family.shape and problem.basis.size <= MAX_DENSE_PARAMETERS // 2:
+    """The fit of the first predictor to the linked responses, mixed with their mean, where that can be had."""
+    if not problem.family.has_classes and problem.basis.size <= MAX_DENSE_PARAMETERS // 2:
         sample = small_sample(problem)
         gram, moment = sample.batches.total(partial(_linked_moments, own_share, problem.totals.mean))
-        yield _within_support(DenseFactor(gram, problem.basis.free).solve(moment), problem, penalty)
+        layout, free, beta = problem.basis.coordinates, problem.basis.free, _constants_alone(problem)
+        own, columns = layout.slices[0], layout.columns_of(0)
+        beta[own] = DenseFactor(gram[np.ix_(columns, columns)], None if free is None else free[own]).solve(
+            moment[columns]
+        )
+        yield _within_support(beta, problem, penalty)
 
 
 def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
@@ -144,8 +156,10 @@ def _within_support(beta: Array, problem: Problem, penalty: Penalty) -> Array:
 def _linked_moments(own_share: float, mean: Array, batch: Batch) -> tuple[Array, Array]:
     responses, family = batch.responses, batch.family
     with np.errstate(all="ignore"):
-        linked = family.predictor(mean + own_share * (responses.y - mean))
-        weights = responses.weighted(family.terms(responses.y, linked).expected)
+        linked = family.link.of_mean(mean + own_share * (responses.y - mean))
+        weights = responses.weighted(
+            np.ones(len(linked)) if family.shape else family.terms(responses.y, linked).expected
+        )
     usable = np.isfinite(linked) & np.isfinite(weights)
     target = linked if responses.rows.offset is None else linked - responses.rows.offset
     weights = np.where(usable, weights, 0)
