@@ -144,10 +144,14 @@ def test_a_linear_programme_that_fails_settles_nothing(monkeypatch, status):
         return optimize.OptimizeResult(status=status, x=None)
 
     monkeypatch.setattr(optimize, "linprog", failing)
-    with pytest.raises(mp.ConvergenceError, match="near separation"):
+    # The descent's own direction proves this separation. Where there are ties only a programme can.
+    with pytest.raises(mp.NoEstimateError, match="'x0', 'x1', 'x2', 'x3' can predict"):
         mp.fit(X, y)
+    undecided = faults(trial for seed in range(60) for trial in certified.borderline_trials(seed))
+    assert undecided
+    assert all("near separation" in fault for fault in undecided)
     monkeypatch.setattr(optimize, "linprog", lambda *a, **k: (failing if k["method"] == "highs" else real)(*a, **k))
-    with pytest.raises(mp.NoEstimateError, match="separation"):
+    with pytest.raises(mp.NoEstimateError, match="'x0', 'x3' can predict"):
         mp.fit(X, y)
 
 
