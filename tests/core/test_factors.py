@@ -20,7 +20,7 @@ from maxpost.solvers.factors import (
     Outline,
     ProductCurvature,
     RootCurvature,
-    blocked,
+    cholesky,
     row_covariances,
     schur,
 )
@@ -48,7 +48,7 @@ def curvature_in(form, X, groups, patch):
     if form == "product":
         return ProductCurvature(lambda v: gram @ v, Outline(gram.diagonal(), gram[:1]))
     if form in ("iterated", "thinned"):
-        patch.setattr(blocked, "MOST_DENSE", 0 if form == "iterated" else 12)
+        patch.setattr(cholesky, "MOST_DENSE", 0 if form == "iterated" else 12)
         patch.setattr(schur, "_MOST_NEIGHBOURS", -1 if form == "iterated" else 64)
         patch.setattr(schur, "_LEAST_SHARE", 0.01)
     groups = groups[:0] if form == "no grouping" else groups

@@ -112,8 +112,8 @@ def test_separation_among_thousands_of_flat_levels():
     rng = np.random.default_rng(0)
     table = {"g": np.repeat(np.arange(5200), 3), "x": rng.normal(size=15_600), "y": 1 + rng.poisson(2, 15_600)}
     assert mp.fit("y ~ x + C(g)", table, family="poisson").se["x"] < 0.01
-    with pytest.raises(mp.InputError, match="depend on each other"):
-        mp.fit("y ~ g + C(g)", table, family="poisson")
+    with pytest.warns(mp.FitWarning, match=r"In every row, C\(g\)\[T.5199\] = "):
+        assert mp.fit("y ~ g + C(g)", table, family="poisson").params.isna().sum() == 1
     table["y"][30:33] = 0
     assert blamed("y ~ x + C(g)", table, family="poisson") == ["C(g)"]
 

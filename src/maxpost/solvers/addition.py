@@ -28,6 +28,10 @@ class Tie(ABC):
     def matrix(self) -> Matrix: ...
 
     @property
+    def is_sparse(self) -> bool:
+        return False
+
+    @property
     @abstractmethod
     def diagonal(self) -> Array: ...
 
@@ -120,6 +124,10 @@ class MatrixTie(Tie):
     @property
     def matrix(self) -> Matrix:
         return self.entries
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.entries, np.ndarray)
 
     @cached_property
     def diagonal(self) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 
-# Below this share, a Gram matrix holds too few of a residual's digits.
-_RESOLUTION = 1e-7
+RESOLUTION = 1e-7
+"""Below this share, a Gram matrix holds too few of a residual's digits."""
 _PANEL = 64
 
 
@@ -21,13 +21,16 @@ class Residuals(NamedTuple):
     """What is left is certainly no more than the columns' own rounding."""
 
 
-def residuals(gram: Array, skipped: BoolArray, rounding: Array | float = 0.0) -> Residuals:
+def residuals(
+    gram: Array, skipped: BoolArray, rounding: Array | float = 0.0, diagonal: Array | None = None
+) -> Residuals:
     """Gram-Schmidt in the given order. Only sound columns, and no skipped ones, explain later ones.
 
-    `rounding` is the length of each column's rounding errors.
+    `rounding` is the length of each column's rounding errors. `diagonal` has the columns' squares, if `gram`
+    is what an elimination left of them.
     """
-    size = len(gram)
-    scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    size, squares = len(gram), gram.diagonal() if diagonal is None else diagonal
+    scale = np.sqrt(np.where(squares > 0, squares, 1))
     unit = gram / np.outer(scale, scale)
     vectors, inverse_squares = np.eye(size), np.zeros(size)
     floors = rounding / scale
@@ -42,9 +45,9 @@ def residuals(gram: Array, skipped: BoolArray, rounding: Array | float = 0.0) ->
             if skipped[column]:
                 continue
             square, growth = left[local, local], vectors[:, column] @ vectors[:, column]
-            longest = np.sqrt(max(square, 0) + 64 * EPSILON * growth * unit[column, column])
+            longest = np.sqrt(max(square, 0) + 64 * EPSILON * growth * (squares[column] > 0))
             vanishing[column] = longest <= floors @ np.abs(vectors[:, column])
-            doubtful[column] = square <= _RESOLUTION * growth and not vanishing[column]
+            doubtful[column] = square <= RESOLUTION * growth and not vanishing[column]
             if vanishing[column] or doubtful[column]:
                 continue
             inverse_squares[column] = 1 / square

@@ -2,69 +2,115 @@
 
 A Gram matrix squares the condition number, so it cannot tell the two apart. Each doubtful column is
 therefore replaced by its residual from the earlier columns, computed from the rows, and looked at again.
+Among many levels thousands can be doubtful, so there the residuals' lengths are taken from the rows first.
 """
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.designs.sources import Blocks
 from maxpost.errors import ConvergenceError, InputError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.information import summed_gram
 from maxpost.regression.model.names import search_non_finite, terms_of
-from maxpost.regression.model.posterior import Posterior
+from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.solvers.addition import Addition
+from maxpost.solvers.addition import Addition, Matrix, dense
 from maxpost.solvers.dependence import residuals
+from maxpost.solvers.factors import Curvature
+from maxpost.solvers.factors.null_space import cleaned, echelon
 
 # A residual this small a share of the columns that made it is rounding, also after 15 digits of a text file.
 _ROUNDING = 2e-14
 _MAX_ROUNDS = 12
+# Dependent indicators combine with whole numbers, which a Gram matrix misses by less than this.
+_NEARLY_WHOLE = 1e-6
+# Each replaced column is dense. Past so many, nearly dependent levels are left for the certificate to judge.
+_MOST_REPLACED = 100
+_DENSE_NULL_CELLS = 10**6
 
 
 def flat_columns(posterior: Posterior) -> BoolArray:
-    """The columns with some coefficient that has no proper prior."""
-    return np.asarray(posterior.problem.basis.coefficients.table(~posterior.penalty.covered).any(axis=0))
+    """The columns with some coefficient that only the data can hold."""
+    return np.asarray(posterior.problem.basis.coefficients.table(posterior.penalty.improper).any(axis=0))
 
 
 def rank_checked(posterior: Posterior, columns: IntArray | None = None) -> Problem:
     """The problem in a basis where these columns, with the prior's help, are far from dependent."""
     problem = posterior.problem
-    basis = replace(
-        problem.basis, coefficients=Coefficients(problem.basis.width), columns=columns, sum_to_zero=np.zeros(0, np.intp)
-    )
+    basis = _by_column(problem.basis, columns)
     chosen = np.arange(basis.width) if columns is None else columns
     prior = _prior_curvature(posterior, problem.typical_curvature)
-    nulls: dict[int, Array] = {}
+    known, nulls = basis.aliased, None
     sizes: Array = np.zeros(basis.width)
     spreads = sizes
+    places: IntArray
     for _ in range(_MAX_ROUNDS):
-        gram = _gram(problem, basis) + basis.curvature(prior).to_dense()
-        if not np.isfinite(gram).all():
+        form = problem.strategy.gram_form(basis, posterior.penalty)
+        batches = problem.costs.blocks().map(partial(Batch.of, family=problem.family, basis=basis))
+        gram = summed_gram(form, basis.coordinates, batches).plus(1, basis.curvature(prior))
+        if not np.isfinite(gram.diagonal).all():
             search_non_finite(problem.source, problem.encoder)
             raise InputError("The squares of the columns overflow. Rescale those with values beyond 1e150.")
         if not sizes.any():
-            spreads = _spread_over(chosen, np.sqrt(gram.diagonal() / problem.totals.weight), basis.width)
+            spreads = _spread_over(chosen, np.sqrt(gram.diagonal / problem.totals.weight), basis.width)
             sizes = spreads if basis.centre is None else spreads + np.abs(basis.centre)
         lengths = sizes * np.sqrt(problem.totals.weight)
         lengths[basis.replaced] = lengths @ np.abs(basis.combinations())
-        found = residuals(gram, np.isin(chosen, basis.aliased), _ROUNDING * lengths[chosen])
-        troubled = found.vanishing | found.doubtful
-        combined = _combined(basis, chosen, found.vectors[:, troubled])
-        vectors = dict(zip(chosen[troubled].tolist(), combined.T, strict=True))
-        nulls |= {column: vectors[column] for column in chosen[found.vanishing].tolist()}
-        basis = _rebased(basis, {column: vectors[column] for column in chosen[found.doubtful].tolist()}, nulls)
-        if not found.doubtful.any() and (basis.corrections is not None or not found.vanishing.any()):
+        free, rounding = ~np.isin(chosen, basis.aliased), _ROUNDING * lengths[chosen]
+        if form.partition is None:
+            found = residuals(gram.to_dense(), ~free, rounding)
+            places = np.flatnonzero(found.vanishing | found.doubtful)
+            vectors, vanishing = found.vectors[:, places], found.vanishing[places]
+        else:
+            places, vectors, vanishing = _among_levels(gram, free, rounding, batches, basis.curvature(prior))
+        if not len(places):
+            break
+        troubled, vectors, aliased = chosen[places], _combined(basis, chosen, vectors), basis.aliased
+        if vanishing.any():
+            nulls = _joined(nulls, vectors[:, vanishing])
+            own = np.r_[np.setdiff1d(aliased, known), troubled[vanishing]]
+            own, nulls = (own, nulls) if form.partition is None else echelon(nulls, spreads)
+            aliased, nulls = np.union1d(known, own), nulls[:, np.argsort(own)]
+            if not np.isin(troubled[vanishing], own).all():  # the others' residuals lean on these
+                basis = replace(basis, aliased=aliased, replaced=known[:0], corrections=None)
+                continue
+        had_replaced = basis.corrections is not None
+        basis = _rebased(basis, troubled[~vanishing], vectors[:, ~vanishing].toarray(), aliased)
+        if vanishing.all() and (basis.corrections is not None or not had_replaced):
             break
     else:
         raise ConvergenceError("The columns are too nearly dependent to tell apart. Drop some, or add a prior.")
-    whole = replace(problem.basis, replaced=basis.replaced, corrections=basis.corrections, aliased=basis.aliased)
-    problem = replace(problem, basis=whole)
-    return _with_null_vectors(problem, nulls, sizes, spreads) if nulls else problem
+    problem = _in_basis(problem, basis)
+    return (
+        problem
+        if nulls is None
+        else _with_null_vectors(problem, np.setdiff1d(basis.aliased, known), nulls, sizes, spreads)
+    )
+
+
+def rebalanced(iterate: Iterate) -> Problem:
+    """With residuals in the place of flat columns that are weak under this iterate's curvature.
+
+    The intercept is one if the reference level's counts are a billionth of all.
+    """
+    problem, basis = iterate.posterior.problem, iterate.posterior.problem.basis
+    if problem.family.shape or basis.columns is not None:
+        return problem
+    places, vectors = iterate.curvature.weak_directions(
+        flat_columns(iterate.posterior) & (True if basis.free is None else basis.free)
+    )
+    if not 0 < len(places) <= _MOST_REPLACED or np.isin(places, basis.replaced).all():
+        return problem
+    vectors = _combined(basis, np.arange(basis.width), vectors).toarray()
+    return _in_basis(problem, _rebased(basis, places, vectors, basis.aliased))
 
 
 def rank_rechecked(posterior: Posterior, columns: IntArray) -> Problem:
@@ -74,13 +120,13 @@ def rank_rechecked(posterior: Posterior, columns: IntArray) -> Problem:
     return rank_checked(posterior, np.union1d(columns, involved))
 
 
-def rank_checked_without_matrix(posterior: Posterior, beta: Array) -> Problem:
+def rank_checked_where_flat(posterior: Posterior, beta: Array) -> Problem:
     """For a fit that forms no dense curvature: only the flat columns can be aliased."""
     problem, flat = posterior.problem, np.flatnonzero(flat_columns(posterior))
     if len(flat) <= problem.intercept:
         return problem
-    if len(flat) <= MAX_DENSE_PARAMETERS:
-        return rank_checked(posterior, flat)
+    if problem.strategy.gram_form(_by_column(problem.basis, flat), posterior.penalty).kind != "product":
+        return rank_checked(posterior, None if len(flat) == problem.basis.width else flat)
     advice = f"Past {MAX_DENSE_PARAMETERS:,} coefficients none is dropped for you: pass a prior, such as 'auto'."
     if len(flat) > problem.totals.rows:
         raise InputError(f"{problem.totals.rows:,} rows cannot determine {len(flat):,} columns. {advice}")
@@ -104,7 +150,7 @@ def describe_aliasing(problem: Problem) -> str:
     """Each aliased column as a combination of the others, for a warning."""
     assert problem.null_vectors is not None
     names, sentences = problem.encoder.names, []
-    for column, vector in list(zip(problem.basis.aliased, problem.null_vectors.T, strict=True))[:5]:
+    for column, vector in zip(problem.basis.aliased, dense(problem.null_vectors[:, :5]).T, strict=False):
         others = [other for other in np.flatnonzero(vector) if other != column]
         sums = " ".join(f"{-vector[other]:+.6g}·{names[other]}" for other in others[:6]).removeprefix("+")
         sentences.append(f"{names[column]} = {sums or 0}{' …' * (len(others) > 6)}")
@@ -124,13 +170,39 @@ def _prior_curvature(posterior: Posterior, typical: float) -> Addition:
     return Addition(scale * layout.table(whole.diagonal, np.inf).min(axis=0), ties)
 
 
-def _gram(problem: Problem, basis: Basis) -> Array:
-    return problem.source.blocks().map(partial(Batch.of, family=problem.family, basis=basis)).total(_block_gram)[0]
+def _among_levels(
+    gram: Curvature, free: BoolArray, rounding: Array, batches: Blocks[Batch], prior: Addition
+) -> tuple[IntArray, Any, BoolArray]:
+    """The weak columns, what is left of each, and whether the rows show that to be rounding."""
+    places, vectors = gram.weak_directions(free)
+    if not len(places):
+        return places, vectors, np.zeros(0, bool)
+    whole = np.rint(vectors.data)
+    np.copyto(vectors.data, whole, where=(whole != 0) & (np.abs(vectors.data - whole) < _NEARLY_WHOLE))
+    [squares] = batches.total(partial(_residual_squares, vectors.tocsr()))
+    vanishing = (np.sqrt(squares) <= rounding @ abs(vectors)) & (prior.whole_diagonal() @ abs(vectors) == 0)
+    kept = vanishing | (np.count_nonzero(~vanishing) <= _MOST_REPLACED)
+    return places[kept], vectors[:, kept], vanishing[kept]
 
 
-@np.errstate(all="ignore")
-def _block_gram(batch: Batch) -> tuple[Array]:
-    return (batch.block.gram(batch.responses.weighted(np.ones(batch.block.n_rows))),)
+def _residual_squares(vectors: Any, batch: Batch) -> tuple[Array]:
+    weights = batch.responses.weighted(np.ones(batch.block.n_rows))
+    return (weights @ (batch.block.to_sparse() @ vectors).power(2),)
+
+
+def _by_column(basis: Basis, columns: IntArray | None) -> Basis:
+    return replace(basis, coefficients=Coefficients(basis.width), columns=columns, sum_to_zero=np.zeros(0, np.intp))
+
+
+def _in_basis(problem: Problem, basis: Basis) -> Problem:
+    whole = replace(problem.basis, replaced=basis.replaced, corrections=basis.corrections, aliased=basis.aliased)
+    return replace(problem, basis=whole)
+
+
+def _joined(left: Matrix | None, right: Matrix) -> Any:
+    from scipy.sparse import csc_array, hstack
+
+    return right if left is None else hstack([csc_array(left), right], format="csc")
 
 
 def _spread_over(chosen: IntArray, values: Array, width: int) -> Array:
@@ -139,15 +211,19 @@ def _spread_over(chosen: IntArray, values: Array, width: int) -> Array:
     return spread
 
 
-def _combined(basis: Basis, chosen: IntArray, vectors: Array) -> Array:
-    """Combinations of the basis's columns, as combinations of the centred ones."""
-    vectors = _spread_over(chosen, vectors, basis.width)
-    return vectors if basis.corrections is None else vectors + basis.corrections @ vectors[basis.replaced]
+def _combined(basis: Basis, chosen: IntArray, vectors: Matrix) -> Any:
+    """Combinations of the basis's columns, as combinations of the centred ones in a CSC array."""
+    from scipy.sparse import csc_array
+
+    own = csc_array(vectors)
+    spread = csc_array((own.data, chosen[own.indices], own.indptr), (basis.width, own.shape[1]))
+    return spread if basis.corrections is None else spread + csc_array(basis.corrections) @ spread[basis.replaced]
 
 
-def _rebased(basis: Basis, doubtful: dict[int, Array], nulls: dict[int, Array]) -> Basis:
-    aliased = np.union1d(basis.aliased, list(nulls)).astype(np.intp)
-    vectors = dict(zip(basis.replaced.tolist(), basis.combinations().T, strict=True)) | doubtful
+def _rebased(basis: Basis, doubtful: IntArray, combinations: Array, aliased: IntArray) -> Basis:
+    vectors = dict(
+        zip(np.r_[basis.replaced, doubtful].tolist(), np.hstack([basis.combinations(), combinations]).T, strict=True)
+    )
     replaced = np.setdiff1d(list(vectors), aliased).astype(np.intp)
     corrections = np.array([vectors[column] for column in replaced.tolist()]).T.reshape(basis.width, -1)
     # A residual that leans on an aliased column would move that column's coefficient, so it is found anew.
@@ -157,17 +233,18 @@ def _rebased(basis: Basis, doubtful: dict[int, Array], nulls: dict[int, Array]) 
     return replace(basis, aliased=aliased, replaced=replaced, corrections=corrections)
 
 
-def _with_null_vectors(problem: Problem, nulls: dict[int, Array], sizes: Array, spreads: Array) -> Problem:
-    basis = problem.basis
-    vectors = np.array([nulls[column] for column in sorted(nulls)]).T
-    vectors[np.abs(vectors) * spreads[:, None] < 1e-9 * (spreads @ np.abs(vectors))] = 0
-    vectors[sorted(nulls), np.arange(len(nulls))] = 1
-    tolerances = (1e-7 * spreads + 1e-11 * sizes) @ np.abs(vectors)
+def _with_null_vectors(problem: Problem, own: IntArray, nulls: Any, sizes: Array, spreads: Array) -> Problem:
+    from scipy.sparse import csc_array, vstack
+
+    basis, vectors = problem.basis, cleaned(nulls, spreads)
+    vectors += csc_array((1 - vectors[own, np.arange(len(own))], (own, np.arange(len(own)))), vectors.shape)
+    tolerances = (1e-7 * spreads + 1e-11 * sizes) @ abs(vectors)
     if basis.centre is not None:
-        vectors[0] -= basis.centre @ vectors
-        vectors[0, np.abs(vectors[0]) < tolerances / 10] = 0
+        first = vectors[[0]].toarray()[0] - basis.centre @ vectors
+        vectors = vstack([csc_array([first * (np.abs(first) >= tolerances / 10)]), vectors[1:]], format="csc")
     if problem.null_vectors is not None and problem.null_tolerances is not None:
-        order = np.argsort(np.r_[np.setdiff1d(basis.aliased, list(nulls)), sorted(nulls)])
-        vectors = np.hstack([problem.null_vectors, vectors])[:, order]
+        order = np.argsort(np.r_[np.setdiff1d(basis.aliased, own), own])
+        vectors = _joined(problem.null_vectors, vectors)[:, order]
         tolerances = np.r_[problem.null_tolerances, tolerances][order]
-    return replace(problem, null_vectors=vectors, null_tolerances=tolerances)
+    is_few = basis.width * len(tolerances) <= max(_DENSE_NULL_CELLS, 2 * vectors.nnz)
+    return replace(problem, null_vectors=vectors.toarray() if is_few else vectors, null_tolerances=tolerances)

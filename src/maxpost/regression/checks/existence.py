@@ -6,25 +6,30 @@ Otherwise the directions that the other rows leave free are tried, exactly, agai
 """
 
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.sources import Least
 from maxpost.errors import NoEstimateError, listed
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import flat_columns
-from maxpost.regression.checks.separation import EvenRows, evened, rows_moved, separating_direction
+from maxpost.regression.checks.separation import FEW_DIRECTIONS, EvenRows, evened, rows_moved, separating_direction
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.information import block_hessian
+from maxpost.regression.model.costs import MANY_LEVELS
+from maxpost.regression.model.information import Form, block_information, summed_information
 from maxpost.regression.model.names import class_labels, terms_of
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.solvers.dependence import residuals
+from maxpost.solvers.addition import Addition, Matrix, dense
+from maxpost.solvers.factors.null_space import echelon
 
 # A Newton step that still moves a predictor this far, for no gain, is running away.
 _RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
 _ANY_RESIDUAL = 1e100
+# In rows times directions. Past this, the levels that may escape are too many to try each one exactly.
+_MOST_TRIED = 2e7
 _PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
 
 
@@ -32,6 +37,10 @@ class SeparationError(NoEstimateError):
     """`iterate` is where the descent had come to. It holds the rows, so a pickle leaves it out."""
 
     iterate: Iterate
+
+    def at(self, iterate: Iterate) -> Self:
+        self.iterate = iterate
+        return self
 
     def __reduce__(self) -> tuple[type, tuple[str, list[str]]]:
         return NoEstimateError, (str(self), self.columns)
@@ -60,6 +69,33 @@ def check_response(posterior: Posterior) -> None:
     )
 
 
+def check_levels(posterior: Posterior) -> None:
+    """Raise if some of many flat levels lack an outcome. A descent would take thirty steps to show it."""
+    problem, family = posterior.problem, posterior.problem.family
+    if posterior.penalty.information_power or not (family.can_escape and family.is_convex):
+        return
+    if problem.basis.size <= MANY_LEVELS or problem.basis.columns is not None:
+        return
+    is_flat = np.asarray(problem.basis.coefficients.table(~_held(posterior.penalty)).all(axis=0))
+    if not is_flat[1:].any():
+        return
+    table, columns = np.zeros((len(family.predictors), problem.basis.width)), np.arange(problem.basis.width)
+    for span, weights, outcomes in problem.level_totals:
+        # How the predictors move, for the reference level and then for each column.
+        if family.has_classes:
+            first = len(outcomes) - len(table)  # 1 if the first class has no predictor
+            moves = 1.0 * (outcomes[:1] == 0) * first - (outcomes[first:] == 0)
+        else:
+            to_one = family.link.to_one * family.has_trials
+            moves = (family.link.to_zero * (outcomes == 0) + to_one * (outcomes == weights))[None]
+        is_free = np.r_[problem.intercept and is_flat[0] and is_flat[span].all(), is_flat[span]]
+        moves = moves * (weights > 0) * is_free
+        table[:, span] = moves[:, 1:] - moves[:, :1]
+        table[:, 0] += moves[:, 0]
+    if table.any():
+        raise _separated(problem, next(EvenRows.scalings(problem, columns)), columns, table.ravel())
+
+
 def check_separation(iterate: Iterate, gap: float) -> None:
     """`gap` is what a Newton step expects to gain there. At infinity, every row at a limit is tried as escaping."""
     posterior, problem = iterate.posterior, iterate.posterior.problem
@@ -73,44 +109,55 @@ def check_separation(iterate: Iterate, gap: float) -> None:
     flat[0] |= problem.intercept
     columns = np.flatnonzero(flat if problem.basis.columns is None else flat[problem.basis.columns])
     rows = problem.strategy.sample_size
-    is_narrow = len(columns) * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
-    if rows and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
+    is_narrow = (
+        problem.strategy.gram_form(problem.basis.only(np.flatnonzero(flat)), posterior.penalty).kind != "product"
+    )
+    if rows and len(columns) <= rows / 10 and is_narrow and (problem.costs.is_all_dense or problem.source.costly):
         rows = rows if problem.source.costly else min(rows, max(6000, 30 * problem.basis.size))
-        if not len(_free_directions(problem.sampled(rows), iterate, columns, least)[0]):
+        if not len(_free_directions(problem.sampled(rows), iterate, columns, least)[1]):
             return
     if problem.batches.total(partial(_count_escaping, iterate.beta, least)) == (0,):
         return
-    if not is_narrow:
-        if gap < _SPENT_NATS:
-            check_step(iterate, iterate.step().direction)
-        return
     coefficients = problem.basis.coordinates.table(iterate.beta)[:, columns]
-    for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)):
+    for even in EvenRows.scalings(problem, columns, np.abs(coefficients).max(axis=0)) if is_narrow else ():
         directions, own = _free_directions(problem, iterate, columns, least, even.scales)
-        if len(directions):
+        if not isinstance(directions, np.ndarray) and len(own) > max(FEW_DIRECTIONS, _MOST_TRIED / problem.totals.rows):
+            is_narrow = False
+        elif len(own):
             is_intercept = problem.intercept & (own % len(columns) == 0)
-            found = separating_direction(even, directions, coefficients.ravel()[own], is_intercept)
+            found = separating_direction(even, dense(directions), coefficients.ravel()[own], is_intercept)
             if found is not None:
-                raise _separated(iterate, even, columns, found)
+                raise _separated(problem, even, columns, found).at(iterate)
+    if not is_narrow and gap < _SPENT_NATS:
+        check_step(iterate, iterate.step().direction)
 
 
 def _free_directions(
     problem: Problem, iterate: Iterate, columns: IntArray, least: float, scales: Array | None = None
-) -> tuple[Array, IntArray]:
+) -> tuple[Matrix, IntArray]:
     """A basis of what neither the prior nor the rows that are not escaping hold, and each vector's own place."""
-    basis, covered = problem.basis, iterate.posterior.penalty.covered
-    [gram] = problem.batches.total(partial(_holding_gram, iterate.beta, least, columns, scales))
-    places = basis.coordinates.places(columns)
-    # A coefficient that mixes several coordinates holds a combination of them, and no one of them.
-    mixed = basis.mixed[covered[basis.mixed]]
-    rows = basis.rows(mixed)[:, places]
-    gram += problem.totals.rows * rows.T @ rows
-    held = covered.copy()
-    held[mixed] = False
-    skipped = held[basis.places] if basis.free is None else held[basis.places] | ~basis.free
-    found = residuals(gram, skipped[places])
-    own = np.flatnonzero(found.doubtful | found.vanishing)
-    return found.vectors.T[own], own
+    basis, penalty = problem.basis, iterate.posterior.penalty
+    narrowed = basis.only(columns if basis.columns is None else basis.columns[columns])
+    form, places, held = (
+        problem.strategy.gram_form(narrowed, penalty),
+        basis.coordinates.places(columns),
+        _held(penalty),
+    )
+    [total] = problem.batches.total(partial(_holding_gram, form, iterate.beta, least, columns, scales))
+    # A coefficient that mixes several coordinates holds a combination of them, and no one of them. So does a tie.
+    mixed, rows = held & np.isin(np.arange(len(held)), basis.mixed), float(problem.totals.rows)
+    ties = (tie for tie in penalty.typical_curvature.ties if not held[tie.places].all())
+    prior = basis.curvature(Addition(rows * mixed, tuple(tie.scaled(rows / tie.diagonal.max()) for tie in ties)))
+    gram = summed_information(form, problem.family, narrowed.coordinates, total).plus(1, prior.only(places))
+    free = (~held | mixed)[basis.places] & (True if basis.free is None else basis.free)
+    own, vectors = gram.weak_directions(free[places])
+    if form.partition is not None and len(own):
+        own, vectors = echelon(vectors, np.sqrt(gram.diagonal))
+    return vectors.T, own
+
+
+def _held(penalty: Penalty) -> BoolArray:
+    return ~penalty.improper | (penalty.precision > 0) | (penalty.rate > 0)
 
 
 def _holding(beta: Array, least: float, batch: Batch) -> Array:
@@ -124,18 +171,19 @@ def _count_escaping(beta: Array, least: float, batch: Batch) -> tuple[int]:
     return (holding.size - int(np.count_nonzero(holding)),)
 
 
-def _holding_gram(beta: Array, least: float, columns: IntArray, scales: Array | None, batch: Batch) -> tuple[Array]:
+def _holding_gram(
+    form: Form, beta: Array, least: float, columns: IntArray, scales: Array | None, batch: Batch
+) -> tuple[Any]:
     chosen = batch.only(columns) if scales is None else evened(columns, scales, batch)
-    return (block_hessian(chosen, _holding(beta, least, batch)),)
+    return (block_information(form, False, chosen, _holding(beta, least, batch)),)
 
 
 def check_step(iterate: Iterate, step: Array) -> None:
     [longest] = iterate.posterior.problem.batches.total(partial(_longest_move, iterate.beta, step))
     if -longest.value > _RUNAWAY_STEP:
-        columns = np.arange(iterate.posterior.problem.basis.n_columns)
-        raise _separated(
-            iterate, next(EvenRows.scalings(iterate.posterior.problem, columns)), columns, step, share=1e-2
-        )
+        problem = iterate.posterior.problem
+        columns = np.arange(problem.basis.n_columns)
+        raise _separated(problem, next(EvenRows.scalings(problem, columns)), columns, step, share=1e-2).at(iterate)
 
 
 def _longest_move(beta: Array, step: Array, batch: Batch) -> tuple[Least]:
@@ -146,9 +194,8 @@ def _longest_move(beta: Array, step: Array, batch: Batch) -> tuple[Least]:
 
 
 def _separated(
-    iterate: Iterate, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
+    problem: Problem, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
 ) -> SeparationError:
-    problem = iterate.posterior.problem
     encoder, basis = problem.encoder, problem.basis
     sizes = even.sizes(direction).reshape(-1, len(columns)).max(axis=0)
     columns = columns[sizes > share * sizes.max()]
@@ -161,11 +208,14 @@ def _separated(
     if problem.family.has_classes:
         deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
-    error = SeparationError(
+    pooled = [term.name for term in encoder.terms if term.categorical and term.name in terms]
+    levels = ""
+    if len(pooled) == len(terms):
+        advice += f", or pool those levels alone with prior={dict.fromkeys(pooled, 'auto')}"
+        levels = " Leaving out those rows gives the other coefficients their limits." * (not problem.family.has_classes)
+    return SeparationError(
         f"No finite estimate exists (separation): {listed(terms)}{detail} can {deed} "
         f"in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "
-        f"{advice}; or drop the term, or merge its rare levels.",
+        f"{advice}; or drop the term, or merge its rare levels.{levels}",
         terms,
     )
-    error.iterate = iterate
-    return error

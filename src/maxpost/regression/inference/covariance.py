@@ -25,7 +25,8 @@ def informed_iterate(solution: Solution) -> Iterate | None:
         penalty.has_kinks and problem.basis.size <= MAX_DENSE_PARAMETERS
     ):
         return solution.in_form(DENSE)
-    return solution.measured if problem.strategy.exact_form(penalty).kind == "blocked" else None
+    is_blocked = problem.strategy.exact_form(penalty).kind == "blocked"
+    return solution.measured if is_blocked and solution.measured.factor.is_direct else None
 
 
 def model_root(solution: Solution, iterate: Iterate) -> Array | None:
@@ -60,6 +61,8 @@ def wide_covariance(solution: Solution, iterate: Iterate) -> Covariance:
 def split_covariance(iterate: Iterate) -> SplitCovariance | None:
     """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
     if iterate.form is None or iterate.form.partition is None:
+        return None
+    if iterate.form.partition.further or iterate.form.partition.replaced or iterate.posterior.problem.family.shape:
         return None
     span, factor = iterate.form.partition.grouping, iterate.factor
     count, diagonal = span.stop - span.start, np.zeros(factor.size)

@@ -1,5 +1,6 @@
 """The information of a design with many levels, summed block by block."""
 
+from collections.abc import Callable
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ class Gram(NamedTuple):
     corner: Array
 
 
-def block_grams(partition: Partition, batch: Batch, curvature: Array) -> tuple[Gram, ...]:
+def block_grams(partition: Partition, batch: Batch, pair: Callable[[int, int], Array]) -> tuple[Gram, ...]:
     """For each pair of predictors, from each row's curvature in them."""
     block, layout = batch.block, batch.coordinates
     levels, others = partition.columns(block.n_columns)
@@ -62,7 +63,7 @@ def block_grams(partition: Partition, batch: Batch, curvature: Array) -> tuple[G
         dense = Block(block.n_rows, len(others) + 1, (*dense.pieces, ones))
     grams, squares = [], parts[0].mapped(np.square)
     for first, second in _pairs(layout.n_predictors):
-        weights = batch.responses.weighted(batch.family.pair(curvature, first, second))
+        weights = batch.responses.weighted(pair(first, second))
         cells = tuple(Cells.crossed(parts[left], parts[right], weights) for left, right in _pairs(len(parts))[1:])
         borders = tuple(dense.cross(part, weights) for part in parts)
         grams.append(Gram(squares.rmatvec(weights), cells, borders, dense.gram(weights)))

@@ -1,19 +1,39 @@
-"""What is cheapest for a problem's shape: how long a block, and whether to keep blocks."""
+"""What things cost for a problem's shape: each curvature, how long a block, and whether to keep blocks.
+
+Times are nanoseconds on one core. `python -m benchmarks.cliffs` shows whether the choices made from them are smooth.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Coded, Dense
+from maxpost.designs.parts import Coded, Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import RowFamily
 from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.blocked import Partition
+from maxpost.solvers.factors.cholesky import USUAL_PRODUCTS
+from maxpost.solvers.factors.sparse import BLAS_NS, VECTOR_NS, cholesky_ns
 
-# A category with more levels than this is eliminated from the curvature, not factored with the rest.
 MANY_LEVELS = 400
+"""Up to this many coefficients, a dense curvature costs less than the calls that any other takes."""
+
+# With fewer columns than this, a further part is cheaper in the dense border than as a sparse matrix.
+_FEW_COLUMNS = 30
+# A sparse part's Gram matrix stays sparse only if its rows have few entries.
+_FEW_ENTRIES = 10
+# A multiplication in a Gram matrix with categories or sparse columns, which waits on memory.
+_SCATTERED_NS = 1.5
+# The 50 or so products that conjugate gradients take where a fit would otherwise make one curvature, by entry.
+_PRODUCTS_NS = 50 * _SCATTERED_NS
+# Sorting an entry into a sparse matrix; and the calls for one pair of sparse parts.
+_SORTED_NS, _PAIR_NS = 30.0, 3e5
+# How many numbers a blocked curvature may hold, if the design itself has fewer.
+_MOST_CELLS = 5e7
 _KEPT_BYTES = 2**24
 
 
@@ -30,12 +50,78 @@ class Costs:
     def is_all_dense(self) -> bool:
         return all(isinstance(part, Dense) for part in self.skeleton.parts)
 
+    @cached_property
+    def partition(self) -> Partition | None:
+        """The columns in use that a blocked curvature would hold as levels; None if there are none."""
+        basis, layout = self.basis, self.basis.coordinates
+        skeleton = self.skeleton if basis.columns is None else self.skeleton.select(basis.columns)
+        parts = sorted(zip(skeleton.spans, skeleton.parts, strict=True), key=lambda each: -each[1].n_columns)
+        has = layout.table(np.ones(layout.size, bool), False)
+        whole = (
+            span for span, part in parts if isinstance(part, Coded) and (has[:, span] == has[:, span][:, :1]).all()
+        )
+        grouping = next(whole, slice(0, 0))
+        kinds = Coded | Sparse if self._sparse_entries <= _FEW_ENTRIES else Coded
+        further = [span for span, part in parts if isinstance(part, kinds) and part.n_columns >= _FEW_COLUMNS]
+        if not further and not grouping.stop:
+            return None
+        replaced = (
+            np.flatnonzero(np.isin(basis.columns, basis.replaced)) if basis.columns is not None else basis.replaced
+        )
+        return Partition(grouping, tuple(span for span in further if span != grouping), tuple(replaced.tolist()))
+
+    @property
+    def dense_ns(self) -> float:
+        """To sum and factor a dense curvature; infinite if it is too large."""
+        return self._gram_ns + cholesky_ns(self.basis.size) if self.basis.size <= MAX_DENSE_PARAMETERS else np.inf
+
+    @cached_property
+    def blocked_ns(self) -> float:
+        """To sum and factor a blocked curvature; infinite if there is none, or it is too large."""
+        if self.partition is None:
+            return np.inf
+        (grouping, *further), others = self.partition.columns(self.basis.n_columns)
+        k, parts = len(self.basis.coordinates.columns), 1 + len(further)
+        groups, levels, few = len(grouping), k * sum(map(len, further)), k * len(others)
+        links = k**2 * min(self.rows * (parts + self._sparse_entries) ** 2 / 4, (groups + levels) * levels)
+        cells = groups * k**2 + (groups * k + levels) * few + links
+        if few > MAX_DENSE_PARAMETERS or cells > max(_MOST_CELLS, 2 * self.rows * self._entries):
+            return np.inf
+        summing = self._gram_ns + k * (k + 1) / 2 * parts**2 * _PAIR_NS + _SORTED_NS * links + 3 * VECTOR_NS * cells
+        eliminating = VECTOR_NS * groups * k**3 + BLAS_NS * groups * k * few**2 / 2
+        return (
+            summing
+            + eliminating
+            + min(cholesky_ns(levels + few), cholesky_ns(few) + USUAL_PRODUCTS * VECTOR_NS * links)
+        )
+
+    @property
+    def products_ns(self) -> float:
+        """Of conjugate gradients, for as much progress as one curvature gives."""
+        return float(_PRODUCTS_NS * self.rows * self._entries * np.sqrt(len(self.basis.coordinates.columns)))
+
+    @property
+    def _gram_ns(self) -> float:
+        multiplications = self.rows * (self._entries * len(self.basis.coordinates.columns)) ** 2 / 2
+        return multiplications * (BLAS_NS if self.is_all_dense else _SCATTERED_NS)
+
+    @property
+    def _entries(self) -> float:
+        return min(self.row_bytes / 8, self.basis.n_columns)
+
+    @property
+    def _sparse_entries(self) -> float:
+        others = sum(part.row_bytes for part in self.skeleton.parts if not isinstance(part, Sparse))
+        return (self.row_bytes - others) / 12
+
     def blocks(self) -> Blocks[Rows]:
         """Each block makes a whole Gram matrix, which must not cost more to add up than to compute."""
         basis, least_rows = self.basis, 1
         if MANY_LEVELS < basis.n_columns <= MAX_DENSE_PARAMETERS:
             least_rows = min(basis.n_columns, 1000)
         levels = sorted(part.n_columns for part in self.skeleton.parts if isinstance(part, Coded))
+        if levels:  # each block makes a sum for every level and dense column
+            least_rows = max(least_rows, min(4 * levels[-1], self.rows // 2))
         if len(levels) > 1:
             # Each category is several short calls a block, between which the threads wait for the GIL.
             wanted = max(levels[-1] * levels[-2] // 4, 2 * BLOCK_BYTES // int(self.row_bytes + 64))

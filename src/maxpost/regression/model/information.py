@@ -1,11 +1,13 @@
 """From each row's curvature in its predictors to the curvature in the coordinates: the information."""
 
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.designs.sources import Blocks
 from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.blocked import Partition, block_grams, blocked_information
@@ -35,7 +37,7 @@ DENSE = Form("dense")
 def block_information(form: Form, by_root: bool, batch: Batch, curvature: Array) -> Any:
     """A block's part of the sums that `summed_information` takes. The form is not "product"."""
     if form.partition is not None:
-        return block_grams(form.partition, batch, curvature)
+        return block_grams(form.partition, batch, partial(batch.family.pair, curvature))
     return _block_root(batch, curvature) if by_root else block_hessian(batch, curvature, form.dtype)
 
 
@@ -43,6 +45,20 @@ def summed_information(form: Form, family: RowFamily, layout: Coefficients, tota
     if form.partition is not None:
         return blocked_information(form.partition, layout, total)
     return dense_information(family, total) if isinstance(total, np.ndarray) else total
+
+
+def summed_gram(form: Form, layout: Coefficients, batches: Blocks[Batch]) -> Curvature:
+    """Xᵀ · diag(weights) · X, for batches that have one coordinate for each column."""
+    [total] = batches.total(partial(_block_gram, form.partition))
+    return DenseCurvature(total) if form.partition is None else blocked_information(form.partition, layout, total)
+
+
+@np.errstate(all="ignore")
+def _block_gram(partition: Partition | None, batch: Batch) -> tuple[Any]:
+    ones = np.ones(batch.block.n_rows)
+    if partition is None:
+        return (batch.block.gram(batch.responses.weighted(ones)),)
+    return (block_grams(partition, batch, lambda *_: ones),)
 
 
 def dense_information(family: RowFamily, matrix: Array) -> DenseCurvature | ShiftInvariantCurvature:

@@ -14,6 +14,7 @@ from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.likelihood import Sums
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition
+from maxpost.solvers.dependence import RESOLUTION
 from maxpost.solvers.descent import Point, Step, newton_step
 from maxpost.solvers.factors import (
     Curvature,
@@ -24,6 +25,8 @@ from maxpost.solvers.secant import SecantMemory
 
 DOUBTFUL_PIVOT = 1e-5
 """Below this, a curvature may hide dependent columns."""
+# The intercept's pivot is the reference level's share of the rows, which is small without any dependence.
+_DOUBTFUL_AMONG_LEVELS = 2 * RESOLUTION
 
 
 class CollinearityError(Exception):
@@ -200,7 +203,8 @@ class Walk:
 
     def _step(self, iterate: Iterate) -> Step:
         posterior = self._posterior
-        if self.last is None and not posterior.rank_checked and iterate.factor.least_pivot < DOUBTFUL_PIVOT:
+        doubtful = _DOUBTFUL_AMONG_LEVELS if iterate.form and iterate.form.partition else DOUBTFUL_PIVOT
+        if self.last is None and not posterior.rank_checked and iterate.factor.least_pivot < doubtful:
             raise CollinearityError
         if self._preconditioner and posterior.penalty.is_normal:
             self._factor = iterate.factor = self._factor or iterate.factor

@@ -24,7 +24,8 @@ from maxpost.regression.model.information import Kind
 from maxpost.regression.model.likelihood import Likelihood
 from maxpost.regression.model.ranking import signed_ranks
 from maxpost.regression.model.strategy import SMALL_CELLS, Strategy
-from maxpost.regression.model.totals import Glimpse, Totals, glimpse_of, totals_of
+from maxpost.regression.model.totals import Glimpse, LevelTotals, Totals, glimpse_of, level_totals_of, totals_of
+from maxpost.solvers.addition import Matrix
 from maxpost.threads import single_threaded_blas
 
 _FEW_ROWS = 200
@@ -45,7 +46,8 @@ class Problem:
     """Everything about a fit but its prior and its dispersion.
 
     Attributes:
-        null_vectors: For each aliased column, the combination of the user's columns that vanishes.
+        null_vectors: For each aliased column, the combination of the user's columns that vanishes. They
+            are a SciPy CSC array where many levels are aliased.
         null_tolerances: How far from 0 each of those may be in a new row.
         softening: The share by which each response is moved towards the mean response.
         by_root: Whether dense curvatures are held as roots, since a Gram matrix proved too coarse.
@@ -58,7 +60,7 @@ class Problem:
     basis: Basis
     totals: Totals
     glimpse: Glimpse
-    null_vectors: Array | None = None
+    null_vectors: Matrix | None = None
     null_tolerances: Array | None = None
     softening: float = 0.0
     by_root: bool = False
@@ -136,6 +138,10 @@ class Problem:
     def column_squares(self) -> Array:
         """Each column's weighted sum of squares."""
         return self.batches.total(_column_squares)[0]
+
+    @cached_property
+    def level_totals(self) -> list[LevelTotals]:
+        return level_totals_of(self.source, self.family, self.glimpse.skeleton)
 
     @cached_property
     def by_column(self) -> Any:

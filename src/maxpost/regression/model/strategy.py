@@ -5,24 +5,28 @@ since `certificate.py` judges the end of every descent.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from maxpost.designs.parts import Coded, Dense
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.designs.parts import Dense
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.model.blocked import Partition
+from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.costs import MANY_LEVELS, Costs
-from maxpost.regression.model.information import DENSE, Form, Kind
+from maxpost.regression.model.information import Form, Kind
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 
 # In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
 SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
 # In multiplications: up to this, a Hessian costs no more than the calls around it.
 _QUICK_HESSIAN = 4_000_000
-_MAX_BORDER_CELLS = 10_000_000
+# Many levels and the intercept share a weak direction, which costs conjugate gradients this many times their due.
+_SLOWER_AMONG_LEVELS = 3
+# A step under a Laplace prior factors its curvature about this often.
+_FACES = 5
+# Each entry of a prior's dense matrix, when it is added to a sparse one.
+_TIED_NS = 100.0
 # With more columns than this, a Laplace prior is solved on those that matter.
 _SCREENED_WIDTH = 300
 # With more rows than this, or sparse ones, a single fit is quicker by conjugate gradients than in the dual form.
@@ -48,7 +52,7 @@ class Forced:
     """A strategy that a test imposes on problems of any size, which then stop as early as large ones do.
 
     Attributes:
-        kind: The curvature. An arrow needs a category, and is dense without one.
+        kind: The curvature. A blocked one needs levels, and is dense without them.
         preconditioned: Whether to take passes without a curvature.
         sample: The share of the rows that stands in for all.
         streamed: Whether to count a pass as costly.
@@ -112,29 +116,57 @@ class Strategy:
 
     def form(self, penalty: Penalty) -> Form:
         """The cheapest curvature with which to take exact Newton steps."""
-        basis, observed = self.costs.basis, not self.costs.family.is_canonical
-        # Only a dense matrix tells which flat columns depend on which.
-        flat_columns = (~penalty.covered).sum() / len(basis.coefficients.columns)
-        needs_matrix = basis.size <= MAX_DENSE_PARAMETERS and flat_columns > MANY_LEVELS
-        if kind := self.kind or (self.forced and self.forced.kind):
-            span = self._arrow_span(penalty) if kind == "blocked" else None
-            return Form(
-                "blocked" if span else "product" if kind == "product" else "dense", observed, span and Partition(span)
-            )
-        if basis.size <= MANY_LEVELS or needs_matrix:
-            return Form("dense", observed)
-        span = self._arrow_span(penalty)
-        # Beside a second large category, the arrow's border is a large dense matrix.
-        if span and (basis.size - (span.stop - span.start) <= MANY_LEVELS or not penalty.covered[span].all()):
-            return Form("blocked", observed, Partition(span))
-        return Form("dense" if span is None and self._dense_pays(penalty) else "product", observed)
+        kind = self.kind or (self.forced and self.forced.kind) or self._cheapest(penalty)
+        return self._form(kind, observed=not self.costs.family.is_canonical)
 
     def exact_form(self, penalty: Penalty) -> Form:
         """The expected information, in a form that gives exact traces and determinants if any can."""
-        form = self.form(penalty)._replace(observed=False)
-        if form.kind == "product" and (span := self._arrow_span(penalty)) is not None:
-            return Form("blocked", partition=Partition(span))
-        return DENSE if form.kind == "product" and self.costs.basis.size <= MAX_DENSE_PARAMETERS else form
+        kind = self.form(penalty).kind
+        return self._form(self._explicit(penalty)[0] if kind == "product" else kind)
+
+    def gram_form(self, basis: Basis, penalty: Penalty) -> Form:
+        """The form in which to look for dependence among another basis's columns; "product" if they are too many."""
+        other = replace(self, costs=replace(self.costs, basis=basis))
+        is_forced = self.forced is not None and self.forced.kind == "blocked"
+        return other._form("blocked" if is_forced else other._explicit(penalty)[0])
+
+    def _form(self, kind: Kind, observed: bool = False) -> Form:
+        partition = self.costs.partition if kind == "blocked" else None
+        return Form("dense" if kind == "blocked" and partition is None else kind, observed, partition)
+
+    def _explicit(self, penalty: Penalty) -> tuple[Kind, float]:
+        """The cheaper of the curvatures whose entries are held, and its cost; "product" if neither fits."""
+        costs = self.costs
+        if costs.basis.size <= MANY_LEVELS:
+            return "dense", 0.0
+        tied = sum(len(tie.places) ** 2 for tie in penalty.typical_curvature.ties if not tie.is_sparse)
+        blocked = costs.blocked_ns + _TIED_NS * tied
+        if blocked < costs.dense_ns:
+            return "blocked", blocked
+        return "dense" if costs.dense_ns < np.inf else "product", costs.dense_ns
+
+    def _cheapest(self, penalty: Penalty) -> Kind:
+        (kind, cost), costs = self._explicit(penalty), self.costs
+        if not cost:
+            return kind
+        if kind == "blocked" and costs.partition is not None:
+            has_kinks = costs.basis.coordinates.table(penalty.rate[costs.basis.places] > 0).any(axis=0)
+            if has_kinks.sum() > MANY_LEVELS:  # each of many faces would take a new factor
+                kind, cost = "dense" if costs.dense_ns < np.inf else "product", costs.dense_ns
+            elif costs.partition.grouping.stop:
+                cost *= (_FACES if has_kinks.any() else 1) / _SLOWER_AMONG_LEVELS
+        # Only a matrix bounds the error among many flat columns, and gives a dispersion its exact degrees of freedom.
+        needs_matrix = (
+            penalty.improper.sum() > MANY_LEVELS * len(costs.basis.coefficients.columns)
+            or bool(penalty.tied)
+            or penalty.information_power
+            or (
+                costs.family.has_dispersion
+                and not penalty.may_bend_down
+                and (costs.is_all_dense or not penalty.has_kinks)
+            )
+        )
+        return kind if self.is_costly or needs_matrix or cost < costs.products_ns else "product"
 
     @cached_property
     def sample_size(self) -> int | None:
@@ -206,34 +238,6 @@ class Strategy:
         if self.forced:
             return self.forced.dual
         return has_scales or (self.costs.rows <= _FEW_ROWS and self.costs.is_all_dense)
-
-    def _arrow_span(self, penalty: Penalty) -> slice | None:
-        """The columns of a category that has most of the coefficients, if nothing ties its levels together."""
-        skeleton, basis = self.costs.skeleton, self.costs.basis
-        spans = [span for span, part in zip(skeleton.spans, skeleton.parts, strict=True) if isinstance(part, Coded)]
-        if not spans or self.costs.family.shape or basis.columns is not None or penalty.has_kinks:
-            return None
-        span = max(spans, key=lambda span: span.stop - span.start)
-        levels = span.stop - span.start
-        rest = basis.width - levels
-        tied = [basis.mixed, basis.replaced, *penalty.tied]
-        if any(((span.start <= places) & (places < span.stop)).any() for places in tied):
-            return None
-        return span if rest < levels and rest * levels <= _MAX_BORDER_CELLS else None
-
-    def _dense_pays(self, penalty: Penalty) -> bool:
-        costs, size, sets = self.costs, self.costs.basis.size, len(self.costs.basis.coefficients.columns)
-        if size > MAX_DENSE_PARAMETERS:
-            return False
-        entries = min(costs.row_bytes / 8, costs.basis.n_columns)
-        # In multiplications by BLAS. Sparse ones, and those that wait on memory, cost about 30 of these.
-        gram = costs.rows * (entries * sets) ** 2 / 2 * (1 if costs.is_all_dense else 30) + size**3 / 6
-        products = 50 * 30 * costs.rows * entries * np.sqrt(sets)
-        # A dispersion needs the effective number of parameters, which only a matrix gives exactly.
-        needs_matrix = bool(penalty.tied) or (
-            costs.family.has_dispersion and not penalty.may_bend_down and (costs.is_all_dense or not penalty.has_kinks)
-        )
-        return self.is_costly or needs_matrix or gram < products
 
 
 def _cheapest_share(rows: int, size: int, margin: float, most: float) -> float:

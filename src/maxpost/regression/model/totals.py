@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Dense
+from maxpost.designs.parts import Coded, Dense
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Least, Source
 from maxpost.estimate.fingerprint import fingerprint
@@ -64,6 +64,30 @@ def totals_of(source: Source, family: RowFamily, *, identify: bool = False) -> T
     if isinstance(source, InMemory):  # without their columns, the rows make a few long blocks
         source = InMemory(replace(source.rows, design=Design(source.n_rows, (), False)))
     return source.blocks().total(partial(_block_totals, family, identify))
+
+
+class LevelTotals(NamedTuple):
+    """The weights and weighted responses of a category's rows without a column, and then of each column's."""
+
+    span: slice
+    weights: Array
+    outcomes: Array
+
+
+def level_totals_of(source: Source, family: RowFamily, skeleton: Design) -> list[LevelTotals]:
+    parts = enumerate(skeleton.parts)
+    if not (chosen := [number for number, part in parts if isinstance(part, Coded) and part.values is None]):
+        return []
+    sums = source.blocks().total(partial(_block_level_totals, family, chosen))
+    return [LevelTotals(skeleton.spans[number], *each) for number, each in zip(chosen, sums, strict=True)]
+
+
+def _block_level_totals(family: RowFamily, chosen: list[int], rows: Rows) -> tuple[tuple[Array, Array], ...]:
+    responses = Responses.of(rows, family)
+    parts: Any = responses.rows.design.parts
+    levels = (Coded(parts[number].codes.astype(np.intp) + 1, parts[number].n_columns + 1) for number in chosen)
+    values = responses.weighted(np.ones(responses.y.shape[-1])), responses.weighted(responses.y)
+    return tuple((level.rmatvec(values[0]), level.rmatvec(values[1])) for level in levels)
 
 
 def glimpse_of(source: Source, n_columns: int) -> Glimpse:

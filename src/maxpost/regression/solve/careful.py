@@ -10,7 +10,7 @@ import numpy as np
 
 from maxpost.errors import ConvergenceError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.regression.checks.collinearity import rank_rechecked
+from maxpost.regression.checks.collinearity import flat_columns, rank_rechecked, rebalanced
 from maxpost.regression.checks.existence import check_separation
 from maxpost.regression.checks.separation import FEW_DIRECTIONS
 from maxpost.regression.model.posterior import Iterate, Walk
@@ -77,18 +77,19 @@ def _sounder(iterate: Iterate, model: ModelStep) -> Iterate:
     """The same iterate with a curvature whose solves are more to be trusted, and cost more."""
     posterior, problem, beta = iterate.posterior, iterate.posterior.problem, iterate.beta
     assert iterate.form is not None
-    columns = model.doubtful
+    columns, kind, has_flat_levels = model.doubtful, iterate.form.kind, False
     if iterate.form.partition is not None:
         columns = iterate.form.partition.columns(problem.basis.n_columns)[1]
+        flat = flat_columns(posterior)[slice(None) if problem.basis.columns is None else problem.basis.columns]
+        has_flat_levels = bool(np.delete(flat, columns).any())
+        kind = "dense" if has_flat_levels and problem.basis.size <= MAX_DENSE_PARAMETERS else "product"
     if columns is not None and not posterior.penalty.has_kinks and not problem.by_root:
-        rebased = rank_rechecked(posterior, columns)
+        rebased = rebalanced(iterate) if has_flat_levels else rank_rechecked(posterior, columns)
         if len(rebased.basis.replaced) > len(problem.basis.replaced):
             beta = rebased.basis.from_user(problem.basis.to_user(beta))
             return replace(posterior, problem=rebased).at(beta, rebased.strategy.form(posterior.penalty))
     if not problem.by_root:
-        problem = replace(
-            problem, by_root=True, kind="product" if iterate.form.kind == "blocked" else iterate.form.kind
-        )
+        problem = replace(problem, by_root=True, kind=kind)
     elif iterate.form.kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS:
         problem = replace(problem, kind="dense")
     else:

@@ -1,6 +1,7 @@
 """From a posterior to its verified optimum, or to the reason why there is none."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import isfinite
 
@@ -8,8 +9,14 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
-from maxpost.regression.checks.collinearity import rank_checked, rank_checked_without_matrix
-from maxpost.regression.checks.existence import SeparationError, check_response, check_separation, check_step
+from maxpost.regression.checks.collinearity import rank_checked, rank_checked_where_flat
+from maxpost.regression.checks.existence import (
+    SeparationError,
+    check_levels,
+    check_response,
+    check_separation,
+    check_step,
+)
 from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
@@ -27,13 +34,14 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
     """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
     check_response(posterior)
     try:
+        check_levels(posterior)
         solution = _full_rank_optimum(posterior, exact, certify)
         _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
     iterate, is_concave = solution.iterate, posterior.penalty.may_bend_down or not posterior.problem.family.is_convex
-    is_dense = iterate.form is not None and iterate.form.kind == "dense" and not posterior.penalty.has_kinks
-    if is_dense and is_concave and iterate.factor.least_pivot == 0:
+    is_explicit = iterate.form is not None and iterate.form.kind != "product" and not posterior.penalty.has_kinks
+    if is_explicit and is_concave and iterate.factor.least_pivot == 0:
         raise ConvergenceError(
             "The descent ended where the objective is flat or curves down, which is no verified optimum. "
             "Use the family's default link, or a normal prior."
@@ -65,13 +73,15 @@ def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = T
 
 def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
     problem, penalty = posterior.problem, posterior.penalty
-    if penalty.has_kinks or problem.strategy.form(penalty).kind != "dense":
-        problem = rank_checked_without_matrix(posterior, baseline_start(problem, penalty))
-        return _best_of_starts(replace(posterior, problem=problem), exact, certify)
-    try:
-        return _best_of_starts(replace(posterior, rank_checked=False), exact, certify)
-    except CollinearityError:
-        return _best_of_starts(replace(posterior, problem=rank_checked(posterior)), exact, certify)
+    kind = problem.strategy.form(penalty).kind
+    if not penalty.has_kinks and kind != "product":
+        with suppress(CollinearityError):
+            return _best_of_starts(replace(posterior, rank_checked=False), exact, certify)
+    if kind == "dense" and not penalty.has_kinks:
+        problem = rank_checked(posterior)
+    else:
+        problem = rank_checked_where_flat(posterior, baseline_start(problem, penalty))
+    return _best_of_starts(replace(posterior, problem=problem), exact, certify)
 
 
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:

@@ -9,14 +9,11 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.dense import SINGULAR_PIVOT, Cholesky, triangle
-from maxpost.solvers.dependence import residuals
 from maxpost.solvers.factors.interface import Curvature, Factor
 
 # A root's columns are told apart down to this share of their length. Below it, the rounding of a gradient alone
 # would look like a gap of 1e-8 nats.
 _ROOT_RESOLUTION = 1e-12
-# Above this pivot no column is worth a search for dependence.
-_DEPENDENT_PIVOT = 1e-10
 # A parameter without any curvature gets this much, so that a slope along it shows as a vast gap.
 _NO_CURVATURE = 1e-88
 
@@ -98,12 +95,6 @@ class _Matrix(Curvature):
 
     def product(self, vector: Array) -> Array:
         return self.to_dense() @ vector
-
-    def independent(self, free: BoolArray) -> BoolArray:
-        if self.factor(free).least_pivot >= _DEPENDENT_PIVOT:
-            return free
-        found = residuals(self.to_dense(), ~free)
-        return free & ~(found.doubtful | found.vanishing)
 
 
 @dataclass(frozen=True, eq=False)

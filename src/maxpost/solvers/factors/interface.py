@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
-from maxpost.solvers.addition import Addition, RootTie
+from maxpost.solvers.addition import Addition, Matrix, RootTie
+from maxpost.solvers.dependence import residuals
 
 CELLS_AT_ONCE = 2**21
 """How large a working array may be, where the work can be done in parts."""
@@ -15,6 +16,8 @@ CELLS_AT_ONCE = 2**21
 # A longer vector averages out more of each probe's noise.
 _MOST_PROBES, _PROBED_ENTRIES = 24, 400_000
 _PROBE_ACCURACY, _COLUMN_ACCURACY = 1e-2, 1e-10
+# Above this pivot no column is worth a search for dependence.
+_DEPENDENT_PIVOT = 1e-10
 
 
 class Factor(ABC):
@@ -151,9 +154,19 @@ class Curvature(ABC):
         """With solves to this accuracy, helped by the curvature among some parameters, if they are truncated."""
         return self
 
+    def weak_directions(self, free: BoolArray) -> tuple[IntArray, Matrix]:
+        """The free parameters whose columns others explain as far as a Gram matrix can tell, and for each the
+        combination that is left of it, as the columns of an array.
+        """
+        found = residuals(self.to_dense(), ~free)
+        places = np.flatnonzero(found.doubtful | found.vanishing)
+        return places, found.vectors[:, places]
+
     def independent(self, free: BoolArray) -> BoolArray:
         """The free parameters, without those whose columns are seen to depend on the others'."""
-        return free
+        if self.factor(free).least_pivot >= _DEPENDENT_PIVOT:
+            return free
+        return free & ~np.isin(np.arange(len(free)), self.weak_directions(free)[0])
 
     def to_dense(self) -> Array:
         return np.array([self.product(unit) for unit in np.eye(len(self.diagonal))])

@@ -61,10 +61,15 @@ def dense_gram(matrix: Any) -> Array:
     return gram
 
 
+def owners(matrix: Any) -> IntArray:
+    """The row of each stored entry, or in a CSC array its column."""
+    return np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
+
+
 def expanded(matrix: Any, rows: IntArray) -> tuple[IntArray, IntArray, Array]:
     """The entries of these rows, which may repeat: each one's place in `rows`, its column and its value."""
     chosen = matrix[rows]
-    return np.repeat(np.arange(len(rows)), np.diff(chosen.indptr)), chosen.indices, chosen.data
+    return owners(chosen), chosen.indices, chosen.data
 
 
 def product_entries(matrix: Any, dense: Array, rows: IntArray, columns: IntArray) -> Array:
