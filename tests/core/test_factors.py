@@ -25,6 +25,7 @@ from maxpost.solvers.factors import (
     schur,
 )
 from maxpost.solvers.factors import sparse as products
+from maxpost.solvers.roots import Root
 
 FORMS = ("dense", "root", "blocked", "no grouping", "iterated", "thinned", "product")
 
@@ -104,6 +105,11 @@ def test_a_factor_is_the_inverse(form, seed, k, held, ties):
             )
             return
         np.testing.assert_allclose(factor.inverse_diagonal(), inverse.diagonal(), **close)
+        root, meat = Root(*factor.inverse_parts()), X[::2].T @ X[::2]
+        np.testing.assert_allclose(root.times(np.eye(size)), inverse, **close)
+        np.testing.assert_allclose(
+            root.around(sparse.csr_array(meat)).times(np.eye(size)), inverse @ meat @ inverse, **close
+        )
         assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(whole[np.ix_(free, free)])[1])
         assert factor.trace(addition) == pytest.approx(np.trace(inverse @ addition.to_dense()))
         factor, some = pickle.loads(pickle.dumps(factor)), places[::2]
@@ -118,15 +124,6 @@ def test_a_singular_curvature_is_not_called_sound(form, monkeypatch):
     assert curvature_in(form, X, groups, monkeypatch).factor().is_sound(1e-8)
     X[:, -1] = X[:, 3] + X[:, 20] - X[:, 25]
     assert not curvature_in(form, X, groups, monkeypatch).factor().is_sound(1e-8)
-
-
-def test_a_blocked_curvature_is_rebuilt_from_its_arrays_if_they_fit(monkeypatch):
-    _, X, groups = panel(0)
-    arrays = curvature_in("blocked", X, groups, monkeypatch).to_arrays()
-    np.testing.assert_allclose(BlockedCurvature.from_arrays(arrays).to_dense(), X.T @ X, atol=1e-12)
-    for name in ("order", "links_indices", "among_indptr"):
-        with pytest.raises(ValueError, match=r"fit together|ind"):
-            BlockedCurvature.from_arrays(arrays | {name: arrays[name] + 1000})
 
 
 @pytest.mark.parametrize("method", ["blas", "sparse", "compiled"])

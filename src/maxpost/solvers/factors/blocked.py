@@ -1,6 +1,5 @@
 """The curvature of a model with many levels, in memory that grows with its non-zero entries."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -73,28 +72,3 @@ class BlockedCurvature(Arrow, Curvature):
         border = csr_array(self.border)
         whole = block_array([[levels, border], [border.T, csr_array(self.corner)]], format="csr")
         return whole[self.position][:, self.position]
-
-    def to_arrays(self) -> dict[str, Any]:
-        arrays = {"order": self.order, "blocks": self.blocks, "border": self.border, "corner": self.corner}
-        for name, matrix in (("links", self.links), ("among", self.among)):
-            arrays |= {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
-        return arrays
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        """Raises ValueError unless they fit together."""
-        from scipy.sparse import csr_array
-
-        blocks, border, corner = (np.asarray(arrays[name], float) for name in ("blocks", "border", "corner"))
-        order, (count, k, width), (edge, few) = np.asarray(arrays["order"], np.intp), blocks.shape, border.shape
-        is_permutation = np.array_equal(np.sort(order), np.arange(edge + few))
-        if not is_permutation or not 0 < k == width or corner.shape != (few, few) or edge < count * k:
-            raise ValueError("The blocks of a curvature do not fit together.")
-        matrices = []
-        for name, n_rows in (("links", count * k), ("among", edge - count * k)):
-            indices = (np.asarray(arrays[f"{name}_{part}"], np.intp) for part in ("indices", "indptr"))
-            matrices.append(
-                csr_array((np.asarray(arrays[f"{name}_data"], float), *indices), (n_rows, edge - count * k))
-            )
-            matrices[-1].check_format()
-        return cls(order, blocks, matrices[0], matrices[1], border, corner)

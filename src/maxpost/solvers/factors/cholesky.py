@@ -11,7 +11,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.dense import SINGULAR_PIVOT
 from maxpost.solvers.factors import sparse
 from maxpost.solvers.factors.dense import DenseFactor
-from maxpost.solvers.factors.elimination import Arrow, Elimination, block_product
+from maxpost.solvers.factors.elimination import Arrow, Elimination, block_diagonal, block_product
 from maxpost.solvers.factors.interface import CELLS_AT_ONCE, Factor
 from maxpost.solvers.factors.iterative import column_dots, lanczos_draws, strides, tridiagonal
 from maxpost.solvers.factors.schur import Schur
@@ -67,6 +67,17 @@ class BlockedFactor(Factor):
     def draw(self, normals: Array) -> Array:
         own, rest = normals[: self._count], normals[self._count :]
         return self._first.backward(own, self._rest.draw(rest)).take(self._position, 0)
+
+    def inverse_parts(self) -> tuple[Array, Any, Any]:
+        from scipy.sparse import csr_array, eye_array, hstack, vstack
+
+        (core, inner, later), (links, border) = self._rest.inverse_parts(), self._carried
+        loadings = vstack([-hstack([links, csr_array(border)]), eye_array(self._rest.size, format="csr")], format="csr")
+        own = vstack([block_diagonal(self._first.roots), csr_array((self._rest.size, self._count))], format="csr")
+        if inner is not None:
+            loadings, own = loadings @ inner, hstack([own, loadings @ later], format="csr")
+        own.eliminate_zeros()
+        return core, loadings[self._position], own[self._position]
 
     def inverse_columns(self, places: IntArray) -> Array:
         if (self._position[places] < self._edge).any():
@@ -254,6 +265,10 @@ class SchurFactor(Factor):
 
     def inverse_entries(self, rows: IntArray, columns: IntArray) -> Array:
         return self._direct.inverse_entries(rows, columns) if self._direct else super().inverse_entries(rows, columns)
+
+    def inverse_parts(self) -> tuple[Array, Any, Any]:
+        assert self._direct is not None
+        return self._direct.inverse_parts()
 
     def dense_inverse(self) -> Array | None:
         return self._direct.dense_inverse() if self._direct else None

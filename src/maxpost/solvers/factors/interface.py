@@ -62,6 +62,13 @@ class Factor(ABC):
         """A dense L with LLᵀ = H⁻¹."""
         return self.draw(np.eye(self.size))
 
+    def inverse_parts(self) -> tuple[Array, Any, Any]:
+        """If `is_direct`: a dense R, and CSR arrays Z and A, with H⁻¹ = ZR(ZR)ᵀ + AAᵀ. A dense factor has only R.
+
+        Z is the identity on the parameters that are left at the end, and A is triangular in the order of elimination.
+        """
+        return self.inverse_root(), None, None
+
     def inverse_columns(self, places: IntArray) -> Array:
         units = np.zeros((self.size, len(places)))
         units[places, np.arange(len(places))] = 1

@@ -14,3 +14,22 @@ def add_half_gram(starts: IntArray, columns: IntArray, values: Array, half: Arra
             line[own[first]] += value * value / 2
             for second in range(first):
                 line[own[second]] += value * entries[second]
+
+
+@compiled
+def fill_row_forms(
+    left: tuple[IntArray, IntArray, Array], matrix: Array, right: tuple[IntArray, IntArray, Array], forms: Array
+) -> None:
+    """The diagonal of left · matrix · rightᵀ, for CSR arrays given by their starts, columns and values."""
+    for row in range(len(forms)):
+        own, entries = (
+            right[1][right[0][row] : right[0][row + 1]],
+            right[2][right[0][row] : right[0][row + 1]],
+        )
+        total = 0.0
+        for first in range(left[0][row], left[0][row + 1]):
+            line, inner = matrix[left[1][first]], 0.0
+            for second in range(len(own)):
+                inner += line[own[second]] * entries[second]
+            total += left[2][first] * inner
+        forms[row] = total

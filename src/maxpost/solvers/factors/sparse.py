@@ -66,6 +66,27 @@ def owners(matrix: Any) -> IntArray:
     return np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
 
 
+def row_forms(left: Any, dense: Array, right: Any) -> Array:
+    """The diagonal of left · dense · rightᵀ."""
+    forms, lengths = np.empty(left.shape[0]), [np.diff(each.indptr).astype(float) for each in (left, right)]
+    along_rows = (MIXED_NS * left.nnz + VECTOR_NS * left.shape[0]) * right.shape[1]
+    if along_rows > max(COMPILED_NS * (lengths[0] @ lengths[1]), _WORTH_COMPILING_NS):
+        from maxpost.solvers.factors.kernels import fill_row_forms
+
+        fill_row_forms(_stored(left), np.ascontiguousarray(dense), _stored(right), forms)
+        return forms
+    at_once = CELLS_AT_ONCE // max(right.shape[1], 1) + 1
+    for rows in (slice(start, start + at_once) for start in range(0, len(forms), at_once)):
+        forms[rows] = np.vecdot(left[rows] @ dense, right[rows].toarray())
+    return forms
+
+
+def _stored(matrix: Any) -> tuple[IntArray, Any, Array]:
+    """In one set of types, so that a loop is compiled once. An index without a sign needs no check for one."""
+    columns = np.require(matrix.indices, np.int32, "CW").view(np.uint32)
+    return matrix.indptr.astype(np.intp), columns, np.require(matrix.data, float, "CW")
+
+
 def expanded(matrix: Any, rows: IntArray) -> tuple[IntArray, IntArray, Array]:
     """The entries of these rows, which may repeat: each one's place in `rows`, its column and its value."""
     chosen = matrix[rows]
