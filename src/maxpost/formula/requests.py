@@ -41,6 +41,8 @@ class Roles(NamedTuple):
     ) -> Request:
         """`text` names the columns that a model knows as text, though a new file may hold only digits in them."""
         variables = [*responses, *predictors, *filter(None, [self.offset])]
+        if not (variables or self.named):  # a plain matrix, whose fit may take under a millisecond
+            return Request((), {}, None, (), (), (), 0, {})
         categories = _columns_among([variable.expression for variable in variables if variable.as_category])
         computed_with: set[str] = set()
         numeric = {name for role, name in self.named.items() if role in ("precision", "trials", "offset")}

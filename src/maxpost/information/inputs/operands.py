@@ -12,6 +12,7 @@ from maxpost.errors import InputError, warn
 from maxpost.information.inputs.encoding import as_array, as_column, encode_rows, library_of
 from maxpost.information.inputs.tally import looks_continuous, tally
 from maxpost.information.kinds import Counts, Logits, Samples
+from maxpost.tables.codes import without_unused
 
 Kind = Literal["probabilities", "counts", "logits"]
 
@@ -156,10 +157,7 @@ def sample_index(samples: Any, axis: int) -> Any:
 
 def _count_rows(samples: NDArray[Any], name: str, keep_labels: bool) -> tuple[NDArray[Any], Any]:
     """Counts for each sample in an array of them."""
-    codes, labels = encode_rows(samples.ravel(), slice(0, samples.size), name)
-    used = np.bincount(codes, minlength=len(labels)) > 0
-    if not used.all():
-        codes, labels = (used.cumsum() - 1)[codes], labels[used]
+    codes, labels = without_unused(*encode_rows(samples.ravel(), slice(0, samples.size), name))
     codes, width = codes.reshape(-1, samples.shape[-1]), len(labels)
     if not keep_labels and width > codes.shape[1]:  # number each row's outcomes afresh
         ordered = np.sort(codes)

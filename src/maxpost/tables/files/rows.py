@@ -223,7 +223,7 @@ class Grid(FileSource):
 
     def _search(self, read_up_to: int) -> None:
         self._no_data = self._find_no_data()
-        if passed := [lines for lines in self._no_data if lines[-1] > QUICK_LINES and lines[0] <= read_up_to]:
+        if passed := [lines for lines in self._no_data if QUICK_LINES < lines[-1] <= read_up_to]:
             found = f"{self.stored.name} has rows that are no data from line {passed[0][0]:,} on"
             raise ReadAgainError(f"{found}. To leave them out, {self.file.skipping(self._no_data)}.")
 

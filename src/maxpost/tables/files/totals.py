@@ -40,6 +40,7 @@ class _Running:
     def total(self) -> float:
         return float(self._sum + self.values.sum())
 
+    @np.errstate(all="ignore")
     def advance(self, numbers: pa.Array) -> list[int]:
         """Take the next block. Gives its largest row if that dwarfs all earlier blocks, as a total of them would."""
         self._sum, self._above = self.total, self._run(len(self.values))
@@ -75,20 +76,20 @@ class Totals:
         self._first: _Total | None = None
         self._lead = 0  # of the sums over the other rows without a label
 
-    @np.errstate(all="ignore")
     def add(self, names: Sequence[str], values: Sequence[pa.Array], block: FileBlock) -> None:
         if block.lines is None:
             return
         numeric = ((name, each) for name, each in zip(names, values, strict=True) if each.type == pa.float64())
         self._block, self._last = block, dict(islice(numeric, _MOST_COLUMNS))
         largest = {row for name, each in self._last.items() for row in self._columns[name].advance(each)}
-        for row in (
-            block.source.unlabelled_rows(block, largest) if self._last and isinstance(block.source, Grid) else ()
-        ):
+        if not (self._last and isinstance(block.source, Grid)):
+            return
+        for row in block.source.unlabelled_rows(block, largest):
             if self._lead < -_MOST_PLAIN_GAPS or len(self._lines) >= _MOST_SUBTOTALS:
                 break
             self._weigh(row)
 
+    @np.errstate(all="ignore")
     def _weigh(self, row: int) -> None:
         """Count a row without a label as a subtotal if half of its numbers are, and else against the others."""
         filled = {name: column for name, column in self._columns.items() if column.values[row]}
