@@ -19,7 +19,7 @@ from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
 from maxpost.formula.responses import Response, ResponseRule
 from maxpost.formula.survey import Survey, take_survey
-from maxpost.tables.chunks import CLUSTERS, Chunk, Request, RowError
+from maxpost.tables.chunks import CLUSTERS, Chunk, ChunkRequest, RowError
 from maxpost.tables.columns import Labels, is_from
 from maxpost.tables.containers import as_table, is_lazy, is_series
 from maxpost.tables.feeds import Feed, Held, open_feed
@@ -170,7 +170,7 @@ class Encoder:
     def _factors(self) -> tuple[TermFactor, ...]:
         return () if isinstance(self.layout, int) else self.layout.factors
 
-    def _request(self, roles: Roles, *, with_response: bool = False) -> Request:
+    def _request(self, roles: Roles, *, with_response: bool = False) -> ChunkRequest:
         named = roles.named
         responses = self.outcome.variables if with_response and "y" not in named else ()
         known = [(factor.variable.expression, factor.levels) for factor in self._factors]
@@ -209,7 +209,7 @@ class Encoder:
 
     def _open_with_response(
         self, data: Any, y: Any, extras: Mapping[str, object]
-    ) -> tuple[Feed, "Encoder", Request, dict[str, Any]]:
+    ) -> tuple[Feed, "Encoder", ChunkRequest, dict[str, Any]]:
         feed, matched = self._open(data)
         if y is None and not self.outcome.variables:
             if self.response not in (feed.names or ()):
@@ -243,7 +243,7 @@ class Encoder:
 
 def encode_all(
     feed: Feed,
-    request: Request,
+    request: ChunkRequest,
     given: Mapping[str, Any],
     rule: ResponseRule,
     surveyed: Callable[[Held], tuple[Encoder, Survey]],

@@ -18,7 +18,7 @@ from maxpost.formula.expressions import (
     tests_for_one_value,
     walk,
 )
-from maxpost.tables.chunks import CLUSTERS, Request
+from maxpost.tables.chunks import CLUSTERS, ChunkRequest
 from maxpost.tables.containers import computed, is_lazy
 from maxpost.tables.feeds import Feed
 
@@ -38,11 +38,11 @@ class Roles(NamedTuple):
 
     def request(
         self, predictors: Sequence[Variable], responses: Sequence[Variable] = (), text: Sequence[str] = ()
-    ) -> Request:
+    ) -> ChunkRequest:
         """`text` names the columns that a model knows as text, though a new file may hold only digits in them."""
         variables = [*responses, *predictors, *filter(None, [self.offset])]
         if not (variables or self.named):  # a plain matrix, whose fit may take under a millisecond
-            return Request((), {}, None, (), (), (), 0, {})
+            return ChunkRequest((), {}, None, (), (), (), 0, {})
         categories = _columns_among([variable.expression for variable in variables if variable.as_category])
         computed_with: set[str] = set()
         numeric = {name for role, name in self.named.items() if role in ("precision", "trials", "offset")}
@@ -57,7 +57,7 @@ class Roles(NamedTuple):
             others = [each for each in variables if not (each.as_category and isinstance(each.expression, Name))]
             labels -= {*columns_used(others), *(name for role, name in self.named.items() if role not in CLUSTERS)}
         calls = [variable.expression for variable in predictors if variable.is_code]
-        return Request(
+        return ChunkRequest(
             columns_used(variables),
             self.named,
             partial(numbers, self.offset.expression, states={}, user="offset") if self.offset else None,

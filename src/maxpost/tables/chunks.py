@@ -33,7 +33,7 @@ class RowError(InputError):
         return self.naming(f"row {self.row}" + ("" if partition is None else f" of partition {partition}"))
 
 
-class Request(NamedTuple):
+class ChunkRequest(NamedTuple):
     """What to read from a table. A role is "y", "weights", "precision", "trials", "offset" or a cluster."""
 
     columns: tuple[str, ...]

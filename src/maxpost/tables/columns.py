@@ -68,7 +68,7 @@ class Labels:
 Column: TypeAlias = NDArray[Any] | Labels | Times
 
 
-class Cells(NamedTuple):
+class MaskedColumn(NamedTuple):
     """A column and its missing rows, whose entries mean nothing. Among floats, NaN is missing too."""
 
     column: Column
@@ -80,7 +80,7 @@ def is_from(library: str, value: object) -> bool:
     return library in sys.modules and any(base.__module__.partition(".")[0] == library for base in type(value).__mro__)
 
 
-def read_cells(values: Any, name: str) -> Cells:
+def read_cells(values: Any, name: str) -> MaskedColumn:
     """Numbers come back as a view where the container allows it."""
     if isinstance(values, np.ndarray):
         return _from_numpy(values, name)
@@ -92,7 +92,7 @@ def read_cells(values: Any, name: str) -> Cells:
             return _from_numpy(np.fromiter(values.to_list(), object, len(values)), name)
         if (order := declared_order(values)) is not None:  # older Polars does not tell Arrow that an Enum is ordered
             codes = values.to_physical().cast(int).fill_null(-1).to_numpy()
-            return _in_order(_categories(codes, Cells(Labels(np.arange(len(order)), order))), [slice(None)])
+            return _in_order(_categories(codes, MaskedColumn(Labels(np.arange(len(order)), order))), [slice(None)])
         if dtype.startswith(_POLARS_LOGICAL_TYPES):
             values = values.to_arrow()  # older Polars streams these under the wrong type
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
@@ -123,20 +123,20 @@ def as_labels(column: Column) -> Labels:
     return Labels(codes, distinct.tolist())
 
 
-def _from_numpy(values: NDArray[Any], name: str) -> Cells:
+def _from_numpy(values: NDArray[Any], name: str) -> MaskedColumn:
     if isinstance(values, np.ma.MaskedArray):
         column, missing = _from_numpy(values.data, name)
         masked: Any = np.ma.getmaskarray(values).reshape(len(column), -1).any(axis=1)
-        return Cells(column, masked if missing is None else masked | missing)
+        return MaskedColumn(column, masked if missing is None else masked | missing)
     if values.ndim == 2 and values.shape[1] == 1:
         values = np.asarray(values)[:, 0]
     if values.ndim != 1:
         raise InputError(f"{name} must have one value a row; its shape is {values.shape}.")
     kind = values.dtype.kind
     if kind in "biuf":
-        return Cells(np.asarray(values))
+        return MaskedColumn(np.asarray(values))
     if kind in "Mm":
-        return Cells(from_array(values), np.isnat(values))
+        return MaskedColumn(from_array(values), np.isnat(values))
     if kind == "U" and len(values) > FEW:
         import pyarrow as pa
 
@@ -150,7 +150,7 @@ def _from_numpy(values: NDArray[Any], name: str) -> Cells:
     return _from_distinct(codes, distinct, name)
 
 
-def _from_pandas(series: Any, name: str) -> Cells:
+def _from_pandas(series: Any, name: str) -> MaskedColumn:
     import pandas as pd
 
     if series.ndim != 1:
@@ -171,16 +171,18 @@ def _from_pandas(series: Any, name: str) -> Cells:
     if isinstance(dtype, pd.SparseDtype):
         return _from_numpy(values.to_dense(), name)
     if dtype.kind in "biuf":
-        return Cells(values.to_numpy(dtype.numpy_dtype, na_value=0), values.isna())
+        return MaskedColumn(values.to_numpy(dtype.numpy_dtype, na_value=0), values.isna())
     if isinstance(dtype, pd.DatetimeTZDtype):
         instants, zone = values.tz_convert(None).to_numpy(), zone_name(dtype.tz)
         offsets = None if zone else values.tz_localize(None).to_numpy() - instants
-        return Cells(Times(instants, TimeType("date", zone or OWN_OFFSETS), offsets), values.isna())
+        return MaskedColumn(Times(instants, TimeType("date", zone or OWN_OFFSETS), offsets), values.isna())
     if isinstance(dtype, pd.PeriodDtype):
-        return Cells(from_periods(values), values.isna())
+        return MaskedColumn(from_periods(values), values.isna())
     if isinstance(dtype, pd.IntervalDtype):
         codes, bands = pd.factorize(values, sort=True)
-        return _in_order(_categories(codes, Cells(Labels(np.arange(len(bands)), list(map(str, bands))))), [slice(None)])
+        return _in_order(
+            _categories(codes, MaskedColumn(Labels(np.arange(len(bands)), list(map(str, bands))))), [slice(None)]
+        )
     try:
         codes, distinct = pd.factorize(np.asarray(values) if isinstance(dtype, np.dtype) else values)
     except TypeError:
@@ -188,7 +190,7 @@ def _from_pandas(series: Any, name: str) -> Cells:
     return _from_distinct(codes, distinct.tolist() + [None] * bool(codes.min(initial=0) < 0), name)
 
 
-def _from_arrow(values: Any, name: str) -> Cells:
+def _from_arrow(values: Any, name: str) -> MaskedColumn:
     import pyarrow as pa
 
     try:
@@ -197,20 +199,20 @@ def _from_arrow(values: Any, name: str) -> Cells:
         raise InputError(f"{name} has a type that cannot be read ({error}). Cast it to floats or text.") from None
     kind = chunked.type
     if pa.types.is_null(kind) or len(chunked) == 0:
-        return Cells(np.full(len(chunked), np.nan))
+        return MaskedColumn(np.full(len(chunked), np.nan))
     if pa.types.is_dictionary(kind):
         return _from_ordered(chunked, name) if kind.ordered else _from_dictionary(chunked.combine_chunks(), name)
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return _from_pandas(chunked.to_pandas(), name)
     if (times := _arrow_times(chunked)) is not None:
-        return Cells(times, chunked.is_null().to_numpy() if chunked.null_count else None)
+        return MaskedColumn(times, chunked.is_null().to_numpy() if chunked.null_count else None)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return _from_dictionary(chunked.dictionary_encode().combine_chunks(), name, "text")
     if pa.types.is_decimal(kind):
         chunked = chunked.cast(pa.float64())
     elif chunked.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         filled = chunked.fill_null(pa.scalar(0).cast(kind))
-        return Cells(filled.to_numpy(), chunked.is_null().to_numpy())
+        return MaskedColumn(filled.to_numpy(), chunked.is_null().to_numpy())
     return _from_numpy(chunked.to_numpy(), name)
 
 
@@ -234,7 +236,7 @@ def _arrow_times(chunked: Any) -> Times | None:
     return None
 
 
-def _from_ordered(chunked: Any, name: str) -> Cells:
+def _from_ordered(chunked: Any, name: str) -> MaskedColumn:
     """Each piece has a dictionary of its own, whose order joining them would lose."""
     import pyarrow as pa
 
@@ -249,7 +251,7 @@ def _from_ordered(chunked: Any, name: str) -> Cells:
     return _in_order(cells, [slice(*ends) for ends in pairwise(edges)])
 
 
-def _in_order(cells: Cells, selections: Sequence[Any]) -> Cells:
+def _in_order(cells: MaskedColumn, selections: Sequence[Any]) -> MaskedColumn:
     """Each selection of the levels is one declaration of their order."""
     column = cells.column
     if not isinstance(column, Labels):
@@ -259,7 +261,7 @@ def _in_order(cells: Cells, selections: Sequence[Any]) -> Cells:
     return cells._replace(column=replace(column, orders=tuple(orders)))
 
 
-def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"] = "category") -> Cells:
+def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"] = "category") -> MaskedColumn:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -271,15 +273,15 @@ def _from_dictionary(array: Any, name: str, kind: Literal["text", "category"] = 
         if FEW < len(values) < len(codes):  # Arrow sorts them several times faster than Python would later
             values = values.cast(pa.large_string())
             codes, values = reordered(codes, values, pc.sort_indices(values).to_numpy())
-        return Cells(Labels(codes, values.to_pylist(), kind), codes < 0 if array.null_count else None)
+        return MaskedColumn(Labels(codes, values.to_pylist(), kind), codes < 0 if array.null_count else None)
     return _categories(indices.to_numpy(), _from_arrow(values, name))
 
 
-def _categories(codes: IntArray, distinct: Cells) -> Cells:
+def _categories(codes: IntArray, distinct: MaskedColumn) -> MaskedColumn:
     """A column that its container calls categorical. Code −1 is missing."""
     column, absent = distinct
     if not len(column):
-        return Cells(np.full(len(codes), np.nan))
+        return MaskedColumn(np.full(len(codes), np.nan))
     if isinstance(column, Times):
         present = (
             np.arange(len(column)) if absent is None else np.where(absent, np.argmin(absent), np.arange(len(column)))
@@ -290,15 +292,15 @@ def _categories(codes: IntArray, distinct: Cells) -> Cells:
         column = Labels(np.arange(len(column)), column.tolist())
     missing = codes < 0 if absent is None else (codes < 0) | absent[codes]
     levels = [column.levels[code] for code in column.codes.tolist()]
-    return Cells(Labels(codes, levels, times=column.times and column.times[column.codes]), missing)
+    return MaskedColumn(Labels(codes, levels, times=column.times and column.times[column.codes]), missing)
 
 
-def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
+def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> MaskedColumn:
     """Python objects must be all numbers, all text, all dates or all durations, apart from the missing ones."""
     if set(map(type, distinct)) == {str}:
         order = np.array(sorted(range(len(distinct)), key=distinct.__getitem__))
         codes, texts = reordered(codes, np.array(distinct, object), order)
-        return Cells(Labels(codes, texts.tolist(), "text"))
+        return MaskedColumn(Labels(codes, texts.tolist(), "text"))
     kinds = np.array([_kind_of(value) for value in distinct], "U8")
     absent = kinds == "missing"
     missing = absent[codes] if absent.any() else None
@@ -315,12 +317,12 @@ def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> Cells:
     filler: Any = next(iter(firsts.values()), 0.0)
     values = [filler if gone else value for value, gone in zip(distinct, absent.tolist(), strict=True)]
     if "text" in firsts:
-        return Cells(Labels(codes, [plain_text(value, name) for value in values], "text"), missing)
+        return MaskedColumn(Labels(codes, [plain_text(value, name) for value in values], "text"), missing)
     if "date" in firsts or "duration" in firsts:
-        return Cells(from_objects(values)[codes], missing)
+        return MaskedColumn(from_objects(values)[codes], missing)
     numbers = np.array(values)
     try:
-        return Cells((numbers.astype(float) if numbers.dtype == object else numbers)[codes], missing)
+        return MaskedColumn((numbers.astype(float) if numbers.dtype == object else numbers)[codes], missing)
     except OverflowError:
         raise InputError(f"{name} holds a number too large for floating point. Rescale it.") from None
 

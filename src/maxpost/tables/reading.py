@@ -8,8 +8,8 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.errors import InputError
-from maxpost.tables.chunks import LABELLED, Chunk, Request
-from maxpost.tables.columns import Cells, Labels, as_array, read_cells
+from maxpost.tables.chunks import LABELLED, Chunk, ChunkRequest
+from maxpost.tables.columns import Labels, MaskedColumn, as_array, read_cells
 from maxpost.tables.containers import Table, as_table, is_series, is_single, shared_index
 from maxpost.tables.time_columns import settle_times
 from maxpost.tables.times import Times
@@ -25,7 +25,7 @@ _RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
 
 def read_chunk(
     data: Table | Dense | Sparse,
-    request: Request,
+    request: ChunkRequest,
     given: Mapping[str, Any],
     first: int = 0,
     partition: int | None = None,
@@ -63,8 +63,8 @@ def read_chunk(
     return chunk
 
 
-def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | None:
-    def read(item: tuple[str, Any]) -> Cells:
+def _read_columns(chunk: Chunk, table: Table, request: ChunkRequest) -> BoolArray | None:
+    def read(item: tuple[str, Any]) -> MaskedColumn:
         name = f"Column {item[0]!r}"
         return _checked(chunk, name, read_cells(item[1], name))
 
@@ -82,7 +82,7 @@ def _read_columns(chunk: Chunk, table: Table, request: Request) -> BoolArray | N
     return gaps
 
 
-def _read_role(role: str, values: Any, n_rows: int) -> Cells:
+def _read_role(role: str, values: Any, n_rows: int) -> MaskedColumn:
     if type(values) is np.ndarray and values.ndim == 1:
         cells = read_cells(values, role)
     elif type(values).__name__ == "Censored":
@@ -90,7 +90,7 @@ def _read_role(role: str, values: Any, n_rows: int) -> Cells:
     elif is_single(values):
         if role in LABELLED or np.asarray(values).dtype.kind not in "biuf":
             raise InputError(f"{role} must have a value for each row; got {values!r:.80}.")
-        cells = Cells(np.full(n_rows, values, float))
+        cells = MaskedColumn(np.full(n_rows, values, float))
     else:
         cells = _read_response(values) if role == "y" else read_cells(values, role)
     if len(cells.column) != n_rows:
@@ -98,7 +98,7 @@ def _read_role(role: str, values: Any, n_rows: int) -> Cells:
     return cells
 
 
-def _read_response(values: Any) -> Cells:
+def _read_response(values: Any) -> MaskedColumn:
     """Unlike other roles, it may be a matrix with a column for each class."""
     if is_series(values):
         return read_cells(values, "y")
@@ -111,19 +111,19 @@ def _read_response(values: Any) -> Cells:
         if values.ndim != 2 or values.shape[1] < 2:
             return read_cells(values, "y")
         if type(values) is np.ndarray and values.dtype.kind in "biuf":
-            return Cells(values)
+            return MaskedColumn(values)
         columns: list[Any] = [read_cells(column, "y") for column in np.ma.asarray(values).T]
     else:
         columns = [read_cells(table.fetch(place), "y") for place in range(len(table.names))]
     if len(columns) == 1:
-        return Cells(*columns[0])
+        return MaskedColumn(*columns[0])
     if not columns or not all(isinstance(column, np.ndarray) for column, _ in columns):
         raise InputError("y must be one column, or a matrix of class probabilities or counts.")
     filled = [np.where(False if gaps is None else gaps, np.nan, column) for column, gaps in columns]
-    return Cells(np.column_stack(filled))
+    return MaskedColumn(np.column_stack(filled))
 
 
-def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
+def _checked(chunk: Chunk, name: str, cells: MaskedColumn) -> MaskedColumn:
     """Refuse infinity and count NaN as missing. A column without gaps gets no mask."""
     column, missing = cells
     if isinstance(column, np.ndarray) and column.dtype.kind == "f" and not np.isfinite(column).all():
@@ -132,11 +132,11 @@ def _checked(chunk: Chunk, name: str, cells: Cells) -> Cells:
         if infinite.any():
             raise chunk.fault(f"{name} is infinite", infinite.argmax(), ". Correct or leave out such rows.")
         not_numbers: Any = np.isnan(by_row).any(axis=1)
-        return Cells(column, not_numbers if missing is None else missing | not_numbers)
-    return cells if missing is None or missing.any() else Cells(column)
+        return MaskedColumn(column, not_numbers if missing is None else missing | not_numbers)
+    return cells if missing is None or missing.any() else MaskedColumn(column)
 
 
-def _check_roles(chunk: Chunk, request: Request, gaps: BoolArray | None) -> None:
+def _check_roles(chunk: Chunk, request: ChunkRequest, gaps: BoolArray | None) -> None:
     for role, column in chunk.roles.items():
         if role in LABELLED:
             continue

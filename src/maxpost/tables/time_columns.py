@@ -3,12 +3,12 @@
 import numpy as np
 
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Chunk, Request
+from maxpost.tables.chunks import Chunk, ChunkRequest
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.times import YEARS, Times, TimeType, from_numbers, from_objects, kind_of, read_time
 
 
-def settle_times(chunk: Chunk, request: Request) -> None:
+def settle_times(chunk: Chunk, request: ChunkRequest) -> None:
     """A fitted model gets its columns as it knew them. A fit reads labels as times where it computes with them."""
     for name, column in chunk.columns.items():
         if wanted := request.times.get(name):

@@ -8,7 +8,7 @@ from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, InMemory, Source, ThreadedBlocks
-from maxpost.tables.chunks import Chunk, Request, RowError
+from maxpost.tables.chunks import Chunk, ChunkRequest, RowError
 from maxpost.tables.containers import Table, in_case_of, is_unnamed_index, shared_index
 from maxpost.tables.reading import read_chunk
 
@@ -35,10 +35,10 @@ class Feed(ABC):
     """Whether a name also finds a column in another letter case."""
 
     @abstractmethod
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         """Each chunk in turn, and at least one."""
 
-    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+    def hold(self, request: ChunkRequest, given: Mapping[str, Any]) -> Held:
         (chunk,) = self.chunks(request, given)
         return held_alone(chunk)
 
@@ -61,7 +61,7 @@ class MemoryFeed(Feed):
         self.index_names = data.index_names if isinstance(data, Table) else ()
         self.width = len(data.names) if isinstance(data, Table) else data.n_columns
 
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         if self._index is not None:  # a Series without a name is a matrix, but has an index all the same
             shared_index(given.items(), self._index)
         yield read_chunk(self.data, request, given)

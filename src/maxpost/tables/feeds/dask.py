@@ -17,7 +17,7 @@ from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
 from maxpost.errors import InputError
-from maxpost.tables.chunks import Chunk, Request, RowError
+from maxpost.tables.chunks import Chunk, ChunkRequest, RowError
 from maxpost.tables.containers import Table, as_matrix, as_table, is_lazy, is_single
 from maxpost.tables.feeds.base import Feed, Held, held_on_disk
 from maxpost.tables.feeds.files import FileFeed
@@ -29,14 +29,14 @@ class _TaskFeed(Feed):
     """Without a distributed client, the partitions are computed once and kept on disk, as a stream's are."""
 
     @abstractmethod
-    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+    def _tasks(self, request: ChunkRequest, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
         """For each partition, a delayed `Kept(finish(chunk))`."""
 
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         for task in self._tasks(request, given, lambda chunk: chunk):
             yield task.compute().result()
 
-    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+    def hold(self, request: ChunkRequest, given: Mapping[str, Any]) -> Held:
         client = _current_client()
         if client is None:
 
@@ -73,7 +73,7 @@ class OnWorkers(_TaskFeed):
     def describe(self, error: RowError) -> str:
         return FileFeed(self._files[error.partition or 0]).describe(error)
 
-    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+    def _tasks(self, request: ChunkRequest, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
         for role, values in given.items():
             if not is_single(values):
                 raise InputError(f"With files that the workers read, {role} must be a column's name.")
@@ -95,7 +95,7 @@ class DaskFeed(_TaskFeed):
         else:
             raise InputError("Dask data must be a DataFrame, or an array of shape (rows, columns).")
 
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         partitions = self._alone(request)
         if not partitions.shuffles:
             yield from super().chunks(request, given)
@@ -115,18 +115,18 @@ class DaskFeed(_TaskFeed):
         finally:
             held.close()
 
-    def _alone(self, request: Request) -> Partitions:
+    def _alone(self, request: ChunkRequest) -> Partitions:
         if (names := tuple(request.names)) not in self._plans:
             self._plans[names] = Partitions(self._selected(request), fused=True)
         return self._plans[names]
 
-    def _selected(self, request: Request) -> Any:
+    def _selected(self, request: ChunkRequest) -> Any:
         if self.names is None:
             return self.data
         labels = Table(self.names, 0, list(self.data.columns).__getitem__)
         return self.data[[labels.column(name) for name in request.names]]
 
-    def _tasks(self, request: Request, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
+    def _tasks(self, request: ChunkRequest, given: Mapping[str, Any], finish: Callable[[Chunk], Any]) -> list[Any]:
         lazy = {role: values for role, values in given.items() if is_lazy(values)}
         in_memory = [role for role, values in given.items() if role not in lazy and not is_single(values)]
         if lazy or in_memory:
@@ -155,7 +155,7 @@ def _cut_like(data: Partitions, role: str, values: Any) -> list[Kept]:
 
 
 def _read_partition(
-    request: Request, roles: list[str], indexed: bool, finish: Callable[[Chunk], Any], partition: int, *inputs: Any
+    request: ChunkRequest, roles: list[str], indexed: bool, finish: Callable[[Chunk], Any], partition: int, *inputs: Any
 ) -> Any:
     data, *values = (
         each.reset_index(drop=True) if not indexed and hasattr(each, "reset_index") else each for each in inputs

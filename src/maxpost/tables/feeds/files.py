@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from maxpost.tables.chunks import Chunk, Request, RowError
+from maxpost.tables.chunks import Chunk, ChunkRequest, RowError
 from maxpost.tables.containers import Table
 from maxpost.tables.feeds.base import Feed, Held, held_alone, held_on_disk
 from maxpost.tables.files import open_table
@@ -27,15 +27,15 @@ class FileFeed(Feed):
         self.file = open_table(path)
         self.names, self.width, self.index_names = self.file.columns, len(self.file.columns), self.file.sources[0].index
 
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         self.file.with_empty = request.in_order  # so that each prediction stays beside its row
         return self._read(_sliced(self.file.batches(request.names, **request.uses), request), request, given)
 
-    def hold(self, request: Request, given: Mapping[str, Any]) -> Held:
+    def hold(self, request: ChunkRequest, given: Mapping[str, Any]) -> Held:
         hold = partial(self._hold, request=request, given=given)
         return self.file.scan(hold, request.names, **request.uses)
 
-    def whole(self, request: Request, given: Mapping[str, Any], partition: int) -> Chunk:
+    def whole(self, request: ChunkRequest, given: Mapping[str, Any], partition: int) -> Chunk:
         """All rows, as one partition of several."""
         table = self.file.read(request.names, **request.uses)
         (chunk,) = self._read([table], request, given, partition)
@@ -44,7 +44,7 @@ class FileFeed(Feed):
     def describe(self, error: RowError) -> str:
         return error.naming(self.file.describe_row(error.row))
 
-    def _hold(self, batches: Iterator[pa.Table], request: Request, given: Mapping[str, Any]) -> Held:
+    def _hold(self, batches: Iterator[pa.Table], request: ChunkRequest, given: Mapping[str, Any]) -> Held:
         most_rows = MEMORY_BYTES // _row_bytes(request)
         batches, waiting = _sliced(batches, request), []
         # The estimate can be far too low for a compressed file, so the rows are counted too.
@@ -62,7 +62,7 @@ class FileFeed(Feed):
         return held_on_disk(lambda spill: spill.write_all(chunks))
 
     def _read(
-        self, batches: Iterable[pa.Table], request: Request, given: Mapping[str, Any], partition: int | None = None
+        self, batches: Iterable[pa.Table], request: ChunkRequest, given: Mapping[str, Any], partition: int | None = None
     ) -> Iterator[Chunk]:
         labelled = () if self.file.is_typed else {*request.responses, *request.categories}
         start = 0
@@ -79,7 +79,7 @@ class FileFeed(Feed):
         check_lengths(given, start)
 
 
-def _sliced(batches: Iterable[pa.Table], request: Request) -> Iterator[pa.Table]:
+def _sliced(batches: Iterable[pa.Table], request: ChunkRequest) -> Iterator[pa.Table]:
     """Batches that stay small once their computed columns are added."""
     most_rows = max(CHUNK_BYTES // _row_bytes(request), 1)
     for batch in batches:
@@ -87,7 +87,7 @@ def _sliced(batches: Iterable[pa.Table], request: Request) -> Iterator[pa.Table]
             yield batch.slice(start, most_rows) if len(batch) > most_rows else batch
 
 
-def _row_bytes(request: Request) -> int:
+def _row_bytes(request: ChunkRequest) -> int:
     return 8 * max(len(request.names) + request.computed_width, 1)
 
 

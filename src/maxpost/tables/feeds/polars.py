@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from maxpost.errors import InputError, warn
-from maxpost.tables.chunks import Chunk, Request
+from maxpost.tables.chunks import Chunk, ChunkRequest
 from maxpost.tables.containers import Table, is_single
 from maxpost.tables.feeds.base import Feed
 from maxpost.tables.reading import read_chunk
@@ -24,7 +24,7 @@ class LazyFrameFeed(Feed):
         self.names: list[str] = frame.collect_schema().names()
         self.width = len(self.names)
 
-    def chunks(self, request: Request, given: Mapping[str, Any]) -> Iterator[Chunk]:
+    def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
         places = Table(self.names, 0, int)
         # By place, since Polars would take a name such as "*" for a pattern. No column would mean no rows.
         query = self._frame.select(pl.nth([places.column(name) for name in request.names] or [0]))

@@ -15,7 +15,7 @@ from maxpost.tables.files.blocks import FileBlock, FileSource, ReadAgainError
 from maxpost.tables.files.columns import ColumnReader, StoredTextError, Use
 from maxpost.tables.files.options import File, PathLike, line_ranges, option
 from maxpost.tables.files.storage import Stored
-from maxpost.tables.files.totals import Totals
+from maxpost.tables.files.totals import TotalsSearch
 
 Result = TypeVar("Result")
 
@@ -75,7 +75,7 @@ class FileTable:
         found = [self._column(name, use.get(name), [each[at] for each in places]) for at, name in enumerate(names)]
         rows, report = 0, watcher.get()
         for source, positions in zip(self.sources, places, strict=True):
-            totals = Totals()
+            totals = TotalsSearch()
             numeric = [at for at, column in zip(positions, found, strict=True) if column.kind in ("number", None)]
             for block in source.blocks(positions or [0], with_empty=self.with_empty, numeric=numeric):
                 if not rows and not self.is_typed:

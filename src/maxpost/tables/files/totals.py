@@ -63,7 +63,7 @@ class _Running:
         return bool((abs(np.r_[runs, whole - self.subtotalled, whole] - value) <= _TOLERANCE * abs(value)).any())
 
 
-class Totals:
+class TotalsSearch:
     """One file's columns of numbers, block by block.
 
     Rows without a label are subtotals if at least half of them are the sum of a run of rows directly above. The last
