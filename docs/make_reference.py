@@ -13,6 +13,7 @@ from maxpost.regression.path import Path as PriorPath
 TARGET = Path(__file__).with_name("reference.md")
 SECTIONS = {
     "regression": "Regression",
+    "families": "Regression",
     "sklearn": "scikit-learn",
     "priors": "Priors",
     "distribution": "Distributions",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from maxpost.distribution import Censored, fit_distribution, rank_distributions
     from maxpost.estimate.base import Estimate
     from maxpost.estimate.comparison import compare
+    from maxpost.families import Family
     from maxpost.fusion import bayes, fuse, maximize
     from maxpost.information import (
         Counts,
@@ -58,6 +59,7 @@ _ROOMS = {
     "distribution": "Censored fit_distribution rank_distributions",
     "estimate.base": "Estimate",
     "estimate.comparison": "compare",
+    "families": "Family",
     "fusion": "bayes fuse maximize",
     "information": "Counts Logits Samples conditional_entropy cross_entropy entropy entropy_interval js kl "
     "log_loss max_entropy mutual_information surprisal",
@@ -82,6 +84,7 @@ __all__ = [
     "Error",
     "Estimate",
     "Exponential",
+    "Family",
     "File",
     "FitWarning",
     "Gamma",

@@ -22,15 +22,16 @@ _MODULES = {
 _AGAIN = "Restore the file from a copy, or fit and save the model again."
 
 
-def load(path: str | os.PathLike[str]) -> Estimate:
+def load(path: str | os.PathLike[str], *, family: object = None) -> Estimate:
     """The estimate that `save` wrote. It has no rows, so it gives no profiles and no `prior_effect()`.
 
+    A regression that was fitted with your own `Family` needs that `family` again.
     A file that is cut off, edited, past the limits or from a newer release is an `InputError`.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file that save() wrote; got a {type(path).__name__}.")
     try:
-        return _restored(_verified(_parsed(Path(path).expanduser())))
+        return _restored(Saved(_verified(_parsed(Path(path).expanduser())).entries, family))
     except InputError as error:
         raise InputError(f"Cannot load {os.fspath(path)!r}. {error}") from error.__cause__
 
@@ -87,6 +88,8 @@ def _restored(saved: Saved) -> Estimate:
     kind = saved.get("kind", str)
     if kind not in _MODULES:
         raise saved.wrong("kind")
+    if saved.family is not None and not saved.has("user_family"):
+        raise InputError("It was not fitted with a family of your own. Leave out family=.")
     import_module(_MODULES[kind])
     made = next(known for known in _kinds(Estimate) if vars(known).get("kind") == kind)
     try:

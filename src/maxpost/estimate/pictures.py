@@ -31,7 +31,7 @@ def _intervals(estimate: EstimateRecord) -> Panel:
     values, certain = estimate._values, estimate._covariance is None
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance.se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
-    rows, caption = np.flatnonzero(np.isfinite(values)), ""
+    rows, caption = np.flatnonzero(np.isfinite(values[: estimate._shown])), ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
     if 0 < len(slopes) < len(rows):
         rows, caption = np.array(slopes), "Intercepts are left out. "

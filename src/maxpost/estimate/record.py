@@ -90,7 +90,7 @@ class EstimateRecord:
         root = self._root("The covariance")
         undefined = np.isnan(self._uncertainty("The covariance").se)
         matrix = np.where(undefined[:, None] | undefined, np.nan, root @ root.T)
-        return self._frame(matrix, self.names)
+        return self._frame(matrix[:, : self._shown], self.names[: self._shown])
 
     @property
     def prior(self) -> Prior:
@@ -168,9 +168,14 @@ class EstimateRecord:
         generator, root = generator_for(n, seed), self._root("Sampling")
         steps, scale = generator.standard_normal((n, root.shape[1])) @ root.T, self._unbounded()
         draws = self._values + steps if scale is None else scale.draws(steps, np.hypot.reduce(root, axis=1, initial=0))
-        return pd.DataFrame(draws, columns=list(self.names))
+        return pd.DataFrame(draws[:, : self._shown], columns=list(self.names[: self._shown]))
 
     # Each kind of estimate fills in the methods down to `_restored`.
+
+    @property
+    def _shown(self) -> int:
+        """How many of the parameters, from the first on, are in `params` and the tables beside it."""
+        return len(self.names)
 
     def _default_limits(self, level: float) -> Array:
         """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_refittable` is there."""
@@ -363,12 +368,12 @@ class EstimateRecord:
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd
 
-        return pd.Series(values.copy(), index=_index(self.names), name=name, copy=False)
+        return pd.Series(values[: self._shown].copy(), index=_index(self.names[: self._shown]), name=name, copy=False)
 
     def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values, index=_index(self.names), columns=_index(columns))
+        return pd.DataFrame(values[: self._shown], index=_index(self.names[: self._shown]), columns=_index(columns))
 
 
 def stated_priors(prior: Prior) -> list[object]:

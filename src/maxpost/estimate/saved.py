@@ -34,8 +34,10 @@ def plain(value: object) -> Any:
 class Saved:
     """A JSON object of a saved model. Each method gives the entry `key` as that type, or an `InputError`."""
 
-    def __init__(self, entries: dict[str, Any]) -> None:
+    def __init__(self, entries: dict[str, Any], family: object = None) -> None:
         self.entries = entries
+        self.family = family
+        """The user's object that was passed to `load`, since a file holds no code."""
 
     def has(self, key: str) -> bool:
         """Whether the entry is there and not null."""

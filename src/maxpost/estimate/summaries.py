@@ -21,10 +21,10 @@ _MOST_PRIORS, _MOST_NAMES = 6, 3
 
 def summarise(estimate: EstimateRecord, level: float = 0.95) -> Summary:
     description, table = estimate._description(), columns(estimate, level)
-    shown = _shown_rows(estimate._values)
+    shown = _shown_rows(estimate._values[: estimate._shown])
     names = [estimate.names[row] for row in shown]
     cells = _cells({heading: column[shown] for heading, column in table.items()}, level)
-    if len(estimate.names) > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
+    if estimate._shown > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
         for column in (names, *cells.values()):
             column.insert(_FIRST_ROWS, "..." if column is names else "")
     return Summary(
@@ -126,7 +126,7 @@ def _measures(estimate: EstimateRecord) -> dict[str, str]:
 
 
 def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> list[str]:
-    notes, size = [], len(estimate.names)
+    notes, size = [], estimate._shown
     if shown < size:
         zeros = np.count_nonzero(estimate._values == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""

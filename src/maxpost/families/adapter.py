@@ -62,6 +62,10 @@ class UserFamily(JointFamily):
     def links(self) -> tuple[str, ...]:  # type: ignore[override]
         return (self.link.name,)
 
+    @property
+    def has_quantiles(self) -> bool:
+        return self.writes("quantile")
+
     def writes(self, method: str) -> bool:
         """Whether the user wrote that optional method."""
         return getattr(type(self.law), method) is not getattr(Family, method)
@@ -132,7 +136,7 @@ class UserFamily(JointFamily):
         shift = np.zeros((len(self.parameters), len(y)))
         shift[0] = offset
         if self.writes("start"):
-            start = self._stated_start(y) - np.average(shift, 1, weights)
+            start: Array = self._stated_start(y) - np.average(shift, 1, weights)
         else:
             start = self._searched_start(y, weights, shift)
         eta = start[:, None] + shift
@@ -145,7 +149,7 @@ class UserFamily(JointFamily):
         stated = self._called("start", y)
         if np.shape(stated) == self.shape:
             start = np.array(
-                [each.link.of_mean(np.float64(own)) for each, own in zip(self.parameters, stated, strict=True)]
+                [each.link.of_mean(np.array(own, float)) for each, own in zip(self.parameters, stated, strict=True)]
             )
             if np.isfinite(start).all():
                 return start
@@ -158,7 +162,9 @@ class UserFamily(JointFamily):
         """One parameter at a time, among values in the units of the responses, of their square, and in none."""
         middle, mean = np.quantile(y, 0.5, weights=weights, method="inverted_cdf"), np.average(y, weights=weights)
         level = float(np.average(shift[0], weights=weights))
-        residuals = y - self.link.mean(shift[0] - level + np.nan_to_num(self.link.of_mean(mean), neginf=0, posinf=0))
+        residuals = y - self.link.mean(
+            shift[0] - level + float(np.nan_to_num(self.link.of_mean(np.array(mean)), neginf=0, posinf=0))
+        )
         spread = np.average(np.abs(residuals - np.average(residuals, weights=weights)), weights=weights)
         sizes = np.array([1, spread, spread**2, abs(mean), spread / abs(mean)])
         values = np.r_[middle, mean, 0.5, 0, -1, np.outer([0.2, 1, 5], [sizes, 1 / sizes]).ravel()]

@@ -86,9 +86,27 @@ class RowFamily(ABC):
         """The law's parameters that are no predictors, but stay as they are."""
         return {}
 
+    @property
+    def variance_power(self) -> float:
+        """Of a family with a dispersion: its variance is that times the mean to this power."""
+        return 0.0
+
+    @property
+    def held_spread(self) -> float:
+        """What the held parameters add to the variance, over the squared mean."""
+        return 0.0
+
+    @property
+    def has_quantiles(self) -> bool:
+        return not self.has_classes
+
     def with_held(self, **values: float) -> "RowFamily":
         """The same law at other values of those parameters."""
         return replace(self, **values)  # type: ignore[arg-type]
+
+    def with_every_class(self) -> "RowFamily":
+        """With a predictor for each class, and none as the reference."""
+        return self
 
     def freed(self, name: str) -> "RowFamily":
         """The same law with that held parameter as its last predictor, a constant."""

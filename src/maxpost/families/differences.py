@@ -38,7 +38,7 @@ def steps_for(loss: Loss, y: Array, eta: Array, has_units: BoolArray) -> Array:
         moved[own] += np.repeat(np.outer([-1, 1], trials), len(y))
         changes = np.abs(loss(np.tile(y, 2 * len(trials)), moved).reshape(2, len(trials), -1) - here).sum(axis=0)
         is_short = (changes <= _TYPICAL_CHANGE * (1 + np.abs(here) / 100)).mean(axis=1) >= 0.5
-        steps[own] = trials[max(np.append(is_short, False).argmin() - 1, 0)]
+        steps[own] = trials[max(int(np.append(is_short, False).argmin()) - 1, 0)]
     return steps
 
 

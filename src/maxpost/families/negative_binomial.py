@@ -32,6 +32,10 @@ class _WithTheta(Positive):
     def held(self) -> Mapping[str, float]:
         return {"theta": self.theta}
 
+    @property
+    def held_spread(self) -> float:
+        return 1 / self.theta
+
     def with_held(self, **values: float) -> RowFamily:
         return (NegativeBinomialFamily if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
 

@@ -175,6 +175,10 @@ class GammaFamily(Positive):
     has_dispersion = True
 
     @property
+    def variance_power(self) -> float:
+        return 2.0
+
+    @property
     def can_escape(self) -> bool:
         return False
 
@@ -206,6 +210,10 @@ class Tweedie(Positive):
     @property
     def held(self) -> Mapping[str, float]:
         return {"power": self.power}
+
+    @property
+    def variance_power(self) -> float:
+        return self.power
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         rise, fall = 2 - self.power, self.power - 1

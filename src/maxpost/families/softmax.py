@@ -1,6 +1,6 @@
 """The family with a linear predictor for each class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,9 @@ class Softmax(RowFamily):
     @property
     def is_shift_invariant(self) -> bool:
         return not self.reference
+
+    def with_every_class(self) -> RowFamily:
+        return replace(self, reference=False)
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:

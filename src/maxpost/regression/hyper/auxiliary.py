@@ -29,6 +29,7 @@ _CLEAR_GAIN, _NO_GAIN = 30.0, 1e-9
 _LONGEST_STEP, _BEYOND_TRIALS = 1.5, 20.0
 # A last step this long gains nothing only on the way to a limit.
 _RUNAWAY_STEP = 0.1
+_HERMITE_STEPS = 64
 
 Settle = Callable[[Solution], Solution]
 
@@ -77,7 +78,7 @@ class _Parameter:
         """The fit at about the best value for these coefficients; None if that is the limit."""
         problem, trials = solution.problem, self._trials
         for rows in (small_sample(problem), problem):
-            losses, slopes, _ = rows.batches.total(partial(derivatives_at, self._freed, solution.beta, trials))[0]
+            losses, slopes, *_ = rows.batches.total(partial(derivatives_at, self._freed, solution.beta, trials))[0]
             best = int(np.nan_to_num(losses[:-1], nan=np.inf).argmin())
             if (gain := losses[-1] - losses[best]) > _CLEAR_GAIN or rows is problem:
                 break
@@ -86,8 +87,8 @@ class _Parameter:
             return None
         # The least value on the cubic through the two trials that bracket it, where they do.
         left = max(best - int(slopes[best] * (trials[1] - trials[0]) > 0), 0)
-        value = _between(trials[left : left + 2], losses[left : left + 2], slopes[left : left + 2])
-        held = self._held(problem, value)
+        grid, curve = hermite(*(part[left : left + 2] for part in (trials, losses, slopes)))
+        held = self._held(problem, grid[np.nan_to_num(curve, nan=np.inf).argmin()])
         posterior = replace(solution.posterior, problem=held, rank_checked=True)
         # A few extreme rows can drag the limit's fit further from this optimum than the baseline is.
         return solve(posterior, lower_of(held, solution.beta, baseline_start(held, posterior.penalty)), certify=False)
@@ -134,24 +135,26 @@ class _Parameter:
 
     def _derivatives(self, solution: Solution) -> tuple[float, float]:
         at = partial(derivatives_at, self._freed, solution.beta, np.array([self._value(solution)]))
-        _, slope, bend = solution.problem.batches.total(at)[0][:, 0]
+        _, slope, bend, _ = solution.problem.batches.total(at)[0][:, 0]
         return slope, bend
 
 
 @np.errstate(all="ignore")
 def derivatives_at(freed: RowFamily, beta: Array, values: Array, batch: Batch) -> tuple[Array]:
-    """The loss, and its slope and curvature in the freed parameter, at each of its `values`: shape (3, values)."""
+    """At each of the freed parameter's `values`: the loss, its slope and curvature there, and its curvature in the
+    mean's predictor. Shape (4, values).
+    """
     responses, eta = batch.responses, np.atleast_2d(batch.predictor(beta))
     family, sums = freed.given(responses.strength), []
     for value in values:
         loss, slope, _, curvature = family.terms(responses.y, np.vstack([eta, np.full(eta.shape[1], value)]))
-        sums.append([responses.total(part) for part in (loss, slope[-1], curvature[-1, -1])])
+        sums.append([responses.total(part) for part in (loss, slope[-1], curvature[-1, -1], curvature[0, 0])])
     return (np.array(sums).T,)
 
 
-def _between(ends: Array, losses: Array, slopes: Array) -> float:
-    """Where the cubic with these values and slopes at two places is least, between them."""
-    share, width = np.linspace(0, 1, 33), ends[1] - ends[0]
-    rise = (losses[1] - losses[0]) * share**2 * (3 - 2 * share)
-    cubic = rise + width * share * (1 - share) * (slopes[0] * (1 - share) - slopes[1] * share)
-    return float(ends[0] + width * share[np.nan_to_num(cubic, nan=np.inf).argmin()])
+def hermite(places: Array, values: Array, slopes: Array) -> tuple[Array, Array]:
+    """Close places, and the values there of the cubics that join these values with these slopes."""
+    share, widths = np.linspace(0, 1, _HERMITE_STEPS, endpoint=False)[:, None], np.diff(places)
+    curve = values[:-1] + np.diff(values) * share**2 * (3 - 2 * share)
+    curve += widths * share * (1 - share) * (slopes[:-1] * (1 - share) - slopes[1:] * share)
+    return np.append((places[:-1] + widths * share).T, places[-1]), np.append(curve.T, values[-1])

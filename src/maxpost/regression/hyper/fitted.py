@@ -1,10 +1,11 @@
 """A whole fit under stated priors: the optimum, with the noise settled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from maxpost.arrays import BoolArray
+from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.scales import Unknowns, estimate_hyperparameters
@@ -45,6 +46,8 @@ class Chosen(NamedTuple):
     note: str
     stated: BoolArray
     """The coefficients under the prior's other, stated parts."""
+    scales: Callable[[], Mapping[str, Auxiliary]] = dict
+    """For `fit.auxiliary`. It may read the rows."""
 
 
 def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:

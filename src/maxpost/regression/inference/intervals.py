@@ -16,6 +16,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.families import link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.scales import effective_df
+from maxpost.regression.inference.auxiliary import constants_bias
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
@@ -81,6 +82,8 @@ class Intervals:
         try:
             if self.refits.penalty.information_power:
                 return found if self.errors else self._with_likelihood_ratios(found)
+            if self.refits.whole.basis.coefficients.constants:
+                return self._allowing_for_constants(found)
             return self._allowing_for_inflation(found)
         except ChangedDataError:
             note = "The data were changed in place after the fit, so the limits do not allow for its bias."
@@ -232,7 +235,7 @@ class Intervals:
         family, n = problem.family, problem.totals.n
         if fitted.noise.estimated:
             df = max(n - self.refits.effective_number(), 1)
-            spread, ratio = 1 / family.held["theta"], n / df
+            spread, ratio = family.held_spread, n / df
         elif np.isfinite(self.df) and family.scale == "log":
             df, dispersion = self.df, fitted.solution.posterior.dispersion
             on_log_scale = replace(problem, family=replace(family, link=link_for(type(family), None)))
@@ -244,6 +247,17 @@ class Intervals:
             return pivot
         growth = min(1 + ratio * spread * (n - df) / (2 * n), 1 + _MOST_INFLATION)
         return _widened(pivot, sqrt(ratio * growth), min(df, pivot.degrees(np.inf).min()))
+
+    def _allowing_for_constants(self, pivot: Pivot) -> Pivot:
+        """Such as a scale, whose estimate spends degrees of freedom as a dispersion's does, and takes no account of
+        those that the coefficients spend.
+        """
+        n = self.refits.whole.totals.n
+        spent = self.refits.effective_number() - self.refits.whole.basis.coefficients.constants
+        if (bias := constants_bias(self.refits, spent)) is not None:
+            pivot = replace(pivot, shift=bias if pivot.shift is None else pivot.shift + bias)
+        df = max(n - spent, 1)
+        return pivot if self.errors else _widened(pivot, sqrt(max(n / df, 1)), df)
 
     def _allowing_for_inflation(self, pivot: Pivot) -> Pivot:
         """The information in binary rows falls as effects grow. So with many columns the MLE is too large by a

@@ -69,15 +69,17 @@ class FamilyChoice:
         return response_rule(family_named(self.family))
 
     def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
-        kind = family_named(self.family or self._inferred(encoder, extras["trials"] is not None))
+        kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         labels = class_labels(encoder)
         _refuse_misplaced("theta", self.theta, kind is NegativeBinomialFamily, "the negative_binomial family")
         _refuse_misplaced("power", self.power, kind is Tweedie, "the tweedie family")
         _refuse_misplaced(
             "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
         )
-        _refuse_misplaced("trials", extras["trials"], kind is Binomial and not labels, "a binomial count of successes")
-        _refuse_misplaced("offset", extras["offset"], kind is not Softmax, "families other than softmax")
+        _refuse_misplaced(
+            "trials", extras.get("trials"), kind is Binomial and not labels, "a binomial count of successes"
+        )
+        _refuse_misplaced("offset", extras.get("offset"), kind is not Softmax, "families other than softmax")
         if isinstance(self.family, Family):
             _refuse_misplaced("link", self.link, False, "the built-in families; yours has its links in `parameters`")
             _refuse_misplaced("precision", extras.get("precision"), False, "the built-in families")
@@ -167,10 +169,10 @@ class PriorPlan(NamedTuple):
 
 
 def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
-    if isinstance(family, Softmax) and prior is not None and not isinstance(prior, Jeffreys):
-        every_class = replace(family, reference=False)
+    if family.has_classes and prior is not None and not isinstance(prior, Jeffreys):
+        every_class = family.with_every_class()
         assignments = _assigned(prior, encoder, every_class)
-        covered = np.zeros((family.n_classes, len(encoder.names)), bool)
+        covered = np.zeros((len(every_class.predictors), len(encoder.names)), bool)
         for _, places, single in assignments:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():

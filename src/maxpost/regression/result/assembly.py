@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from maxpost.errors import warn
+from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.lazy import Lazy, known
@@ -15,6 +16,7 @@ from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Chosen, Fitted
 from maxpost.regression.hyper.scales import residual_df_of
+from maxpost.regression.inference.auxiliary import dispersion_errors, held_errors, known_without_rows
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import (
     in_user_terms,
@@ -118,6 +120,7 @@ def assemble(
         _refittable=None if problem.source.costly else refits,
         _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
+        _auxiliary=_auxiliary(refits, request.cov_kind, residual_df, chosen),
         **_measures_of_fit(refits, measures),
     )
     for message in warnings:
@@ -151,6 +154,23 @@ def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]
         "_effective_parameters": _lazy(refits, lambda: refits.effective_number() + noise_parameters),
         "_log_evidence": _lazy(refits, lambda: _log_evidence(refits, measures)),
     }
+
+
+def _auxiliary(refits: Refits, cov_kind: str | None, df: float, chosen: Chosen | None) -> Lazy[Mapping[str, Auxiliary]]:
+    fitted, is_sandwich = refits.fitted, cov_kind not in (None, "model")
+    dispersion = (not fitted.is_exact) * fitted.solution.posterior.dispersion if _estimates_dispersion(fitted) else None
+    estimates = known_without_rows(fitted.solution, fitted.noise.estimated, dispersion)
+
+    def with_errors() -> Mapping[str, Auxiliary]:
+        found = estimates | dict(chosen.scales() if chosen else {})
+        for name in fitted.noise.estimated if cov_kind else ():
+            found |= held_errors(refits, name, is_sandwich)
+        if cov_kind and dispersion and np.isfinite(df):
+            found |= dispersion_errors(fitted.solution, df, is_sandwich)
+        return found
+
+    reads_columns = bool(cov_kind and fitted.noise.estimated) or bool(is_sandwich and dispersion)
+    return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
 
 
 def _estimates_dispersion(fitted: Fitted) -> bool:

@@ -91,6 +91,8 @@ class RegressionEstimate(RegressionRecord):
             raise unknown("kind", kind, ("mean", "observation"))
         if kind == "observation" and self._predictor.family.has_classes:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
+        if kind == "observation" and not self._predictor.family.has_quantiles:
+            raise InputError(f"An observation's interval needs a quantile method in {self.family}. Or use kind='mean'.")
         spread = None if level is None else self._spread(level, kind == "observation")
         headings = pd.Index(_LIMITS[: 1 if level is None else 3])
         if kind == "observation":
@@ -148,8 +150,10 @@ class RegressionEstimate(RegressionRecord):
             return Spread(root, diagonal, np.nan, None)
         if not of_observation:
             return Spread(root, diagonal, band.widening * own_critical, None, band.centres, allowance)
-        # An estimated theta has degrees of freedom as a dispersion has.
-        critical = critical if self.theta is None else own_critical
+        # A family's own parameters have degrees of freedom as a dispersion has.
+        family = self._predictor.family
+        if family.limits or family.has_full_curvature:
+            critical = own_critical * (band.widening if family.has_full_curvature else 1)
         return Spread(root, diagonal, critical, self._outcome_dispersion(), None, allowance)
 
     def _pvalues(self) -> Array:

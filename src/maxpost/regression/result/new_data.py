@@ -82,7 +82,16 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
         fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
         request = Request(fit.family, prior, "model", predictor.has_offset, predictor.level_variances)
         updated = assemble(type(fit), fitted, request, learned.dropped, earlier=_earlier(fit, encoder, names))
-    return replace(updated, residual_df=fit.residual_df, _outcome_dispersion=known(fit._outcome_dispersion()))
+    constants = {each.name for each in family.predictors}
+    held = fit._even_if_changed(
+        lambda each: {name: row for name, row in each._auxiliary().items() if name not in constants}
+    )
+    return replace(
+        updated,
+        residual_df=fit.residual_df,
+        _outcome_dispersion=known(fit._outcome_dispersion()),
+        _auxiliary=known(held),
+    )
 
 
 def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:

@@ -1,6 +1,7 @@
 """A regression's pictures: calibration, residuals, and the response over time."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -68,6 +69,9 @@ def _checks(sample: _Sample, fit: RegressionRecord) -> list[Panel]:
     zero = Curve(np.array([sample.mean.min(), sample.mean.max()]), np.zeros(2), guide=True)
     layers = (zero, Points(sample.mean[shown], residual[shown]))
     residuals = Panel("Residuals", "predicted mean", "standardised Pearson residual", layers, caption)
+    if fit._predictor.family.has_full_curvature:  # its first parameter need not be the mean
+        first = fit._predictor.family.predictors[0].name
+        return [replace(residuals, x_label=f"predicted {first}", y_label="standardised score")]
     if fit.family == "gaussian":
         return [residuals, _normal_quantiles(residual, sample.copies, shown)]
     return [_calibration(sample, "mean", some), residuals]
@@ -80,7 +84,10 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
     residual = ones
     if not family.has_trials:
         terms = family.terms(y, eta)
-        residual = np.copysign(terms.slope * np.sqrt(strength / terms.expected), y - mean)
+        slope = np.atleast_2d(terms.slope)[0]
+        # A row's observed curvature is no variance, so the scores' own stands in for it.
+        variance = np.mean(slope**2) if family.has_full_curvature else terms.expected
+        residual = np.copysign(slope * np.sqrt(strength / variance), y - mean)
     years = Block.gather(responses.rows.design.select(np.array(dates, np.intp))).matvec(np.eye(len(dates)))
     return ([_Sample(y, mean, copies, strength, residual, years)],)
 

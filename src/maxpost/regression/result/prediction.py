@@ -14,6 +14,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
 from maxpost.errors import warn
 from maxpost.families import RowFamily
+from maxpost.families.joint import JointFamily
 from maxpost.formula.encoder import Encoded, Encoder
 from maxpost.regression.model.batch import predictor_variances, with_offset
 from maxpost.regression.model.coefficients import Coefficients
@@ -24,6 +25,8 @@ from maxpost.threads import map_threads
 _INVERSE_DFS = np.linspace(0, 1, 129)
 # A row whose error lies mostly in the coefficients that are seen has an interval.
 _MOST_HIDDEN = 0.2
+# Around a circle. The one nearest to the most extreme is short by half a percent at most.
+_ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 
 
 class RowAllowance(NamedTuple):
@@ -206,6 +209,8 @@ def _outcome_limits(
     """The most extreme outcomes for which the predictor's error and the noise, as normal scores, lie on the
     circle of radius `critical`. For a linear normal model these are the exact quantiles.
     """
+    if isinstance(family, JointFamily):
+        return _joint_outcome_limits(family, eta, np.sqrt(variance), critical)
     dispersions = np.full(len(variance), dispersion)
     for strength in (rows.precision, rows.trials):
         dispersions = dispersions if strength is None else dispersions / strength
@@ -221,3 +226,13 @@ def _outcome_limits(
             outcomes.append(np.clip(mean, -np.inf if family.scale == "mean" else 0, 1 if family.has_trials else np.inf))
             outcomes[-1][inside] = family.quantile(score[inside], mean[inside], dispersions[inside])
     return np.array([np.min(outcomes[::2], axis=0), np.max(outcomes[1::2], axis=0)])
+
+
+def _joint_outcome_limits(family: JointFamily, eta: Array, se: Array, critical: float) -> Array:
+    """The same circle, all the way round: the outcome may rise or fall with the first predictor."""
+    limits, moved = np.full((2, len(se)), np.nan), eta.copy()
+    for angle in _ANGLES:
+        moved[0] = eta[0] + critical * np.sin(angle) * se
+        outcomes = family.outcome_at(np.full(len(se), critical * np.cos(angle)), moved)
+        limits = np.array([np.fmin(limits[0], outcomes), np.fmax(limits[1], outcomes)])
+    return limits

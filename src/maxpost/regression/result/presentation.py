@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from maxpost.errors import listed
+from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
@@ -58,23 +60,30 @@ def _title(fit: RegressionRecord) -> str:
         return "Softmax regression"
     if (fit.family, fit.link) == ("binomial", "logit"):
         return "Logistic regression (binomial, logit link)"
+    if fit._predictor.family.has_full_curvature:
+        first = fit._predictor.family.predictors[0]
+        return f"{fit.family} regression ({fit.link} link for {first.name})"
     power = "" if fit.power is None else f"power {fit.power:g}, "
     return f"{fit.family.replace('_', ' ').capitalize()} regression ({power}{fit.link} link)"
 
 
 def _noise(fit: RegressionRecord) -> dict[str, str]:
+    """A line for each parameter that is no coefficient, whether it was stated or estimated."""
+    rows, lines = fit._auxiliary_rows(), {}
     if fit.theta is not None:
-        return {"Theta": f"{number(fit.theta)} (variance = mean + mean^2 / theta)"}
-    if not fit._predictor.family.has_dispersion:
-        return {}
-    df = (
-        f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
-        if math.isfinite(fit.residual_df)
-        else ""
-    )
-    if fit.family == "gaussian":
-        return {"Residual sd": number(math.sqrt(fit.dispersion)) + df}
-    return {"Dispersion": number(fit.dispersion) + df}
+        row = rows.pop("theta", Auxiliary(fit.theta))
+        lines["Theta"] = f"{number(fit.theta)} (variance = mean + mean^2 / theta){_errors(row)}"
+    if fit._predictor.family.has_dispersion:
+        [(name, row)] = dispersion_row(fit._predictor.family, Auxiliary(fit.dispersion)).items()
+        df = f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
+        text = number(row.estimate) + df * math.isfinite(fit.residual_df) + _errors(rows.pop(name, row), with_se=False)
+        lines["Residual sd" if name == "sigma" else "Dispersion"] = text
+    return lines | {name: number(row.estimate) + _errors(row) for name, row in rows.items()}
+
+
+def _errors(row: Auxiliary, *, with_se: bool = True) -> str:
+    se = f"; se {number(row.se)}" * (with_se and not math.isnan(row.se))
+    return se + f"; 95% limits {number(row.lower)} to {number(row.upper)}" * (not math.isnan(row.lower))
 
 
 def _bits(fit: RegressionRecord) -> dict[str, str]:
@@ -88,7 +97,7 @@ def _bits(fit: RegressionRecord) -> dict[str, str]:
         explained = 0.0 if math.isclose(baseline, own, rel_tol=1e-9) else baseline - own
         lines["Explained"] = f"{number(explained)} {unit}"
         # A density's cross-entropy has no natural zero, and so no shares.
-        if not family.has_dispersion and baseline > 0:
+        if not family.has_dispersion and np.all(family.is_discrete(np.ones(1))) and baseline > 0:
             lines["Explained"] += f" ({explained / baseline:z.1%})"
     return lines
 

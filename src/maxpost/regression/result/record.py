@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy
+from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
 from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.model.names import class_labels
 from maxpost.regression.result.prediction import Predictor
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -39,6 +45,8 @@ class RegressionRecord(Estimate):
     _cross_entropy: Lazy[float]
     _baseline_cross_entropy: Lazy[float]
     _scoring_dispersion: Lazy[float]
+    # All but the constants among the predictors, which are the last of the parameters.
+    _auxiliary: Lazy[Mapping[str, Auxiliary]]
 
     @property
     def link(self) -> str:
@@ -56,6 +64,16 @@ class RegressionRecord(Estimate):
     @property
     def power(self) -> float | None:
         return self._predictor.family.held.get("power")
+
+    @property
+    def auxiliary(self) -> pd.DataFrame:
+        """`estimate`, `se`, and 95% `lower` and `upper` of each estimated parameter that is no coefficient, such as
+        `sigma`, `dispersion` or `theta`. It has no rows where there is none.
+        """
+        import pandas as pd
+
+        rows = self._with_a_warning_if_changed(lambda fit: fit._auxiliary_rows())
+        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), dtype=str), list(Auxiliary._fields), float)
 
     @property
     def classes(self) -> list[Any] | None:
@@ -77,6 +95,21 @@ class RegressionRecord(Estimate):
     def baseline_cross_entropy(self) -> float:
         """The cross-entropy of a fit with the intercept and the offset alone."""
         return self._baseline_cross_entropy()
+
+    @property
+    def _shown(self) -> int:
+        return self._predictor.layout.regressed.stop  # type: ignore[no-any-return]
+
+    @np.errstate(all="ignore")
+    def _auxiliary_rows(self) -> dict[str, Auxiliary]:
+        rows, predictors = {}, self._predictor.family.predictors
+        for place in range(self._shown - len(self.names), 0):
+            (name, link, _), value = predictors[place], self._values[[place]]
+            rows[name] = Auxiliary(float(link.mean(value)[0]))
+            if self._covariance is not None:
+                se = self._covariance.se[place] * abs(link.jet(value, "mean").first[0])
+                rows[name] = Auxiliary(rows[name].estimate, se, *np.sort(link.mean(self._limits(SAVED_LEVEL)[place])))
+        return rows | dict(self._auxiliary())
 
     def _pivot_for(self, purpose: str) -> Pivot:
         se = self._uncertainty(purpose).se

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from maxpost.errors import InputError
+from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.document import read_prior
 from maxpost.estimate.lazy import known
 from maxpost.estimate.saved import Saved
-from maxpost.families import Softmax
+from maxpost.families import Family, RowFamily, UserFamily
 from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
+from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.model.names import coefficient_names
@@ -31,6 +34,8 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "dispersion": float(fit.dispersion),
         "theta": fit.theta,
         "power": fit.power,
+        "auxiliary": {name: row._asdict() for name, row in fit._auxiliary_rows().items()},
+        "user_family": predictor.family.signature if isinstance(predictor.family, UserFamily) else None,
         "rows": fit.rows,
         "dropped": fit.dropped,
         "aliased": fit.aliased,
@@ -60,9 +65,9 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     encoder = encoder_from_dict(model.get("encoder", dict))
     theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
     choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
-    family = choice.settled(encoder, {"trials": None, "offset": None})[0]
-    if isinstance(family, Softmax):
-        family = Softmax(family.link, family.n_classes, reference=not model.get("every_class", bool))
+    family = _user_family(saved) if saved.has("user_family") else choice.settled(encoder, {})[0]
+    if model.get("every_class", bool):
+        family = family.with_every_class()
     names, width = coefficient_names(encoder, family), len(encoder.names)
     if names != tuple(saved.section("params").entries):
         raise saved.wrong("params")
@@ -101,10 +106,42 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "_model_covariance": posterior,
         "_split_covariance": split,
         "_sum_to_zero": tuple(int(column) for column in sum_to_zero),
+        "_auxiliary": known(_read_auxiliary(saved, family)),
         "_cross_entropy": known(saved.number("cross_entropy")),
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
         "_scoring_dispersion": known(model.number("scoring_dispersion")),
     }
+
+
+def _user_family(saved: Saved) -> UserFamily:
+    """The object that was passed, if it is the law that was fitted."""
+    name, known_as = saved.get("family", str)[:80], saved.section("user_family")
+    if not isinstance(saved.family, Family):
+        raise InputError(
+            f"It was fitted with your own family {name!r}, and a file holds no code. "
+            f"Pass that object again: mp.load(path, family={name}(...))."
+        )
+    family = UserFamily.of(saved.family)
+    parameters, values = family.signature.values()
+    is_same = list(parameters.items()) == list(known_as.get("parameters", dict).items()) and np.allclose(
+        values, known_as.vector("log_probabilities", len(values)), rtol=1e-8, atol=1e-8, equal_nan=True
+    )
+    if not is_same:
+        raise InputError(
+            f"It was fitted with another law than this {family.name}: the parameters, their links or the "
+            f"log-probabilities differ from those of {name!r}. Pass the family as it was, or fit again."
+        )
+    return family
+
+
+def _read_auxiliary(saved: Saved, family: RowFamily) -> dict[str, Auxiliary]:
+    if saved.has("auxiliary"):
+        rows = saved.section("auxiliary")
+        return {name: Auxiliary(*map(rows.section(name).number, Auxiliary._fields)) for name in rows.entries}
+    # An earlier file has the estimates alone, and does not say whether theta was stated.
+    held = {name: Auxiliary(family.held[name]) for name in family.limits}
+    is_estimated = family.has_dispersion and np.isfinite(saved.number("residual_df"))
+    return held | (dispersion_row(family, Auxiliary(saved.number("dispersion"))) if is_estimated else {})
 
 
 def _pivot_entries(pivot: Pivot | None) -> dict[str, object] | None:

@@ -1,0 +1,169 @@
+"""Errors and 95% limits of an estimated dispersion, and of a family's held parameter such as theta.
+
+Both are orthogonal to the coefficients, so their errors need no joint covariance.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import inf, isfinite, nan, sqrt
+
+import numpy as np
+from scipy.special import chdtri, ndtri, stdtrit
+
+from maxpost.arrays import Array
+from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.families import RowFamily
+from maxpost.regression.hyper.auxiliary import derivatives_at, hermite
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.solve.solution import Solution
+
+_TAIL = 0.025
+# On the scale of the link: with a smaller error the likelihood is a parabola, which a few values near the top show.
+_NEARLY_NORMAL = 0.03
+# In errors: how far those values reach.
+_REACH = 2.0
+# In errors: a bias that costs no coverage to speak of.
+_NEGLIGIBLE_BIAS = 0.05
+
+
+def known_without_rows(
+    solution: Solution, estimated: tuple[str, ...], dispersion: float | None
+) -> dict[str, Auxiliary]:
+    """The estimates alone. `dispersion` is None unless it was estimated."""
+    family = solution.problem.family
+    found = {name: Auxiliary(family.held[name]) for name in estimated}
+    return found if dispersion is None else found | dispersion_row(family, Auxiliary(dispersion))
+
+
+def dispersion_row(family: RowFamily, row: Auxiliary) -> dict[str, Auxiliary]:
+    """Where it is the variance itself, its root."""
+    if family.variance_power:
+        return {"dispersion": row}
+    sigma = sqrt(row.estimate)
+    return {"sigma": Auxiliary(sigma, row.se / (2 * sigma) if sigma else nan, sqrt(row.lower), sqrt(row.upper))}
+
+
+def dispersion_errors(solution: Solution, df: float, is_sandwich: bool) -> dict[str, Auxiliary]:
+    """Pearson's estimate is about χ² over its degrees of freedom, of which skewed responses leave fewer. For the
+    gaussian family that is exact.
+    """
+    problem, dispersion = solution.problem, solution.posterior.dispersion
+    power, strength = problem.family.variance_power, problem.totals.weight / problem.totals.n
+    skew = power * (power - 1) * dispersion * float(problem.totals.mean) ** (power - 2) / strength if power else 0
+    variance = (2 + skew) / df
+    se, allowance = sqrt(variance), 1.0
+    if is_sandwich:
+        seen, units = _sandwich(solution, partial(_pearson_scores, dispersion * df / problem.totals.n))
+        se = sqrt(seen) / problem.totals.n
+        allowance = _allowance(se**2 / variance, units)
+    own_df = 2 / (variance * allowance)
+    lower, upper = own_df / chdtri(own_df, np.array([_TAIL, 1 - _TAIL]))
+    return dispersion_row(problem.family, Auxiliary(*(dispersion * np.array([1, se, lower, upper])).tolist()))
+
+
+def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxiliary]:
+    """The error is from the observed information. The limits are where the likelihood has fallen by the χ² quantile,
+    once it allows for the coefficients that were fitted (Cox and Reid 1987). They hold the estimate, and may reach the
+    parameter's limit.
+    """
+    solution, problem = refits.solution, refits.solution.problem
+    freed, estimate = problem.family.freed(name), problem.family.held[name]
+    link, spent = freed.predictors[-1].link, refits.effective_number()
+    trials = link.of_mean(problem.family.trial_values(name, problem.totals.mean))
+    values = np.interp(np.arange(0, len(trials) - 0.9, 0.5), np.arange(len(trials)), trials)
+    se, allowance = nan, 1.0
+    if estimate != problem.family.limits[name]:
+        own = link.of_mean(np.array([estimate]))
+        bend = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
+        se = model_se = bend**-0.5 if bend > 0 else nan
+        if is_sandwich:
+            seen, units = _sandwich(solution, partial(_held_scores, freed, own[0]))
+            se = sqrt(seen) / bend
+            allowance = _allowance((se / model_se) ** 2, units)
+        # The adjustment's slope is at most half the parameters.
+        reach = min(_REACH * model_se * sqrt(allowance) + spent / (2 * bend), 1) * np.linspace(-1.5, 1.5, 4)
+        values = np.append(values[: 0 if model_se < _NEARLY_NORMAL and reach[-1] < 1 else None], own + reach)
+        se *= abs(float(link.jet(own, "mean").first[0]))
+    values = np.unique(values[np.isfinite(values)])
+    losses, slopes, _, information = problem.batches.total(partial(derivatives_at, freed, solution.beta, values))[0]
+    grid, curve = hermite(values, losses, slopes)
+    curve += spent / 2 * np.interp(grid, values, np.log(information))
+    rise = (curve - np.nanmin(curve)) / (allowance * ndtri(_TAIL) ** 2 / 2)
+    inside = np.flatnonzero(rise <= 1)
+    ends = [
+        np.interp(1, rise[[last, last + way]], grid[[last, last + way]]) if 0 <= last + way < len(grid) else way * inf
+        for last, way in ((inside[0], -1), (inside[-1], 1))
+    ]
+    lower, upper = np.sort(link.mean(np.array(ends)))
+    return {name: Auxiliary(estimate, se, min(float(lower), estimate), max(float(upper), estimate))}
+
+
+def constants_bias(refits: Refits, spent: float) -> Array | None:
+    """What the same allowance for `spent` coefficients adds to the constants among the predictors, to first order."""
+    problem, iterate = refits.solution.problem, refits.informed
+    count = problem.basis.coefficients.constants
+    if not count or iterate is None or spent**2 < _NEGLIGIBLE_BIAS**2 * 2 * problem.totals.n:
+        return None
+    with refits.watch.reading():
+        information, slopes = problem.batches.total(partial(_information_slopes, refits.solution.beta))
+    gradient, shift = np.zeros(len(iterate.beta)), np.zeros(problem.basis.coefficients.size)
+    gradient[-count:] = spent / 2 * slopes[-count:] / information
+    shift[-count:] = -iterate.factor.solve(gradient)[-count:]
+    return np.nan_to_num(shift)
+
+
+@np.errstate(all="ignore")
+def _information_slopes(beta: Array, batch: Batch) -> tuple[Array, Array]:
+    """The curvature in the first predictor, and its slope in each."""
+    responses, eta = batch.responses, batch.predictor(beta)
+    first = np.zeros((len(eta), *eta.shape))
+    first[0, 0] = 1
+    slopes = batch.family.curvature_slope(responses.y, eta, first)
+    return responses.total(batch.terms(beta).observed[0, 0]), responses.total(slopes)
+
+
+def _allowance(ratio: float, units: float) -> float:
+    """A sandwich of skewed scores is often too small, so limits are no narrower than the model's."""
+    widened = ratio * (stdtrit(max(units - 1, 1), _TAIL) / ndtri(_TAIL)) ** 2
+    return max(float(widened), 1) if isfinite(widened) else 1.0
+
+
+def _sandwich(solution: Solution, scores: "partial[Array]") -> tuple[float, float]:
+    """The variance of the sum of the rows' scores, and how many rows or clusters show it. Of two ways of clustering,
+    the larger.
+    """
+    squares, *ways = solution.problem.batches.total(partial(_score_sums, scores, solution.beta))
+    by_way = [way.sums[way.sums != 0] for way in ways]
+    found = [(float(np.var(sums, ddof=1)) * len(sums), float(len(sums))) for sums in by_way if len(sums) > 1]
+    return max(found, default=(squares, solution.problem.totals.n))
+
+
+@dataclass(frozen=True)
+class _ClusterSums:
+    sums: Array
+
+    def __add__(self, other: "_ClusterSums") -> "_ClusterSums":
+        shorter, longer = sorted((self.sums, other.sums), key=len)
+        return _ClusterSums(np.concatenate([shorter + longer[: len(shorter)], longer[len(shorter) :]]))
+
+
+@np.errstate(all="ignore")
+def _score_sums(scores: "partial[Array]", beta: Array, batch: Batch) -> tuple[float, *tuple[_ClusterSums, ...]]:
+    own, responses = scores(beta, batch), batch.responses
+    copies = own if responses.copies is None else own * responses.copies
+    ways = () if responses.rows.cluster is None else responses.rows.cluster.T
+    return float(copies @ own), *(_ClusterSums(np.bincount(codes, copies).astype(float)) for codes in ways)
+
+
+def _pearson_scores(mean_square: float, beta: Array, batch: Batch) -> Array:
+    terms = batch.terms(beta)
+    return np.asarray(
+        terms.slope**2 / np.maximum(terms.expected, 1e-300) / batch.responses.dispersions(mean_square) - 1
+    )
+
+
+def _held_scores(freed: RowFamily, value: float, beta: Array, batch: Batch) -> Array:
+    responses, eta = batch.responses, np.atleast_2d(batch.predictor(beta))
+    terms = freed.given(responses.strength).terms(responses.y, np.vstack([eta, np.full(eta.shape[1], value)]))
+    return np.asarray(terms.slope[-1] / responses.dispersions(1))
