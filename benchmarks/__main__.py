@@ -14,7 +14,17 @@ from pathlib import Path
 from benchmarks.harness import WORKLOADS, Outcome, Timing, Workload, cleanup, measure
 from maxpost import FitWarning
 
-GROUPS = ("regression", "priors", "shapes", "information", "distributions", "measurements", "files", "beyond_memory")
+GROUPS = (
+    "regression",
+    "priors",
+    "shapes",
+    "panels",
+    "information",
+    "distributions",
+    "measurements",
+    "files",
+    "beyond_memory",
+)
 COLUMNS = ("workload", "maxpost", "fastest peer", "peer", "ratio", "target", "our gap", "peer's gap", "our memory")
 # These can slow the peers.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

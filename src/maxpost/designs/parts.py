@@ -20,8 +20,9 @@ Entrywise: TypeAlias = Callable[[Array], Array]
 
 # `matmul` keeps the GIL unless its result has more elements than this.
 _MATMUL_GIL_THRESHOLD = 500
-# With more sets than this, one sparse product beats a count for each.
-_FEW_SETS = 3
+# With more sets than this, one sparse product beats a count for each, unless it must first transpose more cells
+# than stay in the cache.
+_FEW_SETS, _CACHED_CELLS = 3, 2**19
 # How much of a dense part is scaled at a time.
 _GRAM_ROWS, _GRAM_CELLS = 2048, 2**18
 # How much one thread copies at a time.
@@ -180,7 +181,7 @@ class Coded:
     def rmatvec(self, values: Array) -> Array:
         if values.ndim == 1:
             return np.bincount(self.codes, self.scaled(values), self.n_columns + 1)[1:].astype(float, copy=False)
-        if 0 < len(values) <= _FEW_SETS:
+        if 0 < len(values) <= _FEW_SETS or (values.strides[0] > values.strides[1] and values.size > _CACHED_CELLS):
             return np.array([self.rmatvec(row) for row in values])
         product: Array = (values @ self._with_unmarked_column())[:, 1:]
         return product
@@ -256,6 +257,8 @@ def cross_gram(left: Part, right: Part, weights: Array) -> Array:
         return right.rmatvec(weights)[None]
     if isinstance(right, Ones):
         return cross_gram(right, left, weights).T
+    if isinstance(left, Dense) and isinstance(right, Coded):
+        return Coded(right.codes, right.n_columns, right.scaled(weights)).rmatvec(left.to_dense().T)
     if isinstance(left, Dense):
         return right.rmatvec(left.to_dense().T * weights)
     if isinstance(right, Dense):

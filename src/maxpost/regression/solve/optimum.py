@@ -20,6 +20,7 @@ from maxpost.regression.checks.existence import (
 from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
+from maxpost.regression.solve.backfitting import backfitted
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.joint import check_joint_optimum, joint_diagnosis, joint_start
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
@@ -111,7 +112,7 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
     else:
         if penalty.terms and not penalty.information_power:
             yield prior_start(problem, penalty)
-        yield baseline_start(problem, penalty)
+        yield backfitted(posterior, baseline_start(problem, penalty))
         if not problem.family.is_convex:
             yield from least_squares_start(problem, penalty)
     if penalty.may_bend_down:
