@@ -38,10 +38,10 @@ def load(path: str | os.PathLike[str], *, family: object = None) -> Estimate:
 
 def _parsed(path: Path) -> Any:
     try:
-        if path.stat().st_size > document.MAX_BYTES:
+        if (size := path.stat().st_size) > document.MAX_BYTES:
             raise InputError(f"A model file has at most {document.MAX_BYTES:,} bytes.")
         with path.open("rb") as file:
-            content = file.read(document.MAX_BYTES + 1)
+            content = file.read(size or document.MAX_BYTES + 1)  # a pipe has no size
     except OSError as error:
         raise InputError(f"{error.strerror}.") from None
     if excess := document.past_limits(content):

@@ -53,7 +53,9 @@ def fit(
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
-    cluster: Annotated[str | None, Option(metavar="COLUMN", help="Cluster the standard errors by it.")] = None,
+    cluster: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by it. Twice, or a,b, for two ways.")
+    ] = None,
     cov: Annotated[str, _one_of(("model", "robust", "HC0", "none"), "The kind of errors; robust is HC3.")] = "model",
     dispersion: Annotated[float | None, Option(metavar="NUMBER", help="The noise variance, if known.")] = None,
     theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
@@ -78,7 +80,7 @@ def fit(
         raise InputError('DATA comes first and FORMULA second, as in: maxpost fit data.csv "y ~ x".')
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
     options: dict[str, Any] = {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
-    options |= {"cluster": cluster, "cov": None if cov.lower() == "none" else cov}
+    options |= {"cov": None if cov.lower() == "none" else cov}
     options |= {"dispersion": dispersion, "theta": theta, "power": power}
     with progress("Fitting"), ExitStack() as connections:
         if scheduler is None:
@@ -88,7 +90,7 @@ def fit(
 
             table = connections.enter_context(on_cluster(data, scheduler))
         options |= _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
-        estimate = mp.fit(formula, table, **options)
+        estimate = mp.fit(formula, table, cluster=_clusters(cluster, table), **options)
         results.write(estimate, save, report)
     results.present(estimate, level, as_json=as_json)
 
@@ -220,7 +222,7 @@ def _gives_intervals(estimate: Any, kind: str) -> bool:
     if kind not in _KINDS:
         raise unknown("kind", kind, _KINDS)
     try:
-        return kind != "none" and (estimate._split_covariance or estimate._root("The covariance")) is not None
+        return kind != "none" and estimate._root("The covariance") is not None
     except InputError as reason:
         warn(f"The predictions have no intervals. {reason}")
         return False
@@ -238,6 +240,15 @@ def _opened(data: "File") -> "FileFeed":
     from maxpost.tables.feeds.files import FileFeed
 
     return FileFeed(data)
+
+
+def _clusters(given: list[str] | None, table: "FileFeed") -> list[str] | None:
+    """A comma parts two columns, unless it is in a column's name."""
+    parts = [[text] if text in (table.names or ()) else map(str.strip, text.split(",")) for text in given or ()]
+    names = [name for own in parts for name in own]
+    if len(names) > 2:
+        raise InputError(f"--cluster takes one or two columns; got {len(names)}.")
+    return names or None
 
 
 def _row_options(table: "FileFeed", **given: str | None) -> dict[str, Any]:

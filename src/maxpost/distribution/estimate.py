@@ -148,7 +148,7 @@ class DistributionEstimate(Estimate):
         return replace(super()._without_rows(), _saved_outline=self._outline(SAVED_LEVEL))
 
     def _by_delta_method(self, band: Callable[[Law, Array, Array, float], Array], at: Array, level: float) -> Array:
-        values, se = band(self.law, self._root("An interval"), at, self._critical(level)), self.se.to_numpy()
+        values, se = band(self.law, self._root("An interval").core, at, self._critical(level)), self.se.to_numpy()
         if np.isnan(se).any() and not (se > 0).any():  # what was estimated lies on a limit
             values[:, 1:] = np.nan
         return values

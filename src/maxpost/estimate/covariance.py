@@ -6,25 +6,25 @@ from typing import Self
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.solvers.roots import Root
 
 MAX_DENSE_PARAMETERS = 5000
-"""Past this many parameters no dense covariance is formed."""
+"""Past this many parameters no dense matrix over all of them is formed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """`se` is NaN where the normal approximation does not hold, and such a row of `root` is 0.
 
-    The covariance is `root @ root.T`. A root keeps the digits that the matrix itself would lose to
-    cancellation, as when a column is a Unix time. It is None where only `se` is known.
+    `root` is None where only some standard errors could be had. `note` says why, or what else a reader must know.
     """
 
     se: Array
-    root: Array | None
+    root: Root | None
+    note: str = ""
 
     @classmethod
-    def from_root(cls, root: Array, undefined: BoolArray | None = None) -> Self:
-        se = np.sqrt(np.square(root).sum(axis=1))
-        if undefined is not None and undefined.any():
-            se[undefined], root = np.nan, np.where(undefined[:, None], 0, root)
-        return cls(se, root)
+    def of(cls, root: Root, undefined: BoolArray | None = None) -> Self:
+        if undefined is None or not undefined.any():
+            return cls(root.sd(), root)
+        return cls(np.where(undefined, np.nan, root.sd()), root.scaled(1.0 - undefined))

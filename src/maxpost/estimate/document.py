@@ -14,7 +14,7 @@ from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.fingerprint import SIZE
 from maxpost.estimate.lazy import known
 from maxpost.estimate.record import EstimateRecord
-from maxpost.estimate.saved import Saved, plain
+from maxpost.estimate.saved import ByName, Saved, plain
 from maxpost.laws import LAWS, Law
 from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Prior, SinglePrior
 from maxpost.priors.terms import Jeffreys
@@ -22,18 +22,24 @@ from maxpost.priors.terms import Jeffreys
 FORMAT, VERSION = "maxpost", 2
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
+# Indenting takes several times as long, and nobody reads a file of more parameters.
+_MOST_INDENTED = 2000
 
 
 def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
-    covariance, names, limits = estimate._covariance, estimate.names, estimate._limits_to_save()
+    covariance, names, limits = (
+        estimate._covariance and estimate._covariance(),
+        estimate.names,
+        estimate._limits_to_save(),
+    )
     mle = dict(zip(("mle", "se"), estimate._mle, strict=True)) if estimate._shows_prior_effect() else None
     public = {
         "format": FORMAT,
         "version": VERSION,
         "kind": estimate.kind,
-        "params": dict(zip(names, estimate._values.tolist(), strict=True)),
-        "se": covariance and dict(zip(names, covariance.se.tolist(), strict=True)),
-        "limits": None if limits is None else dict(zip(names, limits.tolist(), strict=True)),
+        "params": ByName(names, estimate._values),
+        "se": covariance and ByName(names, covariance.se),
+        "limits": None if limits is None else ByName(names, limits),
         "n": float(estimate.n),
         "residual_df": float(estimate.residual_df),
         "loglik": float(estimate.loglik),
@@ -49,9 +55,11 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
         "prior_effect": mle,
         "prior_is_tested": estimate.prior_conflict is not None,
         "covariance_root": covariance and covariance.root,
+        "covariance_note": covariance and covariance.note,
         "fingerprint": estimate._fingerprint(),
     }
-    entries: dict[str, Any] = plain(public | estimate._state() | internal)
+    arrays: list[Any] = []
+    entries: dict[str, Any] = plain(public | estimate._state() | internal, arrays) | {"arrays": arrays}
     return entries | {"checksum": checksum(entries)}
 
 
@@ -63,13 +71,14 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         se = saved.section("se").numbers()
         if list(se) != list(params):
             raise saved.wrong("se")
-        root = saved.matrix("covariance_root", size) if saved.has("covariance_root") else None
-        covariance = Covariance(np.array(list(se.values())), root)
+        root = saved.root("covariance_root", size) if saved.has("covariance_root") else None
+        note = saved.get("covariance_note", str) if saved.has("covariance_note") else ""
+        covariance = known(Covariance(np.array(list(se.values())), root, note))
     if saved.has("limits"):
         by_name = saved.section("limits")
         if list(by_name.entries) != list(params):
             raise saved.wrong("limits")
-        limits = np.array([by_name.vector(name, 2) for name in params]).reshape(size, 2)
+        limits = by_name.pairs()
     if saved.has("prior_effect"):
         effect = saved.section("prior_effect")
         mle = effect.vector("mle", size), effect.vector("se", size)
@@ -101,7 +110,8 @@ def checksum(entries: dict[str, Any]) -> str:
 
 
 def write(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    content = (json.dumps(entries, indent=1, allow_nan=False) + "\n").encode("ascii")
+    indent = 1 if len(entries["params"]) <= _MOST_INDENTED else None
+    content = (json.dumps(entries, indent=indent, allow_nan=False) + "\n").encode("ascii")
     if excess := past_limits(content):
         raise InputError(f"This model cannot be saved, since it could not be loaded again. {excess}")
     with replacing(path) as temporary:
@@ -156,7 +166,7 @@ def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
             return Jeffreys()
         case "joint_normal":
             names = entry.texts("names")
-            return JointNormal(names, entry.vector("mean", len(names)), entry.matrix("root", len(names)))
+            return JointNormal(names, entry.vector("mean", len(names)), entry.root("root", len(names)))
         case form if form in LAWS:
             return LAWS[form](**entry.section("parameters").numbers())
     raise saved.wrong(key)

@@ -17,6 +17,8 @@ def _from_version_1(saved: Saved) -> dict[str, Any]:
     entries = saved.entries | {"limits": None}
     if entries.get("cov_kind") == "robust":
         entries["cov_kind"] = "HC0"
+    if entries.get("se") is not None and entries.get("covariance_root") is None:
+        entries["covariance_note"] = "This file holds only standard errors. Fit the model again."
     if entries.get("kind") == "regression":
         entries["model"] = saved.get("model", dict) | {"outcome_dispersion": entries.get("dispersion")}
     return entries

@@ -29,7 +29,7 @@ def sections(estimate: EstimateRecord) -> list[Section]:
 
 def _intervals(estimate: EstimateRecord) -> Panel:
     values, certain = estimate._values, estimate._covariance is None
-    se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance.se
+    se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance().se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
     rows, caption = np.flatnonzero(np.isfinite(values[: estimate._shown])), ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]

@@ -21,6 +21,7 @@ from maxpost.laws import Law
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
 from maxpost.report.records import Description, Panel
+from maxpost.solvers.roots import Root
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +50,7 @@ class EstimateRecord:
     residual_df: float = np.inf
     notes: tuple[str, ...] = ()
     _values: Array
-    _covariance: Covariance | None
+    _covariance: Lazy[Covariance] | None
     _prior: Lazy[Prior]
     _loglik: Lazy[float]
     _effective_parameters: Lazy[float]
@@ -86,10 +87,16 @@ class EstimateRecord:
 
     @property
     def cov(self) -> pd.DataFrame:
-        """The covariance of the estimates."""
-        root = self._root("The covariance")
+        """The covariance of the estimates, as a dense matrix over at most 5,000 of them."""
+        if len(self.names) > MAX_DENSE_PARAMETERS:
+            raise InputError(
+                f"cov is a dense matrix, which for {len(self.names):,} coefficients would take "
+                f"{8e-9 * len(self.names) ** 2:,.1f} GB; it is given for up to {MAX_DENSE_PARAMETERS:,}. "
+                "Use .se, table(), predict_interval() or sample(), which need none."
+            )
+        whole = self._root("The covariance").columns(np.arange(len(self.names)))
         undefined = np.isnan(self._uncertainty("The covariance").se)
-        matrix = np.where(undefined[:, None] | undefined, np.nan, root @ root.T)
+        matrix = np.where(undefined[:, None] | undefined, np.nan, (whole + whole.T) / 2)
         return self._frame(matrix[:, : self._shown], self.names[: self._shown])
 
     @property
@@ -142,15 +149,7 @@ class EstimateRecord:
             return self._frame(self._wald_limits(level), ("lower", "upper"))
         if method != "profile":
             raise unknown("method", method, ("auto", "wald", "profile"))
-        se = self._uncertainty("Intervals").se
-        limits = self._profile_limits(level, se)
-        for place in np.flatnonzero(np.isnan(limits).any(axis=1)).tolist():
-            if se[place] > 0 or not np.isnan(limits[place]).all():
-                warn(
-                    f"A profile limit of {self.names[place]!r} is NaN: on the way there the likelihood "
-                    "became infinite, or its optimum was lost. A prior or a lower level may help."
-                )
-        return self._frame(limits, ("lower", "upper"))
+        return self._frame(self._profiles(level, self._uncertainty("Intervals").se), ("lower", "upper"))
 
     def prior_effect(self) -> pd.DataFrame:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
@@ -165,9 +164,8 @@ class EstimateRecord:
         """
         import pandas as pd
 
-        generator, root = generator_for(n, seed), self._root("Sampling")
-        steps, scale = generator.standard_normal((n, root.shape[1])) @ root.T, self._unbounded()
-        draws = self._values + steps if scale is None else scale.draws(steps, np.hypot.reduce(root, axis=1, initial=0))
+        steps, scale = self._steps(n, generator_for(n, seed)), self._unbounded()
+        draws = self._values + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
         return pd.DataFrame(draws[:, : self._shown], columns=list(self.names[: self._shown]))
 
     # Each kind of estimate fills in the methods down to `_restored`.
@@ -180,6 +178,22 @@ class EstimateRecord:
     def _default_limits(self, level: float) -> Array:
         """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_refittable` is there."""
         return self._unbounded_limits(level)
+
+    def _steps(self, n: int, generator: np.random.Generator) -> Array:
+        """Draws with mean 0 and the estimate's covariance, one a row."""
+        root = self._root("Sampling")
+        return root.apply(generator.standard_normal((n, root.n_sources)).T).T
+
+    def _profiles(self, level: float, se: Array) -> Array:
+        """The limits of `interval(method="profile")`, for the parameters whose `se` is not NaN."""
+        limits = self._profile_limits(level, se)
+        for place in np.flatnonzero(np.isnan(limits).any(axis=1)).tolist():
+            if se[place] > 0 or not np.isnan(limits[place]).all():
+                warn(
+                    f"A profile limit of {self.names[place]!r} is NaN: on the way there the likelihood "
+                    "became infinite, or its optimum was lost. A prior or a lower level may help."
+                )
+        return limits
 
     def _interval_notes(self) -> tuple[str, ...]:
         """What the summary says of the default limits, such as why some are NaN."""
@@ -339,23 +353,14 @@ class EstimateRecord:
         return -float(stdtrit(self.residual_df, (1 - checked_level(level)) / 2))
 
     def _uncertainty(self, purpose: str) -> Covariance:
-        if self._covariance is not None:
-            return self._covariance
-        if len(self.names) > MAX_DENSE_PARAMETERS:
-            raise self._too_wide(purpose)
-        raise InputError(f"{purpose} cannot be had from a fit with cov=None. Fit again with cov='model'.")
+        if self._covariance is None:
+            raise InputError(f"{purpose} cannot be had from a fit with cov=None. Fit again with cov='model'.")
+        return self._covariance()
 
-    def _root(self, purpose: str) -> Array:
-        root = self._uncertainty(purpose).root
-        if root is None:
-            raise self._too_wide(purpose)
-        return root
-
-    def _too_wide(self, purpose: str) -> InputError:
-        return InputError(
-            f"{purpose} cannot be had for {len(self.names):,} coefficients: past {MAX_DENSE_PARAMETERS:,} "
-            "no dense covariance is formed. Fit fewer terms, or merge rare levels."
-        )
+    def _root(self, purpose: str) -> Root:
+        if (covariance := self._uncertainty(purpose)).root is None:
+            raise InputError(f"{purpose} cannot be had. {covariance.note}")
+        return covariance.root
 
     def _with_rows(self, purpose: str) -> Refittable:
         if self._refittable is None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.estimate.conflict import WARNING_LEVEL
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.record import MOST_ROWS, EstimateRecord, stated_priors
 from maxpost.priors.forms import Prior
 from maxpost.priors.terms import Jeffreys
@@ -48,7 +47,7 @@ def columns(estimate: EstimateRecord, level: float) -> dict[str, Array]:
     checked_level(level)
     table = {"estimate": estimate._values}
     if estimate._covariance is not None:
-        table["se"] = estimate._covariance.se
+        table["se"] = estimate._covariance().se
         table["lower"], table["upper"] = estimate._limits(level).T
         # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
         if estimate._effects and all(isinstance(prior, Jeffreys) for prior in stated_priors(estimate._prior())):
@@ -131,11 +130,10 @@ def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> lis
         zeros = np.count_nonzero(estimate._values == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
         notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
-    if "se" in table:
-        notes += estimate._interval_notes()
+    if estimate._covariance is not None:
+        notes += filter(None, (estimate._covariance().note, *estimate._interval_notes()))
     else:
-        cause = f"past {MAX_DENSE_PARAMETERS:,} parameters" if size > MAX_DENSE_PARAMETERS else "with cov=None"
-        notes.append(f"No standard errors are computed {cause}.")
+        notes.append("No standard errors are computed with cov=None.")
     if "mle" in table:
         notes.append(
             "mle is the estimate without the prior, and shift is how far the prior moved it, in the mle's "

@@ -21,6 +21,7 @@ from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.local import Curvature, Local
 from maxpost.solvers.proximal import on_kink
+from maxpost.solvers.roots import Root
 
 __all__ = ["Curvature", "Likelihood", "Local", "Posterior", "Solution", "least", "solve", "stated_prior"]
 
@@ -108,7 +109,7 @@ class Solution:
             "names": self.likelihood.names,
             "notes": (*notes, *self._notes()),
             "_values": self.mode.x,
-            "_covariance": self.covariance(),
+            "_covariance": known(self.covariance()),
             "_prior": known(self.prior),
             "_loglik": known(float(self.mode.loglik)),
             "_effective_parameters": Lazy(lambda: self.effective_parameters() + extra_parameters),
@@ -160,10 +161,10 @@ class Solution:
         """A stated parameter has an error of 0, and one on a bound or a kink has none."""
         root = mode.root
         if len(root) == len(mode.x):
-            return Covariance(np.hypot.reduce(root, axis=1), root)  # squares could underflow
+            return Covariance(np.hypot.reduce(root, axis=1), Root(root))  # squares could underflow
         root = np.zeros((len(mode.x), len(root)))
         root[mode.free] = mode.root
-        return Covariance(np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), root)
+        return Covariance(np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), Root(root))
 
     def _conflict(self) -> float | None:
         if self.penalty.is_flat:

@@ -6,12 +6,13 @@ from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError, unknown
 from maxpost.laws import Laplace, Law, Normal
-from maxpost.priors.terms import Jeffreys, PriorTerm, Quadratic
+from maxpost.priors.joint import joint_term, marginal_root
+from maxpost.priors.terms import Jeffreys, PriorTerm
+from maxpost.solvers.roots import Root
 
 
 @dataclass(frozen=True)
@@ -65,34 +66,20 @@ def pooled(law: Law) -> Law:
 
 @dataclass(frozen=True, eq=False)
 class JointNormal:
-    """A correlated normal prior on named parameters, with covariance `root @ root.T`."""
+    """A correlated normal prior on named parameters. `root` is that of its covariance."""
 
     names: tuple[str, ...]
     mean: Array
-    root: Array
+    root: Root
 
     def marginal(self, places: Sequence[int]) -> "JointNormal":
-        """The prior of some of the parameters, with a square root."""
-        root = self.root[list(places)]
-        if root.shape[1] > len(root):
-            root = np.asarray(np.linalg.qr(root.T, mode="r")).T
-        return JointNormal(tuple(self.names[place] for place in places), self.mean[list(places)], root)
+        """The prior of some of the parameters."""
+        chosen = np.asarray(places, np.intp)
+        names = tuple(self.names[place] for place in places)
+        return JointNormal(names, self.mean[chosen], marginal_root(self.root, chosen))
 
     def term(self) -> PriorTerm:
-        return Quadratic.whitened(self.whitener(), self.mean)
-
-    def whitener(self) -> Array:
-        """The inverse of a square `root`."""
-        sizes = np.linalg.norm(self.root, axis=1)
-        if self.root.shape[1] == len(sizes) and sizes.all():
-            factors, pivots, singular = lapack.dgetrf(self.root / sizes[:, None])
-            if not singular:
-                whitener: Array = lapack.dgetri(factors, pivots)[0] / sizes
-                return whitener
-        raise InputError(
-            "The earlier estimate has no uncertainty in some direction, so it cannot be a prior. "
-            "If it was an exact fit, state its noise and fit it again."
-        )
+        return joint_term(self.mean, self.root)
 
     def __repr__(self) -> str:
         return f"an earlier posterior on {len(self.names):,} parameter{'s' * (len(self.names) != 1)}"

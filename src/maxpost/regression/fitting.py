@@ -12,6 +12,7 @@ from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import (
     FamilyChoice,
+    cluster_roles,
     covariance_kind,
     is_pooled,
     plan_prior,
@@ -63,7 +64,7 @@ def fit(
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
         power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
         cov: `"model"`, `"robust"` (the HC3 sandwich), `"HC0"`, or None to skip the covariance.
-        cluster: Gives the clustered sandwich covariance.
+        cluster: Gives the clustered sandwich covariance. A list of two columns clusters in both ways.
 
     Raises:
         InputError: The data or an argument cannot be used as given.
@@ -72,7 +73,7 @@ def fit(
     """
     choice, parsed = FamilyChoice(family, link, dispersion, theta, power).following(prior), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
-    extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": cluster}
+    extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None)
     learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed, inherited))
@@ -80,7 +81,7 @@ def fit(
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
         likelihood, noise = choice.settled(learned.encoder, extras)
         plan = plan_prior(parsed, learned.encoder, likelihood)
-        problem = posed(learned, plan, cov_kind)
+        problem = posed(learned, plan)
         if plan.automatic:
             from maxpost.regression.hyper.automatic import fit_automatic
 

@@ -39,9 +39,9 @@ class Root:
     """
 
     core: Array
-    loadings: Matrix | None = None
-    own: Matrix | None = None
-    links: Matrix | None = None
+    loadings: Matrix = None
+    own: Matrix = None
+    links: Matrix = None
     bridge: Array | None = None
 
     @property
@@ -101,6 +101,10 @@ class Root:
         return self.apply(np.eye(self.n_sources))
 
     def sd(self) -> Array:
+        return np.array(self._sd)
+
+    @cached_property
+    def _sd(self) -> Array:
         if self.is_dense:
             return np.asarray(np.hypot.reduce(self.core, axis=1, initial=0))  # squares could underflow
         return np.sqrt(np.maximum(self.covariances([self])[0, 0], 0))

@@ -26,7 +26,7 @@ class Surface:
         self.kept, self.tolerance, self.mode = kept, tolerance, kept.mode
         likelihood, penalty, covariance = kept.likelihood, kept.penalty, kept.covariance()
         assert covariance.root is not None
-        self.se, self.root, self.ends = covariance.se, covariance.root, kept.ends
+        self.se, self.root, self.ends = covariance.se, covariance.root.core, kept.ends
         # Under normal noise the plain profile is nearly exact, whatever the parameters are (Bates and Watts 1988).
         self.is_plain = isinstance(likelihood, Readings) and likelihood.noise.is_normal and penalty.is_flat
         # Nothing shows how the data behind a likelihood would vary, so a reference prior is only allowed to widen.

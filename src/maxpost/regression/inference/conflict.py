@@ -10,7 +10,6 @@ from scipy.special import chdtrc
 from maxpost.arrays import Array
 from maxpost.errors import Error
 from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
 from maxpost.regression.model.posterior import Iterate
@@ -43,7 +42,7 @@ class Conflict:
     @property
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
-        return (~self.refits.learned).sum() <= MAX_DENSE_PARAMETERS and not self.refits.fitted.is_exact
+        return self.refits.can_release(self.refits.stated) and not self.refits.fitted.is_exact
 
     def pvalue(self) -> float:
         refits = self.refits

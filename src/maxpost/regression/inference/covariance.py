@@ -1,87 +1,123 @@
-"""The covariance of a regression's coefficients, as the model has it."""
+"""The covariance of a regression's coefficients: the model's own, or a sandwich."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.regression.model.information import DENSE
+from maxpost.arrays import BoolArray
+from maxpost.estimate.covariance import Covariance
+from maxpost.regression.inference.bread import Bread, Sandwich
+from maxpost.regression.inference.clustered import clustered
+from maxpost.regression.inference.inverse import Inverse, centred
+from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
+from maxpost.solvers.roots import Root
 
-
-class SplitCovariance(NamedTuple):
-    """`root @ root.T + diag(diagonal)`."""
-
-    root: Array
-    diagonal: Array | None = None
+# Up to this many rows, a sandwich warns of what it cannot see during the fit.
+_PROMPT_ROWS = 50_000
+_UNFACTORED = "The coefficients are too many, and too closely tied, for their curvature to be factored"
+NO_LEVERAGES = f"{_UNFACTORED}, so there are no leverages and no robust errors. Use cov='HC0' or cluster=."
 
 
 def informed_iterate(solution: Solution) -> Iterate | None:
-    """The optimum with its exact expected information, in a form that gives standard errors, if any does."""
-    problem, penalty = solution.problem, solution.posterior.penalty
-    if len(solution.values) <= MAX_DENSE_PARAMETERS or (
-        penalty.has_kinks and problem.basis.size <= MAX_DENSE_PARAMETERS
-    ):
-        return solution.in_form(DENSE)
-    is_blocked = problem.strategy.exact_form(penalty).kind == "blocked"
-    return solution.measured if is_blocked and solution.measured.factor.is_direct else None
+    """The optimum with its exact expected information; None if that is known only by passes over the rows."""
+    form = solution.problem.strategy.exact_form(solution.posterior.penalty)
+    return None if form.kind == "product" else solution.measured
 
 
-def model_root(solution: Solution, iterate: Iterate) -> Array | None:
-    """A root of the inverse of the expected information plus the prior's curvature, in the coordinates."""
-    if iterate.factor.least_pivot == 0 and solution.iterate.form is not None and solution.iterate.form.observed:
-        iterate = solution.in_form(DENSE._replace(observed=True))  # a heavy-tailed prior may outweigh the other
-    return iterate.factor.inverse_root() if iterate.factor.least_pivot > 0 else None
+def sandwich(bread: Bread, kind: str) -> Sandwich | None:
+    """`kind` is `"robust"` for HC3, `"HC0"` or `"cluster"`. Without a direct factor there are no leverages for HC3."""
+    if kind == "cluster":
+        return clustered(bread)
+    return None if kind == "robust" and bread.inverse.solved is not None else Robust(bread, kind == "robust")
 
 
-def in_user_terms(solution: Solution, root: Array | None) -> Covariance:
-    """The covariance of the user's coefficients; NaN for those aliased or on a kink, and for all without a root."""
-    basis, iterate = solution.problem.basis, solution.iterate
-    if root is None:
-        return Covariance.from_root(np.zeros((len(solution.values), 0)), np.ones(len(solution.values), bool))
-    if not solution.posterior.penalty.has_kinks and not len(basis.aliased):
-        return Covariance.from_root(basis.to_user(root.T).T)
-    undefined = _undefined(solution)
-    if solution.problem.family.is_shift_invariant:
-        by_set = root.reshape(basis.coordinates.n_predictors, basis.n_columns, root.shape[1])
-        unidentified = iterate.unidentified(~undefined[basis.places])
-        root = (by_set - unidentified[:, None] * by_set.mean(axis=0)).reshape(root.shape)
-    root = basis.to_user(root.T).T
-    return Covariance.from_root(root, undefined | ~root.any(axis=1))
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """A fit's covariances, each made when it is first asked for.
 
+    Attributes:
+        informed: The result of `informed_iterate`.
+        kind: `"model"`, or that of a sandwich.
+    """
 
-def wide_covariance(solution: Solution, iterate: Iterate) -> Covariance:
-    """Standard errors alone."""
-    variances = user_variances(iterate)
-    return Covariance(np.where(_undefined(solution) | (variances <= 0), np.nan, np.sqrt(variances)), None)
+    solution: Solution
+    informed: Iterate | None
+    kind: str = "model"
+    is_exact: bool = False
 
+    @cached_property
+    def inverse(self) -> Inverse | None:
+        """Of the expected information plus the prior's curvature; None if that is singular."""
+        if self.informed is None:
+            return Inverse(self.solution.measured)  # whose solves are checked
+        iterate, last = self.informed, self.solution.iterate.form
+        if iterate.factor.least_pivot == 0 and iterate.form is not None and last is not None and last.observed:
+            iterate = self.solution.in_form(iterate.form._replace(observed=True))  # a heavy tail may outweigh it
+        return Inverse(iterate) if iterate.factor.least_pivot > 0 else None
 
-def split_covariance(iterate: Iterate) -> SplitCovariance | None:
-    """The whole covariance of a wide fit in which one category has nearly all the coefficients."""
-    if iterate.form is None or iterate.form.partition is None:
-        return None
-    if iterate.form.partition.further or iterate.form.partition.replaced or iterate.posterior.problem.family.shape:
-        return None
-    span, factor = iterate.form.partition.grouping, iterate.factor
-    count, diagonal = span.stop - span.start, np.zeros(factor.size)
-    root, diagonal[span] = factor.draw(np.eye(factor.size, factor.size - count, -count)), 1
-    np.divide(diagonal, iterate.curvature.diagonal, out=diagonal, where=diagonal > 0)
-    return SplitCovariance(iterate.posterior.problem.basis.to_user(root.T).T, diagonal)
+    @property
+    def is_singular(self) -> bool:
+        return self.informed is not None and self.inverse is None
 
+    @property
+    def is_put_off(self) -> bool:
+        """Whether the sandwich of many levels would take a large share of the fit's time, and so waits."""
+        is_blocked = (
+            self.informed is not None and self.informed.form is not None and self.informed.form.kind == "blocked"
+        )
+        return is_blocked and self.solution.problem.totals.rows > _PROMPT_ROWS
 
-def user_variances(iterate: Iterate) -> Array:
-    """The diagonal of the inverse curvature, for the user's coefficients."""
-    basis, factor = iterate.posterior.problem.basis, iterate.factor
-    variances = np.zeros(basis.coefficients.size)
-    variances[basis.places] = factor.inverse_diagonal()
-    variances[basis.mixed] = [row @ factor.solve(row) for row in basis.rows(basis.mixed)]
-    return variances
+    @cached_property
+    def sandwich(self) -> Sandwich | None:
+        if self.kind == "model" or self.inverse is None:
+            return None
+        return sandwich(Bread(self.inverse, self.solution.beta, self.solution.step.gap), self.kind)
 
+    @cached_property
+    def model(self) -> Covariance:
+        if self.inverse is None:
+            size = len(self.solution.values)
+            return Covariance.of(Root(np.zeros((size, 0))), np.ones(size, bool))
+        return self._with_gaps(self.inverse, self.inverse.user_root)
 
-def _undefined(solution: Solution) -> BoolArray:
-    basis, penalty = solution.problem.basis, solution.posterior.penalty
-    undefined: BoolArray = (penalty.rate > 0) & (solution.values == penalty.centre)
-    undefined[basis.coefficients.places(basis.aliased)] = True
-    return undefined
+    @cached_property
+    def reported(self) -> Covariance:
+        if self.kind == "model" or self.inverse is None:
+            return self.model
+        if self.sandwich is None:
+            return Covariance(np.full(len(self.solution.values), np.nan), None, NO_LEVERAGES)
+        found = self._with_gaps(self.inverse, self.sandwich.root)
+        return replace(found, se=np.where(self.vanishing, np.nan, found.se), note=found.note or self.sandwich.note)
+
+    @cached_property
+    def vanishing(self) -> BoolArray:
+        """The coefficients whose sandwich is 0 by construction."""
+        if self.sandwich is None or self.is_exact:
+            return np.zeros(len(self.solution.values), bool)
+        return self.sandwich.vanishing & ~self._undefined
+
+    def _with_gaps(self, inverse: Inverse, root: Root) -> Covariance:
+        """With NaN for the coefficients that are aliased, on a kink, or not solved for."""
+        basis, undefined = inverse.problem.basis, self._undefined
+        if inverse.problem.family.is_shift_invariant and self.solution.posterior.penalty.has_kinks:
+            unidentified, in_use = np.zeros(basis.width, bool), slice(None) if basis.columns is None else basis.columns
+            unidentified[in_use] = self.solution.iterate.unidentified(~undefined[basis.places])
+            root = centred(root, basis.coefficients, unidentified)
+        found = Covariance.of(root, undefined)
+        if undefined.any():
+            found = replace(found, se=np.where(inverse.sd + found.se > 0, found.se, np.nan))
+        if inverse.solved is None:
+            return found
+        rest = f"only {len(inverse.solved):,} have" if len(inverse.solved) else "none has"
+        note = f"{_UNFACTORED}, so {rest} a standard error. Use fewer columns, or merge rare levels."
+        return Covariance(inverse.known(found.se), None, note)
+
+    @cached_property
+    def _undefined(self) -> BoolArray:
+        basis, penalty = self.solution.problem.basis, self.solution.posterior.penalty
+        undefined: BoolArray = (penalty.rate > 0) & (self.solution.values == penalty.centre)
+        undefined[basis.coefficients.places(basis.aliased)] = True
+        return undefined

@@ -12,16 +12,17 @@ from scipy.special import stdtr
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ChangedDataError, ConvergenceError, listed
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.covariance import Covariance
 from maxpost.families import link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias
+from maxpost.regression.inference.bread import Bread, Sandwich
+from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
-from maxpost.regression.model.information import DENSE
+from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.posterior import Iterate
 
 # A prior with this share of a column's information shows whether the data determine the coefficient without it.
@@ -71,7 +72,9 @@ class Intervals:
 
     def pivot(self) -> Pivot:
         wald = Pivot(self.values, self.covariance.se)
-        is_singular = not self.refits.penalty.has_kinks and np.isnan(self.covariance.se).all()
+        is_singular = np.isnan(self.covariance.se).all() and not (
+            self.refits.penalty.has_kinks and self.covariance.root
+        )
         if self.cov_kind == "HC0" or self.refits.fitted.is_exact or is_singular:
             return wald
         if self.earlier is not None:
@@ -94,8 +97,7 @@ class Intervals:
             reason = "an update cannot carry those of the earlier fit forward. Fit all the rows together"
             return Pivot.without_limits(self.values, reason, has_band=earlier.has_band)
         posterior = NormalPosterior.under(earlier.penalty, self._iterate)
-        factor = posterior.iterate.factor
-        band = Band(posterior.mean[None], self.refits.whole.basis.to_user(factor.inverse_root().T).T)
+        band = Band(posterior.mean[None], None if posterior.inverse.solved is not None else posterior.inverse.user_root)
         scale = np.where(np.isnan(self.values), np.nan, posterior.sd)
         return Pivot(posterior.mean, scale, band=band, overrules=True, notes=(_FROM_LIKELIHOOD,))
 
@@ -117,13 +119,14 @@ class Intervals:
                 "with more columns than rows the data alone determine no coefficient, and the learned prior's own "
                 "limits would miss real effects. State a prior that you believe"
             )
-        if refits.penalty.has_kinks and len(self.values) > MAX_DENSE_PARAMETERS:
+        if self._is_out_of_reach:
             return self._without_limits(
-                f"past {MAX_DENSE_PARAMETERS:,} coefficients they cannot allow for the choice of those that are 0"
+                "they must allow for the prior's shape or pull, which takes the variance of every coefficient under "
+                "it, and these are too many"
             )
         penalty = self._fainter(_FAINT)
         posterior, cavities = propagated(penalty, self._iterate, np.nan_to_num(self.values))
-        is_open, first_mean = np.isnan(self.values), posterior.mean
+        is_open, first_mean = np.isnan(self.values + posterior.sd), posterior.mean
         if released.any():
             firmer = NormalPosterior.under(
                 self._fainter(10 * _FAINT, posterior.iterate.posterior.penalty), self._iterate
@@ -134,38 +137,55 @@ class Intervals:
         pivot = Pivot(np.where(is_open, self.values, posterior.mean), np.where(is_open, np.nan, posterior.sd))
         if released.any() and not refits.whole.family.is_quadratic:
             pivot = replace(pivot, shift=np.where(is_open, 0, first_mean - posterior.mean))
-        factor, basis = posterior.iterate.factor, posterior.iterate.posterior.problem.basis
-        root = factor.inverse_root() if posterior.iterate.form and posterior.iterate.form.kind == "dense" else None
-        if self.errors is not None and root is not None:
+        root = posterior.inverse.user_root
+        if self.errors is not None:
             with refits.watch.reading():
-                errors = sandwich(Bread(posterior.iterate, posterior.beta, root), self.cov_kind)
-            root = errors.root
-            pivot = self._with_sandwich(pivot, errors, np.hypot.reduce(basis.to_user(root.T), axis=0))
+                errors = sandwich(Bread(posterior.inverse, posterior.beta), self.cov_kind)
+            assert errors is not None
+            root = errors.band_root or errors.root
+            pivot = self._with_sandwich(pivot, errors, root.sd())
         elif len(places := not_normal(penalty)):
             pivot.centre[places], pivot.scale[places] = cavities
             pivot = replace(pivot, tilted=places)
         if released.any() and self.errors is None:
             pivot = self._with_own_dispersion(pivot, posterior)
         notes = [_FROM_LIKELIHOOD] if released.any() else []
-        if (undetermined := is_open & np.isfinite(self.values)).any():
+        if (undetermined := is_open & np.isfinite(self.values + posterior.inverse.known(self.values))).any():
             notes.append(f"No limits for {self._listed(undetermined)}: the data alone do not determine them.")
             pivot = replace(pivot, band=Band())
-        elif root is not None:
-            band = pivot.band._replace(centres=posterior.mean[None], root=basis.to_user(root.T).T)
-            pivot = replace(pivot, band=band)
+        elif posterior.inverse.solved is None:
+            pivot = replace(pivot, band=pivot.band._replace(centres=posterior.mean[None], root=root))
         return replace(pivot, overrules=pivot.overrules or bool(released.any()), notes=(*pivot.notes, *notes))
+
+    @property
+    def _is_out_of_reach(self) -> bool:
+        """Whether a normal stand-in for the prior would lack a variance that is needed."""
+        if not self.refits.penalty.has_kinks:
+            needed = np.r_[np.flatnonzero(self._released), not_normal(self.refits.penalty)]
+            return self.covariance.root is None and bool(np.isnan(self.covariance.se[needed]).any())
+        if self._whole_form.kind == "product":
+            return True
+        stand_in = self.refits.penalty.widened(1)
+        stand_in = replace(stand_in, precision=stand_in.precision + stand_in.rate**2, rate=0 * stand_in.rate)
+        return (
+            self._whole_form.kind != "dense"
+            and not NormalPosterior.under(stand_in, self._iterate).iterate.factor.is_direct
+        )
+
+    @cached_property
+    def _whole_form(self) -> Form:
+        return self.refits.whole.strategy.exact_form(self.refits.penalty)
 
     @cached_property
     def _iterate(self) -> Iterate:
         """The optimum with the exact information of all the columns, in the basis that a release calls for."""
-        refits, iterate = self.refits, self.refits.informed
-        assert iterate is not None
+        refits, iterate = self.refits, self.refits.informed or self.refits.solution.measured
         problem = refits.sum_to_zero(self._released) if self._released.any() else refits.whole
         posterior = replace(iterate.posterior, problem=problem)
         if iterate.posterior.problem.basis.columns is None:
             return Iterate(posterior, iterate.beta, iterate.sums, iterate.information, iterate.form)
         with refits.watch.reading():
-            return posterior.at(refits.whole.basis.from_user(refits.solution.values), DENSE)
+            return posterior.at(refits.whole.basis.from_user(refits.solution.values), self._whole_form)
 
     def _one_step_on(self, posterior: NormalPosterior) -> Iterate | None:
         """The likelihood at the end of a step so long that its quadratic model may not hold there.
@@ -210,7 +230,7 @@ class Intervals:
             with self.refits.watch.reading(columns=bool(errors.clusters)):
                 scale, df = errors.allowance()
         except ChangedDataError:
-            scale, df = se, np.full(len(se), errors.clusters - 1.0)
+            scale, df = se, np.full(len(se), min(errors.clusters) - 1.0)
             notes.append("The data were changed in place after the fit, so the limits take the clusters as alike.")
         is_known = np.isfinite(pivot.scale * scale) & ~errors.vanishing
         if (is_hidden := np.isfinite(pivot.scale) & ~is_known).any():
@@ -222,7 +242,9 @@ class Intervals:
         # Rows that a robust fit passes through have the model's variance in the root. Hidden clusters have none.
         unknown = np.nan if errors.clusters else 1.0
         counts = np.isfinite(self.values) & (errors.vanishing | (se > 0))
-        band = Band(widenings=np.where(counts, np.where(is_known, scale / se, unknown), 0))
+        root = None if self.covariance.root is None else errors.band_root
+        widenings = np.where(is_known, scale / (se if root is None else root.sd()), unknown)
+        band = Band(root=root, widenings=np.where(counts, widenings, 0))
         df = np.where(is_known, df, self.df)
         scale = np.where(is_known, scale, np.nan)
         return replace(pivot, scale=scale, df=df, band=band, overrules=bool(errors.clusters), notes=tuple(notes))
@@ -279,7 +301,7 @@ class Intervals:
         if not most * largest > _NEGLIGIBLE_BIAS:
             return pivot
         with refits.watch.reading():
-            nearer = iterate.posterior.at(iterate.beta - _SLOPE_STEP * effects, DENSE)
+            nearer = iterate.posterior.at(iterate.beta - _SLOPE_STEP * effects, iterate.form)
         fall = nearer.information.plus(1, iterate.addition).factor(iterate.active).log_determinant()
         fall -= iterate.factor.log_determinant()
         inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ iterate.curvature.product(effects))), _MOST_INFLATION)
@@ -310,7 +332,7 @@ class Intervals:
         solution, pvalues = refits.solution, np.full(len(self.values), np.nan)
         for own in np.flatnonzero(self.covariance.se > 0).tolist():
             se = self.covariance.se[own]
-            step = problem.basis.from_user(2 * root @ root[own] / se)
+            step = problem.basis.from_user(2 * root.columns(np.array([own]))[:, 0] / se)
             rises = [iterate.posterior.at(solution.beta + way * step, DENSE).value - solution.value for way in (-1, 1)]
             if all(abs(rise / 2 - 1) < _NEARLY_PARABOLIC for rise in rises):
                 continue

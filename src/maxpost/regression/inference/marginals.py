@@ -13,12 +13,13 @@ from scipy.special import ndtr, stdtrit
 
 from maxpost.arrays import Array, IntArray
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.inference.covariance import user_variances
+from maxpost.regression.inference.inverse import SOLVE_ACCURACY, Inverse
 from maxpost.regression.model.posterior import Iterate
 
 # The first sweep already gives each cavity its right variance. More sharpen it, at a factorisation each.
 _SWEEPS, _MOST_SWEPT = 6, 500
 _DAMPING = 0.7
+_GRIDS_AT_ONCE = 2000
 # A stand-in keeps this share of its first precision, so that the curvature stays positive.
 _LEAST_PRECISION = 1e-4
 _SCORES = np.linspace(-6, 6, 121)
@@ -38,15 +39,19 @@ class NormalPosterior:
 
     @cached_property
     def beta(self) -> Array:
-        return self.iterate.beta - self.iterate.factor.solve(self.iterate.gradient)
+        return self.iterate.beta - self.iterate.factor.solve(self.iterate.gradient, SOLVE_ACCURACY)
 
     @cached_property
     def mean(self) -> Array:
         return self.iterate.posterior.problem.basis.to_user(self.beta)
 
     @cached_property
+    def inverse(self) -> Inverse:
+        return Inverse(self.iterate)
+
+    @property
     def sd(self) -> Array:
-        return np.sqrt(user_variances(self.iterate))
+        return self.inverse.sd
 
 
 class Cavities(NamedTuple):
@@ -89,9 +94,13 @@ def posterior_limits(
     penalty: Penalty, places: IntArray, cavities: Cavities, df: Array, modes: Array, level: float
 ) -> Array:
     """The central interval of each coefficient at `places`. Its cavity is Student's t on `df`."""
-    grid, masses = _on_grid(penalty, places, cavities, df[:, None], modes)
-    below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
-    return np.array([np.interp([(1 - level) / 2, (1 + level) / 2], *pair) for pair in zip(below, grid, strict=True)])
+    limits, tails = np.empty((len(places), 2)), [(1 - level) / 2, (1 + level) / 2]
+    for some in (slice(start, start + _GRIDS_AT_ONCE) for start in range(0, len(places), _GRIDS_AT_ONCE)):
+        own = Cavities(cavities.centre[some], cavities.scale[some])
+        grid, masses = _on_grid(penalty, places[some], own, df[some, None], modes[some])
+        below = np.pad(np.cumsum(masses, axis=1), ((0, 0), (1, 0)))
+        limits[some] = [np.interp(tails, *pair) for pair in zip(below, grid, strict=True)]
+    return limits
 
 
 def _middles_and_spreads(penalty: Penalty, places: IntArray) -> tuple[Array, Array]:
@@ -112,7 +121,8 @@ def _on_grid(
     laws = [(np.isin(places, own), law) for own, law in penalty.laws()]
     for rows, law in laws:
         of_prior[rows] = law.quantile(ndtr(_SCORES))
-    steps = _SCORES if np.isinf(df).all() else stdtrit(df, ndtr(_SCORES))
+    distinct, which = np.unique(df, return_inverse=True)  # Student's quantile is slow
+    steps = _SCORES if np.isinf(df).all() else stdtrit(distinct[:, None], ndtr(_SCORES))[np.ravel(which)]
     grid = np.sort(np.hstack([centre + scale * steps, of_prior, modes[:, None] + np.minimum(scale, spread) * _SCORES]))
     squares, distance = np.square((grid - centre) / scale), grid - penalty.centre[places, None]
     logs = np.where(np.isinf(df), -squares / 2, -(df + 1) / 2 * np.log1p(squares / df))

@@ -10,6 +10,7 @@ from scipy.special import stdtr, stdtrit
 from maxpost.arrays import Array, IntArray
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.marginals import Cavities, posterior_limits
+from maxpost.solvers.roots import Root
 
 
 class Band(NamedTuple):
@@ -21,7 +22,7 @@ class Band(NamedTuple):
     """
 
     centres: Array | None = None
-    root: Array | None = None
+    root: Root | None = None
     widening: float = 1.0
     df: float | None = None
     widenings: Array | None = None

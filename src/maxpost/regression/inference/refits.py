@@ -8,14 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.hyper.scales import effective_df
-from maxpost.regression.inference.covariance import in_user_terms, model_root
+from maxpost.regression.inference.covariance import Errors, informed_iterate
+from maxpost.regression.inference.inverse import checked_solves
 from maxpost.regression.inference.retained import Watch
-from maxpost.regression.model.information import DENSE
+from maxpost.regression.inference.variances import predictor_rows
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve
@@ -110,26 +112,43 @@ class Refits:
     def _mle(self) -> tuple[Array, Array]:
         size, problem = len(self.solution.values), self.sum_to_zero(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
-        if size > MAX_DENSE_PARAMETERS or problem.basis.width > problem.totals.rows:
+        if not self.can_release(self.penalty.covered) or problem.basis.width > problem.totals.rows:
             return nothing
         try:
             flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
         except Error:
             return nothing
         solution = flat.solution
-        values, se = (
-            solution.values.copy(),
-            in_user_terms(solution, model_root(solution, solution.in_form(DENSE))).se
-            * (np.nan if flat.is_exact else 1),
-        )
+        values = solution.values.copy()
+        se = Errors(solution, informed_iterate(solution)).model.se * (np.nan if flat.is_exact else 1)
         # A coefficient that the data can trade against an aliased one has no estimate of its own.
         basis, vectors = solution.problem.basis, solution.problem.null_vectors
         if vectors is not None:
-            tangled = np.asarray(vectors[:, ~np.isin(basis.aliased, self.whole.basis.aliased)].any(axis=1))
+            tangled = np.asarray(abs(vectors) @ ~np.isin(basis.aliased, self.whole.basis.aliased) > 0)
             tangled[basis.aliased] = True
             places = basis.coefficients.places(tangled)
             values[places] = se[places] = np.nan
         return values, se
+
+    def can_release(self, released: BoolArray) -> bool:
+        """Whether a fit without the prior on these coefficients is within reach, with the rank of its columns."""
+        if (released | ~self.penalty.covered).sum() <= MAX_DENSE_PARAMETERS:
+            return True
+        return self.sum_to_zero(released).strategy.exact_form(self.penalty.among(~released)).kind != "product"
+
+    def solved_covariances(self, block: Block) -> Array:
+        """Of the predictors of a few new rows, where there is no direct factor. Each takes a solve."""
+        basis = self.solution.problem.basis
+        rows = basis.pull_back(np.array([each.toarray() for each in predictor_rows(block, basis.coefficients)]))
+        with self.watch.reading():
+            solved = checked_solves(self.solution.measured, rows.reshape(-1, basis.size)).reshape(rows.shape)
+        return np.asarray(np.einsum("knj,mnj->kmn", rows, solved))
+
+    def draws(self, normals: Array) -> Array:
+        """Steps from the optimum with the model's covariance, one for each row of `normals`, likewise."""
+        basis = self.solution.problem.basis
+        with self.watch.reading():
+            return basis.to_user(self.solution.measured.factor.draw(normals[:, : basis.size].T).T)
 
     def identified(self, covered: BoolArray) -> int:
         return self._unstated.problem.basis.n_free - self.other_coordinates(covered & self.stated)

@@ -30,15 +30,12 @@ def working_on(learned: Learned) -> Iterator[None]:
         learned.close()
 
 
-def posed(learned: Learned, plan: PriorPlan, cov_kind: str | None = None) -> Problem:
+def posed(learned: Learned, plan: PriorPlan) -> Problem:
     encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
-    if size > MAX_DENSE_PARAMETERS and (plan.penalty.information_power or cov_kind in ("robust", "HC0", "cluster")):
-        what, remedy = (
-            ("Jeffreys' prior", "prior='auto'") if plan.penalty.information_power else ("A sandwich", "cov='model'")
-        )
+    if size > MAX_DENSE_PARAMETERS and plan.penalty.information_power:
         raise InputError(
-            f"{what} needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
-            f"none is formed. Use {remedy}, or fewer terms."
+            f"Jeffreys' prior needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
+            "none is formed. Use prior='auto', or fewer terms."
         )
     problem = Problem.of(_retained(source, size), encoder, plan.family)
     if len(plan.sum_to_zero):

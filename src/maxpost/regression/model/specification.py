@@ -27,6 +27,11 @@ from maxpost.priors.penalty import Penalty
 from maxpost.priors.terms import Jeffreys
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names
+from maxpost.tables.chunks import CLUSTERS
+from maxpost.tables.containers import is_single
+
+# A list of no more texts than this names columns, and a longer one labels the rows.
+_MOST_NAMED_WAYS = 3
 
 
 class Noise(NamedTuple):
@@ -129,6 +134,21 @@ def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
 def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:
     if value is not None and not allowed:
         raise InputError(f"{name}= belongs to {owner}. Leave it out, or change the family or the response.")
+
+
+def cluster_roles(cluster: Any) -> dict[str, Any]:
+    """One way or two, each a column's name or values. A list of labels is told from one of names by its length."""
+    ways, shape = [cluster], getattr(cluster, "shape", ())
+    if isinstance(cluster, list | tuple) and 0 < len(cluster) <= _MOST_NAMED_WAYS:
+        ways = list(cluster) if all(isinstance(way, str) or not is_single(way) for way in cluster) else ways
+    elif tuple(shape[1:]) == (len(CLUSTERS),):
+        names = getattr(cluster, "column_names", getattr(cluster, "columns", None))
+        ways = [cluster[:, 0], cluster[:, 1]] if names is None else [cluster[name] for name in names]
+    if len(ways) > len(CLUSTERS):
+        raise InputError(
+            f"cluster takes one or two columns; got {len(ways)}. Pass the labels of so few rows as an array."
+        )
+    return dict(zip(CLUSTERS, ways, strict=False))
 
 
 def covariance_kind(cov: object, cluster: object) -> str | None:

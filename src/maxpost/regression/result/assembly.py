@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from maxpost.errors import warn
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.conflict import warn_of_conflict
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import Encoder
 from maxpost.priors.forms import Prior
@@ -18,24 +19,16 @@ from maxpost.regression.hyper.fitted import Chosen, Fitted
 from maxpost.regression.hyper.scales import residual_df_of
 from maxpost.regression.inference.auxiliary import dispersion_errors, held_errors, known_without_rows
 from maxpost.regression.inference.conflict import Conflict
-from maxpost.regression.inference.covariance import (
-    in_user_terms,
-    informed_iterate,
-    model_root,
-    split_covariance,
-    wide_covariance,
-)
+from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.intervals import Earlier, Intervals
 from maxpost.regression.inference.measures import Measures, baseline_cross_entropy, measure
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.retained import Watch
-from maxpost.regression.inference.sandwich import Bread, Sandwich, sandwich
 from maxpost.regression.model.names import coefficient_names
-from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
-from maxpost.regression.result.remarks import remarks
+from maxpost.regression.result.remarks import remarks, vanishing_message
 from maxpost.regression.solve.solution import Solution
 
 Value = TypeVar("Value")
@@ -73,29 +66,26 @@ def assemble(
     residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
     measures = _lazy(refits, lambda: measure(fitted, refits.watch.responses if refits.watch.is_shared else None))
 
-    covariance, model_covariance, errors = _covariances(fitted, refits.informed, request.cov_kind, df)
+    errors = Errors(solution, refits.informed, request.cov_kind, fitted.is_exact) if request.cov_kind else None
+    sandwich, covariance, model_covariance = errors.sandwich if errors else None, None, None
+    warnings, notes = remarks(refits, names, errors)
     pivot: Lazy[Pivot | None] = known(None)
-    if covariance is not None and request.cov_kind is not None:
-        intervals = Intervals(
-            refits,
-            names,
-            values,
-            covariance,
-            request.cov_kind,
-            errors,
-            residual_df,
-            lambda: measures().dispersion,
-            earlier,
-        )
-        pivot = _lazy(
-            refits, intervals.pivot, otherwise=Pivot.without_limits(values, "they need the data as they were")
-        )
+    if errors is not None:
+        covariance = reported = _covariance(refits, partial(_reported, fitted, errors, names, df))
+        model_covariance = None if errors.kind == "model" else _covariance(refits, lambda: errors.model)
 
-    is_tested, test = bool(stated.any()), Conflict(refits, errors.conflict_excess if errors else 0)
+        def pivot_of() -> Pivot:
+            noise = errors.kind, sandwich, residual_df, lambda: measures().dispersion
+            return Intervals(refits, names, values, reported(), *noise, earlier).pivot()
+
+        otherwise = Pivot.without_limits(values, "they need the data as they were")
+        pivot = _lazy(refits, pivot_of, columns=refits.informed is None, otherwise=otherwise)
+
+    is_tested = bool(stated.any())
+    test = Conflict(refits, sandwich.conflict_excess() if sandwich and is_tested else 0)
     conflict: Lazy[float | None] = _lazy(refits, test.pvalue, columns=True) if is_tested else known(None)
-    warnings, notes = remarks(refits, names, model_covariance or covariance, errors)
-    if is_tested and not test.can_test and len(names) > MAX_DENSE_PARAMETERS:
-        notes.append(f"The prior is not tested for conflict past {MAX_DENSE_PARAMETERS:,} coefficients.")
+    if is_tested and not test.can_test and not fitted.is_exact:
+        notes.append("The prior is not tested for conflict: its coefficients are too many to be fitted without it.")
 
     estimate = result(
         names=names,
@@ -107,11 +97,10 @@ def assemble(
         dropped=dropped,
         rows=problem.totals.rows,
         cov_kind=request.cov_kind,
-        clusters=errors.clusters or None if errors else None,
+        clusters=ways[0] if len(ways := sandwich.clusters if sandwich else ()) == 1 else ways or None,
         _values=values,
         _covariance=covariance,
         _model_covariance=model_covariance,
-        _split_covariance=split_covariance(refits.informed) if refits.informed else None,
         _pivot=pivot,
         _sum_to_zero=tuple(problem.basis.sum_to_zero.tolist()),
         _predictor=_predictor(solution, request),
@@ -201,43 +190,29 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
     return variances
 
 
-def _covariances(
-    fitted: Fitted, informed: Iterate | None, kind: str | None, df: float
-) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
-    """The one to report; and if that is a sandwich, the model's own and the sandwich."""
-    covariance, model, errors = _with_noise(fitted, informed, kind)
+def _covariance(refits: Refits, compute: Callable[[], Covariance]) -> Lazy[Covariance]:
+    """Only a curvature that is known by passes needs the columns again."""
+    if refits.informed is not None and refits.solution.problem.is_small:
+        return known(compute())
+    note = "The standard errors need the data as they were."
+    otherwise = Covariance(np.full(len(refits.solution.values), np.nan), None, note)
+    return _lazy(refits, compute, columns=refits.informed is None, otherwise=otherwise)
+
+
+def _reported(fitted: Fitted, errors: Errors, names: tuple[str, ...], df: float) -> Covariance:
+    covariance = errors.reported
+    if errors.is_put_off and (message := vanishing_message(names, errors)):
+        warn(message)
+        covariance = replace(covariance, note=f"{message} {covariance.note}".strip())
     # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
-    n = fitted.solution.problem.totals.n
-    if fitted.is_exact and covariance is not None and n - df > _active_count(fitted.solution) - 0.5:
-        covariance = _without_noise(covariance, df)
-    return covariance, model, errors
-
-
-def _with_noise(
-    fitted: Fitted, informed: Iterate | None, kind: str | None
-) -> tuple[Covariance | None, Covariance | None, Sandwich | None]:
-    solution = fitted.solution
-    if informed is None or kind is None:
-        return None, None, None
-    if len(solution.values) > MAX_DENSE_PARAMETERS:
-        return wide_covariance(solution, informed), None, None
-    root = model_root(solution, informed)
-    model = in_user_terms(solution, root)
-    if kind == "model" or root is None:
-        return model, None, None
-    errors = sandwich(Bread(informed, solution.beta, root, solution.step.gap), kind)
-    errors = errors._replace(vanishing=errors.vanishing & np.isfinite(model.se) & (not fitted.is_exact))
-    reported = in_user_terms(solution, errors.root)
-    return Covariance(np.where(errors.vanishing, np.nan, reported.se), reported.root), model, errors
+    if not fitted.is_exact or fitted.solution.problem.totals.n - df <= _active_count(fitted.solution) - 0.5:
+        return covariance
+    se = covariance.se * (0.0 if df > 1e-3 else np.nan)
+    return replace(covariance, se=se, root=covariance.root and covariance.root.scaled(0.0))
 
 
 def _active_count(solution: Solution) -> int:
     return solution.problem.basis.size if solution.iterate.active is None else int(solution.iterate.active.sum())
-
-
-def _without_noise(covariance: Covariance, df: float) -> Covariance:
-    scale = 0.0 if df > 1e-3 else np.nan
-    return Covariance(scale * covariance.se, None if covariance.root is None else 0 * covariance.root)
 
 
 def _scoring_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float) -> float:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from maxpost.arrays import Array, IntArray, checked_level
-from maxpost.errors import InputError, listed, unknown
+from maxpost.designs.block import Block
+from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.inference.covariance import SplitCovariance
+from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
+from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.specification import plan_prior
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
     from maxpost.report.records import Description, Panel
 
 _LIMITS = ("estimate", "lower", "upper")
+# In rows times levels: about a minute.
+_AFFORDABLE_PROFILES = 5_000_000
 
 
 class RegressionEstimate(RegressionRecord):
@@ -42,7 +47,7 @@ class RegressionEstimate(RegressionRecord):
         dropped: How many rows were left out for a missing value.
         rows: How many rows were used, whatever their weights.
         cov_kind: `"model"`, `"robust"`, `"HC0"`, `"cluster"` or None.
-        clusters: How many there were, in a clustered fit.
+        clusters: How many there were, in a clustered fit; a pair for two ways.
     """
 
     kind = "regression"
@@ -136,25 +141,72 @@ class RegressionEstimate(RegressionRecord):
         return update(self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset))
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
-        root, diagonal = self._split_covariance or SplitCovariance(self._root("An interval"))
+        covariance, critical = self._uncertainty("An interval"), self._critical(level)
         pivot = self._with_a_warning_if_changed(lambda fit: fit._pivot_for("An interval"))
-        band, model, allowance = pivot.band, self._model_covariance or self._uncertainty("An interval"), None
-        # A new outcome is no fixed truth, so the posterior's own band serves it.
-        if band.widenings is not None and model.root is not None and not (of_observation and band.root is not None):
-            allowance = RowAllowance(model.root, band.widenings, pivot.degrees(self.residual_df), level)
-        critical = self._critical(level)
+        band, model = pivot.band, self._model_covariance() if self._model_covariance else covariance
         own_critical = critical if band.df is None else -float(stdtrit(band.df, (1 - level) / 2))
         if band.root is not None and not of_observation:
-            return Spread(band.root, None, band.widening * own_critical, None, band.centres, allowance)
-        if np.isnan((model if of_observation else self._uncertainty("An interval")).se).all():
-            return Spread(root, diagonal, np.nan, None)
+            variances = self._predictor.variances(band.root)
+            return Spread(variances, level, band.widening * own_critical, None, band.centres, self._row_allowance)
+        variances = self._solved_variances if covariance.root is None else self._predictor.variances(covariance.root)
+        if covariance.root is not None and np.isnan((model if of_observation else covariance).se).all():
+            return Spread(variances, level, np.nan)
         if not of_observation:
-            return Spread(root, diagonal, band.widening * own_critical, None, band.centres, allowance)
+            return Spread(variances, level, band.widening * own_critical, None, band.centres, self._row_allowance)
         # A family's own parameters have degrees of freedom as a dispersion has.
         family = self._predictor.family
         if family.limits or family.has_full_curvature:
             critical = own_critical * (band.widening if family.has_full_curvature else 1)
-        return Spread(root, diagonal, critical, self._outcome_dispersion(), None, allowance)
+        # A new outcome is no fixed truth, so where the band is around another centre the posterior's own serves it.
+        allowance = None if band.root is not None and band.centres is not None else self._row_allowance
+        if allowance is not None and band.root is not None:
+            variances = self._predictor.variances(band.root)
+        return Spread(variances, level, critical, self._outcome_dispersion(), None, allowance)
+
+    @cached_property
+    def _row_allowance(self) -> RowAllowance | None:
+        pivot = self._even_if_changed(lambda fit: fit._pivot_for("An interval"))
+        root = self._model_covariance().root if self._model_covariance else None
+        if pivot.band.widenings is None or root is None:
+            return None
+        return RowAllowance(self._predictor.layout, root, pivot.band.widenings, pivot.degrees(self.residual_df))
+
+    @property
+    def _solver(self) -> Refits | None:
+        """What stands in for a covariance that has no root, while the rows are at hand."""
+        is_plain = self.cov_kind == "model" and not self._penalty().has_kinks
+        return self._refittable if is_plain and isinstance(self._refittable, Refits) else None
+
+    def _solved_variances(self, block: Block) -> Array:
+        count, solver = self._predictor.layout.n_predictors, self._solver
+        if solver is not None and block.n_rows * count <= MOST_SOLVES:
+            return solver.solved_covariances(block)
+        remedy = f" Up to {MOST_SOLVES // count} rows at a time are solved for one by one." * (solver is not None)
+        warn(f"These predictions' limits are NaN. {self._uncertainty('An interval').note}{remedy}")
+        return np.full((count, count, block.n_rows), np.nan)
+
+    def _steps(self, n: int, generator: np.random.Generator) -> Array:
+        if self._uncertainty("Sampling").root is not None or (solver := self._solver) is None:
+            return super()._steps(n, generator)
+        return solver.draws(generator.standard_normal((n, len(self.names))))
+
+    def _profiles(self, level: float, se: Array) -> Array:
+        """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""
+        refits = self._with_rows("A profile")
+        assert isinstance(refits, Refits)
+        spared = self._predictor.layout.spread(thin_columns(refits.whole), False) & (se > 0)
+        if spared.sum() * max(self.rows, len(se)) <= _AFFORDABLE_PROFILES:
+            return super()._profiles(level, se)
+        limits = super()._profiles(level, np.where(spared, np.nan, se))
+        if refits.whole.family.is_quadratic and refits.penalty.is_normal:
+            reach = self._critical(level) * (self._model_covariance().se if self._model_covariance else se)
+            limits[spared] = (self._values[:, None] + np.outer(reach, [-1, 1]))[spared]
+        else:
+            warn(
+                f"The profile limits of {spared.sum():,} levels or sparse columns are NaN, since each would take a "
+                "dozen fits. interval() has their default limits."
+            )
+        return limits
 
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)

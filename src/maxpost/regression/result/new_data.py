@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from maxpost.arrays import IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
@@ -30,6 +30,8 @@ from maxpost.regression.model.specification import Noise, PriorPlan, response_ru
 from maxpost.regression.result.assembly import Record, Request, assemble
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.solvers.addition import Matrix
+from maxpost.solvers.roots import Root
 
 # Of a standard error: too little to show in an interval.
 _SHIFT_SHARE = 1e-3
@@ -61,8 +63,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
     posterior, encoder = posterior_of(fit), old.widened(data, y, extras)
     earlier = set(old.names)
     kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
-    null_vectors = np.zeros((len(encoder.names), len(fit._predictor.null_tolerances)))
-    null_vectors[kept] = fit._predictor.null_vectors
+    null_vectors = _with_rows_at(kept, len(encoder.names), fit._predictor.null_vectors)
     predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
     names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
     penalty = Penalty.of(assign(prior, names), len(names))
@@ -94,6 +95,16 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
     )
 
 
+def _with_rows_at(places: IntArray, size: int, rows: Matrix) -> Matrix:
+    if isinstance(rows, np.ndarray):
+        whole = np.zeros((size, rows.shape[1]))
+        whole[places] = rows
+        return whole
+    from scipy.sparse import eye_array
+
+    return (eye_array(size, format="csc")[:, places] @ rows).tocsc()
+
+
 def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) -> Earlier | None:
     """None if the posterior carries the fit's limits forward. Clustered rows would need the new rows' clusters."""
     pivot = fit._with_a_warning_if_changed(lambda each: each._pivot_for("An update"))
@@ -102,12 +113,9 @@ def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) ->
         return None
     if fit.clusters or centres is None or root is None:
         return Earlier(None, has_band=not fit.clusters and not np.isnan(pivot.band.widening))
-    root, width = pivot.band.widening * root, len(fit._predictor.encoder.names)
-    if (
-        fit._predictor.family.is_shift_invariant
-    ):  # they sum to 0 over the classes, and a prior needs some variance there
-        shifts = np.arange(len(root))[:, None] % width == np.arange(width)
-        root = np.hstack([root, shifts * _SHIFT_SHARE * np.linalg.norm(root[:width], axis=1)])
+    root, width = root.scaled(pivot.band.widening), len(fit._predictor.encoder.names)
+    if fit._predictor.family.is_shift_invariant:  # they sum to 0 over the classes, and a prior needs a variance there
+        root = _with_shifts(root, width, np.flatnonzero(~root.is_level[:width]), _SHIFT_SHARE)
     joint = JointNormal(fit.names, centres[0], root).marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
     return Earlier(Penalty.of(assign(with_new_levels(joint, fit._predictor, encoder), names), len(names)))
 
@@ -115,12 +123,18 @@ def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) ->
 def posterior_of(fit: RegressionRecord) -> JointNormal:
     """Softmax coefficients that sum to 0 get a unit variance along their sum, which no likelihood sees."""
     model = fit if fit._model_covariance is None else replace(fit, _covariance=fit._model_covariance)
-    covariance, width = model._uncertainty("Its use as a prior"), len(fit._predictor.encoder.names)
-    if fit._sum_to_zero and covariance.root is not None:
-        shifts = np.arange(len(fit.names))[:, None] % width == np.array(fit._sum_to_zero)
-        sizes = np.nan_to_num(covariance.se[list(fit._sum_to_zero)])
-        model = replace(model, _covariance=replace(covariance, root=np.hstack([covariance.root, shifts * sizes])))
+    if fit._sum_to_zero:
+        root = _with_shifts(model._root("Its use as a prior"), fit._predictor.layout.width, np.array(fit._sum_to_zero))
+        model = replace(model, _covariance=known(replace(model._uncertainty("Its use as a prior"), root=root)))
     return Estimate._as_prior(model)
+
+
+def _with_shifts(root: Root, width: int, columns: IntArray, share: float = 1.0) -> Root:
+    """With a shift of all the classes' coefficients of each of these columns, by that share of their error."""
+    from scipy.sparse import csr_array, vstack
+
+    shifts = csr_array((share * root.sd()[columns], (columns, np.arange(len(columns)))), (width, len(columns)))
+    return root.plus(vstack([shifts] * (root.size // width), format="csr"))
 
 
 def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
@@ -172,7 +186,7 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
         coefficient_names(encoder, earlier.family),
     )
     added = np.flatnonzero(variances)
-    root = block_diag(posterior.root, np.diag(np.sqrt(variances[added])))
+    root = posterior.root.extended(np.sqrt(variances[added]))
     return JointNormal(
         (*posterior.names, *(names[place] for place in added)), np.r_[posterior.mean, np.zeros(len(added))], root
     )

@@ -1,8 +1,8 @@
 """From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,13 @@ from maxpost.errors import warn
 from maxpost.families import RowFamily
 from maxpost.families.joint import JointFamily
 from maxpost.formula.encoder import Encoded, Encoder
-from maxpost.regression.model.batch import predictor_variances, with_offset
+from maxpost.regression.inference.inverse import centred
+from maxpost.regression.inference.variances import predictor_covariances
+from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
+from maxpost.solvers.addition import Matrix
+from maxpost.solvers.roots import Root
 from maxpost.threads import map_threads
 
 # Student's quantile is slow, and its logarithm nearly straight in 1/df.
@@ -29,28 +33,41 @@ _MOST_HIDDEN = 0.2
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 
 
-class RowAllowance(NamedTuple):
+Variances = Callable[[Block], Array]
+"""The covariances of each row's predictors, shape (predictors, predictors, rows)."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowAllowance:
     """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
 
-    A row takes the mean of theirs, by its squared correlation with each under the model's covariance.
+    A row takes the mean of theirs, by its squared correlation with each under the model's covariance. Such a sum over
+    the coefficients is itself the row's variance under a sandwich, with a diagonal meat.
     """
 
-    model_root: Array
+    layout: Coefficients
+    model: Root
     widenings: Array
     df: Array
-    level: float
 
-    def criticals(self, block: Block, layout: Coefficients) -> Array:
+    @cached_property
+    def _spectra(self) -> Array:
+        terms = np.where(self.widenings > 0, [np.ones(len(self.df)), self.widenings**2, 1 / self.df], 0)
+        return np.vstack([terms, np.isnan(self.widenings)])
+
+    @cached_property
+    def _roots(self) -> list[Root | None]:
+        sizes = np.where((sd := self.model.sd()) > 0, sd, 1)
+        return [self.model.reweighted(np.sqrt(each) / sizes) if each.any() else None for each in self._spectra]
+
+    def criticals(self, block: Block, level: float) -> Array:
         """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
-        sizes = np.linalg.norm(self.model_root, axis=1, keepdims=True)
-        covariances = (self.model_root / np.where(sizes > 0, sizes, 1)) @ self.model_root.T
-        is_seen, is_hidden = self.widenings > 0, np.isnan(self.widenings)
-        terms = np.where(is_seen, [np.ones(len(sizes)), self.widenings**2, 1 / self.df], 0)
-        spectra = np.vstack([terms, is_hidden])
+        sums = np.zeros((len(self._roots), block.n_rows))
+        for total, root in zip(sums, self._roots, strict=True):
+            total += 0 if root is None else np.trace(predictor_covariances(block, self.layout, root)).clip(0)
         # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
-        sums = np.einsum("skkn->sn", predictor_variances(block, layout, covariances.T, spectra))
-        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, spectra.sum(axis=1, keepdims=True))
-        logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - self.level) / 2))
+        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, self._spectra.sum(axis=1, keepdims=True))
+        logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - level) / 2))
         criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
         return np.where(hidden > _MOST_HIDDEN * (seen + hidden), np.nan, criticals)
 
@@ -61,10 +78,10 @@ class Spread(NamedTuple):
     That holds the intervals around each of `centres`, a stack of coefficients, where they are given.
     """
 
-    root: Array
-    diagonal: Array | None
+    variances: Variances
+    level: float
     critical: float
-    dispersion: float | None
+    dispersion: float | None = None
     centres: Array | None = None
     allowance: RowAllowance | None = None
 
@@ -82,7 +99,7 @@ class Predictor:
     encoder: Encoder
     family: RowFamily
     has_offset: bool
-    null_vectors: Array
+    null_vectors: Matrix
     null_tolerances: Array
     level_variances: Mapping[str, float]
 
@@ -93,10 +110,6 @@ class Predictor:
     def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
         unknowable = outside = first_row = 0
-        if spread is not None and self.family.is_shift_invariant:
-            # What all the classes share moves no probability, and could swamp the rest in rounding.
-            by_class = spread.root.reshape(self.layout.n_predictors, len(self.encoder.names), spread.root.shape[1])
-            spread = spread._replace(root=(by_class - by_class.mean(axis=0)).reshape(spread.root.shape))
         for encoded in self.encoder.chunks(new, extras):
             blocks = split(encoded.rows, classes=self.layout.n_predictors ** (1 if spread is None else 2))
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
@@ -123,8 +136,18 @@ class Predictor:
                 f"family's range. The {self.family.links[0]} link would keep it inside."
             )
 
+    def variances(self, root: Root) -> Variances:
+        """Under the covariance of the coefficients that has this root."""
+        if self.family.is_shift_invariant:
+            # What all the classes share moves no probability, and could swamp the rest in rounding.
+            root = centred(root, self.layout, np.ones(self.layout.width, bool))
+        return partial(predictor_covariances, layout=self.layout, root=root)
+
     def unknowable(self, block: Block) -> BoolArray:
         """The rows that depend on an aliased column."""
+        if not isinstance(self.null_vectors, np.ndarray):  # nested categories give thousands
+            found = (block.to_sparse() @ self.null_vectors).tocoo()
+            return np.bincount(found.row, np.abs(found.data) > self.null_tolerances[found.col], block.n_rows) > 0
         departures = np.abs(block.matvec(self.null_vectors.T))
         return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
 
@@ -147,16 +170,11 @@ class Predictor:
         mean = family.mean(eta)
         if spread is None:
             return mean[None], doubtful
-        if spread.diagonal is not None:
-            unseen = unseen + block.squared().matvec(spread.diagonal)
-        variances = (
-            predictor_variances(block, self.layout, spread.root)[0]
-            + np.eye(self.layout.n_predictors)[..., None] * unseen
-        )
-        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, self.layout)
+        variances = spread.variances(block) + np.eye(self.layout.n_predictors)[..., None] * unseen
+        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
         if spread.dispersion is not None and not family.has_classes:
             if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
-                of_model = predictor_variances(block, self.layout, spread.allowance.model_root)[0] + unseen
+                of_model = predictor_covariances(block, self.layout, spread.allowance.model) + unseen
                 variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
             limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
         else:

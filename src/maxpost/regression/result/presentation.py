@@ -48,7 +48,8 @@ def _time_units(fit: RegressionRecord) -> str:
 
 
 def _allowance(fit: RegressionRecord) -> str:
-    text, pivot = f", {fit.clusters:,} clusters" if fit.clusters else "", fit._pivot()
+    counts = " and ".join(f"{each:,}" for each in np.atleast_1d(fit.clusters or ()))
+    text, pivot = f", {counts} clusters" if counts else "", fit._pivot()
     if pivot is None or pivot.df is None or not len(df := pivot.df[np.isfinite(pivot.scale * pivot.df)]):
         return text
     ends = dict.fromkeys(f"{each:,.0f}" if each >= 10 else f"{each:.2g}" for each in (df.min(), df.max()))

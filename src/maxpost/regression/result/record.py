@@ -14,7 +14,6 @@ from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
-from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.model.names import class_labels
 from maxpost.regression.result.prediction import Predictor
@@ -30,16 +29,14 @@ class RegressionRecord(Estimate):
     dropped: int
     rows: int
     cov_kind: str | None
-    clusters: int | None
+    clusters: int | tuple[int, ...] | None
     _predictor: Predictor
     # None without a covariance.
     _pivot: Lazy[Pivot | None]
     # Of a new observation.
     _outcome_dispersion: Lazy[float]
     # Beside a sandwich: the posterior's own.
-    _model_covariance: Covariance | None
-    # In place of a dense covariance, where there is one of this form.
-    _split_covariance: SplitCovariance | None
+    _model_covariance: Lazy[Covariance] | None
     # The columns whose softmax coefficients sum to 0 over the classes.
     _sum_to_zero: tuple[int, ...]
     _cross_entropy: Lazy[float]
@@ -107,7 +104,7 @@ class RegressionRecord(Estimate):
             (name, link, _), value = predictors[place], self._values[[place]]
             rows[name] = Auxiliary(float(link.mean(value)[0]))
             if self._covariance is not None:
-                se = self._covariance.se[place] * abs(link.jet(value, "mean").first[0])
+                se = self._covariance().se[place] * abs(link.jet(value, "mean").first[0])
                 rows[name] = Auxiliary(rows[name].estimate, se, *np.sort(link.mean(self._limits(SAVED_LEVEL)[place])))
         return rows | dict(self._auxiliary())
 

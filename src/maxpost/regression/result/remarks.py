@@ -2,23 +2,22 @@
 
 import numpy as np
 
-from maxpost.errors import listed
-from maxpost.estimate.covariance import Covariance
+from maxpost.errors import listed, warn
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.hyper.scales import effective_df
+from maxpost.regression.inference.covariance import NO_LEVERAGES, Errors
 from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.inference.sandwich import Sandwich
 
 
-def remarks(
-    refits: Refits, names: tuple[str, ...], covariance: Covariance | None, errors: Sandwich | None
-) -> tuple[list[str], list[str]]:
-    """The warnings and the notes. `covariance` is the model's own, and `errors` any sandwich beside it."""
+def remarks(refits: Refits, names: tuple[str, ...], errors: Errors | None) -> tuple[list[str], list[str]]:
+    """The warnings and the notes. `errors` is None without a covariance."""
     fitted, solution = refits.fitted, refits.solution
-    warnings, notes = _warnings(fitted, names, errors), _notes(fitted, covariance, names)
-    trusts_the_variance = errors is None and not fitted.noise.estimated and can_be_overdispersed(solution)
+    warnings, notes = _warnings(fitted, names, errors), _notes(fitted, errors, names)
+    trusts_the_variance = (
+        not (errors and errors.sandwich) and not fitted.noise.estimated and can_be_overdispersed(solution)
+    )
     if (
         refits.informed
         and trusts_the_variance
@@ -28,35 +27,44 @@ def remarks(
     return warnings, notes
 
 
-def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Sandwich | None) -> list[str]:
+def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Errors | None) -> list[str]:
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
     if fitted.noise.estimated and problem.family.limit_note:
         messages.append(problem.family.limit_note)
-    if errors is not None and errors.vanishing.any():
-        unit = "cluster" if errors.clusters else "row"
-        messages.append(
-            f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
-            f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
-            f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, "
-            + ("by leaving out cluster=." if errors.clusters else "with cov='model'.")
-        )
+    if errors is None or errors.kind == "model" or errors.is_singular:
+        return messages
+    if errors.sandwich is None:
+        warn(NO_LEVERAGES)  # the covariance itself carries the note
+    elif not errors.is_put_off and (message := vanishing_message(names, errors)):
+        messages.append(message)
     return messages
 
 
-def _notes(fitted: Fitted, covariance: Covariance | None, names: tuple[str, ...]) -> list[str]:
+def vanishing_message(names: tuple[str, ...], errors: Errors) -> str | None:
+    if errors.kind == "model" or not errors.vanishing.any():
+        return None
+    unit, remedy = ("cluster", "by leaving out cluster=") if errors.kind == "cluster" else ("row", "with cov='model'")
+    return (
+        f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
+        f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
+        f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, {remedy}."
+    )
+
+
+def _notes(fitted: Fitted, errors: Errors | None, names: tuple[str, ...]) -> list[str]:
     solution, notes = fitted.solution, []
     penalty = solution.posterior.penalty
     if fitted.is_exact:
         notes.append("The fit is exact: no residuals are left from which to estimate the noise.")
-    if covariance is not None and penalty.has_kinks:
+    if errors is not None and penalty.has_kinks:
         if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
             notes.append(
                 f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
                 "posterior has a kink and no standard error. The other errors take that choice as given, "
                 "and the limits do not."
             )
-    elif covariance is not None and np.isnan(covariance.se).all() and not fitted.is_exact:
+    elif errors is not None and errors.is_singular and not fitted.is_exact:
         notes.append("The curvature at the optimum is singular, so there are no standard errors.")
     return notes

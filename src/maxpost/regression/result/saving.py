@@ -8,19 +8,19 @@ from maxpost.errors import InputError
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.document import read_prior
-from maxpost.estimate.lazy import known
+from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.saved import Saved
 from maxpost.families import Family, RowFamily, UserFamily
 from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.inference.auxiliary import dispersion_row
-from maxpost.regression.inference.covariance import SplitCovariance
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.specification import FamilyChoice
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.solvers.roots import Root
 
 
 def state_of(fit: RegressionRecord) -> dict[str, object]:
@@ -54,8 +54,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
             "scoring_dispersion": fit._scoring_dispersion(),
             "outcome_dispersion": fit._outcome_dispersion(),
             "pivot": _pivot_entries(fit._pivot()),
-            "split_covariance": fit._split_covariance and fit._split_covariance._asdict(),
-            "posterior_root": fit._model_covariance and fit._model_covariance.root,
+            "posterior_root": fit._model_covariance and fit._model_covariance().root,
         },
     }
 
@@ -71,7 +70,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     names, width = coefficient_names(encoder, family), len(encoder.names)
     if names != tuple(saved.section("params").entries):
         raise saved.wrong("params")
-    null_vectors, sum_to_zero = model.matrix("null_vectors", width), model.vector("levelled")
+    null_vectors, sum_to_zero = model.dense_or_sparse("null_vectors", width), model.vector("levelled")
     if not np.isin(sum_to_zero, np.arange(width)).all():
         raise model.wrong("levelled")
     variances = model.section("level_variances").numbers()
@@ -79,12 +78,8 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         raise model.wrong("level_variances")
     posterior = None
     if model.has("posterior_root"):
-        root = model.matrix("posterior_root", len(names))
-        posterior = Covariance.from_root(root, np.asarray(~root.any(axis=1)))
-    split = None
-    if model.has("split_covariance"):
-        parts = model.section("split_covariance")
-        split = SplitCovariance(parts.matrix("root", width), parts.vector("diagonal", len(names)))
+        root = model.root("posterior_root", len(names))
+        posterior = Lazy(lambda: Covariance.of(root, root.sd() == 0))
     cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
     if cov_kind not in (None, "model", "robust", "HC0", "cluster"):
         raise saved.wrong("cov_kind")
@@ -93,24 +88,40 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     if isinstance(prior, dict):
         prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
     return {
+        **(_from_split_covariance(saved, len(names)) if model.has("split_covariance") else {}),
         "_prior": known(prior),
         "family": choice.family,
         "dispersion": saved.number("dispersion"),
         "dropped": saved.get("dropped", int),
         "rows": saved.get("rows", int),
         "cov_kind": cov_kind,
-        "clusters": saved.get("clusters", int) if saved.has("clusters") else None,
+        "clusters": _read_clusters(saved),
         "_pivot": known(_read_pivot(model.section("pivot"), len(names)) if model.has("pivot") else None),
         "_outcome_dispersion": known(model.number("outcome_dispersion")),
         "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
         "_model_covariance": posterior,
-        "_split_covariance": split,
         "_sum_to_zero": tuple(int(column) for column in sum_to_zero),
         "_auxiliary": known(_read_auxiliary(saved, family)),
         "_cross_entropy": known(saved.number("cross_entropy")),
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
         "_scoring_dispersion": known(model.number("scoring_dispersion")),
     }
+
+
+def _read_clusters(saved: Saved) -> int | tuple[int, ...] | None:
+    if isinstance(saved.entries.get("clusters"), list):
+        return tuple(int(count) for count in saved.vector("clusters", 2))
+    return saved.get("clusters", int) if saved.has("clusters") else None
+
+
+def _from_split_covariance(saved: Saved, size: int) -> dict[str, Any]:
+    """Format version 1 held the covariance of one wide category as a narrow root and a diagonal."""
+    from scipy.sparse import csr_array, diags_array
+
+    parts = saved.section("model").section("split_covariance")
+    loadings, own = parts.matrix("root", size), csr_array(diags_array(np.sqrt(parts.vector("diagonal", size))))
+    se = np.array(list(saved.section("se").numbers().values()))
+    return {"_covariance": known(Covariance(se, Root(np.eye(loadings.shape[1]), csr_array(loadings), own)))}
 
 
 def _user_family(saved: Saved) -> UserFamily:
@@ -156,7 +167,7 @@ def _read_pivot(saved: Saved, size: int) -> Pivot:
     entries = saved.section("band")
     band = Band(
         entries.matrix("centres", None, size) if entries.has("centres") else None,
-        entries.matrix("root", size) if entries.has("root") else None,
+        entries.root("root", size) if entries.has("root") else None,
         entries.number("widening"),
         entries.number("df") if entries.has("df") else None,
         entries.vector("widenings", size) if entries.has("widenings") else None,

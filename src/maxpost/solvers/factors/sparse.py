@@ -83,8 +83,8 @@ def row_forms(left: Any, dense: Array, right: Any) -> Array:
 
 def _stored(matrix: Any) -> tuple[IntArray, Any, Array]:
     """In one set of types, so that a loop is compiled once. An index without a sign needs no check for one."""
-    columns = np.require(matrix.indices, np.int32, "CW").view(np.uint32)
-    return matrix.indptr.astype(np.intp), columns, np.require(matrix.data, float, "CW")
+    columns = np.require(matrix.indices, np.int32, ["C", "W"]).view(np.uint32)
+    return matrix.indptr.astype(np.intp), columns, np.require(matrix.data, float, ["C", "W"])
 
 
 def expanded(matrix: Any, rows: IntArray) -> tuple[IntArray, IntArray, Array]:

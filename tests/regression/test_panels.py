@@ -1,0 +1,141 @@
+"""Two-way clusters, and fixed effects beside clusters."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import cases, table
+from scipy import stats
+from statsmodels.stats.sandwich_covariance import cov_cluster
+
+import maxpost as mp
+
+
+def panel(seed=0, firms=30, years=12):
+    rng = np.random.default_rng(seed)
+    firm, year = np.divmod(np.repeat(np.arange(firms * years), rng.integers(0, 3, firms * years)), years)
+
+    def shocks():
+        lasting = rng.normal(size=firms)[firm] * np.cos(year) + rng.normal(size=years)[year] * np.sin(firm)
+        return lasting + rng.normal(size=firms)[firm] + rng.normal(size=years)[year] + rng.normal(size=len(firm))
+
+    return pd.DataFrame({"firm": firm, "year": year, "x": shocks(), "z": shocks(), "y": shocks()})
+
+
+def difference(peer, data):
+    """V₁ + V₂ − V₁₂ from statsmodels' one-way matrices, each with the factor G/(G − 1) alone."""
+    ways = [data.groupby(names).ngroup().to_numpy() for names in (["firm"], ["year"], ["firm", "year"])]
+    first, second, both = (cov_cluster(peer, way, use_correction=False) * (way.max() + 1) / way.max() for way in ways)
+    return pd.DataFrame(first + second - both, peer.params.index, peer.params.index)
+
+
+@pytest.mark.parametrize("case", cases("questions", "models", lambda case: "cluster" in case["ask"]))
+def test_two_ways_agree_with_r(case):
+    found = mp.fit(case["formula"], table(case), family=case["family"], cluster=case["ask"]["cluster"]).se
+    assert found.to_dict() == pytest.approx(case["expect"]["se_cluster"], rel=2 * case["rtol"])
+
+
+def test_two_ways_beside_statsmodels_however_they_are_given():
+    data = panel()
+    expected = difference(smf.ols("y ~ x + z", data).fit(), data)
+    pair = data[["firm", "year"]]
+    for cluster in (
+        ["firm", "year"],
+        ("year", "firm"),
+        [data.firm, data.year.to_numpy()],
+        ["firm", list(data.year)],
+        pair,
+        pair.to_numpy(),
+    ):
+        fit = mp.fit("y ~ x + z", data, cluster=cluster)
+        np.testing.assert_allclose(fit.cov, expected, rtol=1e-9)
+        assert sorted(fit.clusters) == [12, 30]
+    assert "30 and 12 clusters" in fit.summary()
+
+
+@pytest.mark.parametrize("firms", [30, 600])
+def test_slopes_keep_the_two_way_formula_beside_both_fixed_effects(firms):
+    data, slopes = panel(firms=firms), ["x", "z"]
+    dummies = pd.get_dummies(data[["firm", "year"]].astype(str), dtype=float).to_numpy()
+    within = data[["y", *slopes]] - dummies @ np.linalg.lstsq(dummies, data[["y", *slopes]])[0]
+    fit = mp.fit("y ~ x + z + C(firm) + C(year)", data, cluster=["firm", "year"])
+    np.testing.assert_allclose(
+        fit.cov.loc[slopes, slopes], difference(smf.ols("y ~ 0 + x + z", within).fit(), data), rtol=1e-7
+    )
+    assert np.linalg.eigvalsh(fit.cov).min() > -1e-12
+    assert fit.interval().dropna().index.tolist() == slopes
+    assert "negative" not in fit.summary()
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(3, 6), st.floats(-6, 6))
+def test_two_ways_give_a_covariance_whatever_the_units(seed, years, power):
+    rng = np.random.default_rng(seed)
+    data = panel(seed, 12, years)
+    data[["x", "z", "y"]] = rng.normal(size=(len(data), 3))
+    fit = mp.fit("y ~ x + z", data, cluster=["firm", "year"])
+    formula = difference(smf.ols("y ~ x + z", data).fit(), data).iloc[1:, 1:]
+    assert np.linalg.eigvalsh(fit.cov).min() > -1e-12
+    assert np.linalg.eigvalsh(fit.cov.iloc[1:, 1:] - formula).min() > -1e-12
+    assert ("negative variance" in " ".join(fit.summary().split())) == (np.linalg.eigvalsh(formula).min() < 0)
+    moved = mp.fit(
+        "y ~ x + z", data.assign(x=(data.x + 50) * 10**power).sample(frac=1, random_state=0), cluster=["year", "firm"]
+    )
+    np.testing.assert_allclose(moved.table()[["t", "p"]][1:], fit.table()[["t", "p"]][1:], rtol=1e-5)
+
+
+def test_weights_are_repeats_in_two_ways():
+    data = panel()
+    weights = np.random.default_rng(0).integers(0, 4, len(data))
+    weighted = mp.fit("y ~ x + C(firm)", data, weights=weights, cluster=["firm", "year"])
+    repeated = mp.fit("y ~ x + C(firm)", data.loc[data.index.repeat(weights)], cluster=["firm", "year"])
+    np.testing.assert_allclose(weighted.table(), repeated.table(), rtol=1e-6)
+
+
+def test_a_way_that_lies_within_the_other_changes_no_error():
+    data = panel().eval("state = firm // 4")
+    both, alone = (mp.fit("y ~ x + z", data, cluster=cluster) for cluster in (["firm", "state"], "state"))
+    np.testing.assert_allclose(both.cov, alone.cov)
+    np.testing.assert_allclose(both.interval(), alone.interval())
+
+
+@pytest.mark.parametrize("firms", [8, 700])
+def test_levels_within_clusters_cost_a_slope_no_degrees_of_freedom(firms):
+    """With two periods, it is Student's test of the firms' differences."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.repeat(np.arange(firms), 2), "after": np.tile([0.0, 1.0], firms)})
+    data["y"] = rng.normal(size=firms)[data.firm] + rng.normal(size=2 * firms)
+    with pytest.warns(mp.FitWarning, match="0 by construction"):
+        found = mp.fit("y ~ after + C(firm)", data, cluster="firm").table()
+    peer = stats.ttest_rel(data.y[1::2], data.y[::2])
+    np.testing.assert_allclose(
+        found.loc["after", ["t", "lower", "upper"]], [peer.statistic, *peer.confidence_interval()]
+    )
+    assert found.drop("after")[["lower", "upper", "p"]].isna().all(axis=None)
+
+
+def test_levels_across_clusters_hide_half_of_a_variance_and_the_limits_restore_it():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"pair": np.repeat(np.arange(1500), 2), "x": np.tile([0.0, 1.0], 1500)})
+    data["y"], data["site"] = rng.normal(size=3000), rng.permutation(3000) // 2
+    fit, model = (mp.fit("y ~ x + C(pair)", data, **options) for options in ({"cluster": "site"}, {}))
+    # The sandwich's own error is about 3% here.
+    assert fit.se["x"] == pytest.approx(model.se["x"] / np.sqrt(2), rel=0.1)
+    assert np.ptp(fit.interval().loc["x"]) == pytest.approx(np.ptp(model.interval().loc["x"]), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "message"),
+    [
+        (["firm", "year", "x"], "one or two columns"),
+        (["firm", "yaer"], "'yaer'.*'year'"),
+        (["firm", np.zeros(5)], "second cluster has 5 rows"),
+        (["firm", "one"], "second cluster has a single value"),
+        ([], "cluster has 0 rows"),
+    ],
+)
+def test_what_cannot_be_clusters_is_named(cluster, message):
+    with pytest.raises(mp.InputError, match=message):
+        mp.fit("y ~ x", panel().assign(one=1), cluster=cluster)
