@@ -1,6 +1,10 @@
-"""Reference answers, kept beside the checkout because of their licences. Tests skip where they are absent."""
+"""Reference answers, kept beside the checkout because of their licences.
+
+Where they are absent their tests skip, but in continuous integration, which sets CI, they fail.
+"""
 
 import json
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +17,16 @@ def cases(kind, folder=".", where=lambda case: True):
     """The chosen cases of one kind as pytest parameters, each with `data` as a full path."""
     listing = ROOT / folder / "cases.json"
     if not listing.exists():
+        if os.environ.get("CI", "").lower() not in ("", "0", "false"):
+            raise FileNotFoundError(f"No reference answers at {listing}, and CI does not pass without them.")
         return [pytest.param(None, marks=pytest.mark.skip(reason=f"no reference answers at {listing}"))]
     found = json.loads(listing.read_text(encoding="utf-8"))[kind]
     for case in found:
         if "data" in case:
             case["data"] = listing.parent / case["data"]
-    return [pytest.param(case, id=case["name"]) for case in found if where(case)]
+    chosen = [pytest.param(case, id=case["name"]) for case in found if where(case)]
+    assert chosen, f"No {kind} case in {listing} was chosen, so its test would be skipped."
+    return chosen
 
 
 def table(case):

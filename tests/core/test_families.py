@@ -1,79 +1,164 @@
-"""One suite over every family and link: derivatives against differences, densities against SciPy."""
+"""One suite over every family and link, users' too: derivatives against differences, and each law against itself."""
 
 import mpmath
 import numpy as np
 import pytest
+from own_families import CONSTANTS
 from scipy import stats
 
-from maxpost.families import FAMILIES
+from maxpost.families import FAMILIES, UserFamily
 from maxpost.families.links import LINKS
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
 PARAMETERS = {"negative_binomial": [(2.5,)], "tweedie": [(1.3,)], "softmax": [(3, True), (3, False)]}
-EVERY = [
+BUILT_IN = [
     kind(LINKS[link], *parameters)
     for name, kind in FAMILIES.items()
     for link in kind.links[: 1 if name == "softmax" else None]
     for parameters in PARAMETERS.get(name, [()])
 ]
-every_family = pytest.mark.parametrize("family", EVERY, ids=lambda family: f"{family.name}-{family.link.name}")
-STEP = 1e-6
+FREED = [family.freed(name) for family in BUILT_IN for name in family.limits]
+EVERY = [*BUILT_IN, *FREED, *(family.with_columns(theta=None) for family in FREED[:1])]
+EVERY += [UserFamily.of(kind()) for kind in CONSTANTS]
+STEP = 1e-5
+
+
+def over(families):
+    return pytest.mark.parametrize(
+        "family", families, ids=lambda each: f"{type(each).__name__}-{each.name}-{each.link.name}"
+    )
 
 
 def rows_for(family):
+    """Responses, predictors, and a way in which to move those. A constant is the same in every row."""
     rng = np.random.default_rng(0)
-    if family.shape:
-        return (
-            rng.dirichlet([1, 1, 1], 6).T,
-            rng.normal(size=(len(family.predictors), 6)),
-            rng.normal(size=(len(family.predictors), 6)),
-        )
-    y = np.array([0.2, 1, 0.4, 1, 0.7, 0.9]) if family.has_trials else np.arange(1.0, 7)
-    return y, family.predictor(rng.uniform(0.1, 0.9, 6)), rng.normal(size=6)
+    eta, way = rng.normal(size=(2, *family.shape, 6))
+    if family.has_classes:
+        return rng.dirichlet([1, 1, 1], 6).T, eta, way
+    y = (
+        np.array([0.2, 0.99, 0.4, 0.1, 0.7, 0.9])
+        if family.link.scale == "logit" or family.has_trials
+        else np.arange(1.0, 7)
+    )
+    np.atleast_2d(eta)[0] = family.link.of_mean(rng.uniform(0.3, 0.7, 6))
+    for place, predictor in enumerate(family.predictors[1:], 1):
+        eta[place] = 2.5 if predictor.name in ("phi", "df") else 0.7
+        way[place] = way[place, 0] if predictor.columns == () else way[place]
+    return y, eta, way
 
 
-@every_family
+def matrices(family, curvature):
+    count = range(len(family.predictors))
+    return np.array([[family.pair(curvature, first, second) for second in count] for first in count])
+
+
+def along(function, eta, way):
+    return (function(eta + STEP * way) - function(eta - STEP * way)) / (2 * STEP)
+
+
+@over(EVERY)
 def test_derivatives_are_those_of_the_loss(family):
     y, eta, way = rows_for(family)
-    here, above, below = (family.terms(y, eta + size * way) for size in (0, STEP, -STEP))
-    along = np.atleast_2d(here.slope * way).sum(axis=0)
-    np.testing.assert_allclose((above.loss - below.loss) / (2 * STEP), along, rtol=1e-6)
+    here, dispersion = family.terms(y, eta), 1 if family.has_full_curvature else 0.5
+    slope = np.atleast_2d(here.slope * way).sum(axis=0)
+    np.testing.assert_allclose(along(lambda eta: family.terms(y, eta).loss, eta, way), slope, rtol=1e-6)
     np.testing.assert_allclose(
-        (above.slope - below.slope) / (2 * STEP), family.hessian_product(here.observed, way), rtol=1e-6, atol=1e-8
+        along(lambda eta: family.log_probability(y, eta, dispersion), eta, way), -slope / dispersion, rtol=1e-6
     )
-    # The loss is linear in y, so the expected curvature is the observed one at the mean.
-    np.testing.assert_allclose(here.expected, family.terms(family.mean(eta), eta).observed, rtol=1e-10)
-    logs = [family.log_probability(y, eta + size * way, 0.5) for size in (STEP, -STEP)]
-    np.testing.assert_allclose((logs[1] - logs[0]) / (2 * STEP), along / 0.5, rtol=1e-5)
+    bent = family.hessian_product(here.observed, way)
+    np.testing.assert_allclose(along(lambda eta: family.terms(y, eta).slope, eta, way), bent, rtol=1e-5, atol=1e-6)
+    whole = matrices(family, here.observed)
+    np.testing.assert_allclose(np.einsum("kln,ln->kn", whole, np.atleast_2d(way)), np.atleast_2d(bent), atol=1e-12)
+    np.testing.assert_allclose(np.einsum("kkn->kn", whole), np.atleast_2d(family.own_curvatures(here.observed)))
 
 
-@every_family
-def test_the_slope_of_the_information(family):
+def outcomes(family):
+    """Responses, and the weight of each in a sum or an integral over all that the law can give."""
+    if family.has_classes:
+        return np.eye(3), np.ones(3)
+    if np.all(family.is_discrete(np.ones(1))):
+        y = np.arange(2.0 if family.has_trials else 150)
+        return y, np.ones(len(y))
+    # The trapezoid rule converges geometrically on a scale that runs over the whole line.
+    t, step = np.linspace(-40, 40, 8001, retstep=True)
+    if family.link.scale == "logit":
+        t = t[np.abs(t) < 30]
+        return 1 / (1 + np.exp(-t)), step / (4 * np.cosh(t / 2) ** 2)
+    if family.scale == "mean" and family.name != "Weibull":
+        return np.sinh(t / 4), step * np.cosh(t / 4) / 4
+    y = np.exp(t[t < 4])
+    return (np.r_[0, y], np.r_[1, step * y]) if family.name == "tweedie" else (y, step * y)
+
+
+@over(EVERY)
+def test_probabilities_sum_to_one_and_scores_have_the_information_as_their_variance(family):
+    (y, weights), dispersion = outcomes(family), 0.5 if family.has_dispersion else 1
+    eta = np.repeat(rows_for(family)[1][..., :1], y.shape[-1], axis=-1)
+    with np.errstate(all="ignore"):
+        chances, terms = weights * np.exp(family.log_probability(y, eta, dispersion)), family.terms(y, eta)
+    seen = chances > 1e-30
+    chances, scores = chances[seen], np.atleast_2d(terms.slope)[:, seen] / dispersion
+    assert chances.sum() == pytest.approx(1, abs=1e-9)
+    np.testing.assert_allclose(scores @ chances, 0, atol=1e-8)
+    for curvature in (terms.expected, terms.observed):
+        information = matrices(family, curvature)[..., seen] @ chances / dispersion
+        # A curvature from differences is good to about 1e-6 in rows as far out as these.
+        tolerance = 1e-5 if isinstance(family, UserFamily) else 1e-9
+        np.testing.assert_allclose(scores * chances @ scores.T, information, rtol=tolerance, atol=tolerance / 10)
+    if family.name != "Weibull":  # whose first parameter is not its mean
+        np.testing.assert_allclose(y[..., seen] @ chances, family.mean(eta)[..., 0], rtol=1e-8)
+
+
+@over(EVERY)
+def test_the_slopes_of_the_curvatures(family):
     y, eta, way = rows_for(family)
-    roots = np.random.default_rng(1).normal(size=(len(family.predictors), len(family.predictors), 6))
+    count = len(family.predictors)
+    roots = np.random.default_rng(1).normal(size=(count, count, 6))
     variances = np.einsum("kjn,ljn->kln", roots, roots)
+    slopes = {"observed": family.curvature_slope(y, eta, variances)}
+    if not family.has_full_curvature:
+        slopes["expected"] = family.information_slope(eta, variances)
+    # Differences of differences of differences keep three digits, and need a longer step.
+    is_derived = isinstance(family, UserFamily) and not family.writes("derivatives")
+    way, rtol = (100 * way, 2e-3) if is_derived else (way, 1e-6)
+    for kind, slope in slopes.items():
 
-    def trace(eta):
-        expected = family.terms(y, eta).expected
-        return sum(
-            family.pair(expected, k, j) * variances[k, j]
-            for k in range(len(family.predictors))
-            for j in range(len(family.predictors))
-        )
+        def trace(eta, kind=kind):
+            return (matrices(family, getattr(family.terms(y, eta), kind)) * variances).sum(axis=(0, 1))
 
-    slope = np.atleast_2d(family.information_slope(eta, variances) * way).sum(axis=0)
-    np.testing.assert_allclose(
-        (trace(eta + STEP * way) - trace(eta - STEP * way)) / (2 * STEP), slope, rtol=1e-6, atol=1e-8
-    )
+        np.testing.assert_allclose(along(trace, eta, way), np.atleast_2d(slope * way).sum(axis=0), rtol=rtol, atol=1e-8)
 
 
-@every_family
+@over(BUILT_IN)
 def test_leverage_is_a_trace(family):
     y, eta, way = rows_for(family)
-    expected, sets = family.terms(y, eta).expected, range(len(family.predictors))
-    bends = np.array([[family.pair(expected, k, j) for k in sets] for j in sets]).T
-    others = np.eye(len(family.predictors)) / np.atleast_2d(way**2).T[:, None]
+    expected = family.terms(y, eta).expected
+    bends, others = matrices(family, expected).T, np.eye(len(family.predictors)) / np.atleast_2d(way**2).T[:, None]
     np.testing.assert_allclose(family.leverage(expected, way**2), np.linalg.solve(bends + others, bends).trace(0, 1, 2))
+
+
+@pytest.mark.parametrize("y", [0, 3, 0.5, 1e9])
+@pytest.mark.parametrize(
+    ("eta", "log_theta"), [(1, 0), (1, 18), (-40, 2), (900, -3), (-900, 1), (20.7233, 20), (2, -25)]
+)
+@pytest.mark.parametrize("exposure", [1, 4])
+def test_theta_as_a_predictor_keeps_its_digits(y, eta, log_theta, exposure):
+    def loss(eta, log_theta):
+        count, theta, odds = y * exposure, exposure * mpmath.exp(log_theta), mpmath.exp(eta - log_theta)
+        arrangements = mpmath.loggamma(count + theta) - mpmath.loggamma(theta)
+        return ((count + theta) * mpmath.log1p(odds) - count * mpmath.log(odds) - arrangements) / exposure
+
+    with np.errstate(all="ignore"):
+        family = FREED[0].given(np.array([exposure], float))
+        found, base = (
+            family.terms(np.array([y], float), np.array(at, float)[:, None]) for at in ((eta, log_theta), (0, 0))
+        )
+    with mpmath.workdps(60):
+        orders = [(1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]
+        expected = [loss(eta, log_theta) - loss(0, 0), *(mpmath.diff(loss, (eta, log_theta), each) for each in orders)]
+    values = [*(found.loss - base.loss), *found.slope[:, 0], *found.observed[0, :, 0], found.observed[1, 1, 0]]
+    # The mean itself is rounded, which shifts the slope by that share of the count.
+    np.testing.assert_allclose(values, np.array(expected, float), rtol=1e-9, atol=1e-14 * (1 + y))
 
 
 @pytest.mark.parametrize("eta", [-300, -35, -8, 3, 6, 30])

@@ -18,6 +18,7 @@ QUICK = {
     '`"auto"`, 100 rows, 20 columns, 3 real effects': 60,
     '`"auto"`, logistic, 150 rows, 10 columns': 60,
     "a Laplace prior, gaussian, 30 rows, 10 columns": 40,
+    "theta": 60,
     "negative binomial, 20 rows, theta estimated": 200,
     "prior conflict, logistic, 100 rows, 30 columns": 30,
 }

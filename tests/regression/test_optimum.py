@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import MODELS, POWER, draw, gain_left, is_separated, losses, with_ones
+from oracle import MEANS, MODELS, POWER, draw, gain_left, is_separated, losses, with_ones
 from oracle import settings as model_settings
 from scipy import optimize, sparse, special, stats
 
@@ -22,6 +22,32 @@ PRIORS = {
 }
 
 
+def least_mean(family, link, design, y, counts, offset, penalty):
+    """In size, at the best fit that SciPy finds. Only a mean that reaches or tends to 0 leaves no estimate."""
+
+    def objective(b):
+        with np.errstate(all="ignore"):
+            value = counts @ losses(family, link, y, design @ b + offset) + penalty(b[1:])
+        return value if np.isfinite(value) else 1e30
+
+    start = np.eye(design.shape[1])[0] * {"identity": y.mean() + 2, "inverse": 1 / np.abs(y).mean(), "log": 0}[link]
+    inside = [] if family == "gaussian" else [optimize.LinearConstraint(design, 1e-5 - offset)]
+    options = {"ftol": 1e-14, "maxiter": 1000}
+    found = optimize.minimize(objective, start, method="SLSQP", constraints=inside, options=options)
+    return np.abs(MEANS[link](design @ found.x + offset)).min()
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "y"), [("poisson", "identity", [0, 0, 1, 9]), ("gaussian", "log", [-1, -2, 0, 9])]
+)
+def test_a_refusal_is_judged_by_an_outside_fit(family, link, y):
+    X, y = np.array([[0.0], [1], [2], [3]]), np.array(y, float)
+    with pytest.raises(mp.NoEstimateError):
+        mp.fit(X, y, family=family, link=link)
+    check_optimum(family, link, "flat", X, y)
+    assert least_mean(family, link, with_ones(X), y + 5, np.ones(4), 0, lambda b: 0) > 1
+
+
 def check_optimum(family, link, prior, X, y, weights=None, offset=None, container=np.asarray):
     law, smooth_penalty, rate = PRIORS[prior]
     design, counts = with_ones(X), np.ones(len(y)) if weights is None else weights
@@ -29,14 +55,10 @@ def check_optimum(family, link, prior, X, y, weights=None, offset=None, containe
         fit = mp.fit(container(X), y, prior=law, weights=weights, offset=offset, **model_settings(family, link))
     except mp.NoEstimateError:
         used = counts > 0
-        if link in ("identity", "inverse") and family != "gaussian":
-            # Only the edge of the mean's range can hold these, and a mean of 0 needs a response of 0.
-            assert (y[used] == 0).any()
-            return
-        if family == "gaussian":
-            # Least squares always has an optimum. Under another link the mean runs to 0, which needs such a response.
-            assert link != "identity"
-            assert (y[used] <= 0).any()
+        if link in ("identity", "inverse") or family == "gaussian":
+            assert (family, link) != ("gaussian", "identity")  # least squares always has an optimum
+            rows = (part[used] for part in (design, y, counts, 0 * y if offset is None else offset))
+            assert least_mean(family, link, *rows, lambda b: smooth_penalty(b) + rate * np.hypot(b, 1e-6).sum()) < 1e-4
             return
         assert len(set(y[used])) == 1 or is_separated(family, design[used][:, : None if law is None else 1], y[used])
         return

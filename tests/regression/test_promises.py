@@ -18,12 +18,31 @@ models, seeds = st.sampled_from(MODELS), st.integers(0, 2**32)
 priors = st.sampled_from([None, "auto", "auto(laplace)", "jeffreys", "normal(0, 0.5)", "laplace(0, 0.3)"])
 
 
-def assert_same_fit(first, second, rtol=1e-6):
-    np.testing.assert_allclose(first.params, second.params, rtol=rtol, atol=1e-8)
-    np.testing.assert_allclose(first.se, second.se, rtol=rtol)
-    for name in ("loglik", "aic", "bic", "dispersion", "cross_entropy", "baseline_cross_entropy", "log_evidence"):
-        assert getattr(first, name) == pytest.approx(getattr(second, name), rel=rtol, nan_ok=True), name
-    assert (first.prior_conflict or 0) == pytest.approx(second.prior_conflict or 0, rel=1e-4, abs=1e-12)
+def assert_close(found, expected, **tolerances):
+    """NaN is close to nothing."""
+    np.testing.assert_allclose(found, expected, equal_nan=False, **tolerances)
+
+
+def assert_same_fit(first, second, prior, rtol=1e-6):
+    """Only a lasso's zeros lack a standard error, and only a smooth proper prior has an evidence."""
+    assert_close(first.params, second.params, rtol=rtol, atol=1e-8)
+    is_zero = (first.params == 0).to_numpy()
+    assert "laplace" in str(prior) or not is_zero.any()
+    assert first.se.isna().tolist() == second.se.isna().tolist() == is_zero.tolist()
+    assert_close(first.se[~is_zero], second.se[~is_zero], rtol=rtol)
+    for name in ("loglik", "aic", "bic", "dispersion", "cross_entropy", "baseline_cross_entropy"):
+        assert_close(getattr(first, name), getattr(second, name), rtol=rtol, err_msg=name)
+    if prior in ("auto", "normal(0, 0.5)"):
+        assert_close(first.log_evidence, second.log_evidence, rtol=rtol)
+    else:
+        assert np.isnan([first.log_evidence, second.log_evidence]).all()
+    if prior in ("normal(0, 0.5)", "laplace(0, 0.3)"):
+        assert_close(first.prior_conflict, second.prior_conflict, rtol=1e-4, atol=1e-12)
+    else:
+        assert first.prior_conflict is second.prior_conflict is None
+    known = np.isfinite(first.auxiliary["estimate"])  # an infinite theta has no standard error
+    assert_close(first.auxiliary[known], second.auxiliary[known], rtol=100 * rtol)
+    assert_close(first.auxiliary.drop(columns="se"), second.auxiliary.drop(columns="se"), rtol=100 * rtol)
 
 
 @example(("softmax", "log"), "auto", 0, np.asarray)
@@ -32,8 +51,8 @@ def test_units_do_not_matter(model, prior, seed, container):
     X, y = draw(np.random.default_rng(seed), *model, 120, 4)
     moved = X * [1e-7, 1e9, 3e5, 1] + [0, 0, 1.7e9, 1e6]
     first, second = (mp.fit(container(each), y, prior=prior, **settings(*model)) for each in (X, moved))
-    np.testing.assert_allclose(second.predict(moved), first.predict(X), rtol=1e-6, atol=1e-8)
-    np.testing.assert_allclose(second.predict_interval(moved), first.predict_interval(X), rtol=1e-6, atol=1e-8)
+    assert_close(second.predict(moved), first.predict(X), rtol=1e-6, atol=1e-8)
+    assert_close(second.predict_interval(moved), first.predict_interval(X), rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("shift", [1e4, 1e9])
@@ -41,15 +60,15 @@ def test_units_do_not_matter(model, prior, seed, container):
 def test_a_shifted_column_among_many_rows(shift, cov):
     X, y = draw(np.random.default_rng(0), "binomial", "logit", 100_000, 12)
     first, second = (mp.fit(each, y, family="binomial", cov=cov) for each in (X, X + shift * (np.arange(12) == 2)))
-    np.testing.assert_allclose(second.params[1:], first.params[1:], atol=1e-5)  # 0.0014 of a standard error
+    assert_close(second.params[1:], first.params[1:], atol=1e-5)  # 0.0014 of a standard error
 
 
 def test_softmax_under_a_prior_takes_a_unix_time():
     X, y = draw(np.random.default_rng(0), "softmax", "log", 200, 1)
     fit = mp.fit(1.7e9 + 3e7 * X, y, family="softmax", prior="normal(0, 1)")
-    np.testing.assert_allclose(fit.predict(1.7e9 + 3e7 * X), mp.fit(X, y, family="softmax").predict(X), atol=1e-7)
+    assert_close(fit.predict(1.7e9 + 3e7 * X), mp.fit(X, y, family="softmax").predict(X), atol=1e-7)
     # The data fix the differences between the classes, and only the prior their common part.
-    np.testing.assert_allclose(fit.se[["0:x0", "1:x0", "2:x0"]], 3**-0.5, rtol=1e-6)
+    assert_close(fit.se[["0:x0", "1:x0", "2:x0"]], 3**-0.5, rtol=1e-6)
 
 
 @given(models, priors, seeds, st.sampled_from(["model", "robust"]))
@@ -59,7 +78,7 @@ def test_weights_are_repeats_in_any_order(model, prior, seed, cov):
     weights = rng.integers(0, 4, 70)
     rows = rng.permutation(np.repeat(np.arange(70), weights))
     options = {"prior": prior, "cov": cov, **settings(*model)}
-    assert_same_fit(mp.fit(X, y, weights=weights, **options), mp.fit(X[rows], y[rows], **options))
+    assert_same_fit(mp.fit(X, y, weights=weights, **options), mp.fit(X[rows], y[rows], **options), prior)
 
 
 @pytest.mark.parametrize("prior", [None, "auto", "normal(0, 1)"])
@@ -73,8 +92,8 @@ def test_counts_are_repeats(prior):
         (mp.fit(X, counts[:, 0], trials=counts.sum(axis=1), prior=prior), mp.fit(X[rows], labels == 0, prior=prior)),
     ]
     for counted, repeated in pairs:
-        np.testing.assert_allclose(counted.params, repeated.params, rtol=1e-6, atol=1e-9)
-        np.testing.assert_allclose(counted.se, repeated.se, rtol=1e-6)
+        assert_close(counted.params, repeated.params, rtol=1e-6, atol=1e-9)
+        assert_close(counted.se, repeated.se, rtol=1e-6)
         assert counted.cross_entropy == pytest.approx(repeated.cross_entropy)
         assert counted.baseline_cross_entropy == pytest.approx(repeated.baseline_cross_entropy)
 
@@ -89,8 +108,8 @@ def test_containers_do_not_matter(model, prior, seed):
     containers = [X.astype(np.float32), np.asfortranarray(X), sparse.coo_array(X), columns]
     for each in [*containers, pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns)]:
         found = mp.fit(each, y, prior=prior, **settings(*model))
-        np.testing.assert_allclose(found.params, expected.params, rtol=1e-6, atol=1e-9)
-        np.testing.assert_allclose(found.predict(each), expected.predict(X), rtol=1e-6, atol=1e-9)
+        assert_close(found.params, expected.params, rtol=1e-6, atol=1e-9)
+        assert_close(found.predict(each), expected.predict(X), rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("family", ["binomial", "softmax"])
@@ -103,8 +122,8 @@ def test_many_blocks_in_any_layout_and_on_any_threads(family, monkeypatch):
     for threads, each in zip([1, 3, 2, 5, 2], layouts, strict=True):
         monkeypatch.setenv("MAXPOST_THREADS", str(threads))
         found = mp.fit(each, y, family=family, cov="robust")
-        np.testing.assert_allclose(found.params.to_numpy(), expected.params.to_numpy(), atol=1e-6)
-        np.testing.assert_allclose(found.se.to_numpy(), expected.se.to_numpy(), rtol=1e-5)
+        assert_close(found.params.to_numpy(), expected.params.to_numpy(), atol=1e-6)
+        assert_close(found.se.to_numpy(), expected.se.to_numpy(), rtol=1e-5)
 
 
 @given(seeds, st.floats(0.05, 5))
@@ -112,11 +131,11 @@ def test_priors_are_the_familiar_penalties(seed, scale):
     rng = np.random.default_rng(seed)
     X, y = draw(rng, "gaussian", "identity", 50, 4)
     ridge, lasso = (mp.fit(X, y, prior=law(0, scale)) for law in (mp.Normal, mp.Laplace))
-    np.testing.assert_allclose(ridge.params[1:], Ridge(ridge.dispersion / scale**2).fit(X, y).coef_, atol=1e-9)
+    assert_close(ridge.params[1:], Ridge(ridge.dispersion / scale**2).fit(X, y).coef_, atol=1e-9)
     peer = Lasso(lasso.dispersion / (50 * scale), tol=1e-14, max_iter=100_000).fit(X, y)
-    np.testing.assert_allclose(lasso.params[1:], peer.coef_, atol=1e-8)
+    assert_close(lasso.params[1:], peer.coef_, atol=1e-8)
     peer = LogisticRegression(C=scale**2, solver="newton-cholesky", tol=1e-13).fit(X, y > 0)
-    np.testing.assert_allclose(mp.fit(X, y > 0, prior=mp.Normal(0, scale)).params[1:], peer.coef_[0], atol=1e-7)
+    assert_close(mp.fit(X, y > 0, prior=mp.Normal(0, scale)).params[1:], peer.coef_[0], atol=1e-7)
 
 
 @given(models, seeds)
@@ -146,13 +165,13 @@ def test_extra_memory_stays_under_a_quarter_of_x():
 def test_the_unit_of_precision_goes_into_the_dispersion(prior, unit):
     X, y = draw(np.random.default_rng(0), "gamma", "log", 40, 5)
     first, second = (mp.fit(X, y, family="gamma", prior=prior, precision=each) for each in (1, unit))
-    np.testing.assert_allclose([*second.params, second.dispersion / unit], [*first.params, first.dispersion], rtol=1e-6)
+    assert_close([*second.params, second.dispersion / unit], [*first.params, first.dispersion], rtol=1e-6)
 
 
 def test_weights_are_repeats_where_a_flat_fit_is_exact():
     X, y = np.eye(3, 5), np.array([3.784, 0.7516, 0.3157])
     for rows, weights in (([0, 1, 2], [3, 2, 2]), ([0, 0, 0, 1, 1, 2, 2], None)):
         fit = mp.fit(X[rows], y[rows], weights=weights, intercept=False, prior="normal(0.5, 0.3)")
-        np.testing.assert_allclose(fit.params, [*y, 0.5, 0.5])
-        np.testing.assert_allclose(fit.se, [0, 0, 0, 0.3, 0.3], atol=1e-6)
+        assert_close(fit.params, [*y, 0.5, 0.5])
+        assert_close(fit.se, [0, 0, 0, 0.3, 0.3], atol=1e-6)
         assert fit.dispersion == 0

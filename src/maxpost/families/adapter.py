@@ -140,10 +140,22 @@ class UserFamily(JointFamily):
         else:
             start = self._searched_start(y, weights, shift)
         eta = start[:, None] + shift
+        self._refuse_kink(y, eta)
         self.verify(y, eta)
         bends = self.terms(y, eta).observed[0, 0]
         typical = float(np.nansum(np.abs(bends) * weights) / weights.sum())
         return replace(self, start=tuple(start.tolist()), typical=typical if 0 < typical < np.inf else 1.0)
+
+    def _refuse_kink(self, y: Array, eta: Array) -> None:
+        """Where the first parameter meets the response, as in |y − mean|. No curvature would show its information."""
+        met = np.vstack([self.link.of_mean(y), eta[1:]])
+        if len(rows := np.flatnonzero(np.isfinite(met[0]) & np.isfinite(self.loss(y, met)))):
+            slope = differenced(self.loss, y[rows], met[:, rows], self._steps(y, eta)[:, 0]).slope
+            if np.isnan(slope[0]).mean() > 0.5:
+                raise InputError(
+                    f"{self.name}.log_probability has a kink or an edge where {self.parameters[0].name!r} equals the "
+                    "response, and it must be smooth. Round it off: for |r|, write sqrt(r² + c²) with a small c."
+                )
 
     def _stated_start(self, y: Array) -> Array:
         stated = self._called("start", y)

@@ -1,6 +1,6 @@
 """A loss's slopes and curvature in each row's predictors, from its values alone.
 
-Five-point differences over a hundredth of a row's own scale leave the slopes about ten digits, and the curvature eight.
+Five-point differences over a hundredth of a row's own scale give the slopes to about ten digits, the curvature to six.
 """
 
 from collections.abc import Callable

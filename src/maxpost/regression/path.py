@@ -125,9 +125,8 @@ def path(
         values[:, problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
     scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
     used_theta = problem.family.held.get("theta")
-    return Path(
-        coefficient_names(problem.encoder, problem.family), scales, null.posterior.dispersion, used_theta, values
-    )
+    names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.regressed
+    return Path(names[shown], scales, null.posterior.dispersion, used_theta, values[:, shown])
 
 
 def _with_unit_scales(prior: object) -> object:

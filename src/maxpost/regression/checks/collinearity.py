@@ -44,6 +44,28 @@ def flat_columns(posterior: Posterior) -> BoolArray:
 
 def rank_checked(posterior: Posterior, columns: IntArray | None = None) -> Problem:
     """The problem in a basis where these columns, with the prior's help, are far from dependent."""
+    layout = posterior.problem.basis.coefficients
+    if all(own is None for own in layout.columns):
+        return _among(posterior, columns)
+    # Columns may depend on each other, as long as no one predictor has them all.
+    subsets = [layout.columns_of(number) for number in range(len(layout.columns))]
+    for own in subsets:
+        if len(chosen := own if columns is None else np.intersect1d(own, columns)):
+            posterior = replace(posterior, problem=_among(posterior, chosen))
+    problem, basis = posterior.problem, posterior.problem.basis
+    vectors = basis.combinations()
+    if problem.null_vectors is not None:
+        vectors = np.hstack([vectors, dense(problem.null_vectors)])
+    for column, vector in zip(np.r_[basis.replaced, basis.aliased], vectors.T, strict=True):
+        if any(column in own and np.delete(vector, own).any() for own in subsets):
+            raise InputError(
+                f"{problem.encoder.names[column]!r} depends on other columns in one predictor, and not in another. "
+                "Drop it from the former."
+            )
+    return problem
+
+
+def _among(posterior: Posterior, columns: IntArray | None) -> Problem:
     problem = posterior.problem
     basis = _by_column(problem.basis, columns)
     chosen = np.arange(basis.width) if columns is None else columns

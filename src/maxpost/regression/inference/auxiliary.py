@@ -54,9 +54,9 @@ def dispersion_errors(solution: Solution, df: float, is_sandwich: bool) -> dict[
     variance = (2 + skew) / df
     se, allowance = sqrt(variance), 1.0
     if is_sandwich:
-        seen, units = _sandwich(solution, partial(_pearson_scores, dispersion * df / problem.totals.n))
+        seen, own_df = _sandwich(solution, partial(_pearson_scores, dispersion * df / problem.totals.n))
         se = sqrt(seen) / problem.totals.n
-        allowance = _allowance(se**2 / variance, units)
+        allowance = _allowance(se**2 / variance, own_df)
     own_df = 2 / (variance * allowance)
     lower, upper = own_df / chdtri(own_df, np.array([_TAIL, 1 - _TAIL]))
     return dispersion_row(problem.family, Auxiliary(*(dispersion * np.array([1, se, lower, upper])).tolist()))
@@ -78,18 +78,18 @@ def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxil
         bend = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
         se = model_se = bend**-0.5 if bend > 0 else nan
         if is_sandwich:
-            seen, units = _sandwich(solution, partial(_held_scores, freed, own[0]))
+            seen, own_df = _sandwich(solution, partial(_held_scores, freed, own[0]))
             se = sqrt(seen) / bend
-            allowance = _allowance((se / model_se) ** 2, units)
+            allowance = _allowance((se / model_se) ** 2, own_df)
         # The adjustment's slope is at most half the parameters.
-        reach = min(_REACH * model_se * sqrt(allowance) + spent / (2 * bend), 1) * np.linspace(-1.5, 1.5, 4)
+        reach = min(_REACH * model_se * sqrt(allowance) + allowance * spent / (2 * bend), 1) * np.linspace(-1.5, 1.5, 4)
         values = np.append(values[: 0 if model_se < _NEARLY_NORMAL and reach[-1] < 1 else None], own + reach)
         se *= abs(float(link.jet(own, "mean").first[0]))
     values = np.unique(values[np.isfinite(values)])
     losses, slopes, _, information = problem.batches.total(partial(derivatives_at, freed, solution.beta, values))[0]
     grid, curve = hermite(values, losses, slopes)
-    curve += spent / 2 * np.interp(grid, values, np.log(information))
-    rise = (curve - np.nanmin(curve)) / (allowance * ndtri(_TAIL) ** 2 / 2)
+    curve = curve / allowance + spent / 2 * np.interp(grid, values, np.log(information))
+    rise = (curve - np.nanmin(curve)) / (ndtri(_TAIL) ** 2 / 2)
     inside = np.flatnonzero(rise <= 1)
     ends = [
         np.interp(1, rise[[last, last + way]], grid[[last, last + way]]) if 0 <= last + way < len(grid) else way * inf
@@ -123,20 +123,23 @@ def _information_slopes(beta: Array, batch: Batch) -> tuple[Array, Array]:
     return responses.total(batch.terms(beta).observed[0, 0]), responses.total(slopes)
 
 
-def _allowance(ratio: float, units: float) -> float:
+def _allowance(ratio: float, df: float) -> float:
     """A sandwich of skewed scores is often too small, so limits are no narrower than the model's."""
-    widened = ratio * (stdtrit(max(units - 1, 1), _TAIL) / ndtri(_TAIL)) ** 2
+    widened = ratio * (stdtrit(max(df, 1), _TAIL) / ndtri(_TAIL)) ** 2
     return max(float(widened), 1) if isfinite(widened) else 1.0
 
 
 def _sandwich(solution: Solution, scores: "partial[Array]") -> tuple[float, float]:
-    """The variance of the sum of the rows' scores, and how many rows or clusters show it. Of two ways of clustering,
-    the larger.
+    """The variance of the sum of the rows' scores, and how many rows or clusters carry it: its degrees of freedom,
+    taken low since a skewed score's variance is least where its sum is. Of two ways of clustering, the larger.
     """
-    squares, *ways = solution.problem.batches.total(partial(_score_sums, scores, solution.beta))
+    by_row, *ways = solution.problem.batches.total(partial(_score_sums, scores, solution.beta))
     by_way = [way.sums[way.sums != 0] for way in ways]
-    found = [(float(np.var(sums, ddof=1)) * len(sums), float(len(sums))) for sums in by_way if len(sums) > 1]
-    return max(found, default=(squares, solution.problem.totals.n))
+    found = [
+        [len(sums), *(np.sum((sums - sums.mean()) ** power) for power in (2, 4))] for sums in by_way if len(sums) > 1
+    ]
+    count, squares, fourths = max(found, key=lambda sums: sums[1], default=by_row)
+    return float(squares * count / (count - 1) if found else squares), float(min(squares**2 / fourths, count - 1))
 
 
 @dataclass(frozen=True)
@@ -149,11 +152,13 @@ class _ClusterSums:
 
 
 @np.errstate(all="ignore")
-def _score_sums(scores: "partial[Array]", beta: Array, batch: Batch) -> tuple[float, *tuple[_ClusterSums, ...]]:
+def _score_sums(scores: "partial[Array]", beta: Array, batch: Batch) -> tuple[Array, *tuple[_ClusterSums, ...]]:
     own, responses = scores(beta, batch), batch.responses
     copies = own if responses.copies is None else own * responses.copies
     ways = () if responses.rows.cluster is None else responses.rows.cluster.T
-    return float(copies @ own), *(_ClusterSums(np.bincount(codes, copies).astype(float)) for codes in ways)
+    return responses.count(own ** np.array([[0], [2], [4]])), *(
+        _ClusterSums(np.bincount(codes, copies).astype(float)) for codes in ways
+    )
 
 
 def _pearson_scores(mean_square: float, beta: Array, batch: Batch) -> Array:

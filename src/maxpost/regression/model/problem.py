@@ -73,7 +73,10 @@ class Problem:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
         glimpse = glimpse_of(source, len(encoder.names))
         layout = Coefficients.of(family, glimpse.skeleton.n_columns)
-        basis = Basis(layout) if glimpse.centre is None else Basis.centred(glimpse.centre, glimpse.spread, layout)
+        basis = Basis(layout)
+        # Each predictor needs the intercept, to take up the centres of its columns.
+        if glimpse.centre is not None and all(own is None or own[0] == 0 for own in layout.columns):
+            basis = Basis.centred(glimpse.centre, glimpse.spread, layout)
         problem = cls(source, encoder, family, basis, totals, glimpse)
         if not isinstance(family, JointFamily):
             return problem

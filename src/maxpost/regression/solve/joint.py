@@ -88,7 +88,8 @@ def calibrated(problem: Problem) -> Problem:
 
 def check_joint_optimum(solution: Solution) -> None:
     """A small gap is also found on a slope that flattens for ever, where the objective does not rise again."""
-    iterate, problem, step = solution.iterate, solution.problem, solution.step
+    iterate, problem = solution.iterate, solution.problem
+    step = solution.step if solution.step.direction.any() else iterate.step()
     y, _, eta = problem.few_rows(solution.beta)
     assert isinstance(problem.family, JointFamily)
     problem.family.verify(y, eta)
@@ -97,14 +98,14 @@ def check_joint_optimum(solution: Solution) -> None:
         stretch = max(_LEAST_STRETCH, np.sqrt(rise / step.gap))
         further = iterate.posterior.at(iterate.beta + stretch * step.direction, None).value
         if further - iterate.value < _LEAST_SHOWN * step.gap * stretch * (stretch - 2):
-            raise _runaway(solution)
+            raise _runaway(problem, step.direction)
 
 
-def _runaway(solution: Solution) -> NoEstimateError:
-    problem, family = solution.problem, solution.problem.family
+def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
+    family = problem.family
     layout, names = problem.basis.coefficients, coefficient_names(problem.encoder, family)
     sizes = np.sqrt(layout.spread(problem.only(None).column_squares / problem.totals.weight, 1))
-    moves = np.abs(problem.basis.to_user(solution.step.direction)) * sizes
+    moves = np.abs(problem.basis.to_user(direction)) * sizes
     moved = np.flatnonzero(moves > moves.max() / 100)
     remedy = "Pass a prior, such as prior='auto'; or drop the term, or merge its rare levels."
     if (moved >= layout.regressed.stop).any():
