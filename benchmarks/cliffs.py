@@ -91,12 +91,12 @@ SWEEPS = {
 }
 
 
-def seconds_of(call: Callable[[], Any], repeats: int) -> float:
+def seconds_of(call: Callable[[], Any], repeats: int, clock: Callable[[], float]) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
@@ -105,6 +105,7 @@ def main() -> int:
     parser.add_argument("sweeps", nargs="*", metavar="sweep", help=f"any of {', '.join(SWEEPS)}; all if none is named")
     parser.add_argument("--prior", action="append", help="only this prior, such as flat, stated or auto")
     parser.add_argument("--repeats", type=int, default=2, help="the least of so many times counts")
+    parser.add_argument("--cpu", action="store_true", help="count processor time, as on a busy machine")
     parser.add_argument("--no-memory", action="store_true", help="leave out the run that traces memory")
     arguments, cliffs = parser.parse_args(), []
     if unknown := set(arguments.sweeps) - set(SWEEPS):
@@ -120,7 +121,9 @@ def main() -> int:
                 call = partial(fit, prior=priors[label])
                 if not seconds:
                     call()  # which imports and compiles
-                seconds.append(seconds_of(call, arguments.repeats))
+                seconds.append(
+                    seconds_of(call, arguments.repeats, time.process_time if arguments.cpu else time.perf_counter)
+                )
                 memory = "" if arguments.no_memory else f", {traced_peak(call) / 1e6:,.0f} MB"
                 cells.append(f"{seconds[-1]:.3f} s{memory}")
             print(f"| {size:,} | {' | '.join(cells)} |", flush=True)
