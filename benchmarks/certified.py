@@ -70,12 +70,12 @@ def _applies(problem: HardProblem, forced: Forced | None) -> bool:
     if forced is None:
         return True
     is_wide = problem.dense.shape[1] > len(problem.y)
-    has_levels = problem.codes is not None and problem.container == "table" and problem.family != "softmax"
+    has_levels = problem.codes is not None and problem.container == "table"
     return not (
         (forced.screened and not problem.l1)
         or (forced.dual and (problem.l1 or not is_wide))
         or (forced.sample and is_wide)
-        or (forced.kind == "blocked" and (problem.l1 or not has_levels))
+        or (forced.kind == "blocked" and not has_levels)
     )
 
 

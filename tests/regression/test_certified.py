@@ -90,6 +90,23 @@ def test_a_forced_strategy_is_the_one_that_ends_the_fit(forced, kind, share):
     assert solution.bound <= 1e-6
 
 
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "softmax"])
+@pytest.mark.parametrize("prior", [None, mp.Normal(0, 1), mp.Laplace(0, 0.3)], ids=repr)
+def test_the_strategies_agree_on_one_small_problem(family, prior):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=1500), "g": rng.integers(0, 8, 1500), "h": rng.integers(0, 35, 1500)}
+    y = table["x"] / 2 + np.sin(table["g"]) / 2 + rng.logistic(size=1500)
+    table["y"] = {"gaussian": y, "binomial": y > 0, "softmax": np.digitize(y, [-0.7, 0.7])}[family]
+    fits = []
+    for forced in certified.STRATEGIES.values():
+        with forcing(forced):
+            fits.append(mp.fit("y ~ x + C(g) + C(h)", table, family=family, prior=prior))
+    for fit in fits[1:]:
+        # Each is within 1e-6 nats of the optimum, which is 0.0014 of an error.
+        np.testing.assert_allclose(fit.params, fits[0].params, atol=3e-3 * fits[0].se.max())
+        np.testing.assert_allclose(fit.se, fits[0].se, rtol=2e-3)
+
+
 @pytest.mark.parametrize(("l1", "l2"), [(0, 1), (1, 0)])
 def test_unix_times_among_many_sparse_columns(l1, l2):
     rng = np.random.default_rng(0)

@@ -19,6 +19,8 @@ from maxpost.regression.model.blocked import Partition
 from maxpost.solvers.factors.cholesky import USUAL_PRODUCTS
 from maxpost.solvers.factors.sparse import BLAS_NS, VECTOR_NS, cholesky_ns
 
+SMALL_CELLS = 200_000
+"""In rows times coefficients: up to this, a fit's time is in its calls, and more passes cost next to nothing."""
 MANY_LEVELS = 400
 """Up to this many coefficients, a dense curvature costs less than the calls that any other takes."""
 
@@ -28,8 +30,11 @@ _FEW_COLUMNS = 30
 _FEW_ENTRIES = 10
 # A multiplication in a Gram matrix with categories or sparse columns, which waits on memory.
 _SCATTERED_NS = 1.5
-# The 50 or so products that conjugate gradients take where a fit would otherwise make one curvature, by entry.
-_PRODUCTS_NS = 50 * _SCATTERED_NS
+# A whole logistic fit by conjugate gradients, for each stored entry. Measured: 70 among words, and 30 to 110 in dense
+# columns, where it is the more the fewer rows a column has.
+_PRODUCTS_NS = {False: 75.0, True: 40.0}
+# A logistic fit in the dual form, for each cube of its rows: eight curvatures, and the kernel's own factor.
+_DUAL_NS = 0.2
 # Sorting an entry into a sparse matrix; and the calls for one pair of sparse parts.
 _SORTED_NS, _PAIR_NS = 30.0, 3e5
 # How many numbers a blocked curvature may hold, if the design itself has fewer.
@@ -49,6 +54,10 @@ class Costs:
     @property
     def is_all_dense(self) -> bool:
         return all(isinstance(part, Dense) for part in self.skeleton.parts)
+
+    @property
+    def is_small(self) -> bool:
+        return self.rows * self.basis.size <= SMALL_CELLS and not self.source.costly
 
     @cached_property
     def partition(self) -> Partition | None:
@@ -73,7 +82,7 @@ class Costs:
     @property
     def dense_ns(self) -> float:
         """To sum and factor a dense curvature; infinite if it is too large."""
-        return self._gram_ns + cholesky_ns(self.basis.size) if self.basis.size <= MAX_DENSE_PARAMETERS else np.inf
+        return self.gram_ns + cholesky_ns(self.basis.size) if self.basis.size <= MAX_DENSE_PARAMETERS else np.inf
 
     @cached_property
     def blocked_ns(self) -> float:
@@ -87,7 +96,7 @@ class Costs:
         cells = groups * k**2 + (groups * k + levels) * few + links
         if few > MAX_DENSE_PARAMETERS or cells > max(_MOST_CELLS, 2 * self.rows * self._entries):
             return np.inf
-        summing = self._gram_ns + k * (k + 1) / 2 * parts**2 * _PAIR_NS + _SORTED_NS * links + 3 * VECTOR_NS * cells
+        summing = self.gram_ns + k * (k + 1) / 2 * parts**2 * _PAIR_NS + _SORTED_NS * links + 3 * VECTOR_NS * cells
         eliminating = VECTOR_NS * groups * k**3 + BLAS_NS * groups * k * few**2 / 2
         return (
             summing
@@ -97,11 +106,17 @@ class Costs:
 
     @property
     def products_ns(self) -> float:
-        """Of conjugate gradients, for as much progress as one curvature gives."""
-        return float(_PRODUCTS_NS * self.rows * self._entries * np.sqrt(len(self.basis.coordinates.columns)))
+        """Of a whole fit by conjugate gradients."""
+        entries = self.rows * self._entries * np.sqrt(len(self.basis.coordinates.columns))
+        return float(_PRODUCTS_NS[self.is_all_dense] * entries)
 
     @property
-    def _gram_ns(self) -> float:
+    def dual_ns(self) -> float:
+        """Of a whole fit in the dual form."""
+        return self.rows**2 * (BLAS_NS * self._entries / 2 + _DUAL_NS * self.rows)
+
+    @property
+    def gram_ns(self) -> float:
         multiplications = self.rows * (self._entries * len(self.basis.coordinates.columns)) ** 2 / 2
         return multiplications * (BLAS_NS if self.is_all_dense else _SCATTERED_NS)
 

@@ -8,10 +8,10 @@ from maxpost.designs.sources import InMemory, Source
 from maxpost.errors import ConvergenceError, InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.formula.encoder import Learned
+from maxpost.regression.model.costs import SMALL_CELLS
 from maxpost.regression.model.names import class_labels
 from maxpost.regression.model.problem import Problem, arithmetic
 from maxpost.regression.model.specification import PriorPlan
-from maxpost.regression.model.strategy import SMALL_CELLS
 from maxpost.solvers.descent import StalledError
 
 

@@ -23,7 +23,7 @@ from maxpost.regression.model.costs import Costs
 from maxpost.regression.model.information import Kind
 from maxpost.regression.model.likelihood import Likelihood
 from maxpost.regression.model.ranking import signed_ranks
-from maxpost.regression.model.strategy import SMALL_CELLS, Strategy
+from maxpost.regression.model.strategy import Strategy
 from maxpost.regression.model.totals import Glimpse, LevelTotals, Totals, glimpse_of, level_totals_of, totals_of
 from maxpost.solvers.addition import Matrix
 from maxpost.threads import single_threaded_blas
@@ -99,7 +99,7 @@ class Problem:
 
     @property
     def is_small(self) -> bool:
-        return self.totals.rows * self.basis.size <= SMALL_CELLS and not self.source.costly
+        return self.costs.is_small
 
     @property
     def lightness(self) -> float:

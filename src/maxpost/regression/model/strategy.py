@@ -17,20 +17,28 @@ from maxpost.regression.model.costs import MANY_LEVELS, Costs
 from maxpost.regression.model.information import Form, Kind
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 
-# In rows times coefficients: a small fit goes on to rounding, and a medium one nearly so.
-SMALL_CELLS, _MEDIUM_CELLS = 200_000, 1_000_000
+# In stored entries times predictors. Up to this another pass takes a millisecond or two, so a fit goes further.
+_MEDIUM_CELLS = 1_000_000
+# The share of the promise at which a small, a medium and a large fit stop. The last leaves room for the certificate.
+_SMALL_SHARE, _MEDIUM_SHARE, _LARGE_SHARE = 1e-8, 1e-5, 0.4
 # In multiplications: up to this, a Hessian costs no more than the calls around it.
 _QUICK_HESSIAN = 4_000_000
-# Many levels and the intercept share a weak direction, which costs conjugate gradients this many times their due.
-_SLOWER_AMONG_LEVELS = 3
+# A fit by a curvature costs this many of them. Measured: 3.3 to 4 among words, and 1.3 in dense columns, where all but
+# the last come from a part of the rows. Among levels conjugate gradients are slowed as much by a weak direction, which
+# the levels share with the intercept, so there one counts.
+_CURVATURES = {False: 3.5, True: 1.3}
 # A step under a Laplace prior factors its curvature about this often.
 _FACES = 5
 # Each entry of a prior's dense matrix, when it is added to a sparse one.
 _TIED_NS = 100.0
-# With more columns than this, a Laplace prior is solved on those that matter.
+# With more columns than this, a Laplace prior is solved on those that matter. Measured on logistic fits of 3,000 to
+# 60,000 rows: that takes 1.2 times as long at 100 columns, the same at 300, and at 1,000 from 1.4 times if all matter
+# to a seventh if few do.
 _SCREENED_WIDTH = 300
-# With more rows than this, or sparse ones, a single fit is quicker by conjugate gradients than in the dual form.
-_FEW_ROWS = 1500
+# Coordinate descent copies the columns, and is no quicker than BLAS in dense ones, so it takes only a few of those.
+_MOST_SWEPT_DENSE = 20
+# The dual form holds a square of the rows, and needs columns enough, and enough to a row, to repay its calls.
+_MOST_DUAL_ROWS, _FEWEST_DUAL_COLUMNS, _DUAL_COLUMNS_A_ROW = 4000, 100, 1.5
 # A sample's curvature leaves about (coefficients ÷ rows) of the gap at each step. With fewer rows a coefficient
 # than the first number that is too slow. Up to the second are taken where that is no more than one part in nine.
 _ROWS_A_COEFFICIENT, _USUAL_PARTS, _FEWEST_SAMPLED = (24, 30), 9, 6000
@@ -96,7 +104,7 @@ class Strategy:
 
     @cached_property
     def is_small(self) -> bool:
-        return self.costs.rows * self.costs.basis.size <= SMALL_CELLS and not (self.costs.source.costly or self.forced)
+        return self.costs.is_small and not self.forced
 
     @cached_property
     def is_quick(self) -> bool:
@@ -112,7 +120,11 @@ class Strategy:
         costs = self.costs
         stored = costs.rows * min(costs.row_bytes / 8, costs.basis.n_columns) * len(costs.family.predictors)
         is_medium = stored <= _MEDIUM_CELLS and not (costs.source.costly or self.forced)
-        return PROMISED_NATS * (1e-8 if self.is_small else 1e-5 if is_medium else 0.4) * self.lightness
+        return (
+            PROMISED_NATS
+            * (_SMALL_SHARE if self.is_small else _MEDIUM_SHARE if is_medium else _LARGE_SHARE)
+            * self.lightness
+        )
 
     def form(self, penalty: Penalty) -> Form:
         """The cheapest curvature with which to take exact Newton steps."""
@@ -153,8 +165,12 @@ class Strategy:
             has_kinks = costs.basis.coordinates.table(penalty.rate[costs.basis.places] > 0).any(axis=0)
             if has_kinks.sum() > MANY_LEVELS:  # each of many faces would take a new factor
                 kind, cost = "dense" if costs.dense_ns < np.inf else "product", costs.dense_ns
-            elif costs.partition.grouping.stop:
-                cost *= (_FACES if has_kinks.any() else 1) / _SLOWER_AMONG_LEVELS
+            elif has_kinks.any():
+                cost *= _FACES
+        if kind == "dense" and costs.is_all_dense and not self.forced and self.sample_size:
+            cost -= costs.gram_ns * (1 - min(self.sample_size / costs.rows, 1))
+        if kind == "dense" or not (costs.partition and costs.partition.grouping.stop):
+            cost *= _CURVATURES[costs.is_all_dense]
         # Only a matrix bounds the error among many flat columns, and gives a dispersion its exact degrees of freedom.
         needs_matrix = (
             penalty.improper.sum() > MANY_LEVELS * len(costs.basis.coefficients.columns)
@@ -231,13 +247,19 @@ class Strategy:
         if self.forced:
             return self.forced.swept
         dense = sum(part.n_columns for part in costs.skeleton.parts if isinstance(part, Dense))
-        return dense <= 20 and max(costs.row_bytes, MANY_LEVELS) < basis.width and costs.keeps_curvatures
+        return dense <= _MOST_SWEPT_DENSE and max(costs.row_bytes, MANY_LEVELS) < basis.width and costs.keeps_curvatures
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the shape allows the dual form."""
+        rows, width = self.costs.rows, self.costs.basis.width
+        return rows <= _MOST_DUAL_ROWS and width > max(_DUAL_COLUMNS_A_ROW * rows, _FEWEST_DUAL_COLUMNS)
 
     def tries_dual(self, *, has_scales: bool) -> bool:
         """Whether to use the dual form, where the shape and the prior allow it. Scales need its exact traces."""
         if self.forced:
             return self.forced.dual
-        return has_scales or (self.costs.rows <= _FEW_ROWS and self.costs.is_all_dense)
+        return has_scales or (self.costs.is_all_dense and self.costs.dual_ns < self.costs.products_ns)
 
 
 def _cheapest_share(rows: int, size: int, margin: float, most: float) -> float:

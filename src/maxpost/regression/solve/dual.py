@@ -22,8 +22,6 @@ from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, walk
 from maxpost.regression.solve.solution import Solution
 
-_MOST_ROWS, _FEWEST_COLUMNS = 4000, 100
-
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
@@ -43,10 +41,7 @@ class Reduction:
     def of(cls, problem: Problem, penalty: Penalty) -> Self | None:
         """None unless the prior is independent, centred and normal on all but the intercept, and it pays."""
         source, first, layout = problem.source, int(problem.intercept), problem.basis.coefficients
-        is_wide = problem.totals.rows <= _MOST_ROWS and problem.basis.width > max(
-            1.5 * problem.totals.rows, _FEWEST_COLUMNS
-        )
-        if not is_wide or not layout.is_shared or not isinstance(source, InMemory) or penalty.terms:
+        if not problem.strategy.is_wide or not layout.is_shared or not isinstance(source, InMemory) or penalty.terms:
             return None
         pattern = layout.table(penalty.precision)
         is_plain = pattern[:, first:].all() and not pattern[:, :first].any() and (pattern == pattern[0]).all()
