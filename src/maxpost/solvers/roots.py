@@ -109,6 +109,13 @@ class Root:
             return np.asarray(np.hypot.reduce(self.core, axis=1, initial=0))  # squares could underflow
         return np.sqrt(np.maximum(self.covariances([self])[0, 0], 0))
 
+    def sd_bound(self) -> Array:
+        """No less than `sd`, at the cost of one product. This root has no links."""
+        if self.loadings is None or "_sd" in vars(self):
+            return self.sd()
+        shared = abs(self.loadings) @ np.linalg.norm(self.core, axis=1)
+        return np.asarray(shared if self.own is None else shared + abs(self.own).sum(axis=1))
+
     def mapped(self, matrix: Matrix) -> Self:
         """The root of `matrix` times the parameters. The matrix is CSR, unless this root is dense."""
         if self.loadings is None:
@@ -177,11 +184,19 @@ class Root:
         """The root of covariance · scoresᵀ·scores · covariance. This root is that of a model, without links."""
         if self.loadings is None:
             return Root(self.core @ semidefinite_root(_turned_gram(scores, self.core)))
-        links = scores @ self.loadings
-        own = None if self.own is None else (self.own @ (scores @ self.own).T).tocsr()
-        if own is None or not own.nnz:
-            return Root(self.core @ semidefinite_root(_turned_gram(links, self.core)), self.loadings)
-        return Root(np.zeros((len(self.core), 0)), self.loadings, own, links, self.core)
+        links, own, is_linked = scores @ self.loadings, None, np.zeros(scores.shape[0], bool)
+        if self.own is not None:
+            own = (scores @ self.own) @ self.own.T
+            is_linked = np.diff(own.indptr) > 0
+        # A source that moves no level of its own, as a cluster does whose levels are flat, joins the shared ones.
+        core = np.zeros((len(self.core), 0))
+        if not is_linked.all():
+            core = self.core @ semidefinite_root(
+                _turned_gram(links[~is_linked] if is_linked.any() else links, self.core)
+            )
+        if own is None or not is_linked.any():
+            return Root(core, self.loadings)
+        return Root(core, self.loadings, own[is_linked].T.tocsr(), links[is_linked], self.core)
 
     def reweighted(self, weights: Array) -> "Root":
         """The same where the scores are diag(weights)."""

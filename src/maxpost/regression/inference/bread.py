@@ -95,12 +95,15 @@ class Bread:
         """The variances of a sandwich in the user's terms, over the model's."""
         return np.asarray(np.square(root.sd()) / self.variances)
 
-    def vanishing(self, relative: Array, spread: float) -> BoolArray:
-        """`spread` is the residuals' own dispersion, which the model's need not be."""
+    def vanishing(self, root: Root, spread: Array) -> BoolArray:
+        """Of a sandwich in the user's terms. `spread` is the sum of `residual_size`: the residuals' own dispersion need
+        not be the model's.
+        """
         least = ROUNDING + min(3 * np.sqrt(2 * abs(self.gap)), _MOST_LEFT_BY_DESCENT)
-        floor = least**2 * max(spread / self.dispersion, ROUNDING**2)
-        suspects: BoolArray = relative <= floor
-        return suspects & (relative <= floor * self.from_rows) if suspects.any() else suspects
+        floor = least**2 * max(spread[0] / spread[1] / self.dispersion, ROUNDING**2)
+        if not (root.sd() < np.sqrt(floor) * self.inverse.user_root.sd_bound()).any():  # which spares the variances
+            return np.zeros(root.size, bool)
+        return np.asarray(self.relative(root) <= floor * self.from_rows)
 
     def allowance(self, noise: Array, df: Array) -> Allowance:
         """From the rows' part of each variance, over the model's, and that part's degrees of freedom."""

@@ -7,14 +7,15 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from maxpost.arrays import Array, BoolArray, IntArray
-from maxpost.designs.parts import Coded, Dense, Ones
+from maxpost.designs.parts import Coded
 from maxpost.errors import InputError
 from maxpost.regression.inference.bread import ROUNDING, Allowance, Bread, Sandwich, residual_size
 from maxpost.regression.inference.inverse import in_user_terms
-from maxpost.regression.inference.keyed import KeyedEntries, KeyedRows, indicator
+from maxpost.regression.inference.keyed import KeyedEntries, KeyedRows, entries_of, indicator
 from maxpost.regression.inference.visibility import BOTH_WAYS, Visibility, cluster_keys, nested_coefficients
 from maxpost.regression.model.batch import Batch
 from maxpost.solvers.addition import Matrix
+from maxpost.solvers.factors.sparse import stored_whole
 from maxpost.solvers.roots import Root
 
 # Where residuals show less than this of a variance, the rest would be a guess.
@@ -26,7 +27,7 @@ class OneWay(Sandwich):
     """`way` says which of the rows' clusters, or `BOTH_WAYS` for the cells in which they cross."""
 
     def __init__(self, bread: Bread, way: int, sums: tuple[KeyedRows, KeyedEntries], spread: Array) -> None:
-        self.bread, self._way, self._entries, self._spread = bread, way, sums[1], spread
+        self.bread, self._way, self._entries, self.spread = bread, way, sums[1], spread
         self._keys, self._rows = sums[0].merged()
         self.clusters = (len(self._keys),)
         if len(self._keys) < 2:
@@ -39,16 +40,13 @@ class OneWay(Sandwich):
         bread, factor = self.bread, np.sqrt(self._correction) / self.bread.dispersion
         if not bread.thin.any():
             return factor * self._rows
-        from scipy.sparse import csr_array
-
         sparse, iterate = self._entries.merged(self._keys), bread.inverse.iterate
         if not iterate.posterior.penalty.information_power:
             # At the optimum, a flat level's scores add up to 0. In one cluster, they hold only the last of the descent.
             is_lone = np.bincount(sparse.indices, minlength=sparse.shape[1]) == 1
             sparse.data[(is_lone & ~iterate.posterior.penalty.covered[bread.problem.basis.places])[sparse.indices]] = 0
-        columns = bread.problem.basis.coordinates.places(~bread.thin, constants=True).astype(np.int32)
-        starts = np.arange(len(self._keys) + 1) * len(columns)
-        scores = sparse + csr_array((self._rows.ravel(), np.tile(columns, len(self._keys)), starts), sparse.shape)
+        columns = bread.problem.basis.coordinates.places(~bread.thin, constants=True)
+        scores = sparse + stored_whole(self._rows, columns, sparse.shape[1])
         scores.data *= factor
         return scores
 
@@ -63,10 +61,7 @@ class OneWay(Sandwich):
 
     @cached_property
     def vanishing(self) -> BoolArray:
-        return self.vanishing_in(self._relative)
-
-    def vanishing_in(self, relative: Array) -> BoolArray:
-        return self.bread.vanishing(relative, self._spread[0] / self._spread[1])
+        return self.bread.vanishing(self.root, self.spread)
 
     def allowance(self) -> Allowance:
         return self.bread.allowance(*self.noise(nested_coefficients(self.bread.problem, self._way)))
@@ -128,7 +123,7 @@ class TwoWay(Sandwich):
 
     @cached_property
     def vanishing(self) -> BoolArray:
-        return self._ways[0].vanishing_in(self.bread.relative(self.band_root))
+        return self.bread.vanishing(self.band_root, self._ways[0].spread)
 
     def allowance(self) -> Allowance:
         """Each way adds what it has beyond the cells' variance, and Satterthwaite's rule joins their degrees of
@@ -215,33 +210,17 @@ def _cluster_scores(beta: Array, thin: BoolArray, batch: Batch) -> tuple[Any, ..
     responses, terms, layout = batch.responses, batch.terms(beta), batch.coordinates
     slopes = np.atleast_2d(terms.slope)
     pulls, few = responses.weighted(slopes), batch.only(np.flatnonzero(~thin)) if thin.any() else batch
-    entries, sums = _thin_entries(batch, thin, pulls), []
+    many, sums = batch.block.select(np.flatnonzero(thin)).pieces if thin.any() else (), []
+    places = layout.table(np.arange(layout.size, dtype=np.int32), -1)[:, thin]
     assert responses.rows.cluster is not None
     for way in (0,) if responses.rows.cluster.shape[1] == 1 else (0, 1, BOTH_WAYS):
         distinct, clusters = indicator(keys := cluster_keys(responses.rows, way))
         table = np.array([few.block.cross(clusters, pull) for pull in pulls[: len(layout.columns)]])
         rows = few.coordinates.flat(np.moveaxis(table, -1, 0), clusters.rmatvec(pulls[len(layout.columns) :]).T)
-        cells = [(keys[own], columns, values) for own, columns, values in entries]
+        cells = [
+            entries_of(keys, part, own[columns], pull)
+            for columns, part in many
+            for own, pull in zip(places, pulls, strict=False)
+        ]
         sums.append((KeyedRows([(distinct, rows)]), KeyedEntries(layout.size, cells)))
     return *sums, residual_size(batch, slopes, terms.expected)
-
-
-def _thin_entries(batch: Batch, thin: BoolArray, pulls: Array) -> list[tuple[Any, IntArray, Array]]:
-    """The rows, coordinates and values of the scores in the thin columns."""
-    if not thin.any():
-        return []
-    from scipy.sparse import coo_array
-
-    layout, found = batch.coordinates, []
-    places = layout.table(np.arange(layout.size, dtype=np.int32), -1)[:, thin]
-    for columns, part in batch.block.select(np.flatnonzero(thin)).pieces:
-        if isinstance(part, Coded):
-            rows = np.flatnonzero(part.codes)
-            own, values = part.codes[rows] - 1, 1.0 if part.values is None else part.values[rows]
-        else:
-            stored = coo_array(part.to_dense() if isinstance(part, Dense | Ones) else part.matrix)
-            rows, own, values = stored.row, stored.col, stored.data
-        for table, pull in zip(places[:, columns], pulls, strict=False):
-            kept = slice(None) if table.min() >= 0 else table[own] >= 0
-            found.append((rows[kept], table[own][kept], (pull[rows] * values)[kept]))
-    return found

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
-from maxpost.designs.parts import Coded
+from maxpost.designs.parts import Coded, Dense, Ones, Part
 from maxpost.solvers.addition import Matrix
 
 # So many entries are simply held, and added up once at the end.
 _FEW_ENTRIES = 4_000_000
+
+Entries = tuple[IntArray, IntArray, Array]
 
 
 def indicator(keys: IntArray) -> tuple[IntArray, Coded]:
@@ -20,6 +22,24 @@ def indicator(keys: IntArray) -> tuple[IntArray, Coded]:
         return np.flatnonzero(is_used), Coded(np.cumsum(is_used)[keys], int(is_used.sum()))
     distinct, codes = np.unique(keys, return_inverse=True)
     return distinct, Coded(codes + 1, len(distinct))
+
+
+def entries_of(keys: IntArray, part: Part, places: IntArray, weights: Array) -> Entries:
+    """For the sums of a part's weighted columns, which go to these `places`; a column whose place is −1 is left out."""
+    if isinstance(part, Coded):
+        codes, values, by_level = part.codes, part.scaled(weights), np.full(part.n_columns + 1, -1)
+        by_level[codes] = keys
+        # Most of a panel's levels lie within a cluster, and then have one entry each. A few rows show if they do not.
+        if all((by_level[codes[rows]] == keys[rows]).all() for rows in (slice(100), slice(None))):
+            sums, codes = np.bincount(codes, values, len(by_level)), np.flatnonzero(by_level >= 0)
+            keys, values = by_level[codes], sums[codes]
+        columns = np.insert(places, 0, -1)[codes]
+    else:
+        from scipy.sparse import coo_array
+
+        stored = coo_array(part.to_dense() if isinstance(part, Dense | Ones) else part.matrix)
+        keys, columns, values = keys[stored.row], places[stored.col], weights[stored.row] * stored.data
+    return keys, np.maximum(columns, 0), values * (columns >= 0)
 
 
 @dataclass(frozen=True)
@@ -38,7 +58,7 @@ class KeyedRows:
         distinct = indicator(np.concatenate([keys for keys, _ in self.pieces]))[0]
         total = np.zeros((len(distinct), self.pieces[0][1].shape[1]))
         for keys, sums in self.pieces:
-            total[np.searchsorted(distinct, keys)] += sums
+            total[keys if distinct[-1] < len(distinct) else np.searchsorted(distinct, keys)] += sums
         return distinct, total
 
 
@@ -47,7 +67,7 @@ class KeyedEntries:
     """The same for sums that are mostly 0: pieces of (keys, columns, values), in which a cell may come often."""
 
     width: int
-    pieces: list[tuple[IntArray, IntArray, Array]]
+    pieces: list[Entries]
 
     def __add__(self, other: "KeyedEntries") -> "KeyedEntries":
         both = KeyedEntries(self.width, self.pieces + other.pieces)
@@ -63,9 +83,13 @@ class KeyedEntries:
 
         if not self.pieces:
             return csr_array((len(distinct), self.width))
-        keys, columns, values = (np.concatenate(part) for part in zip(*self.pieces, strict=True))
-        rows = keys if not len(keys) or distinct[-1] == len(distinct) - 1 else np.searchsorted(distinct, keys)
-        return csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), (len(distinct), self.width))
+        keys, columns, values = zip(*self.pieces, strict=True)
+        has_gaps = len(distinct) and distinct[-1] >= len(distinct)
+        rows = [np.searchsorted(distinct, each) for each in keys] if has_gaps else keys
+        cells = tuple(np.concatenate(each, dtype=np.int32, casting="unsafe") for each in (rows, columns))
+        sums = csr_array((np.concatenate(values), cells), (len(distinct), self.width))
+        sums.eliminate_zeros()
+        return sums
 
 
 def _have_doubled(sizes: list[int]) -> bool:

@@ -83,7 +83,7 @@ class Robust(Sandwich):
     @cached_property
     def vanishing(self) -> BoolArray:
         bread = self.bread
-        vanishing = bread.vanishing(bread.relative(self.root), self._spread[0] / self._spread[1])
+        vanishing = bread.vanishing(self.root, self._spread)
         if self._unseen.total is not None:
             vanishing |= bread.relative(self._around(self._unseen_meat)) > ROUNDING
         return vanishing

@@ -72,11 +72,14 @@ class BlockedFactor(Factor):
         from scipy.sparse import csr_array, eye_array, hstack, vstack
 
         (core, inner, later), (links, border) = self._rest.inverse_parts(), self._carried
-        loadings = vstack([-hstack([links, csr_array(border)]), eye_array(self._rest.size, format="csr")], format="csr")
+        carried = hstack([links, sparse.stored_whole(border, np.arange(border.shape[1]), border.shape[1])])
+        carried.data *= -1
+        loadings = vstack([carried, eye_array(self._rest.size, format="csr")], format="csr")
         own = vstack([block_diagonal(self._first.roots), csr_array((self._rest.size, self._count))], format="csr")
         if inner is not None:
             loadings, own = loadings @ inner, hstack([own, loadings @ later], format="csr")
         own.eliminate_zeros()
+        loadings.eliminate_zeros()
         return core, loadings[self._position], own[self._position]
 
     def inverse_columns(self, places: IntArray) -> Array:

@@ -3,6 +3,9 @@
 from maxpost.arrays import Array, IntArray
 from maxpost.solvers.compiled import compiled
 
+Stored = tuple[IntArray, IntArray, Array]
+"""A CSR array's starts, columns and values."""
+
 
 @compiled
 def add_half_gram(starts: IntArray, columns: IntArray, values: Array, half: Array) -> None:
@@ -17,19 +20,14 @@ def add_half_gram(starts: IntArray, columns: IntArray, values: Array, half: Arra
 
 
 @compiled
-def fill_row_forms(
-    left: tuple[IntArray, IntArray, Array], matrix: Array, right: tuple[IntArray, IntArray, Array], forms: Array
-) -> None:
-    """The diagonal of left · matrix · rightᵀ, for CSR arrays given by their starts, columns and values."""
+def fill_row_forms(left: Stored, matrix: Array, right: Stored, is_symmetric: bool, forms: Array) -> None:
+    """The diagonal of left · matrix · rightᵀ. If all of that `is_symmetric`, half the terms will do."""
     for row in range(len(forms)):
-        own, entries = (
-            right[1][right[0][row] : right[0][row + 1]],
-            right[2][right[0][row] : right[0][row + 1]],
-        )
+        own, entries = right[1][right[0][row] : right[0][row + 1]], right[2][right[0][row] : right[0][row + 1]]
         total = 0.0
         for first in range(left[0][row], left[0][row + 1]):
-            line, inner = matrix[left[1][first]], 0.0
-            for second in range(len(own)):
+            line, inner, value = matrix[left[1][first]], 0.0, left[2][first]
+            for second in range(first - left[0][row] if is_symmetric else len(own)):
                 inner += line[own[second]] * entries[second]
-            total += left[2][first] * inner
+            total += value * (2 * inner + line[left[1][first]] * value if is_symmetric else inner)
         forms[row] = total

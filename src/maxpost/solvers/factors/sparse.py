@@ -61,19 +61,28 @@ def dense_gram(matrix: Any) -> Array:
     return gram
 
 
+def stored_whole(values: Array, columns: IntArray, width: int) -> Any:
+    """A CSR array that has a dense one in these columns. SciPy would first search it for zeros."""
+    from scipy.sparse import csr_array
+
+    kind = np.int32 if values.size < 2**31 else np.intp
+    starts = np.arange(len(values) + 1, dtype=kind) * kind(len(columns))
+    return csr_array((values.ravel(), np.tile(columns.astype(kind), len(values)), starts), (len(values), width))
+
+
 def owners(matrix: Any) -> IntArray:
     """The row of each stored entry, or in a CSC array its column."""
     return np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
 
 
 def row_forms(left: Any, dense: Array, right: Any) -> Array:
-    """The diagonal of left · dense · rightᵀ."""
+    """The diagonal of left · dense · rightᵀ. Where `left` is `right`, `dense` must be symmetric."""
     forms, lengths = np.empty(left.shape[0]), [np.diff(each.indptr).astype(float) for each in (left, right)]
     along_rows = (MIXED_NS * left.nnz + VECTOR_NS * left.shape[0]) * right.shape[1]
     if along_rows > max(COMPILED_NS * (lengths[0] @ lengths[1]), _WORTH_COMPILING_NS):
         from maxpost.solvers.factors.kernels import fill_row_forms
 
-        fill_row_forms(_stored(left), np.ascontiguousarray(dense), _stored(right), forms)
+        fill_row_forms(_stored(left), np.ascontiguousarray(dense), _stored(right), left is right, forms)
         return forms
     at_once = CELLS_AT_ONCE // max(right.shape[1], 1) + 1
     for rows in (slice(start, start + at_once) for start in range(0, len(forms), at_once)):
