@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     )
     from maxpost.loading import load
     from maxpost.priors.forms import Auto, ElasticNet
+    from maxpost.priors.matrices import PenaltyMatrix
+    from maxpost.priors.terms import PriorTerm
     from maxpost.regression.fitting import fit
     from maxpost.regression.path import path
     from maxpost.tables.files import File
@@ -67,6 +69,8 @@ _ROOMS = {
     "NegativeBinomial Normal Poisson StudentT Weibull",
     "loading": "load",
     "priors.forms": "Auto ElasticNet",
+    "priors.matrices": "PenaltyMatrix",
+    "priors.terms": "PriorTerm",
     "regression.fitting": "fit",
     "regression.path": "path",
     "tables.files": "File",
@@ -99,7 +103,9 @@ __all__ = [
     "NegativeBinomial",
     "NoEstimateError",
     "Normal",
+    "PenaltyMatrix",
     "Poisson",
+    "PriorTerm",
     "Samples",
     "StudentT",
     "Weibull",

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from marginal_oracle import indicators, laplace, left_to_gain
 from oracle import draw, settings, with_ones
 from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression, RidgeCV, enet_path
@@ -147,8 +148,8 @@ def test_twenty_thousand_pooled_levels(family):
     fit = mp.fit(
         "y ~ x + store", data, family=family, link="probit" if family == "binomial" else None, prior={"store": "auto"}
     )
-    # With ten binary rows a level, Laplace's method makes the scale about an eighth too small.
-    assert fit.prior["store"].sd == pytest.approx(0.7, rel=0.02 if family == "gaussian" else 0.15)
+    # Three standard errors of a scale from so many levels, and for binary rows the bias of Laplace's method, under 1%.
+    assert fit.prior["store"].sd == pytest.approx(0.7, rel=0.02 if family == "gaussian" else 0.03)
     assert 0 < fit.se["store[s7]"] < 0.7
     assert np.isfinite([fit.aic, *fit.predict({"store": ["new"], "x": [0]})]).all()
 
@@ -192,16 +193,20 @@ def test_a_path_refuses_what_it_cannot_do(options):
         mp.path([1, 2, 3, 5], [1, 3, 2, 5], **options)
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_several_weak_pools_settle(seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_several_weak_pools_reach_the_greatest_evidence(seed):
     rng = np.random.default_rng(seed)
     table = {"a": rng.normal(size=70), "g": rng.choice(list("pqr"), 70), "h": rng.choice(list("uvw"), 70)}
     y = rng.logistic(size=70) < 0.4 * table["a"] + 0.5 * (table["g"] == "p")
     fit = mp.fit("y ~ a + g * h", table | {"y": y}, prior="auto")
-    # At a maximum of the evidence, a term's prior variance is the mean of its coefficients' second moments.
-    for term in ("g", "h", "g:h"):
-        own = [name for name in fit.names if name.startswith(term[0] + "[") and (":" in name) == (":" in term)]
-        assert np.mean(fit.params[own] ** 2 + fit.se[own] ** 2) == pytest.approx(fit.prior[term].sd ** 2, rel=1e-4)
+    blocks = [table["a"][:, None], *map(indicators, (table["g"], table["h"], np.char.add(table["g"], table["h"])))]
+    sizes = [block.shape[1] for block in blocks]
+
+    def objective(variances):
+        precision = np.diag(np.r_[0, np.repeat(1 / variances, sizes)])
+        return laplace("binomial", "logit", with_ones(np.hstack(blocks)), y, precision) + np.log(variances) @ sizes / 2
+
+    assert left_to_gain(objective, np.array([fit.prior[term].sd ** 2 for term in ("a", "g", "h", "g:h")])) < 1e-6
 
 
 def test_a_pooled_fit_as_the_prior_of_a_new_one():

@@ -24,8 +24,7 @@ def conflict_pvalue(
     `tail` takes the degrees of freedom and the statistic. `scores` stands in for that penalty.
     """
     penalty = refittable.penalty
-    freedom = refittable.identified(penalty.covered)
-    if freedom == 0:
+    if not penalty.has_normal_scores or (freedom := refittable.identified(penalty.covered) - penalty.nullity) <= 0:
         return np.nan
     with_prior = refittable.least(scores or penalty.as_normal_scores(), values)[1]
     without = refittable.least(Penalty.flat(len(values)), values)[1]

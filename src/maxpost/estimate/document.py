@@ -16,8 +16,10 @@ from maxpost.estimate.lazy import known
 from maxpost.estimate.record import EstimateRecord
 from maxpost.estimate.saved import ByName, Saved, plain
 from maxpost.laws import LAWS, Law
-from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Prior, SinglePrior
-from maxpost.priors.terms import Jeffreys
+from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Key, Prior, SinglePrior
+from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.supplied import Unsaved
+from maxpost.priors.terms import Jeffreys, PriorTerm
 
 FORMAT, VERSION = "maxpost", 2
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
@@ -133,7 +135,7 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
         case None:
             return None
         case dict():
-            return {"form": "by_name", "priors": {name: prior_entry(single) for name, single in prior.items()}}
+            return {"form": "by_name", "priors": {str(key): _keyed_entry(key, each) for key, each in prior.items()}}
         case Law():
             return {"form": prior.name, "parameters": prior.parameters}
         case ElasticNet():
@@ -142,15 +144,28 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
             return {"form": "auto", "law": prior.law, "units": prior.units}
         case Jeffreys():
             return {"form": "jeffreys"}
+        case PenaltyMatrix():
+            return {"form": "penalty_matrix", **prior.to_dict()}
+        case PriorTerm():
+            return {"form": "term", "name": prior.name if isinstance(prior, Unsaved) else type(prior).__name__}
         case JointNormal():
             return {"form": "joint_normal", "names": prior.names, "mean": prior.mean, "root": prior.root}
+
+
+def _keyed_entry(key: Key, prior: SinglePrior) -> dict[str, Any] | None:
+    entry = prior_entry(prior)
+    return entry if isinstance(key, str) or entry is None else {**entry, "on": key}
 
 
 def read_prior(saved: Saved, key: str) -> Prior:
     if saved.has(key) and saved.section(key).get("form", str) == "by_name":
         priors = saved.section(key).section("priors")
-        return {name: _read_single_prior(priors, name) for name in priors.entries}
+        return {_read_key(priors, name): _read_single_prior(priors, name) for name in priors.entries}
     return _read_single_prior(saved, key)
+
+
+def _read_key(priors: Saved, name: str) -> Key:
+    return priors.section(name).texts("on") if priors.has(name) and priors.section(name).has("on") else name
 
 
 def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
@@ -164,6 +179,16 @@ def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
             return Auto(entry.get("law", str), entry.get("units", str))
         case "jeffreys":
             return Jeffreys()
+        case "penalty_matrix":
+            matrices = entry.section("matrices")
+            return PenaltyMatrix.from_entries(
+                [matrices.matrix(name, columns=3) for name in matrices.entries],
+                entry.get("size", int),
+                entry.texts("labels") if entry.has("labels") else None,
+                entry.vector("strength"),
+            )
+        case "term":
+            return Unsaved(entry.get("name", str))
         case "joint_normal":
             names = entry.texts("names")
             return JointNormal(names, entry.vector("mean", len(names)), entry.root("root", len(names)))

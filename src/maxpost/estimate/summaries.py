@@ -8,6 +8,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.estimate.conflict import WARNING_LEVEL
 from maxpost.estimate.record import MOST_ROWS, EstimateRecord, stated_priors
+from maxpost.priors.assignment import key_text
 from maxpost.priors.forms import Prior
 from maxpost.priors.terms import Jeffreys
 from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
@@ -65,7 +66,8 @@ def prior_text(prior: Prior) -> str:
     if not isinstance(prior, dict):
         return _single_text(prior)
     names_by_text = defaultdict(list)
-    for name, single in prior.items():
+    for key, single in prior.items():
+        name = key_text(key)
         names_by_text[_single_text(single)].append("the rest" if name == "*" else name)
     parts = [f"{text} on {_few(names, _MOST_NAMES, ', ')}" for text, names in names_by_text.items()]
     return _few(parts, _MOST_PRIORS, "; ")

@@ -7,56 +7,91 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.errors import InputError, listed, unknown
-from maxpost.priors.forms import ElasticNet, JointNormal, Prior, SinglePrior
-from maxpost.priors.terms import Jeffreys
+from maxpost.priors.forms import ElasticNet, JointNormal, Key, Prior, SinglePrior
+from maxpost.priors.learned import LearnedTerm
+from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.supplied import Supplied
+from maxpost.priors.terms import Jeffreys, PriorTerm
 
 
 class Assignment(NamedTuple):
     """One prior and the places of the parameters under it. `key` is its name in the user's dict."""
 
-    key: str
+    key: Key
     places: IntArray
-    prior: SinglePrior
+    prior: SinglePrior | LearnedTerm
 
 
 def assign(
-    prior: Prior, names: Sequence[str], groups: Sequence[Mapping[str, Sequence[int]]] = (), spared: Sequence[int] = ()
+    prior: Prior,
+    names: Sequence[str],
+    groups: Sequence[Mapping[str, Sequence[int]]] = (),
+    spared: Sequence[int] = (),
+    classes: tuple[int, bool] = (1, False),
 ) -> list[Assignment]:
     """Match a parsed prior to parameters, leaving out those with a flat one.
 
-    A dict's key is a parameter's name, else a name in one of `groups` (narrowest first), or `"*"`; the
-    narrowest that fits wins. `spared` parameters get a prior only by name, or from an earlier estimate.
+    A dict's key is a parameter's name, else a name in one of `groups` (narrowest first), or `"*"`; the narrowest
+    that fits wins, but a tuple keeps all that it names. `spared` parameters get a prior only by name, from an earlier
+    estimate, or from a matrix that has rows for them. `classes` says how many classes have coefficients, and whether
+    that is all of them.
     """
     if prior is None:
         return []
-    by_key = prior if isinstance(prior, dict) else {"*": prior}
+    by_key: dict[Key, SinglePrior] = prior if isinstance(prior, dict) else {"*": prior}
     owner = np.full(len(names), -1)
-    keys = list(by_key)
+    keys, named = list(by_key), {}
     if "*" in by_key:
-        owner[:] = keys.index("*")
-        if not isinstance(by_key["*"], JointNormal | Jeffreys):
+        owner[:], lone = keys.index("*"), by_key["*"]
+        covers_all = isinstance(lone, PenaltyMatrix) and lone.size * classes[0] == len(names)
+        if not covers_all and not isinstance(lone, JointNormal | Jeffreys):
             owner[list(spared)] = -1
     if set(keys) - {"*"}:
         scopes = [{name: [place] for place, name in enumerate(names)}, *groups]
-        for key in keys:
-            if key != "*" and not any(key in scope for scope in scopes):
-                raise unknown(
-                    "term or parameter", key, dict.fromkeys(name for scope in reversed(scopes) for name in scope)
-                )
+        named = {key: _places_of(key, scopes) for key in keys if key != "*"}
         for scope in reversed(scopes):
             for number, key in enumerate(keys):
-                if key in scope:
+                if isinstance(key, str) and key in scope:
                     owner[list(scope[key])] = number
+        for key in (key for key in keys if isinstance(key, tuple)):
+            owners = [keys[each] for each in owner[named[key]] if each >= 0]
+            if any(isinstance(each, tuple) or each in key for each in owners) or len(set(named[key])) < len(named[key]):
+                raise InputError(f"The prior names one of {listed(key)} twice. Give each coefficient one prior.")
+            owner[named[key]] = keys.index(key)
     assignments = []
     owned = np.argsort(owner, kind="stable")
     edges = np.searchsorted(owner[owned], np.arange(len(keys) + 1))
     for number, (key, single) in enumerate(by_key.items()):
-        places: IntArray = owned[edges[number] : edges[number + 1]]
-        if isinstance(single, JointNormal) and len(places):
-            places, single = _matched(single, places, names)
+        places = np.array(named[key]) if isinstance(key, tuple) else owned[edges[number] : edges[number + 1]]
         if single not in (None, ElasticNet(0, 0)) and len(places):
-            assignments.append(Assignment(key, places, single))
+            assignments.append(_placed(Assignment(key, places, single), names, classes))
     return assignments
+
+
+def key_text(key: Key) -> str:
+    return key if isinstance(key, str) else ", ".join(key) if len(key) <= 3 else f"{key[0]}, …, {key[-1]}"
+
+
+def _places_of(key: Key, scopes: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
+    places: list[int] = []
+    for name in key if isinstance(key, tuple) else (key,):
+        if (found := next((scope[name] for scope in scopes if name in scope), None)) is None:
+            raise unknown("term or parameter", name, dict.fromkeys(each for scope in scopes[::-1] for each in scope))
+        places += found
+    return places
+
+
+def _placed(assignment: Assignment, names: Sequence[str], classes: tuple[int, bool]) -> Assignment:
+    """With a prior that ties its parameters together made to fit them."""
+    key, places, prior = assignment
+    if isinstance(prior, JointNormal):
+        return Assignment(key, *_matched(prior, places, names))
+    if isinstance(prior, PenaltyMatrix):
+        term = prior.placed("coefficients" if key == "*" else key_text(key), places, names, *classes)
+        return Assignment(key, term.places, term if prior.strength == "auto" else term.prior(prior.logs))
+    if isinstance(prior, PriorTerm) and not isinstance(prior, Jeffreys):
+        return Assignment(key, places, Supplied(prior, len(places)))
+    return assignment
 
 
 def _matched(joint: JointNormal, places: IntArray, names: Sequence[str]) -> tuple[IntArray, JointNormal]:

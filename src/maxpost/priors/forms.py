@@ -11,7 +11,8 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError, unknown
 from maxpost.laws import Laplace, Law, Normal
 from maxpost.priors.joint import joint_term, marginal_root
-from maxpost.priors.terms import Jeffreys, PriorTerm
+from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.terms import PriorTerm
 from maxpost.solvers.roots import Root
 
 
@@ -85,5 +86,7 @@ class JointNormal:
         return f"an earlier posterior on {len(self.names):,} parameter{'s' * (len(self.names) != 1)}"
 
 
-SinglePrior: TypeAlias = Law | ElasticNet | Auto | Jeffreys | JointNormal | None
-Prior: TypeAlias = SinglePrior | dict[str, SinglePrior]
+SinglePrior: TypeAlias = Law | ElasticNet | Auto | JointNormal | PenaltyMatrix | PriorTerm | None
+Key: TypeAlias = str | tuple[str, ...]
+"""A name, or the names of the coefficients that one prior ties together, in its own order."""
+Prior: TypeAlias = SinglePrior | dict[Key, SinglePrior]

@@ -6,8 +6,9 @@ from typing import Any
 
 from maxpost.errors import InputError, unknown
 from maxpost.laws import LAWS, Law
-from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Prior, SinglePrior
-from maxpost.priors.terms import Jeffreys
+from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Key, Prior, SinglePrior
+from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.terms import Jeffreys, PriorTerm
 
 MAX_TEXT_LENGTH = 200
 
@@ -25,14 +26,21 @@ def parse_prior(prior: object) -> Prior:
     """Turn text into prior objects and an earlier estimate into its posterior, also inside a dict."""
     if not isinstance(prior, Mapping):
         return _parse_single(prior)
-    for name in prior:
-        if not isinstance(name, str):
-            raise InputError(f"The keys of prior must be names, such as 'x0'; got {name!r}.")
-    return {name: _parse_single(single) for name, single in prior.items()}
+    parsed: dict[Key, SinglePrior] = {}
+    for key, given in prior.items():
+        names = key if isinstance(key, tuple) else (key,)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"The keys of prior must be names, such as 'x0', or tuples of names; got {key!r}.")
+        single = _parse_single(given)
+        for each in [key] if isinstance(single, JointNormal | PenaltyMatrix | PriorTerm) else names:
+            if each in parsed:
+                raise InputError(f"The prior names {each!r} twice. Give it one prior.")
+            parsed[each] = single
+    return parsed
 
 
 def _parse_single(prior: object) -> SinglePrior:
-    if prior is None or isinstance(prior, Law | ElasticNet | Auto | Jeffreys | JointNormal):
+    if prior is None or isinstance(prior, Law | ElasticNet | Auto | JointNormal | PenaltyMatrix | PriorTerm):
         return prior
     if isinstance(prior, str):
         return parse_prior_text(prior)
@@ -41,7 +49,8 @@ def _parse_single(prior: object) -> SinglePrior:
         return posterior
     raise InputError(
         f"A prior cannot be a {type(prior).__name__}. Pass a law such as mp.Normal(0, 1), its text, 'auto', "
-        "'jeffreys', an earlier estimate, or a dict of these by name."
+        "'jeffreys', an earlier estimate, mp.PenaltyMatrix(matrix), an instance of your own mp.PriorTerm, or a dict "
+        "of these by name."
     )
 
 

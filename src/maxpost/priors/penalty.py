@@ -13,8 +13,9 @@ from maxpost.errors import InputError
 from maxpost.laws import Laplace, Law, Normal
 from maxpost.priors.assignment import Assignment
 from maxpost.priors.forms import ElasticNet, JointNormal
+from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.scores import ElasticNetTails, NormalScores
-from maxpost.priors.terms import LOG_TWO_PI, Independent, Placed, PriorTerm, Quadratic
+from maxpost.priors.terms import LOG_TWO_PI, Independent, Placed, PriorTerm, Quadratic, Ridge
 from maxpost.solvers.addition import Addition, Tie
 
 
@@ -48,6 +49,10 @@ class Penalty:
                 flat.rate[places], flat.precision[places] = prior.l1, prior.l2
             elif isinstance(prior, JointNormal):
                 terms.append((places, prior.term()))
+            elif isinstance(prior, PriorTerm) and not prior.information_power:
+                terms.append((places, prior))
+            elif isinstance(prior, LearnedTerm):
+                raise InputError("Only mp.fit learns a penalty matrix's strength. State it here, as in strength=1.")
             elif isinstance(prior, Law) and not prior.discrete:
                 terms.append((places, Independent(prior)))
             elif isinstance(prior, Law):
@@ -58,7 +63,11 @@ class Penalty:
                 )
         return cls(flat.centre, flat.precision, flat.rate, tuple(terms))
 
-    def plus(self, places: IntArray, term: PriorTerm) -> Self:
+    def plus(self, places: IntArray, term: PriorTerm | Ridge) -> Self:
+        if isinstance(term, Ridge):
+            precision = self.precision.copy()
+            precision[places] += term.precision
+            return replace(self, precision=precision)
         return replace(self, terms=(*self.terms, (places, term)))
 
     @cached_property
@@ -157,6 +166,10 @@ class Penalty:
             diagonal[places] += curvature.diagonal
             ties += [replace(tie, places=places[tie.places]) for tie in curvature.ties]
         return Addition(diagonal, tuple(ties))
+
+    def check(self, x: Array) -> None:
+        for places, term in self.terms:
+            term.check(x[places])
 
     def kinks(self, x: Array) -> float:
         return float(self.rate @ np.abs(x - self.centre))

@@ -40,6 +40,10 @@ class PriorTerm(ABC):
         """Orthonormal columns that span the directions along which the prior is flat."""
         return np.zeros((size, 0))
 
+    def check(self, x: Array) -> None:
+        """Raise if its derivatives are wrong here. The library's own are tested beforehand."""
+        return
+
     def typical_curvature(self, size: int) -> Addition:
         """That of a normal prior of about the same widths."""
         curvature: Addition = self.at(self.middle(size))[2]
@@ -57,6 +61,16 @@ class PriorTerm(ABC):
         """For a picture: one coefficient's log-density but for a constant; by default, with the others held."""
         x, is_own = self.middle(size), np.arange(size) == own
         return -np.array([self.at(np.where(is_own, value, x))[0] for value in values])
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    """Independent normal priors with mean 0. A penalty merges them with its other ridges and lassos."""
+
+    precision: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +92,10 @@ class Quadratic(PriorTerm):
         return cls(RootTie.of(np.arange(len(mean)), whitener), mean, 2 * float(np.linalg.slogdet(whitener)[1]))
 
     def at(self, x: Array) -> tuple[float, Array, Addition]:
-        square, gradient = self.tie.square_and_product(x - self.mean)
+        distance = x - self.mean
+        if self.null is not None:  # a long way along it would leave rounding in the product
+            distance -= self.null @ (distance @ self.null)
+        square, gradient = self.tie.square_and_product(distance)
         return square / 2, gradient, self._curvature
 
     @cached_property

@@ -187,6 +187,22 @@ class Addition(NamedTuple):
             result[tie.places] += tie.product(vector[tie.places])
         return result
 
+    def square_and_product(self, vector: Array) -> tuple[float, Array]:
+        """vectorᵀ · this · vector, and this · vector."""
+        product = self.diagonal * vector
+        square = float(vector @ product)
+        for tie in self.ties:
+            own, pull = tie.square_and_product(vector[tie.places])
+            square += own
+            product[tie.places] += pull
+        return square, product
+
+    def among(self, places: IntArray, size: int) -> "Addition":
+        """With its parameters at these places among so many."""
+        diagonal = np.zeros(size)
+        diagonal[places] = self.diagonal
+        return Addition(diagonal, tuple(replace(tie, places=places[tie.places]) for tie in self.ties))
+
     def added_to(self, matrix: Array) -> Array:
         """Adds in place."""
         matrix.flat[:: len(matrix) + 1] += self.diagonal

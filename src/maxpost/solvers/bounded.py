@@ -36,7 +36,9 @@ class Terrain(NamedTuple):
         return pressed
 
 
-def bounded_step(x: Array, gradient: Array, curvature: Curvature, terrain: Terrain) -> Step:
+def bounded_step(
+    x: Array, gradient: Array, curvature: Curvature, terrain: Terrain, approach: float = _APPROACH
+) -> Step:
     """The way to the model's minimum within the bounds."""
     if not (np.isfinite(gradient).all() and np.isfinite(curvature.hessian).all()):
         return Step(gradient, np.nan)
@@ -45,16 +47,16 @@ def bounded_step(x: Array, gradient: Array, curvature: Curvature, terrain: Terra
         if not free.all():
             direction = np.zeros_like(x)
             rest = Terrain(*(part[free] for part in terrain))
-            direction[free], gap = bounded_step(x[free], gradient[free], curvature.among(free), rest)
+            direction[free], gap = bounded_step(x[free], gradient[free], curvature.among(free), rest, approach)
             return Step(direction, gap)
     if not len(x):
         return Step(x, 0.0)
     root = curvature.convex_upper()
     step = _open_step(x, gradient, root, terrain.rate, terrain.centre)
-    reach = x + step.direction / _APPROACH
+    reach = x + step.direction / approach
     if ((reach >= terrain.lower) & (reach <= terrain.upper)).all() or not np.isfinite(step.gap):
         return step
-    return _active_set_step(x, gradient, root, terrain)
+    return _active_set_step(x, gradient, root, terrain, approach)
 
 
 def _open_step(x: Array, gradient: Array, root: Array, rate: Array, centre: Array) -> Step:
@@ -63,10 +65,10 @@ def _open_step(x: Array, gradient: Array, root: Array, rate: Array, centre: Arra
     return newton_step(gradient, lambda vector: lapack.dpotrs(root, vector)[0])
 
 
-def _active_set_step(x: Array, gradient: Array, root: Array, terrain: Terrain) -> Step:
+def _active_set_step(x: Array, gradient: Array, root: Array, terrain: Terrain, approach: float) -> Step:
     slope = np.abs(gradient) + terrain.rate
     lower, upper = (
-        np.where(slope * np.abs(bound - x) < _LANDING_NATS, bound, x + _APPROACH * (bound - x))
+        np.where(slope * np.abs(bound - x) < _LANDING_NATS, bound, x + approach * (bound - x))
         for bound in (terrain.lower, terrain.upper)
     )
     place, held = x.copy(), np.zeros(len(x), bool)

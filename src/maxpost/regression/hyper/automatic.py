@@ -1,57 +1,69 @@
 """Priors whose scales are chosen from the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from maxpost.errors import InputError
+from maxpost.arrays import Array
+from maxpost.errors import listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.laws import Laplace, Normal
-from maxpost.priors.forms import Auto, Prior, SinglePrior, pooled
+from maxpost.priors.forms import Auto, Key, Prior, SinglePrior
+from maxpost.priors.learned import LearnedTerm
+from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.copies import with_copies_merged
 from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
+from maxpost.regression.hyper.marginal import Marginal
+from maxpost.regression.hyper.pools import Pool, pools_of
 from maxpost.regression.hyper.scales import (
-    Pool,
     estimate_hyperparameters,
     pearson_dispersion,
     rounding_pearson,
-    with_strengths,
 )
+from maxpost.regression.hyper.search import ScaleSearch
 from maxpost.regression.hyper.standardising import Columns, columns_of
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise, PriorPlan
 from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.dual import Reduction
+from maxpost.regression.solve.joint import calibrated
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import HOLDING_STRENGTH
 
+_NOTE = "The prior's scales were chosen by {}. Standard errors take them as given."
+
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
+    problem = calibrated(problem)
     columns = columns_of(problem)
-    pools = _pools(problem, plan, columns)
-    if is_lone := len(pools) == 1 and pools[0].term is None and _can_leave_out(problem, pools[0]):
-        merged = with_copies_merged(problem, columns)
-        first = _first_strength(merged or problem, pools[0], columns)
-        fitted = _with_lone_pool(merged or problem, plan.penalty, pools[0], noise, first, is_chosen=False)
-        if merged:
-            posterior = fitted.solution.posterior
-            strength = pools[0].strength_in(posterior.penalty) * posterior.dispersion
-            fitted = _with_lone_pool(problem, plan.penalty, pools[0], noise, strength, is_chosen=True)
-    else:
-        fitted = _by_evidence(problem, plan.penalty, pools, noise, columns)
-    penalty = fitted.solution.posterior.penalty
-    method = "approximate leave-one-out cross-entropy" if is_lone else "the evidence"
-    note = f"The prior's scales were chosen by {method}. Standard errors take them as given."
-    return fitted, Chosen(
-        partial(_filled_in, coefficient_names(problem.encoder, problem.family), pools, penalty),
-        note,
-        plan.penalty.covered,
-    )
+    pools, names = pools_of(problem, plan.automatic, columns), coefficient_names(problem.encoder, problem.family)
+    matrices = {key: prior for key, _, prior in plan.automatic if isinstance(prior, LearnedTerm)}
+    if len(pools) == 1 and not matrices and pools[0].term is None and _can_leave_out(problem, pools[0]):
+        fitted = _with_copies_together(problem, plan.penalty, pools[0], noise, columns)
+        prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, {})
+        return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
+    fitted, search = _by_evidence(problem, plan.penalty, [*matrices.values(), *pools], noise, columns)
+    scales, note = search.errors(), _NOTE.format("the evidence")
+    if zero := [name for name, scale in scales.items() if scale.estimate == 0]:
+        note += (
+            f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."
+        )
+    logs = {key: search.logs[span] for key, span in zip(matrices, search.marginal.spans, strict=False)}
+    prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, logs)
+    return fitted, Chosen(prior, note, plan.penalty.covered, scales.copy)
+
+
+def _with_copies_together(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, columns: Columns) -> Fitted:
+    if (merged := with_copies_merged(problem, columns)) is None:
+        return _with_lone_pool(problem, stated, pool, noise, pool.first, is_chosen=False)
+    first = pool.first * merged.observation_curvature / problem.observation_curvature
+    posterior = _with_lone_pool(merged, stated, pool, noise, first, is_chosen=False).solution.posterior
+    strength = pool.strength_in(posterior.penalty) * posterior.dispersion
+    return _with_lone_pool(problem, stated, pool, noise, strength, is_chosen=True)
 
 
 def _with_lone_pool(
@@ -60,11 +72,11 @@ def _with_lone_pool(
     """`first` is the strength at dispersion 1 from which the search starts, or which it has already chosen."""
     reduction = None
     if pool.law == "normal" and stated.is_flat and _has_few_rows(problem):
-        reduction = Reduction.of(problem, with_strengths(stated, [pool], np.ones(1)))
+        reduction = Reduction.of(problem, pool.with_strength(stated, 1))
     if reduction is None:
         return _by_leaving_out(problem, stated, pool, noise, first, is_chosen)
     places = np.flatnonzero(reduction.penalty.precision)
-    pool, flat = (Pool(None, places, np.ones(len(places)), "normal"), Penalty.flat(reduction.problem.basis.size))
+    pool, flat = (replace(pool, places=places, units=np.ones(len(places))), Penalty.flat(reduction.problem.basis.size))
     small = _by_leaving_out(reduction.problem, flat, pool, noise, first, is_chosen)
     return Fitted(reduction.expanded(small.solution), noise, small.is_exact, small.solution)
 
@@ -86,7 +98,7 @@ def _by_leaving_out(
     posterior, unknowns = first_posterior(problem, stated, noise)
     strength = HOLDING_STRENGTH if pool.law == "laplace" and not is_chosen else first / posterior.dispersion
     solution = find_optimum(
-        replace(posterior, penalty=with_strengths(stated, [pool], np.array([strength]))),
+        replace(posterior, penalty=pool.with_strength(stated, strength)),
         exact=True,
         certify=is_chosen or pool.law == "laplace",  # the search for a normal prior's strength ends on a fit of its own
     )
@@ -101,74 +113,43 @@ def _by_leaving_out(
         return Fitted(solution, noise, is_exact)
     iterate, dispersion = solution.iterate, pearson_dispersion(solution)
     strength = pool.strength_in(iterate.posterior.penalty) * iterate.posterior.dispersion / dispersion
-    solution = solve_again(
-        solution, dispersion=dispersion, penalty=with_strengths(stated, [pool], np.array([strength]))
-    )
+    solution = solve_again(solution, dispersion=dispersion, penalty=pool.with_strength(stated, strength))
     return Fitted(solution, noise, iterate.sums.pearson <= rounding_pearson(iterate))
 
 
-def _by_evidence(problem: Problem, stated: Penalty, pools: Sequence[Pool], noise: Noise, columns: Columns) -> Fitted:
+def _by_evidence(
+    problem: Problem, stated: Penalty, terms: Sequence[LearnedTerm], noise: Noise, columns: Columns
+) -> tuple[Fitted, ScaleSearch]:
     """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
     posterior, unknowns = first_posterior(problem, stated, noise)
-    smooth = [pool._replace(law="normal") for pool in pools]
-    first = np.array([_first_strength(problem, pool, columns) for pool in pools]) / posterior.dispersion
-    solution = find_optimum(replace(posterior, penalty=with_strengths(stated, smooth, first)), exact=True)
-    solution, is_exact = estimate_hyperparameters(solution, replace(unknowns, pools=smooth))
-    if all(pool.law == "normal" for pool in pools):
-        return Fitted(solution, noise, is_exact)
-    found = np.array([pool.strength_in(solution.posterior.penalty) for pool in smooth])
-    strengths = np.where([pool.law == "laplace" for pool in pools], np.sqrt(2 * found), found)
-    return fit_stated(problem, with_strengths(stated, pools, strengths), noise)
-
-
-def _first_strength(problem: Problem, pool: Pool, columns: Columns) -> float:
-    """At dispersion 1: the pool as a whole explains about as much as one row's noise."""
-    if pool.term:
-        return 2 * problem.observation_curvature
-    own = pool.places % problem.basis.width
-    explained = np.sum(columns.variances[own] * (columns.squares[own] > 0) / pool.units)
-    return problem.observation_curvature * (float(explained) or 1) / len(problem.family.predictors)
-
-
-def _pools(problem: Problem, plan: PriorPlan, moments: Columns) -> list[Pool]:
-    width, squares, pools = problem.basis.width, moments.squares, []
-    for auto in dict.fromkeys(each.prior for each in plan.automatic if isinstance(each.prior, Auto)):
-        law, chosen = auto.law, np.zeros(problem.basis.size, bool)
-        for _, places, prior in plan.automatic:
-            chosen[places] = prior == auto
-        if problem.intercept and chosen[::width].any():
-            raise InputError("The intercept cannot have an automatic prior. Leave it flat, or state a law for it.")
-        for term in problem.encoder.terms:
-            if term.categorical:
-                columns = np.arange(term.columns.start, term.columns.stop)
-                places = (np.arange(0, len(chosen), width)[:, None] + columns).ravel()
-                if len(places := places[chosen[places]]):
-                    pools.append(Pool(term.name, places, np.full(len(places), squares[columns].sum() or 1), law))
-                    chosen[places] = False
-        if len(places := np.flatnonzero(chosen)):
-            units = (moments.variances if auto.units == "raw" else moments.rare_units)[places % width]
-            if auto.units == "raw":
-                units = np.full(len(places), np.mean(units * (squares[places % width] > 0)) or 1)
-            pools.append(Pool(None, places, units, law))
-    return pools
-
-
-def _law(pool: Pool, strength: float, unit: float) -> Normal | Laplace:
-    if pool.law == "laplace":
-        return Laplace(0, float(1 / (strength * np.sqrt(unit))))
-    return Normal(0, float(1 / np.sqrt(strength * unit)))
-
-
-def _filled_in(names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, prior: Prior) -> Prior:
-    """The user's prior, with a law for each automatic categorical term and numeric column."""
-    by_name = prior if isinstance(prior, dict) else {}
-    filled: dict[str, SinglePrior] = {key: each for key, each in by_name.items() if not isinstance(each, Auto)}
-    for pool in pools:
-        strength = pool.strength_in(penalty)
-        if pool.term:
-            filled[pool.term] = pooled(_law(pool, strength, pool.units[0]))
+    marginal = Marginal(stated, terms, unknowns.least_dispersion is not None)
+    information = problem.totals.weight * problem.typical_curvature * columns.squares
+    information = problem.basis.coefficients.spread(information, problem.totals.weight)
+    logs = [term.start(information[term.places], posterior.dispersion) for term in terms]
+    search = ScaleSearch(marginal, np.concatenate([*logs, np.log([posterior.dispersion] * marginal.has_dispersion)]))
+    solution = find_optimum(marginal.posterior(posterior, search.logs), exact=True, certify=False)
+    solution, is_exact = estimate_hyperparameters(solution, replace(unknowns, search=search))
+    if not any(isinstance(term, Pool) and term.law == "laplace" for term in terms):
+        return Fitted(solution, noise, is_exact), search
+    for term, own in marginal.by_term(search.logs):
+        if isinstance(term, Pool) and term.law == "laplace":
+            stated = term.with_strength(stated, np.sqrt(2 * np.exp(-own[0])))
         else:
-            filled |= {
-                names[place]: _law(pool, strength, unit) for place, unit in zip(pool.places, pool.units, strict=True)
-            }
+            stated = stated.plus(term.places, term.prior(own))
+    return fit_stated(problem, stated, noise), search
+
+
+def _filled_in(
+    names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, logs: Mapping[Key, Array], prior: Prior
+) -> Prior:
+    """The user's prior, with a law for each automatic term and column, and each matrix's strength from its `logs`."""
+    if isinstance(prior, PenaltyMatrix):
+        return prior.with_logs(logs["*"])
+    filled: dict[Key, SinglePrior] = {
+        key: each.with_logs(logs[key]) if isinstance(each, PenaltyMatrix) and key in logs else each
+        for key, each in (prior.items() if isinstance(prior, dict) else ())
+        if not isinstance(each, Auto)
+    }
+    for pool in pools:
+        filled.update(pool.laws(penalty, names).items())
     return filled

@@ -13,7 +13,8 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.regression.hyper.scales import Pool, effective_df, with_strengths
+from maxpost.regression.hyper.pools import Pool
+from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate
@@ -47,8 +48,8 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
     window = (12 if problem.totals.rows <= 20_000 else 5) if not problem.family.shape else 2
 
     def at(position: float) -> Solution:
-        strengths = np.array([start * np.exp(_NORMAL_STEP * position)])
-        return solve_again(solution, penalty=with_strengths(posterior.penalty, [pool], strengths), exact=True)
+        strength = start * np.exp(_NORMAL_STEP * position)
+        return solve_again(solution, penalty=pool.with_strength(posterior.penalty, strength), exact=True)
 
     losses: dict[int, float] = {}
     anchor = 0
@@ -69,7 +70,7 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
 def best_laplace(null: Solution, pool: Pool) -> Solution:
     """Weaken the prior from the strongest that matters. `null` holds all the pool's coefficients at 0."""
     penalty = null.posterior.penalty
-    strongest = strongest_that_matters(null, with_strengths(penalty, [pool], np.ones(1)).rate, pool.places)
+    strongest = strongest_that_matters(null, pool.with_strength(penalty, 1).rate, pool.places)
     best = solution = null
     least, best_step = np.inf, 0
     for step in count():
@@ -77,9 +78,7 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
         if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
             break
         try:
-            solution = solve_again(
-                solution, penalty=with_strengths(penalty, [pool], np.array([strongest * share])), exact=True
-            )
+            solution = solve_again(solution, penalty=pool.with_strength(penalty, strongest * share), exact=True)
         except StalledError:
             break  # too weak a prior to hold the fit, so not the best
         iterate = solution.in_form(DENSE)

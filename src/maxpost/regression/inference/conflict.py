@@ -42,7 +42,8 @@ class Conflict:
     @property
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
-        return self.refits.can_release(self.refits.stated) and not self.refits.fitted.is_exact
+        refits = self.refits
+        return refits.can_release(refits.stated) and refits.penalty.has_normal_scores and not refits.fitted.is_exact
 
     def pvalue(self) -> float:
         refits = self.refits
@@ -138,7 +139,7 @@ class Conflict:
         rank = min(problem.basis.width, problem.totals.rows) * (
             len(problem.family.predictors) - problem.family.is_shift_invariant
         )
-        df = rank - refits.other_coordinates(refits.penalty.covered)
+        df = rank - refits.other_coordinates(refits.penalty.covered) - refits.penalty.nullity
         unseen = max(df - refits.solution.problem.basis.size, 0)  # columns outside a working set
         return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + unseen) if df > 0 else 1.0
 

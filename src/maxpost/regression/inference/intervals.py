@@ -103,12 +103,16 @@ class Intervals:
 
     @cached_property
     def _released(self) -> BoolArray:
-        """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number."""
+        """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number.
+
+        Coefficients that a matrix ties together keep their prior, as a smooth's do.
+        """
         problem = self.refits.whole
         numeric = np.ones(problem.basis.width, bool)
         for term in problem.encoder.terms if self.refits.learned.any() else ():
             numeric[term.columns] = not term.categorical
-        return np.asarray(self.refits.learned & problem.basis.coefficients.spread(numeric))
+        is_single = self.refits.penalty.precision + self.refits.penalty.rate > 0
+        return np.asarray(self.refits.learned & is_single & problem.basis.coefficients.spread(numeric))
 
     def _under_the_prior(self, wald: Pivot) -> Pivot:
         refits, released = self.refits, self._released

@@ -79,14 +79,22 @@ class Refits:
             return effective
 
     @contextmanager
-    def measured(self) -> Iterator[Iterate]:
+    def measured(self, *, observed: bool = False) -> Iterator[Iterate]:
         """The optimum with its exact information. The columns are read again only if the fit never made it."""
         solution = self.fitted.reduced or self.solution
         iterate = solution.iterate if self.informed is None or self.fitted.reduced else self.informed
         iterate = vars(solution).get("measured", iterate) if iterate is solution.iterate else iterate
-        is_known = iterate.form is not None and iterate.form.kind != "product" and not iterate.form.observed
+        observed &= not solution.problem.family.is_canonical
+        iterate = solution.iterate if observed else iterate
+        is_known = iterate.form is not None and iterate.form.kind != "product" and iterate.form.observed == observed
         with self.watch.reading(columns=not is_known and not self.fitted.reduced):
-            yield iterate if is_known else solution.measured
+            yield (
+                iterate
+                if is_known
+                else solution.in_form(solution.posterior.observed_form)
+                if observed
+                else solution.measured
+            )
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         with self.watch.reading():
@@ -151,14 +159,18 @@ class Refits:
             return basis.to_user(self.solution.measured.factor.draw(normals[:, : basis.size].T).T)
 
     def identified(self, covered: BoolArray) -> int:
-        return self._unstated.problem.basis.n_free - self.other_coordinates(covered & self.stated)
+        """The caller takes off all of the penalty's null space, of which only the stated part is in this count."""
+        others = self.other_coordinates(covered & self.stated) - self.penalty.among(self.learned).nullity
+        return self._unstated.problem.basis.n_free - others
 
     def sum_to_zero(self, released: BoolArray) -> Problem:
         """The problem as it must be once these coefficients lose their prior."""
         basis = self.whole.basis
         flat = basis.coefficients.table(released | ~self.penalty.covered).all(axis=0)
         flat &= self.whole.family.is_shift_invariant
-        return replace(self.whole, basis=replace(basis, sum_to_zero=np.flatnonzero(flat)))
+        return replace(
+            self.whole, basis=replace(basis, sum_to_zero=np.union1d(np.flatnonzero(flat), basis.sum_to_zero))
+        )
 
     @cached_property
     def _unstated(self) -> Solution:
@@ -171,5 +183,7 @@ class Refits:
         return lowest_point(Posterior(problem, learned, self.solution.posterior.dispersion))
 
     def other_coordinates(self, covered: BoolArray) -> int:
-        free = self.whole.basis.free
-        return int((~covered if free is None else ~covered & free).sum())
+        """The free ones outside these. An aliased column under a singular matrix takes one from its null space."""
+        basis, own = self.whole.basis, self.penalty.among(covered)
+        aliased = (own.improper & covered)[basis.coefficients.places(basis.aliased)]
+        return int((~covered if basis.free is None else ~covered & basis.free).sum() - aliased.sum())

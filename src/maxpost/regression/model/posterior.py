@@ -45,6 +45,11 @@ class Posterior:
     def is_convex(self) -> bool:
         return self.problem.family.is_convex and self.penalty.is_convex
 
+    @property
+    def observed_form(self) -> Form:
+        """That of the objective's own curvature, with exact traces and determinants if any form gives them."""
+        return self.problem.strategy.exact_form(self.penalty)._replace(observed=not self.problem.family.is_canonical)
+
     def at(self, beta: Array, form: Form | None, preconditioner: Curvature | None = None) -> "Iterate":
         """One pass. It makes the information in `form`; without one, `preconditioner` stands in for it."""
         sums = self.problem.likelihood.sums(beta, form)
@@ -192,7 +197,6 @@ class Walk:
         self._posterior, self._preconditioner = posterior, preconditioner
         self._form = DENSE if posterior.penalty.information_power else form
         self._memory = SecantMemory() if preconditioner or posterior.penalty.information_power else None
-        self._factor: Factor | None = None
         self.last: Iterate | None = None
 
     def __call__(self, beta: Array) -> Point:
@@ -206,8 +210,8 @@ class Walk:
         doubtful = _DOUBTFUL_AMONG_LEVELS if iterate.form and iterate.form.partition else DOUBTFUL_PIVOT
         if self.last is None and not posterior.rank_checked and iterate.factor.least_pivot < doubtful:
             raise CollinearityError
-        if self._preconditioner and posterior.penalty.is_normal:
-            self._factor = iterate.factor = self._factor or iterate.factor
+        if self.last and iterate.information is self.last.information and posterior.penalty.is_normal:
+            iterate.factor = self.last.factor
         self.last = iterate
         return iterate.step(self._memory)
 

@@ -21,10 +21,14 @@ from maxpost.families import (
     link_for,
 )
 from maxpost.formula.encoder import Encoder, ResponseRule
+from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import Assignment, assign
-from maxpost.priors.forms import Auto, JointNormal, Pooled, Prior
+from maxpost.priors.forms import Auto, JointNormal, Key, Pooled, Prior, SinglePrior
+from maxpost.priors.learned import LearnedTerm, ScaledMatrix
+from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
-from maxpost.priors.terms import Jeffreys
+from maxpost.priors.semidefinite import Semidefinite
+from maxpost.priors.terms import Jeffreys, Quadratic
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.tables.chunks import CLUSTERS
@@ -161,8 +165,16 @@ def covariance_kind(cov: object, cluster: object) -> str | None:
 
 def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], bool]:
     """Whether the term of that name gets a coefficient for every level."""
-    by_name = {_bare(key): each for key, each in prior.items()} if isinstance(prior, dict) else {"*": prior}
-    return lambda term: term in inherited or isinstance(by_name.get(_bare(term), by_name.get("*")), Auto | Pooled)
+    by_key: dict[Key, SinglePrior] = prior if isinstance(prior, dict) else {"*": prior}
+    by_name = {_bare(key): each for key, each in by_key.items() if isinstance(key, str)}
+    by_name |= {_bare(name): None for key in by_key if isinstance(key, tuple) for name in key}
+
+    def has_every_level(term: str) -> bool:
+        own = by_name.get(_bare(term), by_name.get("*"))
+        is_on_levels = _bare(term) in by_name and isinstance(own, PenaltyMatrix) and not own.ignores_shifts
+        return term in inherited or isinstance(own, Auto | Pooled) or is_on_levels
+
+    return has_every_level
 
 
 def respelt(prior: Prior, encoder: Encoder) -> Prior:
@@ -171,7 +183,11 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
         return prior
     names = {*encoder.names, *(term.name for term in encoder.terms)}
     spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
-    return {key if key in names else spellings.get(_bare(key), key): each for key, each in prior.items()}
+
+    def spelt(name: str) -> str:
+        return name if name in names else spellings.get(_bare(name), name)
+
+    return {spelt(key) if isinstance(key, str) else tuple(map(spelt, key)): each for key, each in prior.items()}
 
 
 def _bare(name: str) -> str:
@@ -197,6 +213,10 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():
             sum_to_zero = ~covered[0]
+            for _, places, single in assignments:
+                term = single.whole if isinstance(single, ScaledMatrix) else single
+                if isinstance(term, Semidefinite | Quadratic) and term.null is not None and term.null.size:
+                    sum_to_zero[places % len(sum_to_zero)] = True
             sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
     size = Coefficients.of(family, len(encoder.names)).size
@@ -216,7 +236,21 @@ def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignm
         cells = ((term.name, places[:, term.columns].ravel()) for term in encoder.terms)
         groups.append({name: own[own >= 0].tolist() for name, own in cells})
     spared = layout.places([0] if encoder.intercept else [], constants=True)
-    return assign(prior, coefficient_names(encoder, family), groups, spared.tolist())
+    classes = (layout.n_predictors if family.has_classes else 1, family.is_shift_invariant)
+    if isinstance(prior, dict):
+        prior = {key: _on_contrasts(key, single, encoder) for key, single in prior.items()}
+    return assign(prior, coefficient_names(encoder, family), groups, spared.tolist(), classes)
+
+
+def _on_contrasts(key: Key, prior: SinglePrior, encoder: Encoder) -> SinglePrior:
+    """A penalty on the differences among a category's levels is the same with the reference level held at 0."""
+    if not isinstance(prior, PenaltyMatrix) or not isinstance(encoder.layout, Layout) or not prior.ignores_shifts:
+        return prior
+    widths = {term.name: len(term.columns) for term in encoder.terms}
+    for factor in encoder.layout.factors:
+        if factor.variable.name == key and factor.width(False) == prior.size == widths.get(factor.variable.name, 0) + 1:
+            return prior.without(factor.reference, factor.names(False)[factor.reference])
+    return prior
 
 
 def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
@@ -229,6 +263,6 @@ def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
         return PriorPlan(family, Penalty.flat(size).plus(np.arange(size), Jeffreys()), [], sum_to_zero)
-    automatic = [each for each in assignments if isinstance(each.prior, Auto)]
-    stated = (each for each in assignments if not isinstance(each.prior, Auto))
+    automatic = [each for each in assignments if isinstance(each.prior, Auto | LearnedTerm)]
+    stated = (each for each in assignments if not isinstance(each.prior, Auto | LearnedTerm))
     return PriorPlan(family, Penalty.of(stated, size), automatic, sum_to_zero)

@@ -56,6 +56,7 @@ def assemble(
 ) -> Record:
     """Build a `result`, and issue its warnings."""
     solution, problem = fitted.solution, fitted.solution.problem
+    solution.posterior.penalty.check(solution.values)
     stated = chosen.stated if chosen else solution.posterior.penalty.covered
     refits = Refits(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
@@ -85,7 +86,10 @@ def assemble(
     test = Conflict(refits, sandwich.conflict_excess() if sandwich and is_tested else 0)
     conflict: Lazy[float | None] = _lazy(refits, test.pvalue, columns=True) if is_tested else known(None)
     if is_tested and not test.can_test and not fitted.is_exact:
-        notes.append("The prior is not tested for conflict: its coefficients are too many to be fitted without it.")
+        reason = "its coefficients are too many to be fitted without it"
+        if not refits.penalty.has_normal_scores:
+            reason = "a term that is given by its derivatives alone has no known tails"
+        notes.append(f"The prior is not tested for conflict: {reason}.")
 
     estimate = result(
         names=names,
@@ -179,13 +183,13 @@ def _predictor(solution: Solution, request: Request) -> Predictor:
 
 
 def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str, float]) -> dict[str, float]:
-    """The prior variance of each term that has a coefficient for every level."""
+    """The prior variance of each term that has a coefficient for every level; NaN under a matrix."""
     variances = {}
     for term in encoder.terms:
         if term.every_level:
             rate, precision = (part[term.columns].max(initial=0) for part in (penalty.rate, penalty.precision))
             variances[term.name] = float(
-                2 / rate**2 if rate else 1 / precision if precision else inherited.get(term.name, 0)
+                2 / rate**2 if rate else 1 / precision if precision else inherited.get(term.name, np.nan)
             )
     return variances
 
@@ -236,9 +240,10 @@ def _log_evidence(refits: Refits, measures: Lazy[Measures]) -> float:
     solution = refits.fitted.reduced or refits.solution
     problem, penalty = solution.problem, solution.posterior.penalty
     proper = problem.basis.coefficients.table(penalty.covered, True)[:, int(problem.intercept) :].all()
+    proper &= not (penalty.nullity and len(problem.basis.aliased))
     if not proper or penalty.has_kinks or penalty.information_power or refits.fitted.is_exact:
         return np.nan
-    with refits.measured() as iterate:
+    with refits.measured(observed=True) as iterate:
         factor = iterate.factor
     volume = (problem.basis.n_free * np.log(2 * np.pi) - factor.log_determinant()) / 2
     if factor.least_pivot == 0 or np.isnan(volume):

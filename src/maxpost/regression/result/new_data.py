@@ -179,6 +179,11 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
     for term in encoder.terms:
         new = [column for column in term.columns if encoder.names[column] not in known]
         variances[new] = earlier.level_variances.get(term.name, 0)
+        if np.isnan(variances[new]).any():
+            raise InputError(
+                f"The penalty matrix of {term.name!r} has no row for {listed(encoder.names[each] for each in new)}. "
+                "Declare every level in the first fit, by C(g, levels=…), or fit all the rows together."
+            )
     if not variances.any():
         return posterior
     variances, names = (

@@ -154,7 +154,7 @@ class Predictor:
     def _unseen_variance(self, encoded: Encoded) -> Array:
         variance = np.zeros(encoded.rows.design.n_rows)
         for term, squares in encoded.unseen.items():
-            variance += self.level_variances[term] * squares
+            variance += np.where(squares > 0, self.level_variances[term] * squares, 0)
         return variance
 
     def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:

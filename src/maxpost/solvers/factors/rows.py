@@ -22,11 +22,15 @@ def row_covariances(
     total = _dense_forms(factor, *dense, other, other_places, 1 + is_same * ~np.isin(other_places, dense[0]))
     if thin and not is_same:
         total += _dense_forms(factor, *other_dense, block, places, ~np.isin(places, dense[0]))
-    pairs = [
-        (_entry_pairs(left, right), own, others, 1 + (is_same and first < second))
-        for (first, (own, left)), (second, (others, right)) in product(enumerate(thin), enumerate(other_thin))
-        if not (is_same and first > second)
-    ]
+    pairs = []
+    for (first, (own, left)), (second, (others, right)) in product(enumerate(thin), enumerate(other_thin)):
+        if is_same and first > second:
+            continue
+        times = 1 + (is_same and first < second)
+        if (entries := _by_cell(factor, own, left, others, right)) is not None:
+            total += times * entries
+        else:
+            pairs.append((_entry_pairs(left, right), own, others, times))
     if pairs:  # in one request, which shares the work
         rows = np.concatenate([pair[0] for pair, *_ in pairs])
         entries = factor.inverse_entries(
@@ -35,6 +39,22 @@ def row_covariances(
         )
         total += np.bincount(rows, entries * np.concatenate([pair[3] * times for pair, *_, times in pairs]), len(total))
     return total
+
+
+def _by_cell(
+    factor: Factor, own: IntArray, left: Coded | Sparse, others: IntArray, right: Coded | Sparse
+) -> Array | None:
+    """Between two categories that have fewer cells than rows, each cell's entry is looked up once."""
+    if not isinstance(left, Coded) or not isinstance(right, Coded):
+        return None
+    if left is right and np.array_equal(own, others) and factor.is_direct:
+        return left.scaled(left.matvec(factor.inverse_diagonal()[own]))
+    if left is right and len(own) < len(left.codes):
+        return left.scaled(left.matvec(factor.inverse_entries(own, others)))
+    if len(own) * len(others) > len(left.codes) / 4:
+        return None
+    cells = factor.inverse_entries(own.repeat(len(others)), np.tile(others, len(own))).reshape(len(own), len(others))
+    return left.scaled(right.scaled(np.pad(cells, (1, 0))[left.codes, right.codes]))
 
 
 def _split(block: Block, places: IntArray) -> tuple[tuple[IntArray, Array], list[tuple[IntArray, Coded | Sparse]]]:

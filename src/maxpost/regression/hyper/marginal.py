@@ -1,0 +1,178 @@
+"""The marginal likelihood as a function of the logarithms of the prior's scales, and of the dispersion.
+
+With every coefficient integrated out by Laplace's method, minus its logarithm is
+
+    objective at the mode + ½·log det A − ½·log det Q (+ n/2·log dispersion),
+
+where A is the objective's observed curvature and Q the learned precision. For a linear normal model that is REML.
+The gradient is exact (Wood 2011): it follows the mode, and the rows' curvatures as they move with it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.priors.learned import LearnedTerm
+from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.traces import ExactTraces, ProbedTraces, Traces
+from maxpost.regression.model.posterior import Iterate, Posterior
+from maxpost.regression.solve.solution import Solution
+
+# An effective number is a rank less a trace, and is lost in their rounding below this share of the rank.
+_LEAST_DF_SHARE = 1e-14
+# A coefficient on a kink counts as this share of its prior's scale away from it.
+_KINK_DISTANCE = 1e-12
+# As a share of the mode's move with a log scale.
+_DIFFERENCE_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """`logs` has those of each term in turn, and last that of the dispersion if it is estimated."""
+
+    stated: Penalty
+    terms: Sequence[LearnedTerm]
+    has_dispersion: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [name for term in self.terms for name in term.names]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate((len(term.names) for term in self.terms), initial=0))]
+
+    @cached_property
+    def is_variance(self) -> BoolArray:
+        return np.concatenate([*(term.is_variance for term in self.terms), np.ones(int(self.has_dispersion), bool)])
+
+    def by_term(self, logs: Array) -> list[tuple[LearnedTerm, Array]]:
+        return [(term, logs[span]) for term, span in zip(self.terms, self.spans, strict=True)]
+
+    def posterior(self, earlier: Posterior, logs: Array) -> Posterior:
+        penalty = self.stated
+        for term, own in self.by_term(logs):
+            penalty = penalty.plus(term.places, term.prior(own))
+        dispersion = float(np.exp(logs[-1])) if self.has_dispersion else earlier.dispersion
+        return replace(earlier, penalty=penalty, dispersion=dispersion)
+
+
+class Evaluation:
+    """At the `solution` for these `logs`, whose iterate has the exact observed curvature.
+
+    For a start, `is_rough` takes the rows' curvatures as fixed, and `is_probed` asks for no inverse.
+
+    Attributes:
+        value: NaN where the determinant is not known, or where the gradient is not quite that of one function: a
+            dispersion outside the linear normal model is Pearson's, and a kink has no curvature.
+        df: For each variance, the effective number of its coefficients; for the dispersion, the residual one.
+        squares: The sum of squares that goes with each. At the optimum of a linear normal model it equals `df`.
+        ranks: The most that each `df` can be.
+        moves: How the mode's coordinates change with each of `logs`, a column for each.
+    """
+
+    def __init__(
+        self, marginal: Marginal, logs: Array, solution: Solution, *, is_rough: bool = False, is_probed: bool = False
+    ) -> None:
+        self.marginal, self.logs, self.solution = marginal, logs, solution
+        self._iterate = iterate = _without_kinks(solution)
+        problem, posterior, terms = solution.problem, solution.posterior, marginal.by_term(logs)
+        stated = _parabolas(marginal.stated, solution) if marginal.stated.has_kinks else marginal.stated
+        from_stated = problem.basis.curvature(stated.smooth(solution.values)[2])
+        log_determinant = np.nan if is_probed else iterate.factor.log_determinant()
+        traces: Traces = (ProbedTraces if np.isnan(log_determinant) else ExactTraces)(iterate, terms, from_stated)
+        determinants, ranks = zip(*(term.log_determinant(own) for term, own in terms), strict=True)
+        self.ranks, self.df = np.concatenate(ranks), traces.effective_numbers(np.concatenate(ranks))
+        is_variance = marginal.is_variance[: len(self.df)]
+        self.df = np.where(is_variance, np.maximum(np.abs(self.df), _LEAST_DF_SHARE * self.ranks), self.df)
+
+        squares, pulls = zip(*(slope.square_and_product(solution.beta) for slope in traces.slopes), strict=True)
+        shares = [
+            traces.placed(term, each) for term, own in terms for each in term.shares(own, solution.values[term.places])
+        ]
+        self.squares = np.array(squares)
+        self.moves, self._bends = traces.solve(np.array(pulls).T), traces.information(np.array(shares).T)
+        if marginal.has_dispersion:
+            self._add_dispersion(traces, float((self.ranks - self.df)[is_variance].sum()) + traces.of(from_stated))
+        self.gradient, correction = (self.df - self.squares) / 2, 0.0
+        following = slice(0, len(pulls))  # Pearson's dispersion ignores how the curvature follows the mode
+        if not problem.family.is_quadratic and not is_rough:
+            slope = traces.curvature_slope() / posterior.dispersion
+            self.gradient[following] += slope @ self.moves[:, following] / 2
+            correction = float(slope @ solution.step.direction)
+        if marginal.stated.may_bend_down:
+            self.gradient[following] += [self._prior_slope(traces, move) / 2 for move in self.moves.T[following]]
+
+        is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and marginal.stated.is_convex)
+        self.value = solution.value + (log_determinant + correction - sum(determinants)) / 2
+        self.value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
+        if is_pearsons or posterior.penalty.has_kinks:
+            self.value = np.nan
+        # The logarithm of a pivot loses as many digits as the pivot has cancelled.
+        lost = EPSILON * (len(iterate.beta) + 16 / iterate.factor.least_pivot) if iterate.factor.least_pivot else 0
+        self.noise = iterate.noise() + lost + solution.step.gap + 16 * EPSILON * sum(map(abs, determinants))
+
+    @property
+    def is_zero(self) -> BoolArray:
+        """The variances that a step of their own would take to 0 or below."""
+        return np.logical_and(self.marginal.is_variance, self.gradient >= self.information.diagonal())
+
+    @property
+    def is_singular(self) -> bool:
+        return self._iterate.factor.least_pivot == 0
+
+    @cached_property
+    def information(self) -> Array:
+        """About `logs`: the average information (Gilmour, Thompson and Cullis 1995), which needs no traces.
+
+        It grows with each sum of squares. Scaled to the expected ones, it is Fisher's for a balanced design, where
+        one step in the variances reaches the optimum.
+        """
+        is_variance = self.marginal.is_variance
+        ratios = np.sqrt(np.where(is_variance & (self.squares > 0), self.df / self.squares, 1))
+        information: Array = self._bends * np.outer(ratios, ratios) / 2
+        # Fisher's is at least this, by the Cauchy-Schwarz inequality.
+        least = np.where(is_variance, self.df**2 / (2 * self.ranks), 0)
+        np.fill_diagonal(information, np.maximum(information.diagonal(), least))
+        return information
+
+    def _add_dispersion(self, traces: Traces, from_prior: float) -> None:
+        iterate, solution = self._iterate, self.solution
+        basis, n, dispersion = solution.problem.basis, solution.problem.totals.n, solution.posterior.dispersion
+        sums = solution.problem.likelihood.sums(solution.beta) if solution.problem.family.is_quadratic else iterate.sums
+        pull, squares = -sums.gradient / dispersion, sums.pearson / dispersion
+        move = -traces.solve(pull[:, None])
+        across = pull @ self.moves
+        self._bends = np.block([[self._bends, across[:, None]], [across, squares + pull @ move]])
+        self.df = np.r_[self.df, n - basis.n_free + from_prior]
+        self.squares, self.ranks, self.moves = (
+            np.r_[self.squares, squares],
+            np.r_[self.ranks, n],
+            np.c_[self.moves, move],
+        )
+
+    def _prior_slope(self, traces: Traces, move: Array) -> float:
+        """Of log det A along a move, through a stated prior that is not normal. Laws give no third derivatives."""
+        basis, beta = self.solution.problem.basis, self.solution.beta
+        ends = (basis.to_user(beta + step * move) for step in (_DIFFERENCE_STEP, -_DIFFERENCE_STEP))
+        ahead, behind = (traces.of(basis.curvature(self.marginal.stated.smooth(end)[2])) for end in ends)
+        return (ahead - behind) / (2 * _DIFFERENCE_STEP)
+
+
+def _parabolas(penalty: Penalty, solution: Solution) -> Penalty:
+    """In place of each kink, the parabola that touches it at the mode (Fan and Li 2001)."""
+    distance = np.maximum(np.abs(solution.values - penalty.centre) * penalty.rate, _KINK_DISTANCE)
+    return replace(penalty, precision=penalty.precision + penalty.rate**2 / distance, rate=0 * penalty.rate)
+
+
+def _without_kinks(solution: Solution) -> Iterate:
+    """The coefficients that a lasso holds come and go with the scales. The parabolas change smoothly."""
+    iterate, posterior = solution.iterate, solution.posterior
+    if not posterior.penalty.has_kinks:
+        return iterate
+    smooth = replace(posterior, penalty=_parabolas(posterior.penalty, solution))
+    return Iterate(smooth, iterate.beta, iterate.sums, iterate.information, iterate.form)

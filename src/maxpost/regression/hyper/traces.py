@@ -1,0 +1,149 @@
+"""What the marginal likelihood needs of the inverse curvature A⁻¹: exactly, or from fixed probes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import compress
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.priors.learned import LearnedTerm
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Iterate
+from maxpost.solvers.addition import Addition
+from maxpost.solvers.factors import Factor
+
+# A longer probe averages out more of its own noise.
+_PROBES, _PROBED_ENTRIES = (2, 8), 100_000
+# Of a residual. What is estimated from a solve has the square of that error, or is a small part of the gradient.
+_ACCURACY = 1e-4
+
+
+class Traces(ABC):
+    """`terms` come with their logs. The `stated` prior's curvature and their `slopes` are in the coordinates."""
+
+    def __init__(self, iterate: Iterate, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition) -> None:
+        self._iterate, self._problem, self._terms, self._stated = iterate, iterate.posterior.problem, terms, stated
+        basis, is_variance = self._problem.basis, np.concatenate([term.is_variance for term, _ in terms])
+        self.slopes = [
+            basis.curvature(slope.among(term.places, basis.coefficients.size))
+            for term, logs in terms
+            for slope in term.slopes(logs)
+        ]
+        self._learned = list(compress(self.slopes, is_variance))
+
+    @abstractmethod
+    def of(self, addition: Addition) -> float:
+        """tr(A⁻¹ · addition)."""
+
+    @abstractmethod
+    def effective_numbers(self, ranks: Array) -> Array:
+        """Each slope's rank less its trace."""
+
+    @abstractmethod
+    def curvature_slope(self) -> Array:
+        """The gradient of tr(A⁻¹ · information) in the coordinates, with A held."""
+
+    def solve(self, vectors: Array) -> Array:
+        return self._iterate.factor.solve(vectors, _ACCURACY)
+
+    def placed(self, term: LearnedTerm, own: Array) -> Array:
+        """Coordinates that give a term's coefficients these values."""
+        basis = self._problem.basis
+        values, is_own = np.zeros(basis.coefficients.size), np.zeros(basis.coefficients.size, bool)
+        values[term.places], is_own[term.places] = own, True
+        return basis.from_user(values) * is_own[basis.places]
+
+    def information(self, vectors: Array) -> Array:
+        """uᵀ(Q − QA⁻¹Q)v between these columns: what the data say of them, given all the other coefficients.
+
+        Each is split into the part e that a fit recovers and the rest d. Then it is eᵀQe + dᵀ(A − Q)d, in which
+        nothing cancels, however strong or weak Q is, and a solve's error counts only by its square.
+        """
+        bends = self._columns(self._by_the_rest, vectors)
+        recovered = self.solve(bends)
+        rest = vectors - recovered
+        gram = recovered.T @ self._columns(self._by_learned, recovered) + rest.T @ self._columns(
+            self._by_the_rest, rest
+        )
+        return (gram + gram.T) / 2
+
+    def _by_learned(self, vector: Array) -> Array:
+        return np.asarray(sum(slope.product(vector) for slope in self._learned))
+
+    def _by_the_rest(self, vector: Array) -> Array:
+        product = self._iterate.information.product(vector) / self._iterate.posterior.dispersion
+        return product + self._stated.product(vector)
+
+    @staticmethod
+    def _columns(product: Callable[[Array], Array], vectors: Array) -> Array:
+        return np.array([product(vector) for vector in np.ascontiguousarray(vectors.T)]).T
+
+
+class ExactTraces(Traces):
+    def of(self, addition: Addition) -> float:
+        return self._iterate.factor.trace(addition)
+
+    def effective_numbers(self, ranks: Array) -> Array:
+        return ranks - [self.of(slope) for slope in self.slopes]
+
+    def curvature_slope(self) -> Array:
+        return self._problem.batches.total(partial(_exact_slope, self._iterate.beta, self._iterate.factor))[0]
+
+
+class ProbedTraces(Traces):
+    """Hutchinson's estimates. The probes' signs are dealt by a rank that no order of rows or columns changes."""
+
+    def of(self, addition: Addition) -> float:
+        if addition.is_zero:
+            return 0.0
+        probes, solved = self._solved
+        return float(np.vdot(probes, self._columns(addition.product, solved)) / probes.shape[1])
+
+    def effective_numbers(self, ranks: Array) -> Array:
+        """What the data say of draws from each term's prior, which errs by a share of itself even where it is tiny."""
+        numbers = []
+        for term, logs in self._terms:
+            draws, count = term.draws(logs, self._signs[term.places]).T, len(term.names)
+            vectors = [*draws, *(share for draw in draws if count > 1 for share in term.shares(logs, draw))]
+            gram = self.information(np.array([self.placed(term, each) for each in vectors]).T)
+            across = gram[: len(draws), -count * len(draws) :].reshape(len(draws), len(draws), count)
+            numbers.append(across.trace() / len(draws))
+        return np.concatenate(numbers)
+
+    def curvature_slope(self) -> Array:
+        probes, solved = self._solved
+        return self._problem.batches.total(partial(_probed_slope, self._iterate.beta, probes.T, solved.T))[0]
+
+    @cached_property
+    def _signs(self) -> Array:
+        """For each of the user's coefficients."""
+        ranks = self._problem.only(None).signed_ranks
+        count = int(np.clip(_PROBED_ENTRIES // len(ranks), *_PROBES))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), count))
+        return np.asarray(signs[np.abs(ranks) - 1] * np.sign(ranks)[:, None])
+
+    @cached_property
+    def _solved(self) -> tuple[Array, Array]:
+        """Columns a and w, where the mean of a·wᵀ is A⁻¹."""
+        sizes, signs = (
+            np.sqrt(np.abs(self._iterate.curvature.diagonal))[:, None],
+            self._signs[self._problem.basis.places],
+        )
+        return np.divide(signs, sizes, out=np.zeros_like(signs), where=sizes > 0), self.solve(signs * sizes)
+
+
+@np.errstate(all="ignore")
+def _exact_slope(beta: Array, factor: Factor, batch: Batch) -> tuple[Array]:
+    return _slope(beta, batch.covariances(factor), batch)
+
+
+@np.errstate(all="ignore")
+def _probed_slope(beta: Array, probes: Array, solved: Array, batch: Batch) -> tuple[Array]:
+    products = np.einsum("pkn,pln->kln", batch.changes(probes), batch.changes(solved)) / len(probes)
+    return _slope(beta, (products + products.swapaxes(0, 1)) / 2, batch)
+
+
+def _slope(beta: Array, covariances: Array, batch: Batch) -> tuple[Array]:
+    return (batch.gradient(batch.family.curvature_slope(batch.responses.y, batch.predictor(beta), covariances)),)
