@@ -133,8 +133,9 @@ def test_each_method_gives_the_gram_matrix(method, monkeypatch):
     np.testing.assert_allclose(products.dense_gram(matrix), matrix.toarray().T @ matrix.toarray())
 
 
-@pytest.mark.parametrize("rows", [40, 900])
-def test_cells_add_up_to_the_cross_product(rows, monkeypatch):
+@pytest.mark.parametrize(("rows", "compiled_from"), [(40, 0), (40, 10**6), (900, 10**6)])
+def test_cells_add_up_to_the_cross_product(rows, compiled_from, monkeypatch):
+    monkeypatch.setattr("maxpost.designs.cells._COMPILED_ENTRIES", compiled_from)
     monkeypatch.setattr("maxpost.designs.cells._FEW_ENTRIES", 0)
     parts, weights = [part for _, part in panel(0, rows=rows)[0].pieces[1:]], np.linspace(-1, 2, rows)
     for left, right in product(parts, repeat=2):

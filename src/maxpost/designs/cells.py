@@ -12,6 +12,8 @@ Entries: TypeAlias = tuple[IntArray, IntArray, Array]
 
 # Fewer entries than this are not worth merging before the end.
 _FEW_ENTRIES = 2**21
+# SciPy takes 30 ns an entry and the compiled loop 10. A fit sums its cells several times, and numba loads once.
+_COMPILED_ENTRIES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +52,26 @@ class Cells:
         total = Cells(self.shape, self.entries + other.entries)
         if sum(len(values) for *_, values in total.entries) <= max(2 * len(self.entries[0][2]), _FEW_ENTRIES):
             return total
-        merged = total._merged().tocoo()
-        return Cells(self.shape, ((merged.row, merged.col, merged.data),))
+        merged = total.to_sparse().tocoo()
+        return Cells(self.shape, ((merged.row + 1, merged.col + 1, merged.data),))
 
     def to_sparse(self) -> Any:
-        return self._merged()[1:, 1:]
+        *places, values = zip(*self.entries, strict=True)
+        rows, columns = (np.concatenate(each, dtype=np.int32, casting="unsafe") for each in places)
+        rows -= 1
+        columns -= 1
+        return summed(rows, columns, np.concatenate(values), (self.shape[0] - 1, self.shape[1] - 1))
 
-    def _merged(self) -> Any:
-        from scipy.sparse import csr_array
 
-        rows, columns, values = zip(*self.entries, strict=True)
-        indices = tuple(np.concatenate(each, dtype=np.int32, casting="unsafe") for each in (rows, columns))
-        return csr_array((np.concatenate(values, dtype=float), indices), shape=self.shape)
+def summed(rows: IntArray, columns: IntArray, values: Array, shape: tuple[int, int]) -> Any:
+    """A CSR array of these entries, with repeats added up and without those that have a negative index."""
+    from scipy.sparse import csr_array
+
+    rows, columns = (np.require(each, np.int32, ["C", "W"]) for each in (rows, columns))
+    if len(values) < _COMPILED_ENTRIES:
+        kept = (rows >= 0) & (columns >= 0)
+        return csr_array((values[kept], (rows[kept], columns[kept])), shape, float)
+    from maxpost.designs.kernels import summed_by_row
+
+    sums, own, starts = summed_by_row(rows, columns, np.require(values, float, ["C", "W"]), *map(int, shape))
+    return csr_array((sums, own, starts.astype(np.int32 if len(sums) < 2**31 else np.int64)), shape)

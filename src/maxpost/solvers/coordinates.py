@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
-from maxpost.solvers.compiled import compiled
+from maxpost.designs.compiled import compiled
 from maxpost.solvers.descent import Step
 
 _MAX_SWEEPS = 100

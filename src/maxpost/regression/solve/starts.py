@@ -118,26 +118,26 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
 
 def rough_dispersion(problem: Problem, beta: Array) -> float:
     """From a sample's residuals at `beta`. Never 0, since a gap in nats is divided by it."""
-    sample = small_sample(problem)
+    sample = small_sample(problem, 0)
     dispersion = sample.likelihood.sums(beta).pearson / sample.totals.n if sample.totals.n else np.nan
     return dispersion if 0 < dispersion < np.inf else float(problem.totals.mean**2 * 1e-20) or 1.0
 
 
 def flat_dispersion(problem: Problem, beta: Array, rough: float) -> float | None:
     """Roughly that of the flat-prior optimum, if that leaves residuals to go by."""
-    sample, size = small_sample(problem), problem.basis.size
-    if size >= sample.totals.n or size > MAX_DENSE_PARAMETERS // 2:
+    if (size := problem.basis.size) > MAX_DENSE_PARAMETERS // 2 or size >= (sample := small_sample(problem)).totals.n:
         return None
     flat = Posterior(sample, Penalty.flat(size), rough)
+    form = sample.strategy.exact_form(flat.penalty)._replace(observed=not problem.family.is_canonical)
     try:
-        found = walk(flat, beta, DENSE._replace(observed=not problem.family.is_canonical), tolerance=1e-14)
+        found = walk(flat, beta, form, tolerance=1e-14)
     except StalledError:
         return None
     return flat.at(found.beta, None).sums.pearson / (sample.totals.n - size)
 
 
-def small_sample(problem: Problem) -> Problem:
-    return problem if problem.is_small else problem.sampled(max(3000, 10 * problem.basis.size))
+def small_sample(problem: Problem, rows_a_coefficient: int = 10) -> Problem:
+    return problem if problem.is_small else problem.sampled(max(3000, rows_a_coefficient * problem.basis.size))
 
 
 def _within_support(beta: Array, problem: Problem, penalty: Penalty) -> Array:

@@ -1,7 +1,7 @@
 """Loops that NumPy cannot express, for large problems. Importing this loads numba."""
 
 from maxpost.arrays import Array, IntArray
-from maxpost.solvers.compiled import compiled
+from maxpost.designs.compiled import compiled
 
 Stored = tuple[IntArray, IntArray, Array]
 """A CSR array's starts, columns and values."""

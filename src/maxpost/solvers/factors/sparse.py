@@ -1,11 +1,13 @@
 """Products of SciPy CSR arrays whose results are dense or few, each by the method that costs least."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.factors.interface import CELLS_AT_ONCE
+from maxpost.threads import map_threads, thread_count
 
 # Nanoseconds for a multiplication and an addition, on one core: by BLAS, of a sparse array with a dense one or with a
 # vector, in the compiled loop, and between two sparse arrays.
@@ -24,9 +26,10 @@ def cholesky_ns(size: int) -> float:
 def scaled(matrix: Any, rows: Array | BoolArray, columns: Array | BoolArray | None = None) -> Any:
     """diag(rows) · matrix · diag(columns)."""
     entries = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
-    if columns is None:
-        return type(matrix)((entries, matrix.indices, matrix.indptr), matrix.shape)
-    return type(matrix)((entries * columns[matrix.indices], matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+    if columns is not None:
+        entries *= columns[matrix.indices]
+    # SciPy sorts indices in place, so they are not shared.
+    return type(matrix)((entries, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
 
 def pairs_in(matrix: Any) -> float:
@@ -48,13 +51,21 @@ def dense_gram(matrix: Any) -> Array:
     method = min(costs, key=costs.__getitem__)
     if method == "sparse":
         return np.asarray((matrix.T @ matrix).toarray())
-    gram = np.zeros((size, size))
     if method == "compiled":
         from maxpost.solvers.factors.kernels import add_half_gram
 
-        add_half_gram(matrix.indptr, matrix.indices, matrix.data, gram)
-        return gram + gram.T
-    at_once = max(CELLS_AT_ONCE // size, size // 4)
+        starts, columns, values = _stored(matrix)
+
+        def half_of(rows: IntArray) -> Array:
+            half = np.zeros((size, size))
+            add_half_gram(starts[rows[0] : rows[1] + 1], columns, values, half)
+            return half
+
+        # Each thread has a result of its own, which must stay the smaller cost.
+        edges = np.linspace(0, len(starts) - 1, 1 + min(thread_count(), matrix.nnz // size**2 + 1)).astype(np.intp)
+        half: Array = reduce(np.add, map_threads(half_of, list(np.column_stack([edges[:-1], edges[1:]]))))
+        return half + half.T
+    gram, at_once = np.zeros((size, size)), max(CELLS_AT_ONCE // size, size // 4)
     for start in range(0, matrix.shape[0], at_once):
         rows = matrix[start : start + at_once].toarray()
         gram += rows.T @ rows
