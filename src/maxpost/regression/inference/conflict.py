@@ -76,7 +76,10 @@ class Conflict:
         if self._score_pvalue(most) > 2 * WARNING_LEVEL:
             return 1.0
         mildest = self._score_pvalue(0.8 * fall)
-        return mildest if is_sure and mildest < 1e-12 and not self._flat_factor_is_singular() else None
+        if not mildest < 1e-12 or self._flat_factor_is_singular():
+            return None
+        # With fewer rows, one pass shows whether the quadratic model's fall is really there.
+        return mildest if is_sure or (is_ample and self._score.measured_fall() >= 0.8 * fall) else None
 
     def _tail(self, df: float, statistic: float) -> float:
         return float(chdtrc(df, statistic / (1 + max(self.excess, 0) / df)))
@@ -157,9 +160,15 @@ class _Score:
         self._iterate, self._information = iterate, iterate.information.plus(1 / iterate.posterior.dispersion, None)
         self._slope = iterate.sums.gradient / iterate.posterior.dispersion
         free = refits.sum_to_zero(refits.stated).basis.only(solution.problem.basis.columns).free
-        self.fall = newton_step(self._slope, self._information.factor(free).solve).gap
+        self._step, self.fall = newton_step(self._slope, self._information.factor(free).solve)
         self.with_prior = self._least_with_prior(solution)
         self.statistic = 2 * (self.with_prior + self.fall)
+
+    def measured_fall(self) -> float:
+        """Of the loss itself, over the model's step. The fall to the least loss is no smaller."""
+        iterate = self._iterate
+        there = iterate.posterior.problem.likelihood.sums(iterate.beta + self._step)
+        return (iterate.sums.loss - there.loss) / iterate.posterior.dispersion
 
     def _least_with_prior(self, solution: Solution) -> float:
         iterate, penalty = self._iterate, solution.posterior.penalty
