@@ -10,28 +10,29 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.distribution.data.observations import observe, off_level_edges
 from maxpost.distribution.data.sample import Sample
-from maxpost.distribution.kernels.axes import INFINITE
+from maxpost.distribution.fitted import FittedLaw
 from maxpost.distribution.kernels.kernel import Kernel
-from maxpost.distribution.kernels.robust import Kinked, Student
-from maxpost.distribution.kernels.shaped import Memoryless, Powered, Shaped
-from maxpost.distribution.kernels.summed import Betas, Coin, Counts, Gammas
-from maxpost.distribution.solve.solution import FittedLaw
+from maxpost.distribution.kernels.laplace import LaplaceKernel
+from maxpost.distribution.kernels.shaped import ExponentialKernel, LocationScaleKernel, LogLocationScaleKernel
+from maxpost.distribution.kernels.student import StudentKernel
+from maxpost.distribution.kernels.summed import BernoulliKernel, BetaKernel, CountKernel, GammaKernel
 from maxpost.errors import InputError, unknown
 from maxpost.estimate.lazy import Lazy
 from maxpost.laws import LAWS, Law
+from maxpost.parametric.axes import INFINITE
 from maxpost.parametric.solution import stated_prior
 from maxpost.priors.penalty import Penalty
 
 _KERNELS: dict[str, type[Kernel]] = {
-    **dict.fromkeys(("normal", "lognormal", "logistic", "gumbel"), Shaped),
-    **dict.fromkeys(("weibull", "loglogistic"), Powered),
-    **dict.fromkeys(("poisson", "negative_binomial"), Counts),
-    "exponential": Memoryless,
-    "student_t": Student,
-    "laplace": Kinked,
-    "gamma": Gammas,
-    "beta": Betas,
-    "bernoulli": Coin,
+    **dict.fromkeys(("normal", "lognormal", "logistic", "gumbel"), LocationScaleKernel),
+    **dict.fromkeys(("weibull", "loglogistic"), LogLocationScaleKernel),
+    **dict.fromkeys(("poisson", "negative_binomial"), CountKernel),
+    "exponential": ExponentialKernel,
+    "student_t": StudentKernel,
+    "laplace": LaplaceKernel,
+    "gamma": GammaKernel,
+    "beta": BetaKernel,
+    "bernoulli": BernoulliKernel,
 }
 _SPELLINGS = {name.replace("_", ""): law for name, law in LAWS.items()}
 _SPELLINGS |= {"t": LAWS["student_t"], "gaussian": LAWS["normal"]}

@@ -14,16 +14,13 @@ from numpy.typing import ArrayLike
 from maxpost.arrays import Array
 from maxpost.distribution.assembly import law_fields, law_named
 from maxpost.distribution.data.sample import Censored, column, read_sample
+from maxpost.distribution.fitted import FittedLaw
 from maxpost.distribution.inference.bands import outlined_band, quantile_band, survival_band
-from maxpost.distribution.inference.limits import outline, parameter_limits
-from maxpost.distribution.inference.profile import AlongAxis, Peak
-from maxpost.distribution.solve.solution import FittedLaw
 from maxpost.errors import InputError, unknown, warn
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.lazy import Lazy, known
-from maxpost.estimate.profile import Track
 from maxpost.estimate.record import SAVED_LEVEL
-from maxpost.estimate.refittable import Refittable
+from maxpost.estimate.refittable import with_rows
 from maxpost.laws import LAWS, Law
 from maxpost.laws.base import Domain
 from maxpost.priors.forms import JointNormal
@@ -51,6 +48,7 @@ class DistributionEstimate(Estimate):
 
     kind: ClassVar[str] = "distribution"
 
+    _refittable: FittedLaw | None = None
     _kind_of_law: type[Law]
     _fixed: tuple[str, ...]
     _counts: Lazy[dict[str, float]]
@@ -103,23 +101,13 @@ class DistributionEstimate(Estimate):
         window = self._truncation if truncation is None else truncation
         return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
-    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
-        assert isinstance(refittable, FittedLaw)
-        return [AlongAxis(Peak.of(refittable), place) for place in np.flatnonzero(~refittable.held).tolist()]
-
     def _default_limits(self, level: float) -> Array:
-        lower, upper = parameter_limits(self._peak, self._critical(level)).T
+        lower, upper = with_rows(self._refittable, "Limits").limits.of_parameters(self._critical(level)).T
         return np.column_stack([np.minimum(lower, self._values), np.maximum(upper, self._values)])
 
     def _range(self) -> tuple[Array, Array]:
         domains = self._kind_of_law.domains.values()
         return np.array([domain.lower for domain in domains]), np.array([domain.upper for domain in domains])
-
-    @cached_property
-    def _peak(self) -> Peak:
-        """Of the likelihood that the default limits rest on."""
-        assert isinstance(self._refittable, FittedLaw)
-        return Peak.of(self._refittable if self._refittable.pooled is None else self._refittable.pooled.both)
 
     def _outline(self, level: float, method: str = "auto") -> Array | None:
         """None where the delta method is asked for, or is all that a saved model has."""
@@ -130,7 +118,7 @@ class DistributionEstimate(Estimate):
             return None
         if self._refittable is not None:
             if level not in self._known_outlines:
-                self._known_outlines[level] = outline(self._peak, critical)
+                self._known_outlines[level] = self._refittable.limits.outline(critical)
             return self._known_outlines[level]
         if self._saved_outline is None or level == SAVED_LEVEL:
             return self._saved_outline
@@ -188,8 +176,7 @@ class DistributionEstimate(Estimate):
     def _panels(self) -> list[Panel]:
         from maxpost.distribution.inference.pictures import panels
 
-        fit = self._refittable
-        return panels(self.law, self.survival, fit.sample) if isinstance(fit, FittedLaw) else []
+        return [] if self._refittable is None else panels(self.law, self.survival, self._refittable.sample)
 
     def _state(self) -> dict[str, object]:
         return {
@@ -264,9 +251,8 @@ def fit_distribution(
     with np.errstate(all="ignore"):
         sample = read_sample(x, weights, truncation)
         estimate = DistributionEstimate(**law_fields(sample, law_named(law), prior, fixed))
-    assert isinstance(estimate._refittable, FittedLaw)
     if estimate.law.discrete:
         sample.warn_if_zeros_seem_meant()
-    for limit in estimate._refittable.limits():
+    for limit in with_rows(estimate._refittable, "A fit").infinite_estimates():
         warn(f"The estimate of {limit}")
     return estimate

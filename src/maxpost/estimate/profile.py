@@ -5,7 +5,7 @@ owes no more than its first step to the standard error.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
 from math import asinh, copysign, inf, nan, sinh, sqrt
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError
-from maxpost.estimate.refittable import Refittable
+from maxpost.priors.penalty import Penalty
 
 LONGEST_STEP = 1.0
 
@@ -22,15 +22,15 @@ _MOST_STEPS = 60
 _SURELY_PAST = 100.0  # a search that cannot even begin has met a wall
 _FARTHEST_ROOT = 1400.0  # a search for the crossing needs finite values
 _LEVEL_NATS, _LEVEL_TRAVEL = 1e-3, 4.0
-# A spring this many standard errors wide holds the parameter. Wherever it settles lies exactly on the
-# profile, so the spring need not be stiff, and the problem stays well conditioned.
-_SPRINGS = (2e-2, 2e-4, 2e-6)
+# A normal prior this many standard errors wide holds the parameter. Wherever it comes to rest lies exactly on the
+# profile, so the prior need not be narrow, and the problem stays well conditioned.
+_WIDTHS = (2e-2, 2e-4, 2e-6)
 
 
 class ProfilePoint(NamedTuple):
     """A point of a profile. After a stall `height` is only an upper bound, and once lost it says nothing.
 
-    `root` is how many standard errors out it lies, from a track that knows better than √(2·rise).
+    `root` is how many standard errors out it lies, from a profile that knows better than √(2·rise).
     """
 
     x: Array
@@ -39,68 +39,62 @@ class ProfilePoint(NamedTuple):
     root: float | None = None
 
 
-class Track(ABC):
-    """The profile of the parameter at `place`, along a coordinate in which a step of 1 is a large one.
+class Profile(ABC):
+    """Of the parameter at `place`, along a coordinate in which a step of 1 is a large one.
 
-    `ends` are those of the parameter's range, where that is known. From a spot within `tolerance` standard
+    By default the steps are even within a few errors of the optimum, and grow beyond. `unit` is about one error.
+    `ends` are those of the parameter's range, where that is known. From a point within `tolerance` standard
     errors of a limit, the last stretch is taken without looking.
     """
 
     ends = (-inf, inf)
     tolerance = 0.0
 
-    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int) -> None:
-        self.refittable, self.optimum, self.place = refittable, optimum, place
-
-    @abstractmethod
-    def first_step(self, side: int, critical: float) -> tuple[float, float]:
-        """The value to set out from, and a step that lowers it for `side` −1 and raises it for 1."""
-
-    @abstractmethod
-    def moved(self, value: float, step: float) -> float: ...
+    def __init__(self, optimum: ProfilePoint, place: int, unit: float, penalty: Penalty) -> None:
+        self.optimum, self.place, self.unit, self.penalty = optimum, place, unit, penalty
+        self.centre = float(optimum.x[place])
 
     @abstractmethod
     def at(self, start: Array, value: float) -> ProfilePoint:
         """The least objective with the parameter held. It is blocked where its range ends."""
 
-    def reported(self, value: float) -> float:
-        """A value as users see it."""
-        return value
+    def first_step(self, side: int, critical: float) -> tuple[float, float]:
+        """The value to set out from, and a step that lowers it for `side` −1 and raises it for 1."""
+        return self.centre, side * asinh(critical / 4)
+
+    def moved(self, value: float, step: float) -> float:
+        moved = self.centre + 4 * self.unit * sinh(asinh((value - self.centre) / (4 * self.unit)) + step)
+        return min(max(moved, self.ends[0]), self.ends[1])
 
     def stiffen(self) -> bool:
         """Hold the parameter more firmly from now on, if that can be done."""
         return False
 
+    @np.errstate(all="ignore")
+    def limits(self, critical: float) -> list[float]:
+        """The lower and upper limit, where the objective has risen by `critical² / 2`, or else the range ends.
 
-class Outwards(Track):
-    """Steps that are even within a few errors of the optimum, and grow beyond. `unit` is about one error."""
-
-    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int, unit: float) -> None:
-        super().__init__(refittable, optimum, place)
-        self._centre, self._unit = float(optimum.x[place]), unit
-
-    def first_step(self, side: int, critical: float) -> tuple[float, float]:
-        return self._centre, side * asinh(critical / 4)
-
-    def moved(self, value: float, step: float) -> float:
-        return self._centre + 4 * self._unit * sinh(asinh((value - self._centre) / (4 * self._unit)) + step)
+        A limit is NaN if the likelihood becomes infinite, or is lost in rounding, on the way there.
+        """
+        return [_limit(self, side, critical) for side in (-1, 1)]
 
 
-class Spring(Outwards):
-    """Holds a parameter by adding to its prior, which any model allows."""
+Least = Callable[[Penalty, Array], tuple[Array, float]]
 
-    def __init__(self, refittable: Refittable, optimum: ProfilePoint, place: int, unit: float) -> None:
-        super().__init__(refittable, optimum, place, unit)
-        self._widths = list(_SPRINGS)
+
+class _Penalised(Profile):
+    def __init__(self, least: Least, optimum: ProfilePoint, place: int, unit: float, penalty: Penalty) -> None:
+        super().__init__(optimum, place, unit, penalty)
+        self._least, self._widths = least, list(_WIDTHS)
 
     def at(self, start: Array, value: float) -> ProfilePoint:
-        place, width = self.place, self._widths[0] * self._unit
+        place, width = self.place, self._widths[0] * self.unit
         try:
-            x, objective = self.refittable.least(self.refittable.penalty.anchored(place, value, width), start)
+            x, objective = self._least(self.penalty.anchored(place, value, width), start)
         except ConvergenceError:
             return ProfilePoint(start, nan, "lost")
         stretch = (x[place] - value) / width
-        blocked = abs(x[place] - start[place]) < 1e-6 * self._unit and abs(stretch) > 1
+        blocked = abs(x[place] - start[place]) < 1e-6 * self.unit and abs(stretch) > 1
         return ProfilePoint(x, objective - stretch**2 / 2, "blocked" if blocked else "found")
 
     def stiffen(self) -> bool:
@@ -110,81 +104,80 @@ class Spring(Outwards):
         return True
 
 
-@np.errstate(all="ignore")
-def profile_limits(track: Track, critical: float) -> Sequence[float]:
-    """The lower and upper limit, where the objective has risen by `critical² / 2`, or else the range ends.
+def penalised_limits(least: Least, penalty: Penalty, values: Array, se: Array, critical: float) -> Array:
+    """Profile limits by the penalty method, which any model allows: a parameter is held by adding to its prior."""
+    optimum, limits = ProfilePoint(*least(penalty, values)), np.outer(np.where(se == 0, values, nan), [1, 1])
+    for place in np.flatnonzero(se > 0).tolist():
+        limits[place] = _Penalised(least, optimum, place, se[place], penalty).limits(critical)
+    return limits
 
-    A limit is NaN if the likelihood becomes infinite, or is lost in rounding, on the way there.
-    """
-    return [track.reported(_limit(track, side, critical)) for side in (-1, 1)]
 
-
-def _limit(track: Track, side: int, critical: float) -> float:
-    if track.optimum.x[track.place] == track.ends[side > 0]:
-        return track.ends[side > 0]
-    (value, step), last, travel = track.first_step(side, critical), track.optimum, 0.0
+def _limit(profile: Profile, side: int, critical: float) -> float:
+    if profile.optimum.x[profile.place] == profile.ends[side > 0]:
+        return profile.ends[side > 0]
+    (value, step), last, travel = profile.first_step(side, critical), profile.optimum, 0.0
     for _ in range(_MOST_STEPS):
-        spot = track.at(last.x, ahead := track.moved(value, step))
-        excess = _excess(track, spot, critical)
-        if spot.state == "lost" or (spot.state == "stalled" and 0 < excess < _SURELY_PAST):
+        point = profile.at(last.x, ahead := profile.moved(value, step))
+        excess = _excess(profile, point, critical)
+        if point.state == "lost" or (point.state == "stalled" and 0 < excess < _SURELY_PAST):
             if abs(step) < LONGEST_STEP / 20:
                 return nan
             step /= 4
             continue
-        if excess > track.tolerance:
-            spot = _crossing(track, (last, spot), value, step, critical)
-            # Where the profile bends down more sharply than a spring bends up, the spring jumps.
-            if not abs(_excess(track, spot, critical)) < 1e-3 and track.stiffen():
-                return _limit(track, side, critical)
-            return nan if spot.state == "lost" else float(spot.x[track.place])
-        if spot.state == "blocked":
-            return float(spot.x[track.place])
-        gained = excess - _excess(track, last, critical)
-        left = -excess / gained if track.tolerance and gained > 0 else inf
-        if abs(excess) < track.tolerance:
-            return track.moved(ahead, step * left) if abs(left) < 1 else ahead
+        if excess > profile.tolerance:
+            point = _crossing(profile, (last, point), value, step, critical)
+            # Where the profile bends down more sharply than the holding prior bends up, the parameter jumps.
+            if not abs(_excess(profile, point, critical)) < 1e-3 and profile.stiffen():
+                return _limit(profile, side, critical)
+            return nan if point.state == "lost" else float(point.x[profile.place])
+        if point.state == "blocked":
+            return float(point.x[profile.place])
+        gained = excess - _excess(profile, last, critical)
+        left = -excess / gained if profile.tolerance and gained > 0 else inf
+        if abs(excess) < profile.tolerance:
+            return profile.moved(ahead, step * left) if abs(left) < 1 else ahead
         travel += abs(step)
         # A wide prior makes the objective rise again, however long the likelihood has been level.
-        level = not track.refittable.penalty.covered.any() and (
-            abs(spot.height - last.height) < _LEVEL_NATS * min(-excess, 1) ** 2 * abs(step)
+        level = not profile.penalty.covered.any() and (
+            abs(point.height - last.height) < _LEVEL_NATS * min(-excess, 1) ** 2 * abs(step)
         )
-        if travel > _LEVEL_TRAVEL and (level or spot.state == "stalled"):
+        if travel > _LEVEL_TRAVEL and (level or point.state == "stalled"):
             break
-        last, value, step = spot, ahead, copysign(min(min(left, 2) * abs(step), LONGEST_STEP), step)
-    return track.ends[side > 0]
+        last, value, step = point, ahead, copysign(min(min(left, 2) * abs(step), LONGEST_STEP), step)
+    return profile.ends[side > 0]
 
 
 def _crossing(
-    track: Track, bracket: tuple[ProfilePoint, ProfilePoint], value: float, step: float, critical: float
+    profile: Profile, bracket: tuple[ProfilePoint, ProfilePoint], value: float, step: float, critical: float
 ) -> ProfilePoint:
     from scipy.optimize import brentq
 
     @cache
-    def spot(share: float) -> ProfilePoint:
+    def point_at(share: float) -> ProfilePoint:
         if share in (0, 1):
             return bracket[int(share)]
         # From the inner side, the search follows the valley that holds the optimum.
-        return track.at(bracket[0].x, track.moved(value, step * share))
+        return profile.at(bracket[0].x, profile.moved(value, step * share))
 
     tried: list[tuple[float, float]] = []
 
     def excess(share: float) -> float:
-        tried.append((share, found := _excess(track, spot(share), critical)))
-        return 0.0 if abs(found) < track.tolerance else found
+        tried.append((share, found := _excess(profile, point_at(share), critical)))
+        return 0.0 if abs(found) < profile.tolerance else found
 
-    share = brentq(excess, 0, 1, xtol=max(1e-10, track.tolerance / 100), disp=False)
+    share = brentq(excess, 0, 1, xtol=max(1e-10, profile.tolerance / 100), disp=False)
     (nearest, miss), (second, second_miss) = sorted(tried, key=lambda pair: abs(pair[1]))[:2]
-    if not abs(miss) < min(track.tolerance, abs(second_miss)):
-        return spot(share)
-    x = spot(nearest).x.copy()
+    if not abs(miss) < min(profile.tolerance, abs(second_miss)):
+        return point_at(share)
+    x = point_at(nearest).x.copy()
     share = min(max(nearest - miss * (second - nearest) / (second_miss - miss), 0), 1)
-    x[track.place] = track.moved(value, step * share)
-    return spot(nearest)._replace(x=x)
+    x[profile.place] = profile.moved(value, step * share)
+    return point_at(nearest)._replace(x=x)
 
 
-def _excess(track: Track, spot: ProfilePoint, critical: float) -> float:
-    """How far past the limit a spot is, in standard errors, in which the profile is nearly straight."""
-    if spot.root is not None:
-        return min(spot.root, _FARTHEST_ROOT) - critical
-    rise = spot.height - track.optimum.height
+def _excess(profile: Profile, point: ProfilePoint, critical: float) -> float:
+    """How far past the limit a point is, in standard errors, in which the profile is nearly straight."""
+    if point.root is not None:
+        return min(point.root, _FARTHEST_ROOT) - critical
+    rise = point.height - profile.optimum.height
     return (sqrt(2 * max(rise, 0)) if 2 * rise < _FARTHEST_ROOT**2 else _FARTHEST_ROOT) - critical

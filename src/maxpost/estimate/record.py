@@ -14,9 +14,8 @@ from maxpost.arrays import Array, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.lazy import Lazy, known
-from maxpost.estimate.profile import ProfilePoint, Spring, Track, profile_limits
 from maxpost.estimate.ranges import Unbounded
-from maxpost.estimate.refittable import Refittable
+from maxpost.estimate.refittable import Refittable, with_rows
 from maxpost.laws import Law
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
@@ -153,7 +152,7 @@ class EstimateRecord:
 
     def prior_effect(self) -> pd.DataFrame:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
-        self._with_rows("prior_effect()")
+        with_rows(self._refittable, "prior_effect()")
         mle, shift = self._mle[0], self._shift()
         return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
 
@@ -224,11 +223,6 @@ class EstimateRecord:
         """This kind's own dataclass fields, from the entries that `_state` wrote."""
         return {}
 
-    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
-        """A track for each parameter that has a profile."""
-        optimum = ProfilePoint(*refittable.least(refittable.penalty, self._values))
-        return [Spring(refittable, optimum, place, se[place]) for place in np.flatnonzero(se > 0).tolist()]
-
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""
         root = self._root("Its use as a prior")
@@ -244,7 +238,7 @@ class EstimateRecord:
     @cached_property
     def _mle(self) -> tuple[Array, Array]:
         """The maximum-likelihood estimate and its standard errors, which cost a second fit."""
-        return self._saved_mle or self._with_rows("prior_effect()").mle()
+        return self._saved_mle or with_rows(self._refittable, "prior_effect()").mle()
 
     def _shows_prior_effect(self) -> bool:
         if self._refittable is None:
@@ -339,10 +333,7 @@ class EstimateRecord:
         return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
 
     def _profile_limits(self, level: float, se: Array) -> Array:
-        critical, limits = self._critical(level), np.outer(np.where(se == 0, self._values, np.nan), [1, 1])
-        for track in self._tracks(self._with_rows("A profile"), se):
-            limits[track.place] = profile_limits(track, critical)
-        return limits
+        return with_rows(self._refittable, "A profile").profile_limits(self._values, se, self._critical(level))
 
     def _wald_limits(self, level: float) -> Array:
         critical = self._critical(level)
@@ -361,14 +352,6 @@ class EstimateRecord:
         if (covariance := self._uncertainty(purpose)).root is None:
             raise InputError(f"{purpose} cannot be had. {covariance.note}")
         return covariance.root
-
-    def _with_rows(self, purpose: str) -> Refittable:
-        if self._refittable is None:
-            raise InputError(
-                f"{purpose} needs the rows, which a loaded, pickled or streamed estimate does not hold. "
-                "Fit the model again on data in memory."
-            )
-        return self._refittable
 
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd

@@ -1,8 +1,10 @@
 """What an estimate asks of the model behind it, for as long as the rows are at hand."""
 
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.errors import InputError
+from maxpost.estimate.profile import penalised_limits
 from maxpost.priors.penalty import Penalty
 
 
@@ -24,3 +26,19 @@ class Refittable(Protocol):
 
     def identified(self, covered: BoolArray) -> int:
         """How many directions among the `covered` parameters the data determine, given the others."""
+
+    def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
+        """Shape (parameters, 2), from the estimates and their errors. NaN where there is no profile."""
+        return penalised_limits(self.least, self.penalty, values, se, critical)
+
+
+Kind = TypeVar("Kind", bound=Refittable)
+
+
+def with_rows(refittable: Kind | None, purpose: str) -> Kind:
+    if refittable is None:
+        raise InputError(
+            f"{purpose} needs the rows, which a loaded, pickled or streamed estimate does not hold. "
+            "Fit the model again on data in memory."
+        )
+    return refittable

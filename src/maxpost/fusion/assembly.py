@@ -14,11 +14,11 @@ from maxpost.estimate.fingerprint import fingerprint
 from maxpost.estimate.lazy import Lazy
 from maxpost.fusion.inference.agreement import Agreement, agreement
 from maxpost.fusion.inference.conflict import retested
-from maxpost.fusion.inference.retained import Kept, Rows
+from maxpost.fusion.inference.retained import FittedReadings, RetainedFit
 from maxpost.fusion.model.arguments import Bounds, UserFunction, checked_bounds, named_start, start_or_prior
 from maxpost.fusion.model.curves import CurveReadings
 from maxpost.fusion.model.linear import LinearReadings
-from maxpost.fusion.model.noise import LaplaceNoise, LawNoise, Noise, UnknownNoise, stated_noise
+from maxpost.fusion.model.noise import LaplaceNoise, LawNoise, ReadingNoise, UnknownNoise, stated_noise
 from maxpost.fusion.model.readings import Readings
 from maxpost.fusion.model.unknown_noise import solve_with_noise, unknown_noise
 from maxpost.parametric.solution import least, solve, stated_prior
@@ -74,7 +74,7 @@ def _check_size(name: str, sizes: Array | float) -> None:
 
 
 def _curve(
-    z: object, values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, observed: bool
+    z: object, values: Array, model: Any, noise: ReadingNoise | None, start: Any, bounds: Bounds | None, observed: bool
 ) -> _Problem:
     limits = checked_bounds(bounds, tuple(start), start)
     function = UserFunction(model, start, "model")
@@ -89,7 +89,12 @@ def _curve(
 
 
 def _linear(
-    values: Array, model: Any, noise: Noise | None, start: Any, bounds: Bounds | None, names: tuple[str, ...] | None
+    values: Array,
+    model: Any,
+    noise: ReadingNoise | None,
+    start: Any,
+    bounds: Bounds | None,
+    names: tuple[str, ...] | None,
 ) -> _Problem:
     if values.squeeze().ndim > 1:
         raise InputError(
@@ -159,14 +164,12 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float, state
             f"No parameters were found under which noise={noise.law!r} could have given every reading, "
             f"such as z[{impossible.argmax()}]. Use a wider law."
         )
-    rows = Rows(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
-    kept = Kept.of(solution, rows, eager=problem.form == "function", noise_df=noise_df)
-    verdict = Agreement() if estimated else agreement(kept, whole, u)
+    rows = FittedReadings(z, fitted, sd or noise.scale, u / (sd or 1) if estimated else noise.scores(u))
+    fit = RetainedFit.of(solution, rows, eager=problem.form == "function", noise_df=noise_df)
+    verdict = Agreement() if estimated else agreement(fit, whole, u)
     notes = ["The model fits the readings exactly, so the noise and the errors are 0."] * (estimated and not sd)
     return dict(
-        **kept.fields(
-            extra_parameters=estimated, notes=[*notes, *verdict.notes], retest=partial(retested, kept, stated)
-        ),
+        **fit.fields(extra_parameters=estimated, notes=[*notes, *verdict.notes], retest=partial(retested, fit, stated)),
         n=float(len(z)),
         residual_df=len(z) - solution.effective_parameters() if estimated else noise_df,
         _fingerprint=Lazy(lambda: tuple(fingerprint(z, None, False))),

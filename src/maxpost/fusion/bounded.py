@@ -7,22 +7,20 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-import numpy as np
-
 from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
 from maxpost.estimate.base import Estimate
-from maxpost.estimate.profile import Track
-from maxpost.estimate.refittable import Refittable
+from maxpost.estimate.refittable import with_rows
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.inference.limits import default_limits
-from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.inference.retained import RetainedFit
 from maxpost.fusion.model.arguments import argument_names, named_start
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class BoundedEstimate(Estimate):
     _bounds: tuple[Array, Array]
+    _refittable: RetainedFit | None = None
 
     def _named_bounds(self) -> dict[str, tuple[float, float]]:
         pairs = zip(self.names, *(side.tolist() for side in self._bounds), strict=True)
@@ -33,15 +31,8 @@ class BoundedEstimate(Estimate):
         text = ", ".join(shown[:6]).replace("-inf <= ", "").replace(" <= inf", "") + ", …" * (len(shown) > 6)
         return {"Bounds": text} if shown else {}
 
-    def _tracks(self, refittable: Refittable, se: Array) -> list[Track]:
-        assert isinstance(refittable, Kept)
-        return super()._tracks(
-            refittable, np.where(np.isnan(se), refittable.strides(), se) if np.isnan(se).any() else se
-        )
-
     def _default_limits(self, level: float) -> Array:
-        assert isinstance(self._refittable, Kept)
-        return default_limits(self._refittable, self._critical(level))
+        return default_limits(with_rows(self._refittable, "Limits"), self._critical(level))
 
     def _range(self) -> tuple[Array, Array]:
         return self._bounds

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
 from maxpost.estimate.document import prior_entry, read_prior
+from maxpost.estimate.refittable import with_rows
 from maxpost.estimate.saved import Saved
 from maxpost.fusion.assembly import column_names, fusion_fields
 from maxpost.fusion.bounded import BoundedEstimate
-from maxpost.fusion.inference.retained import Kept, Rows
+from maxpost.fusion.inference.retained import FittedReadings
 from maxpost.fusion.model.arguments import Bounds
 from maxpost.laws import Law
 from maxpost.report.numbers import count, number, pvalue
@@ -107,11 +108,10 @@ class Fusion(BoundedEstimate):
         )
         return Fusion(**fields)
 
-    def _rows(self, purpose: str) -> Rows:
-        refittable = self._with_rows(purpose)
-        assert isinstance(refittable, Kept)
-        assert refittable.rows is not None
-        return refittable.rows
+    def _rows(self, purpose: str) -> FittedReadings:
+        rows = with_rows(self._refittable, purpose).rows
+        assert rows is not None
+        return rows
 
     def _description(self) -> Description:
         if isinstance(self.noise, Law):
@@ -120,7 +120,7 @@ class Fusion(BoundedEstimate):
             noise = f"sd {number(self.noise)}, {self._noise_form}"
         else:
             noise = "a covariance matrix" if self._noise_form == "correlated" else "an sd for each reading"
-        facts = {"Readings": count(self.n), "Noise": noise, **self._bound_facts()}
+        facts = {"Readings": count(self.n), "ReadingNoise": noise, **self._bound_facts()}
         if self._information == "expected":
             facts["Errors"] = "from the expected information"
         measures = {}

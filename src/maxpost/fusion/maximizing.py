@@ -15,9 +15,10 @@ from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError
 from maxpost.estimate.lazy import known
 from maxpost.estimate.record import SAVED_LEVEL
+from maxpost.estimate.refittable import with_rows
 from maxpost.fusion.bounded import BoundedEstimate
 from maxpost.fusion.inference.conflict import retested
-from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.inference.retained import RetainedFit
 from maxpost.fusion.model.arguments import (
     Bounds,
     UserFunction,
@@ -64,8 +65,7 @@ class Maximum(BoundedEstimate):
         weights = np.square(self._uncertainty("Intervals").se[old, None] / se)
         extra = (limits[old] - self._values[old, None]) * np.fmin(np.fmax(weights * excess, 0), _MOST_STRETCH)
         limits[old] += np.where(np.isfinite(extra), extra, 0)
-        assert isinstance(self._refittable, Kept)
-        return np.clip(limits.T, *self._refittable.ends).T
+        return np.clip(limits.T, *with_rows(self._refittable, "Limits").ends).T
 
     def _without_rows(self) -> Self:
         return replace(super()._without_rows(), _first=None)
@@ -107,6 +107,6 @@ def maximize(
     if np.prod(function.shape) != 1:
         raise InputError(f"loglik returns shape {function.shape}. It must return one number: add .sum().")
     with np.errstate(all="ignore"):
-        kept = Kept.of(solve(UserLikelihood(function, limits), [function.start], prior), None, eager=True)
-    fields = kept.fields(retest=partial(retested, kept, stated))
+        fit = RetainedFit.of(solve(UserLikelihood(function, limits), [function.start], prior), None, eager=True)
+    fields = fit.fields(retest=partial(retested, fit, stated))
     return Maximum(**fields, n=count, _fingerprint=known(None), _bounds=limits)

@@ -41,40 +41,40 @@ class Expansion(NamedTuple):
 
 
 def modified_root(
-    peak: Expansion,
+    optimum: Expansion,
     point: Expansion,
     place: int,
     reach: float,
     trust: float,
     opposite: Callable[[], Expansion | None] | None = None,
 ) -> float:
-    """How many standard errors from the `peak` a `spot` on the profile of the parameter at `place` counts as.
+    """How many standard errors from the `optimum` a `point` on the profile of the parameter at `place` counts as.
 
     Args:
         reach: A length in that parameter's coordinate, with the sign of the way out: its standard error or, if the
-            peak is on its bound or kink, the distance from there.
+            optimum is on its bound or kink, the distance from there.
         trust: The share that counts of a correction that narrows: 1 where the prior is the user's, or matches
             repeated sampling. One that widens always counts in full.
-        opposite: Gives a spot on the other side of the peak, for a correction so large that it needs its second order.
+        opposite: Gives a point on the other side, for a correction so large that it needs its second order.
     """
-    rise = point.height - peak.height
+    rise = point.height - optimum.height
     if not 0 < rise < inf:
         return 0.0 if rise <= 0 else inf
-    others = peak.free & point.free
+    others = optimum.free & point.free
     others[place] = False
-    slope, narrowing = _across(peak, point, place, others)
+    slope, narrowing = _across(optimum, point, place, others)
     root, steepness = sqrt(2 * rise), slope * reach
     # Where a profile levels off the formula runs away, so it may shift no more than for the smallest samples.
     most = 1 + sqrt(np.count_nonzero(others) / 2)
-    if not peak.free[place]:
+    if not optimum.free[place]:
         share = max(1 + min(narrowing, 0) / rise, 0)
         return max(_from_bound(share * rise, share * steepness), min(root, 1) * (root - most))
     log_ratio = log(steepness / root) if steepness > 0 else -inf
-    shift = (log_ratio + narrowing + peak.log_prior[place] - point.log_prior[place]) / max(root, _FADING_ROOT)
+    shift = (log_ratio + narrowing + optimum.log_prior[place] - point.log_prior[place]) / max(root, _FADING_ROOT)
     if opposite and abs(narrowing) > _SLIGHT * root**2 and root > _FADING_ROOT and (other := opposite()):
-        bend = _second_order(peak, other, place, others, root, narrowing)
+        excess = _second_order(optimum, other, place, others, root, narrowing)
         # The cap is for a first-order formula, and a spread among many parameters needs more.
-        shift, most = shift + bend, 2 * most if bend else most
+        shift, most = shift + excess, 2 * most if excess else most
     most *= min(root / _FADING_ROOT, 1)
     shift = min(max(float(shift), -most), most) if shift == shift else 0.0
     return root + min(shift, trust * shift)
@@ -87,31 +87,31 @@ def reach_from_bound(slope: Array, se: Array, critical: float) -> Array:
     return np.where(beyond < _FAR_BEYOND, reach, -log_tail / slope)
 
 
-def _across(peak: Expansion, point: Expansion, place: int, others: BoolArray) -> tuple[float, float]:
-    """The profile's slope, and the log of the prior mass that suits the `others` at the peak, over that at the spot."""
+def _across(optimum: Expansion, point: Expansion, place: int, others: BoolArray) -> tuple[float, float]:
+    """The profile's slope, and the log of the prior mass that suits the `others` at the optimum, over that here."""
     slope = float(point.gradient[place])
     if not others.any():
         return slope, 0.0
-    there, here = (Cholesky(each.curvature[others][:, others]) for each in (peak, point))
+    there, here = (Cholesky(each.curvature[others][:, others]) for each in (optimum, point))
     if not (there.least_pivot and here.least_pivot):
         return slope, 0.0
     # The search stopped a little off the ridge, where a narrow one is steep.
     slope -= float(point.curvature[place, others] @ here.solve(point.gradient[others]))
-    total = (here.log_determinant() - there.log_determinant()) / 2 + (peak.log_prior - point.log_prior)[others].sum()
+    total = (here.log_determinant() - there.log_determinant()) / 2 + (optimum.log_prior - point.log_prior)[others].sum()
     return slope, float(total) if -_LEVEL_NATS * np.count_nonzero(others) < total < inf else 0.0
 
 
 def _second_order(
-    peak: Expansion, other: Expansion, place: int, others: BoolArray, root: float, narrowing: float
+    optimum: Expansion, other: Expansion, place: int, others: BoolArray, root: float, narrowing: float
 ) -> float:
     """What `root + narrowing / root` lacks, as with many parameters beside a spread.
 
-    The narrowing is taken as a·r + b·r² through both spots. The root of r²/2 plus that, from its own least, is exact.
+    The narrowing is taken as a·r + b·r² through both points. The root of r²/2 plus that, from its own least, is exact.
     """
-    if not (other.height > peak.height and other.free[others].all()):
+    if not (other.height > optimum.height and other.free[others].all()):
         return 0.0
-    back = sqrt(2 * (other.height - peak.height))
-    b = (narrowing / root + _across(peak, other, place, others)[1] / back) / (root + back)
+    back = sqrt(2 * (other.height - optimum.height))
+    b = (narrowing / root + _across(optimum, other, place, others)[1] / back) / (root + back)
     if not -0.5 < b < 0:
         return 0.0
     a, steepness = narrowing / root - b * root, sqrt(1 + 2 * b)
@@ -119,12 +119,12 @@ def _second_order(
 
 
 def _from_bound(rise: float, leverage: float) -> float:
-    """The root whose two tails equal the one beyond the spot, under a normal law that is cut at the bound.
+    """The root whose two tails equal the one beyond the point, under a normal law that is cut at the bound.
 
-    That law has the spot's `rise`, and its `leverage`: the slope times the distance. With no event in n trials,
+    That law has the point's `rise`, and its `leverage`: the slope times the distance. With no event in n trials,
     the 95% limit is then the familiar 3/n, where the plain root gives 1.92/n.
     """
-    bend = leverage - rise
-    beyond = min(max(rise - bend, 0) / sqrt(2 * bend), _FAR_BEYOND) if bend > 0 else _FAR_BEYOND
+    excess = leverage - rise
+    beyond = min(max(rise - excess, 0) / sqrt(2 * excess), _FAR_BEYOND) if excess > 0 else _FAR_BEYOND
     log_tail = log_ndtr(-sqrt(beyond * beyond + 2 * rise)) - log_ndtr(-beyond)
     return -float(ndtri_exp(log_tail - log(2)))

@@ -13,17 +13,15 @@ from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy, known
-from maxpost.parametric.likelihood import Likelihood, Posterior, prior_centre
-from maxpost.parametric.modes import Mode, best_mode
+from maxpost.estimate.profile import penalised_limits
+from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior, prior_centre
+from maxpost.parametric.modes import best_mode
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
-from maxpost.solvers.local import Curvature, Local
 from maxpost.solvers.proximal import on_kink
 from maxpost.solvers.roots import Root
-
-__all__ = ["Curvature", "Likelihood", "Local", "Posterior", "Solution", "least", "solve", "stated_prior"]
 
 
 def stated_prior(prior: object, names: Sequence[str], fixed: Collection[str] = ()) -> tuple[Prior, Penalty]:
@@ -37,32 +35,38 @@ def stated_prior(prior: object, names: Sequence[str], fixed: Collection[str] = (
     return parsed, Penalty.of([each._replace(places=estimated[each.places]) for each in assignments], len(names))
 
 
-def solve(likelihood: Likelihood, starts: Sequence[Array], prior: object = None) -> "Solution":
+def solve(
+    likelihood: ParametricLikelihood, starts: Sequence[Array], prior: object = None, fixed: Array | None = None
+) -> "ParametricFit":
     """The mode of the posterior in the parameters as named: the best verified optimum from `starts`.
 
+    `fixed` is NaN for the parameters to estimate.
     Raises `NoEstimateError`, with the parameters at fault in `.columns`, or `ConvergenceError`.
     """
-    parsed, penalty = stated_prior(prior, likelihood.names)
+    held = [] if fixed is None else np.array(likelihood.names)[fixed == fixed].tolist()
+    parsed, penalty = stated_prior(prior, likelihood.names, held)
     with np.errstate(all="ignore"):
-        objective = Posterior(likelihood, penalty)
+        objective = ParametricPosterior(likelihood, penalty, fixed)
         mode = best_mode(objective, _starts(objective, [np.array(start, float) for start in starts]))
-    return Solution(likelihood, parsed, penalty, mode)
+    return ParametricFit(likelihood, parsed, penalty, mode, objective.fixed)
 
 
-def least(likelihood: Likelihood, penalty: Penalty, start: Array) -> tuple[Array, float]:
+def least(
+    likelihood: ParametricLikelihood, penalty: Penalty, start: Array, fixed: Array | None = None
+) -> tuple[Array, float]:
     """Where likelihood + `penalty` is least, and that value or infimum, unverified. Raises `StalledError`."""
     with np.errstate(all="ignore"):
-        objective = Posterior(likelihood, penalty)
+        objective = ParametricPosterior(likelihood, penalty, fixed)
         x = likelihood.minimum(objective, objective.settled(start))
         return x, objective.at(x).value
 
 
-def _starts(objective: Posterior, starts: list[Array]) -> list[Array]:
+def _starts(objective: ParametricPosterior, starts: list[Array]) -> list[Array]:
     """The starts, moved into the prior's support, and the prior's median: a law may add a second mode."""
     laws, (lower, upper, *_) = objective.penalty.laws(), objective.terrain
     if not laws:
         return starts
-    if (clash := lower >= upper).any():
+    if (clash := (lower >= upper) & ~objective.held).any():
         names = [objective.likelihood.names[place] for place in np.flatnonzero(clash)]
         raise InputError(f"The prior of {listed(names)} allows no value within its bounds. Choose another law.")
     median, outside = prior_centre(objective.penalty, starts[0]), np.zeros((len(starts), len(lower)), bool)
@@ -74,24 +78,29 @@ def _starts(objective: Posterior, starts: list[Array]) -> list[Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class ParametricFit:
     """A verified mode. It is also the `Refittable` of the estimate made from its `fields`."""
 
-    likelihood: Likelihood
+    likelihood: ParametricLikelihood
     prior: Prior
     penalty: Penalty
     mode: Mode
+    fixed: Array
+
+    def objective(self, penalty: Penalty | None = None) -> ParametricPosterior:
+        """Under the fit's own prior, or another."""
+        return ParametricPosterior(self.likelihood, penalty or self.penalty, self.fixed)
 
     @cached_property
     def held(self) -> BoolArray:
-        """The parameters that were stated and not estimated: those whose bounds are equal."""
-        held: BoolArray = self.likelihood.lower == self.likelihood.upper
+        """The parameters that were stated and not estimated. `fixed` is NaN for the others."""
+        held: BoolArray = self.fixed == self.fixed
         return held
 
     @cached_property
     def ends(self) -> tuple[Array, Array]:
         """The range of each parameter, within the prior's support."""
-        return Posterior(self.likelihood, self.penalty).terrain[:2]
+        return self.objective().terrain[:2]
 
     def fields(
         self, *, extra_parameters: float = 0, notes: Sequence[str] = (), retest: Callable[[float], float] | None = None
@@ -121,6 +130,10 @@ class Solution:
     def covariance(self) -> Covariance:
         return self._covariance(self.mode)
 
+    def root(self) -> Array:
+        """Of the covariance of all the parameters."""
+        return _padded_root(self.mode)
+
     def effective_parameters(self) -> float:
         """The share of each parameter's curvature that the data supply. One held by a kink counts 0."""
         x, free, root = self.mode.x, self.mode.free, self.mode.root
@@ -132,7 +145,10 @@ class Solution:
         return max(float(estimated - self._on_kink().sum() - from_prior), 0.0)
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
-        return least(self.likelihood, penalty, start)
+        return least(self.likelihood, penalty, start, self.fixed)
+
+    def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
+        return penalised_limits(self.least, self.penalty, values, se, critical)
 
     @np.errstate(all="ignore")
     def mle(self) -> tuple[Array, Array]:
@@ -155,16 +171,13 @@ class Solution:
         return rank(np.ones_like(covered)) - (0 if covered.all() else rank(~covered))
 
     def _flat_mode(self) -> Mode:
-        return best_mode(Posterior(self.likelihood, Penalty.flat(len(self.mode.x))), [self.mode.x])
+        return best_mode(self.objective(Penalty.flat(len(self.fixed))), [self.mode.x])
 
     def _covariance(self, mode: Mode) -> Covariance:
         """A stated parameter has an error of 0, and one on a bound or a kink has none."""
-        root = mode.root
-        if len(root) == len(mode.x):
-            return Covariance(np.hypot.reduce(root, axis=1), Root(root))  # squares could underflow
-        root = np.zeros((len(mode.x), len(root)))
-        root[mode.free] = mode.root
-        return Covariance(np.where(mode.free | self.held, np.hypot.reduce(root, axis=1, initial=0), np.nan), Root(root))
+        root = _padded_root(mode)
+        se = np.hypot.reduce(root, axis=1, initial=0)  # squares could underflow
+        return Covariance(se if root is mode.root else np.where(mode.free | self.held, se, np.nan), Root(root))
 
     def _conflict(self) -> float | None:
         if self.penalty.is_flat:
@@ -210,3 +223,11 @@ class Solution:
             for where, there in places.items()
             if there.any()
         ]
+
+
+def _padded_root(mode: Mode) -> Array:
+    if len(mode.root) == len(mode.x):
+        return mode.root
+    root = np.zeros((len(mode.x), len(mode.root)))
+    root[mode.free] = mode.root
+    return root

@@ -32,7 +32,7 @@ class Terrain(NamedTuple):
         """Which parameters are at one of these limits, and would gain nothing by leaving it."""
         rising = gradient + np.where(x >= self.centre, self.rate, -self.rate)
         falling = gradient + np.where(x > self.centre, self.rate, -self.rate)
-        pressed: BoolArray = ((x <= lower) & (rising >= 0)) | ((x >= upper) & (falling <= 0))
+        pressed: BoolArray = (lower == upper) | ((x <= lower) & (rising >= 0)) | ((x >= upper) & (falling <= 0))
         return pressed
 
 
@@ -40,8 +40,6 @@ def bounded_step(
     x: Array, gradient: Array, curvature: Curvature, terrain: Terrain, approach: float = _APPROACH
 ) -> Step:
     """The way to the model's minimum within the bounds."""
-    if not (np.isfinite(gradient).all() and np.isfinite(curvature.hessian).all()):
-        return Step(gradient, np.nan)
     if not ((x > terrain.lower) & (x < terrain.upper)).all():
         free = ~terrain.pressed(x, gradient, terrain.lower, terrain.upper)
         if not free.all():
@@ -49,6 +47,8 @@ def bounded_step(
             rest = Terrain(*(part[free] for part in terrain))
             direction[free], gap = bounded_step(x[free], gradient[free], curvature.among(free), rest, approach)
             return Step(direction, gap)
+    if not (np.isfinite(gradient).all() and np.isfinite(curvature.hessian).all()):
+        return Step(gradient, np.nan)
     if not len(x):
         return Step(x, 0.0)
     root = curvature.convex_upper()

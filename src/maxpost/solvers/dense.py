@@ -33,6 +33,12 @@ def _below_diagonal(rows: int, columns: int) -> BoolArray:
     return np.tri(rows, columns, -1, bool)
 
 
+def inverse_root(upper: Array) -> Array:
+    """The inverse of an upper triangle."""
+    root: Array = lapack.dtrtri(upper)[0] if upper.size else upper
+    return root
+
+
 def spectrum(matrix: Array, diagonal: Array | None = None) -> tuple[Array, Array, Array]:
     """Each parameter's scale, and the rising eigenvalues and the eigenvectors of the scaled matrix."""
     scale = np.sqrt(np.abs(matrix.diagonal() if diagonal is None else diagonal))
@@ -103,8 +109,7 @@ class Cholesky:
 
     def inverse_root(self) -> Array:
         """The upper triangular L with LLᵀ = H⁻¹."""
-        root: Array = lapack.dtrtri(self.upper)[0] if self.upper.size else self.upper
-        return root
+        return inverse_root(self.upper)
 
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.upper.diagonal()).sum())

@@ -9,10 +9,9 @@ from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.solvers.dense import Cholesky
+from maxpost.solvers.dense import Cholesky, inverse_root
 from maxpost.solvers.local import Curvature
 
 _USUAL_NATS, _MOST_NATS = 1e-5, 0.5
@@ -75,7 +74,7 @@ class Stencil:
 
     def slopes(self, x: Array, value: float) -> tuple[Array, Curvature]:
         survey = self._survey(x, value)
-        inverse = _inverse(survey.moves)
+        inverse = inverse_root(survey.moves)
         return np.array([line.slope for line in survey.lines]) @ inverse, _curvature(survey.bends, inverse)
 
     def trusted(self, x: Array, value: float) -> tuple[Curvature, BoolArray]:
@@ -85,7 +84,7 @@ class Stencil:
         inside = (x > self._lower) & (x < self._upper) & (np.count_nonzero(survey.moves, axis=0) == 1)
         smooth = np.array([line.smooth for line in survey.lines])
         corners = np.array([_is_corner(line) for line in survey.lines]) & ~smooth & inside
-        curvature = _curvature(survey.bends * np.outer(smooth, smooth), _inverse(survey.moves))
+        curvature = _curvature(survey.bends * np.outer(smooth, smooth), inverse_root(survey.moves))
         return curvature, corners
 
     def _survey(self, x: Array, value: float) -> _Survey:
@@ -223,11 +222,6 @@ def _conjugate(bends: Array, turning: BoolArray) -> Array | None:
     turn = np.eye(len(bends))
     turn[np.ix_(turning, turning)] = factor.inverse_root() * sizes / sizes[:, None]
     return turn
-
-
-def _inverse(moves: Array) -> Array:
-    inverse: Array = lapack.dtrtri(moves)[0]
-    return inverse
 
 
 def _curvature(bends: Array, inverse: Array) -> Curvature:

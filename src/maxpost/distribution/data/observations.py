@@ -80,6 +80,14 @@ class Group:
             rows = reached.searchsorted(shares * reached[-1])
         return Group(self.kind, self.values[..., rows], np.full(size, self.n / size), self.sign)
 
+    def quantiles(self, levels: list[float]) -> list[float]:
+        """Of a group in rising order. Where a level falls between two values, their middle."""
+        reached = np.arange(1.0, len(self) + 1) if self.weights is None else np.cumsum(self.weights)
+        wanted = np.array(levels) * reached[-1]
+        first, last = (reached.searchsorted(wanted * (1 + margin)) for margin in (-1e-13, 1e-13))
+        found: list[float] = ((self.values[first] + self.values[last]) / 2).tolist()
+        return found
+
     def merged(self) -> "Group":
         """Each distinct row once, in rising order."""
         keys = self.values[0] + 1j * self.values[1] if self.kind == "between" else self.values

@@ -1,16 +1,17 @@
-"""The default limits of a law's parameters, and the outline of laws that gives those of anything else."""
+"""The limits of a law's parameters, and the outline of laws that gives those of anything else."""
 
 from bisect import bisect_left
-from math import copysign, inf, isnan, sqrt
+from math import copysign, isnan, sqrt
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.distribution.inference.pivots import exact_limits
-from maxpost.distribution.inference.profile import AlongAxis, Modified, Peak
-from maxpost.distribution.kernels.axes import Unbounded
-from maxpost.distribution.kernels.kernel import is_valid
-from maxpost.estimate.profile import profile_limits
+from maxpost.distribution.kernels.kernel import Kernel, is_valid
+from maxpost.parametric.axes import Reciprocal
+from maxpost.parametric.chart import WorkingChart
+from maxpost.parametric.profile import AxisProfile
+from maxpost.parametric.solution import ParametricFit
 
 # With errors this small in the working coordinates, as from a thousand values, the likelihood is normal in them.
 _SMALL_ERROR = 0.025
@@ -25,114 +26,123 @@ _FARTHEST = 8.0
 _FLOAT_WALL = 1e304
 
 
-@np.errstate(all="ignore")
-def parameter_limits(peak: Peak, critical: float) -> Array:
-    """Shape (parameters, 2), as users see them."""
-    limits = np.array([peak.x, peak.x])
-    for place in np.flatnonzero(~peak.held).tolist():
-        limits[:, place] = _limits(peak, place, critical, _TOLERANCE)
-    lowest, highest = peak.fit.ends
-    is_out = (np.abs(limits) > _FLOAT_WALL) | ((limits < 1 / _FLOAT_WALL) & (lowest == 0))
-    limits = np.where(is_out & (limits != peak.x), np.where(limits < peak.x, lowest, highest), limits)
-    return np.array([peak.fit.kernel.reported(side) for side in limits]).T
+class LawLimits:
+    """Limits have the shape (parameters, 2), and are as users see them.
 
-
-@np.errstate(all="ignore")
-def outline(peak: Peak, critical: float) -> Array:
-    """Parameters of laws, one a row, among which any smooth function of the law ranges between its own limits.
-
-    One parameter's modified root is standard normal, and so, independently, is that of the next given the first.
-    The outline is the circle of radius `critical` in these scores (Rosenblatt's transformation).
+    The private methods take the chart of the fit's optimum, or of its best with more parameters held.
     """
-    kernel = peak.fit.kernel
-    count = int((~peak.held).sum())
-    points = _slices(peak, critical, _SLICES if count < 3 else _SLICES_OF_THREE)
-    return np.array([kernel.reported(x) for x in (peak.x, *points) if kernel.allows(x.tolist())])
 
+    def __init__(self, kernel: Kernel, fit: ParametricFit) -> None:
+        self.kernel, self.fit, self.places = kernel, fit, np.flatnonzero(~fit.held).tolist()
+        self.optimum = kernel.chart(fit.objective(), fit.mode.x, fit.mode.free)
 
-def _slices(peak: Peak, critical: float, count: int) -> list[Array]:
-    kernel, places = peak.fit.kernel, np.flatnonzero(~peak.held).tolist()
-    if not places or not critical > 0:
-        return [peak.x]
-    if len(places) == 2 and all(_is_normal(peak, place) for place in places):
-        turns = np.linspace(0, 2 * np.pi, 4 * count, endpoint=False)
-        circle = critical * np.column_stack([np.cos(turns), np.sin(turns)])
-        return [_moved(peak, step) for step in circle @ peak.root.T]
-    # The position comes last: given the rest, its likelihood is the most nearly normal.
-    position = kernel.position % len(peak.x)
-    place = min(places, key=lambda place: place == position)
-    track = Modified(peak, place, _OUTLINE_TOLERANCE)
-    ends = _limits(peak, place, critical, _OUTLINE_TOLERANCE)
-    if len(places) == 1:
+    @np.errstate(all="ignore")
+    def of_profiles(self, critical: float) -> Array:
+        limits = np.array([self.optimum.origin] * 2)
+        for place in self.places:
+            limits[:, place] = AxisProfile(self.optimum, place).limits(critical)
+        return np.column_stack([self.kernel.reported(side) for side in limits])
+
+    @np.errstate(all="ignore")
+    def of_parameters(self, critical: float) -> Array:
+        x, (lowest, highest) = self.optimum.origin, self.fit.ends
+        limits = np.array([x, x])
+        for place in self.places:
+            limits[:, place] = self._limits(self.optimum, place, critical, _TOLERANCE)
+        is_out = (np.abs(limits) > _FLOAT_WALL) | ((limits < 1 / _FLOAT_WALL) & (lowest == 0))
+        limits = np.where(is_out & (limits != x), np.where(limits < x, lowest, highest), limits)
+        return np.column_stack([self.kernel.reported(side) for side in limits])
+
+    @np.errstate(all="ignore")
+    def outline(self, critical: float) -> Array:
+        """Parameters of laws, one a row, among which any smooth function of the law ranges between its own limits.
+
+        One parameter's modified root is standard normal, and so, independently, is that of the next given the first.
+        The outline is the circle of radius `critical` in these scores (Rosenblatt's transformation).
+        """
+        points = [self.optimum.origin, *self._slices(self.optimum, critical)]
+        return np.array([self.kernel.reported(x) for x in points if self.kernel.allows(x.tolist())])
+
+    def _slices(self, chart: WorkingChart, critical: float) -> list[Array]:
+        x, places = chart.origin, np.flatnonzero(~chart.objective.held).tolist()
+        count = _SLICES if len(self.places) < 3 else _SLICES_OF_THREE
+        if not places or not critical > 0:
+            return [x]
+        if len(places) == 2 and all(self._is_normal(chart, place) for place in places):
+            turns = np.linspace(0, 2 * np.pi, 4 * count, endpoint=False)
+            circle = critical * np.column_stack([np.cos(turns), np.sin(turns)]) @ chart.root.T
+            moved = [[axis.moved(*pair) for axis, *pair in zip(chart.axes, x, t, strict=True)] for t in circle]
+            return list(np.where(chart.free, np.clip(moved, *self.fit.ends), x))
+        # The position comes last: given the rest, its likelihood is the most nearly normal.
+        position = self.kernel.position % len(x)
+        place = min(places, key=lambda place: place == position)
+        profile = AxisProfile(chart, place, _OUTLINE_TOLERANCE, self._trust(chart))
+        ends = self._limits(chart, place, critical, _OUTLINE_TOLERANCE)
         # Nothing need lie between the ends of a position, but a survival probability can turn with a shape.
-        values = _between(track, ends, 1 if place == position else count)
-        return [np.where(peak.held, peak.x, value) for value in values]
-    values, points = _between(track, ends, count), []
-    middle = bisect_left(values, peak.x[place])
-    for outwards in (values[:middle][::-1], values[middle:]):
-        start = peak.x
-        for value in outwards:
-            point, ridge = track.ridge(start, value)
-            if point.state in ("found", "blocked"):
-                squared = 2 * (point.height - peak.height) if point.root is None else point.root**2
-                is_tip = value in ends and value not in track.ends
-                points += _slices(ridge, 0 if is_tip else sqrt(max(critical**2 - squared, 0)), count)
-                start = point.x
-    return points
+        values, points = self._between(profile, ends, 1 if place == position else count), []
+        if len(places) == 1:
+            return [np.where(chart.objective.held, x, value) for value in values]
+        middle = bisect_left(values, x[place])
+        for outwards in (values[:middle][::-1], values[middle:]):
+            start = x
+            for value in outwards:
+                point, ridge = profile.conditional(start, value)
+                if point.state in ("found", "blocked"):
+                    squared = 2 * (point.height - chart.value) if point.root is None else point.root**2
+                    is_tip = value in ends and value not in profile.ends
+                    left = 0 if is_tip else sqrt(max(critical**2 - squared, 0))
+                    points += self._slices(self.kernel.chart(ridge.objective, ridge.origin, ridge.free), left)
+                    start = point.x
+        return points
 
+    def _between(self, profile: AxisProfile, ends: tuple[float, float], count: int) -> list[float]:
+        """Rising values from end to end, spaced as the shadows of even steps around a circle."""
+        axis, origin = profile.axis, profile.axis.inside(profile.centre)
+        domain, rising = list(self.kernel.law.domains.values())[profile.place], copysign(1, axis.slopes(origin)[0])
 
-def _between(track: AlongAxis, ends: tuple[float, float], count: int) -> list[float]:
-    """Rising values from end to end, spaced as the shadows of even steps around a circle."""
-    axis, origin = track.axis, track.axis.inside(float(track.peak.x[track.place]))
-    domain, rising = list(track.peak.fit.kernel.law.domains.values())[track.place], copysign(1, axis.slopes(origin)[0])
+        def attainable(end: float, step: float) -> float:
+            return end if is_valid(end, domain) else attainable(profile.moved(origin, step), step / 2)
 
-    def attainable(end: float, step: float) -> float:
-        return end if is_valid(end, domain) else attainable(track.moved(origin, step), step / 2)
+        lower, upper = attainable(ends[0], -rising * _FARTHEST), attainable(ends[1], rising * _FARTHEST)
+        first, last = (axis.place(axis.inside(end)) - axis.place(origin) for end in (lower, upper))
+        shares = (1 - np.cos(np.linspace(0, np.pi, count + 1)[1:-1])) / 2
+        return [lower, *(profile.moved(origin, first + share * (last - first)) for share in shares.tolist()), upper]
 
-    lower, upper = attainable(ends[0], -rising * _FARTHEST), attainable(ends[1], rising * _FARTHEST)
-    first, last = (axis.place(axis.inside(end)) - axis.place(origin) for end in (lower, upper))
-    shares = (1 - np.cos(np.linspace(0, np.pi, count + 1)[1:-1])) / 2
-    return [lower, *(track.moved(origin, first + share * (last - first)) for share in shares.tolist()), upper]
+    def _limits(self, chart: WorkingChart, place: int, critical: float, tolerance: float) -> tuple[float, float]:
+        if (exact := exact_limits(self.kernel, chart, place, critical)) is not None:
+            return exact
+        profile = AxisProfile(chart, place, tolerance, self._trust(chart))
+        limits = [np.nan] * 2 if self._is_normal(chart, place) else profile.limits(critical)
+        # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is,
+        # and the places on the way that were within the limits.
+        within = [value for value, root in profile.roots.items() if root < critical]
+        lower, upper = (
+            farthest([profile.normal_limit(side, critical), *within]) if isnan(limit) else limit
+            for side, farthest, limit in zip((-1, 1), (min, max), limits, strict=True)
+        )
+        return lower, upper
 
+    def _trust(self, chart: WorkingChart) -> float:
+        """The reference prior matches repeated sampling for a smooth law of measurements that are all seen.
 
-def _limits(peak: Peak, place: int, critical: float, tolerance: float) -> tuple[float, float]:
-    if (exact := exact_limits(peak, place, critical)) is not None:
-        return exact
-    track = Modified(peak, place, tolerance)
-    limits = [np.nan] * 2 if _is_normal(peak, place) else profile_limits(track, critical)
-    # Where the walk is lost, as where the likelihood is infinite nearby, the normal approximation is all there is,
-    # and the places on the way that were within the limits.
-    within = [value for value, root in track.roots.items() if root < critical]
-    lower, upper = (
-        farthest([_normal_limit(track, side, critical), *within]) if isnan(limit) else limit
-        for side, farthest, limit in zip((-1, 1), (min, max), limits, strict=True)
-    )
-    return lower, upper
+        Censoring at a set time, and still more truncation, tie the information to the parameters, and the prior then
+        overcorrects. The shares are from simulation.
+        """
+        kernel, estimated = self.kernel, ~chart.objective.held
+        is_rough = kernel.cornered or any(isinstance(axis, Reciprocal) for axis in kernel.axes)
+        if chart.penalty.covered[estimated].all():
+            return 1.0 if chart.free[estimated].all() else 0.0
+        if kernel.data.truncated:
+            return 0.25
+        return 0.5 if kernel.data.intervals or kernel.law.discrete or is_rough else 1.0
 
-
-def _normal_limit(track: AlongAxis, side: int, critical: float) -> float:
-    value, error = float(track.peak.x[track.place]), float(track.peak.errors[track.place])
-    if not 0 < error < inf:
-        return track.ends[side > 0]
-    return track.moved(value, copysign(critical * error, side * track.axis.slopes(value)[0]))
-
-
-def _is_normal(peak: Peak, place: int) -> bool:
-    """Whether the sample is so large that walking the profile would cost much and change nothing."""
-    fit, axes = peak.fit, peak.fit.kernel.axes
-    if fit.sample.n < _FEW_VALUES or not peak.free[place] or fit.penalty.has_kinks:
-        return False
-    if fit.penalty.may_bend_down and fit.effective_parameters() < np.count_nonzero(~fit.held) - _SMALL_ERROR:
-        return False  # a prior that is not normal has a say
-    errors = peak.errors
-    # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
-    if isinstance(axis := axes[place], Unbounded):
-        return bool(errors[place] < _SMALL_ERROR * min(axis.place(peak.x[place]), 1))
-    return all(
-        error < _SMALL_ERROR for axis, error in zip(axes, errors, strict=True) if not isinstance(axis, Unbounded)
-    )
-
-
-def _moved(peak: Peak, steps: Array) -> Array:
-    moved = [axis.moved(*pair) for axis, *pair in zip(peak.fit.kernel.axes, peak.x.tolist(), steps, strict=True)]
-    return np.where(peak.free, np.clip(moved, *peak.fit.ends), peak.x)
+    def _is_normal(self, chart: WorkingChart, place: int) -> bool:
+        """Whether the sample is so large that walking the profile would cost much and change nothing."""
+        if self.kernel.n < _FEW_VALUES or not chart.free[place] or chart.penalty.has_kinks:
+            return False
+        if chart.penalty.may_bend_down and self.fit.effective_parameters() < len(self.places) - _SMALL_ERROR:
+            return False  # a prior that is not normal has a say
+        # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
+        if isinstance(axis := chart.axes[place], Reciprocal):
+            return bool(chart.errors[place] < _SMALL_ERROR * min(axis.place(chart.origin[place]), 1))
+        return bool((chart.errors[[not isinstance(axis, Reciprocal) for axis in chart.axes]] < _SMALL_ERROR).all())

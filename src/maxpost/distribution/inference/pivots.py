@@ -6,17 +6,18 @@ from math import sqrt
 import numpy as np
 from scipy.special import betainc, betaincinv, gammainc, gammainccinv, gammaincinv, ndtr, stdtrit
 
-from maxpost.distribution.inference.profile import Peak
+from maxpost.distribution.kernels.kernel import Kernel
 from maxpost.laws import Bernoulli, Exponential, LogNormal, Normal, Poisson
+from maxpost.parametric.likelihood import Chart
 
 Limits = tuple[float, float]
 
 
-def exact_limits(peak: Peak, place: int, critical: float) -> Limits | None:
+def exact_limits(kernel: Kernel, optimum: Chart, place: int, critical: float) -> Limits | None:
     """Student's and the χ² limits. Counts have the mid-p ones, which are right on average."""
-    kernel, value, tail = peak.fit.kernel, float(peak.x[place]), float(ndtr(-critical))
+    held, value, tail = optimum.objective.held, float(optimum.origin[place]), float(ndtr(-critical))
     law, n = kernel.law, kernel.data.n
-    if kernel.data.intervals or peak.fit.penalty.covered[~peak.held].any():
+    if kernel.data.intervals or optimum.objective.penalty.covered[~held].any():
         return None
     if law is Exponential:
         return value * gammaincinv(n, tail) / n, value * gammainccinv(n, tail) / n
@@ -30,14 +31,14 @@ def exact_limits(peak: Peak, place: int, critical: float) -> Limits | None:
             lambda k, p: betainc(k, n + 1 - k, p), lambda k, q: betaincinv(k, n + 1 - k, q), (rarer, rarer + 1), tail
         )
         return (lower, upper) if value <= 0.5 else (1 - upper, 1 - lower)
-    freedom = n - (not peak.held.any())
+    freedom = n - (not held.any())
     if law not in (Normal, LogNormal) or freedom <= 0:
         return None
     if place == 1:
         squares = 2 * np.array([gammainccinv(freedom / 2, tail), gammaincinv(freedom / 2, tail)])
         lower, upper = (value * np.sqrt(n / squares)).tolist()
         return lower, upper
-    reach = (critical if peak.held[1] else -stdtrit(freedom, tail)) * peak.x[1] / sqrt(freedom)
+    reach = (critical if held[1] else -stdtrit(freedom, tail)) * optimum.origin[1] / sqrt(freedom)
     return value - reach, value + reach
 
 

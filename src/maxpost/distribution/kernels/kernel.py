@@ -1,87 +1,56 @@
-"""The log-likelihood of one law for one set of observations."""
+"""The log-likelihood of one law for one set of observations: where to search from, and why there is no estimate."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
 from math import inf, isfinite
-from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.distribution.data.observations import Observations
-from maxpost.distribution.kernels.axes import Axis
+from maxpost.distribution.data import existence
+from maxpost.distribution.data.observations import THINNED_ROWS, Group, Observations
+from maxpost.errors import InputError
 from maxpost.laws import Law
 from maxpost.laws.base import Domain
+from maxpost.parametric.likelihood import Descent, Failure, Mode, ParametricPosterior, prior_centre
+from maxpost.parametric.modes import best_mode
+from maxpost.parametric.transformed import TransformedLikelihood
+from maxpost.priors.penalty import Penalty
+from maxpost.solvers.descent import TO_ROUNDING
 
 _SMALLEST, _LARGEST = 1e-305, 1e305
-
-# "endless": the objective flattens out for ever. "unbounded": it falls without limit.
-Trouble = Literal["", "stalled", "endless", "unbounded"]
-
-
-class Terms(NamedTuple):
-    """A log-likelihood, its derivatives in working coordinates, and its rounding error."""
-
-    value: float
-    gradient: Array
-    hessian: Array
-    noise: float
-
-    def plus(self, other: "Terms") -> "Terms":
-        value, gradient, hessian, noise = other
-        return Terms(self.value + value, self.gradient + gradient, self.hessian + hessian, self.noise + noise)
+_COSTLY_ROWS, _COSTLY_TOLERANCE = 20_000, 1e-10
+# In working coordinates: an error or a distance that matters, the way to a rival mode, and a search gone astray.
+VAGUE, _HOP, _ASTRAY = 0.3, 1.5, 5.0
 
 
-class Kernel(ABC):
-    """Works on vectors of all the law's parameters, with NumPy's warnings off.
+class Kernel(TransformedLikelihood):
+    """Works on vectors of all the law's parameters. A subclass sets the axes, and gives `starts` and `_terms`.
 
     Attributes:
-        axes: The working coordinate t of each parameter.
-        paired: Whether the derivatives are in (t₀, t₁ − t₀) instead. The parameters of a gamma or beta law
-            grow together, and their own Hessian would lose that direction to rounding.
         position: Which parameter moves the law along, where the others shape it.
         rows: How many rows one evaluation costs.
-        tolerance: In nats, for a search that only finds a start.
     """
 
-    paired: ClassVar[bool] = False
-    position: ClassVar[int] = -1
-
-    axes: tuple[Axis, ...]
+    position = -1
     rows: int
-    tolerance: float | None = None
 
     def __init__(self, law: type[Law], data: Observations) -> None:
-        self.law, self.data, self.names = law, data, tuple(law.domains)
-        self._last: tuple[bytes, Terms] | None = None
+        super().__init__(tuple(law.domains), data.n, (data.exact or data).n)
+        self.law, self.data = law, data
 
     @abstractmethod
     def starts(self, known: Array) -> list[Array]:
         """Places to search from, which keep the entries of `known` that are not NaN."""
 
-    @abstractmethod
-    def _terms(self, x: list[float]) -> Terms: ...
+    @cached_property
+    def tolerance(self) -> float:  # type: ignore[override]
+        return _COSTLY_TOLERANCE if self.rows > _COSTLY_ROWS else TO_ROUNDING
 
-    def terms(self, x: Array) -> Terms:
-        """The value is −inf where the parameters are not valid. The last place is remembered."""
-        last, key = self._last, x.tobytes()
-        if last is None or last[0] != key:
-            values = x.tolist()
-            found = self._terms(values) if self.allows(values) else None
-            if found is None or not isfinite(found.value):
-                found = Terms(-inf, np.zeros(len(x)), np.zeros((len(x), len(x))), 0.0)
-            last = self._last = key, found
-        return last[1]
-
-    def allows(self, values: list[float]) -> bool:
+    def allows(self, values: Sequence[float]) -> bool:
         return all(map(is_valid, values, self.law.domains.values()))
-
-    def hopeless(self, x: Array, held: BoolArray) -> Trouble:
-        """Why a search that has come here can stop, if it can."""
-        return ""
-
-    def expected_information(self, x: Array) -> Array | None:
-        """What stands in for the negative Hessian, where that says nothing of the uncertainty."""
-        return None
 
     def reported(self, x: Array) -> Array:
         """`x` as users see it."""
@@ -89,6 +58,85 @@ class Kernel(ABC):
 
     def law_at(self, x: Array) -> Law:
         return self.law(*self.reported(x).tolist())
+
+    def mode(self, penalty: Penalty, fixed: Array) -> Mode:
+        """`fixed` is NaN for the parameters to estimate. Raises `NoEstimateError` or `ConvergenceError`."""
+        objective = ParametricPosterior(self, penalty, fixed)
+        if penalty.is_flat and not objective.held.any():
+            existence.refuse_known_cases(self.law, self.data)
+        return best_mode(objective, self.all_starts(objective))
+
+    def all_starts(self, objective: ParametricPosterior) -> list[Array]:
+        """Those that the data suggest, and the prior's centre: far from the data it can make a second mode."""
+        penalty, fixed = objective.penalty, objective.fixed
+        if penalty.is_flat:
+            return self.starts(fixed)
+        centre, starts = prior_centre(penalty, np.nan), []
+        centre = np.where(objective.on_bound(centre) | (centre != centre), fixed, centre)
+        for start in self.starts(fixed):
+            outside = objective.on_bound(start) & (centre == centre) & ~objective.held
+            starts += self.starts(np.where(outside, centre, fixed))[:1] if outside.any() else [start]
+        if not np.array_equal(centre, fixed, equal_nan=True):
+            starts.append(self.starts(centre)[0])
+        for place in np.flatnonzero((penalty.rate > 0) & (centre == penalty.centre)).tolist():
+            # A first step could leap over a mode at the kink.
+            if not (on_kink := self.search(objective.holding(place, centre[place]), starts[-1])).trouble:
+                starts.insert(-1, on_kink.x)
+        return starts
+
+    def warm_start(self, objective: ParametricPosterior, starts: Sequence[Array]) -> Array | None:
+        """The best end of searches on a few rows that stand for many, if these leave no doubt."""
+        if self.rows <= _COSTLY_ROWS or self.cornered:
+            return None
+        if not any(len(group) > 4 * THINNED_ROWS for group in self.data.groups):
+            return None
+        light = type(self)(self.law, self.data.changed(Group.thinned))
+        if light.rows > self.rows / 2:
+            return None
+        light.tolerance = 1e-6 * self.n
+        ends = [end for start in starts if (end := light.search(objective.of(light), start)).trouble != "unbounded"]
+        best = min(ends, key=lambda end: end.value, default=None)
+        if best is None or any(end.trouble or end.value > best.value + 1e-4 * self.n for end in ends):
+            return None
+        # Two peaks that tie on the few rows need not on all.
+        return None if any(max(map(abs, self.travel(best.x, end.x))) > VAGUE for end in ends) else best.x
+
+    def retries(self, objective: ParametricPosterior, start: Array, best: Callable[[], Mode | None]) -> Iterator[Array]:
+        """With censoring, a prior or a truncation can make a second mode beside a vague one. Hops look for it."""
+        if not self.data.intervals or (mode := best()) is None:
+            return
+        if not self.data.truncated and (objective.penalty.is_flat or self.cornered):
+            return
+        slopes = [self.axes[place].slopes(mode.x[place])[0] for place in np.flatnonzero(mode.free)]
+        if (np.abs(mode.root).sum(axis=1) > VAGUE * np.abs(slopes)).any():
+            yield from (beside.x for beside in self.neighbours(objective, mode.x, ~mode.free, _HOP))
+
+    def neighbours(self, objective: ParametricPosterior, x: Array, held: BoolArray, step: float) -> Iterator[Descent]:
+        """The fits with one more parameter held, a step to either side of `x`, and the others free to adapt."""
+        for place, side in product(np.flatnonzero(~held).tolist(), (step, -step)):
+            moved, more, axis = x.copy(), held.copy(), self.axes[place]
+            moved[place], more[place] = axis.moved(x[place], side), True
+            if (
+                axis.side(x[place], side) > 0
+                and self.allows(moved.tolist())
+                and isfinite(objective.penalty.value(moved))
+            ):
+                beside = self.search(objective.holding(more, moved[more]), moved)
+                if beside.trouble != "unbounded" and isfinite(beside.value):
+                    yield beside
+
+    def diagnose(self, objective: ParametricPosterior, start: Array, found: Descent, loose: BoolArray) -> Failure:
+        if found.value == inf and objective.held.all():
+            law = self.law_at(found.x)
+            return Failure(InputError(f"{law!r} gives these data probability 0. Check the fixed values."), inf)
+        travel = np.array(self.travel(start, found.x))
+        # Far out, rounding stops a search that would have gone on.
+        is_astray = bool(self.data.intervals) and np.abs(travel).max() > _ASTRAY
+        if found.value == inf or (found.trouble == "stalled" and not is_astray):
+            return Failure(existence.not_reached(self.law, found.x), found.value, overrules=True)
+        error = existence.no_estimate(self.law, self.data, objective.penalty.covered, start, found.x, travel, loose)
+        # A law that collapses onto one value does not count against a proper peak.
+        return Failure(error, inf if found.trouble == "unbounded" else found.value, overrules=True)
 
 
 def is_valid(value: float, domain: Domain) -> bool:

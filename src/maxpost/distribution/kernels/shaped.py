@@ -10,11 +10,12 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array
 from maxpost.distribution.data.observations import Group, Observations
 from maxpost.distribution.data.sums import moments, weighted_sum
-from maxpost.distribution.kernels.axes import Location, LogLocation, Positive
-from maxpost.distribution.kernels.kernel import Kernel, Terms, filled
+from maxpost.distribution.kernels.kernel import Kernel, filled
 from maxpost.distribution.kernels.standardised import cancellation, group_sums
 from maxpost.laws import Law, LogNormal
 from maxpost.laws.shapes import GUMBEL_MAX, GUMBEL_MIN, LOGISTIC, NORMAL, Shape
+from maxpost.parametric.axes import Location, LogLocation, Positive
+from maxpost.parametric.chart import SecondOrder
 
 _SHAPES: dict[str, Shape] = {
     **dict.fromkeys(("normal", "lognormal"), NORMAL),
@@ -25,7 +26,7 @@ _SHAPES: dict[str, Shape] = {
 _AXIS_SPREADS = 3
 
 
-class Shaped(Kernel):
+class LocationScaleKernel(Kernel):
     """A law with the parameters (location, scale).
 
     `work` holds y − `origin`, where y is x or log x, and `constant` is the Jacobian of the logarithm.
@@ -42,7 +43,7 @@ class Shaped(Kernel):
         self.centre, spread = self._typical()
         self.spread = spread or self._any_spread()
         self.location = Location(self.origin + self.centre, _AXIS_SPREADS * self.spread)
-        self.axes = (self.location, Positive())
+        self.set_axes(self.location, Positive())
 
     def _prepare(self) -> None:
         if self.law is LogNormal:
@@ -110,13 +111,13 @@ class Shaped(Kernel):
                     location = side * (last - reach * scale)
         return location, scale
 
-    def _terms(self, x: list[float]) -> Terms:
+    def _terms(self, x: list[float]) -> SecondOrder:
         return self._standard_terms(self.shape, x[0] - self.origin, x[1], self.location.slopes(x[0]))
 
     def _exact_sums(self, exact: Group, shape: Shape, location: float, scale: float) -> Array:
         return group_sums(exact, shape, location, scale)
 
-    def _standard_terms(self, shape: Shape, location: float, scale: float, axis: tuple[float, float]) -> Terms:
+    def _standard_terms(self, shape: Shape, location: float, scale: float, axis: tuple[float, float]) -> SecondOrder:
         """Derivatives in the location's axis, which has the slopes `axis`, and in log(scale)."""
         parts = [group_sums(group, shape, location, scale) for group in self.work.intervals]
         n = 0.0
@@ -125,11 +126,11 @@ class Shaped(Kernel):
             parts.append(self._exact_sums(exact, shape, location, scale))
         return self._assembled(parts, n, scale, axis)
 
-    def _assembled(self, parts: list[Array], n: float, scale: float, axis: tuple[float, float]) -> Terms:
+    def _assembled(self, parts: list[Array], n: float, scale: float, axis: tuple[float, float]) -> SecondOrder:
         value, m, s, mm, ms, ss = sum(parts[1:], parts[0]).tolist()
         first, second, jacobian = axis[0] / scale, axis[1] / scale, self.constant - n * log(scale)
         lost = sum(cancellation(group, self.shape, scale) for group in self.work.intervals)
-        return Terms(
+        return SecondOrder(
             value + jacobian,
             np.array([m * first, s - n]),
             np.array([[mm * first * first + m * second, ms * first], [ms * first, ss]]),
@@ -137,7 +138,7 @@ class Shaped(Kernel):
         )
 
 
-class Powered(Shaped):
+class LogLocationScaleKernel(LocationScaleKernel):
     """The Weibull and log-logistic laws: log x has location log(scale), and scale 1/shape."""
 
     position = 1
@@ -145,7 +146,7 @@ class Powered(Shaped):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.axes = (Positive(), LogLocation(self.location))
+        self.set_axes(Positive(), LogLocation(self.location))
 
     def _prepare(self) -> None:
         self._take_logarithms()
@@ -154,19 +155,19 @@ class Powered(Shaped):
         location, scale = self._start(float(self._logarithm(known[1])), 1 / known[0])
         return [filled(known, 1 / scale, self.reference * float(np.exp(location)))]
 
-    def _terms(self, x: list[float]) -> Terms:
+    def _terms(self, x: list[float]) -> SecondOrder:
         location = float(self._logarithm(np.float64(x[1])))  # type: ignore[arg-type]
         terms = self._standard_terms(self.shape, location, 1 / x[0], self.location.slopes(log(x[1])))
         order = self._ORDER
-        return Terms(terms.value, order @ terms.gradient, order @ terms.hessian @ order.T, terms.noise)
+        return SecondOrder(terms.value, order @ terms.gradient, order @ terms.hessian @ order.T, terms.noise)
 
 
-class Memoryless(Shaped):
+class ExponentialKernel(LocationScaleKernel):
     """The exponential law: a Weibull law of shape 1, which sees only the mean of the exact values."""
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.axes = (Positive(),)
+        self.set_axes(Positive())
 
     def _prepare(self) -> None:
         if (exact := self.data.exact) is not None:
@@ -192,6 +193,6 @@ class Memoryless(Shaped):
     def starts(self, known: Array) -> list[Array]:
         return [filled(known, self._failures_per_time)]
 
-    def _terms(self, x: list[float]) -> Terms:
+    def _terms(self, x: list[float]) -> SecondOrder:
         terms = self._standard_terms(self.shape, -log(x[0]) - self.origin, 1.0, (-1.0, 0.0))
-        return Terms(terms.value, terms.gradient[:1], terms.hessian[:1, :1], terms.noise)
+        return SecondOrder(terms.value, terms.gradient[:1], terms.hessian[:1, :1], terms.noise)

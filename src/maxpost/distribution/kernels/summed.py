@@ -6,14 +6,14 @@ Their tails have no derivatives in closed form, so those of censored and truncat
 import math
 from abc import abstractmethod
 from math import inf, isnan
+from operator import add
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.distribution.data.observations import Group, Observations
 from maxpost.distribution.data.sums import log_gap, weighted_sum
-from maxpost.distribution.kernels.axes import Positive, Probability, Unbounded
-from maxpost.distribution.kernels.kernel import Kernel, Terms, filled
+from maxpost.distribution.kernels.kernel import Kernel, filled
 from maxpost.laws import Law
 from maxpost.laws.densities import (
     beta_logpdf,
@@ -25,6 +25,8 @@ from maxpost.laws.densities import (
 )
 from maxpost.laws.special import log1p_minus, log_ratio
 from maxpost.laws.tails import log_between
+from maxpost.parametric.axes import Positive, Probability, Reciprocal
+from maxpost.parametric.chart import SecondOrder
 
 _TAIL_ERROR = 8 * EPSILON
 # Across an interval with less than this share of its tail, the density is integrated instead.
@@ -46,28 +48,28 @@ def log_probabilities(law: Law, group: Group) -> Array:
     return logarithm
 
 
-class Summed(Kernel):
+class SufficientKernel(Kernel):
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
         self.intervals = [group.merged() for group in data.intervals]
         self.rows = 50 * sum(map(len, self.intervals))
 
     @abstractmethod
-    def _exact_terms(self, exact: Group, x: list[float]) -> Terms: ...
+    def _exact_terms(self, exact: Group, x: list[float]) -> SecondOrder: ...
 
     @abstractmethod
     def _sharpness(self, x: list[float]) -> float:
         """About the information of one observation in the last working coordinate, which moves the mean."""
 
-    def _terms(self, x: list[float]) -> Terms:
+    def _terms(self, x: list[float]) -> SecondOrder:
         exact = self.data.exact
         if not self.intervals:
             assert exact is not None
             return self._exact_terms(exact, x)
         terms = self._interval_terms(x)
-        return terms if exact is None else terms.plus(self._exact_terms(exact, x))
+        return terms if exact is None else SecondOrder(*map(add, terms, self._exact_terms(exact, x)))
 
-    def _interval_terms(self, x: list[float]) -> Terms:
+    def _interval_terms(self, x: list[float]) -> SecondOrder:
         size, narrowness = len(x), math.sqrt(max(self._sharpness(x), 1))
         error = _TAIL_ERROR * narrowness
         widths = np.full(size, error**0.25)
@@ -91,7 +93,7 @@ class Summed(Kernel):
             diagonal = sums(widths).sum() - 2 * here + sums(-widths).sum()
             hessian[0, 1] = hessian[1, 0] = (diagonal - hessian.trace()) / 2
         noise = 8 * error * (float(np.abs(parts).sum()) + self.data.n * (narrowness > 1))
-        return Terms(float(here), (ahead - behind) / (2 * widths), hessian / np.outer(widths, widths), noise)
+        return SecondOrder(float(here), (ahead - behind) / (2 * widths), hessian / np.outer(widths, widths), noise)
 
 
 def _gap(group: Group, from_one: bool = False) -> float:
@@ -109,12 +111,12 @@ def _shape_for(gap: float) -> float:
     return shape
 
 
-class Gammas(Summed):
+class GammaKernel(SufficientKernel):
     paired = True
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.axes = (Positive(), Positive())
+        self.set_axes(Positive(), Positive())
         self.gap = 0.0 if data.exact is None else _gap(data.exact)
 
     def starts(self, known: Array) -> list[Array]:
@@ -128,7 +130,7 @@ class Gammas(Summed):
     def _sharpness(self, x: list[float]) -> float:
         return x[0]
 
-    def _exact_terms(self, exact: Group, x: list[float]) -> Terms:
+    def _exact_terms(self, exact: Group, x: list[float]) -> SecondOrder:
         shape, rate = x
         n, mean = exact.n, exact.mean
         at_mean, spread = float(gamma_logpdf(mean, shape, rate)), (shape - 1) * self.gap
@@ -137,15 +139,15 @@ class Gammas(Summed):
         slope = n * shape * float(first - self.gap + fall)
         hessian = [[slope + n * shape * shape * float(second), -n * excess], [-n * excess, -n * rate * mean]]
         noise = 16 * EPSILON * n * (abs(at_mean) + abs(spread) + abs(excess) + 1)
-        return Terms(n * (at_mean - spread), np.array([slope, -n * excess]), np.array(hessian), noise)
+        return SecondOrder(n * (at_mean - spread), np.array([slope, -n * excess]), np.array(hessian), noise)
 
 
-class Betas(Summed):
+class BetaKernel(SufficientKernel):
     paired = True
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.axes = (Positive(), Positive())
+        self.set_axes(Positive(), Positive())
         self.gaps = (0.0, 0.0) if data.exact is None else self._gaps(data.exact)
 
     @staticmethod
@@ -165,7 +167,7 @@ class Betas(Summed):
     def _sharpness(self, x: list[float]) -> float:
         return 1 / (1 / x[0] + 1 / x[1])
 
-    def _exact_terms(self, exact: Group, x: list[float]) -> Terms:
+    def _exact_terms(self, exact: Group, x: list[float]) -> SecondOrder:
         (a, b), (left, right), n, mean = x, self.gaps, exact.n, exact.mean
         at_mean, spread = float(beta_logpdf(mean, a, b)), (a - 1) * left + (b - 1) * right
         shapes, share = np.array([a, b, a + b]), b / (a + b)
@@ -182,15 +184,13 @@ class Betas(Summed):
             [mixed, only_b + second[1] - share * share * second[2] - a * share],
         ]
         noise = 16 * EPSILON * n * (abs(at_mean) + abs(spread) + abs(excess) + 1)
-        return Terms(n * (at_mean - spread), n * np.array([both, only_b]), n * np.array(hessian), noise)
+        return SecondOrder(n * (at_mean - spread), n * np.array([both, only_b]), n * np.array(hessian), noise)
 
 
-class Coin(Summed):
-    """The Bernoulli law."""
-
+class BernoulliKernel(SufficientKernel):
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.axes = (Probability(1e-4 / max(data.n, 1)),)
+        self.set_axes(Probability(1e-4 / max(data.n, 1)))
 
     def starts(self, known: Array) -> list[Array]:
         return [filled(known, 0.5 if self.intervals else self.data.groups[0].mean)]
@@ -198,14 +198,14 @@ class Coin(Summed):
     def _sharpness(self, x: list[float]) -> float:
         return 1.0
 
-    def _exact_terms(self, exact: Group, x: list[float]) -> Terms:
+    def _exact_terms(self, exact: Group, x: list[float]) -> SecondOrder:
         p, ones = x[0], exact.n * exact.mean
         logpdf = self.law(p).logpdf([0, 1]).tolist()  # type: ignore[call-arg]
         value = sum(count * each for count, each in zip((exact.n - ones, ones), logpdf, strict=True) if count)
-        return Terms(value, np.array([ones - exact.n * p]), np.array([[-exact.n * p * (1 - p)]]), 0.0)
+        return SecondOrder(value, np.array([ones - exact.n * p]), np.array([[-exact.n * p * (1 - p)]]), 0.0)
 
 
-class Counts(Summed):
+class CountKernel(SufficientKernel):
     """The Poisson and negative binomial laws. The mean is the last parameter of both."""
 
     def __init__(self, law: type[Law], data: Observations) -> None:
@@ -214,8 +214,8 @@ class Counts(Summed):
             self.table = _tabulated(data.exact)
             self.rows += 5 * len(self.table)
         self.typical = data.rough() if self.intervals else self.table
-        self.theta = Unbounded(max(self.typical.mean, 1))
-        self.axes = (self.theta, Positive(1e-4 / max(data.n, 1)))[-len(self.names) :]
+        self.theta = Reciprocal(max(self.typical.mean, 1))
+        self.set_axes(*(self.theta, Positive(1e-4 / max(data.n, 1)))[-len(self.names) :])
 
     def starts(self, known: Array) -> list[Array]:
         typical = self.typical
@@ -231,12 +231,12 @@ class Counts(Summed):
     def _sharpness(self, x: list[float]) -> float:
         return x[-1] / (1 + x[-1] / x[0]) if len(x) == 2 else x[0]
 
-    def _exact_terms(self, exact: Group, x: list[float]) -> Terms:
+    def _exact_terms(self, exact: Group, x: list[float]) -> SecondOrder:
         k, weights, n, mean = self.table.values, self.table.weights, exact.n, x[-1]
         excess = n * (exact.mean - mean)
         if len(x) == 1:
             value = weighted_sum(poisson_logpdf(k, mean), weights)
-            return Terms(value, np.array([excess]), np.array([[-n * mean]]), 16 * EPSILON * n)
+            return SecondOrder(value, np.array([excess]), np.array([[-n * mean]]), 16 * EPSILON * n)
         theta, (stretch, bend) = x[0], self.theta.slopes(x[0])
         first, second = (weighted_sum(part, weights) for part in negative_binomial_theta_derivatives(k, theta, mean))
         share = theta / (theta + mean)
@@ -247,7 +247,7 @@ class Counts(Summed):
         ]
         value = weighted_sum(negative_binomial_logpdf(k, theta, mean), weights)
         noise = 64 * EPSILON * (abs(value) + n * math.sqrt(1 + self._sharpness(x)))
-        return Terms(value, np.array([first * stretch, excess * share]), np.array(hessian), noise)
+        return SecondOrder(value, np.array([first * stretch, excess * share]), np.array(hessian), noise)
 
 
 def _tabulated(counts: Group) -> Group:

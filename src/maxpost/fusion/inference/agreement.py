@@ -8,7 +8,7 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import warn
 from maxpost.estimate.conflict import WARNING_LEVEL
-from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.inference.retained import RetainedFit
 from maxpost.fusion.model.readings import Readings
 
 _OUTLYING_SCORE = 3.0
@@ -21,25 +21,25 @@ class Agreement(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def agreement(kept: Kept, readings: Readings, u: Array) -> Agreement:
+def agreement(fit: RetainedFit, readings: Readings, u: Array) -> Agreement:
     """χ² at the estimate, and a test of the readings' own best fit. It warns if they fail.
 
     The prior's pull adds to χ², but is tested by `prior_conflict`: so each test blames only its own cause.
     `u` has the standardised residuals at the estimate.
     """
-    assert kept.rows is not None
-    scores = kept.rows.scores
+    assert fit.rows is not None
+    scores = fit.rows.scores
     chi2 = float(scores @ scores)
-    free = kept.mode.free if kept.penalty.is_flat else np.ones_like(kept.mode.free)
-    df = len(scores) - (int(free.sum()) if kept.penalty.is_flat else kept.identified(free))
-    if df <= 0 or kept.without_prior is None:
+    free = fit.mode.free if fit.penalty.is_flat else np.ones_like(fit.mode.free)
+    df = len(scores) - (int(free.sum()) if fit.penalty.is_flat else fit.identified(free))
+    if df <= 0 or fit.without_prior is None:
         return Agreement(chi2, max(df, 0))
     noise = readings.noise
-    if not kept.penalty.is_flat:
-        u = readings.standardised(kept.without_prior[0])
+    if not fit.penalty.is_flat:
+        u = readings.standardised(fit.without_prior[0])
         scores = noise.scores(u)
     expected, statistic = noise.misfit(u, scores, len(scores) - df)
-    pvalue = kept.tail(expected, statistic)
+    pvalue = fit.tail(expected, statistic)
     if not pvalue < WARNING_LEVEL:
         return Agreement(chi2, df, pvalue)
     squares = np.square(scores)
@@ -47,7 +47,7 @@ def agreement(kept: Kept, readings: Readings, u: Array) -> Agreement:
     count = int(outlying.sum())
     worst = f"z[{squares.argmax()}]" if readings.noise.upper is None else ""
     if readings.noise.resists_outliers and 0 < count < min(df, len(scores) / 2):
-        rest = kept.tail(expected - count, squares[~outlying].sum())
+        rest = fit.tail(expected - count, squares[~outlying].sum())
         if rest >= WARNING_LEVEL:
             note = f"This noise discounts {count:,} of the readings, {worst} the most. The rest agree."
             return Agreement(chi2, df, pvalue, (note,))

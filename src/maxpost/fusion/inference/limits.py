@@ -9,19 +9,16 @@ from math import inf
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.estimate.profile import profile_limits
-from maxpost.fusion.inference.profile import FEW, Pinned, Surface
-from maxpost.fusion.inference.retained import Kept
+from maxpost.fusion.inference.profile import PathProfile, Surface
+from maxpost.fusion.inference.retained import RetainedFit
 from maxpost.fusion.model.linear import LinearReadings
 from maxpost.fusion.model.noise import LaplaceNoise
 from maxpost.fusion.model.readings import Readings
-from maxpost.parametric.modes import inverse_root, with_prior
 from maxpost.parametric.modified_root import reach_from_bound
-from maxpost.parametric.solution import Posterior
+from maxpost.solvers.dense import inverse_root
 
 # In standard errors. A parabola that is this near at every limit is as good as the profiles.
 _PARABOLIC = 0.02
-_TOLERANCE_OF_FEW, _TOLERANCE_OF_MANY = 3e-3, 0.05
 # A profile costs some tens of evaluations for each parameter, so fewer are walked as there are more.
 _WALKED_TIMES_PARAMETERS, _TYPICAL = 400, 3
 _MOST_PROBED = 1000
@@ -30,40 +27,40 @@ _MEDIAN_EXCESS = 1.7
 
 
 @np.errstate(all="ignore")
-def default_limits(kept: Kept, critical: float) -> Array:
+def default_limits(fit: RetainedFit, critical: float) -> Array:
     """Shape (parameters, 2). Raises `ChangedDataError` if the model is needed and is no longer the fitted one."""
-    x, se = kept.mode.x, kept.covariance().se
-    if (se == 0).any() or _is_gaussian(kept):
+    x, se = fit.mode.x, fit.covariance().se
+    if (se == 0).any() or _is_gaussian(fit):
         return x[:, None] + np.outer(np.nan_to_num(se), [-critical, critical])
-    kept = kept.as_fitted()
-    surface = Surface(kept, _TOLERANCE_OF_FEW if len(x) <= FEW else _TOLERANCE_OF_MANY)
-    errors = _released_errors(kept)
+    fit = fit.as_fitted()
+    surface = Surface(fit)
+    errors = _released_errors(fit)
     reach = _parabolic_reach(surface, errors, critical)
-    if isinstance(readings := kept.likelihood, Readings) and isinstance(readings.noise, LaplaceNoise):
+    if isinstance(readings := fit.likelihood, Readings) and isinstance(readings.noise, LaplaceNoise):
         reach = reach * _median_inflation(readings, surface)
     elif len(x) <= _MOST_PROBED:
         reach = _walked(surface, reach, critical)
-    if np.count_nonzero(kept.penalty.rate) > 1:
+    if np.count_nonzero(fit.penalty.rate) > 1:
         # A profile holds the others at their kinks, though the posterior has no mass there.
         reach = np.fmax(reach, np.where(errors < inf, critical * errors, 0))
-    ends = np.array(surface.ends)
+    ends = np.array(fit.ends)
     return np.where(reach >= np.abs(ends - x), ends, x + reach * [[-1], [1]]).T
 
 
-def _is_gaussian(kept: Kept) -> bool:
-    likelihood, penalty = kept.likelihood, kept.penalty
+def _is_gaussian(fit: RetainedFit) -> bool:
+    likelihood, penalty = fit.likelihood, fit.penalty
     is_linear = isinstance(likelihood, LinearReadings) and likelihood.noise.is_normal
     is_open = not np.isfinite([likelihood.lower, likelihood.upper]).any()
     return is_linear and is_open and penalty.is_normal
 
 
-def _released_errors(kept: Kept) -> Array:
+def _released_errors(fit: RetainedFit) -> Array:
     """The standard errors if what lies on a bound could leave it, and a Laplace prior were a normal one as wide."""
-    mode, penalty, se = kept.mode, kept.penalty, kept.covariance().se
+    mode, penalty, se = fit.mode, fit.penalty, fit.covariance().se
     if mode.free.all() and not penalty.has_kinks:
         return se
     assert mode.information is not None
-    curvature = with_prior(mode.information, penalty, mode.x).plus(np.square(penalty.rate) / 2, None)
+    curvature = fit.objective().with_prior(mode.information, mode.x).plus(np.square(penalty.rate) / 2, None)
     if (upper := curvature.upper()) is None:
         return np.where(mode.free, se, np.abs(curvature.dense().diagonal()) ** -0.5)
     errors: Array = np.hypot.reduce(inverse_root(upper), axis=1)
@@ -74,9 +71,10 @@ def _parabolic_reach(surface: Surface, errors: Array, critical: float) -> Array:
     """The distances to the lower limits, and to the upper ones: shape (2, parameters)."""
     mode, reach = surface.mode, np.array([critical * errors] * 2)
     if not mode.free.all():
-        slopes = np.outer([-1, 1], surface.peak.gradient) + surface.kept.penalty.rate * (surface.whole.on_kink(mode.x))
+        kinks = surface.fit.penalty.rate * surface.chart.objective.on_kink(mode.x)
+        slopes = np.outer([-1, 1], surface.chart.expansion.gradient) + kinks
         reach = np.where(mode.free, reach, reach_from_bound(slopes, errors, critical))
-    return np.where(mode.x == np.array(surface.ends), 0, np.where(reach >= 0, reach, inf))
+    return np.where(mode.x == np.array(surface.fit.ends), 0, np.where(reach >= 0, reach, inf))
 
 
 def _walked(surface: Surface, parabolic: Array, critical: float) -> Array:
@@ -87,8 +85,8 @@ def _walked(surface: Surface, parabolic: Array, critical: float) -> Array:
 
     def walk(place: int) -> Array:
         unit = surface.se[place] if free[place] else parabolic[:, place].max() / critical
-        track = Pinned(surface, place, unit if unit < inf else max(abs(x[place]), 1))
-        distances = np.abs(np.array(profile_limits(track, critical)) - x[place])
+        profile = PathProfile(surface, place, unit if unit < inf else max(abs(x[place]), 1))
+        distances = np.abs(np.array(profile.limits(critical)) - x[place])
         return np.where(np.isnan(distances), parabolic[:, place], distances)
 
     order, count = np.argsort(-misfits.round(6), kind="stable"), -(-_WALKED_TIMES_PARAMETERS // len(x))
@@ -104,7 +102,7 @@ def _walked(surface: Surface, parabolic: Array, critical: float) -> Array:
 
 def _misfits(surface: Surface, critical: float) -> Array:
     """By how many standard errors the objective misses its parabola at each parameter's limits."""
-    x, free, objective = surface.mode.x, surface.mode.free, Posterior(surface.kept.likelihood, surface.kept.penalty)
+    x, free, objective = surface.mode.x, surface.mode.free, surface.fit.objective()
     least, misfits = objective.at(x).value, np.full(len(x), inf)
     for place in np.flatnonzero(free).tolist():
         move = critical * surface.se[place] * surface.path(place)

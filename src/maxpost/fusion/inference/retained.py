@@ -10,7 +10,8 @@ from scipy.special import fdtrc
 
 from maxpost.arrays import Array
 from maxpost.errors import ChangedDataError, ConvergenceError
-from maxpost.parametric.solution import Likelihood, Posterior, Solution
+from maxpost.parametric.likelihood import ParametricLikelihood
+from maxpost.parametric.solution import ParametricFit
 from maxpost.priors.penalty import Penalty
 
 _CHANGED = (
@@ -23,7 +24,7 @@ _UNTESTABLE = (
 )
 
 
-class Rows(NamedTuple):
+class FittedReadings(NamedTuple):
     """The readings, their predictions, the noise's scale, and the residuals on a standard normal scale."""
 
     z: Array
@@ -33,25 +34,27 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Kept(Solution):
+class RetainedFit(ParametricFit):
     """A function sees the variables around it as they are now, and a loop may have rebound them.
 
     So the fit without the prior is made at once, and a later one first checks that nothing has changed.
     """
 
-    rows: Rows | None
+    rows: FittedReadings | None
     _value: float
     # The degrees of freedom behind a noise that an earlier fit estimated, and that scales its posterior too.
     noise_df: float = inf
     _mle: list[tuple[Array, Array]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, solution: Solution, rows: Rows | None, *, eager: bool, noise_df: float = inf) -> Self:
+    def of(cls, solution: ParametricFit, rows: FittedReadings | None, *, eager: bool, noise_df: float = inf) -> Self:
         value = solution.likelihood.at(solution.mode.x).value
-        kept = cls(solution.likelihood, solution.prior, solution.penalty, solution.mode, rows, value, noise_df)
+        fit = cls(
+            solution.likelihood, solution.prior, solution.penalty, solution.mode, solution.fixed, rows, value, noise_df
+        )
         if eager and not solution.penalty.is_flat:
-            kept.mle()
-        return kept
+            fit.mle()
+        return fit
 
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         if penalty.is_flat and self.without_prior is not None:
@@ -66,11 +69,15 @@ class Kept(Solution):
             self._mle.append(super().mle())
         return self._mle[0]
 
+    def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
+        unit = np.where(np.isnan(se), self._strides(), se) if np.isnan(se).any() else se
+        return super().profile_limits(values, unit, critical)
+
     @np.errstate(all="ignore")
-    def strides(self) -> Array:
+    def _strides(self) -> Array:
         """About how far each parameter can move alone for one nat, also from a bound or a kink."""
         self._check_unchanged()
-        gradient, curvature = Posterior(self.likelihood, self.penalty).at(self.mode.x).slopes()
+        gradient, curvature = self.objective().at(self.mode.x).slopes()
         steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
         return np.where(steepness > 0, 1 / steepness, np.nan)
 
@@ -117,6 +124,6 @@ class Kept(Solution):
     def _notes(self) -> list[str]:
         return super()._notes() + [_UNTESTABLE] * self._is_untestable()
 
-    def _is_unchanged(self, likelihood: Likelihood) -> bool:
+    def _is_unchanged(self, likelihood: ParametricLikelihood) -> bool:
         now = likelihood.at(self.mode.x)
         return isclose(now.value, self._value, rel_tol=1e-9, abs_tol=1e-6 + now.noise)

@@ -9,18 +9,18 @@ from scipy.special import chdtrc
 
 from maxpost.arrays import Array
 from maxpost.fusion.model.arguments import UserFunction
-from maxpost.fusion.model.noise import LaplaceNoise, Noise, UnknownNoise
+from maxpost.fusion.model.noise import LaplaceNoise, ReadingNoise, UnknownNoise
 from maxpost.fusion.model.readings import Readings
 from maxpost.fusion.model.restarts import lowest, scattered, with_signs
-from maxpost.fusion.model.search import Search
-from maxpost.parametric.modes import inverse_root
-from maxpost.parametric.solution import Curvature, Local, Posterior
-from maxpost.solvers.dense import Cholesky
+from maxpost.fusion.model.search import GaussNewton
+from maxpost.parametric.likelihood import Mode, ParametricPosterior
+from maxpost.solvers.dense import Cholesky, inverse_root
 from maxpost.solvers.descent import StalledError
 from maxpost.solvers.differences import Differences
+from maxpost.solvers.local import Curvature, Local
 from maxpost.solvers.simplex import simplex_minimum
 
-# For steps, second derivatives are kept while the parameters move by less than this many standard errors.
+# For steps, second derivatives are fit while the parameters move by less than this many standard errors.
 _SAME_PLACE = 1e-2
 _SCREENED_READINGS = 2_000_000
 
@@ -34,7 +34,7 @@ class CurveReadings(Readings):
     )
 
     def __init__(
-        self, z: Array, noise: Noise, function: UserFunction, bounds: tuple[Array, Array], observed: bool
+        self, z: Array, noise: ReadingNoise, function: UserFunction, bounds: tuple[Array, Array], observed: bool
     ) -> None:
         self.z, self.noise, self.function, self.names = z, noise, function, function.names
         self.lower, self.upper = bounds
@@ -52,7 +52,7 @@ class CurveReadings(Readings):
         values = self.function(x)
         return values if values.shape == self.z.shape else np.resize(values, len(self.z))
 
-    def with_noise(self, noise: Noise) -> "CurveReadings":
+    def with_noise(self, noise: ReadingNoise) -> "CurveReadings":
         changed = super().with_noise(noise)
         changed._bent = None
         return changed
@@ -85,10 +85,10 @@ class CurveReadings(Readings):
                 self.noise = replace(self.noise, floor=floor)
         return rows
 
-    def smooth_minimum(self, objective: Posterior, start: Array) -> Array:
+    def smooth_minimum(self, objective: ParametricPosterior, start: Array) -> Array:
         self.differences.forget()
         self.set_rounding(self.function.precision * np.abs(self.z))
-        x = with_signs(objective, self._search().run(objective.penalty, start), self.function.start)
+        x = with_signs(objective, self._search().run(objective, start), self.function.start)
         self._latest = self._bent = None
         objective.forget()
         if (predicted := self.predict(x)).sum() < np.inf:
@@ -108,7 +108,7 @@ class CurveReadings(Readings):
         self.cornered = self.cornered or self.differences.has_corner(x, self.predict(x))
         return self.cornered
 
-    def _across_corners(self, objective: Posterior, x: Array) -> Array:
+    def _across_corners(self, objective: ParametricPosterior, x: Array) -> Array:
         objective.forget()
         axes = inverse_root(objective.at(x).slopes()[1].convex_upper())
         x = simplex_minimum(lambda x: objective.at(objective.settled(x)).value, x, axes)
@@ -170,7 +170,7 @@ class CurveReadings(Readings):
                 bends[first, second] = bends[second, first] = rise(place) - rises[first] - rises[second]
         return np.where(np.isfinite(bends), bends / lengths / lengths[:, None], 0)
 
-    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(self, objective: ParametricPosterior, start: Array, best: Callable[[], Mode | None]) -> Iterator[Array]:
         """Scattered starts, each with its best amplitudes and offsets: a poor one would hide a good shape."""
         if best() is None and self._ended is not None and not self.cornered and self._meets_corner(self._ended):
             yield self._ended
@@ -193,20 +193,20 @@ class CurveReadings(Readings):
             version.set_rounding(self.rounding)
             yield version
 
-    def near(self, x: Array, curvature: Curvature) -> Search:
+    def near(self, x: Array, curvature: Curvature) -> GaussNewton:
         differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
         differences.tuned(x, self.predict(x))
-        return Search(self, differences.forward, self.function.precision)
+        return GaussNewton(self, differences.forward, self.function.precision)
 
-    def _search(self) -> Search:
-        return Search(self, self.differences.forward, self.function.precision)
+    def _search(self) -> GaussNewton:
+        return GaussNewton(self, self.differences.forward, self.function.precision)
 
-    def _is_convincing(self, x: Array | None) -> bool:
+    def _is_convincing(self, mode: Mode | None) -> bool:
         """Whether the fit leaves little but noise, so that no other optimum could be much better."""
-        if x is None:
+        if mode is None:
             return False
-        u = self.standardised(x)
+        u = self.standardised(mode.x)
         if isinstance(self.noise, UnknownNoise):
             return bool(u @ u <= self.noise.floor or u @ u < len(u) * np.var(self.z) / 2)
         scores = self.noise.scores(u)
-        return bool(chdtrc(max(len(u) - len(x), 1), scores @ scores) > 0.01)
+        return bool(chdtrc(max(len(u) - len(mode.x), 1), scores @ scores) > 0.01)

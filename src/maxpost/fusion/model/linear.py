@@ -8,10 +8,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array
-from maxpost.fusion.model.noise import Noise, StudentNoise
+from maxpost.fusion.model.noise import ReadingNoise, StudentNoise
 from maxpost.fusion.model.readings import Readings
-from maxpost.parametric.likelihood import prior_centre
-from maxpost.parametric.solution import Posterior
+from maxpost.parametric.likelihood import Mode, ParametricPosterior, prior_centre
 from maxpost.solvers.dense import Cholesky, triangle
 
 _BLOCK_ENTRIES, _NARROW = 1 << 16, 8
@@ -27,7 +26,7 @@ class LinearReadings(Readings):
     advice = "Add readings that tell them apart, give them a prior, or take one out of the model."
 
     def __init__(
-        self, z: Array, noise: Noise, matrix: Any, names: tuple[str, ...], bounds: tuple[Array, Array]
+        self, z: Array, noise: ReadingNoise, matrix: Any, names: tuple[str, ...], bounds: tuple[Array, Array]
     ) -> None:
         self.z, self.noise, self.matrix, self.names = z, noise, matrix, names
         self.lower, self.upper = bounds
@@ -67,7 +66,7 @@ class LinearReadings(Readings):
         small.origin = origin
         return small
 
-    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(self, objective: ParametricPosterior, start: Array, best: Callable[[], Mode | None]) -> Iterator[Array]:
         """Under Student's t each cluster of readings is a mode. Exact fits to few readings find them."""
         size, count = len(self.names), len(self.z)
         if not isinstance(self.noise, StudentNoise) or size > min(count, _MOST_SUBSET_PARAMETERS):
@@ -88,7 +87,7 @@ class LinearReadings(Readings):
         yield from fits[order[: 3 if count <= _SCORED_READINGS else 1]]
         if count > _SCORED_READINGS and (found := best()) is not None:
             # Only all the readings can choose between two clusters that are close on the few.
-            apart = np.median(np.abs((fits - found) @ matrix.T), axis=1) > _APART * self.noise.scale
+            apart = np.median(np.abs((fits - found.x) @ matrix.T), axis=1) > _APART * self.noise.scale
             close = losses < losses.min() + _CLOSE_NATS * (len(z) if penalty.is_flat else count)
             yield from fits[order[(apart & close)[order]][:2]]
 

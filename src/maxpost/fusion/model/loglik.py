@@ -10,15 +10,16 @@ from maxpost.errors import ConvergenceError, listed
 from maxpost.fusion.model.arguments import UserFunction
 from maxpost.fusion.model.rescaled import Rescaled
 from maxpost.fusion.model.restarts import lowest, scattered, with_signs
-from maxpost.parametric.solution import Curvature, Likelihood, Local, Posterior
+from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior
 from maxpost.solvers.descent import PROMISED_NATS
+from maxpost.solvers.local import Curvature, Local
 from maxpost.solvers.stencil import Stencil
 
 # A whole curvature costs the square of the parameters in evaluations, at every step of every profile.
 _MOST_SURVEYED = 6
 
 
-class UserLikelihood(Likelihood):
+class UserLikelihood(ParametricLikelihood):
     tolerance = 1e-17
     _noise = 0.0  # the roughness that the fit measured
     advice = (
@@ -44,7 +45,7 @@ class UserLikelihood(Likelihood):
         value = self._value(x)
         return Local(value, lambda: self._stencil.slopes(x, value), self._stencil.noise(value))
 
-    def minimum(self, objective: Posterior, start: Array) -> Array:
+    def minimum(self, objective: ParametricPosterior, start: Array) -> Array:
         self._stencil.forget()
         objective.forget()
         return with_signs(objective, objective.descend(start), self._function.start)
@@ -65,16 +66,16 @@ class UserLikelihood(Likelihood):
             version._noise = self._stencil.noise(0)
             yield version
 
-    def near(self, x: Array, curvature: Curvature) -> Likelihood:
+    def near(self, x: Array, curvature: Curvature) -> ParametricLikelihood:
         if len(x) <= _MOST_SURVEYED:
             return self
         return Rescaled(self, self._value, curvature, max(self._noise, self.at(x).noise))
 
-    def retries(self, objective: Posterior, start: Array, best: Callable[[], Array | None]) -> Iterator[Array]:
+    def retries(self, objective: ParametricPosterior, start: Array, best: Callable[[], Mode | None]) -> Iterator[Array]:
         """After a failure, the best of many starts. After a success, any that already beats it."""
         if (found := best()) is not None:
             starts = scattered(start, self.lower, self.upper, 24, 1)
-            yield from lowest(starts, objective, 2, objective.at(found).value - 1e-3)
+            yield from lowest(starts, objective, 2, found.value - 1e-3)
             return
         for other in lowest(scattered(start, self.lower, self.upper, 24 * len(start), 3), objective, 4):
             if best() is None:

@@ -28,7 +28,7 @@ def _rounding(squared_slopes: float, count: int, blur: float) -> float:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Noise:
+class ReadingNoise:
     """Normal noise. A residual is standardised as `whiten(z − offset − prediction)`.
 
     Attributes:
@@ -78,12 +78,12 @@ class Noise:
         """The degrees of freedom and the value of a χ² statistic, for the residuals of that many parameters."""
         return len(u) - fitted, float(u @ u)
 
-    def as_normal(self) -> "Noise":
-        return Noise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
+    def as_normal(self) -> "ReadingNoise":
+        return ReadingNoise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UnknownNoise(Noise):
+class UnknownNoise(ReadingNoise):
     """Normal noise whose variance is, at every place, the one that fits best. So nats have no units.
 
     `floor` is added to the sum of squares. It moves no minimum, and keeps an exact fit finite.
@@ -102,7 +102,7 @@ class UnknownNoise(Noise):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LawNoise(Noise):
+class LawNoise(ReadingNoise):
     """Independent draws from a smooth law.
 
     Past `edges`, beyond which no reading can lie, the loss goes on as a parabola, which leads the search back.
@@ -157,7 +157,7 @@ class StudentNoise(LawNoise):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LaplaceNoise(Noise):
+class LaplaceNoise(ReadingNoise):
     """The loss |u|, or √(u² + rounded²) while a search sharpens its corner."""
 
     is_normal = False
@@ -208,11 +208,11 @@ def _absorbed(law: Law) -> float:
     return min(share, 1.0) if share > 0 else 1.0
 
 
-def same_noise(sd: float, count: int) -> Noise:
-    return Noise(count=count, scale=sd, log_scales=count * log(sd), stated=sd)
+def same_noise(sd: float, count: int) -> ReadingNoise:
+    return ReadingNoise(count=count, scale=sd, log_scales=count * log(sd), stated=sd)
 
 
-def stated_noise(noise: object, shape: tuple[int, ...]) -> Noise:
+def stated_noise(noise: object, shape: tuple[int, ...]) -> ReadingNoise:
     """The noise of readings of this shape."""
     count = int(np.prod(shape))
     if isinstance(noise, str):
@@ -232,7 +232,7 @@ def stated_noise(noise: object, shape: tuple[int, ...]) -> Noise:
             f"noise has shape {values.shape}, and z has {shape}. Pass one standard deviation, one for each "
             f"reading, or a covariance matrix of shape ({count}, {count})."
         )
-    return Noise(count=count, scale=values.flatten(), log_scales=float(np.log(values).sum()))
+    return ReadingNoise(count=count, scale=values.flatten(), log_scales=float(np.log(values).sum()))
 
 
 def _law_from_text(text: str) -> Law:
@@ -244,7 +244,7 @@ def _law_from_text(text: str) -> Law:
     raise InputError(f"noise={text!r:.80} is not a law. Pass numbers, or text like 'student_t(4, 0, 0.5)'.")
 
 
-def _from_covariance(matrix: Array) -> Noise:
+def _from_covariance(matrix: Array) -> ReadingNoise:
     refuse_first(matrix.diagonal(), matrix.diagonal() <= 0, "noise.diagonal()", "A variance must be above 0.")
     sd = np.sqrt(matrix.diagonal())
     correlation = matrix / sd
@@ -258,10 +258,10 @@ def _from_covariance(matrix: Array) -> Noise:
             "a variance of 0 or less. Check the correlations, or add each reading's own variance."
         )
     log_scales = float(np.log(sd).sum()) + factor.log_determinant() / 2
-    return Noise(count=len(sd), scale=sd, upper=factor.upper, log_scales=log_scales)
+    return ReadingNoise(count=len(sd), scale=sd, upper=factor.upper, log_scales=log_scales)
 
 
-def _from_law(law: Law, count: int) -> Noise:
+def _from_law(law: Law, count: int) -> ReadingNoise:
     if law.discrete:
         raise InputError(f"noise={law!r} is a law of counts. For counts, use mp.fit or mp.maximize.")
     if isinstance(law, Normal):

@@ -10,16 +10,16 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from maxpost.arrays import EPSILON, Array
-from maxpost.fusion.model.noise import LaplaceNoise, Noise
-from maxpost.parametric.solution import Curvature, Likelihood, Local, Posterior
+from maxpost.fusion.model.noise import LaplaceNoise, ReadingNoise
+from maxpost.parametric.likelihood import ParametricLikelihood, ParametricPosterior
 from maxpost.solvers.dense import Cholesky, triangle
 from maxpost.solvers.descent import StalledError
-from maxpost.solvers.local import Slopes
+from maxpost.solvers.local import Curvature, Local, Slopes
 
 _SHARPEST_CORNER = 1e-9
 
 
-class Readings(Likelihood):
+class Readings(ParametricLikelihood):
     """Subclasses give the predictions and their Jacobian.
 
     Attributes:
@@ -29,7 +29,7 @@ class Readings(Likelihood):
     """
 
     z: Array
-    noise: Noise
+    noise: ReadingNoise
     rounding: Array | float = 0.0
     accuracy: float = 64 * EPSILON
     _blur: float = 0.0
@@ -41,7 +41,7 @@ class Readings(Likelihood):
     def jacobian(self, x: Array, predicted: Array) -> Array:
         """A row for each parameter."""
 
-    def with_noise(self, noise: Noise) -> Self:
+    def with_noise(self, noise: ReadingNoise) -> Self:
         changed = copy(self)
         changed.noise = noise
         changed.set_rounding(self.rounding)
@@ -96,21 +96,21 @@ class Readings(Likelihood):
         """The curvature that comes from the model's second derivatives, in the coordinates `frame @ x`."""
         return np.zeros((len(x), len(x)))
 
-    def minimum(self, objective: Posterior, start: Array) -> Array:
+    def minimum(self, objective: ParametricPosterior, start: Array) -> Array:
         if isinstance(self.noise, LaplaceNoise) and not self.noise.rounded:
             return self._sharpened(self.noise, objective, start)
         return self.smooth_minimum(objective, start)
 
-    def smooth_minimum(self, objective: Posterior, start: Array) -> Array:
+    def smooth_minimum(self, objective: ParametricPosterior, start: Array) -> Array:
         return objective.descend(start)
 
-    def _sharpened(self, noise: LaplaceNoise, objective: Posterior, start: Array) -> Array:
+    def _sharpened(self, noise: LaplaceNoise, objective: ParametricPosterior, start: Array) -> Array:
         """Follow the minimum as the corner of |u| sharpens: in the end it moves in step with the rounding."""
         rounded, x = 1.0, start
         before = None
         while True:
             smooth = self.with_noise(replace(noise, rounded=rounded))
-            posterior = Posterior(smooth, objective.penalty)
+            posterior = objective.of(smooth)
             try:
                 found = smooth.minimum(posterior, x) if before is None else posterior.descend(x)
             except StalledError as stall:  # the damped search is slower, but follows a curved crease

@@ -5,17 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.parametric.solution import Curvature, Likelihood, Local
-from maxpost.solvers.local import Slopes
+from maxpost.parametric.likelihood import ParametricLikelihood
+from maxpost.solvers.local import Curvature, Local, Slopes
 
 # What a difference step costs, unless rounding asks for more.
 _STEP_NATS, _STEP_ROUNDINGS = 1e-4, 1e5
 
 
-class Rescaled(Likelihood):
+class Rescaled(ParametricLikelihood):
     """Each parameter's own curvature is measured. Their correlations stay those of the optimum."""
 
-    def __init__(self, of: Likelihood, value: Callable[[Array], float], curvature: Curvature, noise: float) -> None:
+    def __init__(
+        self, of: ParametricLikelihood, value: Callable[[Array], float], curvature: Curvature, noise: float
+    ) -> None:
         self.names, self.lower, self.upper = of.names, of.lower, of.upper
         self._value, self._noise, self._root = value, noise, curvature.convex_upper()
         self._bends = np.square(self._root).sum(axis=0)

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.parametric.solution import Posterior
+from maxpost.parametric.likelihood import ParametricPosterior
 
 
 def scattered(start: Array, lower: Array, upper: Array, count: int, decades: float) -> Array:
@@ -24,7 +24,7 @@ def scattered(start: Array, lower: Array, upper: Array, count: int, decades: flo
     return np.clip(np.where(across, lower + shares * (upper - lower), multiples), lower, upper)
 
 
-def with_signs(objective: Posterior, x: Array, start: Array) -> Array:
+def with_signs(objective: ParametricPosterior, x: Array, start: Array) -> Array:
     """`x` with the start's signs, where that changes nothing: as for a width that is only ever squared."""
     crossed = np.flatnonzero(x * start < 0)
     if not len(crossed):
@@ -39,7 +39,7 @@ def with_signs(objective: Posterior, x: Array, start: Array) -> Array:
     return x
 
 
-def lowest(starts: Array, objective: Posterior, count: int, ceiling: float = np.inf) -> list[Array]:
+def lowest(starts: Array, objective: ParametricPosterior, count: int, ceiling: float = np.inf) -> list[Array]:
     """The `count` starts of least value, among those under the ceiling."""
     values = np.full(len(starts), np.inf)
     for place, start in enumerate(starts):

@@ -8,15 +8,14 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.fusion.model.linear import least_squares
 from maxpost.fusion.model.readings import Readings, working_weights
-from maxpost.parametric.solution import Curvature, Likelihood, Local, Posterior
-from maxpost.priors.penalty import Penalty
+from maxpost.parametric.likelihood import ParametricLikelihood, ParametricPosterior
 from maxpost.solvers.damped import Landscape, approach
-from maxpost.solvers.local import Slopes
+from maxpost.solvers.local import Curvature, Local, Slopes
 
 _PATIENCE, _MOST_STEPS = 40, 600
 
 
-class Search(Likelihood):
+class GaussNewton(ParametricLikelihood):
     """The readings' likelihood with a rough Jacobian, and Gauss and Newton's curvature."""
 
     def __init__(self, readings: Readings, jacobian: Callable[[Array, Array], Array], precision: float) -> None:
@@ -39,17 +38,17 @@ class Search(Likelihood):
         value, rounding = readings.loss(u)
         return Local(value, slopes, rounding)
 
-    def run(self, penalty: Penalty, start: Array) -> Array:
+    def run(self, exact: ParametricPosterior, start: Array) -> Array:
         """A long valley is most often an amplitude that must follow a rate. Solving for the amplitudes at
         every step (variable projection) costs more a step, but straightens it.
         """
-        objective = Posterior(self, penalty)
+        objective, penalty = exact.of(self), exact.penalty
         land = Landscape(
             self.at if penalty.is_flat else objective.at, objective.terrain, objective.settled, self._surprise
         )
         x, ended = approach(land, start, _PATIENCE)
         if not ended and self._readings.noise.is_normal:
-            linear = self.linear_parameters(x) & ~penalty.covered
+            linear = self.linear_parameters(x) & ~penalty.covered & ~objective.held
             if linear.any():
                 best = partial(self.with_best, linear)
                 projected = land._replace(settled=lambda x: best(land.settled(x)), surprise=None, undamped=linear)

@@ -9,7 +9,7 @@ from maxpost.arrays import EPSILON, Array
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError
 from maxpost.fusion.model.noise import UnknownNoise, same_noise
 from maxpost.fusion.model.readings import Readings
-from maxpost.parametric.solution import Solution, least, solve, stated_prior
+from maxpost.parametric.solution import ParametricFit, least, solve, stated_prior
 from maxpost.priors.penalty import Penalty
 
 _MOST_ROUNDS = 200
@@ -20,7 +20,7 @@ def unknown_noise(z: Array, precision: float) -> UnknownNoise:
     return UnknownNoise(count=len(z), floor=(_FLOOR_ROUNDINGS * precision) ** 2 * (float(z @ z) or 1.0))
 
 
-def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> tuple[Solution, float]:
+def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> tuple[ParametricFit, float]:
     """The mode and the noise's sd, where sd² = Σ residual² / (readings − effective parameters).
 
     The log-likelihood is the one at the maximum-likelihood sd. An exact fit has sd 0.
@@ -65,7 +65,7 @@ def _mle(readings: Readings, starts: list[Array]) -> Array:
 
 def _fixed_point(
     readings: Readings, starts: list[Array], prior: object, sd: float, floor: float
-) -> tuple[Solution, float]:
+) -> tuple[ParametricFit, float]:
     count, last_change = readings.noise.count, inf
     for _ in range(_MOST_ROUNDS):
         solution = solve(readings.with_noise(same_noise(sd, count)), starts, prior)

@@ -11,6 +11,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.estimate.refittable import Refittable
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.hyper.scales import effective_df
@@ -31,7 +32,7 @@ _MOST_GUESSED_PARAMETERS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Refits:
+class Refits(Refittable):
     """The `Refittable` side of a regression. `stated` marks the coefficients under a prior that was not learned."""
 
     fitted: Fitted

@@ -9,18 +9,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.distribution.data.existence import not_reached
 from maxpost.distribution.data.observations import observe
 from maxpost.distribution.data.sample import Sample
-from maxpost.distribution.kernels.axes import INFINITE
+from maxpost.distribution.inference.earlier import stand_in, together
+from maxpost.distribution.inference.limits import LawLimits
 from maxpost.distribution.kernels.kernel import Kernel
-from maxpost.distribution.solve.earlier import stand_in, together
-from maxpost.distribution.solve.existence import not_reached
-from maxpost.distribution.solve.optimum import all_starts, best_optimum, search
-from maxpost.distribution.solve.search import Named
 from maxpost.errors import Error
 from maxpost.estimate.conflict import DOUBT
-from maxpost.parametric.modes import Mode
-from maxpost.parametric.solution import Solution
+from maxpost.parametric.axes import INFINITE
+from maxpost.parametric.likelihood import Mode
+from maxpost.parametric.solution import ParametricFit
 from maxpost.priors.forms import JointNormal, Prior
 from maxpost.priors.penalty import Penalty
 
@@ -31,68 +30,72 @@ _LIMITS = {
 
 
 @dataclass(frozen=True, eq=False)
-class FittedLaw(Solution):
-    """It covers all the law's parameters. `fixed` is NaN for those that were estimated."""
-
-    kernel: Kernel
+class FittedLaw(ParametricFit):
+    likelihood: Kernel
     sample: Sample
-    fixed: Array
 
     @classmethod
     def solve(cls, kernel: Kernel, sample: Sample, fixed: Array, prior: Prior, penalty: Penalty) -> Self:
-        mode = best_optimum(kernel, penalty, fixed)
-        return cls(Named(kernel, fixed, fixed == fixed), prior, penalty, mode, kernel, sample, fixed)
+        return cls(kernel, prior, penalty, kernel.mode(penalty, fixed), fixed, sample)
 
-    def limits(self) -> list[str]:
+    @cached_property
+    def limits(self) -> LawLimits:
+        """Those of the likelihood that the default limits rest on."""
+        return LawLimits(self.likelihood, self) if self.pooled is None else self.pooled.both.limits
+
+    def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
+        return LawLimits(self.likelihood, self).of_profiles(critical)
+
+    def infinite_estimates(self) -> list[str]:
         """A sentence for each estimate that is infinite."""
         return [
             _LIMITS[name]
-            for name, value, stated in zip(self.kernel.names, self.mode.x.tolist(), self.fixed.tolist(), strict=True)
+            for name, value, stated in zip(
+                self.likelihood.names, self.mode.x.tolist(), self.fixed.tolist(), strict=True
+            )
             if name in _LIMITS and value >= INFINITE and stated != stated
         ]
 
     @np.errstate(all="ignore")
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
-        held = self.held
-        found = search(self.kernel, penalty, np.where(np.isinf(start), INFINITE, start), held)
+        kernel, objective = self.likelihood, self.objective(penalty)
+        found = kernel.search(objective, start)
         if found.trouble == "stalled":
-            others = (
-                search(self.kernel, penalty, other, held) for other in all_starts(self.kernel, penalty, self.fixed)
-            )
+            others = (kernel.search(objective, other) for other in kernel.all_starts(objective))
             again = min(others, key=lambda other: other.value)
             # Two searches that stall at the same height have met the rounding floor of an endless slope.
             if again.trouble == "stalled" and not abs(again.value - found.value) < 1e-3:
-                raise not_reached(self.kernel, found.x)
+                raise not_reached(kernel.law, found.x)
             found = min(found, again, key=lambda other: other.value)
         if found.trouble == "unbounded" or not isfinite(found.value):
-            raise not_reached(self.kernel, found.x)
+            raise not_reached(kernel.law, found.x)
         return found.x, found.value
 
     def mle(self) -> tuple[Array, Array]:
         x, se = super().mle()
-        return self.kernel.reported(x), se
+        return self.likelihood.reported(x), se
 
     def identified(self, covered: BoolArray) -> int:
         """All of them, unless the rows are intervals with so few ends that only a share or two is known."""
-        data, count = self.kernel.data, int(covered.sum())
+        data, count = self.likelihood.data, int(covered.sum())
         if data.exact is not None:
             return count
         ends = np.unique(np.concatenate([group.values.ravel() for group in data.intervals if group.sign > 0]))
         return max(min(count, len(ends) - int((~self.held & ~covered).sum())), 0)
 
     @cached_property
-    def pooled(self) -> "Pooled | None":
+    def pooled(self) -> "PooledSamples | None":
         """Where the prior is an earlier estimate from few values: fits to rows that stand for those, and to all."""
         if not isinstance(self.prior, JointNormal) or not self.penalty.covered[~self.held].all():
             return None
         [tie], x = self.penalty.typical_curvature.ties, np.where(self.penalty.covered, self.penalty.middle, self.fixed)
         with suppress(Error), np.errstate(all="ignore"):
-            if rows := stand_in(self.kernel, self.sample, x, (tie.places, tie.root())):
-                return Pooled(self._refitted(rows), self._refitted(together(rows, self.sample)))
+            if rows := stand_in(self.likelihood, self.sample, x, (tie.places, tie.root())):
+                return PooledSamples(self._refitted(rows), self._refitted(together(rows, self.sample)))
         return None
 
     def _refitted(self, sample: Sample) -> "FittedLaw":
-        kernel = type(self.kernel)(self.kernel.law, observe(sample, self.kernel.law))
+        kernel = type(self.likelihood)(self.likelihood.law, observe(sample, self.likelihood.law))
         return self.solve(kernel, sample, self.fixed, None, Penalty.flat(len(self.fixed)))
 
     def _conflict(self) -> float | None:
@@ -107,7 +110,7 @@ class FittedLaw(Solution):
 
     def _corrected(self, statistic: float, share: float) -> float:
         """Bartlett's correction of a `share` of it: a location and a spread fit n values too well by n / (n − 1)."""
-        has_spread = np.count_nonzero(~self.held) > 1 and not self.kernel.law.discrete
+        has_spread = np.count_nonzero(~self.held) > 1 and not self.likelihood.law.discrete
         return statistic * (1 - has_spread * share / max(self.sample.n, 2))
 
     def tail(self, freedom: float, statistic: float) -> float:
@@ -116,12 +119,12 @@ class FittedLaw(Solution):
         return super().tail(freedom, self._corrected(statistic, float(share)))
 
     def _flat_mode(self) -> Mode:
-        return best_optimum(self.kernel, Penalty.flat(len(self.fixed)), self.fixed)
+        return self.likelihood.mode(Penalty.flat(len(self.fixed)), self.fixed)
 
     def _without_errors(self, stuck: BoolArray) -> list[str]:
-        return self.limits() + super()._without_errors(stuck)
+        return self.infinite_estimates() + super()._without_errors(stuck)
 
 
-class Pooled(NamedTuple):
+class PooledSamples(NamedTuple):
     earlier: FittedLaw
     both: FittedLaw

@@ -5,13 +5,14 @@ In them the ridges of a likelihood are nearly straight, and units do not matter.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from math import asinh, cosh, exp, hypot, inf, log, sinh, sqrt
+from math import asinh, copysign, cosh, exp, hypot, inf, log, sinh, sqrt
 
 INFINITE = 1e30
 """Stands for an infinite df or theta inside the search."""
 
 # A search towards a level optimum at 0 stops well short of it, so 0 is tried from this many times `rare`.
 _NEARLY = 100
+_LARGEST_LOG = 709.0
 
 
 class Axis(ABC):
@@ -23,7 +24,7 @@ class Axis(ABC):
 
     @abstractmethod
     def moved(self, value: float, step: float) -> float:
-        """The value at t + step. May raise `OverflowError`."""
+        """The value at t + step. It is infinite where it overflows."""
 
     @abstractmethod
     def slopes(self, value: float) -> tuple[float, float]:
@@ -64,7 +65,7 @@ class Positive(Axis):
         return log(value)
 
     def moved(self, value: float, step: float) -> float:
-        return value * exp(step)
+        return value * _exp(step)
 
     def slopes(self, value: float) -> tuple[float, float]:
         return value, value
@@ -87,7 +88,7 @@ class Probability(Axis):
         return log(value / (1 - value))
 
     def moved(self, value: float, step: float) -> float:
-        return value / (value + (1 - value) * exp(-step)) if step else value
+        return value / (value + (1 - value) * _exp(-step)) if step else value
 
     def slopes(self, value: float) -> tuple[float, float]:
         return value * (1 - value), value * (1 - value) * (1 - 2 * value)
@@ -114,7 +115,10 @@ class Location(Axis):
         return value + self.shift(value, step)
 
     def shift(self, value: float, step: float) -> float:
-        return 2 * self.unit * cosh(self.place(value) + step / 2) * sinh(step / 2)
+        middle = self.place(value) + step / 2
+        if max(abs(middle), abs(step) / 2) > _LARGEST_LOG:
+            return copysign(inf, step)
+        return 2 * self.unit * cosh(middle) * sinh(step / 2)
 
     def slopes(self, value: float) -> tuple[float, float]:
         return hypot(self.unit, value - self.centre), value - self.centre
@@ -133,7 +137,7 @@ class LogLocation(Axis):
         return self.logarithm.place(log(value))
 
     def moved(self, value: float, step: float) -> float:
-        return value * exp(self.logarithm.shift(log(value), step))
+        return value * _exp(self.logarithm.shift(log(value), step))
 
     def slopes(self, value: float) -> tuple[float, float]:
         first, second = self.logarithm.slopes(log(value))
@@ -144,7 +148,7 @@ class LogLocation(Axis):
 
 
 @dataclass(frozen=True)
-class Unbounded(Axis):
+class Reciprocal(Axis):
     """value = unit / sinh² t. An infinite value is the ordinary point t = 0, about which all is even."""
 
     unit: float
@@ -154,7 +158,8 @@ class Unbounded(Axis):
         return asinh(sqrt(self.unit / value))
 
     def moved(self, value: float, step: float) -> float:
-        return self.unit / max(sinh(self.place(value) + step) ** 2, self.unit / INFINITE) if step else value
+        root = sinh(min(abs(self.place(value) + step), _LARGEST_LOG))
+        return self.unit / max(root * root, self.unit / INFINITE) if step else value
 
     def slopes(self, value: float) -> tuple[float, float]:
         ratio = value / self.unit
@@ -175,3 +180,7 @@ class Unbounded(Axis):
 
     def reported(self, value: float) -> float:
         return inf if value >= INFINITE * (1 - 1e-9) else value
+
+
+def _exp(t: float) -> float:
+    return exp(t) if t < _LARGEST_LOG else inf

@@ -4,71 +4,66 @@ from math import inf
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.data.observations import Observations
-from maxpost.distribution.kernels.kernel import Kernel
 from maxpost.errors import ConvergenceError, NoEstimateError, listed
-from maxpost.priors.penalty import Penalty
+from maxpost.laws import Law
+from maxpost.parametric import diagnosis
 
 _SPREADS = {"normal": "sd", "lognormal": "sdlog", "gamma": "shape", "weibull": "shape", "loglogistic": "shape"}
 
 
-def refuse_known_cases(kernel: Kernel) -> None:
+def refuse_known_cases(law: type[Law], data: Observations) -> None:
     """Raise if the data's pattern alone rules out an estimate with every parameter free."""
-    if not kernel.law.discrete and (known := _pattern(kernel)) is not None:
+    if not law.discrete and (known := _pattern(law, data)) is not None:
         cause, names = known
-        raise NoEstimateError(
-            f"No estimate exists for the {kernel.law.name} law: {cause}. {_remedy(kernel, names)}", names
-        )
+        raise NoEstimateError(f"No estimate exists for the {law.name} law: {cause}. {_remedy(law, names)}", names)
 
 
 def no_estimate(
-    kernel: Kernel, penalty: Penalty, start: Array, end: Array, travel: list[float], direction: list[float]
+    law: type[Law], data: Observations, covered: BoolArray, start: Array, end: Array, travel: Array, loose: BoolArray
 ) -> NoEstimateError:
-    """For a search that moved `travel` in working coordinates, and could go on in `direction`."""
-    far = [place for place, distance in enumerate(travel) if abs(distance) > max(2, max(map(abs, travel)) / 8)]
-    loose = far or [place for place, step in enumerate(direction) if abs(step) >= max(map(abs, direction)) / 15]
-    names = [kernel.names[place] for place in loose]
-    if far:
+    """For a search that moved `travel` in working coordinates, and ended flat in the `loose` parameters, if in any."""
+    went = np.abs(travel * loose if loose.any() else travel)
+    far = went > max(2, went.max() / 8)
+    loose = far if far.any() else loose if loose.any() else went >= went.max() / 15
+    names = np.array(list(law.domains))[loose].tolist()
+    if far.any():
         moves = " and ".join(
-            f"{kernel.names[place]} {'grows' if end[place] > start[place] else 'falls'} (past {end[place]:.3g})"
-            for place in far
+            f"{name} {'grows' if to > origin else 'falls'} (past {to:.3g})"
+            for name, origin, to in zip(names, start[far], end[far], strict=True)
         )
         cause = f"the fit keeps improving as {moves}"
     else:
         cause = f"the data do not determine {listed(names)}, and many values fit equally well"
-    if (known := _pattern(kernel)) is not None:
+    if (known := _pattern(law, data)) is not None:
         cause += f", because {known[0]}"
-    elif kernel.data.truncated:
+    elif data.truncated:
         cause += ". What the truncation leaves does not show where the body of the law lies"
-    elif kernel.law.name == "student_t":
+    elif law.name == "student_t":
         cause += ". The law collapses onto one value, as it can with few or repeated values"
-    remedy = _remedy(kernel, names)
-    if penalty.covered[loose].all():
+    remedy = _remedy(law, names)
+    if covered[loose].all():
         remedy = f"The prior is too weak to prevent it. {remedy}"
-    return NoEstimateError(f"No estimate exists for the {kernel.law.name} law: {cause}. {remedy}", names)
+    return NoEstimateError(f"No estimate exists for the {law.name} law: {cause}. {remedy}", names)
 
 
-def not_reached(kernel: Kernel, x: Array) -> ConvergenceError:
-    where = ", ".join(f"{name} = {value:.6g}" for name, value in zip(kernel.names, x, strict=True))
-    return ConvergenceError(
-        f"The optimum of the {kernel.law.name} law was not reached; the search ended at {where}. "
-        "Check that the law, and any fixed value or prior, suit the data and their units."
-    )
+def not_reached(law: type[Law], x: Array) -> ConvergenceError:
+    advice = "Check that the law, and any fixed value or prior, suit the data and their units."
+    return diagnosis.not_reached(list(law.domains), x, advice, of=f" of the {law.name} law")
 
 
-def _remedy(kernel: Kernel, names: list[str]) -> str:
-    name = "df" if kernel.law.name == "student_t" and "df" in names else names[0]
-    real = kernel.law.domains[name].lower < 0
+def _remedy(law: type[Law], names: list[str]) -> str:
+    name = "df" if law.name == "student_t" and "df" in names else names[0]
+    real = law.domains[name].lower < 0
     prior = "mp.Normal(guess, sd)" if real else "mp.Beta(2, 2)" if name == "p" else "mp.LogNormal(log_guess, 1)"
-    fixing = f"state it with fixed={{{name!r}: value}} or " if len(kernel.names) > 1 else ""
+    fixing = f"state it with fixed={{{name!r}: value}} or " if len(law.domains) > 1 else ""
     return f"If you know something of {name}, {fixing}pass prior={{{name!r}: {prior}}}. Or try another law."
 
 
-def _pattern(kernel: Kernel) -> tuple[str, list[str]] | None:
+def _pattern(law: type[Law], data: Observations) -> tuple[str, list[str]] | None:
     """A pattern in the data that leaves the likelihood without a peak, and the parameters that run off."""
-    data, law, names = kernel.data, kernel.law, list(kernel.names)
-    exact = data.exact
+    names, exact = list(law.domains), data.exact
     if exact is not None and (exact.values[:8] != exact.values[0]).any():
         return None
     seen = [group for group in data.groups if group.sign > 0]

@@ -15,8 +15,8 @@ from maxpost.arrays import Array, IntArray
 from maxpost.distribution.data.observations import observe
 from maxpost.distribution.data.sample import Sample
 from maxpost.distribution.kernels.kernel import Kernel
-from maxpost.distribution.solve.chart import Chart
 from maxpost.laws import Law
+from maxpost.parametric.likelihood import ParametricPosterior
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.dense import Cholesky
 
@@ -38,9 +38,10 @@ def stand_in(kernel: Kernel, sample: Sample, x: Array, joint: tuple[IntArray, Ar
     free, best, most = np.isin(np.arange(len(x)), places), None, -inf
     for exact in _EXACT_RANGES[: 1 if len(places) == 1 or law.discrete else None]:
         rows = _ideal_rows(law, window, exact)
-        chart = Chart(type(kernel)(kernel.law, observe(rows, kernel.law)), flat, x, free)
-        whitened = whitener @ chart.stretches(x)[places]
-        claimed, each = Cholesky(whitened.T @ whitened), chart.curvature()
+        ideal = type(kernel)(kernel.law, observe(rows, kernel.law))
+        chart = ideal.chart(ParametricPosterior(ideal, flat), x, free)
+        whitened = whitener @ chart.jacobian[places]
+        claimed, each = Cholesky(whitened.T @ whitened), chart.curvature().hessian
         if not (claimed.least_pivot and Cholesky(each).least_pivot):
             continue
         if np.abs(claimed.inverse_root()).max() < _SMALL_ERROR:
