@@ -7,7 +7,7 @@ from scipy import optimize
 import maxpost as mp
 from maxpost.parametric.likelihood import ParametricLikelihood
 from maxpost.parametric.solution import solve
-from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.local import LocalCurvature, LocalModel
 
 
 class NormalSample(ParametricLikelihood):
@@ -22,7 +22,7 @@ class NormalSample(ParametricLikelihood):
         squares = (self.variance + off**2) / sd**2
         gradient = n * np.array([off / sd**2, (1 - squares) / sd])
         hessian = n / sd**2 * np.array([[1, -2 * off / sd], [-2 * off / sd, 3 * squares - 1]])
-        return Local(n * (np.log(sd) + squares / 2), lambda: (gradient, Curvature(hessian)))
+        return LocalModel(n * (np.log(sd) + squares / 2), lambda: (gradient, LocalCurvature(hessian)))
 
 
 class LeastSquares(ParametricLikelihood):
@@ -32,8 +32,8 @@ class LeastSquares(ParametricLikelihood):
 
     def at(self, x):
         misfit = self.matrix @ x - self.target
-        curvature = Curvature(np.zeros((len(x), len(x))), self.matrix)
-        return Local(misfit @ misfit / 2, lambda: (misfit @ self.matrix, curvature))
+        curvature = LocalCurvature(np.zeros((len(x), len(x))), self.matrix)
+        return LocalModel(misfit @ misfit / 2, lambda: (misfit @ self.matrix, curvature))
 
 
 VALUES = np.array([1.0, 2.5, 2.0, 4.0, 3.1])

@@ -113,10 +113,10 @@ class FittedLaw(ParametricFit):
         has_spread = np.count_nonzero(~self.held) > 1 and not self.likelihood.law.discrete
         return statistic * (1 - has_spread * share / max(self.sample.n, 2))
 
-    def tail(self, freedom: float, statistic: float) -> float:
+    def tail(self, df: float, statistic: float) -> float:
         """Only the likelihood's part needs correcting, and it shrinks as the data outweigh the prior."""
         share = 1 - self.effective_parameters() / (2 * np.count_nonzero(~self.held))
-        return super().tail(freedom, self._corrected(statistic, float(share)))
+        return super().tail(df, self._corrected(statistic, float(share)))
 
     def _flat_mode(self) -> Mode:
         return self.likelihood.mode(Penalty.flat(len(self.fixed)), self.fixed)

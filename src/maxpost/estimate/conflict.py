@@ -24,11 +24,11 @@ def conflict_pvalue(
     `tail` takes the degrees of freedom and the statistic. `scores` stands in for that penalty.
     """
     penalty = refittable.penalty
-    if not penalty.has_normal_scores or (freedom := refittable.identified(penalty.covered) - penalty.nullity) <= 0:
+    if not penalty.has_normal_scores or (df := refittable.identified(penalty.covered) - penalty.nullity) <= 0:
         return np.nan
     with_prior = refittable.least(scores or penalty.as_normal_scores(), values)[1]
     without = refittable.least(Penalty.flat(len(values)), values)[1]
-    return float(tail(freedom, 2 * max(with_prior - without, 0)))
+    return float(tail(df, 2 * max(with_prior - without, 0)))
 
 
 def warn_of_conflict(pvalue: float | None) -> None:

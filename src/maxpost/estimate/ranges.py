@@ -41,18 +41,18 @@ class Unbounded:
     @np.errstate(all="ignore")
     def value(self, steps: Array) -> Array:
         """The parameters that far from the centre on the unbounded scale. They lie along the last axis."""
-        bend = self.below + self.above
-        logs = np.clip(bend * steps, -_LARGEST_LOG, _LARGEST_LOG)
-        grown = np.where(bend > 0, logs / bend * exprel(logs), steps)
-        change = np.where(self.above > 0, grown * bend / (self.below + self.above * np.exp(logs)), grown)
+        rate = self.below + self.above
+        logs = np.clip(rate * steps, -_LARGEST_LOG, _LARGEST_LOG)
+        grown = np.where(rate > 0, logs / rate * exprel(logs), steps)
+        change = np.where(self.above > 0, grown * rate / (self.below + self.above * np.exp(logs)), grown)
         return np.clip(self.centre + change, self.lower, self.upper)
 
     @np.errstate(all="ignore")
     def steps(self, values: Array) -> Array:
         """The inverse of `value`; infinite at a pole."""
-        bend, change = self.below + self.above, values - self.centre
+        rate, change = self.below + self.above, values - self.centre
         logs = np.log1p(np.maximum(self.below * change, -1)) - np.log1p(np.maximum(-self.above * change, -1))
-        return np.where(np.isfinite(change) & (bend > 0), logs / bend, change)
+        return np.where(np.isfinite(change) & (rate > 0), logs / rate, change)
 
     @np.errstate(all="ignore")
     def draws(self, steps: Array, sd: Array) -> Array:

@@ -125,8 +125,8 @@ class Fusion(BoundedEstimate):
             facts["Errors"] = "from the expected information"
         measures = {}
         if self.chi2_df > 0:
-            freedom = f"{count(self.chi2_df)} degree{'s' * (self.chi2_df > 1)} of freedom"
-            test = f"p {pvalue(self.chi2_pvalue)} on {freedom}"
+            df = f"{count(self.chi2_df)} degree{'s' * (self.chi2_df > 1)} of freedom"
+            test = f"p {pvalue(self.chi2_pvalue)} on {df}"
             measures["Agreement"] = (
                 f"chi2 {number(self.chi2)}, {test}"
                 if self.prior_conflict is None

@@ -4,6 +4,8 @@ For z = (y − location) / scale, derivatives are in m, the location in units of
 Exact and one-sided rows have `Shape.density`, `above` and `below`, with `in_location_and_scale`.
 """
 
+from operator import iadd
+
 import numpy as np
 
 from maxpost.arrays import Array
@@ -15,35 +17,35 @@ _NARROW, _NARROW_AT_KINK = 1e-5, 1e-8
 _WIDEST_NARROW = 1e-3
 
 
-def in_location_and_scale(expansion: Expansion, z: Array) -> Array:
-    """The chain rule, for a term that depends only on z. Six rows: the value, then m, s, mm, ms and ss."""
+def in_location_and_scale(expansion: Expansion, z: Array) -> list[Array]:
+    """The chain rule, for a term that depends only on z. Six arrays: the value, then m, s, mm, ms and ss."""
     value, first, second = expansion
-    mixed = second * z + first
-    return np.array([value, -first, -first * z, second, mixed, mixed * z])
+    m = -first
+    mixed = second * z - m
+    return [value, m, m * z, second, mixed, mixed * z]
 
 
-def between(shape: Shape, z: Array, widths: Array) -> Array:
-    """log P(z[0] < Z ≤ z[1]) and its derivatives, as the same six rows. `widths` keep the digits of z[1] − z[0]."""
+def between(shape: Shape, z: Array, widths: Array) -> list[Array]:
+    """log P(z[0] < Z ≤ z[1]) and its derivatives, as the same six arrays. `widths` keep the digits of z[1] − z[0]."""
     log_mass, log_share = log_between(z, z[0] + z[1] > 0, shape.logcdf, shape.logsf)
 
-    def from_end(end: Array, sign: int) -> Array:
+    def through(end: Array, sign: int) -> list[Array]:
         """The derivatives of the probability through one end, over that probability."""
         logpdf, slope, _ = shape.density(end)
         first = sign * np.exp(logpdf - log_mass)
-        return in_location_and_scale((log_mass / 2, first, np.where(first == 0, 0, first * slope)), end)
+        return in_location_and_scale((log_mass, first, np.where(first == 0, 0, first * slope)), end)[1:]
 
-    terms = from_end(z[0], -1)
-    terms += from_end(z[1], 1)
-    terms[3:5] -= terms[1] * terms[1:3]
-    terms[5] -= terms[2] * terms[2]
+    m, s, mm, ms, ss = map(iadd, through(z[0], -1), through(z[1], 1))
+    terms = [log_mass, m, s, mm - m * m, ms - m * s, ss - s * s]
     narrow = ~(log_share < -_NARROW) & (widths < _WIDEST_NARROW)
     if shape is LAPLACE:
         narrow &= (z[0] * z[1] > 0) | (widths < _NARROW_AT_KINK)
     if narrow.any():
         middle = z[:, narrow].mean(axis=0)
-        terms[:, narrow] = in_location_and_scale(shape.density(middle), middle)
-        terms[0, narrow] += np.log(widths[narrow])
-        terms[2, narrow] -= 1
+        for term, own in zip(terms, in_location_and_scale(shape.density(middle), middle), strict=True):
+            term[narrow] = own
+        log_mass[narrow] += np.log(widths[narrow])
+        s[narrow] -= 1
     return terms
 
 

@@ -27,7 +27,7 @@ class Axis(ABC):
         """The value at t + step. It is infinite where it overflows."""
 
     @abstractmethod
-    def slopes(self, value: float) -> tuple[float, float]:
+    def derivatives(self, value: float) -> tuple[float, float]:
         """The first two derivatives of the value in t."""
 
     def log_reference(self, value: float) -> float:
@@ -36,7 +36,7 @@ class Axis(ABC):
 
     def distance(self, origin: float, value: float) -> float:
         """The step in t that, at the rate of `value`, spans the way from `origin`, which may be an end."""
-        return (value - origin) / self.slopes(value)[0]
+        return (value - origin) / self.derivatives(value)[0]
 
     def side(self, value: float, step: float) -> float:
         """−1 where the step has passed a fold in the axis."""
@@ -67,7 +67,7 @@ class Positive(Axis):
     def moved(self, value: float, step: float) -> float:
         return value * _exp(step)
 
-    def slopes(self, value: float) -> tuple[float, float]:
+    def derivatives(self, value: float) -> tuple[float, float]:
         return value, value
 
     def limit(self, value: float) -> float | None:
@@ -90,7 +90,7 @@ class Probability(Axis):
     def moved(self, value: float, step: float) -> float:
         return value / (value + (1 - value) * _exp(-step)) if step else value
 
-    def slopes(self, value: float) -> tuple[float, float]:
+    def derivatives(self, value: float) -> tuple[float, float]:
         return value * (1 - value), value * (1 - value) * (1 - 2 * value)
 
     def limit(self, value: float) -> float | None:
@@ -120,11 +120,11 @@ class Location(Axis):
             return copysign(inf, step)
         return 2 * self.unit * cosh(middle) * sinh(step / 2)
 
-    def slopes(self, value: float) -> tuple[float, float]:
+    def derivatives(self, value: float) -> tuple[float, float]:
         return hypot(self.unit, value - self.centre), value - self.centre
 
     def log_reference(self, value: float) -> float:
-        return log(self.slopes(value)[0])
+        return log(self.derivatives(value)[0])
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ class LogLocation(Axis):
     def moved(self, value: float, step: float) -> float:
         return value * _exp(self.logarithm.shift(log(value), step))
 
-    def slopes(self, value: float) -> tuple[float, float]:
-        first, second = self.logarithm.slopes(log(value))
+    def derivatives(self, value: float) -> tuple[float, float]:
+        first, second = self.logarithm.derivatives(log(value))
         return value * first, value * (second + first * first)
 
     def log_reference(self, value: float) -> float:
@@ -161,13 +161,13 @@ class Reciprocal(Axis):
         root = sinh(min(abs(self.place(value) + step), _LARGEST_LOG))
         return self.unit / max(root * root, self.unit / INFINITE) if step else value
 
-    def slopes(self, value: float) -> tuple[float, float]:
+    def derivatives(self, value: float) -> tuple[float, float]:
         ratio = value / self.unit
         return -2 * value * sqrt(1 + ratio), value * (4 + 6 * ratio)
 
     def distance(self, origin: float, value: float) -> float:
         """In the reciprocal, in which the objective is smooth at infinity."""
-        return value * (value / origin - 1) / self.slopes(value)[0]
+        return value * (value / origin - 1) / self.derivatives(value)[0]
 
     def side(self, value: float, step: float) -> float:
         return -1.0 if self.place(value) + step < 0 else 1.0

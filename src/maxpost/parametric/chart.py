@@ -11,7 +11,7 @@ from maxpost.parametric.axes import Axis
 from maxpost.parametric.likelihood import Chart, Mode, ParametricPosterior
 from maxpost.parametric.modified_root import Expansion
 from maxpost.solvers.dense import Cholesky
-from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.local import LocalCurvature, LocalModel
 
 PAIRING = np.array([[1.0, 0.0], [-1.0, 1.0]])
 """From t to the coordinates of a paired likelihood."""
@@ -67,9 +67,9 @@ class WorkingChart(Chart):
     def moved(self, move: Array) -> Array:
         return self.evaluated(move)[0]
 
-    def at(self, move: Array) -> Local:
-        _, (value, gradient, hessian, noise), grain = self.evaluated(move)
-        return Local(value, lambda: (gradient, Curvature(hessian)), noise + grain)
+    def at(self, move: Array) -> LocalModel:
+        _, (value, gradient, hessian, noise), resolution = self.evaluated(move)
+        return LocalModel(value, lambda: (gradient, LocalCurvature(hessian)), noise + resolution)
 
     @property
     def sizes(self) -> Array:
@@ -78,17 +78,17 @@ class WorkingChart(Chart):
     @cached_property
     def jacobian(self) -> Array:
         """The derivatives of the parameters in v, at the origin."""
-        slopes = [axis.slopes(value)[0] for axis, value in zip(self.axes, self.origin.tolist(), strict=True)]
-        jacobian: Array = np.array(slopes)[:, None] * self.to_axes
+        derivatives = [axis.derivatives(value)[0] for axis, value in zip(self.axes, self.origin.tolist(), strict=True)]
+        jacobian: Array = np.array(derivatives)[:, None] * self.to_axes
         return jacobian
 
-    def curvature(self) -> Curvature:
+    def curvature(self) -> LocalCurvature:
         if (expected := self.likelihood.expected_information(self.origin)) is None:
-            return Curvature(self.evaluated(np.zeros(self.size))[1].hessian, None, _ACCURACY)
+            return LocalCurvature(self.evaluated(np.zeros(self.size))[1].hessian, None, _ACCURACY)
         total = self.to_axes.T @ expected @ self.to_axes
         if not self.penalty.is_flat:
             total += self.jacobian.T @ self.penalty.hessian(self.origin) @ self.jacobian
-        return Curvature(total, None, _ACCURACY)
+        return LocalCurvature(total, None, _ACCURACY)
 
     def unidentified(self) -> Array:
         return np.zeros((self.size, 0))
@@ -111,7 +111,9 @@ class WorkingChart(Chart):
         curvature[places[:, None], places] = from_axes.T @ self.curvature().hessian @ from_axes
         for place in self.places:
             axis, at = self.axes[place], float(self.origin[place])
-            log_prior[place] = log(abs(axis.slopes(at)[0])) if self.penalty.covered[place] else axis.log_reference(at)
+            log_prior[place] = (
+                log(abs(axis.derivatives(at)[0])) if self.penalty.covered[place] else axis.log_reference(at)
+            )
         return Expansion(here.value, gradient, curvature, self.free, log_prior)
 
     @cached_property
@@ -145,21 +147,23 @@ class WorkingChart(Chart):
             return x, SecondOrder(inf, gradient, hessian, 0.0), 0.0
         if not self.penalty.is_flat:
             value, gradient, hessian = self._penalised(x, value, gradient, hessian)
-        grain = 0.0
+        resolution = 0.0
         for number, place in enumerate(self.places):
-            slope = axes[place].slopes(values[place])[0]
+            slope = axes[place].derivatives(values[place])[0]
             digit = EPSILON * abs(values[place] / slope) if slope else 0.0
-            grain += digit * (abs(gradient[number]) + digit * abs(hessian[number, number]))
+            resolution += digit * (abs(gradient[number]) + digit * abs(hessian[number, number]))
         if -1 in sides:
             gradient, hessian = gradient * sides, hessian * np.outer(sides, sides)
-        return x, SecondOrder(value, gradient, hessian, terms.noise), grain
+        return x, SecondOrder(value, gradient, hessian, terms.noise), resolution
 
     def _penalised(self, x: Array, value: float, gradient: Array, hessian: Array) -> tuple[float, Array, Array]:
         penalty, free, basis = self.penalty, self.free, self.to_axes[self.free]
         added, slope, addition = penalty.smooth(x)
         if penalty.has_kinks:
             added, slope = added + penalty.kinks(x), slope + penalty.rate * np.sign(x - penalty.centre)
-        first, second = np.array([self.axes[place].slopes(float(x[place])) for place in self.places]).reshape(-1, 2).T
+        first, second = (
+            np.array([self.axes[place].derivatives(float(x[place])) for place in self.places]).reshape(-1, 2).T
+        )
         own = addition.to_dense()[free][:, free] * np.outer(first, first) + np.diag(slope[free] * second)
         total, hessian = value + added, hessian + basis.T @ own @ basis
         return total if total == total else inf, gradient + (slope[free] * first) @ basis, hessian

@@ -16,9 +16,9 @@ from maxpost.parametric import diagnosis
 from maxpost.parametric.modified_root import Expansion
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.addition import Addition
-from maxpost.solvers.bounded import Terrain, bounded_step
+from maxpost.solvers.bounded import Constraints, bounded_step
 from maxpost.solvers.descent import TO_ROUNDING, Point, StalledError, minimise
-from maxpost.solvers.local import Curvature, Local, Slopes
+from maxpost.solvers.local import Derivatives, LocalCurvature, LocalModel
 from maxpost.solvers.proximal import on_kink
 
 # "endless": the objective flattens out for ever. "unbounded": it falls without limit.
@@ -51,7 +51,7 @@ class Mode(NamedTuple):
     loglik: float
     free: BoolArray
     root: Array
-    information: Curvature | None = None
+    information: LocalCurvature | None = None
 
 
 class Failure(NamedTuple):
@@ -84,7 +84,7 @@ class ParametricLikelihood(ABC):
     advice: str = "Give it a prior, or fix its value."
 
     @abstractmethod
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         """The negative log-likelihood, with all its constants."""
 
     def minimum(self, objective: ParametricPosterior, start: Array) -> Array:
@@ -99,9 +99,9 @@ class ParametricLikelihood(ABC):
         """The coordinates in which an optimum is verified, and a profile is measured."""
         return Chart(objective, x, free)
 
-    def information(self, x: Array, local: Local) -> Curvature:
+    def information(self, x: Array, local: LocalModel) -> LocalCurvature:
         """The curvature behind the standard errors. By default it is the one that the steps use."""
-        return local.slopes()[1]
+        return local.derivatives()[1]
 
     def is_regular(self, objective: ParametricPosterior, start: Array, found: Descent, root: Array) -> bool:
         """Whether a stationary point with this root of the covariance, in its chart, needs no probes."""
@@ -122,7 +122,9 @@ class ParametricLikelihood(ABC):
             return Failure(diagnosis.undetermined(names, x, loose, advice), found.value)
         if not found.trouble:  # the likelihood is infinite
             return Failure(diagnosis.runaway(names, x, objective.on_bound(x), advice), found.value)
-        escaped = diagnosis.escaped(lambda x: objective.at(x).value, objective.settled(start), x, objective.terrain[:2])
+        escaped = diagnosis.escaped(
+            lambda x: objective.at(x).value, objective.projected(start), x, objective.constraints[:2]
+        )
         if escaped.any():
             return Failure(diagnosis.runaway(names, x, escaped, advice), found.value)
         return Failure(diagnosis.not_reached(names, x, f"{found.cause} {advice}"), found.value)
@@ -131,7 +133,7 @@ class ParametricLikelihood(ABC):
         """For use after the fit. A user's function may have changed since, so callers check each in turn."""
         yield self
 
-    def near(self, x: Array, curvature: Curvature) -> ParametricLikelihood:
+    def near(self, x: Array, curvature: LocalCurvature) -> ParametricLikelihood:
         """The same values, with derivatives that are good enough, and quick, around an optimum with this curvature."""
         return self
 
@@ -143,7 +145,7 @@ class ParametricPosterior:
         self.likelihood, self.penalty = likelihood, penalty
         self.fixed = np.full(len(likelihood.names), nan) if fixed is None else fixed
         self.held: BoolArray = self.fixed == self.fixed
-        self._last: tuple[bytes, Local] | None = None
+        self._last: tuple[bytes, LocalModel] | None = None
 
     def of(self, likelihood: ParametricLikelihood) -> ParametricPosterior:
         """The same prior and fixed values, with another likelihood."""
@@ -156,50 +158,50 @@ class ParametricPosterior:
         return ParametricPosterior(self.likelihood, self.penalty, fixed)
 
     @cached_property
-    def terrain(self) -> Terrain:
+    def constraints(self) -> Constraints:
         """A fixed parameter has both its bounds on its value."""
         lower, upper = (np.where(self.held, self.fixed, end) for end in (self.likelihood.lower, self.likelihood.upper))
         for places, law in self.penalty.laws():
             lower[places] = np.maximum(lower[places], law.support[0])
             upper[places] = np.minimum(upper[places], law.support[1])
-        return Terrain(lower, upper, self.penalty.rate, self.penalty.centre)
+        return Constraints(lower, upper, self.penalty.rate, self.penalty.centre)
 
     @cached_property
     def _is_bounded(self) -> bool:
-        return bool(np.isfinite(self.terrain[:2]).any())
+        return bool(np.isfinite(self.constraints[:2]).any())
 
     def forget(self) -> None:
         """For a likelihood that has changed how it measures its derivatives."""
         self._last = None
 
-    def data_term(self, x: Array) -> Local:
+    def data_term(self, x: Array) -> LocalModel:
         """The likelihood at `x`. The last place is remembered, derivatives and all."""
         last, key = self._last, x.tobytes()
         if last is None or last[0] != key:
             local = self.likelihood.at(x)
-            last = self._last = key, Local(local.value, _once(local.slopes), local.noise)
+            last = self._last = key, LocalModel(local.value, _once(local.derivatives), local.noise)
         return last[1]
 
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         """The whole objective. Its value includes the kinks, and its derivatives do not."""
         local, penalty = self.data_term(x), self.penalty
         if penalty.is_flat or not isfinite(local.value):
             return local
         value, prior_gradient, addition = penalty.smooth(x)
 
-        def slopes() -> Slopes:
-            gradient, curvature = local.slopes()
+        def derivatives() -> Derivatives:
+            gradient, curvature = local.derivatives()
             return gradient + prior_gradient, _with_addition(curvature, addition)
 
         noise = local.noise + 16 * EPSILON * abs(local.value)
-        return Local(local.value + value + penalty.kinks(x), slopes, noise)
+        return LocalModel(local.value + value + penalty.kinks(x), derivatives, noise)
 
-    def with_prior(self, information: Curvature, x: Array) -> Curvature:
+    def with_prior(self, information: LocalCurvature, x: Array) -> LocalCurvature:
         return information if self.penalty.is_flat else _with_addition(information, self.penalty.smooth(x)[2])
 
-    def settled(self, x: Array) -> Array:
+    def projected(self, x: Array) -> Array:
         """`x` within the bounds, and exactly on any bound or kink that it misses only by rounding."""
-        lower, upper, rate, centre = self.terrain
+        lower, upper, rate, centre = self.constraints
         if self.penalty.has_kinks:
             x = np.where(on_kink(x, rate, centre), centre, x)
         return np.minimum(np.maximum(x, lower), upper) if self._is_bounded else x
@@ -212,9 +214,9 @@ class ParametricPosterior:
         The step that is left then is taken if it lands on a bound or a kink, or if `last_step` asks for it.
         """
         tolerance = tolerance or self.likelihood.tolerance
-        optimum = minimise(self._point, self.settled(start), tolerance=tolerance, max_steps=max_steps)
-        x = self.settled(optimum.x)
-        landed = self.settled(x + optimum.step.direction)
+        optimum = minimise(self._point, self.projected(start), tolerance=tolerance, max_steps=max_steps)
+        x = self.projected(optimum.x)
+        landed = self.projected(x + optimum.step.direction)
         if not (last_step and optimum.step.gap <= tolerance):
             if not (arrived := self.on_bound(landed) | self.on_kink(landed)).any():
                 return x
@@ -223,24 +225,24 @@ class ParametricPosterior:
 
     def descent(self, minimum: Callable[[Array], Array], start: Array) -> Descent:
         """Where `minimum` ends from `start`, or else where it stalls."""
-        x, cause = self.settled(start), ""
+        x, cause = self.projected(start), ""
         try:
             x = minimum(x)
         except StalledError as stall:
-            x, cause = x if stall.x is None else self.settled(stall.x), str(stall)
+            x, cause = x if stall.x is None else self.projected(stall.x), str(stall)
         (value, _, noise), held = self.at(x), self.on_bound(x) | self.on_kink(x)
         return Descent(x, value if value < inf else inf, noise, held, "stalled" if cause else "", cause)
 
     def on_bound(self, x: Array) -> BoolArray:
-        return (x <= self.terrain.lower) | (x >= self.terrain.upper)
+        return (x <= self.constraints.lower) | (x >= self.constraints.upper)
 
     def on_kink(self, x: Array) -> BoolArray:
         return on_kink(x, self.penalty.rate, self.penalty.centre)
 
     def _point(self, x: Array) -> Point:
-        x = self.settled(x)
+        x = self.projected(x)
         local = self.at(x)
-        return Point(local.value, lambda: bounded_step(x, *local.slopes(), self.terrain), local.noise)
+        return Point(local.value, lambda: bounded_step(x, *local.derivatives(), self.constraints), local.noise)
 
 
 class Chart:
@@ -258,14 +260,14 @@ class Chart:
         x[self.free] += move
         return x
 
-    def at(self, move: Array) -> Local:
-        local = self.objective.at(self.objective.settled(self.moved(move)))
+    def at(self, move: Array) -> LocalModel:
+        local = self.objective.at(self.objective.projected(self.moved(move)))
 
-        def slopes() -> Slopes:
-            gradient, curvature = local.slopes()
+        def derivatives() -> Derivatives:
+            gradient, curvature = local.derivatives()
             return gradient[self.free], curvature.among(self.free)
 
-        return Local(local.value, slopes, local.noise)
+        return LocalModel(local.value, derivatives, local.noise)
 
     @cached_property
     def value(self) -> float:
@@ -277,11 +279,11 @@ class Chart:
         return np.abs(self.origin[self.free])
 
     @cached_property
-    def information(self) -> Curvature:
+    def information(self) -> LocalCurvature:
         """The likelihood's own curvature in all the parameters as named."""
         return self.objective.likelihood.information(self.origin, self.objective.data_term(self.origin))
 
-    def curvature(self) -> Curvature:
+    def curvature(self) -> LocalCurvature:
         """The inverse covariance of the coordinates, if the origin is an optimum."""
         return self.objective.with_prior(self.information, self.origin).among(self.free)
 
@@ -304,7 +306,7 @@ class Chart:
     @cached_property
     def expansion(self) -> Expansion:
         local, penalty, x = self.objective.at(self.origin), self.objective.penalty, self.origin
-        gradient, curvature = local.slopes()
+        gradient, curvature = local.derivatives()
         gradient = gradient + penalty.rate * np.sign(x - penalty.centre)
         return Expansion(local.value, gradient, curvature.dense(), self.free, np.zeros(len(x)))
 
@@ -317,7 +319,7 @@ def prior_centre(penalty: Penalty, elsewhere: Array | float) -> Array:
     return np.where(penalty.covered, penalty.middle, elsewhere)
 
 
-def _with_addition(curvature: Curvature, addition: Addition) -> Curvature:
+def _with_addition(curvature: LocalCurvature, addition: Addition) -> LocalCurvature:
     """Ties join a curvature's root, where both have one, and so keep their digits."""
     if curvature.root is None or not addition.ties or any(tie.bends_down for tie in addition.ties):
         return curvature._replace(hessian=addition.added_to(curvature.hessian.astype(float)))
@@ -325,12 +327,12 @@ def _with_addition(curvature: Curvature, addition: Addition) -> Curvature:
     return curvature.plus(addition.diagonal, np.vstack([tie.root() @ axes[tie.places] for tie in addition.ties]))
 
 
-def _once(compute: Callable[[], Slopes]) -> Callable[[], Slopes]:
-    kept: list[Slopes] = []
+def _once(compute: Callable[[], Derivatives]) -> Callable[[], Derivatives]:
+    kept: list[Derivatives] = []
 
-    def slopes() -> Slopes:
+    def derivatives() -> Derivatives:
         if not kept:
             kept.append(compute())
         return kept[0]
 
-    return slopes
+    return derivatives

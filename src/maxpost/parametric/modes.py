@@ -10,7 +10,7 @@ from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.parametric.likelihood import Chart, Descent, Failure, Mode, ParametricPosterior
 from maxpost.solvers.dense import inverse_root
 from maxpost.solvers.descent import PROMISED_NATS
-from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.local import LocalCurvature, LocalModel
 
 _PROBE_NATS = 5e-6
 _LEEWAY = 3.0
@@ -90,7 +90,7 @@ class _Probes:
         self.noise = found.noise + 32 * EPSILON * abs(found.value)
         self.reach = sqrt(2 * max(_PROBE_NATS * self.likelihood.nat, 100 * self.noise))
 
-    def beside_saddle(self, curvature: Curvature) -> tuple[Array | None, BoolArray]:
+    def beside_saddle(self, curvature: LocalCurvature) -> tuple[Array | None, BoolArray]:
         """For a curvature that is not positive: a move that gains, if there is one, and the flat coordinates."""
         scale, curvatures, axes = curvature.spectrum()
         flat = curvature.flat_axes()
@@ -145,14 +145,14 @@ class _Probes:
         return self.value - value - noise
 
     def _is_usable(self, move: Array) -> bool:
-        x, (lower, upper, *_) = self.chart.moved(move), self.chart.objective.terrain
+        x, (lower, upper, *_) = self.chart.moved(move), self.chart.objective.constraints
         return bool(((x >= lower) & (x <= upper)).all() and (x != self.chart.origin).any())
 
-    def _valley_floor(self, move: Array, across: Array) -> Local:
+    def _valley_floor(self, move: Array, across: Array) -> LocalModel:
         """A straight line leaves a curved valley. A few steps `across` it lead back."""
         local = self.chart.at(move)
         for _ in range(3 if across.size else 0):
-            move = move - across @ (local.slopes()[0] @ across)
+            move = move - across @ (local.derivatives()[0] @ across)
             if not (lower := self.chart.at(move)).value < local.value:
                 break
             local = lower

@@ -1,8 +1,8 @@
 """The modified likelihood root r*, which is standard normal to third order where the root itself is only to first.
 
-It is r + log(q / r) / r, with the q of DiCiccio and Martin (1991), which needs nothing but the objective's
-slope and curvature along a profile, and a prior. Under a stated prior the limits are the posterior's. Under the
-reference prior of a law with a location and a scale, they are also the exact ones of repeated sampling.
+It is r + log(q / r) / r (Barndorff-Nielsen 1986), with the q of DiCiccio and Martin (1991), which needs nothing but
+the objective's slope and curvature along a profile, and a prior. Under a stated prior the limits are the posterior's.
+Under the reference prior of a law with a location and a scale, they are also the exact ones of repeated sampling.
 """
 
 from collections.abc import Callable
@@ -72,9 +72,9 @@ def modified_root(
     log_ratio = log(steepness / root) if steepness > 0 else -inf
     shift = (log_ratio + narrowing + optimum.log_prior[place] - point.log_prior[place]) / max(root, _FADING_ROOT)
     if opposite and abs(narrowing) > _SLIGHT * root**2 and root > _FADING_ROOT and (other := opposite()):
-        excess = _second_order(optimum, other, place, others, root, narrowing)
+        second = _second_order(optimum, other, place, others, root, narrowing)
         # The cap is for a first-order formula, and a spread among many parameters needs more.
-        shift, most = shift + excess, 2 * most if excess else most
+        shift, most = shift + second, 2 * most if second else most
     most *= min(root / _FADING_ROOT, 1)
     shift = min(max(float(shift), -most), most) if shift == shift else 0.0
     return root + min(shift, trust * shift)
@@ -124,7 +124,7 @@ def _from_bound(rise: float, leverage: float) -> float:
     That law has the point's `rise`, and its `leverage`: the slope times the distance. With no event in n trials,
     the 95% limit is then the familiar 3/n, where the plain root gives 1.92/n.
     """
-    excess = leverage - rise
-    beyond = min(max(rise - excess, 0) / sqrt(2 * excess), _FAR_BEYOND) if excess > 0 else _FAR_BEYOND
+    second = leverage - rise
+    beyond = min(max(rise - second, 0) / sqrt(2 * second), _FAR_BEYOND) if second > 0 else _FAR_BEYOND
     log_tail = log_ndtr(-sqrt(beyond * beyond + 2 * rise)) - log_ndtr(-beyond)
     return -float(ndtri_exp(log_tail - log(2)))

@@ -28,7 +28,7 @@ class ExactProfile(Profile):
         objective = optimum.objective
         super().__init__(ProfilePoint(optimum.origin, optimum.value), place, unit, objective.penalty)
         self.chart, self.tolerance, self.trust = optimum, tolerance, trust
-        self.ends = float(objective.terrain.lower[place]), float(objective.terrain.upper[place])
+        self.ends = float(objective.constraints.lower[place]), float(objective.constraints.upper[place])
         self.roots: dict[float, float] = {}
 
     def at(self, start: Array, value: float) -> ProfilePoint:
@@ -74,8 +74,8 @@ class AxisProfile(ExactProfile):
 
     def first_step(self, side: int, critical: float) -> tuple[float, float]:
         # At 0 or 1, no step can leave.
-        value = self.centre if self.axis.slopes(self.centre)[0] else self.axis.inside(self.centre)
-        slope, penalty = self.axis.slopes(value)[0], self.penalty
+        value = self.centre if self.axis.derivatives(self.centre)[0] else self.axis.inside(self.centre)
+        slope, penalty = self.axis.derivatives(value)[0], self.penalty
         length = min(critical * self.unit, LONGEST_STEP) if self.unit > 0 else _BLIND_STEP
         if penalty.covered[self.place] and not self.unit > 0:  # on the edge of a prior, which may be far narrower
             steepness = penalty.rate[self.place] + abs(penalty.smooth(self.optimum.x)[1][self.place])
@@ -91,7 +91,7 @@ class AxisProfile(ExactProfile):
         """Wald's, on the axis."""
         if not 0 < self.unit < inf:
             return self.ends[side > 0]
-        return self.moved(self.centre, copysign(critical * self.unit, side * self.axis.slopes(self.centre)[0]))
+        return self.moved(self.centre, copysign(critical * self.unit, side * self.axis.derivatives(self.centre)[0]))
 
     def _distance(self, value: float) -> float | None:
         return None if value in self.ends else self.axis.distance(self.centre, value)

@@ -57,13 +57,13 @@ def least(
     """Where likelihood + `penalty` is least, and that value or infimum, unverified. Raises `StalledError`."""
     with np.errstate(all="ignore"):
         objective = ParametricPosterior(likelihood, penalty, fixed)
-        x = likelihood.minimum(objective, objective.settled(start))
+        x = likelihood.minimum(objective, objective.projected(start))
         return x, objective.at(x).value
 
 
 def _starts(objective: ParametricPosterior, starts: list[Array]) -> list[Array]:
     """The starts, moved into the prior's support, and the prior's median: a law may add a second mode."""
-    laws, (lower, upper, *_) = objective.penalty.laws(), objective.terrain
+    laws, (lower, upper, *_) = objective.penalty.laws(), objective.constraints
     if not laws:
         return starts
     if (clash := (lower >= upper) & ~objective.held).any():
@@ -100,7 +100,7 @@ class ParametricFit:
     @cached_property
     def ends(self) -> tuple[Array, Array]:
         """The range of each parameter, within the prior's support."""
-        return self.objective().terrain[:2]
+        return self.objective().constraints[:2]
 
     def fields(
         self, *, extra_parameters: float = 0, notes: Sequence[str] = (), retest: Callable[[float], float] | None = None
@@ -188,9 +188,9 @@ class ParametricFit:
         except ConvergenceError:  # the likelihood alone grows without limit, so there is nothing to compare
             return np.nan
 
-    def tail(self, freedom: float, statistic: float) -> float:
+    def tail(self, df: float, statistic: float) -> float:
         """The chance that twice a log-likelihood ratio is greater."""
-        return float(chdtrc(freedom, statistic))
+        return float(chdtrc(df, statistic))
 
     def _off_edges(self) -> Array:
         """The mode, or the prior's median where it lies at the edge of the support, whose normal score is infinite."""

@@ -12,7 +12,7 @@ from maxpost.parametric.chart import PAIRING, SecondOrder, WorkingChart
 from maxpost.parametric.likelihood import Descent, ParametricLikelihood, ParametricPosterior, Trouble
 from maxpost.solvers.dense import downhill_step
 from maxpost.solvers.descent import Point, StalledError, Step, minimise
-from maxpost.solvers.local import Curvature, Local, Slopes
+from maxpost.solvers.local import Derivatives, LocalCurvature, LocalModel
 
 # In working coordinates: the longest step, where a chart has grown coarse, and where the data are far behind.
 _LONGEST_STEP, _RESTART_BEYOND, _FAR = 4.0, 5.0, 120.0
@@ -69,16 +69,16 @@ class TransformedLikelihood(ParametricLikelihood):
             last = self._last = key, found
         return last[1]
 
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         value, gradient, hessian, noise = self.terms(x)
 
-        def slopes() -> Slopes:
+        def derivatives() -> Derivatives:
             g, h = (gradient @ PAIRING, PAIRING.T @ hessian @ PAIRING) if self.paired else (gradient, hessian)
-            first, second = np.array([axis.slopes(at) for axis, at in zip(self.axes, x, strict=True)]).T
+            first, second = np.array([axis.derivatives(at) for axis, at in zip(self.axes, x, strict=True)]).T
             named, at_end = (h - np.diag(g * second / first)) / first / first[:, None], first == 0
-            return np.where(at_end, 0, -g / first), Curvature(np.where(at_end | at_end[:, None], 0, -named))
+            return np.where(at_end, 0, -g / first), LocalCurvature(np.where(at_end | at_end[:, None], 0, -named))
 
-        return Local(-value, slopes, noise)
+        return LocalModel(-value, derivatives, noise)
 
     def chart(self, objective: ParametricPosterior, x: Array, free: BoolArray) -> WorkingChart:
         return WorkingChart(self, objective, x, free)
@@ -117,7 +117,7 @@ class TransformedLikelihood(ParametricLikelihood):
         """Whether the prior has kinks or bounds, which lie in the parameters as named."""
         if objective.penalty.is_flat:
             return False
-        lower, upper, rate, _ = objective.terrain
+        lower, upper, rate, _ = objective.constraints
         return bool((((rate > 0) | (lower > self.lower) | (upper < self.upper)) & ~objective.held).any())
 
     def _by_name(self, objective: ParametricPosterior, start: Array) -> Descent:
@@ -141,7 +141,7 @@ class TransformedLikelihood(ParametricLikelihood):
                 lost = chart.evaluations > _MOST_EVALUATIONS or self.hopeless(accepted_x, held)
                 if lost or max(map(abs, accepted_v.tolist())) > _FAR:
                     raise StalledError("The search has left the data far behind.", accepted_v)
-            x, here, grain = chart.evaluated(v)
+            x, here, resolution = chart.evaluated(v)
 
             def step() -> Step:
                 nonlocal accepted_v, accepted_x
@@ -149,18 +149,18 @@ class TransformedLikelihood(ParametricLikelihood):
                 direction, gap = _limited_step(here.gradient, here.hessian)
                 return Step(direction, gap / self.nat)
 
-            return Point(here.value / self.nat, step, (here.noise + grain) / self.nat)
+            return Point(here.value / self.nat, step, (here.noise + resolution) / self.nat)
 
         if chart.size:
             try:
                 v = minimise(point, v, tolerance=self.tolerance).x
             except StalledError as stall:
                 v, stalled = v if stall.x is None else stall.x, True
-        (x, end, grain), travel = chart.evaluated(v), max(map(abs, v.tolist()), default=0.0)
+        (x, end, resolution), travel = chart.evaluated(v), max(map(abs, v.tolist()), default=0.0)
         if end.value == inf:
             return Descent(x, inf, 0.0, held, "stalled")
         trouble: Trouble = ""
-        if travel > 1 and grain > self.n_exact / 4:
+        if travel > 1 and resolution > self.n_exact / 4:
             trouble = "unbounded"  # the law has shrunk to the last digit of its location
         elif travel > _FAR:
             trouble = "unbounded" if np.abs(end.gradient).max() > 1e-3 * self.nat else "endless"
@@ -170,7 +170,7 @@ class TransformedLikelihood(ParametricLikelihood):
             trouble = self.hopeless(x, held) or ("stalled" if stalled else "")
         if trouble in ("", "stalled") and travel > _RESTART_BEYOND and not is_restarted:
             return self._on_chart(objective, x, True)
-        return Descent(x, end.value, end.noise + grain, held, trouble, chart=None if travel else chart)
+        return Descent(x, end.value, end.noise + resolution, held, trouble, chart=None if travel else chart)
 
 
 def _limited_step(gradient: Array, hessian: Array) -> Step:

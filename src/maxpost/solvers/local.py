@@ -11,7 +11,7 @@ from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.solvers.dense import Cholesky, spectrum, triangle
 
 
-class Curvature(NamedTuple):
+class LocalCurvature(NamedTuple):
     """The matrix `hessian + root.T @ root`. A root keeps the digits that squaring it would lose.
 
     `accuracy` is the relative error of the root's columns or, without a root, of the Hessian's entries.
@@ -21,21 +21,21 @@ class Curvature(NamedTuple):
     root: Array | None = None
     accuracy: float = EPSILON
 
-    def plus(self, diagonal: Array, root: Array | None) -> "Curvature":
+    def plus(self, diagonal: Array, root: Array | None) -> "LocalCurvature":
         hessian = self.hessian + np.diag(diagonal)
         if root is None:
-            return Curvature(hessian, self.root, self.accuracy)
+            return LocalCurvature(hessian, self.root, self.accuracy)
         if self.root is None:
-            return Curvature(hessian + root.T @ root, None, self.accuracy)
-        return Curvature(hessian, np.vstack([self.root, root]), self.accuracy)
+            return LocalCurvature(hessian + root.T @ root, None, self.accuracy)
+        return LocalCurvature(hessian, np.vstack([self.root, root]), self.accuracy)
 
-    def among(self, kept: BoolArray) -> "Curvature":
+    def among(self, kept: BoolArray) -> "LocalCurvature":
         if kept.all():
             return self
         root = None if self.root is None else self.root[:, kept]
-        return Curvature(self.hessian[kept][:, kept], root, self.accuracy)
+        return LocalCurvature(self.hessian[kept][:, kept], root, self.accuracy)
 
-    def without_hessian(self) -> "Curvature":
+    def without_hessian(self) -> "LocalCurvature":
         return self._replace(hessian=np.zeros_like(self.hessian))
 
     def dense(self) -> Array:
@@ -88,18 +88,18 @@ class Curvature(NamedTuple):
         return triangle(np.vstack([root, np.diag(np.sqrt(diagonal))])), self.hessian - np.diag(diagonal)
 
 
-Slopes = tuple[Array, Curvature]
+Derivatives = tuple[Array, LocalCurvature]
 
 
-class Local(NamedTuple):
+class LocalModel(NamedTuple):
     """An objective at one place. Infinite or NaN outside its domain.
 
-    `slopes` gives the gradient and curvature, and is called only where they are needed. `noise` is the
+    `derivatives` gives the gradient and curvature, and is called only where they are needed. `noise` is the
     rounding error of `value`, where that is more than its size alone implies.
     """
 
     value: float
-    slopes: Callable[[], Slopes]
+    derivatives: Callable[[], Derivatives]
     noise: float = 0.0
 
 

@@ -11,7 +11,7 @@ _MOST_RESTARTS = 12
 
 
 def simplex_minimum(value: Callable[[Array], float], start: Array, axes: Array) -> Array:
-    """Nelder and Mead's search, restarted until it gains nothing. `axes` are one standard error long."""
+    """Nelder and Mead's search (1965), restarted until it gains nothing. `axes` are one standard error long."""
     from scipy.optimize import minimize
 
     size = len(start)

@@ -12,7 +12,7 @@ import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.solvers.dense import Cholesky, inverse_root
-from maxpost.solvers.local import Curvature
+from maxpost.solvers.local import LocalCurvature
 
 _USUAL_NATS, _MOST_NATS = 1e-5, 0.5
 _MOST_TRIES, _MOST_TURNS = 60, 4
@@ -39,12 +39,12 @@ class _Line(NamedTuple):
     pattern: _Pattern
     rises: list[float]
     slope: float = 0.0
-    bend: float = 0.0
+    second_derivative: float = 0.0
     roughness: float = inf
     smooth: bool = False
 
     @property
-    def fitted_bend(self) -> float:
+    def fitted_second(self) -> float:
         """The second derivative of the quartic through the five points, per unit of the axis."""
         return 2 * float(self.pattern.weights[1] @ self.rises) / self.step / self.step if len(self.rises) > 2 else 0
 
@@ -53,7 +53,7 @@ class _Survey(NamedTuple):
     x: Array
     moves: Array
     lines: list[_Line]
-    bends: Array
+    hessian: Array
 
 
 class Stencil:
@@ -65,26 +65,26 @@ class Stencil:
 
     def forget(self) -> None:
         self._steps: list[float] = []
-        self._roughness = self._graininess = 0.0
+        self._roughness = self._resolution = 0.0
         self._last: _Survey | None = None
 
     def noise(self, value: float) -> float:
         """The rounding error of a value, by its type or as measured."""
-        return max(4 * self._precision * abs(value), 4 * self._roughness, self._graininess)
+        return max(4 * self._precision * abs(value), 4 * self._roughness, self._resolution)
 
-    def slopes(self, x: Array, value: float) -> tuple[Array, Curvature]:
+    def derivatives(self, x: Array, value: float) -> tuple[Array, LocalCurvature]:
         survey = self._survey(x, value)
         inverse = inverse_root(survey.moves)
-        return np.array([line.slope for line in survey.lines]) @ inverse, _curvature(survey.bends, inverse)
+        return np.array([line.slope for line in survey.lines]) @ inverse, _curvature(survey.hessian, inverse)
 
-    def trusted(self, x: Array, value: float) -> tuple[Curvature, BoolArray]:
+    def trusted(self, x: Array, value: float) -> tuple[LocalCurvature, BoolArray]:
         """The curvature, as 0 along axes with no parabola; and the parameters that have a corner."""
         survey = self._survey(x, value)
         # Along a turned axis the parameters themselves were smooth, so roughness there is a ridge's rounding.
         inside = (x > self._lower) & (x < self._upper) & (np.count_nonzero(survey.moves, axis=0) == 1)
         smooth = np.array([line.smooth for line in survey.lines])
         corners = np.array([_is_corner(line) for line in survey.lines]) & ~smooth & inside
-        curvature = _curvature(survey.bends * np.outer(smooth, smooth), inverse_root(survey.moves))
+        curvature = _curvature(survey.hessian * np.outer(smooth, smooth), inverse_root(survey.moves))
         return curvature, corners
 
     def _survey(self, x: Array, value: float) -> _Survey:
@@ -97,14 +97,19 @@ class Stencil:
         self._steps = [line.step for line in lines]
         self._roughness = max((line.roughness for line in lines if line.smooth), default=0.0)
         # A parameter far from 0 cannot be placed more finely than its last digit.
-        grains = np.spacing(x) / self._steps
-        self._graininess = float(
-            np.nansum([line.bend * line.smooth * grain**2 for line, grain in zip(lines, grains, strict=True)])
+        resolutions = np.spacing(x) / self._steps
+        self._resolution = float(
+            np.nansum(
+                [
+                    line.second_derivative * line.smooth * resolution**2
+                    for line, resolution in zip(lines, resolutions, strict=True)
+                ]
+            )
         )
         survey = self._crossed(x, value, axes, lines)
         turning = np.array([line.pattern is _CENTRAL and line.smooth for line in lines])
         for _ in range(_MOST_TURNS):
-            if (turn := _conjugate(survey.bends, turning)) is None:
+            if (turn := _conjugate(survey.hessian, turning)) is None:
                 break
             axes = (survey.moves @ turn).T
             lines = [
@@ -119,7 +124,7 @@ class Stencil:
 
     def _crossed(self, x: Array, value: float, axes: Array, lines: list[_Line]) -> _Survey:
         moves = axes * np.array([line.step for line in lines])[:, None]
-        bends = np.diag([line.bend for line in lines])
+        hessian = np.diag([line.second_derivative for line in lines])
         for first, one in enumerate(lines):
             for second, other in enumerate(lines[:first]):
                 estimates = []
@@ -128,8 +133,8 @@ class Stencil:
                     rise = self._rise(x + here * moves[first] + there * moves[second], value)
                     estimates.append((rise - one.rises[end] - other.rises[end]) / (here * there))
                 finite = [estimate for estimate in estimates if isfinite(estimate)]
-                bends[first, second] = bends[second, first] = sum(finite) / max(len(finite), 1)
-        return _Survey(x, moves.T, lines, bends)
+                hessian[first, second] = hessian[second, first] = sum(finite) / max(len(finite), 1)
+        return _Survey(x, moves.T, lines, hessian)
 
     def _rise(self, place: Array, value: float) -> float:
         return self._function(place) - value if self._holds(place) else inf
@@ -146,7 +151,7 @@ class Stencil:
             if line.smooth or not any(line.rises) or share * nats < 1e3 * rounding:
                 break
             longer, line = line, self._sized(x, value, axis, line.step / 10, share * nats)
-            if abs(line.fitted_bend - longer.fitted_bend) < 1e-3 * abs(line.fitted_bend):
+            if abs(line.fitted_second - longer.fitted_second) < 1e-3 * abs(line.fitted_second):
                 return line._replace(smooth=True, roughness=0.0)
         line = line if line.smooth else first
         while not line.smooth and nats < _MOST_NATS and any(line.rises):
@@ -163,9 +168,9 @@ class Stencil:
         for _ in range(_MOST_TRIES):
             step = max(step, least)
             if moved.sum() == 1:  # a step whose every offset the parameter's own digits can hold
-                grain = 100 * float(np.spacing(abs(x[moved][0] / axis[moved][0]) + step))
-                step = max(float(np.rint(step / grain)), 1) * grain
-                least = max(least, grain) if step == grain else least
+                resolution = 100 * float(np.spacing(abs(x[moved][0] / axis[moved][0]) + step))
+                step = max(float(np.rint(step / resolution)), 1) * resolution
+                least = max(least, resolution) if step == resolution else least
             pattern = _FORWARD if self._holds(x + 2 * step * axis) else _BACKWARD
             if pattern is _FORWARD and self._holds(x - 2 * step * axis):
                 pattern = _CENTRAL
@@ -186,16 +191,16 @@ class Stencil:
         rises = found.rises + [
             self._rise(x + offset * found.step * axis, value) for offset in found.pattern.offsets[2:]
         ]
-        slope, half_bend, _, roughness = (found.pattern.weights @ rises).tolist()
+        slope, half_second, _, roughness = (found.pattern.weights @ rises).tolist()
         smooth = abs(roughness) <= min(0.005 * sqrt(nats), 0.004) * nats
         if not abs(roughness) <= 0.02 * nats:
             near, far = rises[:2]
-            slope, half_bend = (
+            slope, half_second = (
                 ((near - far) / 2, (near + far) / 2)
                 if found.pattern is _CENTRAL
                 else (near / found.pattern.offsets[0], 0.0)
             )
-        return _Line(found.step, found.pattern, rises, slope, 2 * half_bend, abs(roughness), smooth)
+        return _Line(found.step, found.pattern, rises, slope, 2 * half_second, abs(roughness), smooth)
 
 
 def _is_corner(line: _Line) -> bool:
@@ -206,12 +211,12 @@ def _is_corner(line: _Line) -> bool:
     return min(far) > 0 and (sum(far) < 3 * sum(near) or far[0] < 4 * near[0] or far[1] < 4 * near[1])
 
 
-def _conjugate(bends: Array, turning: BoolArray) -> Array | None:
+def _conjugate(hessian: Array, turning: BoolArray) -> Array | None:
     """The triangular change of axes that uncouples those `turning`, or None if they are hardly coupled."""
-    turning = turning & (bends.diagonal() > 0)
+    turning = turning & (hessian.diagonal() > 0)
     if turning.sum() < 2:
         return None
-    block = bends[turning][:, turning]
+    block = hessian[turning][:, turning]
     if Cholesky(block).least_pivot > 1e-2:
         return None
     sizes = np.sqrt(block.diagonal())
@@ -219,15 +224,15 @@ def _conjugate(bends: Array, turning: BoolArray) -> Array | None:
     if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-4:
         return None
     factor = Cholesky(correlation + (2 * max(-least, 0) + 1e-10) * np.eye(len(block)))
-    turn = np.eye(len(bends))
+    turn = np.eye(len(hessian))
     turn[np.ix_(turning, turning)] = factor.inverse_root() * sizes / sizes[:, None]
     return turn
 
 
-def _curvature(bends: Array, inverse: Array) -> Curvature:
+def _curvature(hessian: Array, inverse: Array) -> LocalCurvature:
     """From steps to parameters; as a root where there is one."""
-    live = bends.any(axis=0)
-    factor = Cholesky(bends[live][:, live])
+    live = hessian.any(axis=0)
+    factor = Cholesky(hessian[live][:, live])
     if factor.least_pivot > 1e-6:
-        return Curvature(np.zeros_like(bends), factor.upper @ inverse[live], 1e-13)
-    return Curvature(inverse.T @ bends @ inverse, None, 1e-10)
+        return LocalCurvature(np.zeros_like(hessian), factor.upper @ inverse[live], 1e-13)
+    return LocalCurvature(inverse.T @ hessian @ inverse, None, 1e-10)

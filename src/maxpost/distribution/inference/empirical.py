@@ -11,7 +11,7 @@ from maxpost.distribution.data.sample import Sample
 from maxpost.distribution.kernels.summed import log_probabilities
 from maxpost.laws import Law
 
-_MOST_ROUNDS, _SETTLED = 1000, 1e-7
+_MOST_ROUNDS, _CONVERGED = 1000, 1e-7
 _COARSE = 64
 
 
@@ -98,7 +98,7 @@ def empirical(sample: Sample) -> Empirical:
         mass = np.nan_to_num(np.diff(cumulative) * claimed / exposed, posinf=0)
         last, cumulative = cumulative, np.append(0, np.cumsum(np.maximum(mass, 1e-14)))
         cumulative /= cumulative[-1]
-        if np.abs(cumulative - last).max() < _SETTLED:
+        if np.abs(cumulative - last).max() < _CONVERGED:
             break
     return Empirical(left, right, cumulative[1:], window)
 

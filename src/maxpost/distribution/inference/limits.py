@@ -98,7 +98,7 @@ class LawLimits:
     def _between(self, profile: AxisProfile, ends: tuple[float, float], count: int) -> list[float]:
         """Rising values from end to end, spaced as the shadows of even steps around a circle."""
         axis, origin = profile.axis, profile.axis.inside(profile.centre)
-        domain, rising = list(self.kernel.law.domains.values())[profile.place], copysign(1, axis.slopes(origin)[0])
+        domain, rising = list(self.kernel.law.domains.values())[profile.place], copysign(1, axis.derivatives(origin)[0])
 
         def attainable(end: float, step: float) -> float:
             return end if is_valid(end, domain) else attainable(profile.moved(origin, step), step / 2)

@@ -31,14 +31,14 @@ def exact_limits(kernel: Kernel, optimum: Chart, place: int, critical: float) ->
             lambda k, p: betainc(k, n + 1 - k, p), lambda k, q: betaincinv(k, n + 1 - k, q), (rarer, rarer + 1), tail
         )
         return (lower, upper) if value <= 0.5 else (1 - upper, 1 - lower)
-    freedom = n - (not held.any())
-    if law not in (Normal, LogNormal) or freedom <= 0:
+    df = n - (not held.any())
+    if law not in (Normal, LogNormal) or df <= 0:
         return None
     if place == 1:
-        squares = 2 * np.array([gammainccinv(freedom / 2, tail), gammaincinv(freedom / 2, tail)])
+        squares = 2 * np.array([gammainccinv(df / 2, tail), gammaincinv(df / 2, tail)])
         lower, upper = (value * np.sqrt(n / squares)).tolist()
         return lower, upper
-    reach = (critical if held[1] else -stdtrit(freedom, tail)) * optimum.origin[1] / sqrt(freedom)
+    reach = (critical if held[1] else -stdtrit(df, tail)) * optimum.origin[1] / sqrt(df)
     return value - reach, value + reach
 
 

@@ -107,8 +107,8 @@ class Kernel(TransformedLikelihood):
             return
         if not self.data.truncated and (objective.penalty.is_flat or self.cornered):
             return
-        slopes = [self.axes[place].slopes(mode.x[place])[0] for place in np.flatnonzero(mode.free)]
-        if (np.abs(mode.root).sum(axis=1) > VAGUE * np.abs(slopes)).any():
+        derivatives = [self.axes[place].derivatives(mode.x[place])[0] for place in np.flatnonzero(mode.free)]
+        if (np.abs(mode.root).sum(axis=1) > VAGUE * np.abs(derivatives)).any():
             yield from (beside.x for beside in self.neighbours(objective, mode.x, ~mode.free, _HOP))
 
     def neighbours(self, objective: ParametricPosterior, x: Array, held: BoolArray, step: float) -> Iterator[Descent]:

@@ -97,7 +97,10 @@ class LaplaceKernel(LocationScaleKernel):
     def expected_information(self, x: Array) -> Array:
         """All the curvature in the location lies at kinks, so the variance of its score stands in for it."""
         location, scale = x.tolist()
-        n, unit = (0.0 if self.work.exact is None else self.work.exact.n, self.location.slopes(location)[0] / scale)
+        n, unit = (
+            0.0 if self.work.exact is None else self.work.exact.n,
+            self.location.derivatives(location)[0] / scale,
+        )
         if not self.work.intervals:
             return np.diag([n * unit * unit, n])
         terms = self.terms(x)
@@ -147,7 +150,7 @@ class _LocationProfile:
     def __init__(self, kernel: LaplaceKernel, objective: ParametricPosterior, start: Array) -> None:
         self.kernel, self.objective, self.start, self.level = kernel, objective, start, 1e-11 * kernel.n
         self.penalty = penalty = objective.penalty
-        self.lowest, self.highest = self.objective.terrain.lower[0], self.objective.terrain.upper[0]
+        self.lowest, self.highest = self.objective.constraints.lower[0], self.objective.constraints.upper[0]
         extra = [start[0], *(bound for bound in (self.lowest, self.highest) if abs(bound) < inf)]
         extra += [penalty.centre[0]] * bool(penalty.rate[0])
         self.knots = np.unique(np.clip(np.concatenate([kernel.knots, extra]), self.lowest, self.highest))
@@ -172,7 +175,7 @@ class _LocationProfile:
         x = self.at(location).x.copy()
         x[0] = location if towards is None else np.nextafter(location, towards)
         kink = self.penalty.rate[0] * np.sign(x[0] - self.penalty.centre[0])
-        return float(self.objective.at(x).slopes()[0][0] + kink) * float(x[1])
+        return float(self.objective.at(x).derivatives()[0][0] + kink) * float(x[1])
 
     def least_downhill(self, location: float) -> int:
         """The first knot after which the objective rises. Each knot passed adds about 2 rows to the slope."""

@@ -112,7 +112,7 @@ class LocationScaleKernel(Kernel):
         return location, scale
 
     def _terms(self, x: list[float]) -> SecondOrder:
-        return self._standard_terms(self.shape, x[0] - self.origin, x[1], self.location.slopes(x[0]))
+        return self._standard_terms(self.shape, x[0] - self.origin, x[1], self.location.derivatives(x[0]))
 
     def _exact_sums(self, exact: Group, shape: Shape, location: float, scale: float) -> Array:
         return group_sums(exact, shape, location, scale)
@@ -157,7 +157,7 @@ class LogLocationScaleKernel(LocationScaleKernel):
 
     def _terms(self, x: list[float]) -> SecondOrder:
         location = float(self._logarithm(np.float64(x[1])))  # type: ignore[arg-type]
-        terms = self._standard_terms(self.shape, location, 1 / x[0], self.location.slopes(log(x[1])))
+        terms = self._standard_terms(self.shape, location, 1 / x[0], self.location.derivatives(log(x[1])))
         order = self._ORDER
         return SecondOrder(terms.value, order @ terms.gradient, order @ terms.hessian @ order.T, terms.noise)
 

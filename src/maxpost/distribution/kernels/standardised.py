@@ -24,7 +24,7 @@ def group_sums(group: Group, shape: Shape, location: float, scale: float) -> Arr
     def sums(values: Array, weights: Array | None) -> Array:
         if formula is None:
             terms = between(shape, standardise(values[:2], location, scale), values[2] / scale)
-            return np.einsum("ij->i", terms) if weights is None else terms @ weights
+            return np.array([weighted_sum(term, weights) for term in terms])
         z = standardise(values, location, scale)
         return point_sums(formula(z), z, weights)
 
@@ -44,9 +44,8 @@ def point_sums(expansion: Expansion, z: Array, weights: Array | None) -> Array:
     value, first, second = expansion
     if weights is not None:
         first, second = first * weights, second * weights
-    slope, stretch, bent = weighted_sum(first, None), first @ z, second * z
-    sums = weighted_sum(value, weights), -slope, -stretch, weighted_sum(second, None), second @ z + slope
-    return np.array([*sums, bent @ z + stretch])
+    total, m, s = weighted_sum(value, weights), -weighted_sum(first, None), -(first @ z)
+    return np.array([total, m, s, weighted_sum(second, None), second @ z - m, second * z @ z - s])
 
 
 def cancellation(group: Group, shape: Shape, scale: float) -> float:

@@ -82,7 +82,7 @@ class StudentKernel(LocationScaleKernel):
                 own = weighted_sum(first, weights), -weighted_sum(mixed, None), -mixed @ z
                 return np.array([*point_sums(density, z, weights), *own, weighted_sum(second, weights)])
 
-            total, (first, second) = sum_blocks(sums, exact.values, exact.weights), self.df.slopes(df)
+            total, (first, second) = sum_blocks(sums, exact.values, exact.weights), self.df.derivatives(df)
             parts.append(total[:6])
             in_df += total[6:] * first
             in_df[3] = total[9] * first * first + total[6] * second
@@ -94,7 +94,7 @@ class StudentKernel(LocationScaleKernel):
             parts.append(here)
             in_df[:3] += (ahead[:3] - behind[:3]) / (2 * _DF_STEP)
             in_df[3] += (ahead[0] - 2 * here[0] + behind[0]) / _DF_STEP**2
-        axis = self.location.slopes(location)
+        axis = self.location.derivatives(location)
         rest, hessian = self._assembled(parts, n, scale, axis), np.empty((3, 3))
         hessian[1:, 1:] = rest.hessian
         hessian[0] = hessian[:, 0] = in_df[3], in_df[1] * axis[0] / scale, in_df[2]

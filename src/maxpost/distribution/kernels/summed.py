@@ -237,17 +237,17 @@ class CountKernel(SufficientKernel):
         if len(x) == 1:
             value = weighted_sum(poisson_logpdf(k, mean), weights)
             return SecondOrder(value, np.array([excess]), np.array([[-n * mean]]), 16 * EPSILON * n)
-        theta, (stretch, bend) = x[0], self.theta.slopes(x[0])
+        theta, (in_t, twice_in_t) = x[0], self.theta.derivatives(x[0])
         first, second = (weighted_sum(part, weights) for part in negative_binomial_theta_derivatives(k, theta, mean))
         share = theta / (theta + mean)
-        mixed = stretch * excess * mean / (theta + mean) / (theta + mean)
+        mixed = in_t * excess * mean / (theta + mean) / (theta + mean)
         hessian = [
-            [second * stretch * stretch + first * bend, mixed],
+            [second * in_t * in_t + first * twice_in_t, mixed],
             [mixed, -n * mean * share * (theta + exact.mean) / (theta + mean)],
         ]
         value = weighted_sum(negative_binomial_logpdf(k, theta, mean), weights)
         noise = 64 * EPSILON * (abs(value) + n * math.sqrt(1 + self._sharpness(x)))
-        return SecondOrder(value, np.array([first * stretch, excess * share]), np.array(hessian), noise)
+        return SecondOrder(value, np.array([first * in_t, excess * share]), np.array(hessian), noise)
 
 
 def _tabulated(counts: Group) -> Group:

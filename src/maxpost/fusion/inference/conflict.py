@@ -64,10 +64,10 @@ def _by_moments(fit: RetainedFit) -> float:
     for places, law in penalty.laws():
         centre[places], precision[places] = law.expectation, 1 / law.variance
 
-    def tail(freedom: float, statistic: float) -> float:
+    def tail(df: float, statistic: float) -> float:
         """Satterthwaite's approximation: long tails add to the variance of a sum of squares."""
-        scale = 1 + _EXCESS_KURTOSIS * freedom / (2 * np.count_nonzero(penalty.covered))
-        return fit.tail(freedom / scale, statistic / scale)
+        scale = 1 + _EXCESS_KURTOSIS * df / (2 * np.count_nonzero(penalty.covered))
+        return fit.tail(df / scale, statistic / scale)
 
     normal = Penalty(centre, precision, np.zeros_like(centre), penalty.without_laws().terms)
     return conflict_pvalue(fit, fit.mode.x, tail, normal)

@@ -72,8 +72,8 @@ def _parabolic_reach(surface: Surface, errors: Array, critical: float) -> Array:
     mode, reach = surface.mode, np.array([critical * errors] * 2)
     if not mode.free.all():
         kinks = surface.fit.penalty.rate * surface.chart.objective.on_kink(mode.x)
-        slopes = np.outer([-1, 1], surface.chart.expansion.gradient) + kinks
-        reach = np.where(mode.free, reach, reach_from_bound(slopes, errors, critical))
+        derivatives = np.outer([-1, 1], surface.chart.expansion.gradient) + kinks
+        reach = np.where(mode.free, reach, reach_from_bound(derivatives, errors, critical))
     return np.where(mode.x == np.array(surface.fit.ends), 0, np.where(reach >= 0, reach, inf))
 
 
@@ -106,7 +106,7 @@ def _misfits(surface: Surface, critical: float) -> Array:
     least, misfits = objective.at(x).value, np.full(len(x), inf)
     for place in np.flatnonzero(free).tolist():
         move = critical * surface.se[place] * surface.path(place)
-        rises = np.array([objective.at(objective.settled(x + side * move)).value for side in (-1, 1)]) - least
+        rises = np.array([objective.at(objective.projected(x + side * move)).value for side in (-1, 1)]) - least
         misfits[place] = np.abs(np.sqrt(2 * rises) - critical).max()
     return np.where(misfits == misfits, misfits, inf)
 

@@ -79,7 +79,7 @@ class PathProfile(ExactProfile):
     def _search(self, objective: ParametricPosterior, start: Array, value: float) -> Descent:
         origin, distance = self.optimum.x, value - self.centre
         side = copysign(1, distance)
-        starts = [objective.settled(x) for x in (start, origin + distance * self._paths[side])]
+        starts = [objective.projected(x) for x in (start, origin + distance * self._paths[side])]
         start = min(starts, key=lambda x: np.fmin(objective.at(x).value, inf))
         minimum = partial(objective.descend, max_steps=_MOST_STEPS, tolerance=self.tolerance**2 / 2)
         found = objective.descent(minimum, start)

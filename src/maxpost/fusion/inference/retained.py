@@ -77,7 +77,7 @@ class RetainedFit(ParametricFit):
     def _strides(self) -> Array:
         """About how far each parameter can move alone for one nat, also from a bound or a kink."""
         self._check_unchanged()
-        gradient, curvature = self.objective().at(self.mode.x).slopes()
+        gradient, curvature = self.objective().at(self.mode.x).derivatives()
         steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
         return np.where(steepness > 0, 1 / steepness, np.nan)
 
@@ -105,10 +105,10 @@ class RetainedFit(ParametricFit):
         if not self._is_unchanged(self.likelihood):
             raise ChangedDataError(_CHANGED)
 
-    def tail(self, freedom: float, statistic: float) -> float:
+    def tail(self, df: float, statistic: float) -> float:
         if self.noise_df == inf:
-            return super().tail(freedom, statistic)
-        return float(fdtrc(freedom, self.noise_df, statistic / np.float64(freedom)))
+            return super().tail(df, statistic)
+        return float(fdtrc(df, self.noise_df, statistic / np.float64(df)))
 
     @cached_property
     def is_underdetermined(self) -> bool:

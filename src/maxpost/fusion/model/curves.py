@@ -17,7 +17,7 @@ from maxpost.parametric.likelihood import Mode, ParametricPosterior
 from maxpost.solvers.dense import Cholesky, inverse_root
 from maxpost.solvers.descent import StalledError
 from maxpost.solvers.differences import Differences
-from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.local import LocalCurvature, LocalModel
 from maxpost.solvers.simplex import simplex_minimum
 
 # For steps, second derivatives are fit while the parameters move by less than this many standard errors.
@@ -45,8 +45,8 @@ class CurveReadings(Readings):
         self.set_rounding(function.precision * np.abs(z))
         self._latest: tuple[Array, Array, Array] | None = None
         self._ended: Array | None = None
-        self._jacobians, self._may_bend, self._least_pivot = 0, False, 1.0
-        self._bent: tuple[Array, Array, Array] | None = None
+        self._jacobians, self._is_full_newton, self._least_pivot = 0, False, 1.0
+        self._second_order: tuple[Array, Array, Array] | None = None
 
     def predict(self, x: Array) -> Array:
         values = self.function(x)
@@ -54,7 +54,7 @@ class CurveReadings(Readings):
 
     def with_noise(self, noise: ReadingNoise) -> "CurveReadings":
         changed = super().with_noise(noise)
-        changed._bent = None
+        changed._second_order = None
         return changed
 
     def jacobian(self, x: Array, predicted: Array) -> Array:
@@ -64,7 +64,7 @@ class CurveReadings(Readings):
             self._latest = x, predicted, self.differences.central(x, predicted)
             self._jacobians += 1
         # Second derivatives are dear, so they wait until Gauss and Newton's steps prove slow.
-        self._may_bend = self._jacobians > 2
+        self._is_full_newton = self._jacobians > 2
         return self._latest[2]
 
     def _tuned(self, x: Array, predicted: Array) -> Array:
@@ -80,7 +80,7 @@ class CurveReadings(Readings):
         self.set_rounding(np.maximum(typed, differences.rounding))
         if isinstance(self.noise, UnknownNoise):
             # A fit that is exact but for the model's own rounding must not look rough.
-            floor = len(self.z) * (1e3 * self._blur) ** 2
+            floor = len(self.z) * (1e3 * self._u_error) ** 2
             if 10 * self.noise.floor < floor < np.inf and np.square(self.z - predicted).sum() < 1e4 * floor:
                 self.noise = replace(self.noise, floor=floor)
         return rows
@@ -89,14 +89,14 @@ class CurveReadings(Readings):
         self.differences.forget()
         self.set_rounding(self.function.precision * np.abs(self.z))
         x = with_signs(objective, self._search().run(objective, start), self.function.start)
-        self._latest = self._bent = None
+        self._latest = self._second_order = None
         objective.forget()
         if (predicted := self.predict(x)).sum() < np.inf:
             self.jacobian(x, predicted)  # this measures the rounding, which the descent must know
         try:
             x = objective.descend(x, last_step=True)
         except StalledError as stall:
-            if stall.x is None or not self._meets_corner(x := objective.settled(stall.x)):
+            if stall.x is None or not self._meets_corner(x := objective.projected(stall.x)):
                 raise
         if self.cornered:
             x = self._across_corners(objective, x)
@@ -110,40 +110,46 @@ class CurveReadings(Readings):
 
     def _across_corners(self, objective: ParametricPosterior, x: Array) -> Array:
         objective.forget()
-        axes = inverse_root(objective.at(x).slopes()[1].convex_upper())
-        x = simplex_minimum(lambda x: objective.at(objective.settled(x)).value, x, axes)
+        axes = inverse_root(objective.at(x).derivatives()[1].convex_upper())
+        x = simplex_minimum(lambda x: objective.at(objective.projected(x)).value, x, axes)
         self._latest = None
-        return objective.settled(x)
+        return objective.projected(x)
 
-    def information(self, x: Array, local: Local) -> Curvature:
+    def information(self, x: Array, local: LocalModel) -> LocalCurvature:
         if self._latest is not None and x is self._ended and self._least_pivot > 1e-6:
             x, predicted, rows = self._latest  # at most one negligible step away
         else:
             rows = self.jacobian(x, predicted := self.predict(x))
-        self._may_bend = self.observed
+        self._is_full_newton = self.observed
         if self._has_moved(x, min(1e-7, self._least_pivot)):
-            self._bent = None
-        curvature = self.slopes(x, predicted, self.noise.whiten(self.z - predicted), rows)[1]
+            self._second_order = None
+        curvature = self.derivatives(x, predicted, self.noise.whiten(self.z - predicted), rows)[1]
         self._jacobians = 0
         return curvature
 
     def _has_moved(self, x: Array, errors: float) -> bool:
-        return self._bent is None or bool(np.linalg.norm(self._bent[1] @ (x - self._bent[0])) > errors)
+        return self._second_order is None or bool(
+            np.linalg.norm(self._second_order[1] @ (x - self._second_order[0])) > errors
+        )
 
-    def is_straight(self) -> bool:
-        return self.cornered or not self._may_bend or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
+    def is_gauss_newton(self) -> bool:
+        return (
+            self.cornered
+            or not self._is_full_newton
+            or (isinstance(self.noise, LaplaceNoise) and not self.noise.rounded)
+        )
 
-    def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
+    def residual_curvature(self, x: Array, predicted: Array, psi: Array, frame: Array) -> Array:
         axes = inverse_root(frame)
-        if self._bent is None or self._has_moved(x, _SAME_PLACE):
-            self._bent = x, frame, self._second_differences(x, predicted, pull, axes)
-        change = self._bent[1] @ axes
-        return change.T @ self._bent[2] @ change
+        if self._second_order is None or self._has_moved(x, _SAME_PLACE):
+            self._second_order = x, frame, self._second_differences(x, predicted, psi, axes)
+        change = self._second_order[1] @ axes
+        return change.T @ self._second_order[2] @ change
 
-    def _second_differences(self, x: Array, predicted: Array, pull: Array, axes: Array) -> Array:
-        """Of −pull·whiten(prediction), along axes one standard error long."""
+    def _second_differences(self, x: Array, predicted: Array, psi: Array, axes: Array) -> Array:
+        """Of −psi·whiten(prediction), along axes one standard error long."""
         # Long enough to leave the rounding seven digits behind, unless the model bends sooner.
-        wanted = sqrt(max(1e7 * self._blur * sqrt(pull @ pull), 1e-9))
+        wanted = sqrt(max(1e7 * self._u_error * sqrt(psi @ psi), 1e-9))
         steps, errors = np.array(self.differences.steps), np.array(self.differences.errors)
         room = np.where(errors > 0, steps * np.clip(errors, 1e-11, 1) ** -0.25, np.inf)
         lengths = np.minimum(wanted, (room[:, None] / np.abs(axes)).min(axis=0))
@@ -155,7 +161,7 @@ class CurveReadings(Readings):
             centre = np.clip(x, self.lower + reach * shrink, self.upper - reach * shrink)
         middle = predicted if np.array_equal(centre, x) else self.predict(centre)
         bounded = np.isfinite([self.lower, self.upper]).any()
-        on_readings = self.noise.unwhiten_pull(pull)
+        on_readings = self.noise.unwhiten_gradient(psi)
 
         def rise(place: Array) -> float:
             return float(
@@ -164,11 +170,11 @@ class CurveReadings(Readings):
 
         ahead = centre + moves.T
         rises = [rise(place) for place in ahead]
-        bends = np.diag([one + rise(place) for one, place in zip(rises, centre - moves.T, strict=True)])
+        hessian = np.diag([one + rise(place) for one, place in zip(rises, centre - moves.T, strict=True)])
         for first in range(1, len(x)):
             for second, place in enumerate(ahead[first] + moves.T[:first]):
-                bends[first, second] = bends[second, first] = rise(place) - rises[first] - rises[second]
-        return np.where(np.isfinite(bends), bends / lengths / lengths[:, None], 0)
+                hessian[first, second] = hessian[second, first] = rise(place) - rises[first] - rises[second]
+        return np.where(np.isfinite(hessian), hessian / lengths / lengths[:, None], 0)
 
     def retries(self, objective: ParametricPosterior, start: Array, best: Callable[[], Mode | None]) -> Iterator[Array]:
         """Scattered starts, each with its best amplitudes and offsets: a poor one would hide a good shape."""
@@ -193,7 +199,7 @@ class CurveReadings(Readings):
             version.set_rounding(self.rounding)
             yield version
 
-    def near(self, x: Array, curvature: Curvature) -> GaussNewton:
+    def near(self, x: Array, curvature: LocalCurvature) -> GaussNewton:
         differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
         differences.tuned(x, self.predict(x))
         return GaussNewton(self, differences.forward, self.function.precision)

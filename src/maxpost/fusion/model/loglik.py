@@ -12,7 +12,7 @@ from maxpost.fusion.model.rescaled import Rescaled
 from maxpost.fusion.model.restarts import lowest, scattered, with_signs
 from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior
 from maxpost.solvers.descent import PROMISED_NATS
-from maxpost.solvers.local import Curvature, Local
+from maxpost.solvers.local import LocalCurvature, LocalModel
 from maxpost.solvers.stencil import Stencil
 
 # A whole curvature costs the square of the parameters in evaluations, at every step of every profile.
@@ -41,16 +41,16 @@ class UserLikelihood(ParametricLikelihood):
             return near if abs(near - further) < PROMISED_NATS else value
         return value
 
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         value = self._value(x)
-        return Local(value, lambda: self._stencil.slopes(x, value), self._stencil.noise(value))
+        return LocalModel(value, lambda: self._stencil.derivatives(x, value), self._stencil.noise(value))
 
     def minimum(self, objective: ParametricPosterior, start: Array) -> Array:
         self._stencil.forget()
         objective.forget()
         return with_signs(objective, objective.descend(start), self._function.start)
 
-    def information(self, x: Array, local: Local) -> Curvature:
+    def information(self, x: Array, local: LocalModel) -> LocalCurvature:
         curvature, corners = self._stencil.trusted(x, local.value)
         if corners.any():
             raise ConvergenceError(
@@ -66,7 +66,7 @@ class UserLikelihood(ParametricLikelihood):
             version._noise = self._stencil.noise(0)
             yield version
 
-    def near(self, x: Array, curvature: Curvature) -> ParametricLikelihood:
+    def near(self, x: Array, curvature: LocalCurvature) -> ParametricLikelihood:
         if len(x) <= _MOST_SURVEYED:
             return self
         return Rescaled(self, self._value, curvature, max(self._noise, self.at(x).noise))

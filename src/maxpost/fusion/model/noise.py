@@ -22,9 +22,9 @@ _GUMBEL_REACH = 20
 _SATURATION = 4  # by simulation, under Student's t and Laplace noise
 
 
-def _rounding(squared_slopes: float, count: int, blur: float) -> float:
-    """The error of a sum of `count` losses with a curvature near 1, if each u is wrong by `blur`."""
-    return (4 * sqrt(squared_slopes) + count * blur) * blur
+def _rounding(squared_slopes: float, count: int, u_error: float) -> float:
+    """The error of a sum of `count` losses with a curvature near 1, if each u is wrong by `u_error`."""
+    return (4 * sqrt(squared_slopes) + count * u_error) * u_error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,19 +55,19 @@ class ReadingNoise:
         whitened: Array = solve_triangular(self.upper, (values / self.scale).T, trans="T", check_finite=False).T
         return whitened
 
-    def unwhiten_pull(self, pull: Array) -> Array:
+    def unwhiten_gradient(self, psi: Array) -> Array:
         """From a gradient in the standardised residuals to one in the residuals."""
         if self.upper is not None:
-            pull = solve_triangular(self.upper, pull, check_finite=False)
-        return pull / self.scale
+            psi = solve_triangular(self.upper, psi, check_finite=False)
+        return psi / self.scale
 
-    def loss(self, u: Array, blur: float) -> tuple[float, float]:
-        """The negative log-likelihood, and its error if each u is wrong by `blur`."""
+    def loss(self, u: Array, u_error: float) -> tuple[float, float]:
+        """The negative log-likelihood, and its error if each u is wrong by `u_error`."""
         squares = float(u @ u)
-        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, _rounding(squares, len(u), blur)
+        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, _rounding(squares, len(u), u_error)
 
-    def slopes(self, u: Array) -> tuple[Array, Array | float]:
-        """The first and second derivatives of the loss in each u."""
+    def derivatives(self, u: Array) -> tuple[Array, Array | float]:
+        """The first two derivatives of the loss in each u: the ψ and ψ′ of M-estimation."""
         return u, 1.0
 
     def scores(self, u: Array) -> Array:
@@ -91,12 +91,12 @@ class UnknownNoise(ReadingNoise):
 
     floor: float
 
-    def loss(self, u: Array, blur: float) -> tuple[float, float]:
+    def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         squares = float(u @ u)
         variance = (squares + self.floor) / self.count
-        return self.count * log(variance) / 2, _rounding(squares, self.count, blur) / variance
+        return self.count * log(variance) / 2, _rounding(squares, self.count, u_error) / variance
 
-    def slopes(self, u: Array) -> tuple[Array, float]:
+    def derivatives(self, u: Array) -> tuple[Array, float]:
         precision = self.count / (float(u @ u) + self.floor)
         return u * precision, precision
 
@@ -113,15 +113,15 @@ class LawNoise(ReadingNoise):
     law: Law
     edges: tuple[float, float] = (-inf, inf)
 
-    def loss(self, u: Array, blur: float) -> tuple[float, float]:
+    def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         residuals, inside = self._residuals(u)
         loss = -self.law.logpdf(inside).sum()
         if inside is not residuals:
             beyond, (first, second) = residuals - inside, self.law.logpdf_derivatives(inside)
             loss -= beyond @ (first + second * beyond / 2)
-        return float(loss), _rounding(len(u), len(u), blur)
+        return float(loss), _rounding(len(u), len(u), u_error)
 
-    def slopes(self, u: Array) -> tuple[Array, Array]:
+    def derivatives(self, u: Array) -> tuple[Array, Array]:
         residuals, inside = self._residuals(u)
         first, second = self.law.logpdf_derivatives(inside)
         if inside is not residuals:
@@ -165,11 +165,11 @@ class LaplaceNoise(ReadingNoise):
 
     rounded: float = 0.0
 
-    def loss(self, u: Array, blur: float) -> tuple[float, float]:
+    def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         lengths = np.sqrt(u * u + self.rounded**2)
-        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), _rounding(len(u), len(u), blur)
+        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), _rounding(len(u), len(u), u_error)
 
-    def slopes(self, u: Array) -> tuple[Array, Array | float]:
+    def derivatives(self, u: Array) -> tuple[Array, Array | float]:
         if not self.rounded:
             return np.sign(u), 1.0  # the expected curvature
         inverse = 1 / np.sqrt(u * u + self.rounded**2)
@@ -203,8 +203,8 @@ def _absorbed(law: Law) -> float:
     """E[s·s′·ψ] / E[ψ²], for the score s and the loss's slope ψ: the fit lowers the loss, and not the squares."""
     scores = np.linspace(-6, 6, 240)
     weights, residuals = Normal(0, 1).pdf(scores), law.quantile(ndtr(scores))
-    pulls = -law.logpdf_derivatives(residuals)[0]
-    share = float((scores * law.pdf(residuals)) @ pulls / (weights @ np.square(pulls)))
+    psi = -law.logpdf_derivatives(residuals)[0]
+    share = float((scores * law.pdf(residuals)) @ psi / (weights @ np.square(psi)))
     return min(share, 1.0) if share > 0 else 1.0
 
 

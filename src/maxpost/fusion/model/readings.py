@@ -14,7 +14,7 @@ from maxpost.fusion.model.noise import LaplaceNoise, ReadingNoise
 from maxpost.parametric.likelihood import ParametricLikelihood, ParametricPosterior
 from maxpost.solvers.dense import Cholesky, triangle
 from maxpost.solvers.descent import StalledError
-from maxpost.solvers.local import Curvature, Local, Slopes
+from maxpost.solvers.local import Derivatives, LocalCurvature, LocalModel
 
 _SHARPEST_CORNER = 1e-9
 
@@ -32,7 +32,7 @@ class Readings(ParametricLikelihood):
     noise: ReadingNoise
     rounding: Array | float = 0.0
     accuracy: float = 64 * EPSILON
-    _blur: float = 0.0
+    _u_error: float = 0.0
 
     @abstractmethod
     def predict(self, x: Array) -> Array: ...
@@ -49,50 +49,50 @@ class Readings(ParametricLikelihood):
 
     def set_rounding(self, rounding: Array | float) -> None:
         conditional = self.noise.scale * (1 if self.noise.upper is None else self.noise.upper.diagonal())
-        self.rounding, self._blur = rounding, sqrt(np.mean(np.square(rounding / conditional)))
+        self.rounding, self._u_error = rounding, sqrt(np.mean(np.square(rounding / conditional)))
 
     def standardised(self, x: Array) -> Array:
         return self.noise.whiten(self.z - self.predict(x))
 
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         predicted = self.predict(x)
         u = self.noise.whiten(self.z - predicted)
         value, noise = self.loss(u)
-        return Local(value, lambda: self.slopes(x, predicted, u, self.jacobian(x, predicted)), noise)
+        return LocalModel(value, lambda: self.derivatives(x, predicted, u, self.jacobian(x, predicted)), noise)
 
     def loss(self, u: Array) -> tuple[float, float]:
         """The negative log-likelihood and its rounding error."""
-        return self.noise.loss(u, self._blur)
+        return self.noise.loss(u, self._u_error)
 
-    def slopes(self, x: Array, predicted: Array, u: Array, jacobian: Array) -> Slopes:
+    def derivatives(self, x: Array, predicted: Array, u: Array, jacobian: Array) -> Derivatives:
         rows = self.noise.whiten(jacobian)
-        pull, bend = self.noise.slopes(u)
-        weights = working_weights(u, pull, bend)
+        psi, psi_slope = self.noise.derivatives(u)
+        weights = working_weights(u, psi, psi_slope)
         shortfall = None
-        if not isinstance(bend, float):
-            floored = np.where(bend < 0, bend, np.maximum(bend, 1e-8 * weights))
-            weights, shortfall = (weights, floored - weights) if bend.min() < 0 else (floored, None)
+        if not isinstance(psi_slope, float):
+            floored = np.where(psi_slope < 0, psi_slope, np.maximum(psi_slope, 1e-8 * weights))
+            weights, shortfall = (weights, floored - weights) if psi_slope.min() < 0 else (floored, None)
         root = triangle((rows * np.sqrt(weights)).T)
-        plain = Curvature(np.zeros((len(x), len(x))), root, self.accuracy)
-        if shortfall is None and self.is_straight():
-            return -(rows @ pull), plain
+        plain = LocalCurvature(np.zeros((len(x), len(x))), root, self.accuracy)
+        if shortfall is None and self.is_gauss_newton():
+            return -(rows @ psi), plain
         # The rest of the curvature is added in the frame where the root's own is 1, so no digits are lost.
         exact = plain.upper()
         frame = plain.convex_upper() if exact is None else exact
-        rest = 0 * frame if self.is_straight() else self.bending(x, predicted, pull, frame)
+        rest = 0 * frame if self.is_gauss_newton() else self.residual_curvature(x, predicted, psi, frame)
         if shortfall is not None:
             framed = solve_triangular(frame, rows, trans="T", check_finite=False)
             rest = rest + framed * shortfall @ framed.T
         factor = Cholesky(np.eye(len(x)) + rest)
         if exact is not None and factor.least_pivot > 1e-12:
-            return -(rows @ pull), plain._replace(root=factor.upper @ frame)
-        return -(rows @ pull), plain._replace(hessian=frame.T @ rest @ frame)
+            return -(rows @ psi), plain._replace(root=factor.upper @ frame)
+        return -(rows @ psi), plain._replace(hessian=frame.T @ rest @ frame)
 
-    def is_straight(self) -> bool:
-        """Whether `bending` can be left out."""
+    def is_gauss_newton(self) -> bool:
+        """Whether `residual_curvature` can be left out."""
         return True
 
-    def bending(self, x: Array, predicted: Array, pull: Array, frame: Array) -> Array:
+    def residual_curvature(self, x: Array, predicted: Array, psi: Array, frame: Array) -> Array:
         """The curvature that comes from the model's second derivatives, in the coordinates `frame @ x`."""
         return np.zeros((len(x), len(x)))
 
@@ -114,17 +114,17 @@ class Readings(ParametricLikelihood):
             try:
                 found = smooth.minimum(posterior, x) if before is None else posterior.descend(x)
             except StalledError as stall:  # the damped search is slower, but follows a curved crease
-                found = smooth.minimum(posterior, x if stall.x is None else posterior.settled(stall.x))
+                found = smooth.minimum(posterior, x if stall.x is None else posterior.projected(stall.x))
             trend = 0 * x if before is None else found - before
-            if rounded < max(2 * _SHARPEST_CORNER, 1e3 * self._blur):
+            if rounded < max(2 * _SHARPEST_CORNER, 1e3 * self._u_error):
                 break
-            before, x, rounded = found, objective.settled(found + trend / 10), rounded / 10
-        best = min(found, objective.settled(found + trend / 9), key=lambda end: objective.at(end).value)
+            before, x, rounded = found, objective.projected(found + trend / 10), rounded / 10
+        best = min(found, objective.projected(found + trend / 9), key=lambda end: objective.at(end).value)
         # A median of an even number of readings is one of many optima, and the one that users expect.
         least = objective.at(best)
         return start if objective.at(start).value <= least.value + 64 * EPSILON * abs(least.value) else best
 
 
-def working_weights(u: Array, pull: Array, bend: Array | float) -> Array | float:
+def working_weights(u: Array, psi: Array, psi_slope: Array | float) -> Array | float:
     """Positive stand-ins for the loss's curvature, by which far readings keep a say in the step."""
-    return bend if isinstance(bend, float) else np.maximum(bend, np.abs(pull) / (np.abs(u) + 1))
+    return psi_slope if isinstance(psi_slope, float) else np.maximum(psi_slope, np.abs(psi) / (np.abs(u) + 1))

@@ -34,8 +34,8 @@ def with_signs(objective: ParametricPosterior, x: Array, start: Array) -> Array:
     for group in (crossed, *crossed[:, None], *map(np.array, pairs)):
         mirrored = x.copy()
         mirrored[group] = np.copysign(x[group], start[group])
-        if objective.at(objective.settled(mirrored)).value == here.value:
-            x = objective.settled(mirrored)
+        if objective.at(objective.projected(mirrored)).value == here.value:
+            x = objective.projected(mirrored)
     return x
 
 
@@ -44,5 +44,5 @@ def lowest(starts: Array, objective: ParametricPosterior, count: int, ceiling: f
     values = np.full(len(starts), np.inf)
     for place, start in enumerate(starts):
         with suppress(Exception):  # the user never chose this place, so a failure here is not theirs to see
-            values[place] = objective.at(objective.settled(start)).value
+            values[place] = objective.at(objective.projected(start)).value
     return [starts[place] for place in np.argsort(values, kind="stable")[:count] if values[place] < ceiling]

@@ -9,8 +9,8 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.fusion.model.linear import least_squares
 from maxpost.fusion.model.readings import Readings, working_weights
 from maxpost.parametric.likelihood import ParametricLikelihood, ParametricPosterior
-from maxpost.solvers.damped import Landscape, approach
-from maxpost.solvers.local import Curvature, Local, Slopes
+from maxpost.solvers.damped import DampedProblem, levenberg_marquardt
+from maxpost.solvers.local import Derivatives, LocalCurvature, LocalModel
 
 _PATIENCE, _MOST_STEPS = 40, 600
 
@@ -22,38 +22,40 @@ class GaussNewton(ParametricLikelihood):
         self._readings, self._jacobian, self._precision = readings, jacobian, precision
         self.names, self.lower, self.upper = readings.names, readings.lower, readings.upper
 
-    def at(self, x: Array) -> Local:
+    def at(self, x: Array) -> LocalModel:
         readings, noise = self._readings, self._readings.noise
         predicted = readings.predict(x)
         u = self._last_tried = noise.whiten(readings.z - predicted)
 
-        def slopes() -> Slopes:
+        def derivatives() -> Derivatives:
             rows = noise.whiten(self._jacobian(x, predicted))
-            pull, bend = noise.slopes(u)
-            weights = working_weights(u, pull, bend)
+            psi, psi_slope = noise.derivatives(u)
+            weights = working_weights(u, psi, psi_slope)
             self._linearised = u, rows, weights
             gram = weights * (rows @ rows.T) if isinstance(weights, float) else rows * weights @ rows.T
-            return -(rows @ pull), Curvature(gram)
+            return -(rows @ psi), LocalCurvature(gram)
 
         value, rounding = readings.loss(u)
-        return Local(value, slopes, rounding)
+        return LocalModel(value, derivatives, rounding)
 
     def run(self, exact: ParametricPosterior, start: Array) -> Array:
         """A long valley is most often an amplitude that must follow a rate. Solving for the amplitudes at
-        every step (variable projection) costs more a step, but straightens it.
+        every step (variable projection: Golub and Pereyra 1973) costs more a step, but straightens it.
         """
         objective, penalty = exact.of(self), exact.penalty
-        land = Landscape(
-            self.at if penalty.is_flat else objective.at, objective.terrain, objective.settled, self._surprise
+        problem = DampedProblem(
+            self.at if penalty.is_flat else objective.at, objective.constraints, objective.projected, self._acceleration
         )
-        x, ended = approach(land, start, _PATIENCE)
+        x, ended = levenberg_marquardt(problem, start, _PATIENCE)
         if not ended and self._readings.noise.is_normal:
             linear = self.linear_parameters(x) & ~penalty.covered & ~objective.held
             if linear.any():
                 best = partial(self.with_best, linear)
-                projected = land._replace(settled=lambda x: best(land.settled(x)), surprise=None, undamped=linear)
-                x = approach(projected, x, _MOST_STEPS)[0]
-        return x if ended else approach(land, x, _MOST_STEPS)[0]
+                reduced = problem._replace(
+                    projected=lambda x: best(problem.projected(x)), acceleration=None, undamped=linear
+                )
+                x = levenberg_marquardt(reduced, x, _MOST_STEPS)[0]
+        return x if ended else levenberg_marquardt(problem, x, _MOST_STEPS)[0]
 
     def linear_parameters(self, x: Array) -> BoolArray:
         """Parameters in which, all together, the predictions are linear."""
@@ -84,6 +86,6 @@ class GaussNewton(ParametricLikelihood):
         size, above, below = np.where(x == 0, 1, np.abs(x)), self.upper - x, x - self.lower
         return np.where(above >= below, np.minimum(size, above / 2), -np.minimum(size, below) / 2)
 
-    def _surprise(self, move: Array) -> Array:
+    def _acceleration(self, move: Array) -> Array:
         u, rows, weights = self._linearised
         return rows @ (weights * (u - self._last_tried - move @ rows))

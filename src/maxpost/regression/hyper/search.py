@@ -19,11 +19,11 @@ from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.bounded import Terrain, bounded_step
+from maxpost.solvers.bounded import Constraints, bounded_step
 from maxpost.solvers.descent import PROMISED_NATS, Point, StalledError, Step, minimise
 from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import cholesky_ns
-from maxpost.solvers.local import Curvature
+from maxpost.solvers.local import LocalCurvature
 
 _MAX_STEPS = 100
 # A variance is 0 once this many nats are all that is left to gain on the way there. One step keeps the second of it.
@@ -225,7 +225,9 @@ def _scoring_step(found: Evaluation, curvature: Array, least_dispersion: float |
     if least_dispersion is not None:
         lower[-1] = np.clip(np.round(least_dispersion / np.exp(found.logs[-1]), 12), _LEAST_SHARE, 1) - 1
     here = np.zeros(len(gradient))
-    change, gap = bounded_step(here, gradient, Curvature(curvature), Terrain(lower, upper, here, here), _APPROACH)
+    change, gap = bounded_step(
+        here, gradient, LocalCurvature(curvature), Constraints(lower, upper, here, here), _APPROACH
+    )
     direction = np.where(is_variance, np.log1p(np.maximum(change, lower)), change)
     if gap > 0 and not gradient @ direction < 0:  # a straight line in the logs must also lead down
         direction = change / max(np.abs(change).max(), 1)

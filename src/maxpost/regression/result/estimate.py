@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.designs.block import Block
 from maxpost.errors import InputError, listed, unknown, warn
+from maxpost.estimate.refittable import with_rows
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
@@ -192,7 +193,7 @@ class RegressionEstimate(RegressionRecord):
 
     def _profiles(self, level: float, se: Array) -> Array:
         """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""
-        refits = self._with_rows("A profile")
+        refits = with_rows(self._refittable, "A profile")
         assert isinstance(refits, Refits)
         spared = self._predictor.layout.spread(thin_columns(refits.whole), False) & (se > 0)
         if spared.sum() * max(self.rows, len(se)) <= _AFFORDABLE_PROFILES:
