@@ -8,7 +8,7 @@ from maxpost.arrays import Array
 from maxpost.estimate.record import EstimateRecord
 from maxpost.priors.penalty import Penalty
 from maxpost.report.numbers import number, resolving_digits
-from maxpost.report.records import Curve, Intervals, Panel, Section
+from maxpost.report.records import Curve, IntervalBars, Panel, Section
 
 _MOST_INTERVALS, _MOST_PRIOR_PANELS = 25, 4
 # Effects share an axis, unless the longest would leave the shortest a mere dot.
@@ -47,13 +47,13 @@ def _intervals(estimate: EstimateRecord) -> Panel:
     reach = np.fmax.reduce(np.abs(ends))
     reach[reach == 0] = reach.max(initial=0) or 1
     if estimate._effects and reach.max(initial=0) <= _SHARED_AXIS_RATIO * reach.min(initial=np.inf):
-        return Panel(title, "coefficient", "", [Intervals(names, ends[0], ends[1], ends[2])], caption)
+        return Panel(title, "coefficient", "", [IntervalBars(names, ends[0], ends[1], ends[2])], caption)
     captions = [_interval_text(values[row], se[row], lower[row], upper[row]) for row in rows]
     # The levels of one term have one unit.
     terms = np.array([re.sub(r"\[.*\]", "", name) for name in names])
     ends /= [reach[terms == term].max() for term in terms]
     own = "term" if estimate._effects else "parameter"
-    layer = Intervals(names, ends[0], ends[1], ends[2], captions)
+    layer = IntervalBars(names, ends[0], ends[1], ends[2], captions)
     return Panel(title, f"each {own} on its own scale", "", [layer], caption)
 
 

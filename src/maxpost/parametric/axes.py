@@ -56,7 +56,7 @@ class Axis(ABC):
 
 
 @dataclass(frozen=True)
-class Positive(Axis):
+class LogAxis(Axis):
     """t = log(value). `rare` is a small value, for a parameter that may be 0."""
 
     rare: float = 0.0
@@ -78,7 +78,7 @@ class Positive(Axis):
 
 
 @dataclass(frozen=True)
-class Probability(Axis):
+class LogitAxis(Axis):
     """t = log(p / (1 − p)). `rare` is a small probability."""
 
     rare: float
@@ -101,7 +101,7 @@ class Probability(Axis):
 
 
 @dataclass(frozen=True)
-class Location(Axis):
+class SinhAxis(Axis):
     """value = centre + unit·sinh t: linear near the data, logarithmic far from them."""
 
     centre: float
@@ -128,10 +128,10 @@ class Location(Axis):
 
 
 @dataclass(frozen=True)
-class LogLocation(Axis):
+class LogSinhAxis(Axis):
     """log(value) lies on the axis `logarithm`."""
 
-    logarithm: Location
+    logarithm: SinhAxis
 
     def place(self, value: float) -> float:
         return self.logarithm.place(log(value))
@@ -148,7 +148,7 @@ class LogLocation(Axis):
 
 
 @dataclass(frozen=True)
-class Reciprocal(Axis):
+class ReciprocalAxis(Axis):
     """value = unit / sinh² t. An infinite value is the ordinary point t = 0, about which all is even."""
 
     unit: float

@@ -12,6 +12,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.evidence import log_evidence
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.profile import penalised_limits
 from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior, prior_centre
@@ -203,9 +204,7 @@ class ParametricFit:
         mode = self.mode
         if not (self.penalty.covered & mode.free)[~self.held].all():
             return np.nan
-        sign, log_size = np.linalg.slogdet(mode.root)
-        volume = len(mode.root) * np.log(2 * np.pi) / 2 + log_size if sign else np.nan
-        return float(mode.loglik + self.penalty.log_density(mode.x) + volume)
+        return log_evidence(mode.loglik, self.penalty, mode.x, len(mode.root), -2 * np.linalg.slogdet(mode.root)[1])
 
     def _on_kink(self) -> BoolArray:
         return on_kink(self.mode.x, self.penalty.rate, self.penalty.centre)

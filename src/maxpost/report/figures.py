@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from maxpost.report.records import Bars, Curve, Intervals, Panel, Points, Section
+from maxpost.report.records import Bars, Curve, IntervalBars, Panel, Points, Section
 from maxpost.report.text import printable
 
 # From Okabe and Ito's palette, which readers with any colour vision can tell apart.
@@ -55,7 +55,7 @@ def svg(panel: Panel) -> bytes:
 
 def _height(panel: Panel) -> float:
     for layer in panel.layers:
-        if isinstance(layer, Intervals):
+        if isinstance(layer, IntervalBars):
             return max(1.1 + len(layer.names) * _ROW_HEIGHT * (1.7 if layer.captions else 1), 2.0)
     return _HEIGHT
 
@@ -79,7 +79,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
         axes.set_yscale("log")
     colours, legend = cycle(_COLOURS), {}
     for layer in panel.layers:
-        if isinstance(layer, Intervals):
+        if isinstance(layer, IntervalBars):
             _draw_intervals(axes, layer)
             continue
         if isinstance(layer, Bars):
@@ -117,7 +117,7 @@ def _draw_points(axes: Axes, points: Points, colour: str) -> Any:
     return axes.plot(points.x, points.y, "o", color=colour, markersize=size, alpha=opacity, markeredgewidth=0)[0]
 
 
-def _draw_intervals(axes: Axes, intervals: Intervals) -> None:
+def _draw_intervals(axes: Axes, intervals: IntervalBars) -> None:
     rows = np.arange(len(intervals.names))
     axes.axvline(0, color=_GREY, linewidth=1, linestyle="--")
     axes.hlines(rows, intervals.lower, intervals.upper, color=_COLOURS[0], linewidth=1.8)

@@ -55,7 +55,7 @@ class Bars:
 
 
 @dataclass(frozen=True, eq=False)
-class Intervals:
+class IntervalBars:
     """A row for each name, with its estimate and interval along the horizontal axis.
 
     Where `captions` are given, the rows share only their zero, and these say what the axis cannot.
@@ -68,7 +68,7 @@ class Intervals:
     captions: Sequence[str] = ()
 
 
-Layer = Curve | Points | Bars | Intervals
+Layer = Curve | Points | Bars | IntervalBars
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.distribution.inference.pivots import exact_limits
 from maxpost.distribution.kernels.kernel import Kernel, is_valid
-from maxpost.parametric.axes import Reciprocal
+from maxpost.parametric.axes import ReciprocalAxis
 from maxpost.parametric.chart import WorkingChart
 from maxpost.parametric.profile import AxisProfile
 from maxpost.parametric.solution import ParametricFit
@@ -129,7 +129,7 @@ class LawLimits:
         overcorrects. The shares are from simulation.
         """
         kernel, estimated = self.kernel, ~chart.objective.held
-        is_rough = kernel.cornered or any(isinstance(axis, Reciprocal) for axis in kernel.axes)
+        is_rough = kernel.cornered or any(isinstance(axis, ReciprocalAxis) for axis in kernel.axes)
         if chart.penalty.covered[estimated].all():
             return 1.0 if chart.free[estimated].all() else 0.0
         if kernel.data.truncated:
@@ -143,6 +143,6 @@ class LawLimits:
         if chart.penalty.may_bend_down and self.fit.effective_parameters() < len(self.places) - _SMALL_ERROR:
             return False  # a prior that is not normal has a say
         # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
-        if isinstance(axis := chart.axes[place], Reciprocal):
+        if isinstance(axis := chart.axes[place], ReciprocalAxis):
             return bool(chart.errors[place] < _SMALL_ERROR * min(axis.place(chart.origin[place]), 1))
-        return bool((chart.errors[[not isinstance(axis, Reciprocal) for axis in chart.axes]] < _SMALL_ERROR).all())
+        return bool((chart.errors[[not isinstance(axis, ReciprocalAxis) for axis in chart.axes]] < _SMALL_ERROR).all())

@@ -14,7 +14,7 @@ from maxpost.distribution.kernels.kernel import Kernel, filled
 from maxpost.distribution.kernels.standardised import cancellation, group_sums
 from maxpost.laws import Law, LogNormal
 from maxpost.laws.shapes import GUMBEL_MAX, GUMBEL_MIN, LOGISTIC, NORMAL, Shape
-from maxpost.parametric.axes import Location, LogLocation, Positive
+from maxpost.parametric.axes import LogAxis, LogSinhAxis, SinhAxis
 from maxpost.parametric.chart import SecondOrder
 
 _SHAPES: dict[str, Shape] = {
@@ -42,8 +42,8 @@ class LocationScaleKernel(Kernel):
         self.rows = sum(map(len, self.work.groups))
         self.centre, spread = self._typical()
         self.spread = spread or self._any_spread()
-        self.location = Location(self.origin + self.centre, _AXIS_SPREADS * self.spread)
-        self.set_axes(self.location, Positive())
+        self.location = SinhAxis(self.origin + self.centre, _AXIS_SPREADS * self.spread)
+        self.set_axes(self.location, LogAxis())
 
     def _prepare(self) -> None:
         if self.law is LogNormal:
@@ -146,7 +146,7 @@ class LogLocationScaleKernel(LocationScaleKernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.set_axes(Positive(), LogLocation(self.location))
+        self.set_axes(LogAxis(), LogSinhAxis(self.location))
 
     def _prepare(self) -> None:
         self._take_logarithms()
@@ -167,7 +167,7 @@ class ExponentialKernel(LocationScaleKernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.set_axes(Positive())
+        self.set_axes(LogAxis())
 
     def _prepare(self) -> None:
         if (exact := self.data.exact) is not None:

@@ -15,7 +15,7 @@ from maxpost.distribution.kernels.shaped import LocationScaleKernel
 from maxpost.distribution.kernels.standardised import group_sums, point_sums, standardise
 from maxpost.laws import Law
 from maxpost.laws.shapes import Shape, StudentShape, student
-from maxpost.parametric.axes import Positive, Reciprocal
+from maxpost.parametric.axes import LogAxis, ReciprocalAxis
 from maxpost.parametric.chart import SecondOrder
 from maxpost.parametric.likelihood import Trouble
 
@@ -32,8 +32,8 @@ class StudentKernel(LocationScaleKernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.df = Reciprocal(4.0)
-        self.set_axes(self.df, self.location, Positive())
+        self.df = ReciprocalAxis(4.0)
+        self.set_axes(self.df, self.location, LogAxis())
         self.rows += 20 * sum(map(len, self.work.intervals))
 
     def _prepare(self) -> None:

@@ -25,7 +25,7 @@ from maxpost.laws.densities import (
 )
 from maxpost.laws.special import log1p_minus, log_ratio
 from maxpost.laws.tails import log_between
-from maxpost.parametric.axes import Positive, Probability, Reciprocal
+from maxpost.parametric.axes import LogAxis, LogitAxis, ReciprocalAxis
 from maxpost.parametric.chart import SecondOrder
 
 _TAIL_ERROR = 8 * EPSILON
@@ -116,7 +116,7 @@ class GammaKernel(SufficientKernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.set_axes(Positive(), Positive())
+        self.set_axes(LogAxis(), LogAxis())
         self.gap = 0.0 if data.exact is None else _gap(data.exact)
 
     def starts(self, known: Array) -> list[Array]:
@@ -147,7 +147,7 @@ class BetaKernel(SufficientKernel):
 
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.set_axes(Positive(), Positive())
+        self.set_axes(LogAxis(), LogAxis())
         self.gaps = (0.0, 0.0) if data.exact is None else self._gaps(data.exact)
 
     @staticmethod
@@ -190,7 +190,7 @@ class BetaKernel(SufficientKernel):
 class BernoulliKernel(SufficientKernel):
     def __init__(self, law: type[Law], data: Observations) -> None:
         super().__init__(law, data)
-        self.set_axes(Probability(1e-4 / max(data.n, 1)))
+        self.set_axes(LogitAxis(1e-4 / max(data.n, 1)))
 
     def starts(self, known: Array) -> list[Array]:
         return [filled(known, 0.5 if self.intervals else self.data.groups[0].mean)]
@@ -214,8 +214,8 @@ class CountKernel(SufficientKernel):
             self.table = _tabulated(data.exact)
             self.rows += 5 * len(self.table)
         self.typical = data.rough() if self.intervals else self.table
-        self.theta = Reciprocal(max(self.typical.mean, 1))
-        self.set_axes(*(self.theta, Positive(1e-4 / max(data.n, 1)))[-len(self.names) :])
+        self.theta = ReciprocalAxis(max(self.typical.mean, 1))
+        self.set_axes(*(self.theta, LogAxis(1e-4 / max(data.n, 1)))[-len(self.names) :])
 
     def starts(self, known: Array) -> list[Array]:
         typical = self.typical
