@@ -11,6 +11,7 @@ from maxpost.errors import warn
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import Covariance
+from maxpost.estimate.evidence import log_evidence
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import Encoder
 from maxpost.priors.forms import Prior
@@ -245,7 +246,5 @@ def _log_evidence(refits: Refits, measures: Lazy[Measures]) -> float:
         return np.nan
     with refits.measured(observed=True) as iterate:
         factor = iterate.factor
-    volume = (problem.basis.n_free * np.log(2 * np.pi) - factor.log_determinant()) / 2
-    if factor.least_pivot == 0 or np.isnan(volume):
-        return np.nan
-    return measures().fitted_loglik + penalty.log_density(solution.values) + float(volume)
+    log_determinant = factor.log_determinant() if factor.least_pivot else np.nan
+    return log_evidence(measures().fitted_loglik, penalty, solution.values, problem.basis.n_free, log_determinant)

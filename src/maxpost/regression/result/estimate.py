@@ -176,7 +176,7 @@ class RegressionEstimate(RegressionRecord):
     def _solver(self) -> Refits | None:
         """What stands in for a covariance that has no root, while the rows are at hand."""
         is_plain = self.cov_kind == "model" and not self._penalty().has_kinks
-        return self._refittable if is_plain and isinstance(self._refittable, Refits) else None
+        return self._refittable if is_plain else None
 
     def _solved_variances(self, block: Block) -> Array:
         count, solver = self._predictor.layout.n_predictors, self._solver
@@ -194,7 +194,6 @@ class RegressionEstimate(RegressionRecord):
     def _profiles(self, level: float, se: Array) -> Array:
         """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""
         refits = with_rows(self._refittable, "A profile")
-        assert isinstance(refits, Refits)
         spared = self._predictor.layout.spread(thin_columns(refits.whole), False) & (se > 0)
         if spared.sum() * max(self.rows, len(se)) <= _AFFORDABLE_PROFILES:
             return super()._profiles(level, se)

@@ -11,7 +11,6 @@ from scipy.special import ndtri
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.sources import spread_out
-from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.records import Curve, Panel, Points
@@ -37,7 +36,7 @@ class _Sample(NamedTuple):
 
 @np.errstate(all="ignore")
 def panels(fit: RegressionRecord) -> list[Panel]:
-    if not isinstance(fit._refittable, Refits):
+    if fit._refittable is None:
         return []
     solution = fit._refittable.solution
     problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(solution.problem.family.predictors)))

@@ -15,6 +15,7 @@ from maxpost.estimate.lazy import Lazy
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
 from maxpost.regression.inference.pivot import Pivot
+from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.names import class_labels
 from maxpost.regression.result.prediction import Predictor
 
@@ -30,6 +31,7 @@ class RegressionRecord(Estimate):
     rows: int
     cov_kind: str | None
     clusters: int | tuple[int, ...] | None
+    _refittable: Refits | None = None
     _predictor: Predictor
     # None without a covariance.
     _pivot: Lazy[Pivot | None]
