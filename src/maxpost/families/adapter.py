@@ -18,7 +18,7 @@ from maxpost.families.own import Family
 MOST_PARAMETERS = 20
 """Differences cost the square of their number."""
 
-_SEARCH_ROUNDS = 3
+_SEARCH_ROUNDS = 2
 # Derivatives may differ from differences by this share of their typical size, which is far above the latter's error.
 _SLOPE_TOLERANCE, _CURVATURE_TOLERANCE = 1e-5, 1e-3
 # In steps of the differences: so far do the checked parameters stray, since a mistake can vanish at a round value.
@@ -182,18 +182,23 @@ class UserFamily(JointFamily):
         values = np.r_[middle, mean, 0.5, 0, -1, np.outer([0.2, 1, 5], [sizes, 1 / sizes]).ravel()]
         trials = [own[np.isfinite(own)] for own in (each.link.of_mean(values) for each in self.parameters)]
         trials[0] = np.append(trials[0] - level, 0)
-        start = np.array([trials[0][0], *(float(each.link.name == "inverse") for each in self.parameters[1:])])
-        for _ in range(_SEARCH_ROUNDS):
-            before = start.copy()
-            for own, tried in reversed(list(enumerate(trials))):
-                eta = np.tile(start[:, None] * (np.arange(len(start)) != own)[:, None] + shift, len(tried))
-                eta[own] += np.repeat(tried, len(y))
-                losses = self.loss(np.tile(y, len(tried)), eta).reshape(len(tried), len(y))
-                is_lost = ~np.isfinite(losses)
-                start[own] = tried[np.lexsort([np.where(is_lost, 0, losses) @ weights, is_lost.sum(axis=1)])[0]]
-            if (start == before).all():
-                break
-        return start
+        first = np.array([trials[0][0], *(float(each.link.name == "inverse") for each in self.parameters[1:])])
+
+        def best(places: Array) -> Array:
+            """The row of `places` at which fewest responses are impossible, and then the likeliest."""
+            eta = (places.T[:, :, None] + shift[:, None]).reshape(len(first), -1)
+            losses = self.loss(np.tile(y, len(places)), eta).reshape(len(places), len(y))
+            is_lost = ~np.isfinite(losses)
+            return np.array(places[np.lexsort([np.where(is_lost, 0, losses) @ weights, is_lost.sum(axis=1)])[0]])
+
+        # The parameter that goes first can make up for a bad value of another, and then neither moves again.
+        ends = []
+        for order in sorted({tuple(range(len(first)))[::way] for way in (1, -1)}):
+            start = first
+            for own in order * _SEARCH_ROUNDS:
+                start = best(np.where(np.arange(len(first)) == own, trials[own][:, None], start))
+            ends.append(start)
+        return best(np.array(ends))
 
     @np.errstate(all="ignore")
     def verify(self, y: Array, eta: Array) -> None:
