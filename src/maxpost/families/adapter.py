@@ -23,6 +23,8 @@ _SEARCH_ROUNDS = 2
 _SLOPE_TOLERANCE, _CURVATURE_TOLERANCE = 1e-5, 1e-3
 # In steps of the differences: so far do the checked parameters stray, since a mistake can vanish at a round value.
 _STRAY = 30
+# A step of fewer units in a predictor's last place shows mostly rounding.
+_LEAST_ULPS = 1e6
 # Where a saved model tries the law, to know it again. They cannot change.
 _PROBED_RESPONSES, _PROBED_PREDICTORS = (0.0, 0.25, 0.75, 1.0, 2.0, 5.0, 30.0, -1.5), (0.3, 0.8, 0.55)
 
@@ -208,6 +210,7 @@ class UserFamily(JointFamily):
         y, eta = np.tile(y, 2), np.hstack([eta, eta + _STRAY * steps * np.sin(np.arange(eta.size)).reshape(eta.shape)])
         written, found = self._exact_terms(y, eta), differenced(self.loss, y, eta, steps[:, 0])
         known = np.isfinite(found.slope).all(axis=0) & np.isfinite(found.observed).all(axis=(0, 1))
+        known &= (steps > _LEAST_ULPS * np.spacing(np.abs(eta[:, : steps.shape[1]]))).all()
         if not known.any():
             return
         # In steps, all the derivatives are in nats.

@@ -108,6 +108,8 @@ def constants_bias(refits: Refits, spent: float) -> Array | None:
     with refits.watch.reading():
         information, slopes = problem.batches.total(partial(_information_slopes, refits.solution.beta))
     gradient, shift = np.zeros(len(iterate.beta)), np.zeros(problem.basis.coefficients.size)
+    # For a normal law's scale, this makes the first order exact.
+    spent = -problem.totals.n * np.log(max(1 - spent / problem.totals.n, 1 / problem.totals.n))
     gradient[-count:] = spent / 2 * slopes[-count:] / information
     shift[-count:] = -iterate.factor.solve(gradient)[-count:]
     return np.nan_to_num(shift)

@@ -32,6 +32,8 @@ _MOST_CAUTIOUS_STEPS = 60
 _LEAST_STRETCH, _CLEAR_RISE = 8, 100
 # Of that rise, a true optimum shows more than this share.
 _LEAST_SHOWN = 0.05
+# In standard errors. Predictors whose rounding is this large were stopped by nothing else.
+_DROWNED = 0.1
 
 
 def joint_start(posterior: Posterior) -> Array:
@@ -93,6 +95,8 @@ def check_joint_optimum(solution: Solution) -> None:
     y, _, eta = problem.few_rows(solution.beta)
     assert isinstance(problem.family, JointFamily)
     problem.family.verify(y, eta)
+    if iterate.rounding > _DROWNED:
+        raise _degenerate(problem)
     if step.gap > 0:
         rise = _CLEAR_RISE * (PROMISED_NATS * problem.lightness + iterate.noise())
         stretch = max(_LEAST_STRETCH, np.sqrt(rise / step.gap))
@@ -120,6 +124,21 @@ def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
     )
 
 
+def _degenerate(problem: Problem) -> NoEstimateError:
+    return NoEstimateError(
+        f"No finite estimate exists: under {problem.family.name} the fit passes through the rows, so a scale can fall "
+        f"to 0. {_on_constants(problem)}"
+    )
+
+
+def _on_constants(problem: Problem) -> str:
+    """No prior on the coefficients stops a scale from falling, where they can fit every row."""
+    names = coefficient_names(problem.encoder, problem.family)[problem.basis.coefficients.regressed.stop :]
+    if not names:
+        return "Pass a prior."
+    return f"Fit fewer columns, or give {listed(names)} a narrow prior, such as prior={{{names[0]!r}: mp.Normal(0, 0.1)}}."
+
+
 def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
     problem, name = posterior.problem, posterior.problem.family.name
     if stalled.x is not None and len(stalled.x) == problem.basis.size:
@@ -137,7 +156,7 @@ def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
             )
     return ConvergenceError(
         f"The optimum was not reached. {stalled} Under {name} the likelihood may have no maximum, as where a scale can "
-        "fall to 0, or may not be smooth in its parameters. Pass a prior, or give the family a start method."
+        f"fall to 0, or may not be smooth in its parameters. {_on_constants(problem)} A start method may also help."
     )
 
 
