@@ -62,3 +62,10 @@ def _own_family(rng):
         "scale": covers(fit.predict_interval(X[20:]), scale[20:]),
         "a new observation": covers(fit.predict_interval(X[20:], kind="observation"), y[20:]),
     }
+
+
+@situation('a user\'s Weibull family under `"auto"`, 100 rows, 15 columns')
+def _own_family_learned(rng):
+    X = rng.normal(size=(100, 15))
+    fit = mp.fit(X, np.exp(1 + X[:, 0] / 2) * rng.weibull(1.5, 100), family=Weibull(), prior="auto")
+    return {"the real effect": covers(fit.interval().iloc[1], 0.5), "shape": covers(fit.auxiliary.iloc[0], 1.5)}

@@ -159,7 +159,7 @@ def test_it_is_the_built_in_family_that_it_spells_out(prior):
     np.testing.assert_allclose(own.predict_interval(table), built_in.predict_interval(table), rtol=rtol)
     np.testing.assert_allclose(own.baseline_cross_entropy, built_in.baseline_cross_entropy)
     assert mp.compare({"own": own, "built in": built_in})["aic"].std() < 10 * rtol
-    assert own.auxiliary.empty
+    pd.testing.assert_frame_equal(own.auxiliary, built_in.auxiliary, rtol=1e-3)
 
 
 @settings(max_examples=12)
@@ -181,7 +181,7 @@ def test_units_do_not_matter(kind, digits, shift, intercept):
 @settings(max_examples=10)
 @given(
     st.integers(0, 999),
-    st.sampled_from([None, "laplace(0, 0.3)"]),
+    st.sampled_from([None, "auto", "laplace(0, 0.3)"]),
     st.sampled_from([np.array, sparse.csr_array]),
 )
 def test_weights_are_repeats_in_any_order(seed, prior, container):
@@ -334,6 +334,17 @@ def test_a_runaway_is_named_and_its_remedy_works():
 def test_a_scale_that_falls_to_zero_has_no_estimate():
     with pytest.raises((mp.ConvergenceError, mp.NoEstimateError), match=r"scale can fall to 0|log\(sd\)"):
         mp.fit("y ~ x", table_for(Normal).eval("y = 1 + 2 * x"), family=Normal())
+
+
+@pytest.mark.parametrize("kind", [Normal, QuickNormal])
+def test_more_columns_than_rows_need_a_prior_on_the_scale(kind):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 30)), rng.normal(size=20)
+    with pytest.raises((mp.ConvergenceError, mp.NoEstimateError), match=r"prior=\{'log\(sd\)': mp.Normal"):
+        mp.fit(X, y, family=kind(), prior=mp.Normal(0, 1))
+    fit = mp.fit(X, y, family=kind(), prior={"*": mp.Normal(0, 1), "log(sd)": mp.Normal(0, 0.1)})
+    ridge = mp.fit(X, y, prior=mp.Normal(0, 1), dispersion=fit.auxiliary.estimate["sd"] ** 2)
+    np.testing.assert_allclose(fit.params, ridge.params, atol=1e-7)
 
 
 def with_columns(monkeypatch, **columns):

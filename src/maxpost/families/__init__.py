@@ -9,18 +9,7 @@ from maxpost.families.own import Family
 from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, PoissonFamily, Tweedie
 from maxpost.families.softmax import Softmax
 
-__all__ = [
-    "Binomial",
-    "Family",
-    "NegativeBinomialFamily",
-    "PoissonFamily",
-    "RowFamily",
-    "Softmax",
-    "Tweedie",
-    "UserFamily",
-    "family_named",
-    "link_for",
-]
+__all__ = ["FAMILIES", "Binomial", "Family", "RowFamily", "Softmax", "UserFamily", "family_named", "link_for"]
 
 FAMILIES: dict[str, type[RowFamily]] = {
     family.name: family
@@ -46,5 +35,4 @@ def link_for(family: type[RowFamily], name: str | None) -> Link:
         raise unknown("link", name, LINKS)
     if name is not None and name not in family.links:
         raise InputError(f"The {family.name} family has no {name} link. Choose from {listed(family.links)}.")
-    # Softmax has one link under two names.
-    return LINKS[family.links[0] if name is None or family is Softmax else name]
+    return LINKS[family.links[0] if name is None else name]

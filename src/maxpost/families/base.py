@@ -1,10 +1,10 @@
 """What a family provides. It sees responses and linear predictors; weights and priors live elsewhere."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -56,7 +56,10 @@ class RowFamily(ABC):
     """The default comes first."""
     convex_links: ClassVar[tuple[str, ...]]
     """Those under which the loss is convex and finite for every predictor."""
+    response_kind: ClassVar[Literal["number", "binary", "labels"]] = "number"
     requirement: ClassVar[str] = ""
+    options: ClassVar[tuple[str, ...]] = ()
+    """The arguments of `fit` that state its held parameters. One that has a limit is estimated where it is left out."""
     has_dispersion: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
     has_whole_loss: ClassVar[bool] = False
@@ -70,6 +73,11 @@ class RowFamily(ABC):
     """For a held parameter that may be best at an end of its range, that end. The law is then a simpler one."""
     limit_note: ClassVar[str] = ""
     """What to say of a fit that ends in this law, as the limit of another."""
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> "RowFamily":
+        """From the user's arguments, which it checks, and the labels that the response has."""
+        return cls(link)
 
     @cached_property
     def predictors(self) -> tuple[LinearPredictor, ...]:

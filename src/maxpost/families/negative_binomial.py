@@ -1,16 +1,16 @@
 """Counts with variance mean + mean²/theta: with theta held, at its limit, and as a predictor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, checked_positive
 from maxpost.families.base import LinearPredictor, RowFamily, Terms
 from maxpost.families.joint import JointFamily
-from maxpost.families.links import LINKS
+from maxpost.families.links import LINKS, Link
 from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms
 from maxpost.laws import densities
 
@@ -60,7 +60,13 @@ class NegativeBinomialFamily(_WithTheta):
     """For a finite theta."""
 
     name = "negative_binomial"
+    options = ("theta",)
     requirement = "A negative binomial response cannot be negative. Correct it, or use family='gaussian'."
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
+        theta = np.inf if (theta := options["theta"]) is None or theta == np.inf else checked_positive("theta", theta)
+        return cls(link, theta).with_held(theta=theta)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         # The loss is that of y successes in y + theta trials, at odds mean / theta.

@@ -1,13 +1,16 @@
 """The families with one linear predictor a row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
+from maxpost.errors import InputError, listed
 from maxpost.families.base import RowFamily, Terms
+from maxpost.families.links import Link
 from maxpost.laws import densities
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
@@ -88,7 +91,17 @@ class Binomial(RowFamily):
     requirement = (
         "A binomial response is two labels, a proportion between 0 and 1, or successes between 0 and `trials`."
     )
+    response_kind = "binary"
     has_trials = has_whole_loss = canonical_scale = True
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
+        if len(labels) > 2:
+            raise InputError(
+                f"A binomial response has two labels, or lies between 0 and 1, but {response!r} has "
+                f"{listed(labels)}. Use family='softmax' for classes, or give successes their trials=."
+            )
+        return cls(link)
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
@@ -204,8 +217,18 @@ class Tweedie(Positive):
     power: float
 
     name = "tweedie"
+    options = ("power",)
     requirement = "A Tweedie response cannot be negative. Correct it, or use family='gaussian'."
     has_dispersion = True
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
+        if (power := options["power"]) is None or not 1 < checked_positive("power", power) < 2:
+            raise InputError(
+                f"The tweedie family needs a power between 1 and 2, such as power=1.5; got {power!r}. "
+                "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."
+            )
+        return cls(link, float(power))
 
     @property
     def held(self) -> Mapping[str, float]:

@@ -1,12 +1,16 @@
 """The family with a linear predictor for each class."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.errors import NoEstimateError
 from maxpost.families.base import LinearPredictor, RowFamily, Terms
+from maxpost.families.links import LINKS, Link
 from maxpost.families.scalar import log_multinomial, whole_trials
 
 SUM_TOLERANCE = 1e-5
@@ -30,11 +34,18 @@ class Softmax(RowFamily):
     name = "softmax"
     scale = "log"
     links = convex_links = ("log", "logit")
+    response_kind = "labels"
     requirement = (
         "A softmax response is labels, or a matrix whose rows are whole counts or probabilities that sum to 1. "
         "Divide other rows by their sums, and pass the sums as `weights`."
     )
     has_trials = has_classes = has_whole_loss = canonical_scale = True
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
+        if len(labels) < 2:
+            raise NoEstimateError(f"Every row has the same {response!r}. Classes need at least two labels.")
+        return cls(LINKS["log"], len(labels), reference=True)  # one link under two names
 
     @cached_property
     def predictors(self) -> tuple[LinearPredictor, ...]:

@@ -23,10 +23,12 @@ from maxpost.regression.inference.marginals import NormalPosterior, not_normal, 
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.information import DENSE, Form
-from maxpost.regression.model.posterior import Iterate
+from maxpost.regression.model.posterior import Iterate, Posterior
 
 # A prior with this share of a column's information shows whether the data determine the coefficient without it.
 _FAINT = 1e-11
+# Of a learned prior: too little to move an estimate, and enough to keep it finite.
+_REFITTED_SHARE = 1e-6
 # A bias of this many standard errors costs under one point of coverage.
 _NEGLIGIBLE_BIAS = 0.25
 # Past this the first-order expansion says nothing more.
@@ -118,7 +120,7 @@ class Intervals:
         refits, released = self.refits, self._released
         if not released.any() and not len(not_normal(refits.penalty)):
             return wald if self.errors is None else self._with_sandwich(wald, self.errors, self.covariance.se)
-        if released.sum() >= refits.whole.totals.rows * len(refits.whole.family.predictors):
+        if released.sum() >= refits.whole.totals.rows * len(refits.whole.basis.coefficients.columns):
             return self._without_limits(
                 "with more columns than rows the data alone determine no coefficient, and the learned prior's own "
                 "limits would miss real effects. State a prior that you believe"
@@ -186,10 +188,22 @@ class Intervals:
         refits, iterate = self.refits, self.refits.informed or self.refits.solution.measured
         problem = refits.sum_to_zero(self._released) if self._released.any() else refits.whole
         posterior = replace(iterate.posterior, problem=problem)
+        if problem.family.has_full_curvature and self._released.any():
+            return self._refitted(posterior)
         if iterate.posterior.problem.basis.columns is None:
             return Iterate(posterior, iterate.beta, iterate.sums, iterate.information, iterate.form)
         with refits.watch.reading():
             return posterior.at(refits.whole.basis.from_user(refits.solution.values), self._whole_form)
+
+    def _refitted(self, posterior: Posterior) -> Iterate:
+        """Where the release leads. So far from it, the curvature of several predictors need not even be positive."""
+        refits, penalty = self.refits, posterior.penalty
+        precision = np.where(self._released, _REFITTED_SHARE * (penalty.precision + penalty.rate**2), penalty.precision)
+        values = refits.least(
+            replace(penalty, precision=precision, rate=penalty.rate * ~self._released), refits.solution.values
+        )[0]
+        with refits.watch.reading():
+            return posterior.at(refits.whole.basis.from_user(values), self._whole_form)
 
     def _one_step_on(self, posterior: NormalPosterior) -> Iterate | None:
         """The likelihood at the end of a step so long that its quadratic model may not hold there.
@@ -280,6 +294,7 @@ class Intervals:
         """
         n = self.refits.whole.totals.n
         spent = self.refits.effective_number() - self.refits.whole.basis.coefficients.constants
+        spent = max(spent, self._released.sum() + self.refits.whole.intercept * self._released.any())
         if (bias := constants_bias(self.refits, spent)) is not None:
             pivot = replace(pivot, shift=bias if pivot.shift is None else pivot.shift + bias)
         df = max(n - spent, 1)

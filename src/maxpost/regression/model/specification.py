@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
-from maxpost.errors import InputError, NoEstimateError, listed, unknown
+from maxpost.errors import InputError, unknown
 from maxpost.families import (
+    FAMILIES,
     Binomial,
     Family,
-    NegativeBinomialFamily,
     RowFamily,
     Softmax,
-    Tweedie,
     UserFamily,
     family_named,
     link_for,
@@ -80,42 +79,25 @@ class FamilyChoice:
     def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         labels = class_labels(encoder)
-        _refuse_misplaced("theta", self.theta, kind is NegativeBinomialFamily, "the negative_binomial family")
-        _refuse_misplaced("power", self.power, kind is Tweedie, "the tweedie family")
+        options = {"theta": self.theta, "power": self.power}
+        for name, value in options.items():
+            owners = " and ".join(each.name for each in FAMILIES.values() if name in each.options)
+            _refuse_misplaced(name, value, name in kind.options, f"the {owners} family")
         _refuse_misplaced(
             "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
         )
         _refuse_misplaced(
             "trials", extras.get("trials"), kind is Binomial and not labels, "a binomial count of successes"
         )
-        _refuse_misplaced("offset", extras.get("offset"), kind is not Softmax, "families other than softmax")
+        _refuse_misplaced("offset", extras.get("offset"), not kind.has_classes, "families other than softmax")
         if isinstance(self.family, Family):
             _refuse_misplaced("link", self.link, False, "the built-in families; yours has its links in `parameters`")
             _refuse_misplaced("precision", extras.get("precision"), False, "the built-in families")
             return UserFamily.of(self.family), Noise()
         link = link_for(kind, self.link)
-        noise = Noise(None if self.dispersion is None else checked_positive("dispersion", self.dispersion))
-        if kind is Binomial and len(labels) > 2:
-            raise InputError(
-                f"A binomial response has two labels, or lies between 0 and 1, but {encoder.response!r} has "
-                f"{listed(labels)}. Use family='softmax' for classes, or give successes their trials=."
-            )
-        if kind is Softmax and len(labels) < 2:
-            raise NoEstimateError(f"Every row has the same {encoder.response!r}. Classes need at least two labels.")
-        if kind is Softmax:
-            return Softmax(link, len(labels), reference=True), noise
-        if kind is Tweedie:
-            if self.power is None or not 1 < checked_positive("power", self.power) < 2:
-                raise InputError(
-                    f"The tweedie family needs a power between 1 and 2, such as power=1.5; got {self.power!r}. "
-                    "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."
-                )
-            return Tweedie(link, float(self.power)), noise
-        if kind is NegativeBinomialFamily:
-            theta = np.inf if self.theta is None or self.theta == np.inf else checked_positive("theta", self.theta)
-            estimated = ("theta",) if self.theta is None else ()
-            return NegativeBinomialFamily(link, theta).with_held(theta=theta), Noise(estimated=estimated)
-        return kind(link), noise
+        dispersion = None if self.dispersion is None else checked_positive("dispersion", self.dispersion)
+        estimated = tuple(name for name in kind.limits if options[name] is None)
+        return kind.stated(link, encoder.response, labels, options), Noise(dispersion, estimated)
 
     def _inferred(self, encoder: Encoder, has_trials: bool) -> str:
         if encoder.classes is not None:
@@ -127,8 +109,7 @@ class FamilyChoice:
 
 
 def response_rule(family: type[RowFamily]) -> ResponseRule:
-    kind: Any = {Softmax: "labels", Binomial: "binary"}.get(family, "number")
-    return ResponseRule(kind, family.invalid, family.requirement)
+    return ResponseRule(family.response_kind, family.invalid, family.requirement)
 
 
 def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:

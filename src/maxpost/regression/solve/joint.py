@@ -136,7 +136,8 @@ def _on_constants(problem: Problem) -> str:
     names = coefficient_names(problem.encoder, problem.family)[problem.basis.coefficients.regressed.stop :]
     if not names:
         return "Pass a prior."
-    return f"Fit fewer columns, or give {listed(names)} a narrow prior, such as prior={{{names[0]!r}: mp.Normal(0, 0.1)}}."
+    example = f"prior={{{names[0]!r}: mp.Normal(0, 0.1)}}"
+    return f"Fit fewer columns, or give {listed(names)} a narrow prior, such as {example}."
 
 
 def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
