@@ -91,6 +91,12 @@ SWEEPS = {
 }
 
 
+def with_errors(fit: Callable[..., Any], prior: object) -> Any:
+    """They may be made only when they are first read."""
+    found = fit(prior=prior)
+    return found.se if found.cov_kind else None
+
+
 def seconds_of(call: Callable[[], Any], repeats: int, clock: Callable[[], float]) -> float:
     times = []
     for _ in range(repeats):
@@ -118,7 +124,7 @@ def main() -> int:
         for size in sizes if times else ():
             fit, cells = prepare(size), []
             for label, seconds in times.items():
-                call = partial(fit, prior=priors[label])
+                call = partial(with_errors, fit, priors[label])
                 if not seconds:
                     call()  # which imports and compiles
                 seconds.append(

@@ -96,6 +96,18 @@ def single_threaded_blas() -> Iterator[None]:
                 hold.limit.restore_original_limits()
 
 
+@contextmanager
+def threaded_blas() -> Iterator[None]:
+    """For one long call, outside the pool: lend BLAS as many threads as the pool has."""
+    with single_threaded_blas():
+        try:
+            if not threading.current_thread().name.startswith(_WORKER_NAME):
+                _blas_libraries().limit(limits=thread_count())
+            yield
+        finally:
+            _blas_libraries().limit(limits=1)
+
+
 @cache
 def _blas_libraries() -> Any:
     import scipy.linalg  # noqa: F401  SciPy loads a BLAS of its own, which must be there to be found

@@ -133,6 +133,15 @@ def test_each_method_gives_the_gram_matrix(method, monkeypatch):
     np.testing.assert_allclose(products.dense_gram(matrix), matrix.toarray().T @ matrix.toarray())
 
 
+@pytest.mark.parametrize("method", ["blas", "mixed", "lookups", "compiled"])
+def test_each_method_gives_a_products_entries(method, monkeypatch):
+    matrix, rng = sparse.random_array((60, 9), density=0.3, format="csr", rng=0), np.random.default_rng(0)
+    dense, rows, columns = np.cov(rng.normal(size=(11, 30))), rng.integers(0, 60, 99), rng.integers(0, 11, 99)
+    monkeypatch.setattr(products, "entry_costs", lambda *_: {method: 0})
+    expected = (matrix.toarray() @ dense[:9])[rows, columns]
+    np.testing.assert_allclose(products.product_entries(matrix, dense, rows, columns), expected)
+
+
 @pytest.mark.parametrize(("rows", "compiled_from"), [(40, 0), (40, 10**6), (900, 10**6)])
 def test_cells_add_up_to_the_cross_product(rows, compiled_from, monkeypatch):
     monkeypatch.setattr("maxpost.designs.cells._COMPILED_ENTRIES", compiled_from)

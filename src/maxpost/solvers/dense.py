@@ -1,19 +1,23 @@
 """Factorisations of a dense curvature matrix, indifferent to the units of its parameters."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.solvers.descent import Point, Step, newton_step
+from maxpost.threads import threaded_blas
 
 SINGULAR_PIVOT = 1e-14
 """A smaller share of a parameter's curvature is the rounding of the rest."""
 LEAST_MENDED = 1e-12
 """The share of its diagonal that a mended curvature has in every direction."""
 _PANEL = 128
+# From this size a factorisation takes 50 ms, twice as long as BLAS's threads go on spinning after it.
+_THREADED_SIZE = 1800
 
 
 def triangle(matrix: Array) -> Array:
@@ -53,7 +57,7 @@ class Cholesky:
     """
 
     def __init__(self, matrix: Array, diagonal: Array | None = None) -> None:
-        self.upper, failed_at = lapack.dpotrf(matrix.T)  # symmetric, and so in LAPACK's order without a shuffle
+        self.upper, failed_at = _called(lapack.dpotrf, matrix.T)  # symmetric, and so in LAPACK's order as it is
         self.least_pivot = 0.0
         if not failed_at:
             least = (self.upper.diagonal() ** 2 / (matrix.diagonal() if diagonal is None else diagonal)).min(
@@ -100,7 +104,7 @@ class Cholesky:
         return solved
 
     def inverse(self) -> Array:
-        inverse: Array = lapack.dpotri(self.upper)[0] if self.upper.size else self.upper
+        inverse: Array = _called(lapack.dpotri, self.upper)[0] if self.upper.size else self.upper
         for start in range(0, len(inverse), _PANEL):  # mirrored in place
             panel, end = slice(start, start + _PANEL), start + _PANEL
             inverse[panel, panel] += np.triu(inverse[panel, panel], 1).T
@@ -113,6 +117,13 @@ class Cholesky:
 
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.upper.diagonal()).sum())
+
+
+def _called(routine: Callable[[Array], Any], matrix: Array) -> Any:
+    if len(matrix) < _THREADED_SIZE:
+        return routine(matrix)
+    with threaded_blas():
+        return routine(matrix)
 
 
 def downhill_step(gradient: Array, hessian: Array) -> Step:

@@ -28,8 +28,6 @@ USUAL_PRODUCTS = 60
 _THIN_PRODUCTS = 400
 # The share of a residual at which iterations end, and the share that the true residual may then be.
 _ACCURACY, _CHECKED_ACCURACY = 1e-11, 1e-7
-# Looking up one entry of an inverse, with the indices that lead to it.
-_LOOKUP_NS = 25.0
 
 
 class BlockedFactor(Factor):
@@ -135,9 +133,7 @@ class BlockedFactor(Factor):
     def _mixed_entries(self, rows: IntArray, columns: IntArray, *among: IntArray) -> tuple[Array, Array]:
         """Between the grouping and the further levels; and those `among` the latter, which share one request."""
         links, by_others = self._carried[0], self._by_others(rows, columns + self._count)
-        lookups = np.diff(links.indptr)[rows].sum()
-        are_many = _LOOKUP_NS * lookups > sparse.MIXED_NS * links.nnz * links.shape[1] or lookups > 8 * CELLS_AT_ONCE
-        if are_many and (inverse := self._rest.dense_inverse()) is not None:
+        if (inverse := self._rest.dense_inverse()) is not None:
             return -sparse.product_entries(links, inverse, rows, columns) - by_others, inverse[among]
         which, further, shares = sparse.expanded(links, rows)
         found = self._rest.inverse_entries(np.r_[further, among[0]], np.r_[columns[which], among[1]])

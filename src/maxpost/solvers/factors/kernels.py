@@ -31,3 +31,15 @@ def fill_row_forms(left: Stored, matrix: Array, right: Stored, is_symmetric: boo
                 inner += line[own[second]] * entries[second]
             total += value * (2 * inner + line[left[1][first]] * value if is_symmetric else inner)
         forms[row] = total
+
+
+@compiled
+def fill_product_entries(
+    left: tuple[IntArray, IntArray, Array], matrix: Array, rows: IntArray, columns: IntArray, entries: Array
+) -> None:
+    """(left · matrixᵀ)[rows, columns]."""
+    for entry in range(len(entries)):
+        line, total = matrix[columns[entry]], 0.0
+        for place in range(left[0][rows[entry]], left[0][rows[entry] + 1]):
+            total += left[2][place] * line[left[1][place]]
+        entries[entry] = total

@@ -14,6 +14,8 @@ from maxpost.threads import map_threads, thread_count
 BLAS_NS, MIXED_NS, VECTOR_NS, COMPILED_NS, SPARSE_NS = 0.05, 0.4, 1.2, 0.7, 6.0
 CALLS_NS = 1e5
 """What the calls around a product with a few sparse arrays take."""
+# Fetching a scattered entry of a large matrix: in NumPy, with the indices that lead to it, and in a compiled loop.
+_LOOKUP_NS, _FETCH_NS = 25.0, 4.0
 # Loading numba takes some 0.4 s. A fit makes several curvatures, so this much saved on each repays it.
 _WORTH_COMPILING_NS = 6e7
 
@@ -113,10 +115,29 @@ def expanded(matrix: Any, rows: IntArray) -> tuple[IntArray, IntArray, Array]:
     return owners(chosen), chosen.indices, chosen.data
 
 
+def entry_costs(matrix: Any, rows: IntArray) -> dict[str, float]:
+    """Of `product_entries`, in nanoseconds, by method."""
+    (n_rows, n_columns), lookups = matrix.shape, float(np.diff(matrix.indptr)[rows].sum())
+    costs = {"blas": BLAS_NS * n_rows * n_columns**2, "mixed": VECTOR_NS * matrix.nnz * n_columns}
+    costs["lookups"] = _LOOKUP_NS * lookups
+    return costs | {"compiled": _FETCH_NS * lookups} if min(costs.values()) > _WORTH_COMPILING_NS else costs
+
+
 def product_entries(matrix: Any, dense: Array, rows: IntArray, columns: IntArray) -> Array:
-    """(matrix @ dense[: matrix.shape[1]])[rows, columns]."""
-    entries, order, dense = np.empty(len(rows)), np.argsort(rows, kind="stable"), dense[: matrix.shape[1]]
-    is_full = MIXED_NS * matrix.nnz > BLAS_NS * matrix.shape[0] * matrix.shape[1]
+    """(matrix @ dense[: matrix.shape[1]])[rows, columns], for a symmetric `dense`."""
+    costs, entries = entry_costs(matrix, rows), np.empty(len(rows))
+    method = min(costs, key=costs.__getitem__)
+    if method == "lookups":
+        which, inner, values = expanded(matrix, rows)
+        return np.bincount(which, values * dense[columns[which], inner], len(rows)).astype(float, copy=False)
+    if method == "compiled":
+        from maxpost.solvers.factors.kernels import fill_product_entries
+
+        fill_product_entries(
+            _stored(matrix), np.ascontiguousarray(dense), rows.astype(np.intp), columns.astype(np.intp), entries
+        )
+        return entries
+    order, dense, is_full = np.argsort(rows, kind="stable"), dense[: matrix.shape[1]], method == "blas"
     starts = np.arange(0, matrix.shape[0], at_once := CELLS_AT_ONCE // max(dense.shape) + 1)
     for start, chosen in zip(starts, np.split(order, np.searchsorted(rows[order], starts[1:])), strict=True):
         if len(chosen):
