@@ -31,12 +31,12 @@ def load(path: str | os.PathLike[str], *, family: object = None) -> Estimate:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file that save() wrote; got a {type(path).__name__}.")
     try:
-        return _restored(Saved(_verified(_parsed(Path(path).expanduser())).entries, family))
+        return _restored(Saved(_verified(_read(Path(path).expanduser())).entries, family))
     except InputError as error:
         raise InputError(f"Cannot load {os.fspath(path)!r}. {error}") from error.__cause__
 
 
-def _parsed(path: Path) -> Any:
+def _read(path: Path) -> bytes:
     try:
         if (size := path.stat().st_size) > document.MAX_BYTES:
             raise InputError(f"A model file has at most {document.MAX_BYTES:,} bytes.")
@@ -46,6 +46,10 @@ def _parsed(path: Path) -> Any:
         raise InputError(f"{error.strerror}.") from None
     if excess := document.past_limits(content):
         raise InputError(excess)
+    return content
+
+
+def _parsed(content: bytes) -> Any:
     too_deep = InputError(f"A model file is nested at most {document.MAX_DEPTH} deep.")
     try:
         parsed = json.loads(content)
@@ -55,16 +59,17 @@ def _parsed(path: Path) -> Any:
         if content.lstrip()[:1] in (b"", b"{"):
             raise InputError(f"It is cut off or damaged: it is not complete JSON. {_AGAIN}") from None
         return None
-    level = [parsed]
-    for _ in range(document.MAX_DEPTH + 1):
-        nested = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
-        level = [inner for item in nested for inner in item]
-    if level:
+    level = [parsed] if type(parsed) in (dict, list) else []
+    for _ in range(document.MAX_DEPTH):
+        nested = (item.values() if type(item) is dict else item for item in level)
+        level = [inner for item in nested for inner in item if type(inner) in (dict, list)]
+    if any(level):
         raise too_deep
     return parsed
 
 
-def _verified(parsed: Any) -> Saved:
+def _verified(content: bytes) -> Saved:
+    parsed = _parsed(content)
     if not isinstance(parsed, dict) or parsed.get("format") != document.FORMAT:
         raise InputError("It is not a saved maxpost model. Name a file that save() or --save wrote.")
     saved, stated = Saved(parsed), parsed.pop("checksum", None)
@@ -73,11 +78,7 @@ def _verified(parsed: Any) -> Saved:
             f"It has format version {version}, from a newer maxpost, and this one reads up to version "
             f"{document.VERSION}. Upgrade maxpost."
         )
-    try:
-        intact = stated == document.checksum(parsed)
-    except ValueError:  # NaN and Infinity as bare words, which save() never writes
-        intact = False
-    if not intact:
+    if not document.is_intact(content, parsed, stated):
         raise InputError(f"It was edited or damaged after it was saved: its checksum does not match. {_AGAIN}")
     if version < 1:
         raise saved.wrong("version")

@@ -26,6 +26,7 @@ FORMAT, VERSION = "maxpost", 2
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 # Indenting takes several times as long, and nobody reads a file of more parameters.
 _MOST_INDENTED = 2000
+_COMPACT = (",", ":")
 
 
 def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
@@ -107,13 +108,27 @@ def common_fields(saved: Saved) -> dict[str, Any]:
 
 def checksum(entries: dict[str, Any]) -> str:
     """It covers the entries and their order, and not the layout of the file."""
-    compact = json.dumps(entries, separators=(",", ":"), allow_nan=False)
-    return "sha256:" + hashlib.sha256(compact.encode("ascii")).hexdigest()
+    return _digest(json.dumps(entries, separators=_COMPACT, allow_nan=False).encode("ascii"))
+
+
+def is_intact(content: bytes, entries: dict[str, Any], stated: object) -> bool:
+    """Whether the `stated` checksum is that of the other entries. A large file holds the very text that it covers."""
+    ending = f',"checksum":"{stated}"}}\n'.encode(errors="replace")
+    if content.endswith(ending) and stated == _digest(content[: -len(ending)] + b"}"):
+        return True
+    try:
+        return stated == checksum(entries)
+    except ValueError:  # NaN and Infinity as bare words, which save() never writes
+        return False
+
+
+def _digest(text: bytes) -> str:
+    return "sha256:" + hashlib.sha256(text).hexdigest()
 
 
 def write(entries: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    indent = 1 if len(entries["params"]) <= _MOST_INDENTED else None
-    content = (json.dumps(entries, indent=indent, allow_nan=False) + "\n").encode("ascii")
+    layout: dict[str, Any] = {"indent": 1} if len(entries["params"]) <= _MOST_INDENTED else {"separators": _COMPACT}
+    content = (json.dumps(entries, allow_nan=False, **layout) + "\n").encode("ascii")
     if excess := past_limits(content):
         raise InputError(f"This model cannot be saved, since it could not be loaded again. {excess}")
     with replacing(path) as temporary:

@@ -75,7 +75,7 @@ class Conflict:
             most = min(most, 1.5 * fall)  # a doubt is not worth many times the fit's own time
         if self._score_pvalue(most) > 2 * WARNING_LEVEL:
             return 1.0
-        mildest = self._score_pvalue(0.8 * fall)
+        mildest = self._score_pvalue(0.8 * fall, each_unseen=0)
         if not mildest < 1e-12 or self._flat_factor_is_singular():
             return None
         # With fewer rows, one pass shows whether the quadratic model's fall is really there.
@@ -136,15 +136,18 @@ class Conflict:
         information = refits.solution.iterate.information
         return basis.n_columns < refits.whole.totals.rows and information.factor(basis.free).least_pivot < 1e-9
 
-    def _score_pvalue(self, fall: float) -> float:
-        """With a quadratic likelihood, which falls that far from the fit to its own optimum."""
+    def _score_pvalue(self, fall: float, each_unseen: float = 1.0) -> float:
+        """With a quadratic likelihood, which falls that far from the fit to its own optimum.
+
+        A column outside a working set adds `each_unseen`. It was left out for its small score, so that is under 1.
+        """
         refits, problem = self.refits, self.refits.whole
         rank = min(problem.basis.width, problem.totals.rows) * (
             len(problem.family.predictors) - problem.family.is_shift_invariant
         )
         df = rank - refits.other_coordinates(refits.penalty.covered) - refits.penalty.nullity
-        unseen = max(df - refits.solution.problem.basis.size, 0)  # columns outside a working set
-        return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + unseen) if df > 0 else 1.0
+        unseen = max(df - refits.solution.problem.basis.size, 0)
+        return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + each_unseen * unseen) if df > 0 else 1.0
 
 
 class _Score:

@@ -122,8 +122,10 @@ class Factor(ABC):
                 rows[:, tie.places] = tie.rows
                 total += float(tie.weights @ self.variances(rows))
             else:
-                first, second = tie.matrix.nonzero()
-                total += float(tie.matrix[first, second] @ self.inverse_entries(tie.places[first], tie.places[second]))
+                from scipy.sparse import coo_array
+
+                entries = coo_array(tie.matrix)
+                total += float(entries.data @ self.inverse_entries(tie.places[entries.row], tie.places[entries.col]))
         return total
 
     @cached_property
