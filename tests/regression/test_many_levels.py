@@ -152,6 +152,22 @@ def test_an_earlier_fit_of_other_levels_is_the_same_prior_in_either_form(family,
         assert_same(blocked, dense, second[::20], 2e-3)
 
 
+def test_a_large_earlier_fit_lends_the_levels_that_later_rows_lack():
+    data = panel(firms=9000, years=30, each=4)
+    data.loc[[1, 5], "year"] = "000025"  # so that the first firm stays the reference
+    options = {"prior": {"firm": mp.Normal(0, 0.4)}, "dispersion": 2.5}
+    is_early = (data.year < "000020") | (data.index % 4 == 0)
+    later = mp.fit(FORMULA, data[~is_early], prior=mp.fit(FORMULA, data[is_early], **options), dispersion=2.5)
+    whole, years = mp.fit(FORMULA, data, **options), [name for name in later.names if not name.startswith("firm")]
+    assert len(years) == 32
+    np.testing.assert_allclose(
+        later.table().loc[years, ["estimate", "se"]], whole.table().loc[years, ["estimate", "se"]], rtol=1e-4, atol=1e-5
+    )
+    with pytest.raises(mp.InputError, match=r"lacks.*update\(table\)"):
+        mp.fit("y ~ x + firm + year", data, prior=whole)
+    assert whole.update(data[:50]).n == 50
+
+
 @pytest.mark.parametrize("errors", ["robust", "crossed", "two-way"])
 @pytest.mark.parametrize("prior", [None, {"firm": mp.Normal(0, 0.4)}], ids=["flat", "normal"])
 def test_the_levels_limits_are_nearly_those_of_following_each(errors, prior, monkeypatch):

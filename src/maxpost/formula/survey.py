@@ -53,6 +53,12 @@ class Survey:
         if column.orders:
             self.orders |= {(key, order) for order in column.orders}
 
+    def add_unused(self, key: Any, levels: tuple[Any, ...]) -> None:
+        """Levels that no row need have, in their order. They are ignored unless they are of the rows' type."""
+        if levels and (found := self.levels[key]) and type(next(iter(found))) is type(levels[0]):
+            found |= dict.fromkeys(levels)
+            self.orders |= {(key, levels)} if self.orders_of(key) else set()
+
     def __add__(self, other: "Survey") -> "Survey":
         levels = other.levels | self.levels
         for key, found in other.levels.items():

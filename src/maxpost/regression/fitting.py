@@ -20,6 +20,7 @@ from maxpost.regression.model.specification import (
 )
 from maxpost.regression.result.assembly import Request, assemble
 from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.new_data import levels_to_lend
 
 
 def fit(
@@ -76,7 +77,11 @@ def fit(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None)
-    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=is_pooled(parsed, inherited))
+    lent, every_level = (
+        levels_to_lend(prior) if isinstance(prior, RegressionEstimate) else None,
+        is_pooled(parsed, inherited),
+    )
+    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=every_level, lent_levels=lent)
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
         likelihood, noise = choice.settled(learned.encoder, extras)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+from maxpost.designs.cells import summed
 from maxpost.designs.parts import Coded, Dense, Ones, Part
 from maxpost.solvers.addition import Matrix
 
@@ -39,7 +40,7 @@ def entries_of(keys: IntArray, part: Part, places: IntArray, weights: Array) -> 
 
         stored = coo_array(part.to_dense() if isinstance(part, Dense | Ones) else part.matrix)
         keys, columns, values = keys[stored.row], places[stored.col], weights[stored.row] * stored.data
-    return keys, np.maximum(columns, 0), values * (columns >= 0)
+    return keys, columns, values
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,8 @@ class KeyedEntries:
         keys, columns, values = zip(*self.pieces, strict=True)
         has_gaps = len(distinct) and distinct[-1] >= len(distinct)
         rows = [np.searchsorted(distinct, each) for each in keys] if has_gaps else keys
-        cells = tuple(np.concatenate(each, dtype=np.int32, casting="unsafe") for each in (rows, columns))
-        sums = csr_array((np.concatenate(values), cells), (len(distinct), self.width))
+        first, second = (np.concatenate(each, dtype=np.int32, casting="unsafe") for each in (rows, columns))
+        sums = summed(first, second, np.concatenate(values), (len(distinct), self.width))
         sums.eliminate_zeros()
         return sums
 

@@ -35,6 +35,8 @@ from maxpost.solvers.roots import Root
 
 # Of a standard error: too little to show in an interval.
 _SHIFT_SHARE = 1e-3
+# A dense prior on so many coefficients costs a fraction of a second.
+_FEW_TO_TIE = 1000
 
 
 def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
@@ -135,6 +137,18 @@ def _with_shifts(root: Root, width: int, columns: IntArray, share: float = 1.0) 
 
     shifts = csr_array((share * root.sd()[columns], (columns, np.arange(len(columns)))), (width, len(columns)))
     return root.plus(vstack([shifts] * (root.size // width), format="csr"))
+
+
+def levels_to_lend(fit: RegressionRecord) -> dict[str, tuple[Any, ...]]:
+    """Those that a later fit must keep if this one is its prior: all but the largest category's.
+
+    Integrating one out would tie together all the levels of the largest category that it was seen with.
+    """
+    layout = fit._predictor.encoder.layout
+    if not isinstance(layout, Layout) or len(fit.names) <= _FEW_TO_TIE:
+        return {}
+    levels = {factor.variable.name: factor.levels for factor in layout.factors if factor.levels}
+    return dict(sorted(levels.items(), key=lambda item: len(item[1]))[:-1])
 
 
 def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
