@@ -94,13 +94,13 @@ class Coefficients:
 
     def spread(self, by_column: NDArray[Any], constants: Any = 0) -> NDArray[Any]:
         """Each column's entry for each of its coefficients."""
-        return self.flat(np.tile(by_column, (len(self.columns), 1)), constants)
+        return self.flat(by_column[None].repeat(len(self.columns), axis=0), constants)
 
     def places(self, columns: Any, *, constants: bool = False) -> IntArray:
         """Of all the coefficients of these columns, in ascending order, and of the constants if asked for."""
         chosen = np.zeros(self.width, bool)
         chosen[columns] = True
-        return np.flatnonzero(self.spread(chosen, constants))
+        return self.spread(chosen, constants).nonzero()[0]
 
     @cached_property
     def intercepts(self) -> IntArray:
