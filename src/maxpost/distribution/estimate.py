@@ -102,7 +102,7 @@ class DistributionEstimate(Estimate):
         return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
 
     def _default_limits(self, level: float) -> Array:
-        lower, upper = with_rows(self._refittable, "Limits").limits.of_parameters(self._critical(level)).T
+        lower, upper = with_rows(self._refittable, "Limits").limits().of_parameters(self._critical(level)).T
         return np.column_stack([np.minimum(lower, self._values), np.maximum(upper, self._values)])
 
     def _range(self) -> tuple[Array, Array]:
@@ -118,7 +118,7 @@ class DistributionEstimate(Estimate):
             return None
         if self._refittable is not None:
             if level not in self._known_outlines:
-                self._known_outlines[level] = self._refittable.limits.outline(critical)
+                self._known_outlines[level] = self._refittable.limits().outline(critical)
             return self._known_outlines[level]
         if self._saved_outline is None or level == SAVED_LEVEL:
             return self._saved_outline

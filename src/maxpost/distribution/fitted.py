@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from math import isfinite
 from typing import NamedTuple, Self
 
@@ -38,23 +39,18 @@ class FittedLaw(ParametricFit):
     def solve(cls, kernel: Kernel, sample: Sample, fixed: Array, prior: Prior, penalty: Penalty) -> Self:
         return cls(kernel, prior, penalty, kernel.mode(penalty, fixed), fixed, sample)
 
-    @cached_property
     def limits(self) -> LawLimits:
         """Those of the likelihood that the default limits rest on."""
-        return LawLimits(self.likelihood, self) if self.pooled is None else self.pooled.both.limits
+        fit = self if self.pooled is None else self.pooled.both
+        return LawLimits(fit.likelihood, fit)
 
     def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
         return LawLimits(self.likelihood, self).of_profiles(critical)
 
     def infinite_estimates(self) -> list[str]:
         """A sentence for each estimate that is infinite."""
-        return [
-            _LIMITS[name]
-            for name, value, stated in zip(
-                self.likelihood.names, self.mode.x.tolist(), self.fixed.tolist(), strict=True
-            )
-            if name in _LIMITS and value >= INFINITE and stated != stated
-        ]
+        is_infinite = (self.mode.x >= INFINITE) & ~self.held
+        return [_LIMITS[name] for name in compress(self.likelihood.names, is_infinite) if name in _LIMITS]
 
     @np.errstate(all="ignore")
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
