@@ -39,7 +39,7 @@ def _below_diagonal(rows: int, columns: int) -> BoolArray:
 
 def inverse_root(upper: Array) -> Array:
     """The inverse of an upper triangle."""
-    root: Array = lapack.dtrtri(upper)[0] if upper.size else upper
+    root: Array = _called(lapack.dtrtri, upper)[0] if upper.size else upper
     return root
 
 

@@ -127,7 +127,7 @@ def product_entries(matrix: Any, dense: Array, rows: IntArray, columns: IntArray
     """(matrix @ dense[: matrix.shape[1]])[rows, columns], for a symmetric `dense`."""
     costs, entries = entry_costs(matrix, rows), np.empty(len(rows))
     method = min(costs, key=costs.__getitem__)
-    if method == "lookups":
+    if method == "lookups" or not len(rows):
         which, inner, values = expanded(matrix, rows)
         return np.bincount(which, values * dense[columns[which], inner], len(rows)).astype(float, copy=False)
     if method == "compiled":
