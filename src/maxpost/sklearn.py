@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError
+from maxpost.families import Family
 from maxpost.regression.fitting import fit
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.tables.columns import is_from, read_cells
@@ -54,7 +55,7 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
             cov=self.cov,
             **settings,
         )
-        values = np.nan_to_num(self.estimate_._values).reshape(-1, self.n_features_in_ + bool(self.fit_intercept))
+        values = self.estimate_._predictor.layout.table(np.nan_to_num(self.estimate_._values))
         return values if self.fit_intercept else np.pad(values, ((0, 0), (1, 0)))
 
     def _new_rows(self, X: Any) -> Any:
@@ -155,7 +156,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        family: str = "gaussian",
+        family: str | Family = "gaussian",
         prior: object = "auto",
         *,
         link: str | None = None,
@@ -176,7 +177,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family != "gaussian"
+        tags.target_tags.positive_only = isinstance(self.family, str) and self.family != "gaussian"
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -210,6 +210,16 @@ def test_a_path_has_the_coefficients_alone():
     pd.testing.assert_series_equal(path.params.iloc[2], fit.params, check_names=False, atol=1e-6)
 
 
+def test_scikit_learn_takes_it():
+    from sklearn.base import clone
+
+    from maxpost.sklearn import MAPRegressor
+
+    table = table_for(Normal)
+    model = clone(MAPRegressor(Normal(), prior=None)).fit(table[["x"]], table.y)
+    np.testing.assert_allclose([*model.coef_, model.intercept_], np.polyfit(table.x, table.y, 1))
+
+
 def test_a_saved_model_needs_the_same_law(tmp_path):
     table, path = table_for(Weibull), tmp_path / "model.json"
     fit = mp.fit("y ~ x + g", table, family=Weibull())

@@ -23,6 +23,8 @@ _TAIL = 0.025
 _NEARLY_NORMAL = 0.03
 # In errors: how far those values reach.
 _REACH = 2.0
+# Of the rows. Past all of them, as with tiny weights, the adjustment would outweigh the likelihood.
+_MOST_SPENT = 0.9
 # In errors: a bias that costs no coverage to speak of.
 _NEGLIGIBLE_BIAS = 0.05
 
@@ -69,7 +71,7 @@ def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxil
     """
     solution, problem = refits.solution, refits.solution.problem
     freed, estimate = problem.family.freed(name), problem.family.held[name]
-    link, spent = freed.predictors[-1].link, refits.effective_number()
+    link, spent = freed.predictors[-1].link, min(refits.effective_number(), _MOST_SPENT * problem.totals.n)
     trials = link.of_mean(problem.family.trial_values(name, problem.totals.mean))
     values = np.interp(np.arange(0, len(trials) - 0.9, 0.5), np.arange(len(trials)), trials)
     se, allowance = nan, 1.0
