@@ -157,13 +157,13 @@ class WorkingChart(Chart):
         return x, SecondOrder(value, gradient, hessian, terms.noise), resolution
 
     def _penalised(self, x: Array, value: float, gradient: Array, hessian: Array) -> tuple[float, Array, Array]:
-        penalty, free, basis = self.penalty, self.free, self.to_axes[self.free]
+        penalty, to_axes = self.penalty, self.to_axes
         added, slope, addition = penalty.smooth(x)
         if penalty.has_kinks:
             added, slope = added + penalty.kinks(x), slope + penalty.rate * np.sign(x - penalty.centre)
-        first, second = (
-            np.array([self.axes[place].derivatives(float(x[place])) for place in self.places]).reshape(-1, 2).T
-        )
-        own = addition.to_dense()[free][:, free] * np.outer(first, first) + np.diag(slope[free] * second)
-        total, hessian = value + added, hessian + basis.T @ own @ basis
-        return total if total == total else inf, gradient + (slope[free] * first) @ basis, hessian
+        first, second = np.array([axis.derivatives(at) for axis, at in zip(self.axes, x.tolist(), strict=True)]).T
+        slope, own = slope * first, addition.to_dense() * first * first[:, None] + np.diag(slope * second)
+        if self.size < len(x):  # a held parameter may be where its prior has no derivatives
+            slope, own = np.where(self.free, slope, 0), np.where(self.free & self.free[:, None], own, 0)
+        total, gradient = value + added, gradient + slope @ to_axes
+        return total if total == total else inf, gradient, hessian + to_axes.T @ own @ to_axes

@@ -168,7 +168,7 @@ class ParametricPosterior:
 
     @cached_property
     def _is_bounded(self) -> bool:
-        return bool(np.isfinite(self.constraints[:2]).any())
+        return bool(np.isfinite(self.constraints.lower).any() or np.isfinite(self.constraints.upper).any())
 
     def forget(self) -> None:
         """For a likelihood that has changed how it measures its derivatives."""

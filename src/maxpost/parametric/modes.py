@@ -50,19 +50,12 @@ def best_mode(objective: ParametricPosterior, starts: Sequence[Array]) -> Mode:
 
 def _verified(objective: ParametricPosterior, start: Array, found: Descent, resumed: int = 0) -> Mode | Failure:
     """The end of a search from `start`, which is resumed beside a saddle or a corner that it has stopped on."""
-    likelihood, nowhere = objective.likelihood, np.zeros(len(start), bool)
+    likelihood = objective.likelihood
     if found.trouble or not isfinite(found.value):
-        return likelihood.diagnose(objective, start, found, nowhere)
+        return likelihood.diagnose(objective, start, found, np.zeros(len(start), bool))
     chart = found.chart or likelihood.chart(objective, found.x, ~found.held)
-    curvature = chart.curvature()
-    upper = curvature.upper()
-    if not np.isfinite(curvature.dense()).all():
-        stalled = found._replace(trouble="stalled", cause="The curvature there is not finite.")
-        return likelihood.diagnose(objective, start, stalled, nowhere)
-    probes = _Probes(chart, found)
-    if upper is None:
-        lower, loose = probes.beside_saddle(curvature)
-    else:
+    curvature, probes = chart.curvature(), _Probes(chart, found)
+    if (upper := curvature.upper()) is not None:
         root = inverse_root(upper)
         if likelihood.is_regular(objective, start, found, root) or not (axes := probes.not_quadratic(root)).size:
             return chart.mode(found.value, root)
@@ -71,6 +64,12 @@ def _verified(objective: ParametricPosterior, start: Array, found: Descent, resu
         if lower is None and probes.is_quadratic_elsewhere(root):
             return chart.mode(found.value, root)
         loose = (np.abs(axes) * np.linalg.norm(upper, axis=0) > 0.1).any(axis=0)
+    elif np.isfinite(curvature.dense()).all():
+        lower, loose = probes.beside_saddle(curvature)
+    else:
+        return _verified(
+            objective, start, found._replace(trouble="stalled", cause="The curvature there is not finite.")
+        )
     if lower is not None and resumed < _MOST_RESUMED:
         return _verified(objective, start, likelihood.search(objective, chart.moved(lower)), resumed + 1)
     unidentified = _involved(chart.unidentified())
