@@ -20,6 +20,9 @@ from maxpost.solvers.roots import Root
 
 # Where residuals show less than this of a variance, the rest would be a guess.
 _LEAST_VISIBLE = 0.25
+# The difference can vanish by chance. With 3 or 4 clusters in one way, a floor of 0.5 of the larger one-way variance
+# lets 95% limits cover 90%, and one of 1 (MacKinnon, Nielsen and Webb 2024) over 99%.
+_LEAST_OF_ONE_WAY = 0.8
 _NEGLIGIBLE = 1e-12
 
 
@@ -126,13 +129,15 @@ class TwoWay(Sandwich):
         return self.bread.vanishing(self.band_root, self._ways[0].spread)
 
     def allowance(self) -> Allowance:
-        """Each way adds what it has beyond the cells' variance, and Satterthwaite's rule joins their degrees of
-        freedom. A way of few clusters that shows little by chance may still hold much, so it counts for more there.
+        """Satterthwaite's rule joins the two ways' degrees of freedom. A way of few clusters may show little by chance,
+        so there it counts as one standard error larger.
         """
         skipped = nested_coefficients(self.bread.problem, 0) | nested_coefficients(self.bread.problem, 1)
         noises, dfs = (np.array(part) for part in zip(*(way.noise(skipped) for way in self._ways), strict=True))
-        total = np.maximum(noises[0] + noises[1] - noises[2], noises[:2].max(axis=0))
-        df = total**2 / (np.maximum(noises[:2], noises[2]) ** 2 / dfs[:2]).sum(axis=0)
+        total = np.maximum(noises[0] + noises[1] - noises[2], _LEAST_OF_ONE_WAY * noises[:2].max(axis=0))
+        dfs = np.maximum(dfs, 1)
+        parts = np.minimum(noises[:2] * (1 + np.sqrt(2 / dfs[:2])), total)
+        df = total**2 / (parts**2 / dfs[:2]).sum(axis=0)
         return self.bread.allowance(total, np.clip(df, dfs[:2].min(axis=0), dfs[:2].max(axis=0)))
 
     def conflict_excess(self) -> float:
@@ -173,7 +178,7 @@ class TwoWay(Sandwich):
         sizes, directions = np.linalg.eigh(first + second - both)
         floor = _NEGLIGIBLE * np.trace(first + second)
         is_mended = bool(sizes[0] < -floor)
-        if sizes[-1] <= floor:  # nothing would be left (MacKinnon, Nielsen and Webb 2024)
+        if sizes[-1] <= floor:  # nothing would be left
             sizes, directions = np.linalg.eigh(max(first, second, key=np.trace))
         target = directions[:, sizes > floor] * np.sqrt(sizes[sizes > floor])
         # The nearest root with that covariance: Procrustes' rotation of the sources.

@@ -21,7 +21,7 @@ from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.specification import plan_prior
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
-from maxpost.regression.result.prediction import RowAllowance, Spread
+from maxpost.regression.result.prediction import RowAllowance, Spread, Variances
 from maxpost.regression.result.presentation import describe
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.saving import fields_from, state_of
@@ -149,7 +149,7 @@ class RegressionEstimate(RegressionRecord):
         if band.root is not None and not of_observation:
             variances = self._predictor.variances(band.root)
             return Spread(variances, level, band.widening * own_critical, None, band.centres, self._row_allowance)
-        variances = self._solved_variances if covariance.root is None else self._predictor.variances(covariance.root)
+        variances = self._solved_variances() if covariance.root is None else self._predictor.variances(covariance.root)
         if covariance.root is not None and np.isnan((model if of_observation else covariance).se).all():
             return Spread(variances, level, np.nan)
         if not of_observation:
@@ -178,13 +178,22 @@ class RegressionEstimate(RegressionRecord):
         is_plain = self.cov_kind == "model" and not self._penalty().has_kinks
         return self._refittable if is_plain else None
 
-    def _solved_variances(self, block: Block) -> Array:
-        count, solver = self._predictor.layout.n_predictors, self._solver
-        if solver is not None and block.n_rows * count <= MOST_SOLVES:
-            return solver.solved_covariances(block)
-        remedy = f" Up to {MOST_SOLVES // count} rows at a time are solved for one by one." * (solver is not None)
-        warn(f"These predictions' limits are NaN. {self._uncertainty('An interval').note}{remedy}")
-        return np.full((count, count, block.n_rows), np.nan)
+    def _solved_variances(self) -> Variances:
+        """For one call, which solves for a few rows and warns once of the others."""
+        count, solver, seen = self._predictor.layout.n_predictors, self._solver, list[int]()
+        most, note = 0 if solver is None else MOST_SOLVES // count, self._uncertainty("An interval").note
+
+        def variances(block: Block) -> Array:
+            seen.append(block.n_rows)
+            if solver is not None and sum(seen) <= most:
+                return solver.solved_covariances(block)
+            if sum(seen[:-1]) <= most < sum(seen):
+                warn(
+                    f"These predictions' limits are NaN. {note}" + f" Or ask for up to {most} rows a call." * (most > 0)
+                )
+            return np.full((count, count, block.n_rows), np.nan)
+
+        return variances
 
     def _steps(self, n: int, generator: np.random.Generator) -> Array:
         if self._uncertainty("Sampling").root is not None or (solver := self._solver) is None:
