@@ -8,7 +8,6 @@ from operator import add
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from maxpost.arrays import Array, IntArray, checked_positive
 from maxpost.errors import InputError, listed
@@ -158,6 +157,8 @@ def _spellings(name: str) -> list[str]:
 
 def _checked(given: Any) -> tuple[Matrix, tuple[str, ...] | None]:
     """A symmetric copy, and its labels."""
+    import pandas as pd
+
     labels = None
     if isinstance(given, pd.DataFrame):
         index, columns = (tuple(map(str, axis)) for axis in given.axes)
@@ -187,6 +188,8 @@ def _checked(given: Any) -> tuple[Matrix, tuple[str, ...] | None]:
 
 
 def _is_default(axis: Any) -> bool:
+    import pandas as pd
+
     return isinstance(axis, pd.RangeIndex) and axis.start == 0 and axis.step == 1
 
 
