@@ -275,10 +275,10 @@ class EstimateRecord:
                 return otherwise
 
         lazy = {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Lazy)}
-        settled: dict[str, Any] = {name: known(kept(value, value.otherwise)) for name, value in lazy.items()}
-        settled["_saved_mle"] = kept(lambda: self._mle, None) if self._shows_prior_effect() else None
-        settled["_saved_limits"] = kept(self._limits_to_save, None)
-        return replace(self, **settled, _refittable=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
+        computed: dict[str, Any] = {name: known(kept(value, value.otherwise)) for name, value in lazy.items()}
+        computed["_saved_mle"] = kept(lambda: self._mle, None) if self._shows_prior_effect() else None
+        computed["_saved_limits"] = kept(self._limits_to_save, None)
+        return replace(self, **computed, _refittable=None, notes=(*self.notes, *[_CHANGED] * bool(lost)))
 
     def _limits(self, level: float) -> Array:
         self._uncertainty("Intervals")

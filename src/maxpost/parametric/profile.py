@@ -11,7 +11,7 @@ from maxpost.parametric.chart import WorkingChart
 from maxpost.parametric.likelihood import Chart, Descent, ParametricPosterior
 from maxpost.parametric.modified_root import Expansion, modified_root
 
-_BLIND_STEP = 0.1  # where there is no standard error to go by
+_DEFAULT_STEP = 0.1  # where there is no standard error to go by
 
 
 class ExactProfile(Profile):
@@ -76,7 +76,7 @@ class AxisProfile(ExactProfile):
         # At 0 or 1, no step can leave.
         value = self.centre if self.axis.derivatives(self.centre)[0] else self.axis.inside(self.centre)
         slope, penalty = self.axis.derivatives(value)[0], self.penalty
-        length = min(critical * self.unit, LONGEST_STEP) if self.unit > 0 else _BLIND_STEP
+        length = min(critical * self.unit, LONGEST_STEP) if self.unit > 0 else _DEFAULT_STEP
         if penalty.covered[self.place] and not self.unit > 0:  # on the edge of a prior, which may be far narrower
             steepness = penalty.rate[self.place] + abs(penalty.smooth(self.optimum.x)[1][self.place])
             length = float(np.fmin(length, critical / steepness / abs(slope))) or length

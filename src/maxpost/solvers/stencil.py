@@ -231,8 +231,8 @@ def _conjugate(hessian: Array, turning: BoolArray) -> Array | None:
 
 def _curvature(hessian: Array, inverse: Array) -> LocalCurvature:
     """From steps to parameters; as a root where there is one."""
-    live = hessian.any(axis=0)
-    factor = Cholesky(hessian[live][:, live])
+    nonzero = hessian.any(axis=0)
+    factor = Cholesky(hessian[nonzero][:, nonzero])
     if factor.least_pivot > 1e-6:
-        return LocalCurvature(np.zeros_like(hessian), factor.upper @ inverse[live], 1e-13)
+        return LocalCurvature(np.zeros_like(hessian), factor.upper @ inverse[nonzero], 1e-13)
     return LocalCurvature(inverse.T @ hessian @ inverse, None, 1e-10)
