@@ -54,6 +54,7 @@ class Law(ABC):
     discrete: ClassVar[bool] = False
     support: ClassVar[tuple[float, float]]
     domains: ClassVar[dict[str, Domain]]
+    _scipy_name: ClassVar[str] = ""  # where it is not `name`
 
     def __post_init__(self) -> None:
         for parameter, domain in self.domains.items():
@@ -165,8 +166,8 @@ class Law(ABC):
     @abstractmethod
     def _draw(self, generator: np.random.Generator, n: int) -> Array: ...
 
-    @abstractmethod
-    def _in_scipy(self, stats: Any) -> Any: ...
+    def _in_scipy(self, stats: Any) -> Any:
+        return getattr(stats, self._scipy_name or self.name)(*self.parameters.values())
 
 
 class FromTails(Law):

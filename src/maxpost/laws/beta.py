@@ -1,7 +1,7 @@
 """The law of a proportion."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import betaincinv, ndtri
@@ -69,6 +69,3 @@ class Beta(FromTails):
 
     def _draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.beta(self.a, self.b, n)
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.beta(self.a, self.b)

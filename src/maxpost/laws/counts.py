@@ -67,9 +67,6 @@ class Bernoulli(Law):
     def _draw(self, generator: np.random.Generator, n: int) -> Any:
         return (generator.random(n) < self.p).astype(np.int64)
 
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.bernoulli(self.p)
-
 
 class _PoissonMixture(FromTails):
     """A law of 0, 1, 2, … whose log-probability extends smoothly between the whole numbers."""
@@ -152,9 +149,6 @@ class Poisson(_PoissonMixture):
 
     def _rates(self, generator: np.random.Generator, n: int) -> Array:
         return np.full(n, self.mean)
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.poisson(self.mean)
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -90,13 +90,11 @@ class Normal(LocationScale):
     sd: float
 
     name = "normal"
+    _scipy_name = "norm"
     domains: ClassVar = {"mean": REAL, "sd": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
         return NORMAL, self.mean, self.sd
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.norm(self.mean, self.sd)
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,61 +106,45 @@ class StudentT(LocationScale):
     scale: float
 
     name = "student_t"
+    _scipy_name = "t"
     domains: ClassVar = {"df": POSITIVE_OR_INFINITE, "loc": REAL, "scale": POSITIVE}
 
     def standard_form(self) -> tuple[Shape, float, float]:
         return student(self.df), self.loc, self.scale
 
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.t(self.df, self.loc, self.scale)
+
+@dataclass(frozen=True, repr=False)
+class _LocAndScale(LocationScale):
+    loc: float
+    scale: float
+
+    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
+    _standard: ClassVar[Shape]
+
+    def standard_form(self) -> tuple[Shape, float, float]:
+        return self._standard, self.loc, self.scale
 
 
 @dataclass(frozen=True, repr=False)
-class Laplace(LocationScale):
+class Laplace(_LocAndScale):
     """Density exp(−|x − loc| / scale) / (2·scale). As a prior it is an L1 penalty of rate 1/scale."""
 
-    loc: float
-    scale: float
-
     name = "laplace"
-    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
-
-    def standard_form(self) -> tuple[Shape, float, float]:
-        return LAPLACE, self.loc, self.scale
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.laplace(self.loc, self.scale)
+    _standard = LAPLACE
 
 
 @dataclass(frozen=True, repr=False)
-class Logistic(LocationScale):
+class Logistic(_LocAndScale):
     """P(X ≤ x) = 1 / (1 + exp(−z)), where z = (x − loc) / scale."""
 
-    loc: float
-    scale: float
-
     name = "logistic"
-    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
-
-    def standard_form(self) -> tuple[Shape, float, float]:
-        return LOGISTIC, self.loc, self.scale
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.logistic(self.loc, self.scale)
+    _standard = LOGISTIC
 
 
 @dataclass(frozen=True, repr=False)
-class Gumbel(LocationScale):
+class Gumbel(_LocAndScale):
     """The law of maxima: P(X ≤ x) = exp(−exp(−z)), where z = (x − loc) / scale."""
 
-    loc: float
-    scale: float
-
     name = "gumbel"
-    domains: ClassVar = {"loc": REAL, "scale": POSITIVE}
-
-    def standard_form(self) -> tuple[Shape, float, float]:
-        return GUMBEL_MAX, self.loc, self.scale
-
-    def _in_scipy(self, stats: Any) -> Any:
-        return stats.gumbel_r(self.loc, self.scale)
+    _scipy_name = "gumbel_r"
+    _standard = GUMBEL_MAX

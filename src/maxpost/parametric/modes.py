@@ -26,11 +26,10 @@ def best_mode(objective: ParametricPosterior, starts: Sequence[Array]) -> Mode:
     If the first start fails, a later one counts only if it gets as low: else it is not the optimum.
     """
     likelihood = objective.likelihood
-    warm = likelihood.warm_start(objective, starts)
-    if warm is not None and isinstance(
-        found := _verified(objective, starts[0], likelihood.search(objective, warm)), Mode
-    ):
-        return found
+    if (warm := likelihood.warm_start(objective, starts)) is not None:
+        found = _verified(objective, starts[0], likelihood.search(objective, warm))
+        if isinstance(found, Mode):
+            return found
     best = _verified(objective, starts[0], likelihood.search(objective, starts[0]))
     retries = likelihood.retries(objective, starts[0], lambda: best if isinstance(best, Mode) else None)
     for start in chain(starts[1:], retries):
@@ -67,9 +66,8 @@ def _verified(objective: ParametricPosterior, start: Array, found: Descent, resu
     elif np.isfinite(curvature.dense()).all():
         lower, loose = probes.beside_saddle(curvature)
     else:
-        return _verified(
-            objective, start, found._replace(trouble="stalled", cause="The curvature there is not finite.")
-        )
+        stalled = found._replace(trouble="stalled", cause="The curvature there is not finite.")
+        return _verified(objective, start, stalled)
     if lower is not None and resumed < _MOST_RESUMED:
         return _verified(objective, start, likelihood.search(objective, chart.moved(lower)), resumed + 1)
     unidentified = _involved(chart.unidentified())

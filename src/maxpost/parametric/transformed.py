@@ -100,9 +100,8 @@ class TransformedLikelihood(ParametricLikelihood):
         """To a minimum, to the end of an axis, or towards an infimum. The likelihood must be smooth."""
         method = self._by_name if self._meets_edges(objective) else self._on_chart
         entries = zip(self.axes, start.tolist(), objective.fixed.tolist(), strict=True)
-        found = method(
-            objective, np.array([fixed if fixed == fixed else axis.inside(at) for axis, at, fixed in entries])
-        )
+        start = np.array([fixed if fixed == fixed else axis.inside(at) for axis, at, fixed in entries])
+        found = method(objective, start)
         for place, axis in enumerate(self.axes):
             if objective.held[place] or found.trouble == "unbounded" or (limit := axis.limit(found.x[place])) is None:
                 continue

@@ -97,10 +97,8 @@ class LaplaceKernel(LocationScaleKernel):
     def expected_information(self, x: Array) -> Array:
         """All the curvature in the location lies at kinks, so the variance of its score stands in for it."""
         location, scale = x.tolist()
-        n, unit = (
-            0.0 if self.work.exact is None else self.work.exact.n,
-            self.location.derivatives(location)[0] / scale,
-        )
+        n = 0.0 if self.work.exact is None else self.work.exact.n
+        unit = self.location.derivatives(location)[0] / scale
         if not self.work.intervals:
             return np.diag([n * unit * unit, n])
         terms = self.terms(x)
@@ -117,9 +115,8 @@ class LaplaceKernel(LocationScaleKernel):
             return super().search(objective, start)
         if objective.penalty.is_flat and not self.data.intervals:
             at_median = self.starts(objective.fixed)[0]
-            return (
-                super().search(objective.holding(0, at_median[0]), at_median)._replace(held=objective.held, chart=None)
-            )
+            found = super().search(objective.holding(0, at_median[0]), at_median)
+            return found._replace(held=objective.held, chart=None)
         profile = _LocationProfile(self, objective, start)
         if self.data.truncated:
             best = profile.around(*profile.least_of_all())
@@ -127,13 +124,10 @@ class LaplaceKernel(LocationScaleKernel):
             best = profile.around(place := profile.least_downhill(start[0]), place, place)
         on_edge = objective.on_bound(best.x) | objective.on_kink(best.x)
         best = best._replace(held=np.array([on_edge[0], best.held[1]]), chart=None)
-        has_errors = best.trouble or self.chart(objective, best.x, ~best.held).curvature().upper() is not None
-        # A truncation can cancel the scores, and the location then rests on its knot as on a bound.
-        return (
-            best
-            if has_errors or not self._is_strict(objective, best)
-            else best._replace(held=best.held | [True, False])
-        )
+        is_singular = not best.trouble and self.chart(objective, best.x, ~best.held).curvature().upper() is None
+        if is_singular and self._is_strict(objective, best):
+            best.held[0] = True  # a truncation has cancelled the scores, so it rests on its knot as on a bound
+        return best
 
     def is_regular(self, objective: ParametricPosterior, start: Array, found: Descent, root: Array) -> bool:
         return super().is_regular(objective, start, found, root) or self._is_strict(objective, found)

@@ -48,10 +48,9 @@ class RetainedFit(ParametricFit):
 
     @classmethod
     def of(cls, solution: ParametricFit, rows: FittedReadings | None, *, eager: bool, noise_df: float = inf) -> Self:
-        value = solution.likelihood.at(solution.mode.x).value
-        fit = cls(
-            solution.likelihood, solution.prior, solution.penalty, solution.mode, solution.fixed, rows, value, noise_df
-        )
+        likelihood, mode = solution.likelihood, solution.mode
+        value = likelihood.at(mode.x).value
+        fit = cls(likelihood, solution.prior, solution.penalty, mode, solution.fixed, rows, value, noise_df)
         if eager and not solution.penalty.is_flat:
             fit.mle()
         return fit
