@@ -98,6 +98,8 @@ class Coefficients:
 
     def places(self, columns: Any, *, constants: bool = False) -> IntArray:
         """Of all the coefficients of these columns, in ascending order, and of the constants if asked for."""
+        if not constants and not np.size(columns):
+            return np.zeros(0, np.intp)
         chosen = np.zeros(self.width, bool)
         chosen[columns] = True
         return self.spread(chosen, constants).nonzero()[0]

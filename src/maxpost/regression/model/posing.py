@@ -40,7 +40,7 @@ def posed(learned: Learned, plan: PriorPlan) -> Problem:
     problem = Problem.of(_retained(source, size), encoder, plan.family)
     if len(plan.sum_to_zero):
         problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
-    if encoder.intercept and plan.penalty.rate[problem.basis.coefficients.places(0)].any():
+    if encoder.intercept and plan.penalty.has_kinks and plan.penalty.rate[problem.basis.coefficients.places(0)].any():
         problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
     return problem
 
