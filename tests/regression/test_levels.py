@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import lsqr
 
 import maxpost as mp
 from maxpost.regression.model.strategy import Forced, forcing
@@ -158,3 +160,29 @@ def test_a_reference_level_with_a_trillionth_of_the_counts():
     fit = mp.fit("counts ~ C(g)", {"counts": counts, "g": g}, family="poisson")
     assert fit.params["Intercept"] == pytest.approx(np.log(2), abs=1e-3)
     assert fit.se["Intercept"] == pytest.approx(6**-0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("reach", [None, 3], ids=["anywhere", "nearby"])
+def test_workers_and_firms_past_any_dense_factor(reach, monkeypatch):
+    """Few workers move, so the firms fall into many unconnected sets. The answer is from LSQR."""
+    monkeypatch.setattr(cholesky, "MOST_DENSE", 50)
+    rng, worker = np.random.default_rng(0), np.repeat(np.arange(4000), 3)
+    first, steps = rng.integers(0, 900, 4000)[worker], rng.integers(-(reach or 900), (reach or 900) + 1, len(worker))
+    firm = (first + steps * (rng.random(len(worker)) < 0.2)) % 900
+    x = rng.normal(size=len(worker)) + np.sin(firm)
+    table = {
+        "worker": worker,
+        "firm": firm,
+        "trade": firm % 40,
+        "x": x,
+        "y": x + np.cos(worker) + rng.normal(size=len(x)),
+    }
+    with pytest.warns(mp.FitWarning, match="In every row"):
+        fit = mp.fit("y ~ x + C(worker) + C(firm) + C(trade)", table)
+    levels = sparse.csr_array((np.ones(2 * len(x)), (np.tile(np.arange(len(x)), 2), np.r_[worker, 4000 + firm])))
+    x, y = (each - levels @ lsqr(levels, each, atol=1e-13, btol=1e-13, iter_lim=10**5)[0] for each in (x, table["y"]))
+    rank = 4900 - connected_components(levels.T @ levels)[0]
+    slope, df = x @ y / (x @ x), len(x) - rank - 1
+    assert fit.params.notna().sum() == rank + 1
+    assert fit.params["x"] == pytest.approx(slope, rel=1e-6)
+    assert fit.se["x"] == pytest.approx(np.sqrt(np.sum((y - slope * x) ** 2) / df / (x @ x)), rel=1e-6)

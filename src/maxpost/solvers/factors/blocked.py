@@ -60,7 +60,7 @@ class BlockedCurvature(Arrow, Curvature):
         return BlockedFactor(self, np.ones(len(self.order), bool) if free is None else free, self.diagonal)
 
     def weak_directions(self, free: BoolArray) -> tuple[IntArray, Any]:
-        return weak_directions(self, free, self.diagonal)
+        return weak_directions(self, free)
 
     def to_dense(self) -> Array:
         return np.asarray(self.to_sparse().toarray())

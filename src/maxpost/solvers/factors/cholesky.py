@@ -16,8 +16,8 @@ from maxpost.solvers.factors.interface import CELLS_AT_ONCE, Factor
 from maxpost.solvers.factors.iterative import column_dots, lanczos_draws, strides, tridiagonal
 from maxpost.solvers.factors.schur import Schur
 
-MOST_DENSE = 8000
-"""How many parameters may be left for a dense factor. It and its inverse then take 1 GB, and some ten seconds."""
+MOST_DENSE = 6000
+"""How many parameters may be left for a dense factor. It and its inverse then take 600 MB, and five seconds."""
 MOST_PRODUCTS = 20_000
 """After so many products, conjugate gradients have failed."""
 
@@ -25,13 +25,15 @@ USUAL_PRODUCTS = 60
 """A fit solves with a factor about three times, and well-linked levels take some 20 products each time."""
 
 # Rounds of elimination among thinly linked levels cost about this many products.
-_THIN_PRODUCTS = 400
+_THIN_PRODUCTS = 150
 # The share of a residual at which iterations end, and the share that the true residual may then be.
 _ACCURACY, _CHECKED_ACCURACY = 1e-11, 1e-7
 
 
 class BlockedFactor(Factor):
-    def __init__(self, arrow: Arrow, free: BoolArray, diagonal: Array) -> None:
+    """`patience` is how many products the rest may take before it is thinned by another round of elimination."""
+
+    def __init__(self, arrow: Arrow, free: BoolArray, diagonal: Array, patience: int = _THIN_PRODUCTS) -> None:
         self.size, self._order, self._position = len(arrow.order), arrow.order, arrow.position
         self._count, self._edge = arrow.links.shape[0], len(arrow.border)
         self._free, self._diagonal = free, diagonal
@@ -42,7 +44,7 @@ class BlockedFactor(Factor):
         if is_dense_at_once(schur):
             self._rest = DenseFactor(schur.to_dense(), free[rest], diagonal[rest])
         else:
-            self._rest = SchurFactor(schur, free[rest], diagonal[rest])
+            self._rest = SchurFactor(schur, free[rest], diagonal[rest], patience)
 
     @property
     def is_direct(self) -> bool:
@@ -166,7 +168,7 @@ class SchurFactor(Factor):
     weak direction can hide behind a small one.
     """
 
-    def __init__(self, schur: Schur, free: BoolArray, diagonal: Array) -> None:
+    def __init__(self, schur: Schur, free: BoolArray, diagonal: Array, patience: int = _THIN_PRODUCTS) -> None:
         self.size, self._schur, self._free, self._diagonal = schur.size, schur, free, diagonal
         levels, others = slice(0, schur.n_levels), slice(schur.n_levels, None)
         self._corner = DenseFactor(schur.corner, free[others], diagonal[others])
@@ -175,12 +177,12 @@ class SchurFactor(Factor):
         self._inverse = np.divide(1, left, out=np.zeros(len(left)), where=is_usable)
         self._least = float(np.min(left[is_usable] / sizes[is_usable], initial=1))
         self._is_checked = bool((is_usable == free[levels]).all())
-        self._products, self._is_replaced = 0.0, False
+        self._products, self._patience, self._is_replaced = 0.0, patience, False
 
     @cached_property
     def _thinned(self) -> Factor | None:
         arrow = Arrow.of_schur(self._schur, self._free)
-        return None if arrow is None else BlockedFactor(arrow, self._free, self._diagonal)
+        return None if arrow is None else BlockedFactor(arrow, self._free, self._diagonal, patience=0)
 
     @cached_property
     def _direct(self) -> Factor | None:
@@ -240,7 +242,7 @@ class SchurFactor(Factor):
 
     def _has_spent(self, more: float) -> bool:
         products = self._products + more
-        if not self._is_checked or (products > _THIN_PRODUCTS and self._thinned is not None):
+        if not self._is_checked or (products > self._patience and self._thinned is not None):
             return True
         return products > self._dense_products
 

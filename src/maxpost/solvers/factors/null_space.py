@@ -23,10 +23,24 @@ _PROBE_ACCURACY, _LOST = 1e-10, 1e-3
 _FEW_LEVELS = 100
 
 
-def weak_directions(arrow: Arrow, free: BoolArray, diagonal: Array) -> tuple[IntArray, Any]:
-    """Parameters whose columns the sound ones explain but for `RESOLUTION` of `diagonal`, and a CSC array of what
+def weak_directions(arrow: Arrow, free: BoolArray) -> tuple[IntArray, Any]:
+    """Parameters whose columns the sound ones explain but for `RESOLUTION` of the diagonal, and a CSC array of what
     is left of each: 1 at itself, less its regression on the sound ones.
     """
+    from scipy.sparse import csr_array, hstack
+
+    # Further categories that are nested in each other show it plainly until the grouping's elimination ties them all.
+    further, count, diagonal = arrow.order[arrow.runs[1]], arrow.among.shape[0], arrow.diagonal
+    alone = Schur(arrow.among, csr_array((0, count)), np.zeros((count, 0)), np.zeros((0, 0)))
+    if count <= _FEW_LEVELS or (inner := Arrow.of_schur(alone, free[further])) is None:
+        return _by_elimination(arrow, free, diagonal)
+    nested, own = _by_elimination(inner, free[further], diagonal[further])
+    spread = csr_array((np.ones(count), (further, np.arange(count))), (len(free), count)) @ own
+    places, vectors = _by_elimination(arrow, free & ~np.isin(np.arange(len(free)), further[nested]), diagonal)
+    return np.r_[further[nested], places], hstack([spread.tocsc(), vectors], format="csc")
+
+
+def _by_elimination(arrow: Arrow, free: BoolArray, diagonal: Array) -> tuple[IntArray, Any]:
     from scipy.sparse import csr_array, hstack, vstack
 
     count, free, diagonal = arrow.links.shape[0], free[arrow.order], diagonal[arrow.order]
@@ -47,7 +61,7 @@ def _in_rest(schur: Schur, free: BoolArray, diagonal: Array) -> tuple[IntArray, 
     from scipy.sparse import csc_array
 
     if schur.n_levels > _FEW_LEVELS and (arrow := Arrow.of_schur(schur, free)) is not None:
-        return weak_directions(arrow, free, diagonal)
+        return _by_elimination(arrow, free, diagonal)
     if not is_dense_at_once(schur):
         return _by_probes(schur, free, diagonal)
     found = residuals(schur.to_dense(), ~free, diagonal=diagonal)
