@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from marginal_oracle import differences, indicators, laplace, left_to_gain, reml
 from oracle import settings, with_ones
@@ -272,6 +272,23 @@ def test_a_search_that_runs_out_raises(monkeypatch):
     monkeypatch.setattr(search, "_MAX_STEPS", 2)
     with pytest.raises(mp.ConvergenceError, match=r"not reached in 'sd\(g\)', 'sd\(h\)'.*State these scales"):
         mp.fit("y ~ x + g + h", crossed(), prior=BOTH)
+
+
+def test_levels_that_separate_the_outcomes_get_a_finite_scale_and_a_note():
+    fit = mp.fit("y ~ g", {"g": list("ab") * 40, "y": [0, 1] * 40}, prior="auto")
+    assert 0.99 < fit.predict({"g": ["b"]})[0] < 1 - 1e-4
+    assert any("rises without limit with 'sd(g)'" in note for note in fit.notes)
+    assert fit.auxiliary.loc["sd(g)"].drop("estimate").isna().all()
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["gaussian", "binomial", "poisson", "softmax"]), st.booleans())
+def test_tiny_and_degenerate_models_get_an_answer(seed, family, is_summed):
+    rng = np.random.default_rng(seed)
+    table = crossed(family, rng.choice([20, 60]), rng.choice([2, 5, 40], 2), rng.choice([0, 0.3, 2], 2), seed)
+    size = table.g.nunique()
+    prior = {"*": "auto"} | ({"g": mp.PenaltyMatrix([differences(size, 1), np.eye(size)])} if is_summed else {})
+    assume(table.y.nunique() > 1)
+    assert np.isfinite(mp.fit("y ~ x + g + h", table, family=family, prior=prior).params).all()
 
 
 def test_the_limits_of_a_scale_are_exact_in_a_balanced_design():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -51,6 +52,11 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
     if zero := [name for name, scale in scales.items() if scale.estimate == 0]:
         note += (
             f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."
+        )
+    if endless := list(compress(search.marginal.names, search.unbounded)):
+        note = (
+            f"The evidence rises without limit with {listed(endless, 4)}, since the coefficients can fit every "
+            "outcome (separation). The scales are those of MacKay's fixed point, and the data do not bound them."
         )
     logs = {key: search.logs[span] for key, span in zip(matrices, search.marginal.spans, strict=False)}
     prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, logs)

@@ -110,7 +110,7 @@ class Evaluation:
         is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and marginal.stated.is_convex)
         self.value = solution.value + (log_determinant + correction - sum(determinants)) / 2
         self.value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
-        if is_pearsons or posterior.penalty.has_kinks:
+        if is_pearsons or is_rough or posterior.penalty.has_kinks:
             self.value = np.nan
         # The logarithm of a pivot loses as many digits as the pivot has cancelled.
         lost = EPSILON * (len(iterate.beta) + 16 / iterate.factor.least_pivot) if iterate.factor.least_pivot else 0
@@ -119,7 +119,26 @@ class Evaluation:
     @property
     def is_zero(self) -> BoolArray:
         """The variances that a step of their own would take to 0 or below."""
-        return np.logical_and(self.marginal.is_variance, self.gradient >= self.information.diagonal())
+        return np.logical_and(self.powers > 0, self.gradient >= self.information.diagonal())
+
+    def running_away(self, share: float) -> BoolArray:
+        """The scales that are pulled upwards although their sums of squares are under this share of `df`."""
+        is_wide = (self.df > 0.5) & (self.squares < share * self.df)
+        return np.logical_and(self.marginal.is_variance, is_wide & (self.gradient < 0))
+
+    @cached_property
+    def totals(self) -> Array:
+        """For each of `logs`, how many directions its term has."""
+        own = self.ranks * self.marginal.is_variance
+        spans = self.marginal.spans
+        return np.r_[*(np.full(span.stop - span.start, own[span].sum()) for span in spans), own[spans[-1].stop :]]
+
+    @cached_property
+    def powers(self) -> Array:
+        """The objective is smooth in exp(power · log) as that goes to 0. The power is 1 for a variance, −1 for one of
+        a sum of matrices that the others outweigh in every direction, and 0 for what is no variance.
+        """
+        return self.marginal.is_variance * np.where(self.ranks < 0.5, -1.0, 1.0)
 
     @property
     def is_singular(self) -> bool:
@@ -132,12 +151,13 @@ class Evaluation:
         It grows with each sum of squares. Scaled to the expected ones, it is Fisher's for a balanced design, where
         one step in the variances reaches the optimum.
         """
-        is_variance = self.marginal.is_variance
-        ratios = np.sqrt(np.where(is_variance & (self.squares > 0), self.df / self.squares, 1))
+        is_variance, own = self.marginal.is_variance, self._bends.diagonal()
+        expected = own * np.where(is_variance & (self.squares > 0), self.df / self.squares, 1)
+        # Fisher's is at least the second, by the Cauchy-Schwarz inequality.
+        expected = np.maximum(expected, is_variance * self.df**2 / self.totals)
+        ratios = np.sqrt(np.where(own > 0, expected / own, 0))
         information: Array = self._bends * np.outer(ratios, ratios) / 2
-        # Fisher's is at least this, by the Cauchy-Schwarz inequality.
-        least = np.where(is_variance, self.df**2 / (2 * self.ranks), 0)
-        np.fill_diagonal(information, np.maximum(information.diagonal(), least))
+        np.fill_diagonal(information, expected / 2)
         return information
 
     def _add_dispersion(self, traces: Traces, from_prior: float) -> None:
@@ -148,7 +168,7 @@ class Evaluation:
         move = -traces.solve(pull[:, None])
         across = pull @ self.moves
         self._bends = np.block([[self._bends, across[:, None]], [across, squares + pull @ move]])
-        self.df = np.r_[self.df, n - basis.n_free + from_prior]
+        self.df = np.r_[self.df, max(abs(n - basis.n_free + from_prior), _LEAST_DF_SHARE * n)]
         self.squares, self.ranks, self.moves = (
             np.r_[self.squares, squares],
             np.r_[self.ranks, n],

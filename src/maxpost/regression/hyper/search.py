@@ -14,26 +14,22 @@ from maxpost.regression.checks.collinearity import rank_rechecked
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scale_errors import scale_errors
 from maxpost.regression.hyper.scales import refuse_too_few_rows
+from maxpost.regression.hyper.scoring import Scoring
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.bounded import Constraints, bounded_step
 from maxpost.solvers.descent import PROMISED_NATS, Point, StalledError, Step, minimise
 from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import cholesky_ns
-from maxpost.solvers.local import LocalCurvature
 
 _MAX_STEPS = 100
-# A variance is 0 once this many nats are all that is left to gain on the way there. One step keeps the second of it.
-_ZERO_NATS, _LEAST_SHARE = 1e-8, 1e-12
-# Until then a step takes a variance this share of the way to 0, and no effective number beyond so many times its rank.
-_APPROACH, _MOST_GROWTH = 0.99, 100
-# In the logs: how far the mode's slope or a secant is trusted, and the longest step in what is no variance.
+# In the logs: how far the mode is expected to follow its slope.
 _LONGEST_MOVE = 1.0
-# A secant that shows less than this share of the information is rounding.
-_LEAST_SECANT_SHARE = 1e-3
+# At a maximum, a term's sum of squares is seldom under a third of its effective number. A scale that still grows under
+# the first share is running away if its descent stalls, and under the second in any case.
+_RUNNING, _SURELY_RUNNING = 0.25, 0.02
 # The mode is found to this share of what the last step in the scales expected to gain.
 _MODE_SHARE = 1e-4
 # Probes start the search where a dense inverse costs this many iterated factors, and go on to so many nats.
@@ -47,12 +43,17 @@ _ROUNDED_PIVOT, _MOST_REBASED = 1e-6, 1000
 
 
 class ScaleSearch:
-    """It may be run again after the family has changed, and then starts from where it ended."""
+    """It may be run again after the family has changed, and then starts from where it ended.
+
+    Where a term can fit every row's outcome, the evidence may rise with its scale for ever, as the flat coefficients
+    get more room. `unbounded` marks such scales. All are then taken from MacKay's fixed point, which is finite.
+    """
 
     def __init__(self, marginal: Marginal, logs: Array) -> None:
         self.marginal, self.logs = marginal, logs
         self._confounded: BoolArray | None = None
         self._optimum: Evaluation | None = None
+        self.unbounded = np.zeros(len(logs), bool)
 
     def __call__(self, solution: Solution, least_dispersion: float | None, certify: bool) -> Solution:
         """The mode at the best scales, from `solution`, the mode at `logs`."""
@@ -61,26 +62,32 @@ class ScaleSearch:
             self.logs = np.r_[self.logs[:-1], np.log(max(solution.posterior.dispersion, least_dispersion))]
         # The last digits of a scale are worth a step only while a step is cheap.
         share = 1e-12 if problem.is_small else 1e-4 if problem.basis.size <= MANY_LEVELS else 0.1
-        promise = PROMISED_NATS * problem.lightness
+        promise, first = PROMISED_NATS * problem.lightness, self.logs
         descent = _Descent(self.marginal, solution, least_dispersion, certify)
         try:
             if self._confounded is None:
                 self._start(descent, problem)
+            descent.is_rough = bool(self.unbounded.any())
             while True:
                 self._optimum = found = descent.run(self.logs, share * promise, promise / 100)
                 self.logs = found.logs
                 if not descent.tightens():
                     return found.solution
         except StalledError as stalled:
+            if not self.unbounded.any() and descent.last and (found := descent.last).running_away(_RUNNING).any():
+                self.unbounded, self.logs = found.running_away(_RUNNING), first
+                return self(solution, least_dispersion, certify)
             raise ConvergenceError(
                 f"The greatest marginal likelihood was not reached in {listed(self.marginal.names)}. {stalled} "
                 "State these scales, or drop a term that the others explain."
+                + " One with a level for nearly every row cannot be told from the noise: state the dispersion."
+                * self.marginal.has_dispersion
             ) from None
 
     def errors(self) -> dict[str, Auxiliary]:
         assert self._optimum is not None
         assert self._confounded is not None
-        return scale_errors(self._optimum, self._confounded)
+        return scale_errors(self._optimum, self._confounded | self.unbounded)
 
     def _start(self, descent: "_Descent", problem: Problem) -> None:
         """The first step is MacKay's: it takes the rows' curvatures as fixed, which saves a pass. Where an inverse
@@ -119,19 +126,19 @@ class _Descent:
             certify,
         )
         self.is_rough = self.is_probed = False
-        self._last: Evaluation | None = None
+        self.last: Evaluation | None = None
         self._moves: tuple[Array, Array] | None = None
-        self._secants: list[tuple[Array, Array]] = []
+        self._scoring = Scoring(least_dispersion)
         self._value, self._step, self._mode_tolerance = 0.0, Step(np.zeros(0), 0.0), 0.0
 
     def run(self, logs: Array, tolerance: float, negligible: float) -> Evaluation:
         minimise(self._point, logs, tolerance=tolerance, max_steps=_MAX_STEPS, negligible=negligible)
-        assert self._last is not None
-        return self._last
+        assert self.last is not None
+        return self.last
 
     def forget(self) -> Array:
         """Before the objective changes to the exact one. It gives the step that was last proposed."""
-        self._last, self._secants, self.is_rough, self.is_probed = None, [], False, False
+        self.last, self._scoring, self.is_rough, self.is_probed = None, Scoring(self._least_dispersion), False, False
         return self._step.direction
 
     def tightens(self) -> bool:
@@ -139,11 +146,11 @@ class _Descent:
         is_loose = self._solution.step.gap > self._solution.problem.strategy.tolerance + self._solution.iterate.noise()
         if not is_loose or not self._mode_tolerance:
             return False
-        self._last, self._step = None, self._step._replace(gap=0.0)
+        self.last, self._step = None, self._step._replace(gap=0.0)
         return True
 
     def _point(self, logs: Array) -> Point:
-        last = self._last
+        last = self.last
         if last is not None and np.array_equal(logs, last.logs):
             return Point(self._value, lambda: self._step, last.noise)
         try:
@@ -158,11 +165,10 @@ class _Descent:
         return Point(value, partial(self._accepted, found, value), found.noise + (last.noise if last else 0))
 
     def _rise(self, last: Evaluation, found: Evaluation) -> float:
-        """Where only the gradient is known: its integral by the trapezoid rule, in the logs or in the variances."""
+        """Where only the gradient is known: its integral by the trapezoid rule, in the standard deviations."""
         change, is_variance = found.logs - last.logs, self._marginal.is_variance
-        widths = (np.where(is_variance, sign * np.expm1(sign * change), change) for sign in (1, -1))
-        by_variance = sum(each.gradient @ width for each, width in zip((last, found), widths, strict=True))
-        return float(min((last.gradient + found.gradient) @ change, by_variance)) / 2
+        widths = (np.where(is_variance, 2 * sign * np.expm1(sign * change / 2), change) for sign in (1, -1))
+        return float(sum(each.gradient @ width for each, width in zip((last, found), widths, strict=True))) / 2
 
     def _evaluated(self, logs: Array) -> Evaluation:
         posterior, beta = self._marginal.posterior(self._solution.posterior, logs), self._solution.beta
@@ -192,46 +198,11 @@ class _Descent:
         return walk(posterior, beta, form, tolerance=max(posterior.problem.strategy.tolerance, self._mode_tolerance))
 
     def _accepted(self, found: Evaluation, value: float) -> Step:
-        self._add_secant(found)
-        curvature = found.information
-        for step, turn in self._secants:  # BFGS
-            bend = curvature @ step
-            if step @ turn > _LEAST_SECANT_SHARE * (step @ bend) > 0:
-                curvature = curvature - np.outer(bend, bend) / (step @ bend) + np.outer(turn, turn) / (step @ turn)
-        self._last, self._value, self._solution, self._moves = found, value, found.solution, (found.logs, found.moves)
-        self._step = _scoring_step(found, curvature, self._least_dispersion)
+        self.last, self._value, self._solution, self._moves = found, value, found.solution, (found.logs, found.moves)
+        if found.running_away(_SURELY_RUNNING).any():
+            raise StalledError("A scale grows without limit.")
+        self._step = self._scoring.step(found)
         return self._step
-
-    def _add_secant(self, found: Evaluation) -> None:
-        last, is_variance = self._last, self._marginal.is_variance
-        if last is None:
-            return
-        change = found.logs - last.logs
-        stretch = np.exp(change * is_variance)
-        # The slope in a variance falls off with the information about it, which is no part of the secant.
-        carried = last.gradient * found.information.diagonal() / last.information.diagonal() / stretch
-        secant = np.where(is_variance, 1 - 1 / stretch, change), found.gradient - carried
-        self._secants = [*self._secants, secant][-len(change) :] if np.abs(change).max() < _LONGEST_MOVE else []
-
-
-def _scoring_step(found: Evaluation, curvature: Array, least_dispersion: float | None) -> Step:
-    """Newton's step in the variances themselves, in which the objective is smooth at 0, as a step in the logs."""
-    is_variance, gradient = found.marginal.is_variance, found.gradient
-    # Each bound is on the change as a share of the variance.
-    to_zero = np.clip(_ZERO_NATS / np.maximum(gradient, _ZERO_NATS), _LEAST_SHARE, 1) - 1
-    lower = np.where(gradient < curvature.diagonal(), np.minimum(to_zero, -_APPROACH), to_zero)
-    lower = np.where(is_variance, lower, -_LONGEST_MOVE)
-    upper = np.where(is_variance, _MOST_GROWTH * found.ranks / np.abs(found.df), _LONGEST_MOVE)
-    if least_dispersion is not None:
-        lower[-1] = np.clip(np.round(least_dispersion / np.exp(found.logs[-1]), 12), _LEAST_SHARE, 1) - 1
-    here = np.zeros(len(gradient))
-    change, gap = bounded_step(
-        here, gradient, LocalCurvature(curvature), Constraints(lower, upper, here, here), _APPROACH
-    )
-    direction = np.where(is_variance, np.log1p(np.maximum(change, lower)), change)
-    if gap > 0 and not gradient @ direction < 0:  # a straight line in the logs must also lead down
-        direction = change / max(np.abs(change).max(), 1)
-    return Step(direction, gap)
 
 
 def _rebased(solution: Solution) -> Problem | None:
