@@ -150,7 +150,8 @@ def test_the_remedies_for_levels_without_events_work(family):
     means = table.groupby("g", observed=True).events.transform("mean")
     kept = mp.fit("events ~ x + g", table[(means > 0) & ((means < 1) | (family == "poisson"))], family=family)
     pooled = mp.fit("events ~ x + g", table, family=family, prior={"g": "auto"})
-    assert [kept.params["x"], pooled.params["x"]] == pytest.approx([0.3, 0.3], abs=0.09)
+    jeffreys = mp.fit("events ~ x + g", table, family=family, prior="jeffreys")
+    assert [fit.params["x"] for fit in (kept, pooled, jeffreys)] == pytest.approx([0.3] * 3, abs=0.09)
 
 
 def test_a_reference_level_with_a_trillionth_of_the_counts():
@@ -186,3 +187,17 @@ def test_workers_and_firms_past_any_dense_factor(reach, monkeypatch):
     assert fit.params.notna().sum() == rank + 1
     assert fit.params["x"] == pytest.approx(slope, rel=1e-6)
     assert fit.se["x"] == pytest.approx(np.sqrt(np.sum((y - slope * x) ** 2) / df / (x @ x)), rel=1e-6)
+
+
+def test_jeffreys_adds_half_a_count_to_each_of_many_levels():
+    g, counts = np.repeat(np.arange(6000), 3), np.random.default_rng(0).poisson(0.5, 18_000)
+    fit = mp.fit("counts ~ C(g)", {"counts": counts, "g": g}, family="poisson", prior="jeffreys")
+    np.testing.assert_allclose(fit.predict({"g": np.arange(6000)}), (np.bincount(g, counts) + 0.5) / 3, rtol=1e-3)
+
+
+def test_a_lasso_beside_many_flat_levels_is_the_lasso_within_them():
+    table = panel(0, rows=6000, groups=1500)
+    fit = mp.fit("y ~ x + g", table, prior={"x": mp.Laplace(0, 1 / 300)}, dispersion=1)
+    x, y = (table[name] - table.groupby("g", observed=True)[name].transform("mean") for name in "xy")
+    assert fit._refittable.solution.problem.basis.columns is None
+    assert fit.params["x"] == pytest.approx((x @ y - 300) / (x @ x), rel=1e-5)

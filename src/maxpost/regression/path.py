@@ -176,7 +176,7 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
         posterior = replace(null.posterior, problem=whole, rank_checked=True)
         return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
-    if whole.strategy.is_swept:
+    if whole.strategy.is_swept(shape):
         posterior, beta = replace(null.posterior, problem=whole, rank_checked=True), on_all_columns(null)
         for strength in strengths:
             solution = solve(replace(posterior, penalty=_scaled(shape, strength)), beta)

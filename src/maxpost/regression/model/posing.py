@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from maxpost.designs.sources import InMemory, Source
-from maxpost.errors import ConvergenceError, InputError
-from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.errors import ConvergenceError
 from maxpost.formula.encoder import Learned
 from maxpost.regression.model.costs import SMALL_CELLS
 from maxpost.regression.model.names import class_labels
+from maxpost.regression.model.posterior import too_many_for_jeffreys
 from maxpost.regression.model.problem import Problem, arithmetic
 from maxpost.regression.model.specification import PriorPlan
 from maxpost.solvers.descent import StalledError
@@ -32,16 +32,13 @@ def working_on(learned: Learned) -> Iterator[None]:
 
 def posed(learned: Learned, plan: PriorPlan) -> Problem:
     encoder, source, size = learned.encoder, learned.source, len(plan.penalty.centre)
-    if size > MAX_DENSE_PARAMETERS and plan.penalty.information_power:
-        raise InputError(
-            f"Jeffreys' prior needs a dense matrix over all {size:,} coefficients, and past {MAX_DENSE_PARAMETERS:,} "
-            "none is formed. Use prior='auto', or fewer terms."
-        )
     problem = Problem.of(_retained(source, size), encoder, plan.family)
     if len(plan.sum_to_zero):
         problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
     if encoder.intercept and plan.penalty.has_kinks and plan.penalty.rate[problem.basis.coefficients.places(0)].any():
         problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
+    if plan.penalty.information_power and problem.strategy.exact_form(plan.penalty).kind == "product":
+        raise too_many_for_jeffreys(size)
     return problem
 
 

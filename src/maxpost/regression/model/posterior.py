@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.errors import InputError
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE, Form
@@ -160,9 +161,15 @@ class Iterate:
     def _add_information(self, power: float) -> None:
         problem = self.posterior.problem
         factor = self.information.factor(problem.basis.free)
-        [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor.inverse_root()))
+        if not factor.is_direct:
+            raise too_many_for_jeffreys(factor.size)
+        determinant, root = (
+            factor.log_determinant(),
+            None if self.form and self.form.partition else factor.inverse_root(),
+        )
+        [slope] = problem.batches.total(partial(_log_determinant_slope, self.beta, factor, root))
         if factor.least_pivot > 0 or not self.posterior.rank_checked:
-            self.value -= power * factor.log_determinant()
+            self.value -= power * determinant
             self.gradient -= power * slope
         else:
             self.value = nan
@@ -195,7 +202,9 @@ class Walk:
 
     def __init__(self, posterior: Posterior, form: Form | None, preconditioner: Curvature | None = None) -> None:
         self._posterior, self._preconditioner = posterior, preconditioner
-        self._form = DENSE if posterior.penalty.information_power else form
+        self._form = form
+        if posterior.penalty.information_power:  # which needs the expected information at every iterate
+            self._form = form._replace(observed=False) if form and form.partition else DENSE
         self._memory = SecantMemory() if preconditioner or posterior.penalty.information_power else None
         self.last: Iterate | None = None
 
@@ -216,7 +225,15 @@ class Walk:
         return iterate.step(self._memory)
 
 
-def _log_determinant_slope(beta: Array, root: Array, batch: Batch) -> tuple[Array]:
-    with np.errstate(all="ignore"):
-        slope = batch.family.information_slope(batch.predictor(beta), batch.variances(root)[0])
-    return (batch.gradient(slope),)
+def too_many_for_jeffreys(size: int) -> InputError:
+    return InputError(
+        f"Jeffreys' prior needs the determinant of the information, and that of these {size:,} coefficients is too "
+        "large to factor. Use prior='auto', or fewer terms."
+    )
+
+
+@np.errstate(all="ignore")
+def _log_determinant_slope(beta: Array, factor: Factor, root: Array | None, batch: Batch) -> tuple[Array]:
+    """A dense factor's root keeps more digits than its inverse."""
+    variances = batch.covariances(factor) if root is None else batch.variances(root)[0]
+    return (batch.gradient(batch.family.information_slope(batch.predictor(beta), variances)),)

@@ -234,10 +234,14 @@ class Strategy:
 
     def is_screened(self, penalty: Penalty) -> bool:
         """Whether to solve on a working set of the columns."""
-        return penalty.has_kinks and (self.forced.screened if self.forced else self.costs.basis.width > _SCREENED_WIDTH)
+        if not penalty.has_kinks or self.forced:
+            return bool(penalty.has_kinks and self.forced and self.forced.screened)
+        return self._kinked_columns(penalty) > _SCREENED_WIDTH
 
-    @property
-    def is_swept(self) -> bool:
+    def _kinked_columns(self, penalty: Penalty) -> int:
+        return int(self.costs.basis.coefficients.table(penalty.rate > 0).any(axis=0).sum())
+
+    def is_swept(self, penalty: Penalty) -> bool:
         """Whether coordinate descent gives a lasso its start: with many columns, mostly empty, so that a copy of
         them by column is small.
         """
@@ -246,6 +250,8 @@ class Strategy:
             return False
         if self.forced:
             return self.forced.swept
+        if basis.width - self._kinked_columns(penalty) > MANY_LEVELS:  # among which it would crawl
+            return False
         dense = sum(part.n_columns for part in costs.skeleton.parts if isinstance(part, Dense))
         return dense <= _MOST_SWEPT_DENSE and max(costs.row_bytes, MANY_LEVELS) < basis.width and costs.keeps_curvatures
 

@@ -59,7 +59,7 @@ def solve(
     """
     if not posterior.problem.strategy.is_screened(posterior.penalty):
         return solve_unscreened(posterior, beta, preconditioner=preconditioner, exact=exact, certify=certify)
-    if posterior.problem.strategy.is_swept:
+    if posterior.problem.strategy.is_swept(posterior.penalty):
         from maxpost.regression.solve.sweeps import swept
 
         posterior, beta = swept(posterior, beta)

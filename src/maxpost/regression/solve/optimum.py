@@ -17,7 +17,6 @@ from maxpost.regression.checks.existence import (
     check_separation,
     check_step,
 )
-from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.backfitting import backfitted
@@ -125,9 +124,8 @@ def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) ->
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
-        if not posterior.rank_checked and isfinite(
-            posterior.at(beta, DENSE if posterior.penalty.information_power else None).value
-        ):
+        form = problem.strategy.exact_form(posterior.penalty) if posterior.penalty.information_power else None
+        if not posterior.rank_checked and isfinite(posterior.at(beta, form).value):
             raise CollinearityError from None
         if not problem.family.is_convex and problem.family.scale != "mean":
             return _from_inside(posterior, beta, stalled)
