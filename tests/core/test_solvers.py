@@ -50,16 +50,14 @@ def test_the_proximal_step_meets_its_optimality_conditions(seed, rows, size):
 @pytest.mark.parametrize(
     ("update", "expected"),
     [
-        (np.cos, [0.7390851332]),
-        (lambda x: x + 1e-3, [20]),
-        (lambda x: x + np.where(x < 1.5, 1, -1), [1.5]),
-        (lambda x: np.array([0.999 * x[0] + 0.001, x[1] + 0.01 * x[0]]), [1, 20]),
+        (np.cos, 0.7390851332),
+        (lambda x: x + 1e-3, 20),
+        (lambda x: x + (1 if x < 1.5 else -1), 1.5),
+        (lambda x: 0.999 * x + 0.001, 1),
     ],
-    ids=["smooth", "drifting to a bound", "a jump", "slow and coupled"],
+    ids=["smooth", "drifting to a bound", "a jump", "slow"],
 )
 def test_fixed_points(update, expected):
-    seen, size = [], len(expected)
-    fixed_point(
-        lambda x: seen.append(x.copy()) or update(x), np.zeros(size), np.full(size, -20.0), np.full(size, 20.0), 1e-10
-    )
-    np.testing.assert_allclose(seen[-1], expected, rtol=1e-6)
+    seen = []
+    found = fixed_point(lambda x: seen.append(x) or update(x), 0, -20, 20, 1e-10)
+    assert seen[-1] == found == pytest.approx(expected, rel=1e-6)

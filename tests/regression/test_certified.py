@@ -9,11 +9,9 @@ import pytest
 from scipy import optimize, sparse, special
 
 import maxpost as mp
-from maxpost.regression.hyper import scales
+from maxpost.regression.hyper import dispersion as dispersions
 from maxpost.regression.model.strategy import Forced, forcing
 from maxpost.regression.solve import descent as solving
-from maxpost.solvers.descent import StalledError
-from maxpost.solvers.fixed_point import fixed_point
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from benchmarks import certified
@@ -172,23 +170,6 @@ def test_a_linear_programme_that_fails_settles_nothing(monkeypatch, status):
         mp.fit(X, y)
 
 
-def test_scales_on_a_ridge_are_followed_to_their_fixed_point():
-    seen = []
-
-    def update(x):
-        seen.append(x)
-        return x + np.tanh(50 * (np.array([[-1, 0.999], [0.999, -1]]) @ (x - 3)))
-
-    fixed_point(update, np.zeros(2), np.full(2, -20.0), np.full(2, 20.0), 1e-10)
-    np.testing.assert_allclose(seen[-1], 3, atol=1e-4)
-
-
-def test_scales_that_never_settle_are_an_error():
-    rng = np.random.default_rng(0)
-    with pytest.raises(StalledError, match="sweeps"):
-        fixed_point(lambda x: rng.normal(size=2), np.zeros(2), np.full(2, -20.0), np.full(2, 20.0), 1e-10)
-
-
 def test_a_dispersion_that_never_settles_is_an_error(monkeypatch):
     rng, again = np.random.default_rng(0), solving.solve_again
 
@@ -197,6 +178,6 @@ def test_a_dispersion_that_never_settles_is_an_error(monkeypatch):
         found.iterate.sums = found.iterate.sums._replace(pearson=rng.uniform(10, 20))
         return found
 
-    monkeypatch.setattr(scales, "solve_again", wavering)
+    monkeypatch.setattr(dispersions, "solve_again", wavering)
     with pytest.raises(mp.ConvergenceError, match="dispersion still changes"):
         mp.fit(rng.normal(size=20), rng.normal(size=20))

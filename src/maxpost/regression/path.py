@@ -16,8 +16,8 @@ from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import describe_aliasing
+from maxpost.regression.hyper.dispersion import estimate_hyperparameters
 from maxpost.regression.hyper.fitted import first_posterior, fit_stated
-from maxpost.regression.hyper.scales import estimate_hyperparameters
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.posterior import Posterior, Preconditioner

@@ -5,14 +5,16 @@ from math import inf, log, pi, sqrt
 
 import numpy as np
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError
 from maxpost.fusion.model.noise import UnknownNoise, same_noise
 from maxpost.fusion.model.readings import Readings
 from maxpost.parametric.solution import ParametricFit, least, solve, stated_prior
 from maxpost.priors.penalty import Penalty
+from maxpost.solvers.fixed_point import noise_variance
 
-_MOST_ROUNDS = 200
+# Of the variance's logarithm.
+_TOLERANCE = 1e-11
 _FLOOR_ROUNDINGS, _EXACT_ROUNDINGS = 1000, 4
 
 
@@ -45,7 +47,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
         squares = _squares(readings, _mle(readings, starts))
         floor = readings.noise.floor
-        solution, sd = _fixed_point(readings, starts, parsed, sqrt(max(squares, floor) / (count - size)), floor)
+        solution, sd = _under_a_prior(readings, starts, parsed, max(squares, floor) / (count - size), floor)
         squares = _squares(readings, solution.mode.x)
         if squares <= exact:
             solution, sd = replace(solution, mode=solution.mode._replace(root=0 * solution.mode.root)), 0.0
@@ -63,18 +65,18 @@ def _mle(readings: Readings, starts: list[Array]) -> Array:
             return starts[0]
 
 
-def _fixed_point(
-    readings: Readings, starts: list[Array], prior: object, sd: float, floor: float
+def _under_a_prior(
+    readings: Readings, starts: list[Array], prior: object, start: float, floor: float
 ) -> tuple[ParametricFit, float]:
-    count, last_change = readings.noise.count, inf
-    for _ in range(_MOST_ROUNDS):
-        solution = solve(readings.with_noise(same_noise(sd, count)), starts, prior)
-        squares = max(_squares(readings, solution.mode.x), floor)
-        change = sqrt(squares / max(count - solution.effective_parameters(), EPSILON)) / sd - 1
-        if abs(change) < 1e-11 or last_change <= abs(change) < 1e-5:
-            return solution, sd
-        sd, starts, last_change = sd * (1 + change), [solution.mode.x], abs(change)
-    raise ConvergenceError(f"Under this prior the noise does not settle; it is near {sd:.3g}. State it with noise=.")
+    count, fits = readings.noise.count, list[ParametricFit]()
+
+    def fit(variance: float) -> tuple[float, float]:
+        noisy = readings.with_noise(same_noise(sqrt(variance), count))
+        fits[:] = [solve(noisy, [fits[0].mode.x] if fits else starts, prior)]
+        return max(_squares(readings, fits[0].mode.x), floor), count - fits[0].effective_parameters()
+
+    variance = noise_variance(fit, start, floor / count, _TOLERANCE)
+    return fits[0], sqrt(variance)
 
 
 def _squares(readings: Readings, x: Array) -> float:

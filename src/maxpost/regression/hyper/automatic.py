@@ -15,15 +15,15 @@ from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.copies import with_copies_merged
-from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
-from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
-from maxpost.regression.hyper.marginal import Marginal
-from maxpost.regression.hyper.pools import Pool, pools_of
-from maxpost.regression.hyper.scales import (
+from maxpost.regression.hyper.dispersion import (
     estimate_hyperparameters,
     pearson_dispersion,
     rounding_pearson,
 )
+from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
+from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
+from maxpost.regression.hyper.marginal import Marginal
+from maxpost.regression.hyper.pools import Pool, pools_of
 from maxpost.regression.hyper.search import ScaleSearch
 from maxpost.regression.hyper.standardising import Columns, columns_of
 from maxpost.regression.model.names import coefficient_names

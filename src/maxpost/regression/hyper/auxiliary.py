@@ -116,21 +116,19 @@ class _Parameter:
     def by_turns(self, solution: Solution, settle: Settle | None) -> Solution:
         """The value at which a Newton step is 0, once all else has been fitted to it."""
 
-        def update(value: Array) -> Array:
+        def update(value: float) -> float:
             nonlocal solution
-            if self._certify or value[0] != self._value(solution):
-                solution = solve_again(solution, problem=self._held(solution.problem, value[0]), certify=self._certify)
+            if self._certify or value != self._value(solution):
+                solution = solve_again(solution, problem=self._held(solution.problem, value), certify=self._certify)
             solution = settle(solution) if settle else solution
             slope, bend = self._derivatives(solution)
-            return np.asarray(
-                value - (np.clip(slope / bend, -_LONGEST_STEP, _LONGEST_STEP) if bend > 0 else np.sign(slope))
-            )
+            return float(value - (np.clip(slope / bend, -_LONGEST_STEP, _LONGEST_STEP) if bend > 0 else np.sign(slope)))
 
         problem, (first, *_, last) = solution.problem, self._trials
-        lower, upper = np.sort([[first - np.sign(last - first) * _BEYOND_TRIALS], [last]], axis=0)
+        lower, upper = sorted([first - np.sign(last - first) * _BEYOND_TRIALS, last])
         enough = float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
         tolerance = min(1e-10 if problem.is_small else 1e-6, enough)
-        fixed_point(update, np.array([self._value(solution)]), lower, upper, tolerance, enough)
+        fixed_point(update, self._value(solution), lower, upper, tolerance)
         return self.at_limit(solution) if abs(self._value(solution) - last) < _RUNAWAY_STEP else solution
 
     def _derivatives(self, solution: Solution) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from maxpost.arrays import BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.scales import Unknowns, estimate_hyperparameters
+from maxpost.regression.hyper.dispersion import Unknowns, estimate_hyperparameters
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise

@@ -13,8 +13,8 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.pools import Pool
-from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE
 from maxpost.regression.model.posterior import Iterate

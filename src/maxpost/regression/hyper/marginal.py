@@ -119,26 +119,27 @@ class Evaluation:
     @property
     def is_zero(self) -> BoolArray:
         """The variances that a step of their own would take to 0 or below."""
-        return np.logical_and(self.powers > 0, self.gradient >= self.information.diagonal())
+        return np.asarray((self.powers > 0) & (self.gradient >= self.information.diagonal()))
 
     def running_away(self, share: float) -> BoolArray:
         """The scales that are pulled upwards although their sums of squares are under this share of `df`."""
         is_wide = (self.df > 0.5) & (self.squares < share * self.df)
-        return np.logical_and(self.marginal.is_variance, is_wide & (self.gradient < 0))
+        return np.asarray(self.marginal.is_variance & is_wide & (self.gradient < 0))
 
     @cached_property
     def totals(self) -> Array:
         """For each of `logs`, how many directions its term has."""
         own = self.ranks * self.marginal.is_variance
         spans = self.marginal.spans
-        return np.r_[*(np.full(span.stop - span.start, own[span].sum()) for span in spans), own[spans[-1].stop :]]
+        by_term = (np.full(span.stop - span.start, own[span].sum()) for span in spans)
+        return np.concatenate([*by_term, own[spans[-1].stop :]])
 
     @cached_property
     def powers(self) -> Array:
         """The objective is smooth in exp(power · log) as that goes to 0. The power is 1 for a variance, −1 for one of
         a sum of matrices that the others outweigh in every direction, and 0 for what is no variance.
         """
-        return self.marginal.is_variance * np.where(self.ranks < 0.5, -1.0, 1.0)
+        return np.where(self.marginal.is_variance, np.where(self.ranks < 0.5, -1.0, 1.0), 0.0)
 
     @property
     def is_singular(self) -> bool:

@@ -11,9 +11,9 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, listed
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.regression.checks.collinearity import rank_rechecked
+from maxpost.regression.hyper.dispersion import refuse_too_few_rows
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scale_errors import scale_errors
-from maxpost.regression.hyper.scales import refuse_too_few_rows
 from maxpost.regression.hyper.scoring import Scoring
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Posterior

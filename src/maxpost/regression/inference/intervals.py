@@ -15,7 +15,7 @@ from maxpost.errors import ChangedDataError, ConvergenceError, listed
 from maxpost.estimate.covariance import Covariance
 from maxpost.families import link_for
 from maxpost.priors.penalty import Penalty
-from maxpost.regression.hyper.scales import effective_df
+from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias
 from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.covariance import sandwich

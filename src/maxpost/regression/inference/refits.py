@@ -13,8 +13,8 @@ from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.refittable import Refittable
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
-from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.inverse import checked_solves
 from maxpost.regression.inference.retained import Watch

@@ -16,8 +16,8 @@ from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import Encoder
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.dispersion import residual_df_of
 from maxpost.regression.hyper.fitted import Chosen, Fitted
-from maxpost.regression.hyper.scales import residual_df_of
 from maxpost.regression.inference.auxiliary import dispersion_errors, held_errors, known_without_rows
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import Errors, informed_iterate

@@ -4,8 +4,8 @@ import numpy as np
 
 from maxpost.errors import listed, warn
 from maxpost.regression.checks.collinearity import describe_aliasing
+from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.fitted import Fitted
-from maxpost.regression.hyper.scales import effective_df
 from maxpost.regression.inference.covariance import NO_LEVERAGES, Errors
 from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.inference.refits import Refits

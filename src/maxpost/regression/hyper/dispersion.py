@@ -14,11 +14,9 @@ from maxpost.regression.solve.descent import certified, solve_again
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
-from maxpost.solvers.fixed_point import fixed_point
+from maxpost.solvers.fixed_point import NO_DF, noise_variance
 
 _MAX_DISPERSIONS = 10
-# Residual degrees of freedom below this are rounding.
-_NO_DF = 1e-9
 # Scales that were settled on coefficients this near to the optimum need not be settled again.
 _ROUGH_NATS = 2 * PROMISED_NATS
 
@@ -109,24 +107,26 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
     if least is None:
         return solution, False
 
-    def update(log: Array) -> Array:
+    def fit(dispersion: float) -> tuple[float, float]:
         nonlocal solution
-        solution = solve_again(solution, dispersion=float(np.exp(log[0])), certify=certify)
+        solution = solve_again(solution, dispersion=dispersion, certify=certify)
         refuse_too_few_rows(problem, df := residual_df_of(solution))
-        return np.log([solution.iterate.sums.pearson / df]) if df > _NO_DF else log - 3
+        return solution.iterate.sums.pearson, df
 
     # A search has settled the dispersion too, unless it had to smooth the prior's kinks.
     if not unknowns.search or solution.posterior.penalty.has_kinks:
-        enough = float(_negligible_change(max(problem.totals.n, problem.totals.rows)))
-        start, lower, upper = np.log([[solution.posterior.dispersion], [least], [np.inf]])
-        fixed_point(update, start, lower, upper, min(1e-10 if problem.is_small else 1e-6, enough), enough)
+        noise_variance(
+            fit,
+            solution.posterior.dispersion,
+            least,
+            min(1e-10 if problem.is_small else 1e-6, _negligible_change(max(problem.totals.n, problem.totals.rows))),
+        )
     return solution, solution.posterior.dispersion <= least * (1 + 1e-6)
 
 
-def _negligible_change(count: Array | float) -> Array:
-    """In the logarithm of the scale of so many rows or coefficients, where d is worth about count·d²/4 nats."""
-    change: Array = np.sqrt(PROMISED_NATS / np.asarray(count))
-    return change
+def _negligible_change(count: float) -> float:
+    """In the logarithm of the scale of so many rows, where d is worth about count·d²/4 nats."""
+    return float(np.sqrt(PROMISED_NATS / count))
 
 
 def pearson_dispersion(solution: Solution) -> float:
@@ -156,7 +156,7 @@ def _with_flat_dispersion(solution: Solution, exact: bool, certify: bool) -> tup
 
 
 def refuse_too_few_rows(problem: Problem, residual_df: float) -> None:
-    if residual_df <= _NO_DF and problem.totals.n < problem.totals.rows:
+    if residual_df <= NO_DF and problem.totals.n < problem.totals.rows:
         raise InputError(
             f"The weights sum to {problem.totals.n:.4g}, which leaves no rows to estimate the dispersion "
             "from. Weights count rows: scale them to sum to the number of rows, pass them as precision=, "
