@@ -76,13 +76,13 @@ class UserFamily(JointFamily):
         return bool(self.law.discrete)
 
     def loss(self, y: Array, eta: Array) -> Array:
-        return -self._one_a_row("log_probability", y, self._called("log_probability", y, self._values(eta)))
+        return -self._one_a_row("log_probability", y, self._values(eta))
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return -self.loss(y, eta)
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
-        return self._one_a_row("quantile", score, self._called("quantile", ndtr(score), self._values(eta)))
+        return self._one_a_row("quantile", ndtr(score), self._values(eta))
 
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
         if self.writes("derivatives"):
@@ -94,7 +94,7 @@ class UserFamily(JointFamily):
         return np.broadcast_to(steps[:, None], eta.shape)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        count, loss = len(value), -self._one_a_row("log_probability", y, self._called("log_probability", y, value))
+        count, loss = len(value), -self._one_a_row("log_probability", y, value)
         found = self._called("derivatives", y, value)
         try:
             first, second = found
@@ -118,7 +118,8 @@ class UserFamily(JointFamily):
             view.flags.writeable = False
         return getattr(self.law, method)(*views)
 
-    def _one_a_row(self, method: str, rows: Array, result: Any) -> Array:
+    def _one_a_row(self, method: str, rows: Array, values: Array) -> Array:
+        result = self._called(method, rows, values)
         if np.shape(result) != rows.shape or np.asarray(result).dtype.kind not in "fiu":
             raise InputError(
                 f"{self.name}.{method} must return a number for each row, and no sum: for {len(rows):,} rows it gave "

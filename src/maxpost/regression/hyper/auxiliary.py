@@ -6,7 +6,7 @@ upwards in the parameter, and a Newton step in it would gain less than the promi
 of the family's trial values, of which one is all but its limit. Where nothing beats the limit, that is the answer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.families import RowFamily
+from maxpost.families.base import Terms
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, solve_again
@@ -142,12 +143,14 @@ def derivatives_at(freed: RowFamily, beta: Array, values: Array, batch: Batch) -
     """At each of the freed parameter's `values`: the loss, its slope and curvature there, and its curvature in the
     mean's predictor. Shape (4, values).
     """
-    responses, eta = batch.responses, np.atleast_2d(batch.predictor(beta))
-    family, sums = freed.given(responses.strength), []
-    for value in values:
-        loss, slope, _, curvature = family.terms(responses.y, np.vstack([eta, np.full(eta.shape[1], value)]))
-        sums.append([responses.total(part) for part in (loss, slope[-1], curvature[-1, -1], curvature[0, 0])])
-    return (np.array(sums).T,)
+    found = freed_terms(freed, beta, values, batch)
+    parts = ((loss, slope[-1], curvature[-1, -1], curvature[0, 0]) for loss, slope, _, curvature in found)
+    return (np.array([list(map(batch.responses.total, each)) for each in parts]).T,)
+
+
+def freed_terms(freed: RowFamily, beta: Array, values: Iterable[float], batch: Batch) -> Iterator[Terms]:
+    family, eta = freed.given(batch.responses.strength), np.atleast_2d(batch.predictor(beta))
+    return (family.terms(batch.responses.y, np.vstack([eta, np.full(eta.shape[1], value)])) for value in values)
 
 
 def hermite(places: Array, values: Array, slopes: Array) -> tuple[Array, Array]:

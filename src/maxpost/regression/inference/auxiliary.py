@@ -3,7 +3,6 @@
 Both are orthogonal to the coefficients, so their errors need no joint covariance.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from math import inf, isfinite, nan, sqrt
 
@@ -13,7 +12,8 @@ from scipy.special import chdtri, ndtri, stdtrit
 from maxpost.arrays import Array
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
-from maxpost.regression.hyper.auxiliary import derivatives_at, hermite
+from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, hermite
+from maxpost.regression.inference.keyed import KeyedRows, indicator
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.solve.solution import Solution
@@ -138,7 +138,7 @@ def _sandwich(solution: Solution, scores: "partial[Array]") -> tuple[float, floa
     taken low since a skewed score's variance is least where its sum is. Of two ways of clustering, the larger.
     """
     by_row, *ways = solution.problem.batches.total(partial(_score_sums, scores, solution.beta))
-    by_way = [way.sums[way.sums != 0] for way in ways]
+    by_way = [way.merged()[1] for way in ways]
     found = [
         [len(sums), *(np.sum((sums - sums.mean()) ** power) for power in (2, 4))] for sums in by_way if len(sums) > 1
     ]
@@ -146,23 +146,13 @@ def _sandwich(solution: Solution, scores: "partial[Array]") -> tuple[float, floa
     return float(squares * count / (count - 1) if found else squares), float(min(squares**2 / fourths, count - 1))
 
 
-@dataclass(frozen=True)
-class _ClusterSums:
-    sums: Array
-
-    def __add__(self, other: "_ClusterSums") -> "_ClusterSums":
-        shorter, longer = sorted((self.sums, other.sums), key=len)
-        return _ClusterSums(np.concatenate([shorter + longer[: len(shorter)], longer[len(shorter) :]]))
-
-
 @np.errstate(all="ignore")
-def _score_sums(scores: "partial[Array]", beta: Array, batch: Batch) -> tuple[Array, *tuple[_ClusterSums, ...]]:
+def _score_sums(scores: "partial[Array]", beta: Array, batch: Batch) -> tuple[Array, *tuple[KeyedRows, ...]]:
     own, responses = scores(beta, batch), batch.responses
     copies = own if responses.copies is None else own * responses.copies
     ways = () if responses.rows.cluster is None else responses.rows.cluster.T
-    return responses.count(own ** np.array([[0], [2], [4]])), *(
-        _ClusterSums(np.bincount(codes, copies).astype(float)) for codes in ways
-    )
+    by_way = (KeyedRows([(keys, levels.rmatvec(copies)[:, None])]) for keys, levels in map(indicator, ways))
+    return responses.count(own ** np.array([[0], [2], [4]])), *by_way
 
 
 def _pearson_scores(mean_square: float, beta: Array, batch: Batch) -> Array:
@@ -173,6 +163,4 @@ def _pearson_scores(mean_square: float, beta: Array, batch: Batch) -> Array:
 
 
 def _held_scores(freed: RowFamily, value: float, beta: Array, batch: Batch) -> Array:
-    responses, eta = batch.responses, np.atleast_2d(batch.predictor(beta))
-    terms = freed.given(responses.strength).terms(responses.y, np.vstack([eta, np.full(eta.shape[1], value)]))
-    return np.asarray(terms.slope[-1] / responses.dispersions(1))
+    return np.asarray(next(freed_terms(freed, beta, [value], batch)).slope[-1] / batch.responses.dispersions(1))
