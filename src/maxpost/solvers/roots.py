@@ -113,7 +113,9 @@ class Root:
         """No less than `sd`, at the cost of one product. This root has no links."""
         if self.loadings is None or "_sd" in vars(self):
             return self.sd()
-        shared = abs(self.loadings) @ np.linalg.norm(self.core, axis=1)
+        loadings = self.loadings  # whose own `abs` would sort it first
+        sizes = type(loadings)((np.abs(loadings.data), loadings.indices, loadings.indptr), loadings.shape)
+        shared = sizes @ np.linalg.norm(self.core, axis=1)
         return np.asarray(shared if self.own is None else shared + abs(self.own).sum(axis=1))
 
     def mapped(self, matrix: Matrix) -> Self:

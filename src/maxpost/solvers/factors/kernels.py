@@ -20,9 +20,11 @@ def add_half_gram(starts: IntArray, columns: IntArray, values: Array, half: Arra
 
 
 @compiled
-def fill_row_forms(left: Stored, matrix: Array, right: Stored, is_symmetric: bool, forms: Array) -> None:
+def fill_row_forms(
+    left: Stored, matrix: Array, right: Stored, is_symmetric: bool, start: int, stop: int, forms: Array
+) -> None:
     """The diagonal of left · matrix · rightᵀ. If all of that `is_symmetric`, half the terms will do."""
-    for row in range(len(forms)):
+    for row in range(start, stop):
         own, entries = right[1][right[0][row] : right[0][row + 1]], right[2][right[0][row] : right[0][row + 1]]
         total = 0.0
         for first in range(left[0][row], left[0][row + 1]):

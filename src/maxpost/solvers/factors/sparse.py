@@ -58,14 +58,13 @@ def dense_gram(matrix: Any) -> Array:
 
         starts, columns, values = _stored(matrix)
 
-        def half_of(rows: IntArray) -> Array:
+        def half_of(rows: range) -> Array:
             half = np.zeros((size, size))
-            add_half_gram(starts[rows[0] : rows[1] + 1], columns, values, half)
+            add_half_gram(starts[rows.start : rows.stop + 1], columns, values, half)
             return half
 
         # Each thread has a result of its own, which must stay the smaller cost.
-        edges = np.linspace(0, len(starts) - 1, 1 + min(thread_count(), matrix.nnz // size**2 + 1)).astype(np.intp)
-        half: Array = reduce(np.add, map_threads(half_of, list(np.column_stack([edges[:-1], edges[1:]]))))
+        half: Array = reduce(np.add, map_threads(half_of, _runs(matrix.shape[0], matrix.nnz // size**2)))
         return half + half.T
     gram, at_once = np.zeros((size, size)), max(CELLS_AT_ONCE // size, size // 4)
     for start in range(0, matrix.shape[0], at_once):
@@ -78,8 +77,8 @@ def stored_whole(values: Array, columns: IntArray, width: int) -> Any:
     """A CSR array that has a dense one in these columns. SciPy would first search it for zeros."""
     from scipy.sparse import csr_array
 
-    kind = np.int32 if values.size < 2**31 else np.intp
-    starts = np.arange(len(values) + 1, dtype=kind) * kind(len(columns))
+    kind: Any = np.int32 if values.size < 2**31 else np.intp
+    starts = np.arange(len(values) + 1, dtype=kind) * len(columns)
     return csr_array((values.ravel(), np.tile(columns.astype(kind), len(values)), starts), (len(values), width))
 
 
@@ -95,12 +94,19 @@ def row_forms(left: Any, dense: Array, right: Any) -> Array:
     if along_rows > max(COMPILED_NS * (lengths[0] @ lengths[1]), _WORTH_COMPILING_NS):
         from maxpost.solvers.factors.kernels import fill_row_forms
 
-        fill_row_forms(_stored(left), np.ascontiguousarray(dense), _stored(right), left is right, forms)
+        operands = _stored(left), np.ascontiguousarray(dense), _stored(right), left is right
+        map_threads(lambda rows: fill_row_forms(*operands, rows.start, rows.stop, forms), _runs(len(forms), len(forms)))
         return forms
     at_once = CELLS_AT_ONCE // max(right.shape[1], 1) + 1
     for rows in (slice(start, start + at_once) for start in range(0, len(forms), at_once)):
         forms[rows] = np.vecdot(left[rows] @ dense, right[rows].toarray())
     return forms
+
+
+def _runs(n_rows: int, most: int) -> list[range]:
+    """A run of the rows for each thread, or for so many."""
+    count = min(thread_count(), most + 1)
+    return [range(n_rows * run // count, n_rows * (run + 1) // count) for run in range(count)]
 
 
 def _stored(matrix: Any) -> tuple[IntArray, Any, Array]:
