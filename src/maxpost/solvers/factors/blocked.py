@@ -1,6 +1,7 @@
 """The curvature of a model with many levels, in memory that grows with its non-zero entries."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -57,7 +58,12 @@ class BlockedCurvature(Arrow, Curvature):
         return type(self)(self.order, *parts)
 
     def factor(self, free: BoolArray | None = None) -> Factor:
-        return BlockedFactor(self, np.ones(len(self.order), bool) if free is None else free, self.diagonal)
+        return self._factor if free is None else BlockedFactor(self, free, self.diagonal)
+
+    @cached_property
+    def _factor(self) -> Factor:
+        """A descent asks for it again when it goes on with this curvature as its preconditioner."""
+        return BlockedFactor(self, np.ones(len(self.order), bool), self.diagonal)
 
     def weak_directions(self, free: BoolArray) -> tuple[IntArray, Any]:
         return weak_directions(self, free)
