@@ -110,3 +110,34 @@ def _conflict(rng):
 @situation("prior conflict, logistic, 100 rows, 30 columns", alpha=0.05)
 def _conflict_near_separation(rng):
     return {"test": fires(stated(rng, "binomial", 100, 30, mp.Normal(0, 0.5))[0].prior_conflict, 0.05)}
+
+
+def pooled(rng, family, levels, rows, sd):
+    g, x, effects = np.repeat(np.arange(levels), rows), rng.normal(size=levels * rows), rng.normal(0, sd, levels)
+    eta = 0.5 * x + effects[g]
+    y = {"binomial": rng.logistic(size=len(g)) < eta, "poisson": rng.poisson(np.exp(eta))}.get(family)
+    table = {"g": g, "x": x, "y": eta + rng.normal(size=len(g)) if y is None else y}
+    fit = mp.fit("y ~ x + C(g)", table, family=family, prior={"g": "auto"})
+    return {"sd": covers(fit.auxiliary.loc["sd(C(g))"], sd), "slope": covers(fit.interval().loc["x"], 0.5)}
+
+
+@situation('a category under `"auto"`, gaussian, 8 levels of 5 rows')
+def _few_levels(rng):
+    return pooled(rng, "gaussian", 8, 5, 0.7)
+
+
+@situation('a category under `"auto"`, logistic, 50 levels of 10 rows')
+def _binary_levels(rng):
+    return pooled(rng, "binomial", 50, 10, 1)
+
+
+@situation('a category under `"auto"`, Poisson, 30 levels of 4 rows')
+def _counted_levels(rng):
+    return pooled(rng, "poisson", 30, 4, 0.6)
+
+
+@situation("a penalty matrix of learned strength, 100 rows, 20 lags")
+def _lags(rng):
+    steps, truth = np.diff(np.eye(20), axis=0), np.r_[0, rng.normal(0, 0.15, 20).cumsum()]
+    fit = mp.fit(*simulated(rng, "gaussian", 100, truth), prior=mp.PenaltyMatrix(steps.T @ steps))
+    return {"sd": covers(fit.auxiliary.loc["sd(coefficients)"], 0.15), "slopes": covers(fit.interval(), truth)[1:]}

@@ -12,7 +12,7 @@ from maxpost.errors import InputError, unknown
 from maxpost.laws import Laplace, Law, Normal
 from maxpost.priors.joint import joint_term, marginal_root
 from maxpost.priors.matrices import PenaltyMatrix
-from maxpost.priors.terms import PriorTerm
+from maxpost.priors.terms import PenaltyTerm, PriorTerm
 from maxpost.solvers.roots import Root
 
 
@@ -79,7 +79,7 @@ class JointNormal:
         names = tuple(self.names[place] for place in places)
         return JointNormal(names, self.mean[chosen], marginal_root(self.root, chosen))
 
-    def term(self) -> PriorTerm:
+    def term(self) -> PenaltyTerm:
         return joint_term(self.mean, self.root)
 
     def __repr__(self) -> str:

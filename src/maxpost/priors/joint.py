@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
-from maxpost.priors.terms import PriorTerm, Quadratic
+from maxpost.priors.terms import PenaltyTerm, Quadratic
 from maxpost.solvers.addition import Matrix, MatrixTie, Tie, dense
 from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import dense_gram
@@ -19,7 +19,7 @@ from maxpost.solvers.roots import Root, triangular_inverse
 _LONG_ROW = 64
 
 
-def joint_term(mean: Array, root: Root) -> PriorTerm:
+def joint_term(mean: Array, root: Root) -> PenaltyTerm:
     """The negative log-density of the normal law whose covariance has this root."""
     if not root.is_dense and (found := _sparse_whitener(root)) is not None:
         return _WideQuadratic(_SparseRootTie(np.arange(len(mean)), found[0]), mean, 2 * found[1], root=root)

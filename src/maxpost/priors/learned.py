@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.priors.semidefinite import Semidefinite
-from maxpost.priors.terms import PriorTerm, Quadratic, Ridge
+from maxpost.priors.terms import PenaltyTerm, Quadratic, Ridge
 from maxpost.solvers.addition import Addition, RootTie
 
 
@@ -39,7 +39,7 @@ class LearnedTerm(ABC):
         """The first `logs`, where the data bend this much along each coefficient at dispersion 1."""
 
     @abstractmethod
-    def prior(self, logs: Array) -> PriorTerm | Ridge: ...
+    def prior(self, logs: Array) -> PenaltyTerm | Ridge: ...
 
     @abstractmethod
     def slopes(self, logs: Array) -> list[Addition]:

@@ -15,7 +15,7 @@ from maxpost.priors.assignment import Assignment
 from maxpost.priors.forms import ElasticNet, JointNormal
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.scores import ElasticNetTails, NormalScores
-from maxpost.priors.terms import LOG_TWO_PI, Independent, Placed, PriorTerm, Quadratic, Ridge
+from maxpost.priors.terms import LOG_TWO_PI, Independent, PenaltyTerm, Placed, Quadratic, Ridge
 from maxpost.solvers.addition import Addition, Tie
 
 
@@ -49,7 +49,7 @@ class Penalty:
                 flat.rate[places], flat.precision[places] = prior.l1, prior.l2
             elif isinstance(prior, JointNormal):
                 terms.append((places, prior.term()))
-            elif isinstance(prior, PriorTerm) and not prior.information_power:
+            elif isinstance(prior, PenaltyTerm) and not prior.information_power:
                 terms.append((places, prior))
             elif isinstance(prior, LearnedTerm):
                 raise InputError("Only mp.fit learns a penalty matrix's strength. State it here, as in strength=1.")
@@ -63,7 +63,7 @@ class Penalty:
                 )
         return cls(flat.centre, flat.precision, flat.rate, tuple(terms))
 
-    def plus(self, places: IntArray, term: PriorTerm | Ridge) -> Self:
+    def plus(self, places: IntArray, term: PenaltyTerm | Ridge) -> Self:
         if isinstance(term, Ridge):
             precision = self.precision.copy()
             precision[places] += term.precision
@@ -257,7 +257,7 @@ class Penalty:
         return replace(self, precision=precision, rate=np.zeros_like(self.rate), terms=tuple(terms))
 
 
-def _law_of(term: PriorTerm) -> Law | None:
+def _law_of(term: PenaltyTerm) -> Law | None:
     return term.density if isinstance(term, Independent) and isinstance(term.density, Law) else None
 
 

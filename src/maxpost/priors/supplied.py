@@ -9,7 +9,7 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array
 from maxpost.errors import InputError
 from maxpost.priors.semidefinite import Semidefinite
-from maxpost.priors.terms import PriorTerm
+from maxpost.priors.terms import PenaltyTerm, PriorTerm
 from maxpost.solvers.addition import Addition, Matrix, MatrixTie
 
 # The coefficients' units are not known, so derivatives are tried this far from the middle, each by several steps.
@@ -18,7 +18,7 @@ _AGREEMENT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Supplied(PriorTerm):
+class Supplied(PenaltyTerm):
     """`term` on so many coefficients. It is first called when it is first needed."""
 
     term: PriorTerm

@@ -17,12 +17,7 @@ NORMAL_IQR = 1.349
 
 
 class PriorTerm(ABC):
-    """A smooth negative log-prior of some of the coefficients. A subclass needs only `at`."""
-
-    is_quadratic: ClassVar[bool] = False
-    """Whether its curvature is constant, and bends nowhere downwards."""
-    information_power: ClassVar[float] = 0.0
-    """Its density is also multiplied by this power of the determinant of a regression's information."""
+    """Your own smooth negative log-prior, of the coefficients that `prior=` gives it. A subclass needs only `at`."""
 
     @abstractmethod
     def at(self, x: Array) -> tuple[float, Array, Any]:
@@ -35,6 +30,18 @@ class PriorTerm(ABC):
     def log_normaliser(self, size: int) -> float:
         """The log-density is this less the value. Without it there is no evidence."""
         return np.nan
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+
+class PenaltyTerm(PriorTerm):
+    """A term as a penalty holds it, with all that solvers and inferences may ask. Its Hessian is an `Addition`."""
+
+    is_quadratic: ClassVar[bool] = False
+    """Whether its curvature is constant, and bends nowhere downwards."""
+    information_power: ClassVar[float] = 0.0
+    """Its density is also multiplied by this power of the determinant of a regression's information."""
 
     def null_space(self, size: int) -> Array:
         """Orthonormal columns that span the directions along which the prior is flat."""
@@ -49,7 +56,7 @@ class PriorTerm(ABC):
         curvature: Addition = self.at(self.middle(size))[2]
         return curvature.positive()
 
-    def normal_scores(self) -> "PriorTerm | None":
+    def normal_scores(self) -> "PenaltyTerm | None":
         """Half the sum of squares of functions of the coefficients that are standard normal under it, if known."""
         return None
 
@@ -62,9 +69,6 @@ class PriorTerm(ABC):
         x, is_own = self.middle(size), np.arange(size) == own
         return -np.array([self.at(np.where(is_own, value, x))[0] for value in values])
 
-    def __repr__(self) -> str:
-        return type(self).__name__
-
 
 @dataclass(frozen=True, eq=False)
 class Ridge:
@@ -74,7 +78,7 @@ class Ridge:
 
 
 @dataclass(frozen=True, eq=False)
-class Quadratic(PriorTerm):
+class Quadratic(PenaltyTerm):
     """A joint normal prior, whose precision is `tie`. If that is singular, the prior is flat along `null`, and
     `log_determinant` leaves those directions out.
     """
@@ -112,7 +116,7 @@ class Quadratic(PriorTerm):
     def null_space(self, size: int) -> Array:
         return super().null_space(size) if self.null is None else self.null
 
-    def normal_scores(self) -> PriorTerm:
+    def normal_scores(self) -> PenaltyTerm:
         return self
 
     def drawn(self, generator: np.random.Generator, x: Array) -> Array:
@@ -135,7 +139,7 @@ class Quadratic(PriorTerm):
 
 
 @dataclass(frozen=True, eq=False)
-class Independent(PriorTerm):
+class Independent(PenaltyTerm):
     """Each coefficient has the same smooth law."""
 
     density: Law | NormalScores
@@ -156,7 +160,7 @@ class Independent(PriorTerm):
         lower, upper = self.density.quantile(np.array([0.25, 0.75]))
         return Addition(np.full(size, (NORMAL_IQR / (upper - lower)) ** 2))
 
-    def normal_scores(self) -> PriorTerm:
+    def normal_scores(self) -> PenaltyTerm:
         return Independent(NormalScores(self.density)) if isinstance(self.density, Law) else self
 
     def drawn(self, generator: np.random.Generator, x: Array) -> Array:
@@ -168,7 +172,7 @@ class Independent(PriorTerm):
 
 
 @dataclass(frozen=True)
-class Jeffreys(PriorTerm):
+class Jeffreys(PenaltyTerm):
     """The prior `"jeffreys"`: the root of the determinant of the information."""
 
     information_power: ClassVar[float] = 0.5
@@ -177,5 +181,5 @@ class Jeffreys(PriorTerm):
         return 0.0, np.zeros(len(x)), Addition(np.zeros(len(x)))
 
 
-Placed = tuple[IntArray, PriorTerm]
+Placed = tuple[IntArray, PenaltyTerm]
 """A term, after the places of its coefficients among all."""
