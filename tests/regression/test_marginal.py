@@ -300,6 +300,20 @@ def test_the_limits_of_a_scale_are_exact_in_a_balanced_design():
     np.testing.assert_allclose(found.loc["sd(C(g))"], [sd, total * np.sqrt(2 / 7) / (2 * sd), *limits], rtol=1e-7)
 
 
+def test_the_error_of_a_scale_among_binary_rows_is_that_of_the_evidence():
+    table = crossed("binomial", 300, (60, 1), (1.2, 0))
+    sd, se, *_ = mp.fit("y ~ g", table, prior="auto").auxiliary.loc["sd(g)"]
+    design = with_ones(indicators(table.g))
+    size = design.shape[1] - 1
+
+    def objective(each):
+        precision = np.diag(np.r_[0, np.full(size, each**-2)])
+        return laplace("binomial", "logit", design, table.y.to_numpy(), precision) + size * np.log(each)
+
+    bend = (objective(sd + 0.01) - 2 * objective(sd) + objective(sd - 0.01)) / 0.01**2
+    assert se == pytest.approx(bend**-0.5, rel=2e-3)
+
+
 def test_a_scale_of_0_is_an_answer():
     y = np.random.default_rng(0).normal(size=(8, 5))
     y -= 0.7 * y.mean(axis=1, keepdims=True)

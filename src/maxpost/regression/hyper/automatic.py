@@ -48,8 +48,8 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, {})
         return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
     fitted, search = _by_evidence(problem, plan.penalty, [*matrices.values(), *pools], noise, columns)
-    scales, note = search.errors(), _NOTE.format("the evidence")
-    if zero := [name for name, scale in scales.items() if scale.estimate == 0]:
+    note = _NOTE.format("the evidence")
+    if zero := list(compress(search.marginal.names, search.is_zero)):
         note += (
             f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."
         )
@@ -60,7 +60,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         )
     logs = {key: search.logs[span] for key, span in zip(matrices, search.marginal.spans, strict=False)}
     prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, logs)
-    return fitted, Chosen(prior, note, plan.penalty.covered, scales.copy)
+    return fitted, Chosen(prior, note, plan.penalty.covered, search.errors)
 
 
 def _with_copies_together(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, columns: Columns) -> Fitted:

@@ -46,8 +46,8 @@ class Chosen(NamedTuple):
     note: str
     stated: BoolArray
     """The coefficients under the prior's other, stated parts."""
-    scales: Callable[[], Mapping[str, Auxiliary]] = dict
-    """For `fit.auxiliary`. It may read the rows."""
+    scales: Callable[[bool], Mapping[str, Auxiliary]] | None = None
+    """For `fit.auxiliary`. Its errors are better if it is told that it may read the rows."""
 
 
 def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:

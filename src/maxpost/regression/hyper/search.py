@@ -84,10 +84,15 @@ class ScaleSearch:
                 * self.marginal.has_dispersion
             ) from None
 
-    def errors(self) -> dict[str, Auxiliary]:
+    @property
+    def is_zero(self) -> BoolArray:
+        assert self._optimum is not None
+        return self._optimum.is_zero
+
+    def errors(self, may_refit: bool) -> dict[str, Auxiliary]:
         assert self._optimum is not None
         assert self._confounded is not None
-        return scale_errors(self._optimum, self._confounded | self.unbounded)
+        return scale_errors(self._optimum, self._confounded | self.unbounded, may_refit)
 
     def _start(self, descent: "_Descent", problem: Problem) -> None:
         """The first step is MacKay's: it takes the rows' curvatures as fixed, which saves a pass. Where an inverse

@@ -154,16 +154,19 @@ def _auxiliary(refits: Refits, cov_kind: str | None, df: float, chosen: Chosen |
     fitted, is_sandwich = refits.fitted, cov_kind not in (None, "model")
     dispersion = (not fitted.is_exact) * fitted.solution.posterior.dispersion if _estimates_dispersion(fitted) else None
     estimates = known_without_rows(fitted.solution, fitted.noise.estimated, dispersion)
+    scales = chosen.scales if chosen else None
+    estimates = {**estimates, **(scales(False) if scales else {})}
+    refits_scales = bool(scales and cov_kind and not fitted.solution.problem.family.is_quadratic)
 
     def with_errors() -> Mapping[str, Auxiliary]:
-        found = estimates | dict(chosen.scales() if chosen else {})
+        found = estimates | dict(scales(True) if scales and refits_scales else {})
         for name in fitted.noise.estimated if cov_kind else ():
             found |= held_errors(refits, name, is_sandwich)
         if cov_kind and dispersion and np.isfinite(df):
             found |= dispersion_errors(fitted.solution, df, is_sandwich)
         return found
 
-    reads_columns = bool(cov_kind and fitted.noise.estimated) or bool(is_sandwich and dispersion)
+    reads_columns = bool(cov_kind and fitted.noise.estimated) or bool(is_sandwich and dispersion) or refits_scales
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
 
 
