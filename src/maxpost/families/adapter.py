@@ -145,8 +145,8 @@ class UserFamily(JointFamily):
         eta = start[:, None] + shift
         self._refuse_kink(y, eta)
         self.verify(y, eta)
-        bends = self.terms(y, eta).observed[0, 0]
-        typical = float(np.nansum(np.abs(bends) * weights) / weights.sum())
+        seconds = self.terms(y, eta).observed[0, 0]
+        typical = float(np.nansum(np.abs(seconds) * weights) / weights.sum())
         return replace(self, start=tuple(start.tolist()), typical=typical if 0 < typical < np.inf else 1.0)
 
     def _refuse_kink(self, y: Array, eta: Array) -> None:
@@ -217,14 +217,14 @@ class UserFamily(JointFamily):
         # In steps, all the derivatives are in nats.
         units = np.outer(steps[:, 0], steps[:, 0])[..., None]
         slope_size = np.abs(found.slope[:, known]).mean(axis=1, keepdims=True) + np.abs(found.slope)
-        bend_size = np.abs(found.observed * units)[..., known].mean() / units + np.abs(found.observed)
+        curvature_size = np.abs(found.observed * units)[..., known].mean() / units + np.abs(found.observed)
         for mine, theirs, allowed in (
             (
                 found.slope,
                 written.slope,
                 _SLOPE_TOLERANCE * slope_size + 1e-12 * (1 + np.abs(found.loss)) / steps[:, :1],
             ),
-            (found.observed, written.observed, _CURVATURE_TOLERANCE * bend_size),
+            (found.observed, written.observed, _CURVATURE_TOLERANCE * curvature_size),
         ):
             if (wrong := ~(np.abs(mine - theirs) <= allowed) & known).any():
                 *own, row = np.argwhere(wrong)[0].tolist()

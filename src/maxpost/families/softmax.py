@@ -105,13 +105,13 @@ class Softmax(RowFamily):
 
     def hessian_product(self, curvature: Array, change: Array) -> Array:
         moved = self._own(curvature) * change
-        bent: Array = moved - self._own(curvature) * moved.sum(axis=0)
+        product: Array = moved - self._own(curvature) * moved.sum(axis=0)
         if len(rows := _certain_rows(curvature)):
             # Changes count from the certain class's, whose own then adds nothing to their mean.
             certain, changes = curvature[:, rows], np.pad(change[:, rows], ((int(self.reference), 0), (0, 0)))
             changes -= changes[certain.argmax(axis=0), np.arange(len(rows))]
-            bent[:, rows] = self._own(certain * (changes - (certain * changes).sum(axis=0)))
-        return bent
+            product[:, rows] = self._own(certain * (changes - (certain * changes).sum(axis=0)))
+        return product
 
     def pair(self, curvature: Array, first: int, second: int) -> Array:
         own = self._own(curvature)

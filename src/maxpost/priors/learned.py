@@ -116,8 +116,8 @@ class SummedMatrices(ScaledMatrix):
 
     def shares(self, logs: Array, x: Array) -> list[Array]:
         pieces, upper = self._factored(logs)
-        pulls = (piece.T @ (root @ x) for piece, root in zip(pieces, self._roots(logs), strict=True))
-        return [self._axes @ solve_triangular(upper, pull) for pull in pulls]
+        slopes = (piece.T @ (root @ x) for piece, root in zip(pieces, self._roots(logs), strict=True))
+        return [self._axes @ solve_triangular(upper, slope) for slope in slopes]
 
     @cached_property
     def _axes(self) -> Array:

@@ -162,8 +162,8 @@ def _strongest(null: Solution, shape: Penalty) -> float:
         strongest = strongest_that_matters(null, shape.rate, places) * (1 + 1e-11)
     else:
         # A normal prior holds nothing exactly. This one leaves the best coefficient a tenth of a nat to gain.
-        pulls = gradients_at(null.problem.only(None), [null])[0, places]
-        strongest = 5 * float(np.max(pulls**2 / shape.precision[places]))
+        ratios = gradients_at(null.problem.only(None), [null])[0, places]
+        strongest = 5 * float(np.max(ratios**2 / shape.precision[places]))
     if not strongest > 0:
         raise InputError("No penalised column explains anything of the response, so every prior gives the same fit.")
     return strongest
@@ -188,14 +188,14 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
     while len(rows) < len(strengths):
         ahead = strengths[len(rows) :][:_STEPS_A_CHECK]
         chosen |= needed_columns(on_all_columns(last), shape, whole.basis)
-        pulls = gradient_ratios(gradient, _scaled(shape, ahead[-1]), whole.basis)
-        chosen = widened(chosen, pulls, max(100, int(chosen.sum())))
+        ratios = gradient_ratios(gradient, _scaled(shape, ahead[-1]), whole.basis)
+        chosen = widened(chosen, ratios, max(100, int(chosen.sum())))
         posterior = replace(null.posterior, problem=whole.only(np.flatnonzero(chosen)), rank_checked=True)
         found = _steps(posterior, last, shape, ahead)
         for solution, gradient in zip(found, gradients_at(whole, found), strict=True):
-            pulls = greatest_gradient_ratios(gradient, solution, whole)
-            if (pulls[~chosen] > 1).any():
-                chosen = widened(chosen, pulls, 100) & (solution is found[0])
+            ratios = greatest_gradient_ratios(gradient, solution, whole)
+            if (ratios[~chosen] > 1).any():
+                chosen = widened(chosen, ratios, 100) & (solution is found[0])
                 break
             rows.append(solution.values)
             last = solution

@@ -142,8 +142,8 @@ class MatrixTie(Tie):
 
     def root(self) -> Array:
         sizes = np.sqrt(np.where(self.diagonal == 0, 1, np.abs(self.diagonal)))
-        bends, axes = np.linalg.eigh(dense(self.entries) / np.outer(sizes, sizes))
-        root: Array = np.sqrt(np.abs(bends))[:, None] * axes.T * sizes
+        eigenvalues, axes = np.linalg.eigh(dense(self.entries) / np.outer(sizes, sizes))
+        root: Array = np.sqrt(np.abs(eigenvalues))[:, None] * axes.T * sizes
         return root
 
     def scaled(self, factor: float) -> Self:
@@ -192,9 +192,9 @@ class Addition(NamedTuple):
         product = self.diagonal * vector
         square = float(vector @ product)
         for tie in self.ties:
-            own, pull = tie.square_and_product(vector[tie.places])
+            own, own_product = tie.square_and_product(vector[tie.places])
             square += own
-            product[tie.places] += pull
+            product[tie.places] += own_product
         return square, product
 
     def among(self, places: IntArray, size: int) -> "Addition":

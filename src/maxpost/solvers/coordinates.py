@@ -61,7 +61,7 @@ def _sweeps(
 ) -> float:
     width, is_coupled, origin = len(starts) - 1, len(diagonal) > 1, place.copy()
     moved, shared = np.zeros(diagonal.shape), np.zeros(diagonal.shape[1])
-    bends = np.full(len(place), -1.0)
+    curvatures = np.full(len(place), -1.0)
     total, count, state, mean_move = 0.0, len(movable), 1, 0.0
     for _ in range(_MAX_SWEEPS):
         gain, kept, is_whole = 0.0, 0, count == len(movable)
@@ -81,15 +81,17 @@ def _sweeps(
                 continue
             movable[turn], movable[kept] = movable[kept], entry
             kept += 1
-            if bends[entry] < 0:
-                bends[entry] = ridge[entry]
+            if curvatures[entry] < 0:
+                curvatures[entry] = ridge[entry]
                 for at in range(starts[column], starts[column + 1]):
-                    bends[entry] += values[at] ** 2 * (diagonal[own, rows[at]] - outer[own, rows[at]] ** 2)
-                bends[entry] = max(bends[entry] - weight * means[entry] ** 2, 1e-9 * bends[entry], 1e-300)
-            aim = place[entry] - slope / bends[entry]
-            change = np.sign(aim) * max(abs(aim) - rate[entry] / bends[entry], 0.0) - place[entry]
+                    curvatures[entry] += values[at] ** 2 * (diagonal[own, rows[at]] - outer[own, rows[at]] ** 2)
+                curvatures[entry] = max(
+                    curvatures[entry] - weight * means[entry] ** 2, 1e-9 * curvatures[entry], 1e-300
+                )
+            aim = place[entry] - slope / curvatures[entry]
+            change = np.sign(aim) * max(abs(aim) - rate[entry] / curvatures[entry], 0.0) - place[entry]
             kink = abs(place[entry] + change) - abs(place[entry])
-            gain -= change * (slope + bends[entry] * change / 2) + rate[entry] * kink
+            gain -= change * (slope + curvatures[entry] * change / 2) + rate[entry] * kink
             place[entry] += change
             mean_move += change * means[entry]
             for at in range(starts[column], starts[column + 1]):
@@ -97,9 +99,9 @@ def _sweeps(
                 if is_coupled:
                     shared[rows[at]] += change * values[at] * outer[own, rows[at]]
         total += gain
-        is_settled = not gain > _ENOUGH * total
-        if is_settled and is_whole:
+        has_converged = not gain > _ENOUGH * total
+        if has_converged and is_whole:
             break
         # Until those off their kinks have settled, the others are left out.
-        count = len(movable) if is_settled else kept
+        count = len(movable) if has_converged else kept
     return total

@@ -32,39 +32,39 @@ def fixed_point(update: Callable[[float], float], start: float, lower: float, up
 
     The secant method is quick, and bracketing is sure. An update that jumps across its fixed point ends at the jump.
     """
-    pulls: dict[float, float] = {}
+    residuals: dict[float, float] = {}
 
     def bounded(x: float) -> float:
         return min(max(x, lower), upper)
 
-    def pull_at(x: float) -> float:
-        if x not in pulls:
+    def residual_at(x: float) -> float:
+        if x not in residuals:
             if isnan(updated := update(x)):
                 raise StalledError("A scale's update is not a number.")
-            pulls[x] = bounded(updated) - x
-        return pulls[x] if abs(pulls[x]) > tolerance else 0.0
+            residuals[x] = bounded(updated) - x
+        return residuals[x] if abs(residuals[x]) > tolerance else 0.0
 
     x, last = bounded(start), None
     for _ in range(_SECANT_STEPS):
-        if x in pulls:
+        if x in residuals:
             break
-        step = pull = pull_at(x)
-        if not pull or (last is not None and abs(pulls[last]) <= abs(pull) < _ROUNDING):
+        step = residual = residual_at(x)
+        if not residual or (last is not None and abs(residuals[last]) <= abs(residual) < _ROUNDING):
             return x
-        if last is not None and pull * (x - last) > 0 and abs(pull) > 0.9 * abs(pulls[last]):
+        if last is not None and residual * (x - last) > 0 and abs(residual) > 0.9 * abs(residuals[last]):
             # A scale on its way to a bound is pulled evenly, and gives the secant nothing to aim at.
             step += _within(2 * (x - last), _LONGEST_LEAP)
-        elif last is not None and (pulls[last] - pull) * (x - last) > 0:
-            step *= (x - last) / (pulls[last] - pull)
-        x, last = bounded(x + _within(step, max(_LONGEST_LEAP, abs(pull)))), x
+        elif last is not None and (residuals[last] - residual) * (x - last) > 0:
+            step *= (x - last) / (residuals[last] - residual)
+        x, last = bounded(x + _within(step, max(_LONGEST_LEAP, abs(residual)))), x
 
-    x = min(pulls, key=lambda each: abs(pulls[each]))
-    reach = 2 * pull_at(x)
-    while pull_at(x) and (far := bounded(x + reach)) != x:
-        if pull_at(far) * pull_at(x) < 0:
+    x = min(residuals, key=lambda each: abs(residuals[each]))
+    reach = 2 * residual_at(x)
+    while residual_at(x) and (far := bounded(x + reach)) != x:
+        if residual_at(far) * residual_at(x) < 0:
             from scipy.optimize import brentq
 
-            x = float(brentq(pull_at, x, far, xtol=tolerance))
+            x = float(brentq(residual_at, x, far, xtol=tolerance))
             break
         x, reach = far, _within(4 * reach, _LONGEST_LEAP)
     update(x)

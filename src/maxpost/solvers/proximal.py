@@ -28,36 +28,36 @@ def proximal_step(
     place = np.where(on_kink(x, rate, centre), 0, x - centre)
     # The step is summed apart from the place, whose rounding a large curvature would turn into slopes.
     step = np.zeros(len(x))
-    slope, gain, settled = gradient, 0.0, False
+    slope, gain, has_converged = gradient, 0.0, False
     for turn in range(50 + 4 * len(x)):
         signs = np.sign(place) * kinked
         active = movable & ((place != 0) | ~kinked)
-        if settled or turn == 0:
+        if has_converged or turn == 0:
             newcomers = _newcomers(movable & ~active, slope, rate, curvature.diagonal, int(active.sum()))
-            if settled and not newcomers.any():
+            if has_converged and not newcomers.any():
                 break
             signs[newcomers] = -np.sign(slope[newcomers])
             active |= newcomers
         move = _face_step(curvature, slope + rate * signs, active, signs * (place == 0))
         advance = _advance(curvature, place, slope, rate, signs, move)
         if advance is None:
-            if settled:
+            if has_converged:
                 break
-            settled = True
+            has_converged = True
             continue
-        change, slope, fall, settled = advance
+        change, slope, fall, has_converged = advance
         place, step, gain = place + change, step + change, gain + fall
-        if settled and fall < 1e-12 * gain:
+        if has_converged and fall < 1e-12 * gain:
             break
     return Step(np.where(kinked & (place == 0), centre - x, step), gain)
 
 
-def _newcomers(resting: BoolArray, slope: Array, rate: Array, bends: Array, n_active: int) -> BoolArray:
+def _newcomers(resting: BoolArray, slope: Array, rate: Array, diagonal: Array, n_active: int) -> BoolArray:
     """The parameters that most want to leave their kink; at most doubling the active set."""
     eager = resting & (np.abs(slope) > rate * (1 + 1e-12))
     most = max(_FEWEST_NEWCOMERS, n_active)
     if len(places := np.flatnonzero(eager)) > most:
-        gains = (np.abs(slope[places]) - rate[places]) ** 2 / np.maximum(bends[places], 1e-300)
+        gains = (np.abs(slope[places]) - rate[places]) ** 2 / np.maximum(diagonal[places], 1e-300)
         eager[places[np.argpartition(-gains, most)[most:]]] = False
     return eager
 
@@ -83,8 +83,8 @@ def _advance(
     for length in (1.0, *ordered[ranks], *ordered[:1]):
         change, stopped = length * move, crossing[reaches <= length]
         change[stopped] = -place[stopped]
-        bend = curvature.product(change)
-        fall = -float((slope + rate * signs + bend / 2) @ change)
+        product = curvature.product(change)
+        fall = -float((slope + rate * signs + product / 2) @ change)
         if fall > 0:
-            return change, slope + bend, fall, len(crossing) == 0
+            return change, slope + product, fall, len(crossing) == 0
     return None

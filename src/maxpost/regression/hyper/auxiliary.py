@@ -32,26 +32,28 @@ _LONGEST_STEP, _BEYOND_TRIALS = 1.5, 20.0
 _RUNAWAY_STEP = 0.1
 _HERMITE_STEPS = 64
 
-Settle = Callable[[Solution], Solution]
+EstimateScales = Callable[[Solution], Solution]
 
 
-def with_auxiliary(solution: Solution, names: tuple[str, ...], settle: Settle | None, *, certify: bool) -> Solution:
-    """With the parameter of that name at its best. `settle` estimates the prior's scales while it is held."""
+def with_auxiliary(
+    solution: Solution, names: tuple[str, ...], estimate_scales: EstimateScales | None, *, certify: bool
+) -> Solution:
+    """With the parameter of that name at its best. `estimate_scales` estimates the prior's scales while it is held."""
     [name] = names
     parameter = _Parameter(name, solution.problem, certify)
     start = parameter.off_limit(solution)
-    if start is None and settle is not None:
+    if start is None and estimate_scales is not None:
         # The scales take up some of the spread, or give some back, so the question is asked again.
-        solution = settle(parameter.at_limit(solution))
+        solution = estimate_scales(parameter.at_limit(solution))
         start = parameter.off_limit(solution)
     if start is None:
         return parameter.at_limit(solution)
     # Jeffreys' prior and learned scales depend on the parameter, but do not bear on it: there is no joint objective.
-    if settle is None and not solution.posterior.penalty.information_power:
+    if estimate_scales is None and not solution.posterior.penalty.information_power:
         with suppress(StalledError):
             if (found := parameter.jointly(start)) is not None:
                 return found
-    return parameter.by_turns(start, settle)
+    return parameter.by_turns(start, estimate_scales)
 
 
 class _Parameter:
@@ -111,19 +113,21 @@ class _Parameter:
             preconditioner=start.as_preconditioner() if is_same else None,
             certify=self._certify,
         )
-        slope, bend = self._derivatives(found)
-        return found if slope**2 <= bend * PROMISED_NATS * problem.lightness else None
+        slope, curvature = self._derivatives(found)
+        return found if slope**2 <= curvature * PROMISED_NATS * problem.lightness else None
 
-    def by_turns(self, solution: Solution, settle: Settle | None) -> Solution:
+    def by_turns(self, solution: Solution, estimate_scales: EstimateScales | None) -> Solution:
         """The value at which a Newton step is 0, once all else has been fitted to it."""
 
         def update(value: float) -> float:
             nonlocal solution
             if self._certify or value != self._value(solution):
                 solution = solve_again(solution, problem=self._held(solution.problem, value), certify=self._certify)
-            solution = settle(solution) if settle else solution
-            slope, bend = self._derivatives(solution)
-            return float(value - (np.clip(slope / bend, -_LONGEST_STEP, _LONGEST_STEP) if bend > 0 else np.sign(slope)))
+            solution = estimate_scales(solution) if estimate_scales else solution
+            slope, curvature = self._derivatives(solution)
+            return float(
+                value - (np.clip(slope / curvature, -_LONGEST_STEP, _LONGEST_STEP) if curvature > 0 else np.sign(slope))
+            )
 
         problem, (first, *_, last) = solution.problem, self._trials
         lower, upper = sorted([first - np.sign(last - first) * _BEYOND_TRIALS, last])
@@ -134,8 +138,8 @@ class _Parameter:
 
     def _derivatives(self, solution: Solution) -> tuple[float, float]:
         at = partial(derivatives_at, self._freed, solution.beta, np.array([self._value(solution)]))
-        _, slope, bend, _ = solution.problem.batches.total(at)[0][:, 0]
-        return slope, bend
+        _, slope, curvature, _ = solution.problem.batches.total(at)[0][:, 0]
+        return slope, curvature
 
 
 @np.errstate(all="ignore")

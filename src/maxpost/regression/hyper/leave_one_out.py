@@ -94,9 +94,9 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     precision = np.zeros(len(penalty.precision))
     precision[pool.places] = penalty.precision[pool.places]
     own, root = problem.basis.curvature(Addition(precision)), _root(iterate)
-    pull = own.product(solution.beta)
+    prior_gradient = own.product(solution.beta)
     if not problem.family.is_quadratic:
-        drift = iterate.factor.solve(pull)
+        drift = iterate.factor.solve(prior_gradient)
         [squares] = problem.batches.total(partial(_squared_changes, drift))
         spread = np.sqrt(squares / problem.totals.weight)
         ratios = {
@@ -108,7 +108,7 @@ def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> 
     # In the axes that diagonalise both curvatures, another strength only rescales each axis.
     shares, axes = np.linalg.eigh(own.turned(root))
     root, spectra = root @ axes, 1 / (1 + changes * np.clip(shares, 0, 1))
-    betas = solution.beta - (changes * spectra * (pull @ root)) @ root.T
+    betas = solution.beta - (changes * spectra * (prior_gradient @ root)) @ root.T
     return dict(zip(ratios, _losses(iterate, betas, root, spectra), strict=True))
 
 
@@ -201,9 +201,9 @@ def _shift(batch: Batch, y: Array, eta: Array, variances: Array) -> Array:
     if not family.shape:
         left = 1 - variances[0, 0] * terms.expected
         return np.where(left > 0, variances[0, 0] * terms.slope / left, np.nan)
-    bent = np.array([family.hessian_product(terms.expected, row) for row in variances])
-    pulled = np.einsum("kln,ln->nk", variances, terms.slope)
+    leverages = np.array([family.hessian_product(terms.expected, row) for row in variances])
+    steps = np.einsum("kln,ln->nk", variances, terms.slope)
     try:
-        return np.linalg.solve(np.eye(len(bent)) - bent.transpose(2, 0, 1), pulled[..., None])[..., 0].T
+        return np.linalg.solve(np.eye(len(leverages)) - leverages.transpose(2, 0, 1), steps[..., None])[..., 0].T
     except np.linalg.LinAlgError:
         return np.full_like(eta, np.nan)

@@ -90,16 +90,16 @@ class Evaluation:
         is_variance = marginal.is_variance[: len(self.df)]
         self.df = np.where(is_variance, np.maximum(np.abs(self.df), _LEAST_DF_SHARE * self.ranks), self.df)
 
-        squares, pulls = zip(*(slope.square_and_product(solution.beta) for slope in traces.slopes), strict=True)
+        squares, products = zip(*(slope.square_and_product(solution.beta) for slope in traces.slopes), strict=True)
         shares = [
             traces.placed(term, each) for term, own in terms for each in term.shares(own, solution.values[term.places])
         ]
         self.squares = np.array(squares)
-        self.moves, self._bends = traces.solve(np.array(pulls).T), traces.information(np.array(shares).T)
+        self.moves, self._gram = traces.solve(np.array(products).T), traces.information(np.array(shares).T)
         if marginal.has_dispersion:
             self._add_dispersion(traces, float((self.ranks - self.df)[is_variance].sum()) + traces.of(from_stated))
         self.gradient, correction = (self.df - self.squares) / 2, 0.0
-        following = slice(0, len(pulls))  # Pearson's dispersion ignores how the curvature follows the mode
+        following = slice(0, len(products))  # Pearson's dispersion ignores how the curvature follows the mode
         if not problem.family.is_quadratic and not is_rough:
             slope = traces.curvature_slope() / posterior.dispersion
             self.gradient[following] += slope @ self.moves[:, following] / 2
@@ -152,12 +152,12 @@ class Evaluation:
         It grows with each sum of squares. Scaled to the expected ones, it is Fisher's for a balanced design, where
         one step in the variances reaches the optimum.
         """
-        is_variance, own = self.marginal.is_variance, self._bends.diagonal()
+        is_variance, own = self.marginal.is_variance, self._gram.diagonal()
         expected = own * np.where(is_variance & (self.squares > 0), self.df / self.squares, 1)
         # Fisher's is at least the second, by the Cauchy-Schwarz inequality.
         expected = np.maximum(expected, is_variance * self.df**2 / self.totals)
         ratios = np.sqrt(np.where(own > 0, expected / own, 0))
-        information: Array = self._bends * np.outer(ratios, ratios) / 2
+        information: Array = self._gram * np.outer(ratios, ratios) / 2
         np.fill_diagonal(information, expected / 2)
         return information
 
@@ -165,10 +165,10 @@ class Evaluation:
         iterate, solution = self._iterate, self.solution
         basis, n, dispersion = solution.problem.basis, solution.problem.totals.n, solution.posterior.dispersion
         sums = solution.problem.likelihood.sums(solution.beta) if solution.problem.family.is_quadratic else iterate.sums
-        pull, squares = -sums.gradient / dispersion, sums.pearson / dispersion
-        move = -traces.solve(pull[:, None])
-        across = pull @ self.moves
-        self._bends = np.block([[self._bends, across[:, None]], [across, squares + pull @ move]])
+        score, squares = -sums.gradient / dispersion, sums.pearson / dispersion
+        move = -traces.solve(score[:, None])
+        across = score @ self.moves
+        self._gram = np.block([[self._gram, across[:, None]], [across, squares + score @ move]])
         self.df = np.r_[self.df, max(abs(n - basis.n_free + from_prior), _LEAST_DF_SHARE * n)]
         self.squares, self.ranks, self.moves = (
             np.r_[self.squares, squares],

@@ -61,8 +61,8 @@ class Traces(ABC):
         Each is split into the part e that a fit recovers and the rest d. Then it is eᵀQe + dᵀ(A − Q)d, in which
         nothing cancels, however strong or weak Q is, and a solve's error counts only by its square.
         """
-        bends = self._columns(self._by_the_rest, vectors)
-        recovered = self.solve(bends)
+        products = self._columns(self._by_the_rest, vectors)
+        recovered = self.solve(products)
         rest = vectors - recovered
         gram = recovered.T @ self._columns(self._by_learned, recovered) + rest.T @ self._columns(
             self._by_the_rest, rest

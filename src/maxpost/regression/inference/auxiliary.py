@@ -77,14 +77,16 @@ def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxil
     se, allowance = nan, 1.0
     if estimate != problem.family.limits[name]:
         own = link.of_mean(np.array([estimate]))
-        bend = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
-        se = model_se = bend**-0.5 if bend > 0 else nan
+        curvature = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
+        se = model_se = curvature**-0.5 if curvature > 0 else nan
         if is_sandwich:
             seen, own_df = _sandwich(solution, partial(_held_scores, freed, own[0]))
-            se = sqrt(seen) / bend
+            se = sqrt(seen) / curvature
             allowance = _allowance((se / model_se) ** 2, own_df)
         # The adjustment's slope is at most half the parameters.
-        reach = min(_REACH * model_se * sqrt(allowance) + allowance * spent / (2 * bend), 1) * np.linspace(-1.5, 1.5, 4)
+        reach = min(_REACH * model_se * sqrt(allowance) + allowance * spent / (2 * curvature), 1) * np.linspace(
+            -1.5, 1.5, 4
+        )
         values = np.append(values[: 0 if model_se < _NEARLY_NORMAL and reach[-1] < 1 else None], own + reach)
         se *= abs(float(link.jet(own, "mean").first[0]))
     values = np.unique(values[np.isfinite(values)])

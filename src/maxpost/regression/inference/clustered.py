@@ -214,18 +214,18 @@ def _cluster_scores(beta: Array, thin: BoolArray, batch: Batch) -> tuple[Any, ..
     """For each way, the scores of the other columns and of the thin ones; and the size of the residuals."""
     responses, terms, layout = batch.responses, batch.terms(beta), batch.coordinates
     slopes = np.atleast_2d(terms.slope)
-    pulls, few = responses.weighted(slopes), batch.only(np.flatnonzero(~thin)) if thin.any() else batch
+    row_scores, few = responses.weighted(slopes), batch.only(np.flatnonzero(~thin)) if thin.any() else batch
     many, sums = batch.block.select(np.flatnonzero(thin)).pieces if thin.any() else (), []
     places = layout.table(np.arange(layout.size, dtype=np.int32), -1)[:, thin]
     assert responses.rows.cluster is not None
     for way in (0,) if responses.rows.cluster.shape[1] == 1 else (0, 1, BOTH_WAYS):
         distinct, clusters = indicator(keys := cluster_keys(responses.rows, way))
-        table = np.array([few.block.cross(clusters, pull) for pull in pulls[: len(layout.columns)]])
-        rows = few.coordinates.flat(np.moveaxis(table, -1, 0), clusters.rmatvec(pulls[len(layout.columns) :]).T)
+        table = np.array([few.block.cross(clusters, score) for score in row_scores[: len(layout.columns)]])
+        rows = few.coordinates.flat(np.moveaxis(table, -1, 0), clusters.rmatvec(row_scores[len(layout.columns) :]).T)
         cells = [
-            entries_of(keys, part, own[columns], pull)
+            entries_of(keys, part, own[columns], score)
             for columns, part in many
-            for own, pull in zip(places, pulls, strict=False)
+            for own, score in zip(places, row_scores, strict=False)
         ]
         sums.append((KeyedRows([(distinct, rows)]), KeyedEntries(layout.size, cells)))
     return *sums, residual_size(batch, slopes, terms.expected)

@@ -180,9 +180,9 @@ class _Score:
             return penalty.value(solution.values)
 
         def objective(beta: Array) -> Point:
-            bend = self._information.product(beta - iterate.beta)
-            change = float((self._slope + bend / 2) @ (beta - iterate.beta))
-            sums = iterate.sums._replace(loss=change, gradient=self._slope + bend)
+            product = self._information.product(beta - iterate.beta)
+            change = float((self._slope + product / 2) @ (beta - iterate.beta))
+            sums = iterate.sums._replace(loss=change, gradient=self._slope + product)
             model = Iterate(scored, beta, sums, self._information, None)
             return Point(model.value, model.step)
 

@@ -70,22 +70,22 @@ def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[Norma
     middle, spread = _middles_and_spreads(penalty, places)
     # A mode far out in a prior's tail shows that the prior is wider there.
     precision = 1 / (spread * np.maximum(spread, np.abs(values[places] - middle)))
-    least, pull = _LEAST_PRECISION * precision, np.zeros(len(places))
+    least, natural_mean = _LEAST_PRECISION * precision, np.zeros(len(places))
     sweeps = 1 if not len(places) or len(iterate.beta) > _MOST_SWEPT else _SWEEPS
     for sweep in range(sweeps):
         normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy())
-        normal.centre[places], normal.precision[places] = middle + pull / precision, precision
+        normal.centre[places], normal.precision[places] = middle + natural_mean / precision, precision
         found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate).without_laws(), iterate)
         mean, variance = found.mean[places] - middle, found.sd[places] ** 2
         outside = np.maximum(1 / variance - precision, 1e-9 / variance)
-        cavities = Cavities(middle + mean + (precision * mean - pull) / outside, outside**-0.5)
+        cavities = Cavities(middle + mean + (precision * mean - natural_mean) / outside, outside**-0.5)
         if sweep == sweeps - 1:
             break
         grid, masses = _on_grid(penalty, places, cavities, np.inf, values[places])
         points = (grid[:, 1:] + grid[:, :-1]) / 2 - middle[:, None]
         mean = np.vecdot(masses, points)
         wanted = np.maximum(1 / np.vecdot(masses, (points - mean[:, None]) ** 2) - outside, least)
-        pull += _DAMPING * (wanted * mean + outside * (mean + middle - cavities.centre) - pull)
+        natural_mean += _DAMPING * (wanted * mean + outside * (mean + middle - cavities.centre) - natural_mean)
         precision += _DAMPING * (wanted - precision)
     return found, cavities
 

@@ -121,9 +121,11 @@ def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores
     def objective(log: Array) -> Point:
         around = np.exp(log + np.array([-_LOG_STEP, 0, _LOG_STEP])).tolist()
         below, here, above = -at(around).log_probability
-        slope, bend = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
+        slope, curvature = (above - below) / (2 * _LOG_STEP), (above - 2 * here + below) / _LOG_STEP**2
         # Far from the optimum the bend fades, and would send a step out of range.
-        return dense_point(here, np.array([slope]), np.array([[max(bend, abs(slope) / 2)]]), 1e-13 * problem.totals.n)
+        return dense_point(
+            here, np.array([slope]), np.array([[max(curvature, abs(slope) / 2)]]), 1e-13 * problem.totals.n
+        )
 
     try:
         optimum = minimise(objective, np.log([pearson / problem.totals.n]), tolerance=1e-7 * problem.totals.n)

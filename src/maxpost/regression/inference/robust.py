@@ -47,15 +47,15 @@ class _Levers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Rare:
+class _SparseSum:
     """A sum to which few blocks add."""
 
     total: Any = None
 
-    def __add__(self, other: "_Rare") -> "_Rare":
+    def __add__(self, other: "_SparseSum") -> "_SparseSum":
         if self.total is None or other.total is None:
             return other if self.total is None else self
-        return _Rare(add_up([(self.total,), (other.total,)])[0])
+        return _SparseSum(add_up([(self.total,), (other.total,)])[0])
 
 
 class Robust(Sandwich):
@@ -127,7 +127,7 @@ def _row_sums(beta: Array, gram: Callable[[Batch, Pair], Any], levers: _Levers |
     family, responses, terms = batch.family, batch.responses, batch.terms(beta)
     slopes, strength = np.atleast_2d(terms.slope), 1.0 if responses.strength is None else responses.strength
     spread = residual_size(batch, slopes, terms.expected)
-    unseen = _Rare()
+    unseen = _SparseSum()
     followed_sums: Array | float = 0.0
     slot_sums: Array | float = 0.0
     if levers is not None:
@@ -136,7 +136,7 @@ def _row_sums(beta: Array, gram: Callable[[Batch, Pair], Any], levers: _Levers |
         variances = batch.covariances(levers.factor) * (strength * whole / levers.dispersion)
         slopes, leverage = _when_left_out(batch, slopes, terms.expected, variances)
         if (is_full := leverage > _FULL_LEVERAGE).any():
-            unseen = _Rare(gram(batch, lambda k, m: family.pair(terms.expected, k, m) * is_full))
+            unseen = _SparseSum(gram(batch, lambda k, m: family.pair(terms.expected, k, m) * is_full))
             slopes, leverage = np.where(is_full, 0, slopes), np.where(is_full, np.nan, leverage)
         if len(levers.influence) and len(rows := np.flatnonzero(leverage > LEAST_SHARE)):
             heavy = batch if len(rows) == len(leverage) else Batch.of(responses.rows.take(rows), family, levers.basis)
@@ -195,8 +195,8 @@ def _moments(batch: Batch, shares: Array, moves: Array, leverage: Array) -> Arra
 
 def _followed_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Array, influence: Array) -> Array:
     sums = []
-    for changes, bent in influences(batch, curvature, influence):
-        shares, moves = np.einsum("ckn,ckn->cn", changes, bent), np.einsum("ckn,kn->cn", changes, slopes)
+    for changes, products in influences(batch, curvature, influence):
+        shares, moves = np.einsum("ckn,ckn->cn", changes, products), np.einsum("ckn,kn->cn", changes, slopes)
         sums.append(batch.responses.count(_moments(batch, shares, moves, leverage).reshape(4 * len(shares), -1)))
     return np.hstack([each.reshape(4, -1) for each in sums])
 

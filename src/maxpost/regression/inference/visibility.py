@@ -118,18 +118,18 @@ class Visibility:
         shares = by_cluster.merged()[1]
         taken = np.square(shares)
         if by_cell is not None:
-            cells, pulls = by_cell.merged()
+            cells, gradients = by_cell.merged()
             rows, slots = np.divmod(cells, bread.levels.size)
-            taken += Coded(rows + 1, len(taken)).rmatvec(np.square(pulls.T) / self._loads.curvature[slots]).T
+            taken += Coded(rows + 1, len(taken)).rmatvec(np.square(gradients.T) / self._loads.curvature[slots]).T
         large = np.nonzero(shares > LEAST_SHARE)
         if len(large[0]) and bread.inverse.solved is None:
             root, pairs = bread.inverse.root, (self.keys[large[0]], large[1])
             job = partial(
-                _cluster_pulls, bread.beta, bread.problem.basis, influence, self.way, pairs, not root.is_dense
+                _cluster_gradients, bread.beta, bread.problem.basis, influence, self.way, pairs, not root.is_dense
             )
             [found] = batches.total(job)
-            pulls = found.merged()[1] if isinstance(found, KeyedRows) else found.merged(np.arange(len(large[0])))
-            taken[large] = np.square(root.mapped(pulls).sd()) / bread.dispersion
+            gradients = found.merged()[1] if isinstance(found, KeyedRows) else found.merged(np.arange(len(large[0])))
+            taken[large] = np.square(root.mapped(gradients).sd()) / bread.dispersion
         return shares, taken
 
 
@@ -156,23 +156,23 @@ def _cluster_shares(
     beta: Array, influence: Array, way: int, keys: IntArray, levels: Levels, takers: BoolArray | None, batch: Batch
 ) -> tuple[KeyedRows, KeyedRows | None]:
     """By cluster, the shares. By cluster and slot among the `takers`, the information times the influence."""
-    responses, shares, pulls, cells = batch.responses, [], [], []
+    responses, shares, gradients, cells = batch.responses, [], [], []
     distinct, clusters = indicator(cluster_keys(responses.rows, way))
     if takers is not None:
         first_cells = np.searchsorted(keys, distinct)[clusters.codes - 1] * levels.size
         for predictor, slots, entries in levels.marks(responses.rows):
             rows = np.flatnonzero(takers[slots])
             cells.append((predictor, rows, entries, *indicator(first_cells[rows] + slots[rows])))
-    for changes, bent in influences(batch, batch.terms(beta).expected, influence):
-        bent = responses.weighted(bent)
-        shares.append(clusters.rmatvec(np.einsum("ckn,ckn->cn", changes, bent)))
-        pulls.append([marks.rmatvec((bent[:, k] * entries)[:, rows]) for k, rows, entries, _, marks in cells])
-    pieces = [(own, np.vstack(sums).T) for (*_, own, _), *sums in zip(cells, *pulls, strict=True)]
+    for changes, products in influences(batch, batch.terms(beta).expected, influence):
+        products = responses.weighted(products)
+        shares.append(clusters.rmatvec(np.einsum("ckn,ckn->cn", changes, products)))
+        gradients.append([marks.rmatvec((products[:, k] * entries)[:, rows]) for k, rows, entries, _, marks in cells])
+    pieces = [(own, np.vstack(sums).T) for (*_, own, _), *sums in zip(cells, *gradients, strict=True)]
     return KeyedRows([(distinct, np.vstack(shares).T)]), None if takers is None else KeyedRows(pieces)
 
 
 @np.errstate(all="ignore")
-def _cluster_pulls(
+def _cluster_gradients(
     beta: Array,
     basis: Basis,
     influence: Array,
@@ -197,9 +197,11 @@ def _cluster_pulls(
             touched = np.flatnonzero(own.block.squared().rmatvec(np.ones(len(rows))))
             own, places = own.only(touched), basis.coordinates.places(touched, constants=True)
         steps = influences(own, curvature, influence[pairs[1][numbers, None], places])
-        pulls = np.vstack([own.gradient(bent.reshape(len(bent), *own.family.shape, -1)) for _, bent in steps])
+        gradients = np.vstack(
+            [own.gradient(products.reshape(len(products), *own.family.shape, -1)) for _, products in steps]
+        )
         if is_sparse:
-            entries.pieces.append((np.repeat(numbers, len(places)), np.tile(places, len(numbers)), pulls.ravel()))
+            entries.pieces.append((np.repeat(numbers, len(places)), np.tile(places, len(numbers)), gradients.ravel()))
         else:
-            dense.pieces.append((numbers, pulls))
+            dense.pieces.append((numbers, gradients))
     return (entries if is_sparse else dense,)

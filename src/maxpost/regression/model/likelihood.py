@@ -66,10 +66,10 @@ class Likelihood:
                 return known
             if (information := self.constant_information) is not None:
                 if self._extrapolate:
-                    bend = information.product(beta - iterate)
-                    loss = known.loss + float((known.gradient + bend / 2) @ (beta - iterate))
+                    product = information.product(beta - iterate)
+                    loss = known.loss + float((known.gradient + product / 2) @ (beta - iterate))
                     if loss >= _LEAST_EXTRAPOLATED_SHARE * known.loss:
-                        return Sums(loss, known.gradient + bend, 2 * loss, information)
+                        return Sums(loss, known.gradient + product, 2 * loss, information)
                 self._last = beta, known_form, self._pass(beta, None)._replace(information=information)
                 return self._last[2]
         self._last = beta, form, self._pass(beta, form)
@@ -83,22 +83,24 @@ class Likelihood:
     def _pass(self, beta: Array, form: Form | None) -> Sums:
         if form is not None and form.kind == "product":  # its products need the same terms
             terms = self._batches.map(partial(_with_terms, beta), keep=self._keep)
-            loss, gradient, pearson, *bends = terms.total(partial(_sums_of_terms, form, self._by_root))
+            loss, gradient, pearson, *curvatures = terms.total(partial(_sums_of_terms, form, self._by_root))
         else:
-            loss, gradient, pearson, *bends = self._batches.total(partial(_block_sums, beta, form, self._by_root))
+            loss, gradient, pearson, *curvatures = self._batches.total(partial(_block_sums, beta, form, self._by_root))
         information: Curvature | None = None
         if form is not None and form.kind != "product":
-            information = summed_information(form, self._family, self._layout, bends[1])
+            information = summed_information(form, self._family, self._layout, curvatures[1])
         elif form is not None and np.isfinite(loss):
-            information = self._products(terms.map(partial(_curvature_of, form.observed), keep=self._keep), *bends[1:])
+            information = self._products(
+                terms.map(partial(_curvature_of, form.observed), keep=self._keep), *curvatures[1:]
+            )
         # A NaN in a column whose coefficient is 0 may show in the gradient alone.
         loss = float(loss) + 0 * float(gradient.sum())
-        return Sums(loss, gradient, float(pearson), information, float(bends[0].value) if bends else 0.0)
+        return Sums(loss, gradient, float(pearson), information, float(curvatures[0].value) if curvatures else 0.0)
 
-    def _products(self, bent: Blocks[tuple[Batch, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
+    def _products(self, curved: Blocks[tuple[Batch, Array]], diagonal: Array, leading: Array) -> ProductCurvature:
         shift = np.zeros(self._layout.width) if self._family.is_shift_invariant else None
         outline = Outline(diagonal, self._layout.table(leading) if self._intercept else None, shift)
-        return ProductCurvature(lambda vector: bent.total(partial(_block_product, vector))[0], outline)
+        return ProductCurvature(lambda vector: curved.total(partial(_block_product, vector))[0], outline)
 
 
 @np.errstate(all="ignore")
@@ -125,12 +127,12 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
     batch, (loss, slope, expected, observed) = evaluated
     responses, block = batch.responses, batch.block
     with np.errstate(all="ignore"):
-        total, pulls, pearson = responses.total(loss), responses.weighted(slope), 0.0
+        total, scores, pearson = responses.total(loss), responses.weighted(slope), 0.0
         if batch.family.is_quadratic:
             pearson = 2 * float(total)
         elif batch.family.has_dispersion:
-            pearson = float(np.dot(pulls / np.maximum(expected, 1e-300), slope))
-        sums = total, batch.coordinates.gradient(block, pulls), pearson
+            pearson = float(np.dot(scores / np.maximum(expected, 1e-300), slope))
+        sums = total, batch.coordinates.gradient(block, scores), pearson
         if form is None:
             return sums
         curvature = observed if form.observed else expected
@@ -143,6 +145,6 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
         return (*sums, least, block_information(form, by_root, batch, curvature))
 
 
-def _block_product(vector: Array, bent: tuple[Batch, Array]) -> tuple[Array]:
-    batch, curvature = bent
+def _block_product(vector: Array, curved: tuple[Batch, Array]) -> tuple[Array]:
+    batch, curvature = curved
     return (batch.gradient(batch.family.hessian_product(curvature, batch.change(vector))),)

@@ -51,8 +51,8 @@ def _matched(totals: LevelTotals, posterior: Posterior, beta: Array) -> tuple[fl
     shifts, move = np.where(weights > 0, observed - fitted, 0), np.zeros(len(beta))
     information, precision = weights[1:] * problem.typical_curvature / posterior.dispersion, penalty.precision[span]
     move[0] = 0 if precision.any() else shifts[0]
-    pulls = information * (shifts[1:] - move[0]) - precision * (beta[span] - penalty.centre[span])
-    np.divide(pulls, information + precision, out=move[span], where=information + precision > 0)
+    gradients = information * (shifts[1:] - move[0]) - precision * (beta[span] - penalty.centre[span])
+    np.divide(gradients, information + precision, out=move[span], where=information + precision > 0)
     return loss, move
 
 
@@ -66,10 +66,10 @@ def _fitted_totals(columns: IntArray, beta: Array, batch: Batch) -> tuple[float,
 def _newton(columns: IntArray, posterior: Posterior, beta: Array) -> tuple[float, Array]:
     basis, dispersion = posterior.problem.basis, posterior.dispersion
     loss, slopes, gram = posterior.problem.batches.total(partial(_dense_sums, columns, beta))
-    (_, pulls, addition), move = posterior.prior_terms(beta), np.zeros(len(beta))
+    (_, gradients, addition), move = posterior.prior_terms(beta), np.zeros(len(beta))
     curvature = DenseCurvature(gram).plus(1 / dispersion, addition.only(columns))
     factor = curvature.factor(None if basis.free is None else basis.free[columns])
-    move[columns] = -factor.solve(slopes / dispersion + pulls[columns]) * (factor.least_pivot > DOUBTFUL_PIVOT)
+    move[columns] = -factor.solve(slopes / dispersion + gradients[columns]) * (factor.least_pivot > DOUBTFUL_PIVOT)
     return loss, move
 
 

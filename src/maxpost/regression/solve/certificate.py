@@ -105,8 +105,8 @@ def _row_gaps(
     y, eta, change = batch.responses.y, batch.predictor(beta), batch.change(direction)
     _, slope, _, here = family.terms(y, eta)
     assumed = here if origin is None else batch.terms(origin).observed / share
-    bent = family.hessian_product(assumed, change)
-    parts = batch.responses.weighted(np.atleast_2d(bent * change).sum(axis=0)) / 2
+    product = family.hessian_product(assumed, change)
+    parts = batch.responses.weighted(np.atleast_2d(product * change).sum(axis=0)) / 2
     # By twice the move that its curvature here implies, a row's slope must have changed enough.
     kept = _over_classes(np.fmin, here / assumed)
     moves = 2 / kept * change
@@ -117,13 +117,13 @@ def _row_gaps(
     if fading.any():
         # A change that is lost in the rounding of a row's slope, or of its predictor, is none.
         sizes = batch.coordinates.predictors(batch.block.mapped(np.abs), np.abs(beta))
-        is_lost = (np.abs(bent) <= EPSILON * np.abs(slope)) | (np.abs(change) <= 8 * EPSILON * sizes)
+        is_lost = (np.abs(product) <= EPSILON * np.abs(slope)) | (np.abs(change) <= 8 * EPSILON * sizes)
         if (fading & ~np.atleast_2d(is_lost).all(axis=0)).any():
             return inf, inf
         least[fading], most[fading] = 1, np.inf
     if max(moves.max(initial=0), -moves.min(initial=0)) > 1:
         # A long move can cross the whole bend of a row's loss, and end where it is as straight as it began.
-        expected = most * np.atleast_2d(np.abs(bent)).max(axis=0) * 2 / kept
+        expected = most * np.atleast_2d(np.abs(product)).max(axis=0) * 2 / kept
         is_turned = np.abs(slope_there - slope) > 2 * expected + 8 * EPSILON * np.abs(slope)
         most[np.atleast_2d(is_turned).any(axis=0) & np.atleast_2d(np.abs(moves) > 1).any(axis=0)] = np.inf
     after = float(parts @ (np.maximum(most - 1, 1 - least) ** 2 / least))

@@ -24,8 +24,8 @@ _SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # A column on which the data bend this many times more than the prior is solved exactly, with the flat ones.
 _HEAVY, _MOST_HEAVY = 1e7, 100
 # Where no prior bends, and columns are too many to solve exactly, this share of the diagonal stands in for one.
-# Vetting has replaced or refused flat columns that are dependent to a thousand times that.
-_VETTED_SHARE = 1e-10
+# The rank check has replaced or refused flat columns that are dependent to a thousand times that.
+_STAND_IN_SHARE = 1e-10
 _MAX_REFINEMENTS = 8
 # A remainder that asks for another refinement, and certifies nothing.
 _UNKNOWN_NATS = 1.0
@@ -75,7 +75,7 @@ class _Model:
         self._is_strict = not self._is_product or flat.sum() <= MANY_LEVELS * basis.coordinates.n_predictors
         self._exact = (flat & self._is_strict) | self._heavy()
         if not self._is_strict:
-            self._precision = np.where(flat, _VETTED_SHARE * self._curvature.diagonal, self._precision)
+            self._precision = np.where(flat, _STAND_IN_SHARE * self._curvature.diagonal, self._precision)
 
     def refined(self, step: Step, allowed: float) -> ModelStep:
         iterate, curvature = self._iterate, self._curvature
@@ -129,8 +129,10 @@ class _Model:
     def _residual(self, x: Array, slope: Array) -> tuple[Array, BoolArray]:
         """The least subgradient at x, and the coordinates that are off their kinks or pulled off them."""
         resting = on_kink(x, self._rate, self._centre)
-        pull = np.where(resting, np.clip(-slope, -self._rate, self._rate), self._rate * np.sign(x - self._centre))
-        residual = (slope + pull) * self._free
+        subgradient = np.where(
+            resting, np.clip(-slope, -self._rate, self._rate), self._rate * np.sign(x - self._centre)
+        )
+        residual = (slope + subgradient) * self._free
         return residual, self._free & (~resting | (residual != 0))
 
     def _pinned(self, face: BoolArray) -> BoolArray:

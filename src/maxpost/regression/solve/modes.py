@@ -65,10 +65,10 @@ def _off_saddle(solution: Solution) -> Iterator[Array]:
         free = np.arange(len(iterate.beta)) if iterate.active is None else np.flatnonzero(iterate.active)
         hessian = np.array([iterate.curvature.product(unit) for unit in np.eye(len(iterate.beta))[free]])[:, free]
         scale = np.sqrt(np.abs(hessian.diagonal()))
-        bends, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
-        if bends[0] < 0:
+        eigenvalues, axes = np.linalg.eigh(hessian / np.outer(scale, scale))
+        if eigenvalues[0] < 0:
             beta = iterate.beta.copy()
-            beta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-bends[0])
+            beta[free] += 0.3 * axes[:, 0] / scale / np.sqrt(-eigenvalues[0])
             yield beta
 
 
@@ -83,8 +83,8 @@ def _flips(solution: Solution) -> Iterator[Array]:
         row = basis.rows(np.array([own]))[0]
         along = information.factor(basis.free).solve(row)
         variance, value = float(row @ along), solution.values[own]
-        slope, bend = (float(part[0]) for part in law.logpdf_derivatives(np.array([value])))
-        mle = value - slope / max(1 / variance - abs(bend), 1e-3 / variance) if variance > 0 else value
+        slope, second = (float(part[0]) for part in law.logpdf_derivatives(np.array([value])))
+        mle = value - slope / max(1 / variance - abs(second), 1e-3 / variance) if variance > 0 else value
         for target in (float(law.quantile(0.5)), mle):
             if abs(target - value) > np.sqrt(variance) > 0:
                 yield solution.beta + along * (target - value) / variance

@@ -42,14 +42,16 @@ def working_sets(
             gradient = whole.likelihood.sums(everywhere).gradient / posterior.dispersion
         if not np.isfinite(gradient).all():
             raise StalledError("The gradient is not finite.")
-        pulls = gradient_ratios(gradient, posterior.penalty, whole.basis)
+        ratios = gradient_ratios(gradient, posterior.penalty, whole.basis)
         if solution is not None and certify:
-            pulls = greatest_gradient_ratios(gradient, solution, whole)
-        if chosen is not None and (pulls[~chosen] <= 1).all():
+            ratios = greatest_gradient_ratios(gradient, solution, whole)
+        if chosen is not None and (ratios[~chosen] <= 1).all():
             return
         if chosen is None:
             chosen = needed_columns(everywhere, posterior.penalty, whole.basis)
-        chosen = widened(chosen, pulls, max(_FEWEST_ADDED, int(np.count_nonzero(beta)) // len(whole.family.predictors)))
+        chosen = widened(
+            chosen, ratios, max(_FEWEST_ADDED, int(np.count_nonzero(beta)) // len(whole.family.predictors))
+        )
         posterior = replace(posterior, problem=whole.only(np.flatnonzero(chosen)))
         solution = yield posterior, everywhere[posterior.problem.basis.places]
 
@@ -57,8 +59,8 @@ def working_sets(
 def gradient_ratios(gradient: Array, penalty: Penalty, basis: Basis) -> Array:
     """How hard the data pull each column from 0, as a share of what its prior can hold."""
     shares = np.divide(np.abs(gradient), penalty.rate, out=np.zeros(len(gradient)), where=penalty.rate > 0)
-    pulls: Array = basis.coefficients.table(shares).max(axis=0)
-    return pulls
+    ratios: Array = basis.coefficients.table(shares).max(axis=0)
+    return ratios
 
 
 def greatest_gradient_ratios(gradient: Array, solution: Solution, whole: Problem) -> Array:
@@ -67,19 +69,19 @@ def greatest_gradient_ratios(gradient: Array, solution: Solution, whole: Problem
     A column that nearly depends on the working set can gain much from a pull that the solution's own error hides.
     """
     basis, penalty = solution.problem.basis, solution.posterior.penalty
-    pulls = gradient_ratios(gradient, penalty, whole.basis)
-    if basis.columns is None or (pulls[~_mask(basis)] > 1).any():
-        return pulls
+    ratios = gradient_ratios(gradient, penalty, whole.basis)
+    if basis.columns is None or (ratios[~_mask(basis)] > 1).any():
+        return ratios
     # The error of such a column's pull is a combination of the errors on the set, which are known.
     moved = (penalty.rate > 0)[basis.places] & (solution.beta != penalty.centre[basis.places])
     slopes = np.abs(gradient + penalty.smooth(solution.values)[1])[basis.places][moved]
     error = np.abs(slopes / penalty.rate[basis.places][moved] - 1).max(initial=0)
-    if moved.any() and (pulls[~_mask(basis)] + _MOST_MAGNIFIED * error <= 1).all():
-        return pulls
+    if moved.any() and (ratios[~_mask(basis)] + _MOST_MAGNIFIED * error <= 1).all():
+        return ratios
     [steepest] = solution.problem.batches.total(partial(_greatest_curvature, solution.beta))
-    bends = basis.coefficients.spread(whole.column_squares) * -steepest.value / solution.posterior.dispersion
+    curvatures = basis.coefficients.spread(whole.column_squares) * -steepest.value / solution.posterior.dispersion
     gap = solution.bound if solution.bound < np.inf else solution.step.gap
-    return gradient_ratios(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * bends), penalty, whole.basis)
+    return gradient_ratios(np.abs(gradient) + np.sqrt(2 * max(gap, 0) * curvatures), penalty, whole.basis)
 
 
 @np.errstate(all="ignore")
@@ -95,9 +97,9 @@ def needed_columns(beta: Array, penalty: Penalty, basis: Basis) -> BoolArray:
     return np.asarray(basis.coefficients.table(~resting).any(axis=0))
 
 
-def widened(chosen: BoolArray, pulls: Array, most: int) -> BoolArray:
+def widened(chosen: BoolArray, ratios: Array, most: int) -> BoolArray:
     """With up to `most` more columns, the most pulled first; never empty."""
-    outside = np.where(chosen, 0, pulls)
+    outside = np.where(chosen, 0, ratios)
     strongest = np.argsort(-outside)[:most]
     chosen = chosen.copy()
     chosen[strongest[outside[strongest] > _LEAST_RATIO]] = True

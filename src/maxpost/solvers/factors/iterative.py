@@ -42,15 +42,15 @@ def strides(product: Operator, precondition: Operator, vectors: Array, accuracy:
     going, is_first = size > enough, True
     while going.any():
         image = product(direction)
-        bend = column_dots(direction, image)
+        curvatures = column_dots(direction, image)
         # Along a downward bend there is at least as much to gain as along its mirror image.
-        is_bent = np.abs(bend) > 0
-        length = np.where(is_bent, size / np.where(is_bent, np.abs(bend), 1), float(is_first)) * going
+        is_curved = np.abs(curvatures) > 0
+        length = np.where(is_curved, size / np.where(is_curved, np.abs(curvatures), 1), float(is_first)) * going
         yield Stride(direction, length, residual, size)
         residual = residual - length * image
         preconditioned = precondition(residual)
         size, previous, is_first = column_dots(residual, preconditioned), size, False
-        going &= (bend > 0) & (size > enough)
+        going &= (curvatures > 0) & (size > enough)
         direction = preconditioned + going * size / np.where(going, previous, 1) * direction
 
 
