@@ -84,7 +84,11 @@ def test_a_factor_is_the_inverse(form, seed, k, held, ties):
     inverse[np.ix_(free, free)] = np.linalg.inv(whole[np.ix_(free, free)])
     vectors, places, close = rng.normal(size=(size, 3)), np.arange(size), {"atol": 1e-7, "rtol": 0}
     with pytest.MonkeyPatch.context() as patch:
-        curvature = curvature_in(form, X, groups, patch).plus(3, addition)
+        curvature = curvature_in(form, X, groups, patch).plus(
+            6, Addition(2 * addition.diagonal, tuple(tie.scaled(2) for tie in addition.ties))
+        )
+        assert (curvature.factor(free).inverse_diagonal()[~free] == 0).all()
+        curvature = curvature.plus(0.5, None)
         np.testing.assert_allclose(curvature.product(vectors[:, 0]), whole @ vectors[:, 0], **close)
         np.testing.assert_allclose(curvature.diagonal, whole.diagonal(), **close)
         np.testing.assert_allclose(curvature.to_sparse().toarray(), whole, **close)

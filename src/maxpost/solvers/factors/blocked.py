@@ -1,7 +1,6 @@
 """The curvature of a model with many levels, in memory that grows with its non-zero entries."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +9,17 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.factors.cholesky import BlockedFactor
 from maxpost.solvers.factors.elimination import Arrow, block_diagonal, block_product
-from maxpost.solvers.factors.interface import Curvature, Factor
+from maxpost.solvers.factors.interface import Curvature
 from maxpost.solvers.factors.null_space import weak_directions
 
 
 @dataclass(frozen=True, eq=False)
 class BlockedCurvature(Arrow, Curvature):
+    """`unscaled` is a curvature of which this is that multiple. The two share a factor, as do repeated requests."""
+
+    unscaled: "tuple[BlockedCurvature, float] | None" = None
+    _last: list[tuple[BoolArray, BlockedFactor]] = field(default_factory=list, init=False, repr=False)
+
     def product(self, vector: Array) -> Array:
         own, further, others = (vector[self.order[run]] for run in self.runs)
         levels = np.concatenate([block_product(self.blocks, own) + self.links @ further, own @ self.links])
@@ -29,7 +33,7 @@ class BlockedCurvature(Arrow, Curvature):
         parts = [self.blocks, self.links, self.among, self.border, self.corner]
         blocks, links, among, border, corner = parts if scale == 1 else (scale * part for part in parts)
         if addition is None or addition.is_zero:
-            return self if scale == 1 else type(self)(self.order, blocks, links, among, border, corner)
+            return self if scale == 1 else type(self)(self.order, blocks, links, among, border, corner, (self, scale))
         own, further, others = (self.order[run] for run in self.runs)
         groups = own.reshape(blocks.shape[:2])
         is_wide = [self.position[tie.places].min() < len(border) for tie in addition.ties]
@@ -57,13 +61,13 @@ class BlockedCurvature(Arrow, Curvature):
         parts = (getattr(self, name) + getattr(more, name) for name in ("blocks", "links", "among", "border", "corner"))
         return type(self)(self.order, *parts)
 
-    def factor(self, free: BoolArray | None = None) -> Factor:
-        return self._factor if free is None else BlockedFactor(self, free, self.diagonal)
-
-    @cached_property
-    def _factor(self) -> Factor:
-        """A descent asks for it again when it goes on with this curvature as its preconditioner."""
-        return BlockedFactor(self, np.ones(len(self.order), bool), self.diagonal)
+    def factor(self, free: BoolArray | None = None) -> BlockedFactor:
+        if self.unscaled is not None:
+            return self.unscaled[0].factor(free).scaled(self.unscaled[1])
+        free = np.ones(len(self.order), bool) if free is None else free.copy()
+        if (last := next((each for each in self._last if np.array_equal(each[0], free)), None)) is None:
+            self._last[:] = [last := (free, BlockedFactor(self, free, self.diagonal))]
+        return last[1]
 
     def weak_directions(self, free: BoolArray) -> tuple[IntArray, Any]:
         return weak_directions(self, free)

@@ -1,8 +1,10 @@
 """The blocked Cholesky factor: the largest grouping is eliminated block by block, and then whatever is left."""
 
+from copy import copy
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from math import log, sqrt
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
@@ -36,7 +38,7 @@ class BlockedFactor(Factor):
     def __init__(self, arrow: Arrow, free: BoolArray, diagonal: Array, patience: int = _THIN_PRODUCTS) -> None:
         self.size, self._order, self._position = len(arrow.order), arrow.order, arrow.position
         self._count, self._edge = arrow.links.shape[0], len(arrow.border)
-        self._free, self._diagonal = free, diagonal
+        self._free, self._diagonal, self._scale = free, diagonal, 1.0
         free, diagonal = free[arrow.order], diagonal[arrow.order]
         self._first = Elimination(arrow, free, diagonal)
         schur, rest = self._first.schur, slice(self._count, None)
@@ -45,6 +47,13 @@ class BlockedFactor(Factor):
             self._rest = DenseFactor(schur.to_dense(), free[rest], diagonal[rest])
         else:
             self._rest = SchurFactor(schur, free[rest], diagonal[rest], patience)
+
+    def scaled(self, scale: float) -> Self:
+        """The factor of a positive multiple of the curvature."""
+        other = copy(self)
+        other._scale *= scale
+        vars(other).pop("_inverse_diagonal", None)
+        return other
 
     @property
     def is_direct(self) -> bool:
@@ -59,40 +68,42 @@ class BlockedFactor(Factor):
 
     def solve(self, vectors: Array, accuracy: float | None = None) -> Array:
         own, rest = self._first.forward(vectors.take(self._order, 0))
-        return self._first.backward(own, self._rest.solve(rest)).take(self._position, 0)
+        return self._first.backward(own, self._rest.solve(rest)).take(self._position, 0) / self._scale
 
     def log_determinant(self) -> float:
-        return self._first.log_determinant + self._rest.log_determinant()
+        return self._first.log_determinant + self._rest.log_determinant() + int(self._free.sum()) * log(self._scale)
 
     def draw(self, normals: Array) -> Array:
         own, rest = normals[: self._count], normals[self._count :]
-        return self._first.backward(own, self._rest.draw(rest)).take(self._position, 0)
+        return self._first.backward(own, self._rest.draw(rest)).take(self._position, 0) / sqrt(self._scale)
 
     def inverse_parts(self) -> tuple[Array, Any, Any]:
         from scipy.sparse import csr_array, eye_array, hstack, vstack
 
-        (core, inner, later), (links, border) = self._rest.inverse_parts(), self._carried
-        carried = hstack([links, sparse.stored_whole(border, np.arange(border.shape[1]), border.shape[1])])
-        carried.data *= -1
-        loadings = vstack([carried, eye_array(self._rest.size, format="csr")], format="csr")
+        (core, inner, later), first, shape = self._rest.inverse_parts(), self._first, (self.size, self._rest.size)
+        links, border = (block_product(-first.roots, each) for each in (first.links, first.border))
+        # One sum in the whole shape is quicker than joining the parts side by side.
+        starts = np.pad(links.indptr, (0, shape[1]), "edge")
+        others = sparse.stored_whole(border, np.arange(links.shape[1], shape[1]), shape[1])
+        others = vstack([others, eye_array(shape[1], format="csr")], format="csr")
+        loadings = csr_array((links.data, links.indices, starts), shape) + others
         own = vstack([block_diagonal(self._first.roots), csr_array((self._rest.size, self._count))], format="csr")
         if inner is not None:
             loadings, own = loadings @ inner, hstack([own, loadings @ later], format="csr")
         own.eliminate_zeros()
-        loadings.eliminate_zeros()
-        return core, loadings[self._position], own[self._position]
+        return core / sqrt(self._scale), loadings[self._position], own[self._position] / sqrt(self._scale)
 
     def inverse_columns(self, places: IntArray) -> Array:
         if (self._position[places] < self._edge).any():
             return super().inverse_columns(places)
-        return self._last_columns[:, self._position[places] - self._edge].take(self._position, 0)
+        return self._last_columns[:, self._position[places] - self._edge].take(self._position, 0) / self._scale
 
     def inverse_entries(self, rows: IntArray, columns: IntArray) -> Array:
         """By Takahashi's recurrence, which asks the rest only for entries where its own curvature has them."""
         rows, columns = self._position[rows], self._position[columns]
         first, second, entries = np.minimum(rows, columns), np.maximum(rows, columns), np.empty(len(rows))
         is_last = second >= self._edge
-        entries[is_last] = self._last_columns[first[is_last], second[is_last] - self._edge]
+        entries[is_last] = self._last_columns[first[is_last], second[is_last] - self._edge] / self._scale
         if is_last.all():
             return entries
         levels = np.flatnonzero(~is_last)
@@ -100,7 +111,7 @@ class BlockedFactor(Factor):
             entries[levels] = super().inverse_entries(self._order[first[levels]], self._order[second[levels]])
             return entries
         keys, which = np.unique(first[levels] * self._edge + second[levels], return_inverse=True)
-        entries[levels] = self._level_entries(*np.divmod(keys, self._edge))[which]
+        entries[levels] = self._level_entries(*np.divmod(keys, self._edge))[which] / self._scale
         return entries
 
     @cached_property
