@@ -321,7 +321,7 @@ def prior_centre(penalty: Penalty, elsewhere: Array | float) -> Array:
 
 def _with_addition(curvature: LocalCurvature, addition: Addition) -> LocalCurvature:
     """Ties join a curvature's root, where both have one, and so keep their digits."""
-    if curvature.root is None or not addition.ties or any(tie.bends_down for tie in addition.ties):
+    if curvature.root is None or not addition.ties or any(tie.is_indefinite for tie in addition.ties):
         return curvature._replace(hessian=addition.added_to(curvature.hessian.astype(float)))
     axes = np.eye(len(addition.diagonal))
     return curvature.plus(addition.diagonal, np.vstack([tie.root() @ axes[tie.places] for tie in addition.ties]))

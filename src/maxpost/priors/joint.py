@@ -79,7 +79,7 @@ class _SparseRootTie(Tie):
         return np.bincount(self.rows.indices, np.square(self.rows.data), self.rows.shape[1]).astype(float)
 
     @property
-    def bends_down(self) -> bool:
+    def is_indefinite(self) -> bool:
         return False
 
     def product(self, vector: Array) -> Array:

@@ -109,7 +109,7 @@ class Penalty:
         return bool(self.precision.any()) or any(not term.information_power for _, term in self.terms)
 
     @cached_property
-    def may_bend_down(self) -> bool:
+    def is_nonquadratic(self) -> bool:
         """Whether the curvature depends on the parameters, so that there may be several modes."""
         return any(not term.is_quadratic and not term.information_power for _, term in self.terms)
 
@@ -120,7 +120,7 @@ class Penalty:
 
     @property
     def is_convex(self) -> bool:
-        return not self.may_bend_down and not self.information_power
+        return not self.is_nonquadratic and not self.information_power
 
     @property
     def is_normal(self) -> bool:
@@ -158,7 +158,7 @@ class Penalty:
             value += own
             gradient[places] += slope
             curvatures.append(curvature)
-        return value, gradient, self._summed(curvatures) if self.may_bend_down else self.typical_curvature
+        return value, gradient, self._summed(curvatures) if self.is_nonquadratic else self.typical_curvature
 
     def _summed(self, curvatures: Sequence[Addition]) -> Addition:
         diagonal, ties = self.precision.copy() if curvatures else self.precision, list[Tie]()

@@ -84,7 +84,7 @@ def fit(
     learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=every_level, lent_levels=lent)
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
-        likelihood, noise = choice.settled(learned.encoder, extras)
+        likelihood, noise = choice.resolved(learned.encoder, extras)
         plan = plan_prior(parsed, learned.encoder, likelihood)
         problem = posed(learned, plan)
         if plan.automatic:

@@ -108,7 +108,7 @@ def path(
         X, y, intercept=intercept, extras=extras, rule=choice.rule(trials is not None), every_level=lambda _: False
     )
     with working_on(learned):
-        likelihood, noise = choice.settled(learned.encoder, extras)
+        likelihood, noise = choice.resolved(learned.encoder, extras)
         plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)
         shape = plan.penalty
         if plan.automatic or shape.is_flat or shape.terms or (shape.has_kinks and not shape.rate[shape.covered].all()):

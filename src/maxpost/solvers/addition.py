@@ -37,8 +37,8 @@ class Tie(ABC):
 
     @property
     @abstractmethod
-    def bends_down(self) -> bool:
-        """Whether it may do so in some direction."""
+    def is_indefinite(self) -> bool:
+        """Whether it may be negative in some direction."""
 
     @abstractmethod
     def product(self, vector: Array) -> Array: ...
@@ -88,7 +88,7 @@ class RootTie(Tie):
         return self.weights @ np.square(self.rows)
 
     @property
-    def bends_down(self) -> bool:
+    def is_indefinite(self) -> bool:
         return bool((self.weights < 0).any())
 
     def product(self, vector: Array) -> Array:
@@ -105,7 +105,7 @@ class RootTie(Tie):
         return replace(self, weights=factor * self.weights)
 
     def positive(self) -> Self:
-        return replace(self, weights=np.abs(self.weights)) if self.bends_down else self
+        return replace(self, weights=np.abs(self.weights)) if self.is_indefinite else self
 
     def only(self, own: IntArray, places: IntArray) -> Self:
         return type(self)(places, self.rows[:, own], self.weights)
@@ -134,7 +134,7 @@ class MatrixTie(Tie):
         return np.asarray(self.entries.diagonal())
 
     @property
-    def bends_down(self) -> bool:
+    def is_indefinite(self) -> bool:
         return not self.is_semidefinite
 
     def product(self, vector: Array) -> Array:
@@ -171,8 +171,8 @@ class Addition(NamedTuple):
         return not self.ties and not self.diagonal.any()
 
     @property
-    def bends_down(self) -> bool:
-        return bool((self.diagonal < 0).any()) or any(tie.bends_down for tie in self.ties)
+    def is_indefinite(self) -> bool:
+        return bool((self.diagonal < 0).any()) or any(tie.is_indefinite for tie in self.ties)
 
     def whole_diagonal(self) -> Array:
         """With that of the ties."""

@@ -140,7 +140,7 @@ class LawLimits:
         """Whether the sample is so large that walking the profile would cost much and change nothing."""
         if self.kernel.n < _FEW_VALUES or not chart.free[place] or chart.penalty.has_kinks:
             return False
-        if chart.penalty.may_bend_down and self.fit.effective_parameters() < len(self.places) - _SMALL_ERROR:
+        if chart.penalty.is_nonquadratic and self.fit.effective_parameters() < len(self.places) - _SMALL_ERROR:
             return False  # a prior that is not normal has a say
         # Heavy tails and overdispersion are judged against their distance from none, and disturb the rest little.
         if isinstance(axis := chart.axes[place], ReciprocalAxis):

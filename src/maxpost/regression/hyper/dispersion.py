@@ -90,10 +90,12 @@ def _with_auxiliary(solution: Solution, unknowns: Unknowns, exact: bool, certify
     if not unknowns.auxiliary:
         return _at_fixed_point(solution, unknowns, exact, certify)
 
-    def settle(held: Solution) -> Solution:
+    def estimate_scales(held: Solution) -> Solution:
         return _at_fixed_point(held, unknowns, exact, certify)[0]
 
-    return with_auxiliary(solution, unknowns.auxiliary, settle if unknowns.search else None, certify=certify), False
+    return with_auxiliary(
+        solution, unknowns.auxiliary, estimate_scales if unknowns.search else None, certify=certify
+    ), False
 
 
 def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify: bool) -> tuple[Solution, bool]:

@@ -84,7 +84,7 @@ def fit_stated(problem: Problem, penalty: Penalty, noise: Noise, *, exact: bool 
     solution, is_exact = estimate_hyperparameters(
         find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact
     )
-    if penalty.may_bend_down and estimates_dispersion and not is_exact:
+    if penalty.is_nonquadratic and estimates_dispersion and not is_exact:
         # The mode that was best at the first dispersion need not be so at the last.
         other = find_optimum(solution.posterior, exact=exact)
         if better(solution, other) is other:

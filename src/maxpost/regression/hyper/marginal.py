@@ -104,7 +104,7 @@ class Evaluation:
             slope = traces.curvature_slope() / posterior.dispersion
             self.gradient[following] += slope @ self.moves[:, following] / 2
             correction = float(slope @ solution.step.direction)
-        if marginal.stated.may_bend_down:
+        if marginal.stated.is_nonquadratic:
             self.gradient[following] += [self._prior_slope(traces, move) / 2 for move in self.moves.T[following]]
 
         is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and marginal.stated.is_convex)

@@ -94,9 +94,11 @@ class Scoring:
         ]
         self._earlier = trail[first:]
         for step, turn in zip(np.diff(places[first:], axis=0), np.diff(slopes[first:], axis=0), strict=True):
-            bend = curvature @ step
-            if (expected := step @ bend) > 0:
+            predicted = curvature @ step
+            if (expected := step @ predicted) > 0:
                 if step @ turn < _LEAST_SECANT_SHARE * expected:
-                    turn = bend + (1 - _LEAST_SECANT_SHARE) * expected / (expected - step @ turn) * (turn - bend)
-                curvature += np.outer(turn, turn) / (step @ turn) - np.outer(bend, bend) / expected
+                    turn = predicted + (1 - _LEAST_SECANT_SHARE) * expected / (expected - step @ turn) * (
+                        turn - predicted
+                    )
+                curvature += np.outer(turn, turn) / (step @ turn) - np.outer(predicted, predicted) / expected
         return curvature

@@ -16,7 +16,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.regression.inference.inverse import Inverse, in_user_terms, thin_columns
-from maxpost.regression.inference.levels import Levels
+from maxpost.regression.inference.levels import LevelSlots
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.roots import Root
@@ -66,8 +66,8 @@ class Bread:
         return thin if columns is None else thin[columns]
 
     @cached_property
-    def levels(self) -> Levels:
-        return Levels.of(self.inverse.iterate)
+    def levels(self) -> LevelSlots:
+        return LevelSlots.of(self.inverse.iterate)
 
     @cached_property
     def followed(self) -> IntArray:

@@ -37,7 +37,7 @@ class Loads(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class LevelSlots:
     """The levels of all the categories that have many. Sums over rows have a *slot* for each, and for each reference.
 
     Attributes:

@@ -20,7 +20,7 @@ from maxpost.regression.inference.bread import (
     residual_size,
 )
 from maxpost.regression.inference.inverse import in_user_terms
-from maxpost.regression.inference.levels import Levels
+from maxpost.regression.inference.levels import LevelSlots
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.blocked import block_grams, blocked_information
@@ -43,7 +43,7 @@ class _Levers(NamedTuple):
     factor: Factor
     dispersion: float
     influence: Array
-    levels: Levels
+    levels: LevelSlots
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ def _followed_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Arra
     return np.hstack([each.reshape(4, -1) for each in sums])
 
 
-def _slot_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Array, levels: Levels) -> Array:
+def _slot_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Array, levels: LevelSlots) -> Array:
     """The information of each slot's rows, and their moments at a load of 1."""
     responses, sums = batch.responses, np.zeros((5, levels.size))
     own, copies = np.atleast_2d(batch.family.own_curvatures(curvature)), responses.copies

@@ -14,7 +14,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Least
 from maxpost.regression.inference.bread import LEAST_SHARE, Bread, influences
 from maxpost.regression.inference.keyed import KeyedEntries, KeyedRows, indicator
-from maxpost.regression.inference.levels import Levels, Loads
+from maxpost.regression.inference.levels import LevelSlots, Loads
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.problem import Problem
@@ -145,7 +145,7 @@ def _cluster_ranges(way: int, rows: Rows) -> tuple[Least, Least]:
 
 
 @np.errstate(all="ignore")
-def _slot_information(beta: Array, levels: Levels, way: int, batch: Batch) -> tuple[KeyedEntries]:
+def _slot_information(beta: Array, levels: LevelSlots, way: int, batch: Batch) -> tuple[KeyedEntries]:
     rows, own = batch.responses.rows, np.atleast_2d(batch.family.own_curvatures(batch.terms(beta).expected))
     keys, own = cluster_keys(rows, way), batch.responses.weighted(np.abs(own))
     return (KeyedEntries(levels.size, [(keys, slots, own[k] * values**2) for k, slots, values in levels.marks(rows)]),)
@@ -153,7 +153,7 @@ def _slot_information(beta: Array, levels: Levels, way: int, batch: Batch) -> tu
 
 @np.errstate(all="ignore")
 def _cluster_shares(
-    beta: Array, influence: Array, way: int, keys: IntArray, levels: Levels, takers: BoolArray | None, batch: Batch
+    beta: Array, influence: Array, way: int, keys: IntArray, levels: LevelSlots, takers: BoolArray | None, batch: Batch
 ) -> tuple[KeyedRows, KeyedRows | None]:
     """By cluster, the shares. By cluster and slot among the `takers`, the information times the influence."""
     responses, shares, gradients, cells = batch.responses, [], [], []

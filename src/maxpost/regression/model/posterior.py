@@ -146,10 +146,10 @@ class Iterate:
         basis, penalty = self.posterior.problem.basis, self.posterior.penalty
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
-            curvature = self.convex_curvature() if penalty.may_bend_down else self.curvature
+            curvature = self.convex_curvature() if penalty.is_nonquadratic else self.curvature
             return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
-        if penalty.may_bend_down and factor.least_pivot == 0:
+        if penalty.is_nonquadratic and factor.least_pivot == 0:
             factor = self.convex_curvature().factor(basis.free)
         if memory is None:
             return newton_step(self.gradient, factor.solve)

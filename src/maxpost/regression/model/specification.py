@@ -66,8 +66,8 @@ class FamilyChoice:
             return replace(self, family=own.law)
         return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
 
-    def name(self, settled: RowFamily) -> str:
-        return self.family if isinstance(self.family, str) else settled.name
+    def name(self, resolved: RowFamily) -> str:
+        return self.family if isinstance(self.family, str) else resolved.name
 
     def rule(self, has_trials: bool) -> ResponseRule:
         if self.family is None:
@@ -76,7 +76,7 @@ class FamilyChoice:
             )
         return response_rule(family_named(self.family))
 
-    def settled(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
+    def resolved(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         labels = class_labels(encoder)
         options = {"theta": self.theta, "power": self.power}

@@ -178,7 +178,7 @@ class Strategy:
             or penalty.information_power
             or (
                 costs.family.has_dispersion
-                and not penalty.may_bend_down
+                and not penalty.is_nonquadratic
                 and (costs.is_all_dense or not penalty.has_kinks)
             )
         )

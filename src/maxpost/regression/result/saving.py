@@ -64,7 +64,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     encoder = encoder_from_dict(model.get("encoder", dict))
     theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
     choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
-    family = _user_family(saved) if saved.has("user_family") else choice.settled(encoder, {})[0]
+    family = _user_family(saved) if saved.has("user_family") else choice.resolved(encoder, {})[0]
     if model.get("every_class", bool):
         family = family.with_every_class()
     names, width = coefficient_names(encoder, family), len(encoder.names)

@@ -62,7 +62,7 @@ def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator
     """The law of the responses alone; and least squares, with the other parameters to suit its residuals."""
     layout = problem.basis.coordinates
     yield (baseline := (prior_start if penalty.terms else baseline_start)(problem, penalty))
-    if penalty.has_kinks or penalty.may_bend_down:
+    if penalty.has_kinks or penalty.is_nonquadratic:
         return
     for fitted in least_squares_start(problem, penalty, own_share=1 if family.link.name == "identity" else 0.9):
         beta = baseline.copy()

@@ -66,7 +66,7 @@ class _Model:
     def __init__(self, iterate: Iterate, is_single: bool) -> None:
         basis, penalty = iterate.posterior.problem.basis, iterate.posterior.penalty
         self._iterate, self._basis, self._is_single = iterate, basis, is_single
-        self._curvature = iterate.convex_curvature() if penalty.may_bend_down else iterate.curvature
+        self._curvature = iterate.convex_curvature() if penalty.is_nonquadratic else iterate.curvature
         self._is_product = not self._curvature.is_explicit
         self._rate, self._centre = penalty.rate[basis.places], penalty.centre[basis.places]
         self._free = np.ones(basis.size, bool) if basis.free is None else basis.free

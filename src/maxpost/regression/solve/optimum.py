@@ -39,7 +39,7 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
         _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
-    iterate, is_concave = solution.iterate, posterior.penalty.may_bend_down or not posterior.problem.family.is_convex
+    iterate, is_concave = solution.iterate, posterior.penalty.is_nonquadratic or not posterior.problem.family.is_convex
     is_explicit = iterate.form is not None and iterate.form.kind != "product" and not posterior.penalty.has_kinks
     if is_explicit and is_concave and iterate.factor.least_pivot == 0:
         raise ConvergenceError(
@@ -85,7 +85,7 @@ def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solu
 
 
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
-    is_convex = posterior.problem.family.is_convex and not posterior.penalty.may_bend_down
+    is_convex = posterior.problem.family.is_convex and not posterior.penalty.is_nonquadratic
     best, failure = None, None
     for beta in _starts(posterior):
         try:
@@ -101,7 +101,7 @@ def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solutio
     if best is None:
         assert failure is not None
         raise failure
-    return improved(best) if posterior.penalty.may_bend_down else best
+    return improved(best) if posterior.penalty.is_nonquadratic else best
 
 
 def _starts(posterior: Posterior) -> Iterator[Array]:
@@ -114,7 +114,7 @@ def _starts(posterior: Posterior) -> Iterator[Array]:
         yield backfitted(posterior, baseline_start(problem, penalty))
         if not problem.family.is_convex:
             yield from least_squares_start(problem, penalty)
-    if penalty.may_bend_down:
+    if penalty.is_nonquadratic:
         yield from weakened_start(posterior)
 
 

@@ -138,7 +138,7 @@ class RootCurvature(Curvature):
     def plus(self, scale: float, addition: Addition | None) -> "RootCurvature | DenseCurvature":
         if addition is None or addition.is_zero:
             return RootCurvature(np.sqrt(scale) * self.root)
-        if addition.bends_down:
+        if addition.is_indefinite:
             return DenseCurvature(self.to_dense()).plus(scale, addition)
         return RootCurvature(np.sqrt(scale) * self.root) + RootCurvature(addition.root(np.eye(len(self.diagonal))))
 
