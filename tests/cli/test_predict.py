@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
+import maxpost as mp
 from maxpost.tables.files import storage
 
 NEW = ',id,x,note\n0,007,1.50," a, ""b""\nc"\n1,1e3,NA,-5\n2,9007199254740993,2,=1+1\n'
@@ -113,3 +115,18 @@ def test_softmax(run):
     assert (row["g"], row["most_probable"]) == ("01", "c")
     assert [row[f"{label}:estimate"] for label in "abc"] == pytest.approx([0.25, 0.25, 0.5], abs=1e-3)
     assert row["c:lower"] < 0.5 < row["c:upper"]
+
+
+@pytest.mark.parametrize("clusters", [["--cluster", "site,week"], ["--cluster", "site", "--cluster", "week"]])
+def test_thousands_of_levels_and_two_way_clusters(run, clusters):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.arange(30_000) // 5, "x": rng.normal(size=30_000), "y": rng.normal(size=30_000)})
+    table[["site", "week"]] = rng.integers(40, size=(30_000, 2))
+    table.to_csv("panel.csv", index=False)
+    table[:20].to_csv("new.csv", index=False)
+    assert "40 and 40 clusters" in run("fit", "panel.csv", "y ~ x + C(id)", *clusters, "--save", "panel.json").out
+    found = pd.read_csv(io.StringIO(run("predict", "panel.json", "new.csv").out))[["estimate", "lower", "upper"]]
+    expected = mp.fit("y ~ x + C(id)", table, cluster=["site", "week"]).predict_interval(table[:20])
+    assert found.notna().all(axis=None)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert "one or two" in run("fit", "panel.csv", "y ~ x", "--cluster", "id,site,week", status=2).err

@@ -75,3 +75,15 @@ def test_robust_opens_as_hc0():
     loaded = mp.load(FOLDER / "robust.json")
     assert loaded.cov_kind == "HC0"
     assert "HC0" in loaded.summary()
+
+
+def test_many_levels_keep_their_intervals():
+    """The file has a diagonal and a narrow root in place of a dense one, as those of over 5,000 coefficients do."""
+    rows = np.arange(48)
+    table = pd.DataFrame({"g": rows % 8, "x": np.sin(rows), "y": np.cos(rows**2) + rows % 8 / 4})
+    loaded, peer = mp.load(FOLDER / "levels.json"), smf.ols("y ~ x + C(g)", table).fit()
+    np.testing.assert_allclose(loaded.se[peer.bse.index], peer.bse)
+    np.testing.assert_allclose(
+        loaded.predict_interval(table)[["lower", "upper"]], peer.get_prediction(table).conf_int()
+    )
+    np.testing.assert_allclose(loaded.update(table).se, loaded.se / np.sqrt(2))

@@ -1,5 +1,6 @@
 """Files of format version 2 open in every release. Never rewrite them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import statsmodels.formula.api as smf
 from scipy import integrate, stats
 
 import maxpost as mp
+from maxpost.estimate.document import checksum
 
 FOLDER = Path(__file__).with_name("version_2")
 
@@ -46,3 +48,77 @@ def test_a_law_keeps_its_limits():
     np.testing.assert_allclose(loaded.interval().loc["mean"], expected.confidence_interval())
     median = loaded.quantile([0.5]).iloc[0][["lower", "upper"]]
     np.testing.assert_allclose(median, expected.confidence_interval(), rtol=0.02)  # a band is not an exact pivot
+
+
+ROWS = np.arange(48)
+PANEL = pd.DataFrame(
+    {"g": ROWS % 8, "h": ROWS // 12, "c": ROWS // 8, "x": np.sin(ROWS), "y": np.cos(ROWS**2) + ROWS % 8 / 4}
+)
+PEER = smf.ols("y ~ x + C(g) + C(h)", PANEL)
+
+
+def by_cluster(*names):
+    groups = PANEL.groupby(list(names)).ngroup()
+    found = PEER.fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
+    return found.cov_params() * groups.nunique() / (groups.nunique() - 1)
+
+
+@pytest.mark.parametrize("name", ["levels", "levels_robust", "levels_clustered", "levels_updated"])
+def test_many_levels_keep_their_covariance(name):
+    """These have the form that thousands of levels give a root."""
+    loaded, model = mp.load(FOLDER / f"{name}.json"), PEER.fit().cov_params()
+    others = {
+        "levels_robust": PEER.fit(cov_type="HC3").cov_params(),
+        "levels_clustered": by_cluster("c"),
+        "levels_updated": model / 2,
+    }
+    np.testing.assert_allclose(loaded.cov.loc[model.index, model.index], others.get(name, model), atol=1e-10)
+    np.testing.assert_allclose(
+        loaded.update(PANEL).se[model.index] ** 2, np.diag(model) / (2 + (name == "levels_updated"))
+    )
+    assert loaded.predict_interval(PANEL, kind="observation").notna().all(axis=None)
+
+
+def test_two_ways_keep_their_slope():
+    loaded, expected = (
+        mp.load(FOLDER / "levels_two_ways.json"),
+        by_cluster("g") + by_cluster("h") - by_cluster("g", "h"),
+    )
+    assert (loaded.clusters, loaded.se["x"] ** 2) == ((8, 4), pytest.approx(expected.loc["x", "x"]))
+
+
+def test_a_curvature_that_was_not_factored_keeps_its_reason():
+    loaded = mp.load(FOLDER / "unfactored.json")
+    assert loaded.se.dropna().to_dict() == pytest.approx(PEER.fit().bse[["Intercept", "x"]].to_dict())
+    with pytest.raises(mp.InputError, match="too closely tied"):
+        loaded.sample(1)
+
+
+def test_packed_vectors_masks_and_sparse_dependences_are_read():
+    loaded = mp.load(FOLDER / "levels_aliased.json")
+    np.testing.assert_allclose(loaded.interval().loc["x"], PEER.fit().conf_int().loc["x"])
+    with pytest.warns(mp.FitWarning, match="1 of the new rows depend on an aliased"):
+        found = loaded.predict(PANEL[:2].assign(half=[0, 1]))
+    np.testing.assert_allclose(found, [PEER.fit().fittedvalues[0], np.nan])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda saved, root: root.update(core=99),
+        lambda saved, root: root.update(core=root["loadings"]),
+        lambda saved, root: root.update(links=root["loadings"]),
+        lambda saved, root: root.update(own=None),
+        lambda saved, root: saved["arrays"][root["loadings"]].update(columns=saved["arrays"][root["own"]]["columns"]),
+        lambda saved, root: saved["arrays"][root["own"]].update(shape=[len(saved["params"]), 1]),
+        lambda saved, root: saved["arrays"][root["own"]].update(shape=[len(saved["params"]), 10**12]),
+        lambda saved, root: saved.update(arrays=[1] * 9),
+    ],
+)
+def test_parts_of_a_root_that_do_not_fit_together_are_refused(damage, tmp_path):
+    saved = json.loads((FOLDER / "levels_clustered.json").read_text())
+    del saved["checksum"]
+    damage(saved, saved["covariance_root"])
+    (tmp_path / "damaged.json").write_text(json.dumps(saved | {"checksum": checksum(saved)}))
+    with pytest.raises(mp.InputError, match="missing or not valid"):
+        mp.load(tmp_path / "damaged.json")

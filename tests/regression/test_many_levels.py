@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import sparse
+from scipy.sparse import linalg
 from statsmodels.genmod import families
 
 import maxpost as mp
@@ -81,6 +82,13 @@ def test_the_blocked_form_gives_what_the_dense_one_does(family, prior, errors, t
     for copy in (mp.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(blocked))):
         assert_same(copy, blocked, data[::40], 1e-12)
         assert copy.summary() == blocked.summary()
+
+
+@pytest.mark.parametrize("errors", ERRORS)
+def test_categories_of_few_levels_may_be_blocked_too(errors):
+    data = panel(firms=24)
+    blocked, dense = (fitted(kind, FORMULA, data, **ERRORS[errors]) for kind in ("blocked", "dense"))
+    assert_same(blocked, dense, data[::20])
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
@@ -199,6 +207,8 @@ def test_without_a_direct_factor_the_slopes_have_errors_and_the_rest_a_reason(ki
     monkeypatch.setattr(schur, "_MOST_NEIGHBOURS", -1)
     if kind == "product":
         monkeypatch.setattr("maxpost.regression.model.strategy.Strategy._explicit", lambda *_: ("product", np.inf))
+        np.testing.assert_allclose(fitted(kind, FORMULA, data, **options).se, exact["model"].se, rtol=1e-5)
+        monkeypatch.setattr(inverse, "_AFFORDABLE_KERNEL", 0)
     for errors in ("HC0", "crossed", "two-way", "model"):
         fit = fitted(kind, FORMULA, data, **options, **ERRORS[errors])
         np.testing.assert_allclose(fit.se[slopes[1:]], exact[errors].se[slopes[1:]], rtol=1e-5)
@@ -213,6 +223,23 @@ def test_without_a_direct_factor_the_slopes_have_errors_and_the_rest_a_reason(ki
             assert each.predict_interval(data[:rows]).isna().sum().tolist() == [0, rows, rows]
     with pytest.warns(mp.FitWarning, match="cov='HC0'"):
         assert fitted(kind, FORMULA, data, **options, cov="robust").se.isna().all()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_far_more_columns_than_rows_have_errors_under_a_normal_prior(family):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(40, 9000)) * np.r_[30, 10, np.ones(8998)] + 5, rng.integers(0, 3, 40)
+    options = {"dispersion": 1} if family == "gaussian" else {}
+    prior = {"*": mp.Normal(0, 0.02), "x1": None}
+    fit = mp.fit(X, rng.poisson(3, 40), family=family, prior=prior, weights=weights, **options)
+    rows = np.column_stack([np.ones(40), X]) * np.sqrt(weights * (1 if options else fit.predict(X)))[:, None]
+    precision = np.r_[0, 2500, 0, np.full(8998, 2500)]
+    curvature = linalg.LinearOperator((9001, 9001), lambda v: rows.T @ (rows @ v) + precision * v)
+    for place in (0, 1, 2, 500):
+        column = linalg.cg(curvature, np.eye(1, 9001, place)[0], rtol=1e-12)[0]
+        assert fit.se.iloc[place] == pytest.approx(np.sqrt(column[place]), rel=1e-4)
+    assert fit.interval().notna().all(axis=None)
+    assert fit.predict_interval(X[:3]).notna().all(axis=None)
 
 
 def test_a_wide_lasso_predicts_with_intervals_or_says_why_not():

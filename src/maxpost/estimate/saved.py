@@ -2,6 +2,7 @@
 
 import base64
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple, TypeVar
@@ -18,8 +19,8 @@ Kind = TypeVar("Kind")
 _NOT_FINITE = {None: math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # A longer vector is packed as a matrix is.
 _MOST_SPELT = 1000
-# A sparse matrix's empty columns take no room in a file, but do in a product.
-_MOST_COLUMNS = 100_000_000
+# Zeros and empty columns take next to no room in a file, but do in memory.
+_MOST_UNSTORED = 100_000_000
 _ROOT_PARTS = tuple(part.name for part in fields(Root))
 
 
@@ -72,7 +73,14 @@ def _packed(matrix: Matrix) -> dict[str, Any]:
         return base64.b64encode(np.ascontiguousarray(values, dtype).data).decode("ascii")
 
     if isinstance(matrix, np.ndarray):
-        return {"shape": list(matrix.shape), "float64": text(matrix, "<f8")}
+        if matrix.size <= _MOST_SPELT or 4 * np.count_nonzero(matrix) > 3 * matrix.size:
+            return {"shape": list(matrix.shape), "float64": text(matrix, "<f8")}
+        mask = matrix != 0  # a root is a triangle, in some order
+        return {
+            "shape": list(matrix.shape),
+            "float64": text(matrix[mask], "<f8"),
+            "mask": text(np.packbits(mask), "u1"),
+        }
     rows = matrix.tocsr()
     indices = {"columns": text(rows.indices, "<i4"), "starts": text(rows.indptr, "<i4")}
     return {"shape": [int(size) for size in rows.shape], "float64": text(rows.data, "<f8"), **indices}
@@ -180,12 +188,19 @@ class Saved:
 
         try:
             shape, values = packed.get("shape", list), numbers("float64", "<f8")
+            if packed.has("mask"):
+                if not 0 <= (size := math.prod(map(operator.index, shape))) <= _MOST_UNSTORED:
+                    raise self.wrong(key)
+                mask, whole = np.unpackbits(numbers("mask", "<u1"))[:size].view(bool), np.zeros(size)
+                if len(mask) != size or mask.sum() != len(values):
+                    raise self.wrong(key)
+                whole[mask], values = values, whole
             if not packed.has("starts"):
                 return values.reshape(shape)
             from scipy.sparse import csr_array
 
             starts = numbers("starts", "<i4")
-            if max(shape) > _MOST_COLUMNS or (np.diff(starts) < 0).any():
+            if max(shape) > _MOST_UNSTORED or (np.diff(starts) < 0).any():
                 raise self.wrong(key)
             matrix = csr_array((values, numbers("columns", "<i4"), starts), tuple(shape))
             matrix.check_format()  # compiled loops trust the indices

@@ -107,7 +107,7 @@ class Root:
     def _sd(self) -> Array:
         if self.is_dense:
             return np.asarray(np.hypot.reduce(self.core, axis=1, initial=0))  # squares could underflow
-        return np.sqrt(np.maximum(self.covariances([self])[0, 0], 0))
+        return np.asarray(np.sqrt(np.maximum(self.covariances([self])[0, 0], 0)))
 
     def sd_bound(self) -> Array:
         """No less than `sd`, at the cost of one product. This root has no links."""
@@ -168,6 +168,12 @@ class Root:
         loadings = sparse.vstack([loadings, sparse.csr_array((len(sd), len(self.core)))], format="csr")
         return Root(self.core, loadings, sparse.block_diag([own, sparse.diags_array(sd)], format="csr"))
 
+    def prepared(self) -> Self:
+        """With all that `covariances` needs made now, so that threads do not wait for each other to make it."""
+        if not self.is_dense:
+            _ = self._shared, None if self.links is None else self._reach
+        return self
+
     def covariances(self, stacks: Sequence["Root"]) -> Array:
         """Between the matching rows of several results of `mapped`, shape (stacks, stacks, rows). Not if dense."""
         found = np.empty((len(stacks), len(stacks), stacks[0].size))
@@ -186,6 +192,9 @@ class Root:
         """The root of covariance · scoresᵀ·scores · covariance. This root is that of a model, without links."""
         if self.loadings is None:
             return Root(self.core @ semidefinite_root(_turned_gram(scores, self.core)))
+        from scipy.sparse import csr_array
+
+        scores = csr_array(scores)
         links, own, is_linked = scores @ self.loadings, None, np.zeros(scores.shape[0], bool)
         if self.own is not None:
             own = (scores @ self.own) @ self.own.T

@@ -9,7 +9,7 @@ from maxpost.arrays import BoolArray
 from maxpost.estimate.covariance import Covariance
 from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.clustered import clustered
-from maxpost.regression.inference.inverse import Inverse, centred
+from maxpost.regression.inference.inverse import Inverse, centred, sd_by_kernel
 from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
@@ -81,6 +81,9 @@ class Errors:
         if self.inverse is None:
             size = len(self.solution.values)
             return Covariance.of(Root(np.zeros((size, 0))), np.ones(size, bool))
+        if self.informed is None and (se := sd_by_kernel(self.inverse.iterate)) is not None:
+            note = f"{_UNFACTORED}, so there are standard errors and no covariances."
+            return Covariance(np.where(self._undefined, np.nan, se), None, note)
         return self._with_gaps(self.inverse, self.inverse.user_root)
 
     @cached_property

@@ -7,11 +7,14 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.parts import Dense
+from maxpost.designs.sources import InMemory
 from maxpost.regression.model.basis import Basis
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Matrix
+from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.roots import Root, semidefinite_root
 
 FEW_LEVELS = 64
@@ -25,6 +28,11 @@ SOLVE_ACCURACY = 1e-9
 
 # The share of a variance that such a residual may still hold.
 _MOST_UNSOLVED = 1e-10
+# In multiplications: a few seconds.
+_AFFORDABLE_KERNEL = 1e11
+# A difference that leaves a smaller share of its terms has lost half its digits.
+_LEAST_LEFT = 1e-8
+_ROWS_AT_ONCE = 64
 # The root of a working set is spread out over all the coefficients up to this many cells.
 _MOST_SPREAD_CELLS = 1_000_000
 
@@ -87,6 +95,38 @@ def checked_solves(iterate: Iterate, rows: Array) -> Array:
     return found
 
 
+def sd_by_kernel(iterate: Iterate) -> Array | None:
+    """Of all the user's coefficients, under a normal prior on far more columns than rows; None for any other fit.
+
+    By Woodbury's identity, the rows take from each prior variance what their kernel's inverse says.
+    """
+    problem, addition, penalty = iterate.posterior.problem, iterate.addition, iterate.posterior.penalty
+    basis, source = problem.basis, problem.source
+    if not isinstance(source, InMemory) or problem.family.shape or source.n_rows**2 * basis.size > _AFFORDABLE_KERNEL:
+        return None
+    if addition is None or addition.ties or not penalty.is_normal or basis.corrections is not None:
+        return None
+    is_flat = (addition.diagonal == 0) & (True if basis.free is None else basis.free)
+    if is_flat.sum() > MOST_SOLVES:
+        return None
+    batch, flat = Batch.of(source.rows, problem.family, basis), np.flatnonzero(is_flat)
+    sizes = np.sqrt(batch.responses.weighted(batch.terms(iterate.beta).expected) / iterate.posterior.dispersion)
+    prior = np.divide(1, addition.diagonal, out=np.zeros(basis.size), where=addition.diagonal > 0)
+    kernel = Cholesky(sizes[:, None] * batch.block.kernel(prior) * sizes + np.eye(len(sizes)))
+    if kernel.least_pivot < _LEAST_LEFT:
+        return None
+    # The flat columns are fitted first, and the directions of the rows that they use tell of no other column.
+    whitener = kernel.inverse_root().T * sizes
+    axes, upper = np.linalg.qr(whitener @ batch.block.select(flat).to_dense())
+    whitener -= axes @ (axes.T @ whitener)
+    chunks = np.array_split(whitener, len(whitener) // _ROWS_AT_ONCE + 1)
+    left = 1 - prior * sum(np.square(batch.block.rmatvec(rows)).sum(axis=0) for rows in chunks)
+    variances = np.where(left > _LEAST_LEFT, prior * left, np.nan)
+    variances[flat] = np.square(np.linalg.inv(upper)).sum(axis=1)
+    variances[basis.mixed] = np.vecdot(rows := basis.rows(basis.mixed), checked_solves(iterate, rows))
+    return np.sqrt(variances)
+
+
 def thin_columns(problem: Problem) -> BoolArray:
     """Those of the categories with many levels, and of wide sparse matrices. Each is 0 in nearly every row."""
     skeleton, thin = problem.glimpse.skeleton, np.zeros(problem.basis.width, bool)
@@ -97,7 +137,7 @@ def thin_columns(problem: Problem) -> BoolArray:
 
 def in_user_terms(root: Root, basis: Basis) -> Root:
     """From the root of a covariance of the coordinates."""
-    if basis.columns is None and not len(basis.mixed):
+    if basis.columns is None and basis.centre is None and basis.corrections is None and not len(basis.sum_to_zero):
         return root
     if not root.is_dense:
         return root.mapped(_user_map(basis))

@@ -32,7 +32,7 @@ def entries_of(keys: IntArray, part: Part, places: IntArray, weights: Array) -> 
         by_level[codes] = keys
         # Most of a panel's levels lie within a cluster, and then have one entry each. A few rows show if they do not.
         if all((by_level[codes[rows]] == keys[rows]).all() for rows in (slice(100), slice(None))):
-            sums, codes = np.bincount(codes, values, len(by_level)), np.flatnonzero(by_level >= 0)
+            sums, codes = np.bincount(codes, values, len(by_level)).astype(float), np.flatnonzero(by_level >= 0)
             keys, values = by_level[codes], sums[codes]
         columns = np.insert(places, 0, -1)[codes]
     else:

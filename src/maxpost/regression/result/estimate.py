@@ -170,7 +170,8 @@ class RegressionEstimate(RegressionRecord):
         root = self._model_covariance().root if self._model_covariance else None
         if pivot.band.widenings is None or root is None:
             return None
-        return RowAllowance(self._predictor.layout, root, pivot.band.widenings, pivot.degrees(self.residual_df))
+        with np.errstate(all="ignore"):
+            return RowAllowance.of(self._predictor.layout, root, pivot.band.widenings, pivot.degrees(self.residual_df))
 
     @property
     def _solver(self) -> Refits | None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, stdtrit
@@ -37,8 +37,7 @@ Variances = Callable[[Block], Array]
 """The covariances of each row's predictors, shape (predictors, predictors, rows)."""
 
 
-@dataclass(frozen=True, eq=False)
-class RowAllowance:
+class RowAllowance(NamedTuple):
     """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
 
     A row takes the mean of theirs, by its squared correlation with each under the model's covariance. Such a sum over
@@ -47,26 +46,23 @@ class RowAllowance:
 
     layout: Coefficients
     model: Root
-    widenings: Array
-    df: Array
+    roots: list[Root | None]
+    totals: Array
 
-    @cached_property
-    def _spectra(self) -> Array:
-        terms = np.where(self.widenings > 0, [np.ones(len(self.df)), self.widenings**2, 1 / self.df], 0)
-        return np.vstack([terms, np.isnan(self.widenings)])
-
-    @cached_property
-    def _roots(self) -> list[Root | None]:
-        sizes = np.where((sd := self.model.sd()) > 0, sd, 1)
-        return [self.model.reweighted(np.sqrt(each) / sizes) if each.any() else None for each in self._spectra]
+    @classmethod
+    def of(cls, layout: Coefficients, model: Root, widenings: Array, df: Array) -> Self:
+        terms = np.where(widenings > 0, [np.ones(len(df)), widenings**2, 1 / df], 0)
+        spectra, sizes = np.vstack([terms, np.isnan(widenings)]), np.where((sd := model.sd()) > 0, sd, 1)
+        roots = [model.reweighted(np.sqrt(each) / sizes).prepared() if each.any() else None for each in spectra]
+        return cls(layout, model.prepared(), roots, spectra.sum(axis=1, keepdims=True))
 
     def criticals(self, block: Block, level: float) -> Array:
         """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
-        sums = np.zeros((len(self._roots), block.n_rows))
-        for total, root in zip(sums, self._roots, strict=True):
+        sums = np.zeros((len(self.roots), block.n_rows))
+        for total, root in zip(sums, self.roots, strict=True):
             total += 0 if root is None else np.trace(predictor_covariances(block, self.layout, root)).clip(0)
         # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
-        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, self._spectra.sum(axis=1, keepdims=True))
+        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, self.totals)
         logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - level) / 2))
         criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
         return np.where(hidden > _MOST_HIDDEN * (seen + hidden), np.nan, criticals)
@@ -141,7 +137,7 @@ class Predictor:
         if self.family.is_shift_invariant:
             # What all the classes share moves no probability, and could swamp the rest in rounding.
             root = centred(root, self.layout, np.ones(self.layout.width, bool))
-        return partial(predictor_covariances, layout=self.layout, root=root)
+        return partial(predictor_covariances, layout=self.layout, root=root.prepared())
 
     def unknowable(self, block: Block) -> BoolArray:
         """The rows that depend on an aliased column."""
