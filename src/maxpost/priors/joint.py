@@ -12,11 +12,13 @@ from maxpost.errors import InputError
 from maxpost.priors.terms import PenaltyTerm, Quadratic
 from maxpost.solvers.addition import Matrix, MatrixTie, Tie, dense
 from maxpost.solvers.factors.cholesky import MOST_DENSE
-from maxpost.solvers.factors.sparse import dense_gram
+from maxpost.solvers.factors.sparse import dense_gram, owners
 from maxpost.solvers.roots import Root, triangular_inverse
 
 # A row with more entries than this goes into a Gram matrix by a dense product.
 _LONG_ROW = 64
+# As a correlation. Rounding leaves a hundredth of this.
+_CANCELLED = 1e-13
 
 
 def joint_term(mean: Array, root: Root) -> PenaltyTerm:
@@ -60,15 +62,21 @@ class _SparseRootTie(Tie):
 
     @cached_property
     def matrix(self) -> Matrix:
+        """What the elimination filled in cancels here, and the rounding that it leaves is dropped."""
         from scipy.sparse import csr_array, eye_array
 
         is_long = np.diff(self.rows.indptr) > _LONG_ROW
         short, long = self.rows[~is_long], self.rows[is_long]
-        used = np.unique(long.indices)
-        if not 0 < len(used) <= MOST_DENSE:
-            return self.rows.T.tocsr() @ self.rows
-        chosen = eye_array(self.rows.shape[1], format="csr")[used]
-        return short.T.tocsr() @ short + chosen.T.tocsr() @ csr_array(dense_gram(long[:, used])) @ chosen
+        total, used = short.T.tocsr() @ short, np.flatnonzero(np.bincount(long.indices))
+        if 0 < len(used) <= MOST_DENSE:
+            chosen = eye_array(self.rows.shape[1], format="csr")[used]
+            total = total + chosen.T.tocsr() @ csr_array(dense_gram(long[:, used])) @ chosen
+        elif len(used):
+            total = total + long.T.tocsr() @ long
+        sizes = np.sqrt(self.diagonal)
+        total.data[np.abs(total.data) < _CANCELLED * sizes[owners(total)] * sizes[total.indices]] = 0
+        total.eliminate_zeros()
+        return total
 
     @property
     def is_sparse(self) -> bool:
