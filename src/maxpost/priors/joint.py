@@ -1,11 +1,11 @@
 """An earlier posterior as a term of a prior: from the root of its covariance to a precision as sparse as its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import InputError
@@ -151,13 +151,9 @@ def _square(root: Array) -> Array:
 
 def _inverse(root: Array) -> Array:
     sizes = np.linalg.norm(root, axis=1)
-    if not root.size and not len(root):
-        return np.zeros((0, 0))
     if root.shape[1] == len(sizes) and sizes.all():
-        factors, pivots, singular = lapack.dgetrf(root / sizes[:, None])
-        if not singular:
-            inverse: Array = lapack.dgetri(factors, pivots)[0] / sizes
-            return inverse
+        with suppress(np.linalg.LinAlgError):
+            return np.asarray(np.linalg.inv(root / sizes[:, None]) / sizes)
     raise InputError(
         "The earlier estimate has no uncertainty in some direction, so it cannot be a prior. "
         "If it was an exact fit, state its noise and fit it again."

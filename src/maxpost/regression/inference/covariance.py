@@ -1,5 +1,6 @@
 """The covariance of a regression's coefficients: the model's own, or a sandwich."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,9 +15,12 @@ from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.roots import Root
+from maxpost.threads import threaded_blas
 
 # Up to this many rows, a sandwich warns of what it cannot see during the fit.
 _PROMPT_ROWS = 50_000
+# With so many shared directions, the time goes into a few products of dense matrices.
+_WORTH_THREADS = 1000
 _UNFACTORED = "The coefficients are too many, and too closely tied, for their curvature to be factored"
 NO_LEVERAGES = f"{_UNFACTORED}, so there are no leverages and no robust errors. Use cov='HC0' or cluster=."
 
@@ -92,7 +96,8 @@ class Errors:
             return self.model
         if self.sandwich is None:
             return Covariance(np.full(len(self.solution.values), np.nan), None, NO_LEVERAGES)
-        found = self._with_gaps(self.inverse, self.sandwich.root)
+        with threaded_blas() if len(self.inverse.root.core) > _WORTH_THREADS else nullcontext():
+            found = self._with_gaps(self.inverse, self.sandwich.root)
         return replace(found, se=np.where(self.vanishing, np.nan, found.se), note=found.note or self.sandwich.note)
 
     @cached_property
