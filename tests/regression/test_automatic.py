@@ -148,7 +148,7 @@ def test_twenty_thousand_pooled_levels(family):
     fit = mp.fit(
         "y ~ x + store", data, family=family, link="probit" if family == "binomial" else None, prior={"store": "auto"}
     )
-    # Three standard errors of a scale from so many levels, and for binary rows the bias of Laplace's method, under 1%.
+    # Three standard errors of a scale from so many levels, and for binary rows the bias of Laplace's method, about 1%.
     assert fit.prior["store"].sd == pytest.approx(0.7, rel=0.02 if family == "gaussian" else 0.03)
     assert 0 < fit.se["store[s7]"] < 0.7
     assert np.isfinite([fit.aic, *fit.predict({"store": ["new"], "x": [0]})]).all()

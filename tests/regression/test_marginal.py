@@ -314,6 +314,20 @@ def test_the_error_of_a_scale_among_binary_rows_is_that_of_the_evidence():
     assert se == pytest.approx(bend**-0.5, rel=2e-3)
 
 
+@pytest.mark.parametrize("response", ["0 * x", "3 + 0 * x", "x", "x + g.cat.codes % 3"])
+def test_a_fit_without_residuals_is_exact(response):
+    table = crossed()
+    table["y"] = table.eval(response, engine="python")
+    fit = mp.fit("y ~ x + g", table, prior={"g": "auto"})
+    assert fit.dispersion == 0
+    np.testing.assert_allclose(fit.predict(table), table.y, atol=1e-6)
+
+
+def test_weights_that_leave_no_rows_are_named():
+    with pytest.raises(mp.InputError, match="weights sum to 1,"):
+        mp.fit("y ~ x + g", crossed(), prior={"g": "auto"}, weights=np.full(160, 1 / 160))
+
+
 def test_a_scale_of_0_is_an_answer():
     y = np.random.default_rng(0).normal(size=(8, 5))
     y -= 0.7 * y.mean(axis=1, keepdims=True)

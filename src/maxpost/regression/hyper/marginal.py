@@ -18,6 +18,7 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.dispersion import refuse_too_few_rows
 from maxpost.regression.hyper.traces import ExactTraces, ProbedTraces, Traces
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.solution import Solution
@@ -169,7 +170,8 @@ class Evaluation:
         move = -traces.solve(score[:, None])
         across = score @ self.moves
         self._gram = np.block([[self._gram, across[:, None]], [across, squares + score @ move]])
-        self.df = np.r_[self.df, max(abs(n - basis.n_free + from_prior), _LEAST_DF_SHARE * n)]
+        refuse_too_few_rows(solution.problem, df := n - basis.n_free + from_prior)
+        self.df = np.r_[self.df, max(abs(df), _LEAST_DF_SHARE * n)]
         self.squares, self.ranks, self.moves = (
             np.r_[self.squares, squares],
             np.r_[self.ranks, n],

@@ -11,7 +11,6 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, listed
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.regression.checks.collinearity import rank_rechecked
-from maxpost.regression.hyper.dispersion import refuse_too_few_rows
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scale_errors import scale_errors
 from maxpost.regression.hyper.scoring import Scoring
@@ -158,6 +157,8 @@ class _Descent:
         last = self.last
         if last is not None and np.array_equal(logs, last.logs):
             return Point(self._value, lambda: self._step, last.noise)
+        if self._least_dispersion is not None and logs[-1] < np.log(self._least_dispersion / 2):
+            return Point(nan, lambda: self._step)  # a step that was stretched
         try:
             found = self._evaluated(logs)
         except StalledError:
@@ -188,10 +189,7 @@ class _Descent:
             solution = self._mode(
                 replace(solution.posterior, problem=problem), problem.basis.from_user(solution.values)
             )
-        found = Evaluation(self._marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed)
-        if self._marginal.has_dispersion:
-            refuse_too_few_rows(solution.problem, float(found.df[-1]))
-        return found
+        return Evaluation(self._marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed)
 
     def _mode(self, posterior: Posterior, beta: Array) -> Solution:
         """With the exact observed curvature."""
