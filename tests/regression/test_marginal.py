@@ -107,6 +107,18 @@ def test_the_gradient_beside_a_heavy_tailed_prior_and_under_summed_matrices(fami
     assert_exact_gradient(searches[-1])
 
 
+def test_the_gradient_of_a_users_family_with_two_parameters(searches):
+    class Weibull(mp.Family):
+        parameters = {"scale": "log", "shape": "log"}  # noqa: RUF012
+
+        def log_probability(self, y, scale, shape):
+            return np.log(shape / y) + shape * np.log(y / scale) - (y / scale) ** shape
+
+    fit = mp.fit("y ~ x + g + h", crossed("gamma"), family=Weibull(), prior=BOTH)
+    assert_exact_gradient(searches[-1])
+    assert fit.auxiliary.se.notna().all()
+
+
 @given(st.integers(0, 10**6), st.integers(2, 15), st.integers(2, 8), st.sampled_from([0, 0.2, 1, 30]))
 def test_a_gaussian_fit_is_at_the_greatest_restricted_likelihood(seed, first, second, sd):
     table = crossed(n=45, levels=(first, second), sds=(sd, 0.4), seed=seed)
@@ -318,7 +330,7 @@ def test_the_error_of_a_scale_among_binary_rows_is_that_of_the_evidence():
 def test_a_fit_without_residuals_is_exact(response):
     table = crossed()
     table["y"] = table.eval(response, engine="python")
-    fit = mp.fit("y ~ x + g", table, prior={"g": "auto"})
+    fit = mp.fit("y ~ x + g", table, family="gaussian", prior={"g": "auto"})
     assert fit.dispersion == 0
     np.testing.assert_allclose(fit.predict(table), table.y, atol=1e-6)
 

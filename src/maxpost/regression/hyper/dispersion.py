@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maxpost.arrays import EPSILON, Array
+from maxpost.arrays import EPSILON
 from maxpost.errors import InputError
 from maxpost.regression.hyper.auxiliary import with_auxiliary
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, solve_again
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.addition import Addition
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import NO_DF, noise_variance
 
@@ -37,17 +36,13 @@ class Unknowns:
         return self.least_dispersion is None and not self.auxiliary and not self.search
 
 
-def effective_df(iterate: Iterate) -> tuple[Array, float]:
-    """The share of each coordinate's curvature that the data supply, and their total: the effective number."""
-    shares = np.ones(len(iterate.beta)) if iterate.active is None else iterate.active.astype(float)
-    addition = iterate.addition
-    if addition is None:
-        return shares, float(shares.sum())
-    if addition.diagonal.any():
-        factor, problem = iterate.factor, iterate.posterior.problem
-        shares -= addition.diagonal * factor.inverse_diagonal(None if factor.is_direct else problem.signed_ranks)
-    total = float(shares.sum()) - (iterate.factor.trace(Addition(0 * shares, addition.ties)) if addition.ties else 0)
-    return shares, max(total, 0.0)
+def effective_df(iterate: Iterate) -> float:
+    """The effective number of coefficients: the sum of the shares of their curvatures that the data supply."""
+    count = len(iterate.beta) if iterate.active is None else int(iterate.active.sum())
+    if iterate.addition is None or iterate.addition.is_zero:
+        return float(count)
+    ranks = None if iterate.factor.is_direct else iterate.posterior.problem.signed_ranks
+    return max(count - iterate.factor.trace(iterate.addition, ranks), 0.0)
 
 
 def residual_df_of(solution: Solution) -> float:
@@ -58,7 +53,7 @@ def residual_df_of(solution: Solution) -> float:
         and problem.strategy.form(iterate.posterior.penalty).kind != "product"
     )
     is_a_count = iterate.addition is None or iterate.addition.is_zero
-    return problem.totals.n - effective_df(iterate if is_a_count or is_ample else solution.measured)[1]
+    return problem.totals.n - effective_df(iterate if is_a_count or is_ample else solution.measured)
 
 
 def rounding_pearson(iterate: Iterate) -> float:
@@ -123,7 +118,8 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
             least,
             min(1e-10 if problem.is_small else 1e-6, _negligible_change(max(problem.totals.n, problem.totals.rows))),
         )
-    return solution, solution.posterior.dispersion <= least * (1 + 1e-6)
+    is_rounding = bool(unknowns.search) and solution.iterate.sums.pearson <= rounding_pearson(solution.iterate)
+    return solution, is_rounding or solution.posterior.dispersion <= least * (1 + 1e-6)
 
 
 def _negligible_change(count: float) -> float:

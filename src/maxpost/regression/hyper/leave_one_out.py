@@ -119,7 +119,7 @@ def _wide_loss(solution: Solution) -> float:
     diagonal = iterate.addition.diagonal * solution.posterior.dispersion
     inverse = np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=diagonal > 0)
     [leverages] = batch.total(partial(_summed_leverages, solution.beta, inverse))
-    stretch = np.exp(np.interp(effective_df(iterate)[1], leverages, np.log(_STRETCHES)))
+    stretch = np.exp(np.interp(effective_df(iterate), leverages, np.log(_STRETCHES)))
     [loss] = batch.total(partial(_block_wide_loss, solution.beta, stretch * inverse))
     return loss if np.isfinite(loss) else np.inf
 

@@ -233,7 +233,7 @@ class Intervals:
         if np.isinf(self.df):
             return pivot
         iterate, problem = posterior.iterate, posterior.iterate.posterior.problem
-        df, ratio = problem.totals.n - effective_df(iterate)[1], 1.0
+        df, ratio = problem.totals.n - effective_df(iterate), 1.0
         if df < 0.5:
             return self._without_limits("the columns leave no degrees of freedom to estimate the noise from")
         if problem.family.is_quadratic:

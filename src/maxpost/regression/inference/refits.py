@@ -65,16 +65,16 @@ class Refits(Refittable):
         penalty = solution.posterior.penalty
         if not penalty.has_curvature:
             with self.watch.reading(columns=False):
-                return effective_df(solution.iterate)[1]
+                return effective_df(solution.iterate)
         try:
             with self.measured() as iterate:
-                return effective_df(iterate)[1]
+                return effective_df(iterate)
         except ChangedDataError:
             # The curvature that guided the descent gives the prior's part to about a tenth of itself.
             if not solution.iterate.information.is_explicit:
                 raise
             with self.watch.reading(columns=False):
-                effective = effective_df(solution.iterate)[1]
+                effective = effective_df(solution.iterate)
             if solution.problem.basis.n_free - effective > _MOST_GUESSED_PARAMETERS:
                 raise
             return effective

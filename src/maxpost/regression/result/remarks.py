@@ -18,11 +18,7 @@ def remarks(refits: Refits, names: tuple[str, ...], errors: Errors | None) -> tu
     trusts_the_variance = (
         not (errors and errors.sandwich) and not fitted.noise.estimated and can_be_overdispersed(solution)
     )
-    if (
-        refits.informed
-        and trusts_the_variance
-        and (excess := overdispersion(solution, effective_df(refits.informed)[1]))
-    ):
+    if refits.informed and trusts_the_variance and (excess := overdispersion(solution, effective_df(refits.informed))):
         (warnings if excess.ratio > HARMFUL_RATIO else notes).append(excess.message)
     return warnings, notes
 
