@@ -58,8 +58,8 @@ def columns(rows: int, **options: Any) -> Callable[[int], Any]:
     return lambda size: partial(mp.fit, *data.logistic(rows, size, 30), **{"family": "binomial"} | options)
 
 
-def words(rows: int, per_row: int) -> Callable[[int], Any]:
-    return lambda size: partial(mp.fit, *data.words(rows, size, per_row), family="binomial", cov=None)
+def words(rows: int, per_row: int, family: str = "binomial") -> Callable[[int], Any]:
+    return lambda size: partial(mp.fit, *data.words(rows, size, per_row), family=family, cov=None)
 
 
 def tall(size: int) -> Callable[..., Any]:
@@ -86,6 +86,7 @@ SWEEPS = {
     "words": Sweep(
         words(20_000, 20), (298, 302, 390, 410, 1000, 2400, 2600, 4900, 5100), _PROPER | {"lasso": mp.Laplace(0, 1)}
     ),
+    "linear-words": Sweep(words(20_000, 20, "gaussian"), (390, 410, 1000, 2400, 4900, 5100), _PROPER),
     "rows": Sweep(tall, (4000, 9000, 10_000, 17_000, 19_000, 49_000, 51_000, 200_000)),
     "few-rows": Sweep(wide, (500, 1400, 1600, 1950, 2050), {"stated": PRIORS["stated"]}),
 }
@@ -110,7 +111,9 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.cliffs", description=__doc__)
     parser.add_argument("sweeps", nargs="*", metavar="sweep", help=f"any of {', '.join(SWEEPS)}; all if none is named")
     parser.add_argument("--prior", action="append", help="only this prior, such as flat, stated or auto")
-    parser.add_argument("--repeats", type=int, default=2, help="the least of so many times counts")
+    parser.add_argument(
+        "--repeats", type=int, default=2, help="the least time counts; a first one may import and compile"
+    )
     parser.add_argument("--cpu", action="store_true", help="count processor time, as on a busy machine")
     parser.add_argument("--no-memory", action="store_true", help="leave out the run that traces memory")
     arguments, cliffs = parser.parse_args(), []
@@ -125,8 +128,6 @@ def main() -> int:
             fit, cells = prepare(size), []
             for label, seconds in times.items():
                 call = partial(with_errors, fit, priors[label])
-                if not seconds:
-                    call()  # which imports and compiles
                 seconds.append(
                     seconds_of(call, arguments.repeats, time.process_time if arguments.cpu else time.perf_counter)
                 )

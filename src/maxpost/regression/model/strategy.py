@@ -33,7 +33,7 @@ _FACES = 5
 _TIED_NS = 100.0
 # With more columns than this, a Laplace prior is solved on those that matter. Measured on logistic fits of 3,000 to
 # 60,000 rows: that takes 1.2 times as long at 100 columns, the same at 300, and at 1,000 from 1.4 times if all matter
-# to a seventh if few do.
+# to a seventh if few do. Among sparse columns it pays only once coordinate descent gives the start.
 _SCREENED_WIDTH = 300
 # Coordinate descent copies the columns, and is no quicker than BLAS in dense ones, so it takes only a few of those.
 _MOST_SWEPT_DENSE = 20
@@ -236,7 +236,7 @@ class Strategy:
         """Whether to solve on a working set of the columns."""
         if not penalty.has_kinks or self.forced:
             return bool(penalty.has_kinks and self.forced and self.forced.screened)
-        return self._kinked_columns(penalty) > _SCREENED_WIDTH
+        return self._kinked_columns(penalty) > (_SCREENED_WIDTH if self.costs.is_all_dense else MANY_LEVELS)
 
     def _kinked_columns(self, penalty: Penalty) -> int:
         return int(self.costs.basis.coefficients.table(penalty.rate > 0).any(axis=0).sum())
