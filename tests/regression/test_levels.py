@@ -201,3 +201,11 @@ def test_a_lasso_beside_many_flat_levels_is_the_lasso_within_them():
     x, y = (table[name] - table.groupby("g", observed=True)[name].transform("mean") for name in "xy")
     assert fit._refittable.solution.problem.basis.columns is None
     assert fit.params["x"] == pytest.approx((x @ y - 300) / (x @ x), rel=1e-5)
+
+
+@pytest.mark.parametrize(("fields", "kind"), [(2, "blocked"), (10, "product")])
+def test_blocks_are_not_summed_where_they_would_give_nothing(fields, kind):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, 900, (5000, fields))).astype("category").add_prefix("field")
+    solution = mp.fit(table, rng.random(5000) < 0.5, prior=mp.Normal(0, 1), cov=None)._refittable.solution
+    assert solution.problem.strategy.exact_form(solution.posterior.penalty).kind == kind

@@ -16,7 +16,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import RowFamily
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.blocked import Partition
-from maxpost.solvers.factors.cholesky import USUAL_PRODUCTS
+from maxpost.solvers.factors.cholesky import MOST_DENSE, USUAL_PRODUCTS
 from maxpost.solvers.factors.sparse import BLAS_NS, VECTOR_NS, cholesky_ns
 
 SMALL_CELLS = 200_000
@@ -37,6 +37,8 @@ _PRODUCTS_NS = {False: 75.0, True: 40.0}
 _DUAL_NS = 0.2
 # Sorting an entry into a sparse matrix; and the calls for one pair of sparse parts.
 _SORTED_NS, _PAIR_NS = 30.0, 3e5
+# More further categories than this are taken to cross, as the fields of a one-hot matrix do, and not to be nested.
+_MOST_NESTED = 4
 # How many numbers a blocked curvature may hold, if the design itself has fewer.
 _MOST_CELLS = 5e7
 _KEPT_BYTES = 2**24
@@ -78,6 +80,15 @@ class Costs:
             np.flatnonzero(np.isin(basis.columns, basis.replaced)) if basis.columns is not None else basis.replaced
         )
         return Partition(grouping, tuple(span for span in further if span != grouping), tuple(replaced.tolist()))
+
+    @property
+    def is_tangled(self) -> bool:
+        """Whether so many wide categories cross that no elimination would leave a dense factor few enough levels."""
+        if self.partition is None:
+            return False
+        further = self.partition.columns(self.basis.n_columns)[0][1:]
+        is_many = len(self.basis.coordinates.columns) * sum(map(len, further)) > MOST_DENSE
+        return is_many and len(further) + self._sparse_entries > _MOST_NESTED
 
     @property
     def dense_ns(self) -> float:

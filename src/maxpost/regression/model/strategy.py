@@ -153,7 +153,8 @@ class Strategy:
             return "dense", 0.0
         tied = sum(len(tie.places) ** 2 for tie in penalty.typical_curvature.ties if not tie.is_sparse)
         blocked = costs.blocked_ns + _TIED_NS * tied
-        if blocked < costs.dense_ns:
+        # Without a determinant to be had, blocks repay their entries only by finding aliased columns.
+        if blocked < costs.dense_ns and not (costs.is_tangled and penalty.improper.sum() <= MANY_LEVELS):
             return "blocked", blocked
         return "dense" if costs.dense_ns < np.inf else "product", costs.dense_ns
 

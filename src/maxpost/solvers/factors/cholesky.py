@@ -68,7 +68,7 @@ class BlockedFactor(Factor):
 
     def solve(self, vectors: Array, accuracy: float | None = None) -> Array:
         own, rest = self._first.forward(vectors.take(self._order, 0))
-        return self._first.backward(own, self._rest.solve(rest)).take(self._position, 0) / self._scale
+        return self._first.backward(own, self._rest.solve(rest, accuracy)).take(self._position, 0) / self._scale
 
     def log_determinant(self) -> float:
         return self._first.log_determinant + self._rest.log_determinant() + int(self._free.sum()) * log(self._scale)
@@ -226,17 +226,17 @@ class SchurFactor(Factor):
         return max(min(float(least), self._least, self._corner.least_eigenvalue()), 0.0)
 
     def solve(self, vectors: Array, accuracy: float | None = None) -> Array:
-        solution, _ = self.iterated(vectors)
-        return self._direct.solve(vectors) if self._is_replaced and self._direct else solution
+        solution, _ = self.iterated(vectors, accuracy or _ACCURACY)
+        return self._direct.solve(vectors, accuracy) if self._is_replaced and self._direct else solution
 
-    def iterated(self, vectors: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+    def iterated(self, vectors: Array, accuracy: float = _ACCURACY) -> tuple[Array, list[tuple[Array, Array]]]:
         """The solution, unless a direct factor has taken over, and each stride's length and size."""
         solution, product = np.zeros(vectors.shape), self._schur.product
         numbers: list[tuple[Array, Array]] = []
         cost = max(1, vectors[0].size * sparse.MIXED_NS / sparse.VECTOR_NS)
         if self._is_replaced or (self._has_spent(cost * USUAL_PRODUCTS / 3) and self._direct):
             return solution, numbers
-        for stride in islice(strides(product, self._preconditioned, vectors, _ACCURACY), MOST_PRODUCTS):
+        for stride in islice(strides(product, self._preconditioned, vectors, accuracy), MOST_PRODUCTS):
             solution += stride.length * stride.direction
             numbers.append((stride.length, stride.size))
             self._products += cost
@@ -246,7 +246,7 @@ class SchurFactor(Factor):
                 break
         residual = vectors - product(solution)
         left, whole = (column_dots(each, self._preconditioned(each)) for each in (residual, vectors))
-        self._is_checked &= bool((left <= _CHECKED_ACCURACY**2 * whole).all())
+        self._is_checked &= bool((left <= (_CHECKED_ACCURACY + accuracy) ** 2 * whole).all())
         if not self._is_checked:
             self._is_replaced = self._direct is not None
         return solution, numbers
