@@ -115,7 +115,7 @@ class Errors:
             unidentified[in_use] = self.solution.iterate.unidentified(~undefined[basis.places])
             root = centred(root, basis.coefficients, unidentified)
         found = Covariance.of(root, undefined)
-        if undefined.any():
+        if undefined.any() or self.solution.posterior.penalty.has_kinks:  # which may leave a range of optima
             found = replace(found, se=np.where(inverse.sd + found.se > 0, found.se, np.nan))
         if inverse.solved is None:
             return found
