@@ -133,7 +133,7 @@ class Quadratic(PenaltyTerm):
     def _covariance_root(self) -> Array:
         root = self.tie.root()
         null = self.null_space(root.shape[1])
-        if not null.size:
+        if not null.size and len(root) == root.shape[1]:
             return np.asarray(np.linalg.inv(root))
         return np.asarray(np.linalg.pinv(np.vstack([root, np.abs(root).max() * null.T]))[:, : len(root)])
 
