@@ -318,9 +318,8 @@ def test_a_kink_is_refused():
 
 def test_a_rounded_kink_is_fitted():
     table = table_for(Student)
-    fit = mp.fit(
-        "y ~ x", table, family=law({"mean": "identity"}, log_probability=lambda _, y, m: -special.huber(1, y - m))
-    )
+    methods = {"log_probability": lambda _, y, m: -special.huber(1, y - m), "quantile": mp.Family.quantile}
+    fit = mp.fit("y ~ x", table, family=law({"mean": "identity"}, **methods))
     expected = optimize.least_squares(
         lambda b: table.y - b[0] - b[1] * table.x, [0, 0], loss="huber", gtol=1e-14, ftol=1e-14
     ).x
@@ -405,3 +404,54 @@ def test_columns_are_aliased_within_a_predictor_only(monkeypatch):
     with_columns(monkeypatch, mean=(0, 1, 2), sd=(0, 2))
     with pytest.raises(mp.InputError, match="'twin'"):
         mp.fit("y ~ x + twin", table.assign(twin=table.x), family=Normal())
+
+
+class Skewed(mp.Family):
+    parameters = {"loc": "identity", "scale": "log", "skew": "identity"}  # noqa: RUF012
+
+    def log_probability(self, y, loc, scale, skew):
+        z = (y - loc) / scale
+        return special.log_ndtr(skew * z) - z**2 / 2 - np.log(scale * np.sqrt(np.pi / 2))
+
+
+@pytest.mark.parametrize(("seed", "skew"), [(0, 3), (2, 3), (3, -3)])
+def test_a_saddle_at_no_skew_is_left(seed, skew):
+    y = stats.skewnorm.rvs(skew, 5, 2, size=150, random_state=seed)
+    fit, best = mp.fit("y ~ 1", {"y": y}, family=Skewed()), stats.skewnorm.fit(y)
+    assert fit.loglik == pytest.approx(stats.skewnorm.logpdf(y, *best).sum(), abs=1e-5)
+    assert fit.auxiliary.estimate["skew"] == pytest.approx(best[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["log_probability", "quantile"])
+@pytest.mark.parametrize("written", [lambda self, y, skew, scale, loc: y, lambda self, y, loc: y])
+def test_arguments_in_another_order_are_refused(method, written):
+    with pytest.raises(mp.InputError, match=rf"def {method}\(self, \w+, loc, scale, skew\)"):
+        mp.fit("y ~ x", table_for(Normal), family=type("Muddled", (Skewed,), {method: written})())
+
+
+def test_a_column_cannot_have_the_name_of_a_parameter():
+    with pytest.raises(mp.InputError, match="'skew' names both"):
+        mp.fit("y ~ skew", table_for(Normal).rename(columns={"x": "skew"}), family=Skewed())
+
+
+def test_a_family_may_be_changed_after_its_fit():
+    class Stated(mp.Family):
+        parameters = {"mean": "identity"}  # noqa: RUF012
+
+        def log_probability(self, y, mean):
+            return stats.norm.logpdf(y, mean, self.sd)
+
+    family, y = Stated(), table_for(Normal).y
+    family.sd = 2
+    fit = mp.fit("y ~ 1", {"y": y}, family=family)
+    family.sd = 50
+    assert fit.score({"y": y}) == pytest.approx(-stats.norm.logpdf(y, y.mean(), 2).mean())
+
+
+@pytest.mark.parametrize(("family", "role"), [(Counts(), "precision"), (Counts(), "trials"), ("poisson", "trials")])
+def test_new_rows_take_nothing_that_the_fit_would_refuse(family, role):
+    table = table_for(Counts)
+    fit = mp.fit("y ~ x + g", table, family=family, offset="o")
+    for method in (fit.score, fit.update):
+        with pytest.raises(mp.InputError, match=f"{role}= belongs to"):
+            method(table, **{role: np.full(len(table), 100)})

@@ -415,3 +415,35 @@ def test_terms_beyond_regression():
     np.testing.assert_allclose(own.params, law.params)
     with pytest.raises(mp.InputError, match="strength=1"):
         mp.fuse(y, model=X, noise=1, prior=mp.PenaltyMatrix(np.eye(4)))
+
+
+def test_several_matrices_give_draws_of_their_sum():
+    X, y = lags()
+    first, second = differences(10, 2), np.eye(10)
+    fit = mp.fit(X, y, prior=mp.PenaltyMatrix([first, second], [3, 2]))
+    values = np.array([0.0, 1.0])
+    expected = -(values**2) / (2 * np.linalg.inv(3 * first + 2 * second)[0, 0])
+    np.testing.assert_allclose(fit._penalty().log_marginal(1, values), expected)
+
+
+def test_a_term_may_be_changed_after_its_fit():
+    class Ridged(mp.PriorTerm):
+        def at(self, x):
+            return self.strength * x @ x / 2, self.strength * x, np.full(len(x), self.strength)
+
+    (X, y), term = lags(p=2), Ridged()
+    term.strength = 1.0
+    fit = mp.fit(X, y, prior=term, dispersion=1)
+    term.strength = 1000.0
+    covariance = np.linalg.inv(with_ones(X).T @ with_ones(X) + np.diag([0, 1, 1]))
+    reach = stats.norm.ppf(0.975) * np.sqrt(covariance.diagonal())
+    np.testing.assert_allclose(fit.interval(method="profile").upper, covariance @ with_ones(X).T @ y + reach, atol=1e-4)
+    with pytest.raises(mp.InputError, match=r"Pass Ridged\(\)"):
+        mp.fit(X, y, prior=Ridged)
+
+
+def test_a_range_of_optima_gives_no_error_of_zero():
+    level = np.arange(200) % 4
+    for seed in range(4):
+        table = {"g": level.astype(str), "y": np.random.default_rng(seed).gamma(3, np.exp(level))}
+        assert (mp.fit("y ~ g", table, family="gamma", prior="auto(laplace)").se != 0).all()

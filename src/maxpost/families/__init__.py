@@ -26,7 +26,7 @@ def family_named(name: object) -> type[RowFamily]:
             raise InputError(f"{type(name).__name__!r} is the name of a built-in family. Give the class another.")
         return UserFamily
     if not isinstance(name, str) or name not in FAMILIES:
-        raise unknown("family", name, FAMILIES)
+        raise InputError(f"{unknown('family', name, FAMILIES)} For another law, write a subclass of mp.Family.")
     return FAMILIES[name]
 
 

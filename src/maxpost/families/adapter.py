@@ -1,5 +1,7 @@
 """A user's `Family`, as the engine sees it. What the user left out is derived, and what they wrote is checked."""
 
+import inspect
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,6 +25,8 @@ _SEARCH_ROUNDS = 2
 _SLOPE_TOLERANCE, _CURVATURE_TOLERANCE = 1e-5, 1e-3
 # In steps of the differences: so far do the checked parameters stray, since a mistake can vanish at a round value.
 _STRAY = 30
+# Likewise: so far to the side a typical row's loss differs by about a nat.
+_SIDEWAYS = 100
 # A step of fewer units in a predictor's last place shows mostly rounding.
 _LEAST_ULPS = 1e6
 # Where a saved model tries the law, to know it again. They cannot change.
@@ -54,7 +58,30 @@ class UserFamily(JointFamily):
             if not isinstance(link, str) or link not in LINKS:
                 raise unknown(f"link in {name}.parameters", link, LINKS)
         first, *others = (LinearPredictor(key, LINKS[link]) for key, link in stated.items())
-        return cls(first.link, (first, *(each._replace(columns=()) for each in others)), law)
+        # The fit calls it again, when a loop may have set its attributes anew.
+        family = cls(first.link, (first, *(each._replace(columns=()) for each in others)), copy(law))
+        for method in filter(family.writes, ("log_probability", "derivatives", "quantile")):
+            family._check_arguments(method, list(stated))
+        return family
+
+    def _check_arguments(self, method: str, names: list[str]) -> None:
+        """They are passed by position, so the right names in another order would fit another model."""
+        try:
+            signature = inspect.signature(getattr(self.law, method))
+            signature.bind(None, *names)
+        except ValueError:  # compiled code may have no signature
+            return
+        except TypeError:
+            pass
+        else:
+            taken = list(signature.parameters)
+            if taken[1 : len(names) + 1] == names or not set(names) <= set(taken):
+                return
+        first = "probability" if method == "quantile" else "y"
+        raise InputError(
+            f"{self.name}.{method} must take its arguments in the order of {self.name}.parameters. "
+            f"Write def {method}(self, {first}, {', '.join(names)})."
+        )
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -70,7 +97,7 @@ class UserFamily(JointFamily):
 
     def writes(self, method: str) -> bool:
         """Whether the user wrote that optional method."""
-        return getattr(type(self.law), method) is not getattr(Family, method)
+        return getattr(getattr(self.law, method), "__func__", None) is not getattr(Family, method)
 
     def is_discrete(self, y: Array) -> bool:
         return bool(self.law.discrete)
@@ -148,6 +175,13 @@ class UserFamily(JointFamily):
         seconds = self.terms(y, eta).observed[0, 0]
         typical = float(np.nansum(np.abs(seconds) * weights) / weights.sum())
         return replace(self, start=tuple(start.tolist()), typical=typical if 0 < typical < np.inf else 1.0)
+
+    def sideways(self, y: Array, eta: Array) -> Array:
+        """A parameter with a sign, such as a skew, may have a saddle at 0 and an optimum on either side."""
+        is_signed = np.array([each.link.name == "identity" for each in self.parameters[1:]])
+        if not is_signed.any():
+            return super().sideways(y, eta)
+        return np.outer([-_SIDEWAYS, _SIDEWAYS], is_signed * self._steps(y, eta)[1:, 0])
 
     def _refuse_kink(self, y: Array, eta: Array) -> None:
         """Where the first parameter meets the response, as in |y − mean|. No curvature would show its information."""

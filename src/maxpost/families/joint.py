@@ -48,6 +48,10 @@ class JointFamily(RowFamily):
         """With `predictor` giving a place where these few rows are likely, once `offset` is added to it."""
         return self
 
+    def sideways(self, y: Array, eta: Array) -> Array:
+        """Each row moves the predictors after the first to another start."""
+        return np.zeros((0, len(eta) - 1))
+
     def verify(self, y: Array, eta: Array) -> None:
         """Raise if the derivatives at these few rows are not those of the loss."""
 

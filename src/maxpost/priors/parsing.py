@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from maxpost.errors import InputError, unknown
@@ -40,8 +41,12 @@ def parse_prior(prior: object) -> Prior:
 
 
 def _parse_single(prior: object) -> SinglePrior:
-    if prior is None or isinstance(prior, Law | ElasticNet | Auto | JointNormal | PenaltyMatrix | PriorTerm):
+    if prior is None or isinstance(prior, Law | ElasticNet | Auto | JointNormal | PenaltyMatrix):
         return prior
+    if isinstance(prior, PriorTerm):
+        return copy(prior)  # limits call it again, when a loop may have set its attributes anew
+    if isinstance(prior, type) and issubclass(prior, PriorTerm):
+        raise InputError(f"prior= takes an instance, and not the class. Pass {prior.__name__}().")
     if isinstance(prior, str):
         return parse_prior_text(prior)
     if hasattr(prior, "_as_prior"):

@@ -93,7 +93,10 @@ class FamilyChoice:
         if isinstance(self.family, Family):
             _refuse_misplaced("link", self.link, False, "the built-in families; yours has its links in `parameters`")
             _refuse_misplaced("precision", extras.get("precision"), False, "the built-in families")
-            return UserFamily.of(self.family), Noise()
+            names = coefficient_names(encoder, own := UserFamily.of(self.family))
+            if shared := set(names[len(encoder.names) :]) & set(encoder.names):
+                raise InputError(f"{min(shared)!r} names both a column and a parameter of {own.name}. Rename either.")
+            return own, Noise()
         link = link_for(kind, self.link)
         dispersion = None if self.dispersion is None else checked_positive("dispersion", self.dispersion)
         estimated = tuple(name for name in kind.limits if options[name] is None)

@@ -13,6 +13,7 @@ from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.designs.block import Block
 from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
+from maxpost.families import UserFamily
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
@@ -248,7 +249,7 @@ class RegressionEstimate(RegressionRecord):
         return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family).penalty
 
     def _chunks(self, new: Any, spread: Spread | None, *, offset: Any, **others: Any) -> Iterator[Array]:
-        extras = {"offset": self._extras(offset=offset)["offset"], **others}
+        extras = {"offset": self._extras(offset=offset, **others)["offset"], **others}
         return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread)
 
     def _extras(self, **given: Any) -> dict[str, Any]:
@@ -258,6 +259,10 @@ class RegressionEstimate(RegressionRecord):
             raise InputError("This model was fitted with an offset, so new rows need one too. Pass offset=.")
         if self._predictor.family.has_classes and extras["offset"] is not None:
             raise InputError("A softmax model takes no offset.")
+        if given.get("trials") is not None and not self._predictor.family.has_trials:
+            raise InputError(f"trials= belongs to the binomial family, and this fit is {self.family}. Leave it out.")
+        if given.get("precision") is not None and isinstance(self._predictor.family, UserFamily):
+            raise InputError("precision= belongs to the built-in families. Leave it out.")
         return extras
 
     def _where_present(self, table: Any, **given: Any) -> dict[str, Any]:

@@ -59,9 +59,14 @@ def joint_start(posterior: Posterior) -> Array:
 
 
 def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator[Array]:
-    """The law of the responses alone; and least squares, with the other parameters to suit its residuals."""
+    """The law of the responses alone, and to its sides; and least squares, with the other parameters to suit it."""
     layout = problem.basis.coordinates
     yield (baseline := (prior_start if penalty.terms else baseline_start)(problem, penalty))
+    y, _, eta = problem.few_rows(baseline)
+    for move in family.sideways(y, eta):
+        beta = baseline.copy()
+        beta[layout.intercepts[1:]] += move
+        yield beta
     if penalty.has_kinks or penalty.is_nonquadratic:
         return
     for fitted in least_squares_start(problem, penalty, own_share=1 if family.link.name == "identity" else 0.9):

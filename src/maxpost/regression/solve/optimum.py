@@ -9,6 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
+from maxpost.priors.supplied import Supplied
 from maxpost.regression.checks.collinearity import rank_checked, rank_checked_where_flat
 from maxpost.regression.checks.existence import (
     SeparationError,
@@ -42,9 +43,11 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
     iterate, is_concave = solution.iterate, posterior.penalty.is_nonquadratic or not posterior.problem.family.is_convex
     is_explicit = iterate.form is not None and iterate.form.kind != "product" and not posterior.penalty.has_kinks
     if is_explicit and is_concave and iterate.factor.least_pivot == 0:
+        found = "The descent ended where the objective is flat or curves down"
+        if posterior.problem.family.has_full_curvature:
+            raise joint_diagnosis(posterior, StalledError(f"{found}, as if some parameter had no effect."))
         raise ConvergenceError(
-            "The descent ended where the objective is flat or curves down, which is no verified optimum. "
-            "Use the family's default link, or a normal prior."
+            f"{found}, which is no verified optimum. Use the family's default link, or a normal prior."
         )
     return solution
 
@@ -178,6 +181,8 @@ def _diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
     remedy = "Look for extreme values in the columns and the offset, or pass a prior such as 'auto'."
     if family.link.name == "log" and problem.totals.offset_square > 50**2 * problem.totals.weight:
         remedy = "The offset is very large for a logarithm. For an exposure, pass offset='log(column)'."
+    elif any(isinstance(term, Supplied) for _, term in posterior.penalty.terms):
+        remedy = "Your term must be the negative log-prior, and smooth: for |x|, write hypot(x, c) with a small c."
     elif not family.is_convex:
         remedy = f"The {family.link.name} link may not suit these data: try link={family.links[0]!r}."
     return ConvergenceError(f"The optimum was not reached. {stalled} {remedy}")
