@@ -11,6 +11,8 @@ from scipy import stats
 from statsmodels.stats.sandwich_covariance import cov_cluster
 
 import maxpost as mp
+from maxpost.regression.inference import refits
+from maxpost.regression.solve import dual
 
 
 def panel(seed=0, firms=30, years=12):
@@ -139,3 +141,28 @@ def test_levels_across_clusters_hide_half_of_a_variance_and_the_limits_restore_i
 def test_what_cannot_be_clusters_is_named(cluster, message):
     with pytest.raises(mp.InputError, match=message):
         mp.fit("y ~ x", panel().assign(one=1), cluster=cluster)
+
+
+def test_a_few_new_rows_among_many_levels_are_tested_without_a_kernel(monkeypatch):
+    rng = np.random.default_rng(0)
+    old, new = (
+        pd.DataFrame({"firm": firm, "y": rng.normal(size=len(firm))})
+        for firm in (np.repeat(np.arange(3000), 2), rng.integers(0, 3000, 500))
+    )
+    monkeypatch.delattr(dual.Block, "kernel")
+    found = mp.fit("y ~ C(firm)", old, dispersion=1).update(new).prior_conflict
+    later = new.groupby("firm").y
+    squares = ((later.mean() - old.groupby("firm").y.mean()) ** 2 / (1 / later.size() + 1 / 2)).dropna()
+    assert found == pytest.approx(stats.chi2.sf(squares.sum(), len(squares)), rel=1e-5)
+
+
+def test_a_prior_that_the_score_test_clears_needs_no_separated_refit(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.repeat(np.arange(2000), 4)})
+    data["y"] = rng.logistic(rng.normal(0, 0.5, 2000)[data.firm]) > 0
+    monkeypatch.delattr(refits, "lowest_point")
+    fit = mp.fit("y ~ 0 + C(firm)", data, prior=mp.Normal(0, 0.5))
+    effects, events = fit.params.to_numpy(), data.groupby("firm").y.sum().to_numpy()
+    chances = stats.logistic.cdf(effects)
+    statistic = np.sum((effects / 0.5) ** 2 + (events - 4 * chances) ** 2 / (4 * chances * (1 - chances)))
+    assert fit.prior_conflict == pytest.approx(stats.chi2.sf(statistic, 2000), rel=1e-3)

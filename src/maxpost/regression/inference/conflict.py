@@ -9,9 +9,10 @@ from scipy.special import chdtrc
 
 from maxpost.arrays import Array
 from maxpost.errors import Error
-from maxpost.estimate.conflict import WARNING_LEVEL, conflict_pvalue
+from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
+from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
@@ -53,6 +54,8 @@ class Conflict:
             return conflict_pvalue(refits, refits.solution.values, self._tail)
         if refits.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
             return self._score_pvalue(self._score.fall)
+        if refits.whole.basis.size > MANY_LEVELS and self._least_pvalue > DOUBT:
+            return self._least_pvalue  # the fit without the prior would be separated, and take a hundred steps
         pvalue = conflict_pvalue(refits, refits.solution.values, self._tail)
         # Near separation the fit without the prior gains far more than χ² allows for.
         return max(pvalue, self._calibrated()) if pvalue < _CLEAR and self._has_few_events else pvalue
@@ -73,7 +76,7 @@ class Conflict:
             and problem.basis.width < problem.totals.rows
         ):
             most = min(most, 1.5 * fall)  # a doubt is not worth many times the fit's own time
-        if self._score_pvalue(most) > 2 * WARNING_LEVEL:
+        if max(self._score_pvalue(most), self._least_pvalue) > 2 * WARNING_LEVEL:
             return 1.0
         mildest = self._score_pvalue(0.8 * fall, each_unseen=0)
         if not mildest < 1e-12 or self._flat_factor_is_singular():
@@ -93,6 +96,19 @@ class Conflict:
         events = self.refits.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
         return not problem.family.has_dispersion and events < _AMPLE_EVENTS * problem.basis.size**1.5
 
+    @property
+    def _n_draws(self) -> int:
+        """How many data sets there is time to draw from the prior and fit; 0 if too few to be of use."""
+        problem = self.refits.whole
+        cells = problem.totals.rows * problem.basis.size
+        most = min(int(_AFFORDABLE_DRAWS / (20 * cells * problem.basis.size)), _MOST_DRAWS)
+        return 0 if most < _FEWEST_DRAWS or cells > _MOST_SIMULATED_CELLS or problem.source.costly else most
+
+    @property
+    def _least_pvalue(self) -> float:
+        """What no refit could lower, where the score statistic's χ² tail stands in for draws."""
+        return self._score_pvalue(self._score.fall) if not self._n_draws and self._has_few_events else 0.0
+
     def _calibrated(self) -> float:
         """The score statistic, which is finite under separation, among those of data drawn from the prior.
 
@@ -100,12 +116,10 @@ class Conflict:
         Where draws would take too long, its χ² tail stands, which errs on the side of no alarm.
         """
         problem, by_chi2 = self.refits.whole, self._score_pvalue(self._score.fall)
-        most = min(int(_AFFORDABLE_DRAWS / (20 * problem.totals.rows * problem.basis.size**2)), _MOST_DRAWS)
-        is_too_large = most < _FEWEST_DRAWS or problem.totals.rows * problem.basis.size > _MOST_SIMULATED_CELLS
-        if by_chi2 < _HOPELESS or is_too_large or problem.source.costly:
+        if by_chi2 < _HOPELESS or not self._n_draws:
             return by_chi2
         own, drawn = self._score.statistic, []
-        for solution in fits_of_prior_draws(self.refits.solution, problem, most):
+        for solution in fits_of_prior_draws(self.refits.solution, problem, self._n_draws):
             try:
                 drawn.append(
                     _Score(replace(self.refits, fitted=replace(self.refits.fitted, solution=solution))).statistic

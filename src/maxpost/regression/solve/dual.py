@@ -82,16 +82,18 @@ class Reduction:
 
 
 def same_span(problem: Problem) -> Problem | None:
-    """A flat-prior problem with the same possible predictors and no more columns than rows, if that is far fewer."""
-    if problem.basis.width <= problem.totals.rows:
+    """A flat-prior problem with the same possible predictors and no more columns than rows, if that is far fewer.
+
+    Its columns are dense, so levels are better left in blocks.
+    """
+    flat = Penalty.flat(problem.basis.size)
+    if problem.basis.width <= problem.totals.rows or problem.strategy.exact_form(flat).kind == "blocked":
         return None
     [squares] = problem.batches.total(_column_squares)
     precision = np.where(squares > 0, squares, 1)
     precision[: problem.intercept] = 0
     plain = replace(problem, basis=replace(problem.basis, sum_to_zero=np.zeros(0, np.intp)))
-    reduction = Reduction.of(
-        plain, replace(Penalty.flat(problem.basis.size), precision=problem.basis.coefficients.spread(precision))
-    )
+    reduction = Reduction.of(plain, replace(flat, precision=problem.basis.coefficients.spread(precision)))
     if reduction is None:
         return None
     basis = reduction.problem.basis
