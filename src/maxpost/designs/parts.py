@@ -233,7 +233,7 @@ def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
         return cross_gram(part, part, weights)
     if not isinstance(part, Dense):
         return np.diag(part.mapped(np.square).rmatvec(weights))
-    least = weights.min(initial=1)
+    least = np.minimum.reduce(weights, initial=1)
     if least < 0:
         return cross_gram(part, part, weights)
     length = max(_GRAM_ROWS, _GRAM_CELLS // max(part.n_columns, 1))

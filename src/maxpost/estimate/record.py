@@ -356,7 +356,8 @@ class EstimateRecord:
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd
 
-        return pd.Series(values[: self._shown].copy(), index=_index(self.names[: self._shown]), name=name, copy=False)
+        shown = self._shown
+        return pd.Series(values[:shown].copy(), index=_index(self.names[:shown]), name=name, copy=False)
 
     def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd

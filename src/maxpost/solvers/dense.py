@@ -60,9 +60,8 @@ class Cholesky:
         self.upper, failed_at = _called(lapack.dpotrf, matrix.T)  # symmetric, and so in LAPACK's order as it is
         self.least_pivot = 0.0
         if not failed_at:
-            least = (self.upper.diagonal() ** 2 / (matrix.diagonal() if diagonal is None else diagonal)).min(
-                initial=1.0
-            )
+            pivots = np.square(self.upper.diagonal()) / (matrix.diagonal() if diagonal is None else diagonal)
+            least = np.minimum.reduce(pivots, initial=1.0)
             self.least_pivot = float(least) if least > 0 else 0.0
 
     @classmethod

@@ -113,9 +113,9 @@ def _block_sums(beta: Array, form: Form | None, by_root: bool, batch: Batch) -> 
     return _sums_of_terms(form, by_root, _with_terms(beta, batch))
 
 
+@np.errstate(all="ignore")
 def _with_terms(beta: Array, batch: Batch) -> tuple[Batch, Terms]:
-    with np.errstate(all="ignore"):
-        return batch, batch.terms(beta)
+    return batch, batch.terms(beta)
 
 
 def _curvature_of(observed: bool, evaluated: tuple[Batch, Terms]) -> tuple[Batch, Array]:
@@ -123,26 +123,26 @@ def _curvature_of(observed: bool, evaluated: tuple[Batch, Terms]) -> tuple[Batch
     return batch, terms.observed if observed else terms.expected
 
 
+@np.errstate(all="ignore")
 def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Terms]) -> tuple[Any, ...]:
     batch, (loss, slope, expected, observed) = evaluated
     responses, block = batch.responses, batch.block
-    with np.errstate(all="ignore"):
-        total, scores, pearson = responses.total(loss), responses.weighted(slope), 0.0
-        if batch.family.is_quadratic:
-            pearson = 2 * float(total)
-        elif batch.family.has_dispersion:
-            pearson = float(np.dot(scores / np.maximum(expected, 1e-300), slope))
-        sums = total, batch.coordinates.gradient(block, scores), pearson
-        if form is None:
-            return sums
-        curvature = observed if form.observed else expected
-        weights = responses.weighted(curvature)
-        least = Least(np.minimum.reduce(weights, None, initial=np.inf))
-        if form.kind == "product":
-            own = responses.weighted(batch.family.own_curvatures(curvature))
-            layout = batch.coordinates
-            return (*sums, least, layout.gradient(block.squared(), np.abs(own)), layout.gradient(block, own))
-        return (*sums, least, block_information(form, by_root, batch, curvature))
+    total, scores, pearson = responses.total(loss), responses.weighted(slope), 0.0
+    if batch.family.is_quadratic:
+        pearson = 2 * float(total)
+    elif batch.family.has_dispersion:
+        pearson = float(np.dot(scores / np.maximum(expected, 1e-300), slope))
+    sums = total, batch.coordinates.gradient(block, scores), pearson
+    if form is None:
+        return sums
+    curvature = observed if form.observed else expected
+    weights = responses.weighted(curvature)
+    least = Least(np.minimum.reduce(weights, None, initial=np.inf))
+    if form.kind == "product":
+        own = responses.weighted(batch.family.own_curvatures(curvature))
+        layout = batch.coordinates
+        return (*sums, least, layout.gradient(block.squared(), np.abs(own)), layout.gradient(block, own))
+    return (*sums, least, block_information(form, by_root, batch, curvature))
 
 
 def _block_product(vector: Array, curved: tuple[Batch, Array]) -> tuple[Array]:

@@ -126,8 +126,10 @@ class Iterate:
     def rounding(self) -> float:
         """The length of the rounding errors of the predictors, in the metric of the information."""
         problem = self.posterior.problem
-        sizes = np.sqrt(np.abs(self.information.diagonal)) * problem.basis.rounding
-        length = float(np.abs(self.beta) @ sizes)
+        sizes = np.sqrt(np.abs(self.information.diagonal))
+        if problem.basis.remoteness is not None:
+            sizes *= problem.basis.rounding
+        length = float(np.dot(np.abs(self.beta), sizes))
         if problem.totals.offset_square:
             length += sqrt(problem.totals.offset_square * problem.typical_curvature)
         return EPSILON * length

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,8 +82,9 @@ class FamilyChoice:
         labels = class_labels(encoder)
         options = {"theta": self.theta, "power": self.power}
         for name, value in options.items():
-            owners = " and ".join(each.name for each in FAMILIES.values() if name in each.options)
-            _refuse_misplaced(name, value, name in kind.options, f"the {owners} family")
+            if value is not None:
+                owners = " and ".join(each.name for each in FAMILIES.values() if name in each.options)
+                _refuse_misplaced(name, value, name in kind.options, f"the {owners} family")
         _refuse_misplaced(
             "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
         )
@@ -174,6 +176,7 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
     return {spelt(key) if isinstance(key, str) else tuple(map(spelt, key)): each for key, each in prior.items()}
 
 
+@lru_cache(maxsize=1024)
 def _bare(name: str) -> str:
     factors = re.sub(r"[\s`'\"]", "", name).split(":")
     return ":".join(sorted(re.sub(r"^C\((\w+)\)$", r"\1", factor) for factor in factors))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -99,7 +99,7 @@ class Predictor:
     null_tolerances: Array
     level_variances: Mapping[str, float]
 
-    @property
+    @cached_property
     def layout(self) -> Coefficients:
         return Coefficients.of(self.family, len(self.encoder.names))
 
