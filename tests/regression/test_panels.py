@@ -1,5 +1,7 @@
 """Two-way clusters, and fixed effects beside clusters."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,13 +111,25 @@ def test_levels_within_clusters_cost_a_slope_no_degrees_of_freedom(firms):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"firm": np.repeat(np.arange(firms), 2), "after": np.tile([0.0, 1.0], firms)})
     data["y"] = rng.normal(size=firms)[data.firm] + rng.normal(size=2 * firms)
-    with pytest.warns(mp.FitWarning, match="0 by construction"):
-        found = mp.fit("y ~ after + C(firm)", data, cluster="firm").table()
+    with pytest.warns(mp.FitWarning, match="0 by construction") if firms < 10 else nullcontext():
+        fit = mp.fit("y ~ after + C(firm)", data, cluster="firm")
+    assert "0 by construction" in " ".join(fit.summary().split())
+    found = fit.table()
     peer = stats.ttest_rel(data.y[1::2], data.y[::2])
     np.testing.assert_allclose(
         found.loc["after", ["t", "lower", "upper"]], [peer.statistic, *peer.confidence_interval()]
     )
     assert found.drop("after")[["lower", "upper", "p"]].isna().all(axis=None)
+
+
+def test_errors_that_were_put_off_outlive_a_change_of_the_data():
+    rng = np.random.default_rng(0)
+    data = dict(zip("abcdey", rng.normal(size=(6, 200_000)), strict=True)) | {"firm": np.arange(200_000) // 50}
+    expected = mp.fit("y ~ a + b + c + d + e + C(firm)", data, cluster="firm").table()
+    fit = mp.fit("y ~ a + b + c + d + e + C(firm)", data, cluster="firm")
+    data["a"] *= 2  # columns so long are not copied
+    np.testing.assert_allclose(fit.table(), expected, rtol=1e-3, atol=1e-5)
+    assert "take the clusters as alike" in " ".join(fit.summary().split())
 
 
 def test_levels_across_clusters_hide_half_of_a_variance_and_the_limits_restore_it():

@@ -139,6 +139,18 @@ class Sandwich(ABC):
     def allowance(self) -> Allowance:
         """With clusters it reads the rows again."""
 
+    @property
+    def lone(self) -> BoolArray:
+        """The coordinates that have a score in one cluster at most."""
+        return np.zeros(len(self.bread.beta), bool)
+
+    def rough_allowance(self, se: Array) -> Allowance:
+        """Without the rows: as if the clusters were alike, but for levels within them, and then the intercept."""
+        basis, is_nested = self.bread.problem.basis, np.zeros(len(se), bool)
+        is_nested[basis.places] = self.lone
+        is_nested[basis.coefficients.places(0)] |= self.bread.problem.intercept and is_nested.any()
+        return Allowance(np.where(is_nested, np.nan, se), np.full(len(se), min(self.clusters) - 1.0))
+
     def conflict_excess(self) -> float:
         """What the correlation within clusters adds to the mean of the statistic for prior conflict."""
         return 0.0

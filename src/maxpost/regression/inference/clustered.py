@@ -55,7 +55,6 @@ class OneWay(Sandwich):
 
     @property
     def lone(self) -> BoolArray:
-        """The coordinates that have a score in one cluster at most."""
         return np.asarray((self.scores != 0).sum(axis=0) <= 1)
 
     @cached_property
@@ -143,6 +142,10 @@ class TwoWay(Sandwich):
     def conflict_excess(self) -> float:
         return _conflict_excess(self.bread, self.bread.relative(self.root))
 
+    @property
+    def lone(self) -> BoolArray:
+        return self._ways[0].lone | self._ways[1].lone
+
     @cached_property
     def _sum(self) -> Root:
         scores = [way.scores for way in self._ways[:2]]
@@ -161,7 +164,7 @@ class TwoWay(Sandwich):
         is_slope, skeleton = np.zeros(basis.width, bool), problem.glimpse.skeleton
         for span, part in zip(skeleton.spans, skeleton.parts, strict=True):
             is_slope[span] = not isinstance(part, Coded) or part.n_columns == 1
-        crossed = wanted & ~self._ways[0].lone & ~self._ways[1].lone
+        crossed = wanted & ~self.lone
         crossed &= basis.coefficients.spread(np.arange(basis.width) >= problem.intercept, True)[basis.places]
         tiers = [wanted, crossed, crossed & basis.coefficients.spread(is_slope, True)[basis.places]]
         return [np.flatnonzero(tier) for count, tier in {tier.sum(): tier for tier in tiers}.items() if count]

@@ -107,6 +107,16 @@ class Errors:
             return np.zeros(len(self.solution.values), bool)
         return self.sandwich.vanishing & ~self._undefined
 
+    @property
+    def spares_the_slopes(self) -> bool:
+        """Whether only a panel's many levels and its intercept vanish, whose clustered errors nobody reads."""
+        if self.kind != "cluster" or self.sandwich is None:
+            return False
+        others, problem = self.vanishing.copy(), self.solution.problem
+        others[levels := self.sandwich.bread.levels.places] = False
+        others[problem.basis.coefficients.places(0)] &= not problem.intercept
+        return bool(self.vanishing[levels].any() and not others.any())
+
     def _with_gaps(self, inverse: Inverse, root: Root) -> Covariance:
         """With NaN for the coefficients that are aliased, on a kink, or not solved for."""
         basis, undefined = inverse.problem.basis, self._undefined

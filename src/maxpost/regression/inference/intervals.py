@@ -248,7 +248,7 @@ class Intervals:
             with self.refits.watch.reading(columns=bool(errors.clusters)):
                 scale, df = errors.allowance()
         except ChangedDataError:
-            scale, df = se, np.full(len(se), min(errors.clusters) - 1.0)
+            scale, df = errors.rough_allowance(se)
             notes.append("The data were changed in place after the fit, so the limits take the clusters as alike.")
         is_known = np.isfinite(pivot.scale * scale) & ~errors.vanishing
         if (is_hidden := np.isfinite(pivot.scale) & ~is_known).any():

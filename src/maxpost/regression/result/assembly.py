@@ -209,8 +209,9 @@ def _covariance(refits: Refits, compute: Callable[[], Covariance]) -> Lazy[Covar
 
 def _reported(fitted: Fitted, errors: Errors, names: tuple[str, ...], df: float) -> Covariance:
     covariance = errors.reported
-    if errors.is_put_off and (message := vanishing_message(names, errors)):
-        warn(message)
+    if (errors.is_put_off or errors.spares_the_slopes) and (message := vanishing_message(names, errors)):
+        if not errors.spares_the_slopes:
+            warn(message)
         covariance = replace(covariance, note=f"{message} {covariance.note}".strip())
     # In directions that the rows do not reach, even an exact fit keeps the prior's uncertainty.
     if not fitted.is_exact or fitted.solution.problem.totals.n - df <= _active_count(fitted.solution) - 0.5:

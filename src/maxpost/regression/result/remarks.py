@@ -33,7 +33,7 @@ def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Errors | None) -> 
         return messages
     if errors.sandwich is None:
         warn(NO_LEVERAGES)  # the covariance itself carries the note
-    elif not errors.is_put_off and (message := vanishing_message(names, errors)):
+    elif not errors.is_put_off and not errors.spares_the_slopes and (message := vanishing_message(names, errors)):
         messages.append(message)
     return messages
 
