@@ -33,7 +33,9 @@ def posed(dense, y, family, link, thin=None, **settings):
 
 
 # Beside the first few, seeds on which some strategy once missed or raised.
-@pytest.mark.parametrize("seed", [*range(1, 9), 14, 15, 30, 32, 41, 48, 54, 68, 84, 91, 108, 113, 135, 160, 182, 1365])
+@pytest.mark.parametrize(
+    "seed", [*range(1, 9), 14, 15, 30, 32, 41, 48, 54, 68, 84, 91, 108, 113, 135, 160, 182, 1365, 2199, 2595]
+)
 def test_every_strategy_on_hard_problems(seed):
     assert not faults(certified.small_trials(seed))
 

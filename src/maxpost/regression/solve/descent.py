@@ -34,6 +34,8 @@ _START_TRUST = 0.25
 _SLOWEST_RATE = 0.15
 # A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
 _PATIENCE = 60
+# A gain of so many promises leaves the dispersion within one: among 300 rows it costs 1 to 3% of the gain.
+_OVERLOOKED = 10
 # A sample's gap, over its share of the rows, must leave this much room for the curvatures' change since.
 _SAMPLED_ROOM = 0.9
 # A tolerance is meant for the gap after a last step, which divides it by about this. A sample certifies no such step.
@@ -241,7 +243,10 @@ def certified(found: Solution) -> Solution:
             certificate = certify(iterate, None, found.step)
         else:
             certificate = certify(iterate.under(preconditioner.information), preconditioner)
-        if certificate.bound <= (allowed := allowed_gap(iterate)):
+        # A dispersion is read from the iterate's residuals, so a long step that only the certificate found is taken.
+        allowed, overlooked = allowed_gap(iterate), certificate.model.step.gap - found.step.gap
+        is_stale = is_product and posterior.problem.family.has_dispersion and overlooked > _OVERLOOKED * allowed
+        if certificate.bound <= allowed and not is_stale:
             return _solution(iterate, certificate, preconditioner)
         if preconditioner is None:
             return _carefully(iterate, certificate)
