@@ -182,6 +182,23 @@ def test_a_walk_over_levels_is_the_same_for_any_reference(term):
         np.testing.assert_allclose(fit.predict(table), design @ beta)
 
 
+@pytest.mark.parametrize("absent", [0, 4])
+@pytest.mark.parametrize("declared", ["labels", "formula", "category"])
+@pytest.mark.parametrize("ridge", [0, 0.1])
+def test_a_level_without_rows_is_predicted_from_its_neighbours(ridge, declared, absent):
+    table, matrix = walk_of(10, 80).query("day != @absent"), differences(10, 1) + ridge * np.eye(10)
+    design = np.c_[np.eye(10)[table.day], np.ones(len(table))]
+    beta = np.linalg.lstsq(design.T @ design + linalg.block_diag(5 * matrix, 0), design.T @ table.y)[0]
+    term = f"C(day, levels={list(range(10))})" if declared == "formula" else "C(day)"
+    if declared == "labels":
+        matrix = pd.DataFrame(matrix, list(range(10)), list(range(10)))
+    if declared == "category":
+        table = table.assign(day=pd.Categorical(table.day, range(10), ordered=True))
+    fit = mp.fit(f"y ~ {term}", table, prior={term: mp.PenaltyMatrix(matrix, 5)}, dispersion=1)
+    np.testing.assert_allclose(fit.predict({"day": range(10)}), beta[:10] + beta[10])
+    assert np.isfinite([fit.prior_conflict, *fit.interval().upper, len(str(fit.summary()))]).all()
+
+
 def test_a_matrix_of_kinship_gives_each_level_a_coefficient(tmp_path):
     table, kinship = walk_of(15, 90), 0.7 ** np.abs(np.subtract.outer(range(15), range(15)))
     fit = mp.fit("y ~ C(day) + x", table, prior={"day": mp.PenaltyMatrix(np.linalg.inv(kinship))})
@@ -321,6 +338,21 @@ def test_wrong_derivatives_are_refused(answer, message):
         mp.fit(*lags(p=3), prior=Wrong())
     with pytest.raises(mp.InputError, match=message):
         mp.fuse([1, 2, 3], model=np.eye(3), noise=1, prior=Wrong())
+
+
+def test_each_class_has_a_written_term():
+    X, y = lags(200, 5, "softmax")
+    fit = mp.fit(X, y, family="softmax", prior=FewJumps())
+
+    def objective(beta):
+        table = beta.reshape(3, -1) - beta.reshape(3, -1).mean(axis=0)
+        return losses("softmax", "log", y, with_ones(X) @ table.T).sum() + sum(
+            FewJumps().at(own[1:])[0] for own in table
+        )
+
+    assert gain_left(objective, fit.params.to_numpy()) < 1e-6
+    own, law = (mp.fit(X, y, family="softmax", prior=prior) for prior in (Sech(), mp.Logistic(0, 0.2)))
+    assert (own.log_evidence, *own.params) == pytest.approx((law.log_evidence, *law.params))
 
 
 def test_a_term_with_a_support_names_its_middle():

@@ -39,12 +39,14 @@ def learn(
     rule: ResponseRule,
     every_level: Callable[[str], bool],
     lent_levels: Mapping[str, tuple[Any, ...]] | None = None,
+    tied_levels: Callable[[str], tuple[str, ...] | None] = lambda _: None,
 ) -> Learned:
     """Read (formula, table) or (X, y), learn its levels and transforms, and encode it.
 
     `extras` has weights, precision, trials, offset and cluster: None, a column's name, values or one number.
     `every_level` says, by a categorical term's name, whether it gets a column for every level.
     `lent_levels`, by a variable's name, get columns too, though no row may have them.
+    So do all the declared levels of a variable for which `tied_levels` gives labels, even none, and those labels.
     A plain matrix is neither copied nor searched for NaN.
     """
     text = first if _is_formula(first, second) else None
@@ -75,8 +77,10 @@ def learn(
             take_survey(held.chunks, (), None, rule.kind, {})  # refuses data without rows
             states = learn_states(held.chunks, calls)
         survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
-        for place, variable in enumerate(formula.variables) if lent_levels else ():
+        for place, variable in enumerate(formula.variables):
             survey.add_unused(place, (lent_levels or {}).get(variable.name, ()))
+            if survey.levels[place] and (labels := tied_levels(variable.name)) is not None:
+                survey.add_declared(place, variable.name, variable.order or labels)
         layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
         outcome = _settled(response, survey, rule, second)

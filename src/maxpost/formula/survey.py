@@ -13,6 +13,7 @@ from maxpost.designs.sources import Blocks
 from maxpost.errors import InputError, listed, warn
 from maxpost.formula.evaluation import States, evaluate, labels, numbers
 from maxpost.formula.expressions import Transformed, Variable, walk, written
+from maxpost.formula.levels import Levels
 from maxpost.formula.quantiles import Lesson, Question
 from maxpost.formula.responses import Response
 from maxpost.formula.transforms import State
@@ -58,6 +59,17 @@ class Survey:
         if levels and (found := self.levels[key]) and type(next(iter(found))) is type(levels[0]):
             found |= dict.fromkeys(levels)
             self.orders |= {(key, levels)} if self.orders_of(key) else set()
+
+    def add_declared(self, key: Any, name: str, labels: Sequence[Any]) -> None:
+        """Those of `labels`, however they are spelt, if they hold all that are in use; or else the containers'."""
+        found = self.levels[key]
+        assert found
+        if labels:
+            labels = Levels(list(found), name).respelt(Labels(np.arange(len(labels)), list(labels))).levels
+        if not found.keys() <= set(labels):
+            labels = [level for order in self.orders_of(key) for level in order]
+        if set(map(type, labels)) <= set(map(type, found)):
+            found |= dict.fromkeys(labels)
 
     def __add__(self, other: "Survey") -> "Survey":
         levels = other.levels | self.levels

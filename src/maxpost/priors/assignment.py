@@ -64,7 +64,7 @@ def assign(
     for number, (key, single) in enumerate(by_key.items()):
         places = np.array(named[key]) if isinstance(key, tuple) else owned[edges[number] : edges[number + 1]]
         if single not in (None, ElasticNet(0, 0)) and len(places):
-            assignments.append(_placed(Assignment(key, places, single), names, classes))
+            assignments += _placed(Assignment(key, places, single), names, classes)
     return assignments
 
 
@@ -81,17 +81,19 @@ def _places_of(key: Key, scopes: Sequence[Mapping[str, Sequence[int]]]) -> list[
     return places
 
 
-def _placed(assignment: Assignment, names: Sequence[str], classes: tuple[int, bool]) -> Assignment:
-    """With a prior that ties its parameters together made to fit them."""
+def _placed(assignment: Assignment, names: Sequence[str], classes: tuple[int, bool]) -> list[Assignment]:
+    """With a prior that ties its parameters together made to fit them. Each class has its own copy."""
     key, places, prior = assignment
     if isinstance(prior, JointNormal):
-        return Assignment(key, *_matched(prior, places, names))
-    if isinstance(prior, PenaltyMatrix):
-        term = prior.placed("coefficients" if key == "*" else key_text(key), places, names, *classes)
-        return Assignment(key, term.places, term if prior.strength == "auto" else term.prior(prior.logs))
-    if isinstance(prior, PriorTerm) and not isinstance(prior, Jeffreys):
-        return Assignment(key, places, Supplied(prior, len(places)))
-    return assignment
+        return [Assignment(key, *_matched(prior, places, names))]
+    if not isinstance(prior, PenaltyMatrix | PriorTerm) or isinstance(prior, Jeffreys):
+        return [assignment]
+    numbers = places // (len(names) // classes[0])
+    by_class = [places[numbers == number] for number in np.unique(numbers)]
+    if isinstance(prior, PriorTerm):
+        return [Assignment(key, own, Supplied(prior, len(own), classes[1])) for own in by_class]
+    term = prior.placed("coefficients" if key == "*" else key_text(key), by_class, names, classes[1])
+    return [Assignment(key, term.places, term if prior.strength == "auto" else term.prior(prior.logs))]
 
 
 def _matched(joint: JointNormal, places: IntArray, names: Sequence[str]) -> tuple[IntArray, JointNormal]:

@@ -75,20 +75,21 @@ class PenaltyMatrix:
         other.labels = self.labels and tuple(self.labels[own] for own in kept)
         return other
 
-    def placed(self, key: str, places: IntArray, names: Sequence[str], classes: int, is_centred: bool) -> ScaledMatrix:
-        """On these coefficients, once for each of the `classes`. If `is_centred`, each has its own coefficients."""
-        by_class = places[np.argsort(places // (len(names) // classes), kind="stable")]
-        own = [names[place] for place in by_class[: len(places) // classes]]
-        if len(places) != classes * self.size:
+    def placed(
+        self, key: str, by_class: Sequence[IntArray], names: Sequence[str], has_every_class: bool
+    ) -> ScaledMatrix:
+        """On the coefficients at these places, once for each class."""
+        own, classes = [names[place] for place in by_class[0]], len(by_class)
+        if any(len(places) != self.size for places in by_class):
             raise InputError(
                 f"The penalty matrix has {self.size:,} rows, but it falls on {len(own):,} coefficients"
                 f"{' in each class' * (classes > 1)}: {listed(own)}. Give it a row for each, or name its coefficients, "
-                "as in prior={('a', 'b'): matrix}. Levels that have no rows can be declared by C(g, levels=…)."
+                "as in prior={('a', 'b'): matrix}. For levels without rows, label it by level, or use C(g, levels=…)."
             )
         order = np.arange(self.size) if self.labels is None else np.argsort(self._rows_of(own))
-        places, parts = by_class.reshape(classes, -1)[:, order].ravel(), self._parts
+        places, parts = np.array(by_class)[:, order].ravel(), self._parts
         if classes > 1:
-            parts = tuple(_repeated(part, classes, is_centred and parts[0].rank < self.size) for part in parts)
+            parts = tuple(_repeated(part, classes, has_every_class and parts[0].rank < self.size) for part in parts)
         if len(parts) == 1:
             return ScaledMatrix((f"sd({key})",), places, parts[0])
         scales = tuple(f"sd({key})[{number}]" for number in range(len(self.matrices)))

@@ -19,10 +19,14 @@ _AGREEMENT = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Supplied(PenaltyTerm):
-    """`term` on so many coefficients. It is first called when it is first needed."""
+    """`term` on so many coefficients. It is first called when it is first needed.
+
+    If it `is_on_a_class` and leaves directions flat, the classes' coefficients sum to 0, and its normaliser is no more.
+    """
 
     term: PriorTerm
     size: int
+    is_on_a_class: bool = False
 
     def at(self, x: Array) -> tuple[float, Array, Addition]:
         value, gradient, hessian = self._called(x)
@@ -35,6 +39,8 @@ class Supplied(PenaltyTerm):
         return self._array("middle", self.term.middle(size), (size,))
 
     def log_normaliser(self, size: int) -> float:
+        if self.is_on_a_class and self._null.size:
+            return np.nan
         return float(self._array("log_normaliser", self.term.log_normaliser(size), ()))
 
     def null_space(self, size: int) -> Array:

@@ -17,6 +17,7 @@ from maxpost.regression.model.specification import (
     is_pooled,
     plan_prior,
     respelt,
+    tied_levels,
 )
 from maxpost.regression.result.assembly import Request, assemble
 from maxpost.regression.result.estimate import RegressionEstimate
@@ -81,7 +82,16 @@ def fit(
         levels_to_lend(prior) if isinstance(prior, RegressionEstimate) else None,
         is_pooled(parsed, inherited),
     )
-    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, every_level=every_level, lent_levels=lent)
+    learned = learn(
+        X,
+        y,
+        intercept=intercept,
+        extras=extras,
+        rule=rule,
+        every_level=every_level,
+        lent_levels=lent,
+        tied_levels=tied_levels(parsed),
+    )
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
         likelihood, noise = choice.resolved(learned.encoder, extras)

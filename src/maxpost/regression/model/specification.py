@@ -24,11 +24,10 @@ from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import Assignment, assign
 from maxpost.priors.forms import Auto, JointNormal, Key, Pooled, Prior, SinglePrior
-from maxpost.priors.learned import LearnedTerm, ScaledMatrix
+from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
-from maxpost.priors.semidefinite import Semidefinite
-from maxpost.priors.terms import Jeffreys, Quadratic
+from maxpost.priors.terms import Jeffreys, PenaltyTerm
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.tables.chunks import CLUSTERS
@@ -163,6 +162,15 @@ def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], b
     return has_every_level
 
 
+def tied_levels(prior: Prior) -> Callable[[str], tuple[str, ...] | None]:
+    """The labels of the matrix on the category of that name, which reaches levels without rows; None without one."""
+    items = prior.items() if isinstance(prior, dict) else ()
+    by_name = {
+        _bare(key): each.labels or () for key, each in items if isinstance(key, str) and isinstance(each, PenaltyMatrix)
+    }
+    return lambda name: by_name.get(_bare(name)) if by_name else None
+
+
 def respelt(prior: Prior, encoder: Encoder) -> Prior:
     """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
     if not isinstance(prior, dict):
@@ -201,8 +209,9 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
         if covered.any() and (covered == covered[0]).all():
             sum_to_zero = ~covered[0]
             for _, places, single in assignments:
-                term = single.whole if isinstance(single, ScaledMatrix) else single
-                if isinstance(term, Semidefinite | Quadratic) and term.null is not None and term.null.size:
+                # The classes' common shift along a flat direction would be held by nothing.
+                term = single.prior(np.zeros(len(single.names))) if isinstance(single, LearnedTerm) else single
+                if isinstance(term, PenaltyTerm) and term.null_space(len(places)).size:
                     sum_to_zero[places % len(sum_to_zero)] = True
             sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
