@@ -14,6 +14,7 @@ from statsmodels.genmod import families
 import maxpost as mp
 from maxpost.regression.inference import inverse, keyed, levels
 from maxpost.regression.model.strategy import Forced, forcing
+from maxpost.solvers import roots
 from maxpost.solvers.factors import cholesky, schur
 
 FORMULA = "y ~ x + z + firm + year"
@@ -85,10 +86,16 @@ def test_the_blocked_form_gives_what_the_dense_one_does(family, prior, errors, t
 
 
 @pytest.mark.parametrize("errors", ERRORS)
-def test_categories_of_few_levels_may_be_blocked_too(errors):
+@pytest.mark.parametrize("is_costly", [False, True])
+def test_categories_of_few_levels_may_be_blocked_too(errors, is_costly, monkeypatch):
     data = panel(firms=24)
     blocked, dense = (fitted(kind, FORMULA, data, **ERRORS[errors]) for kind in ("blocked", "dense"))
+    expected = dense.predict_interval(data)
+    if is_costly:  # as with a second category of thousands
+        monkeypatch.setattr(roots, "_MANY_SHARED", 0)
+        blocked = fitted("blocked", FORMULA, data, **ERRORS[errors])
     assert_same(blocked, dense, data[::20])
+    np.testing.assert_allclose(blocked.predict_interval(data), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

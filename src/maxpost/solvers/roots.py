@@ -17,6 +17,7 @@ from maxpost.solvers.factors.sparse import dense_gram, row_forms, scaled
 _MOST_LINKED_CELLS = 10_000_000
 # A dense root takes in this many independent parameters, and stays dense.
 _FEW_ADDED = 200
+_MANY_SHARED = 1000
 # The shares of a diagonal entry, and of their mean, that make a semidefinite matrix definite in spite of rounding.
 _OWN_RIDGE, _COMMON_RIDGE = 1e-13, 1e-14
 
@@ -56,6 +57,11 @@ class Root:
     @property
     def is_dense(self) -> bool:
         return self.loadings is None
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the time of a sandwich goes into a few products of dense matrices."""
+        return len(self.core) > _MANY_SHARED
 
     @property
     def is_level(self) -> BoolArray:
@@ -198,7 +204,7 @@ class Root:
         links, own, is_linked = scores @ self.loadings, None, np.zeros(scores.shape[0], bool)
         if self.own is not None:
             own = (scores @ self.own) @ self.own.T
-            is_linked = np.diff(own.indptr) > 0
+            is_linked = (np.diff(own.indptr) > 0) | (own.nnz > 0 and self.is_costly)
         # A source that moves no level of its own, as a cluster does whose levels are flat, joins the shared ones.
         core = np.zeros((len(self.core), 0))
         if not is_linked.all():

@@ -19,8 +19,6 @@ from maxpost.threads import threaded_blas
 
 # Up to this many rows, a sandwich warns of what it cannot see during the fit.
 _PROMPT_ROWS = 50_000
-# With so many shared directions, the time goes into a few products of dense matrices.
-_WORTH_THREADS = 1000
 _UNFACTORED = "The coefficients are too many, and too closely tied, for their curvature to be factored"
 NO_LEVERAGES = f"{_UNFACTORED}, so there are no leverages and no robust errors. Use cov='HC0' or cluster=."
 
@@ -96,7 +94,7 @@ class Errors:
             return self.model
         if self.sandwich is None:
             return Covariance(np.full(len(self.solution.values), np.nan), None, NO_LEVERAGES)
-        with threaded_blas() if len(self.inverse.root.core) > _WORTH_THREADS else nullcontext():
+        with threaded_blas() if self.inverse.root.is_costly else nullcontext():
             found = self._with_gaps(self.inverse, self.sandwich.root)
         return replace(found, se=np.where(self.vanishing, np.nan, found.se), note=found.note or self.sandwich.note)
 

@@ -17,7 +17,7 @@ from maxpost.families import RowFamily
 from maxpost.families.joint import JointFamily
 from maxpost.formula.encoder import Encoded, Encoder
 from maxpost.regression.inference.inverse import centred
-from maxpost.regression.inference.variances import predictor_covariances
+from maxpost.regression.inference.variances import predictor_covariances, predictor_rows
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
@@ -29,6 +29,7 @@ from maxpost.threads import map_threads
 _INVERSE_DFS = np.linspace(0, 1, 129)
 # A row whose error lies mostly in the coefficients that are seen has an interval.
 _MOST_HIDDEN = 0.2
+_FEW_CORRELATIONS = 30_000_000
 # Around a circle. The one nearest to the most extreme is short by half a percent at most.
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 
@@ -37,7 +38,8 @@ Variances = Callable[[Block], Array]
 """The covariances of each row's predictors, shape (predictors, predictors, rows)."""
 
 
-class RowAllowance(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RowAllowance:
     """A sandwich's allowance for a small sample, carried from the coefficients to new rows.
 
     A row takes the mean of theirs, by its squared correlation with each under the model's covariance. Such a sum over
@@ -46,23 +48,30 @@ class RowAllowance(NamedTuple):
 
     layout: Coefficients
     model: Root
-    roots: list[Root | None]
-    totals: Array
+    spectra: Array
+    sizes: Array
 
     @classmethod
     def of(cls, layout: Coefficients, model: Root, widenings: Array, df: Array) -> Self:
         terms = np.where(widenings > 0, [np.ones(len(df)), widenings**2, 1 / df], 0)
-        spectra, sizes = np.vstack([terms, np.isnan(widenings)]), np.where((sd := model.sd()) > 0, sd, 1)
-        roots = [model.reweighted(np.sqrt(each) / sizes).prepared() if each.any() else None for each in spectra]
-        return cls(layout, model.prepared(), roots, spectra.sum(axis=1, keepdims=True))
+        sd = model.prepared().sd()
+        return cls(layout, model, np.vstack([terms, np.isnan(widenings)]), np.where(sd > 0, sd, 1))
+
+    @cached_property
+    def _roots(self) -> list[Root]:
+        return [self.model.reweighted(np.sqrt(each) / self.sizes).prepared() for each in self.spectra if each.any()]
 
     def criticals(self, block: Block, level: float) -> Array:
         """NaN for a row that rests on coefficients whose error the sandwich cannot see."""
-        sums = np.zeros((len(self.roots), block.n_rows))
-        for total, root in zip(sums, self.roots, strict=True):
-            total += 0 if root is None else np.trace(predictor_covariances(block, self.layout, root)).clip(0)
+        sums = np.zeros((len(self.spectra), block.n_rows))
+        if self.model.is_costly and block.n_rows * self.model.size <= _FEW_CORRELATIONS:  # quicker than the sandwiches
+            for rows in predictor_rows(block, self.layout):
+                sums += self.spectra @ np.square(self.model.times(rows.T.toarray()) / self.sizes[:, None])
+        else:
+            for place, root in zip(np.flatnonzero(self.spectra.any(axis=1)), self._roots, strict=True):
+                sums[place] = np.trace(predictor_covariances(block, self.layout, root)).clip(0)
         # A row that is correlated with nothing, as under a lasso that keeps no column, takes the plain means.
-        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, self.totals)
+        seen, squares, inverse_df, hidden = np.where(sums.any(axis=0), sums, self.spectra.sum(axis=1, keepdims=True))
         logs = np.log(-stdtrit(1 / _INVERSE_DFS, (1 - level) / 2))
         criticals = np.sqrt(squares / seen) * np.exp(np.interp(inverse_df / seen, _INVERSE_DFS, logs))
         return np.where(hidden > _MOST_HIDDEN * (seen + hidden), np.nan, criticals)
