@@ -180,3 +180,36 @@ def test_a_prior_that_the_score_test_clears_needs_no_separated_refit(monkeypatch
     chances = stats.logistic.cdf(effects)
     statistic = np.sum((effects / 0.5) ** 2 + (events - 4 * chances) ** 2 / (4 * chances * (1 - chances)))
     assert fit.prior_conflict == pytest.approx(stats.chi2.sf(statistic, 2000), rel=1e-3)
+
+
+def trends(firms):
+    rng = np.random.default_rng(0)
+    firm, minute = np.divmod(np.arange(6 * firms), 6)
+    x, y = rng.normal(size=(2, 6 * firms))
+    return pd.DataFrame({"firm": pd.Categorical(firm), "minute": minute, "time": 1.7e9 + 60 * minute, "x": x, "y": y})
+
+
+def detrended(data):
+    """Least squares, once each firm's own line is taken out."""
+    lines = np.vander(np.arange(6), 2)
+    values = data[["x", "y"]].to_numpy().reshape(-1, 6, 2)
+    left = pd.DataFrame((values - lines @ np.linalg.pinv(lines) @ values).reshape(-1, 2), columns=["x", "y"])
+    peer = smf.ols("y ~ 0 + x", left).fit(cov_type="HC0")
+    return pytest.approx([peer.params["x"], peer.bse["x"]], rel=1e-6)
+
+
+def test_each_level_may_have_a_trend_in_unix_time():
+    data = trends(250)
+    fit = mp.fit("y ~ x + firm + firm:time", data, cov="HC0")
+    assert [fit.params["x"], fit.se["x"]] == detrended(data)
+    with pytest.warns(mp.FitWarning, match="cannot tell"):
+        assert len(mp.fit("y ~ x + firm + firm:time + C(minute)", data).aliased) == 1
+
+
+def test_too_many_such_trends_are_refused_with_a_remedy():
+    data = trends(2600)
+    with pytest.raises(mp.InputError, match=r"g:center\(t\)"):
+        mp.fit("y ~ x + firm + firm:time", data)
+    fit = mp.fit("y ~ x + firm + firm:center(time)", data, cov="HC0")
+    assert [fit.params["x"], fit.se["x"]] == detrended(data)
+    assert np.isnan(mp.fit("y ~ x + firm + firm:time", data, prior=mp.Normal(0, 1e-6)).prior_conflict)

@@ -18,7 +18,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
-from maxpost.regression.model.information import summed_gram
+from maxpost.regression.model.information import Form, summed_gram
 from maxpost.regression.model.names import search_non_finite, terms_of
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
@@ -32,8 +32,10 @@ _ROUNDING = 2e-14
 _MAX_ROUNDS = 12
 # Dependent indicators combine with whole numbers, which a Gram matrix misses by less than this.
 _NEARLY_WHOLE = 1e-6
-# Each replaced column is dense. Past so many, nearly dependent levels are left for the certificate to judge.
+# Each replaced column is dense, so a blocked curvature takes no more than these.
 _MOST_REPLACED = 100
+# Up to this share of the columns, nearly dependent levels are chance, and are left for the certificate to judge.
+_MOST_BY_CHANCE = 0.02
 _DENSE_NULL_CELLS = 10**6
 
 
@@ -75,7 +77,7 @@ def _among(posterior: Posterior, columns: IntArray | None) -> Problem:
     spreads = sizes
     places: IntArray
     for _ in range(_MAX_ROUNDS):
-        form = problem.strategy.gram_form(basis, posterior.penalty)
+        form = Form("dense") if problem.kind == "dense" else problem.strategy.gram_form(basis, posterior.penalty)
         batches = problem.costs.blocks().map(partial(Batch.of, family=problem.family, basis=basis))
         gram = summed_gram(form, basis.coordinates, batches).plus(1, basis.curvature(prior))
         if not np.isfinite(gram.diagonal).all():
@@ -93,6 +95,11 @@ def _among(posterior: Posterior, columns: IntArray | None) -> Problem:
             vectors, vanishing = found.vectors[:, places], found.vanishing[places]
         else:
             places, vectors, vanishing = _among_levels(gram, free, rounding, batches, basis.curvature(prior))
+            if len(doubtful := chosen[places[~vanishing]]) > _MOST_REPLACED:
+                if problem.basis.size <= MAX_DENSE_PARAMETERS:
+                    return _among(replace(posterior, problem=replace(problem, kind="dense")), columns)
+                _refuse_unless_chance(problem, doubtful)
+                places, vectors, vanishing = places[vanishing], vectors[:, vanishing], vanishing[vanishing]
         if not len(places):
             break
         troubled, vectors, aliased = chosen[places], _combined(basis, chosen, vectors), basis.aliased
@@ -203,8 +210,16 @@ def _among_levels(
     np.copyto(vectors.data, whole, where=(whole != 0) & (np.abs(vectors.data - whole) < _NEARLY_WHOLE))
     [squares] = batches.total(partial(_residual_squares, vectors.tocsr()))
     vanishing = (np.sqrt(squares) <= rounding @ abs(vectors)) & (prior.whole_diagonal() @ abs(vectors) == 0)
-    kept = vanishing | (np.count_nonzero(~vanishing) <= _MOST_REPLACED)
-    return places[kept], vectors[:, kept], vanishing[kept]
+    return places, vectors, vanishing
+
+
+def _refuse_unless_chance(problem: Problem, doubtful: IntArray) -> None:
+    if len(doubtful) > _MOST_BY_CHANCE * problem.basis.width:
+        raise InputError(
+            f"{len(doubtful):,} columns of {listed(terms_of(problem.encoder, doubtful))} are so nearly dependent on "
+            "others that their estimates would be mostly rounding. That happens where each level has a slope on a "
+            "column far from 0, such as a time: subtract its mean, as in g:center(t), or each level's own."
+        )
 
 
 def _residual_squares(vectors: Any, batch: Batch) -> tuple[Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
-from maxpost.errors import Error
+from maxpost.errors import Error, InputError
 from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
@@ -47,9 +47,13 @@ class Conflict:
         return refits.can_release(refits.stated) and refits.penalty.has_normal_scores and not refits.fitted.is_exact
 
     def pvalue(self) -> float:
-        refits = self.refits
-        if not self.can_test:
+        try:
+            return self._pvalue() if self.can_test else np.nan
+        except InputError:  # without the prior, too many columns are too nearly dependent
             return np.nan
+
+    def _pvalue(self) -> float:
+        refits = self.refits
         if refits.learned.any():
             return conflict_pvalue(refits, refits.solution.values, self._tail)
         if refits.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
