@@ -479,3 +479,16 @@ def test_a_range_of_optima_gives_no_error_of_zero():
     for seed in range(4):
         table = {"g": level.astype(str), "y": np.random.default_rng(seed).gamma(3, np.exp(level))}
         assert (mp.fit("y ~ g", table, family="gamma", prior="auto(laplace)").se != 0).all()
+
+
+def test_readings_outside_a_terms_support_start_from_its_middle():
+    class Positive(mp.PriorTerm):
+        def at(self, x):
+            return -np.log(x).sum(), -1 / x, 1 / x**2
+
+        def middle(self, size):
+            return np.ones(size)
+
+    # The root of x − z = 1/x.
+    assert mp.fuse([-1.5], noise=1, prior=Positive()).params["x"] == pytest.approx(0.5)
+    assert mp.maximize(lambda x: -((x + 1.5) ** 2) / 2, {"x": -1}, prior=Positive()).params["x"] == pytest.approx(0.5)

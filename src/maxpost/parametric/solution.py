@@ -21,6 +21,7 @@ from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.supplied import Supplied
 from maxpost.solvers.proximal import on_kink
 from maxpost.solvers.roots import Root
 
@@ -64,14 +65,17 @@ def least(
 
 def _starts(objective: ParametricPosterior, starts: list[Array]) -> list[Array]:
     """The starts, moved into the prior's support, and the prior's median: a law may add a second mode."""
-    laws, (lower, upper, *_) = objective.penalty.laws(), objective.constraints
-    if not laws:
+    penalty, (lower, upper, *_) = objective.penalty, objective.constraints
+    if not penalty.is_nonquadratic:
         return starts
     if (clash := (lower >= upper) & ~objective.held).any():
         names = [objective.likelihood.names[place] for place in np.flatnonzero(clash)]
         raise InputError(f"The prior of {listed(names)} allows no value within its bounds. Choose another law.")
-    median, outside = prior_centre(objective.penalty, starts[0]), np.zeros((len(starts), len(lower)), bool)
-    for places, law in laws:
+    median, outside = prior_centre(penalty, starts[0]), np.zeros((len(starts), len(lower)), bool)
+    for places, term in penalty.terms:
+        if isinstance(term, Supplied):
+            outside[:, places] = [[not np.isfinite(term.at(start[places])[0])] for start in starts]
+    for places, law in penalty.laws():
         outside[:, places] = ~np.isfinite(law.logpdf(np.array(starts)[:, places]))
     inside = np.where(np.isfinite(upper - lower), (lower + upper) / 2, np.clip(starts[0], lower, upper))
     median = np.where((median > lower) & (median < upper), median, inside)
