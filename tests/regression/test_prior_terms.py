@@ -492,3 +492,23 @@ def test_readings_outside_a_terms_support_start_from_its_middle():
     # The root of x − z = 1/x.
     assert mp.fuse([-1.5], noise=1, prior=Positive()).params["x"] == pytest.approx(0.5)
     assert mp.maximize(lambda x: -((x + 1.5) ** 2) / 2, {"x": -1}, prior=Positive()).params["x"] == pytest.approx(0.5)
+
+
+def test_limits_pass_where_a_support_ties_two_parameters():
+    class Ordered(mp.PriorTerm):
+        def at(self, x):
+            gap, way = x[0] - x[1], np.array([1.0, -1])
+            return gap - np.log(gap), way * (1 - 1 / gap), np.outer(way, way) / gap**2
+
+        def middle(self, size):
+            return np.array([2.0, 1])
+
+    x = stats.gamma.rvs(2, size=12, random_state=3) * 0.7
+    grid = np.linspace(0.02, 16, 400)
+    shape, rate = np.meshgrid(grid, grid)
+    gap, likelihood = np.maximum(shape - rate, 0), stats.gamma.pdf(x[:, None, None], shape, scale=1 / rate).prod(0)
+    mass = (likelihood * gap * np.exp(-gap)).sum(axis=1)
+    upper = np.interp(0.975, (mass.cumsum() - mass / 2) / mass.sum(), grid)
+    fit = mp.fit_distribution(x, "gamma", prior=Ordered())
+    assert upper > 1.1 * fit.params["shape"]
+    assert fit.interval().upper["rate"] == pytest.approx(upper, rel=0.03)

@@ -1,17 +1,21 @@
 """The profile of a parameter that is held exactly, while the others adapt."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import copysign, inf
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError
 from maxpost.estimate.profile import LONGEST_STEP, Profile, ProfilePoint
 from maxpost.parametric.chart import WorkingChart
 from maxpost.parametric.likelihood import Chart, Descent, ParametricPosterior
 from maxpost.parametric.modified_root import Expansion, modified_root
+from maxpost.priors.supplied import Supplied
 
 _DEFAULT_STEP = 0.1  # where there is no standard error to go by
+_DRAWN_WITHIN = 1e-3  # of a step
 
 
 class ExactProfile(Profile):
@@ -38,6 +42,12 @@ class ExactProfile(Profile):
         """The point, and the same place as an optimum of the other parameters."""
         objective, place = self.chart.objective.holding(self.place, value), self.place
         found = self._search(objective, start, value)
+        if found.value == inf and any(isinstance(term, Supplied) for _, term in self.penalty.terms):
+            # Its support may tie the parameters, so the others must make way as this one is drawn to the value.
+            drawing = self.penalty.anchored(place, value, _DRAWN_WITHIN * abs(value - start[place]))
+            drawn = ParametricPosterior(objective.likelihood, drawing, self.chart.objective.fixed)
+            with suppress(ConvergenceError):
+                found = self._search(objective, objective.likelihood.minimum(drawn, start), value)
         chart = objective.likelihood.chart(objective, found.x, ~found.held)
         if found.trouble in ("unbounded", "stalled"):
             return ProfilePoint(found.x, found.value, "stalled" if found.trouble == "stalled" else "lost"), chart
