@@ -1,6 +1,7 @@
 """Which prior falls on which parameter."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -47,8 +48,9 @@ def assign(
         if not covers_all and not isinstance(lone, JointNormal | Jeffreys):
             owner[list(spared)] = -1
     if set(keys) - {"*"}:
-        scopes = [{name: [place] for place, name in enumerate(names)}, *groups]
-        named = {key: _places_of(key, scopes) for key in keys if key != "*"}
+        wanted = {name for key in keys for name in (key if isinstance(key, tuple) else (key,))}
+        scopes = [{name: [place] for place, name in enumerate(names) if name in wanted}, *groups]
+        named = {key: _places_of(key, scopes, names) for key in keys if key != "*"}
         for scope in reversed(scopes):
             for number, key in enumerate(keys):
                 if isinstance(key, str) and key in scope:
@@ -72,11 +74,11 @@ def key_text(key: Key) -> str:
     return key if isinstance(key, str) else ", ".join(key) if len(key) <= 3 else f"{key[0]}, …, {key[-1]}"
 
 
-def _places_of(key: Key, scopes: Sequence[Mapping[str, Sequence[int]]]) -> list[int]:
+def _places_of(key: Key, scopes: Sequence[Mapping[str, Sequence[int]]], names: Sequence[str]) -> list[int]:
     places: list[int] = []
     for name in key if isinstance(key, tuple) else (key,):
         if (found := next((scope[name] for scope in scopes if name in scope), None)) is None:
-            raise unknown("term or parameter", name, dict.fromkeys(each for scope in scopes[::-1] for each in scope))
+            raise unknown("term or parameter", name, dict.fromkeys(chain(*scopes[:0:-1], names)))
         places += found
     return places
 

@@ -25,7 +25,7 @@ class Pool(LearnedTerm):
 
     Attributes:
         term: A categorical term's name, or None for the numeric columns.
-        first: At dispersion 1, the strength at which it explains about as much as one row's noise.
+        first: At dispersion 1, the strength at which a search starts: the pool explains a good part of one row's noise.
     """
 
     term: str | None
@@ -81,6 +81,8 @@ def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns
     """For each kind of automatic prior: one for each categorical term, and one for the numeric columns."""
     layout, squares, pools = problem.basis.coefficients, moments.squares, []
     column_of, curvature = layout.spread(np.arange(layout.width), -1), problem.observation_curvature
+    # A first dispersion holds the levels' variance too, so they get half. Else a smaller start is the safer.
+    first = (2 if problem.family.has_dispersion else 4) * curvature
     for auto in dict.fromkeys(each.prior for each in automatic if isinstance(each.prior, Auto)):
         chosen = np.zeros(layout.size, bool)
         for _, places, prior in automatic:
@@ -92,7 +94,7 @@ def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns
             places = layout.places(columns)
             if len(places := places[chosen[places]]):
                 units = np.full(len(places), squares[columns].sum() or 1)
-                pools.append(Pool((f"sd({term.name})",), places, term.name, units, auto.law, 2 * curvature))
+                pools.append(Pool((f"sd({term.name})",), places, term.name, units, auto.law, first))
                 chosen[places] = False
         if len(places := np.flatnonzero(chosen)):
             own = column_of[places]

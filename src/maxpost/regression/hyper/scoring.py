@@ -16,8 +16,8 @@ _APPROACH, _MOST_GROWTH = 0.99, 100
 _LONGEST = 1.0
 # A secant is taken to show at least this share of the curvature that was expected (Powell's damping).
 _LEAST_SECANT_SHARE = 0.1
-# Of the diagonal, times the longest step that a scale would take alone (Levenberg and Marquardt). Scales that the
-# data cannot tell apart then stay as they are, and the last steps are not slowed.
+# The least eigenvalue at a unit diagonal is raised to this, times the longest step that a scale would take alone
+# (Levenberg and Marquardt). Scales that the data cannot tell apart then stay as they are, and no other is slowed.
 _DAMPING = 0.03
 # After a step that the line search has cut, the damping is at least the first, and grows by the second.
 _CUT_DAMPING, _DAMPING_GROWTH = 1e-4, 10
@@ -49,7 +49,9 @@ class Scoring:
             damped = LocalCurvature(curvature + np.diag(damping * curvature.diagonal()))
             return bounded_step(0 * gradient, gradient, damped, constraints, _APPROACH)
 
-        least = _DAMPING * min(np.abs(alone[alone < 1]).max(initial=0), 1)
+        sizes = np.sqrt(curvature.diagonal())
+        weakest = np.linalg.eigvalsh(np.nan_to_num(curvature / np.outer(sizes, sizes)))[0]
+        least = max(_DAMPING * min(np.abs(alone[alone < 1]).max(initial=0), 1) - max(weakest, 0), 0)
         damping, free = max(least, self._damping), solved(least)
         while True:
             change, gain = free if damping == least else solved(damping)

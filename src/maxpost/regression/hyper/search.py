@@ -24,6 +24,8 @@ from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import cholesky_ns
 
 _MAX_STEPS = 100
+# A pass over so many rows takes a few milliseconds.
+_FEW_ROWS = 100_000
 # In the logs: how far the mode is expected to follow its slope.
 _LONGEST_MOVE = 1.0
 # At a maximum, a term's sum of squares is seldom under a third of its effective number. A scale that still grows under
@@ -60,7 +62,10 @@ class ScaleSearch:
         if least_dispersion is not None:
             self.logs = np.r_[self.logs[:-1], np.log(max(solution.posterior.dispersion, least_dispersion))]
         # The last digits of a scale are worth a step only while a step is cheap.
-        share = 1e-12 if problem.is_small else 1e-4 if problem.basis.size <= MANY_LEVELS else 0.1
+        is_cheap = problem.basis.size <= MANY_LEVELS and (
+            problem.family.is_quadratic or problem.totals.rows <= _FEW_ROWS
+        )
+        share = 1e-12 if problem.is_small else 1e-4 if is_cheap else 0.1
         promise, first = PROMISED_NATS * problem.lightness, self.logs
         descent = _Descent(self.marginal, solution, least_dispersion, certify)
         try:
