@@ -95,7 +95,8 @@ def separating_direction(rows: EvenRows, directions: Array, fitted: Array, is_in
         return together
     if signs[-1] > 0 and len(directions) > FEW_DIRECTIONS:
         return own
-    program, best = _Program(rows, directions, is_intercept), own if signs[-1] > 0 else None
+    program = _Program(rows, directions, is_intercept)
+    best: Array | None = own if signs[-1] > 0 else None
     try:
         for direction in program.ever_fewer():
             best = direction
