@@ -213,3 +213,13 @@ def test_too_many_such_trends_are_refused_with_a_remedy():
     fit = mp.fit("y ~ x + firm + firm:center(time)", data, cov="HC0")
     assert [fit.params["x"], fit.se["x"]] == detrended(data)
     assert np.isnan(mp.fit("y ~ x + firm + firm:time", data, prior=mp.Normal(0, 1e-6)).prior_conflict)
+
+
+@pytest.mark.parametrize("constant", ["size", "C(firm // 4)"])
+def test_a_prior_that_rounding_hides_leaves_a_slope_its_error(constant):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.repeat(np.arange(500), 4), "x": rng.normal(size=2000), "y": rng.normal(size=2000)})
+    data["size"] = rng.normal(size=500)[data.firm]
+    fit = mp.fit(f"y ~ x + {constant} + C(firm)", data, dispersion=1, prior=mp.Normal(0, 1e8))
+    within = data.x - data.groupby("firm").x.transform("mean")
+    assert [fit.se["x"], fit.effective_parameters] == pytest.approx([1 / np.linalg.norm(within), 501], rel=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
+from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.supplied import Supplied
 from maxpost.regression.checks.collinearity import rank_checked, rank_checked_where_flat
 from maxpost.regression.checks.existence import (
@@ -29,6 +30,8 @@ from maxpost.regression.solve.starts import baseline_start, least_squares_start,
 from maxpost.solvers.descent import StalledError, Step
 
 _SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
+# A precision over this share of the intercept's information stands well clear of an indicator's rounding.
+_FAINT = 1e-11
 
 
 def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
@@ -84,7 +87,22 @@ def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solu
         problem = rank_checked(posterior)
     else:
         problem = rank_checked_where_flat(posterior, baseline_start(problem, penalty))
-    return _best_of_starts(replace(posterior, problem=problem), exact, certify)
+    solution = _best_of_starts(replace(posterior, problem=problem), exact, certify)
+    if kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS and _hides_prior(solution):
+        problem = rank_checked(replace(posterior, problem=replace(posterior.problem, kind="dense")))
+        return _best_of_starts(replace(posterior, problem=problem), exact, certify)
+    return solution
+
+
+def _hides_prior(solution: Solution) -> bool:
+    """Whether rounding leaves the curvature singular in spite of the prior, whose columns then need a check too."""
+    posterior, problem, penalty = solution.posterior, solution.problem, solution.posterior.penalty
+    if penalty.has_kinks or not penalty.has_curvature:
+        return False
+    least = penalty.precision.min(initial=np.inf, where=penalty.precision > 0) * posterior.dispersion
+    is_faint = least < _FAINT * problem.totals.weight * problem.typical_curvature
+    is_worth_a_factor = is_faint or problem.strategy.form(penalty).kind != "product"
+    return bool(is_worth_a_factor and solution.measured.factor.least_pivot == 0)
 
 
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
