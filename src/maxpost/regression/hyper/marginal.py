@@ -165,8 +165,9 @@ class Evaluation:
     def _add_dispersion(self, traces: Traces, from_prior: float) -> None:
         iterate, solution = self._iterate, self.solution
         basis, n, dispersion = solution.problem.basis, solution.problem.totals.n, solution.posterior.dispersion
-        sums = solution.problem.likelihood.sums(solution.beta) if solution.problem.family.is_quadratic else iterate.sums
-        score, squares = -sums.gradient / dispersion, sums.pearson / dispersion
+        pearson = max(2 * solution.loss, 0) if solution.problem.family.is_quadratic else iterate.sums.pearson
+        score = -(iterate.sums.gradient + iterate.information.product(solution.step.direction)) / dispersion
+        squares = pearson / dispersion
         move = -traces.solve(score[:, None])
         across = score @ self.moves
         self._gram = np.block([[self._gram, across[:, None]], [across, squares + score @ move]])

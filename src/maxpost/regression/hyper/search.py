@@ -65,7 +65,7 @@ class ScaleSearch:
         is_cheap = problem.basis.size <= MANY_LEVELS and (
             problem.family.is_quadratic or problem.totals.rows <= _FEW_ROWS
         )
-        share = 1e-12 if problem.is_small else 1e-4 if is_cheap else 0.1
+        share = 1e-9 if problem.is_small else 1e-4 if is_cheap else 0.1
         promise, first = PROMISED_NATS * problem.lightness, self.logs
         descent = _Descent(self.marginal, solution, least_dispersion, certify)
         try:
