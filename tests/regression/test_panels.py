@@ -223,3 +223,17 @@ def test_a_prior_that_rounding_hides_leaves_a_slope_its_error(constant):
     fit = mp.fit(f"y ~ x + {constant} + C(firm)", data, dispersion=1, prior=mp.Normal(0, 1e8))
     within = data.x - data.groupby("firm").x.transform("mean")
     assert [fit.se["x"], fit.effective_parameters] == pytest.approx([1 / np.linalg.norm(within), 501], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:No standard error")
+@pytest.mark.parametrize("errors", [{"cov": "robust"}, {"cluster": "site"}])
+def test_a_row_that_its_own_slope_fits_changes_no_other_prediction(errors):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.arange(241) // 8, "site": rng.integers(0, 60, 241)})
+    data["x"], data["y"] = rng.normal(size=(2, 241))
+    data.loc[240, "site"] = data.site[0]
+    with_it, without = (
+        mp.fit("y ~ C(firm) + C(firm):x", rows, prior={"C(firm)": mp.Normal(0, 0.5)}, **errors)
+        for rows in (data, data[:-1])
+    )
+    np.testing.assert_allclose(with_it.predict_interval(data[:-1]), without.predict_interval(data[:-1]), atol=1e-3)

@@ -29,6 +29,8 @@ from maxpost.threads import map_threads
 _INVERSE_DFS = np.linspace(0, 1, 129)
 # A row whose error lies mostly in the coefficients that are seen has an interval.
 _MOST_HIDDEN = 0.2
+# A coefficient that only its prior holds has a sandwich of rounding. Its widening must not round away the others'.
+_MOST_WIDENING = 1e4
 _FEW_CORRELATIONS = 30_000_000
 # Around a circle. The one nearest to the most extreme is short by half a percent at most.
 _ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
@@ -53,7 +55,7 @@ class RowAllowance:
 
     @classmethod
     def of(cls, layout: Coefficients, model: Root, widenings: Array, df: Array) -> Self:
-        terms = np.where(widenings > 0, [np.ones(len(df)), widenings**2, 1 / df], 0)
+        terms = np.where(widenings > 0, [np.ones(len(df)), np.minimum(widenings, _MOST_WIDENING) ** 2, 1 / df], 0)
         sd = model.prepared().sd()
         return cls(layout, model, np.vstack([terms, np.isnan(widenings)]), np.where(sd > 0, sd, 1))
 
