@@ -237,3 +237,14 @@ def test_a_row_that_its_own_slope_fits_changes_no_other_prediction(errors):
         for rows in (data, data[:-1])
     )
     np.testing.assert_allclose(with_it.predict_interval(data[:-1]), without.predict_interval(data[:-1]), atol=1e-3)
+
+
+def test_the_limits_of_a_poorly_linked_second_category_cover():
+    rng, covers = np.random.default_rng(0), []
+    worker = np.repeat(np.arange(150), 5)
+    data = pd.DataFrame({"worker": worker, "firm": worker % 70, "x": rng.normal(size=750)})
+    for _ in range(40):
+        fit = mp.fit("y ~ C(worker) + C(firm):x", data.assign(y=rng.normal(size=750)), cluster="worker")
+        limits = fit.interval().dropna()
+        covers += list(limits.lower * limits.upper < 0)
+    assert np.mean(covers) > 0.9

@@ -16,6 +16,10 @@ from maxpost.designs.rows import Rows
 from maxpost.regression.inference.inverse import FEW_LEVELS
 from maxpost.regression.model.posterior import Iterate
 
+# The short cut fails for a second category that is poorly linked with the largest: 95% limits covered 73% and 88%.
+# So up to this many levels, and rows times levels, it is followed like any other column.
+_MOST_FOLLOWED, _MOST_FOLLOWED_CELLS = 150, 1_000_000  # which take under a second
+
 
 class Category(NamedTuple):
     """One category in one predictor. Its slots start at `first`, with the reference level's."""
@@ -58,8 +62,10 @@ class LevelSlots:
     def of(cls, iterate: Iterate) -> Self:
         skeleton, basis = iterate.posterior.problem.glimpse.skeleton, iterate.posterior.problem.basis
         categories, size, found = [], 0, [np.zeros((3, 0), np.intp)]
+        largest = max((part.n_columns for part in skeleton.parts if isinstance(part, Coded)), default=0)
+        most = min(_MOST_FOLLOWED, _MOST_FOLLOWED_CELLS / iterate.posterior.problem.totals.n, largest - 2)
         for number, (span, part) in enumerate(zip(skeleton.spans, skeleton.parts, strict=True)):
-            if isinstance(part, Coded) and part.n_columns > FEW_LEVELS:
+            if isinstance(part, Coded) and part.n_columns > max(FEW_LEVELS, most):
                 for predictor, places in enumerate(basis.coefficients.table(np.arange(basis.coefficients.size), -1)):
                     if len(own := np.flatnonzero(places[span] >= 0)):
                         categories.append(Category(number, predictor, size))
