@@ -142,7 +142,7 @@ class HeldStudent(UserFamily):
 def test_another_family_can_have_a_parameter_with_a_limit(monkeypatch, noise):
     normal, y = UserFamily.of(Normal()), noise.rvs(200, random_state=0)
     family = HeldStudent(normal.link, normal.parameters, normal.law)
-    monkeypatch.setattr(FamilyChoice, "settled", lambda *_: (family, Noise(estimated=("df",))))
+    monkeypatch.setattr(FamilyChoice, "resolved", lambda *_: (family, Noise(estimated=("df",))))
     fit = mp.fit("y ~ 1", {"y": y}, family=Normal(), cov=None)
     expected = stats.t.fit(y) if noise.dist.name == "t" else (np.inf, y.mean(), y.std())
     found = fit.auxiliary.estimate

@@ -59,7 +59,7 @@ class Intervals:
 
     Attributes:
         errors: The sandwich, if `covariance` is one.
-        freedom: The residual degrees of freedom; infinite unless the dispersion is estimated.
+        df: The residual degrees of freedom; infinite unless the dispersion is estimated.
     """
 
     refits: Refits
@@ -296,7 +296,7 @@ class Intervals:
         spent = self.refits.effective_number() - self.refits.whole.basis.coefficients.constants
         spent = max(spent, self._released.sum() + self.refits.whole.intercept * self._released.any())
         if (bias := constants_bias(self.refits, spent)) is not None:
-            pivot = replace(pivot, shift=bias if pivot.shift is None else pivot.shift + bias)
+            pivot = replace(pivot, centre=pivot.centre + bias)
         df = max(n - spent, 1)
         return pivot if self.errors else _widened(pivot, sqrt(max(n / df, 1)), df)
 
