@@ -18,8 +18,8 @@ def test_the_order_and_signs_of_many_columns_do_not_matter():
 
 def test_the_names_of_many_levels_do_not_matter():
     rng = np.random.default_rng(0)
-    levels, names = rng.integers(0, 2700, (2, 20_000)), rng.permutation(2700)
-    y = rng.logistic(size=20_000) < rng.normal(0, 0.7, 2700)[levels].sum(axis=0)
+    levels, names = rng.integers(0, 7000, (2, 100_000)), rng.permutation(7000)
+    y = rng.logistic(size=100_000) < rng.normal(0, 0.7, 7000)[levels].sum(axis=0)
     first, second = (
         mp.fit("y ~ C(a) + C(b)", {"y": y, "a": a, "b": b}, prior="auto", cov=None) for a, b in (levels, names[levels])
     )
