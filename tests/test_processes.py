@@ -15,7 +15,7 @@ import scipy.linalg  # noqa: F401  its BLAS is loaded before the threads are cou
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import maxpost as mp
-from maxpost.threads import single_threaded_blas
+from maxpost.threads import single_threaded_blas, threaded_blas
 
 PENGUINS = Path(__file__).resolve().parents[1] / "examples" / "penguins.csv"
 CALLERS_THREADS = 3
@@ -137,3 +137,10 @@ def test_a_read_only_install_fits_and_reports(tmp_path):
     assert json.loads(printed)["params"]["flipper_length_mm"] == pytest.approx(49.6856, abs=1e-4)
     assert "<figure" in (out / "mass.html").read_text(encoding="utf-8")
     assert {path: path.stat().st_mtime_ns for path in (site, *site.rglob("*"))} == installed
+
+
+@pytest.mark.parametrize("allowed", [1, 2])
+def test_a_long_factorisation_takes_no_more_threads_than_the_caller_allows(monkeypatch, allowed):
+    monkeypatch.setenv("MAXPOST_THREADS", "4")
+    with threadpool_limits(allowed), threaded_blas():
+        assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {allowed}

@@ -98,11 +98,12 @@ def single_threaded_blas() -> Iterator[None]:
 
 @contextmanager
 def threaded_blas() -> Iterator[None]:
-    """For one long call, outside the pool: lend BLAS as many threads as the pool has."""
+    """For one long call, outside the pool: lend BLAS as many threads as the pool has, and the caller allows it."""
     with single_threaded_blas():
         try:
             if not threading.current_thread().name.startswith(_WORKER_NAME):
-                _blas_libraries().limit(limits=thread_count())
+                allowed = _hold.limit.get_original_num_threads().get("blas") or 1
+                _blas_libraries().limit(limits=min(thread_count(), allowed))
             yield
         finally:
             _blas_libraries().limit(limits=1)
