@@ -99,10 +99,11 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
         preconditioner = sampled_preconditioner(
             scaled, start, DENSE, sample.strategy.sample_size or sample.strategy.rough_sample_size
         )
-        if preconditioner is not None and sample.strategy.sample_size is None:
-            preconditioner = preconditioner._replace(
-                is_steady=True
-            )  # only a start is at stake, so a rough curvature is taken at its word
+        if problem.strategy.is_costly:  # a pass over the sample costs next to nothing beside one over all the rows
+            tolerance /= _MOST_SHRINKAGE
+        elif preconditioner is not None and sample.strategy.sample_size is None:
+            # Only a start is at stake, so a rough curvature is taken at its word.
+            preconditioner = preconditioner._replace(is_steady=True)
         elif preconditioner is not None and preconditioner.is_steady:
             tolerance *= np.clip(
                 preconditioner.problem.totals.rows / problem.basis.size / _ROWS_A_SHRINKAGE, 1, _MOST_SHRINKAGE
