@@ -321,7 +321,7 @@ def test_a_rounded_kink_is_fitted():
     methods = {"log_probability": lambda _, y, m: -special.huber(1, y - m), "quantile": mp.Family.quantile}
     fit = mp.fit("y ~ x", table, family=law({"mean": "identity"}, **methods))
     expected = optimize.least_squares(
-        lambda b: table.y - b[0] - b[1] * table.x, [0, 0], loss="huber", gtol=1e-14, ftol=1e-14
+        lambda b: np.array(table.y - b[0] - b[1] * table.x), [0, 0], loss="huber", gtol=1e-14, ftol=1e-14
     ).x
     np.testing.assert_allclose(fit.params, expected, atol=1e-6)
 
