@@ -21,11 +21,14 @@ def row_blocks(rows: int, size: int = BLOCK) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
+def even_runs(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+    """The items in order, cut into so many runs of about one length."""
+    return [items[run * len(items) // count : (run + 1) * len(items) // count] for run in range(count)]
+
+
 def map_runs(function: Callable[[Sequence[Item]], Result], items: Sequence[Item], per_thread: int) -> list[Result]:
     """Apply `function` to a few long runs of the items: handing over a block costs a good part of the work on it."""
-    count = min(len(items), per_thread * thread_count())
-    runs = [items[run * len(items) // count : (run + 1) * len(items) // count] for run in range(count)]
-    return map_threads(function, runs)
+    return map_threads(function, even_runs(items, min(len(items), per_thread * thread_count())))
 
 
 def map_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -14,6 +14,7 @@ from maxpost.solvers.addition import Addition, RootTie, Tie
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 NORMAL_IQR = 1.349
+"""The distance between a normal law's quartiles, in standard deviations."""
 
 
 class PriorTerm(ABC):

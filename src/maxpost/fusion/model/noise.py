@@ -14,9 +14,9 @@ from maxpost.errors import InputError
 from maxpost.laws import Gumbel, Laplace, Law, Normal, StudentT
 from maxpost.priors.parsing import parse_prior_text
 from maxpost.priors.scores import NormalScores
+from maxpost.priors.terms import NORMAL_IQR
 from maxpost.solvers.dense import Cholesky
 
-_NORMAL_QUARTILES = 1.349
 _EDGE_PROBABILITY = 1e-12
 _GUMBEL_REACH = 20
 _SATURATION = 4  # by simulation, under Student's t and Laplace noise
@@ -281,5 +281,5 @@ def _from_law(law: Law, count: int) -> ReadingNoise:
     if isinstance(law, Gumbel):  # further down, the loss of a poor start would overflow
         edges[0] = law.loc - _GUMBEL_REACH * law.scale
     kind = StudentNoise if isinstance(law, StudentT) else LawNoise
-    scale = (high - low) / _NORMAL_QUARTILES
+    scale = (high - low) / NORMAL_IQR
     return kind(count=count, scale=scale, offset=median, stated=law, law=law, edges=(edges[0], edges[1]))

@@ -13,6 +13,7 @@ from scipy.special import ndtr, stdtrit
 
 from maxpost.arrays import Array, IntArray
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.terms import NORMAL_IQR
 from maxpost.regression.inference.inverse import SOLVE_ACCURACY, Inverse
 from maxpost.regression.model.posterior import Iterate
 
@@ -23,7 +24,6 @@ _GRIDS_AT_ONCE = 2000
 # A stand-in keeps this share of its first precision, so that the curvature stays positive.
 _LEAST_PRECISION = 1e-4
 _SCORES = np.linspace(-6, 6, 121)
-_NORMAL_IQR = 1.349
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +107,7 @@ def _middles_and_spreads(penalty: Penalty, places: IntArray) -> tuple[Array, Arr
     middle, spread = penalty.centre.copy(), (penalty.rate**2 / 2 + penalty.precision) ** -0.5
     for own, law in penalty.laws():
         lower, middle[own], upper = law.quantile(np.array([0.25, 0.5, 0.75]))
-        spread[own] = (upper - lower) / _NORMAL_IQR
+        spread[own] = (upper - lower) / NORMAL_IQR
     return middle[places], spread[places]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.blocks import row_blocks
 from maxpost.designs.block import Block
 from maxpost.regression.model.batch import predictor_variances
 from maxpost.regression.model.coefficients import Coefficients
@@ -21,8 +22,7 @@ def predictor_covariances(block: Block, layout: Coefficients, root: Root) -> Arr
     loads = np.diff(root.loadings.indptr) + (0 if root.own is None else np.diff(root.own.indptr))
     entries = sum(int(loads[each.indices].sum()) for each in rows)
     length = -(-block.n_rows // (entries // _ENTRIES_AT_ONCE + 1))
-    for start in range(0, block.n_rows, max(length, 1)):
-        stretch = slice(start, start + length)
+    for stretch in row_blocks(block.n_rows, max(length, 1)):
         found[..., stretch] = root.covariances([root.mapped(each[stretch]) for each in rows])
     return found
 

@@ -149,10 +149,12 @@ class RegressionEstimate(RegressionRecord):
         own_critical = critical if band.df is None else -float(stdtrit(band.df, (1 - level) / 2))
         if band.root is not None and not of_observation:
             variances = self._predictor.variances(band.root)
-            return Spread(variances, level, band.widening * own_critical, None, band.centres, self._row_allowance)
-        variances = self._solved_variances() if covariance.root is None else self._predictor.variances(covariance.root)
-        if covariance.root is not None and np.isnan((model if of_observation else covariance).se).all():
-            return Spread(variances, level, np.nan)
+        elif covariance.root is None:
+            variances = self._solved_variances()
+        else:
+            variances = self._predictor.variances(covariance.root)
+            if np.isnan((model if of_observation else covariance).se).all():
+                return Spread(variances, level, np.nan)
         if not of_observation:
             return Spread(variances, level, band.widening * own_critical, None, band.centres, self._row_allowance)
         # A family's own parameters have degrees of freedom as a dispersion has.

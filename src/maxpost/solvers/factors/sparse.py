@@ -1,11 +1,13 @@
 """Products of SciPy CSR arrays whose results are dense or few, each by the method that costs least."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.blocks import even_runs, map_runs, row_blocks
 from maxpost.solvers.factors.interface import CELLS_AT_ONCE
 from maxpost.threads import map_threads, thread_count
 
@@ -58,17 +60,18 @@ def dense_gram(matrix: Any) -> Array:
 
         starts, columns, values = _stored(matrix)
 
-        def half_of(rows: range) -> Array:
+        def half_of(rows: Sequence[int]) -> Array:
             half = np.zeros((size, size))
-            add_half_gram(starts[rows.start : rows.stop + 1], columns, values, half)
+            add_half_gram(starts[rows[0] : rows[-1] + 2], columns, values, half)
             return half
 
         # Each thread has a result of its own, which must stay the smaller cost.
-        half: Array = reduce(np.add, map_threads(half_of, _runs(matrix.shape[0], matrix.nnz // size**2)))
+        count = min(thread_count(), matrix.nnz // size**2 + 1, matrix.shape[0])
+        half: Array = reduce(np.add, map_threads(half_of, even_runs(range(matrix.shape[0]), count)))
         return half + half.T
     gram, at_once = np.zeros((size, size)), max(CELLS_AT_ONCE // size, size // 4)
-    for start in range(0, matrix.shape[0], at_once):
-        rows = matrix[start : start + at_once].toarray()
+    for block in row_blocks(matrix.shape[0], at_once):
+        rows = matrix[block].toarray()
         gram += rows.T @ rows
     return gram
 
@@ -95,18 +98,12 @@ def row_forms(left: Any, dense: Array, right: Any) -> Array:
         from maxpost.solvers.factors.kernels import fill_row_forms
 
         operands = _stored(left), np.ascontiguousarray(dense), _stored(right), left is right
-        map_threads(lambda rows: fill_row_forms(*operands, rows.start, rows.stop, forms), _runs(len(forms), len(forms)))
+        map_runs(lambda rows: fill_row_forms(*operands, rows[0], rows[-1] + 1, forms), range(len(forms)), 1)
         return forms
     at_once = CELLS_AT_ONCE // max(right.shape[1], 1) + 1
-    for rows in (slice(start, start + at_once) for start in range(0, len(forms), at_once)):
+    for rows in row_blocks(len(forms), at_once):
         forms[rows] = np.vecdot(left[rows] @ dense, right[rows].toarray())
     return forms
-
-
-def _runs(n_rows: int, most: int) -> list[range]:
-    """A run of the rows for each thread, or for so many."""
-    count = min(thread_count(), most + 1)
-    return [range(n_rows * run // count, n_rows * (run + 1) // count) for run in range(count)]
 
 
 def _stored(matrix: Any) -> tuple[IntArray, Any, Array]:
