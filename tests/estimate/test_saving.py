@@ -81,7 +81,7 @@ def test_layout_and_encoding_are_free(made, path, encoding):
         (lambda text: text.replace("9.648", "9.649"), "edited"),
         (lambda text: text.replace('"n": 2.0', '"n": NaN'), "edited"),
         (lambda text: text.replace("checksum", "was"), "edited"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3, from a newer"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "version 4, from a newer"),
         (lambda text: signed(json.loads(text) | {"kind": "os.system"}), "'kind'"),
         (lambda text: "a,b\n1,2\n", "not a saved maxpost model"),
         (lambda text: "[1]", "not a saved maxpost model"),

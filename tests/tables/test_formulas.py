@@ -43,7 +43,7 @@ def sum_of(count, pattern="c{}", joint=" + "):
         ("y ~ (x + z", "cannot be read"),
         ("y ~ x z", "cannot be read"),
         ("y ~ 0", "no coefficients"),
-        ("y ~ x + (1 | g)", "prior 'auto'"),
+        ("y ~ x + 1 | g", "brackets of its own"),
         ("y ~ X", "Did you mean 'x'"),
         ("y ~ . - zz", "Did you mean 'z'"),
         ("y ~ np.log(z)", r"Write log\("),

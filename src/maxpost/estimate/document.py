@@ -21,7 +21,7 @@ from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.supplied import Unsaved
 from maxpost.priors.terms import Jeffreys, PriorTerm
 
-FORMAT, VERSION = "maxpost", 2
+FORMAT, VERSION = "maxpost", 3
 # The largest covariance takes 267 MB, and an updated model holds two. A coefficient takes about four values.
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 1_000_000_000, 20_000_000, 32
 # Indenting takes several times as long, and nobody reads a file of more parameters.

@@ -24,4 +24,9 @@ def _from_version_1(saved: Saved) -> dict[str, Any]:
     return entries
 
 
-_STEPS = (_from_version_1,)
+def _from_version_2(saved: Saved) -> dict[str, Any]:
+    """Version 3 only adds entries."""
+    return saved.entries
+
+
+_STEPS = (_from_version_1, _from_version_2)

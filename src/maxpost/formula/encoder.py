@@ -14,7 +14,7 @@ from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.formula.evaluation import States, labels
 from maxpost.formula.expressions import Name, column_variable, columns_used
-from maxpost.formula.layout import CodedTerm, Layout, Term, TermFactor
+from maxpost.formula.layout import CodedTerm, GroupedTerm, Layout, Term, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
 from maxpost.formula.responses import Response, ResponseRule
@@ -25,7 +25,7 @@ from maxpost.tables.containers import as_table, is_lazy, is_series
 from maxpost.tables.feeds import Feed, Held, open_feed
 from maxpost.tables.times import TimeType
 
-__all__ = ["Encoded", "Encoder", "Learned", "ResponseRule", "Term"]
+__all__ = ["Encoded", "Encoder", "GroupedTerm", "Learned", "ResponseRule", "Term"]
 
 
 class Learned(NamedTuple):
@@ -42,7 +42,7 @@ class Encoded(NamedTuple):
     kept: BoolArray | None
     """Which of the input's rows those are; None for all."""
     unseen: dict[str, Array]
-    """By term, the sum of squares that each row would have had in the columns of levels never seen."""
+    """By term, what each row would have had in the columns of levels never seen, as `Layout.build` gives it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +64,39 @@ class Encoder:
     @property
     def n_columns(self) -> int:
         """The number of `names`, without making them."""
+        return self.groups[-1].columns.stop if self.groups else self.n_fixed
+
+    @property
+    def n_fixed(self) -> int:
+        """The number of columns before those of the grouped terms."""
         return self.intercept + (self.layout if isinstance(self.layout, int) else self.layout.width)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """A grouped term's are as in `days|subject[308]`. They are many, and slow to make."""
+        names = self.fixed_names
+        for group in self.groups:
+            levels = self.levels_of(group)
+            names += tuple(f"{effect}|{group.name}[{level}]" for effect in group.effects for level in levels)
+        return names
+
+    @cached_property
+    def groups(self) -> tuple[GroupedTerm, ...]:
+        return () if isinstance(self.layout, int) else self.layout.groups(self.intercept)
+
+    def levels_of(self, group: GroupedTerm) -> Sequence[Any]:
+        assert isinstance(self.layout, Layout)
+        return self.layout.levels_of(self.layout.coded_groups[self.groups.index(group)])
+
+    @cached_property
+    def fixed_names(self) -> tuple[str, ...]:
         if isinstance(self.layout, int):
             return _numbered(self.layout, self.intercept)
         return self.layout.names(self.intercept)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
-        """Without the intercept. A plain matrix has none."""
+        """Without the intercept and the grouped terms. A plain matrix has none."""
         return () if isinstance(self.layout, int) else self.layout.terms(self.intercept)
 
     @property
@@ -144,7 +166,7 @@ class Encoder:
             own = {level: level for level in old}
             merged = ordered_levels(levels, variable.name, variable, [old])
             factors[place] = TermFactor(variable, tuple(own.get(level, level) for level in merged))
-        return replace(self, layout=Layout(tuple(factors), layout.coded_terms))
+        return replace(self, layout=replace(layout, factors=tuple(factors)))
 
     def spelt_as(self, other: "Encoder") -> Self:
         """With the levels and labels written as the other writes them, so that their coefficients' names match."""
@@ -159,12 +181,12 @@ class Encoder:
         outcome = self.outcome._replace(labels=respelt(self.labels, other.labels, repr(self.response)))
         if isinstance(self.layout, int):
             return replace(self, outcome=outcome)
-        theirs = {factor.variable.name: factor.levels for factor in other._factors}
+        theirs = {factor.variable.name: factor.levels for factor in other._factors if factor.levels}
         factors = tuple(
             replace(factor, levels=respelt(factor.levels, theirs.get(factor.variable.name), repr(factor.variable.name)))
             for factor in self._factors
         )
-        return replace(self, outcome=outcome, layout=Layout(factors, self.layout.coded_terms))
+        return replace(self, outcome=outcome, layout=replace(self.layout, factors=factors))
 
     @property
     def _factors(self) -> tuple[TermFactor, ...]:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.parts import Coded, Sparse, StoredPart
 from maxpost.errors import InputError, listed
 from maxpost.formula import limits
+from maxpost.formula.cells import Cells
 from maxpost.formula.coding import Coding
 from maxpost.formula.evaluation import States, labels, numbers
 from maxpost.formula.expressions import Transformed, Variable
@@ -29,6 +30,24 @@ class Term:
     """Places among the coefficients, the intercept counted. Empty for a category with a single level."""
     categorical: bool
     every_level: bool
+
+
+@dataclass(frozen=True)
+class GroupedTerm:
+    """All that a formula says of one grouping, as in `(1 + x | g)`: a coefficient for each effect in each level."""
+
+    name: str
+    effects: tuple[str, ...]
+    blocks: tuple[range, ...]
+    """The runs of effects that are correlated."""
+    n_levels: int
+    columns: range
+    """Places among the coefficients, the intercept counted: all the levels of one effect, and then of the next."""
+
+    @property
+    def table(self) -> IntArray:
+        """The columns, in the shape (effects, levels)."""
+        return np.arange(self.columns.start, self.columns.stop).reshape(len(self.effects), self.n_levels)
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,22 @@ class CodedTerm(NamedTuple):
     every_level: bool
 
 
+class CodedBar(NamedTuple):
+    """The effects before one bar."""
+
+    intercept: bool
+    terms: tuple[CodedTerm, ...]
+    correlated: bool
+
+
+class CodedGroup(NamedTuple):
+    """A grouping's categories, and the bars that it follows. Only several categories have `cells`."""
+
+    factors: Product
+    bars: tuple[CodedBar, ...]
+    cells: Cells | None = None
+
+
 class _Levelled(NamedTuple):
     """A category's codes in one chunk, and the place among the fit's levels of each, or −1."""
 
@@ -90,6 +125,8 @@ class _Levelled(NamedTuple):
 class Layout:
     factors: tuple[TermFactor, ...]
     coded_terms: tuple[CodedTerm, ...]
+    coded_groups: tuple[CodedGroup, ...] = ()
+    """Their columns follow those of the terms."""
 
     def __post_init__(self) -> None:
         total = computed = 0
@@ -101,9 +138,17 @@ class Layout:
                 what = f"With the term {self.name_of(term.factors)!r:.200}, the number of"
                 limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or interactions.")
                 limits.enforce(computed, limits.COMPUTED_COLUMNS, f"{what} computed columns", "Use fewer terms.")
+        for group in self.coded_groups:
+            count = sum(bar.intercept + self._before(bar).width for bar in group.bars)
+            total += count * self._n_levels(group)
+            what = f"With the grouping {self.name_of(group.factors)!r:.200}, the number of"
+            remedy = "Use fewer before the bar. For one scale over a category's levels, write (1 | g:category)."
+            limits.enforce(count, limits.GROUP_EFFECTS, f"{what} effects in a level", remedy)
+            limits.enforce(total, limits.COLUMNS, f"{what} columns", "Use fewer levels or effects.")
 
-    @property
+    @cached_property
     def width(self) -> int:
+        """Without the grouped terms."""
         return sum(self._width(coding) for term in self.coded_terms for coding in term.codings)
 
     @property
@@ -123,8 +168,55 @@ class Layout:
             start = end
         return tuple(terms)
 
+    def groups(self, intercept: bool) -> tuple[GroupedTerm, ...]:
+        groups, start = [], intercept + self.width
+        for group in self.coded_groups:
+            name, n_levels = self.name_of(group.factors), self._n_levels(group)
+            effects: list[str] = []
+            blocks: list[range] = []
+            for bar in group.bars:
+                first = len(effects)
+                effects += self._before(bar).names(bar.intercept)
+                size = max(len(effects) - first, 1) if bar.correlated else 1
+                blocks += (range(at, at + size) for at in range(first, len(effects), size))
+            if not effects:
+                raise InputError(f"The grouping {name!r} has no effects. Write (1 | {name}) for one in each level.")
+            if len(set(effects)) < len(effects):
+                raise InputError(
+                    f"The grouping {name!r} has the effect {Counter(effects).most_common(1)[0][0]!r} twice. Every bar "
+                    f"has an intercept, unless it is written as in (0 + x | {name})."
+                )
+            end = start + len(effects) * n_levels
+            groups.append(GroupedTerm(name, tuple(effects), tuple(blocks), n_levels, range(start, end)))
+            start = end
+        return tuple(groups)
+
+    def levels_of(self, group: CodedGroup) -> Sequence[Any]:
+        """Those of `a:b` are texts such as `north:3`."""
+        levels = [self.factors[place].levels or () for place in group.factors]
+        if group.cells is None:
+            return levels[0]
+        texts = (np.array(list(map(str, own)), object)[at] for own, at in zip(levels, group.cells.places, strict=True))
+        return list(map(":".join, zip(*texts, strict=True)))
+
+    def cells_in(self, states: States, chunk: Chunk) -> tuple[list[list[IntArray]]]:
+        """For each grouping, its categories' levels in each combination that the chunk has."""
+        found = []
+        for group in self.coded_groups:
+            values: list[Any] = [self._values(place, chunk, states) for place in group.factors]
+            found.append(Cells.among(self._sizes(group), [places.take(codes) for codes, places in values]).places)
+        return ([found],)
+
+    def with_cells(self, by_chunk: Sequence[Sequence[IntArray]]) -> Self:
+        """With the combinations that `cells_in` found."""
+        groups = tuple(
+            group._replace(cells=Cells.among(self._sizes(group), list(np.hstack(found))) if len(found[0]) > 1 else None)
+            for group, found in zip(self.coded_groups, zip(*by_chunk, strict=True), strict=True)
+        )
+        return replace(self, coded_groups=groups)
+
     def names(self, intercept: bool) -> tuple[str, ...]:
-        """Within a product, the first factor's columns vary fastest."""
+        """Without the grouped terms. Within a product, the first factor's columns vary fastest."""
         names = ["Intercept"] * intercept
         for term in self.coded_terms:
             for first, *others in term.codings:
@@ -140,11 +232,13 @@ class Layout:
     @cached_property
     def closed(self) -> frozenset[int]:
         """The factors that cannot take a new level, since a term without an automatic prior uses them."""
-        return frozenset(place for term in self.coded_terms if not term.every_level for place in term.factors)
+        effects = [term for group in self.coded_groups for bar in group.bars for term in bar.terms]
+        return frozenset(at for term in (*self.coded_terms, *effects) if not term.every_level for at in term.factors)
 
     def build(self, chunk: Chunk, states: States, *, alone: bool) -> tuple[list[StoredPart], dict[str, Array]]:
         """The parts, and by term the squares that each row would have had in the columns of new levels.
 
+        A grouping has instead its effects' values, shape (rows, effects), which are 0 in the rows of known levels.
         Unless the chunk is `alone`, the parts are the same in number and kind for every chunk.
         """
         values = [self._values(place, chunk, states) for place in range(len(self.factors))]
@@ -158,7 +252,33 @@ class Layout:
                 entries = self._entries(term.codings[0], values, chunk)
                 squares = 1.0 if entries is None else np.square(entries, dtype=float).sum(axis=1)
                 unseen[self.name_of(term.factors)] = new * squares
+        for group in self.coded_groups:
+            codes, effects = _level_codes(group, values), self._effects(group, values, chunk)
+            pieces += (Coded(codes, self._n_levels(group), effect) for effect in effects)
+            if not codes.all():
+                by_effect = [(codes == 0) * (1.0 if effect is None else effect) for effect in effects]
+                unseen[self.name_of(group.factors)] = np.column_stack(by_effect)
         return joined(pieces, alone=alone), unseen
+
+    def _before(self, bar: CodedBar) -> "Layout":
+        return Layout(self.factors, bar.terms)
+
+    def _sizes(self, group: CodedGroup) -> list[int]:
+        return [self.factors[place].width(False) for place in group.factors]
+
+    def _n_levels(self, group: CodedGroup) -> int:
+        return self._sizes(group)[0] if group.cells is None else int(group.cells.places.shape[1])
+
+    def _effects(self, group: CodedGroup, values: list[Any], chunk: Chunk) -> list[Array | None]:
+        """Each effect's value in the rows. An intercept has None."""
+        effects: list[Array | None] = []
+        for bar in group.bars:
+            effects += [None] * bar.intercept
+            for coding in (coding for term in bar.terms for coding in term.codings if self._width(coding)):
+                for piece in self._pieces(coding, values, chunk):
+                    dense = piece if isinstance(piece, np.ndarray) else piece.to_dense()
+                    effects += (np.ascontiguousarray(column, float) for column in dense.T)
+        return effects
 
     def _width(self, coding: Coding) -> int:
         return prod(self.factors[place].width(reduced) for place, reduced in coding)
@@ -232,6 +352,14 @@ class Layout:
         if len(shifts) * category_stride == stride:
             return [Coded(codes, category_stride, np.ascontiguousarray(column)) for column in entries.T]
         return [_interleaved(codes, shifts, entries, stride)]
+
+
+def _level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
+    """Each row's level, counted from 1. A new one is 0."""
+    categories: list[_Levelled] = [values[place] for place in group.factors]
+    if group.cells is None:
+        return (categories[0].places + 1).take(categories[0].codes)
+    return group.cells.find([places.take(codes) for codes, places in categories]) + 1
 
 
 def _new_rows(values: Sequence[Array | _Levelled]) -> BoolArray | None:

@@ -1,6 +1,7 @@
 """From the arguments of a fit to its rows."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
 from maxpost.formula.encoder import Encoder, Learned, encode_all
 from maxpost.formula.expressions import constants_beside, written
-from maxpost.formula.layout import CodedTerm, Layout, TermFactor
+from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.parsing import Formula, formula_of_columns, parse_formula
 from maxpost.formula.requests import split_roles
@@ -82,11 +83,13 @@ def learn(
             if survey.levels[place] and (labels := tied_levels(variable.name)) is not None:
                 survey.add_declared(place, variable.name, variable.order or labels)
         layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
+        if isinstance(layout, Layout) and any(len(bar.grouping) > 1 for bar in formula.bars):
+            layout = layout.with_cells(*held.chunks.total(partial(layout.cells_in, states)))
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
         outcome = _settled(response, survey, rule, second)
         encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants)
         _check_size(encoder, survey, in_memory=held.alone)
-        if not (encoder.n_columns if feed.names is None else encoder.names):
+        if not (encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
@@ -123,8 +126,21 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
         if levels and isinstance(levels[0], str):
             rows = np.inf if survey.weighted else survey.n_rows
             warn_of_values_as_text(variable, levels, term[0] in survey.plain_text, rows)
-    codings = choose_codings(formula.terms, [factor.spans_intercept for factor in factors], in_full, intercept)
-    return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)))
+    spans = [factor.spans_intercept for factor in factors]
+    codings = choose_codings(formula.terms, spans, in_full, intercept)
+    return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)), _groups(formula, spans))
+
+
+def _groups(formula: Formula, spans_intercept: list[bool]) -> tuple[CodedGroup, ...]:
+    """The bars, gathered by their grouping."""
+    groups: dict[frozenset[int], CodedGroup] = {}
+    for bar in formula.bars:
+        in_full = [False] * len(bar.terms)
+        codings = choose_codings(bar.terms, spans_intercept, in_full, bar.intercept)
+        coded = CodedBar(bar.intercept, tuple(map(CodedTerm, bar.terms, codings, in_full)), bar.correlated)
+        group = groups.get(key := frozenset(bar.grouping), CodedGroup(bar.grouping, ()))
+        groups[key] = group._replace(bars=(*group.bars, coded))
+    return tuple(groups.values())
 
 
 def _check_size(encoder: Encoder, survey: Survey, *, in_memory: bool) -> None:

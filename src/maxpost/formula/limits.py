@@ -18,6 +18,10 @@ LONE_CLASSES = 200
 """Classes of a response in which nearly every row has its own."""
 LONE_LEVELS = 1_000
 """Levels of a category in which every row has its own."""
+GROUP_EFFECTS = 50
+"""Effects of one grouping. Correlated, they have 1,275 scales."""
+COMBINATIONS = 2**62
+"""Of the levels of a grouping's categories, so that one integer can stand for each."""
 COEFFICIENTS = 50_000_000
 EXPANSION_STEPS = 500_000
 

@@ -5,14 +5,15 @@ formulaic can run Python while it parses, so it gets the formula with a placehol
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from maxpost.errors import InputError, unknown
 from maxpost.formula import limits
 from maxpost.formula.expressions import (
     QUOTED,
+    Constant,
     Transformed,
     Variable,
     column_variable,
@@ -31,6 +32,22 @@ _ONE = ()
 _OPERATORS = re.compile(r"[-+~*/:^]+|in")
 _ESCAPED_BRACKETS = {ord(mark): f"\\x{ord(mark):02x}" for mark in "()[]{}`"}
 _FEWER_TERMS = "Use fewer terms, or interactions of a lower order."
+_HOW_TO_GROUP = "Write a grouped term in brackets of its own, as in 'y ~ x + (1 + x | g)'."
+
+
+class Bar(NamedTuple):
+    """`(intercept + terms | grouping)`. With `||`, the effects are not `correlated`."""
+
+    grouping: Product
+    intercept: bool
+    terms: tuple[Product, ...]
+    correlated: bool
+
+
+class _BarTree(NamedTuple):
+    effects: Any
+    groupings: Any
+    correlated: bool
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class Formula:
     variables: tuple[Variable, ...]
     terms: tuple[Product, ...]
     intercept: bool
+    bars: tuple[Bar, ...] = ()
 
 
 def formula_of_columns(names: Iterable[str]) -> Formula:
@@ -48,7 +66,7 @@ def formula_of_columns(names: Iterable[str]) -> Formula:
 
 @lru_cache(maxsize=32)
 def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...], any_case: bool) -> Formula:
-    """`.` stands for the columns that are neither in the response nor `reserved`.
+    """`.` stands for the columns that are neither in the response, nor after a bar, nor `reserved`.
 
     With `any_case`, the columns take the letter case in which the formula writes them.
     """
@@ -56,7 +74,7 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
     if "~" not in text.rstrip()[:-1]:
         raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
     places: dict[Variable, int] = {}
-    left, right = _syntax_tree(text, places, columns)
+    left, right, bar_trees = _syntax_tree(text, places, columns)
     named = list(places)
     if any_case:
         columns = in_case_of(columns, columns_used(named))
@@ -66,31 +84,75 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
         if name not in known:
             raise _unquoted(text, columns, name) or unknown("column", name, columns)
     responses = tuple(dict.fromkeys(named[place] for place in _response_places(left)))
-    taken = {*columns_used(responses), *reserved}
+    after_bars = [named[place] for tree in bar_trees.values() for place in _leaves(tree.groupings)]
+    taken = {*columns_used([*responses, *after_bars]), *reserved}
     others = [places.setdefault(column_variable(name), len(places)) for name in columns if name not in taken]
     variables = list(places)
+    expansion = _Expansion(variables, others)
     try:
-        products = sorted(_Expansion(variables, others).of(right).values(), key=len)
+        products = expansion.ordered(right)
+        if any(len(term) > 1 and not bar_trees.keys().isdisjoint(term) for term in products):
+            raise InputError("A grouped term cannot be part of an interaction. Write a slope as (1 + x | g).")
+        trees = [bar_trees[term[0]] for term in products if term and term[0] in bar_trees]
+        products = [term for term in products if bar_trees.keys().isdisjoint(term)]
+        bars = [bar for tree in trees for bar in _bars(tree, expansion, places)]
     except RecursionError:
         raise InputError("The formula's signs are nested too deeply. Join its terms with +.") from None
     for response in responses:
         if isinstance(response.expression, Transformed) and response.expression.transform.fields:
             raise InputError(f"{response.name} gives several columns, so it cannot be the response.")
-        if (places[response],) in products:
+        if (places[response],) in products or any((places[response],) in bar.terms for bar in bars):
             raise InputError(f"The response {response.name!r} is on both sides of the formula. Remove one.")
-    used = {place: new for new, place in enumerate(dict.fromkeys(at for term in products for at in term))}
-    terms = tuple(tuple(used[place] for place in term) for term in products if term)
-    return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products)
+    used: dict[int, int] = {}
+
+    def renumbered(*terms: Product) -> tuple[Product, ...]:
+        return tuple(tuple(used.setdefault(place, len(used)) for place in term) for term in terms if term)
+
+    terms, variables = renumbered(*products), list(places)
+    bars = [bar._replace(terms=renumbered(*bar.terms), grouping=renumbered(bar.grouping)[0]) for bar in bars]
+    return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products, tuple(bars))
 
 
-def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str]) -> tuple[Any, Any]:
-    """Both sides of the formula. A leaf named `v3` is the variable whose place is 3."""
+def _bars(tree: _BarTree, expansion: "_Expansion", places: dict[Variable, int]) -> list[Bar]:
+    """One for each grouping, as `a/b` has two. What stands after the bar is placed again, as a category."""
+    effects, groupings = expansion.ordered(tree.effects), [term for term in expansion.ordered(tree.groupings) if term]
+    if not (effects and groupings):
+        raise InputError(f"A grouped term needs an effect before its bar, and a column after it. {_HOW_TO_GROUP}")
+    bars = []
+    for grouping in groupings:
+        categories = [replace(expansion.variables[place], as_category=True) for place in grouping]
+        for each in categories:
+            if isinstance(each.expression, Transformed) and each.expression.transform.fields:
+                raise InputError(f"{each.name} gives several columns, so it cannot stand after a bar.")
+        own = tuple(places.setdefault(each, len(places)) for each in categories)
+        bars.append(Bar(own, _ONE in effects, tuple(filter(None, effects)), tree.correlated))
+    return bars
+
+
+def _leaves(node: Any) -> list[int]:
+    """The places of the variables in a tree."""
+    pending, places = [node], []
+    while pending:
+        if _symbol(node := pending.pop()):
+            pending += node.args
+        elif node.token[0] == "v":
+            places.append(int(node.token[1:]))
+    return places
+
+
+def _syntax_tree(
+    text: str, places: dict[Variable, int], columns: Sequence[str]
+) -> tuple[Any, Any, dict[int, _BarTree]]:
+    """Both sides of the formula, and its grouped terms by place. A leaf named `v3` is the variable whose place is 3."""
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
     # The tokenizer would count a bracket inside a quoted level, such as '(0, 10]'.
     escaped = re.sub(QUOTED, lambda m: m[0] if m[0][0] == "`" else m[0].translate(_ESCAPED_BRACKETS), text)
-    words, depth, constants = [], 0, constants_beside(columns)
+    words: list[str] = []
+    opened: list[int] = []
+    bars: dict[int, _BarTree] = {}
+    constants = constants_beside(columns)
     try:
         for token in tokenize(escaped):
             kind, word = token.kind.value, token.token
@@ -99,9 +161,17 @@ def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str])
                 word = f"v{places.setdefault(variable, len(places))}"
             elif kind == "operator" and _OPERATORS.fullmatch(word):
                 word = "%in%" if word == "in" else word
-            elif word in ("(", ")"):
-                depth += 1 if word == "(" else -1
-                limits.enforce(depth, limits.NESTING, "The formula's nesting", "Use fewer brackets.")
+            elif word in ("|", "||") and opened:
+                pass
+            elif word == "(":
+                opened.append(len(words))
+                limits.enforce(len(opened), limits.NESTING, "The formula's nesting", "Use fewer brackets.")
+            elif word == ")":
+                start = opened.pop()
+                if {"|", "||"}.intersection(inside := words[start + 1 :]):
+                    place = places.setdefault(Variable("(… | …)", Constant(" ".join(inside)), True), len(places))
+                    bars[place], word = _bar_tree(inside, bars), f"v{place}"
+                    del words[start:]
             elif not (kind == "value" and re.fullmatch(r"\.|0|[1-9]\d{0,5}", word, re.ASCII)):
                 raise _unquoted(text, columns) or _stray(word)
             words.append(word)
@@ -111,7 +181,18 @@ def _syntax_tree(text: str, places: dict[Variable, int], columns: Sequence[str])
         raise _unquoted(text, columns) or InputError(f"The formula {text!r:.200} cannot be read. {advice}") from None
     if _symbol(tree) != "~" or len(tree.args) != 2:
         raise InputError(f"The formula {text!r:.80} needs a response on the left of ~, as in 'y ~ a + b'.")
-    return tree.args[0], tree.args[1]
+    if bars and not bars.keys().isdisjoint(_leaves(tree.args[0])):
+        raise InputError(f"A grouped term belongs on the right of ~. {_HOW_TO_GROUP}")
+    return tree.args[0], tree.args[1], bars
+
+
+def _bar_tree(words: list[str], earlier: dict[int, _BarTree]) -> _BarTree:
+    """Each side of the bar is read as a formula's right side is, so it has an intercept unless it says otherwise."""
+    at, *more = (at for at, word in enumerate(words) if word in ("|", "||"))
+    if more or "~" in words or not 0 < at < len(words) - 1 or any(f"v{place}" in words for place in earlier):
+        raise InputError(f"A grouped term has one bar, with effects before it and columns after it. {_HOW_TO_GROUP}")
+    sides = (_parser().get_ast(" ".join(["y ~", *side]), context={}).args[1] for side in (words[:at], words[at + 1 :]))
+    return _BarTree(next(sides), next(sides), words[at] == "|")
 
 
 @cache
@@ -145,6 +226,9 @@ class _Expansion:
     def __init__(self, variables: Sequence[Variable], others: Sequence[int]) -> None:
         self.variables, self.others = variables, others
         self.steps = -4 * len(variables)
+
+    def ordered(self, node: Any) -> list[Product]:
+        return sorted(self.of(node).values(), key=len)
 
     def of(self, node: Any) -> _Terms:
         pending = []
@@ -233,7 +317,7 @@ def _joined(terms: _Terms, more: _Terms) -> _Terms:
 
 def _stray(word: str) -> InputError:
     if "|" in word:
-        return InputError("A formula cannot use |. To pool a category, write + g and give g the prior 'auto'.")
+        return InputError(f"{word!r:.40} cannot stand here in a formula. {_HOW_TO_GROUP}")
     return InputError(
         f"{word!r:.40} cannot stand here in a formula. Put arithmetic inside I(), as in I(2 * x), "
         "and a column's name in backticks if it is a number or has other marks."

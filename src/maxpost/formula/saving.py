@@ -1,13 +1,17 @@
 """An encoder as plain JSON. Terms are saved expanded, so a later release need not parse a formula alike."""
 
+from dataclasses import replace
 from math import isfinite
 from typing import Any
 
+import numpy as np
+
 from maxpost.errors import InputError
 from maxpost.formula import limits
+from maxpost.formula.cells import Cells
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, parse_variable
-from maxpost.formula.layout import CodedTerm, Layout, TermFactor
+from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
 from maxpost.formula.survey import transforms_in
 from maxpost.tables.chunks import CLUSTERS
@@ -40,11 +44,18 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
         _variable_to_dict(factor.variable) | {"levels": factor.levels and list(factor.levels)}
         for factor in layout.factors
     ]
-    terms = [
-        {"factors": list(places), "codings": [list(map(list, run)) for run in codings], "every_level": in_full}
-        for places, codings, in_full in layout.coded_terms
-    ]
-    return state | {"factors": factors, "terms": terms}
+    terms, groups = list(map(_term_to_dict, layout.coded_terms)), list(map(_group_to_dict, layout.coded_groups))
+    return state | {"factors": factors, "terms": terms, "groups": groups}
+
+
+def _term_to_dict(term: CodedTerm) -> dict[str, Any]:
+    codings = [list(map(list, run)) for run in term.codings]
+    return {"factors": list(term.factors), "codings": codings, "every_level": term.every_level}
+
+
+def _group_to_dict(group: CodedGroup) -> dict[str, Any]:
+    bars = [bar._asdict() | {"terms": list(map(_term_to_dict, bar.terms))} for bar in group.bars]
+    return {"factors": list(group.factors), "bars": bars, "cells": group.cells and group.cells.places.tolist()}
 
 
 def encoder_from_dict(state: Any) -> Encoder:
@@ -72,8 +83,12 @@ def _encoder(state: Any) -> Encoder:
         layout = _typed(state["width"], int)
         _require(0 <= state["width"] < 2**31 and not variables, "the width is out of range")
     else:
-        factors = tuple(_factor(factor, constants) for factor in _typed(state["factors"], list))
-        layout = Layout(factors, tuple(_term(term, factors) for term in _typed(state["terms"], list)))
+        groups = _typed(state.get("groups", []), list)
+        after_bars = {place for group in groups for place in group["factors"]}
+        saved_factors = enumerate(_typed(state["factors"], list))
+        factors = tuple(_factor(factor, constants, place in after_bars) for place, factor in saved_factors)
+        terms = tuple(_term(term, factors) for term in _typed(state["terms"], list))
+        layout = Layout(factors, terms, tuple(_group(group, factors) for group in groups))
         variables += [factor.variable for factor in factors]
     states = {}
     for call in transforms_in(variables):
@@ -114,18 +129,38 @@ def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
     return column_variable(_typed(saved["column"], str))
 
 
-def _factor(saved: Any, constants: tuple[str, ...]) -> TermFactor:
+def _factor(saved: Any, constants: tuple[str, ...], is_grouping: bool) -> TermFactor:
     variable, levels = _variable(saved, constants), _levels(saved["levels"])
+    if is_grouping:
+        _require(bool(levels), f"{variable.name} has no levels")
+        variable = replace(variable, as_category=True)
     _require(not variable.is_code or variable.as_category == bool(levels), f"{variable.name} has wrong levels")
     factor, base = TermFactor(variable, levels), variable.reference
     _require(base is None or factor.known.written_as(base) in factor.known.index, f"{variable.name} lacks its base")
     return factor
 
 
-def _term(saved: Any, factors: tuple[TermFactor, ...]) -> CodedTerm:
+def _group(saved: Any, factors: tuple[TermFactor, ...]) -> CodedGroup:
+    places, cells, bars = _places(saved, factors), None, []
+    if len(places) > 1:
+        rows = [np.array([_typed(level, int) for level in row], np.intp) for row in saved["cells"]]
+        cells = Cells.among([factors[place].width(False) for place in places], rows)
+        _require(cells.places.size > 0 and np.array_equal(cells.places, rows), "a grouping's levels are out of order")
+    for bar in _typed(saved["bars"], list):
+        terms = tuple(_term(term, factors) for term in _typed(bar["terms"], list))
+        bars.append(CodedBar(_typed(bar["intercept"], bool), terms, _typed(bar["correlated"], bool)))
+    return CodedGroup(places, tuple(bars), cells)
+
+
+def _places(saved: Any, factors: tuple[TermFactor, ...]) -> tuple[int, ...]:
     places = tuple(_typed(place, int) for place in saved["factors"])
     _require(0 < len(places) <= limits.FACTORS_IN_A_TERM, "a term has too few or too many factors")
     _require(all(0 <= place < len(factors) for place in places), "a term has an unknown factor")
+    return places
+
+
+def _term(saved: Any, factors: tuple[TermFactor, ...]) -> CodedTerm:
+    places = _places(saved, factors)
     codings = tuple(tuple((_typed(at, int), _typed(cut, bool)) for at, cut in run) for run in saved["codings"])
     for run in codings:
         fits = all(at in places and (factors[at].spans_intercept or not cut) for at, cut in run)
