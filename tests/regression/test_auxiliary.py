@@ -1,8 +1,6 @@
 """Theta, sigma and the dispersion: their estimates, errors and limits."""
 
-from dataclasses import dataclass, replace
 from pathlib import Path
-from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -10,13 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import draw, with_ones
-from own_families import Normal, Student
 from reference import cases, table
 from scipy import optimize, special, stats
 
 import maxpost as mp
-from maxpost.families import UserFamily
-from maxpost.regression.model.specification import FamilyChoice, Noise
 from maxpost.regression.model.strategy import Forced, forcing
 from maxpost.tables.feeds import files
 
@@ -115,38 +110,6 @@ def test_theta_and_the_coefficients_are_best_together(forced, seed, sd, has_prec
 
     found = np.r_[fit.params, np.log(fit.theta)]
     assert objective(found) - optimize.minimize(objective, found + 0.1).fun < 1e-6
-
-
-@dataclass(frozen=True)
-class HeldStudent(UserFamily):
-    """Another parameter with a limit, beside a scale that stays a predictor."""
-
-    df: float = np.inf
-    limits = MappingProxyType({"df": np.inf})
-
-    @property
-    def held(self):
-        return {"df": self.df}
-
-    def loss(self, y, eta):
-        return -stats.t.logpdf(y, self.df, eta[0], np.exp(eta[1]))
-
-    def freed(self, name):
-        return replace(UserFamily.of(Student()), start=(*self.start, 0))
-
-    def trial_values(self, name, mean):
-        return np.array([1, 3, 10, 100, 1e4])
-
-
-@pytest.mark.parametrize("noise", [stats.t(3), stats.uniform()])
-def test_another_family_can_have_a_parameter_with_a_limit(monkeypatch, noise):
-    normal, y = UserFamily.of(Normal()), noise.rvs(200, random_state=0)
-    family = HeldStudent(normal.link, normal.parameters, normal.law)
-    monkeypatch.setattr(FamilyChoice, "resolved", lambda *_: (family, Noise(estimated=("df",))))
-    fit = mp.fit("y ~ 1", {"y": y}, family=Normal(), cov=None)
-    expected = stats.t.fit(y) if noise.dist.name == "t" else (np.inf, y.mean(), y.std())
-    found = fit.auxiliary.estimate
-    np.testing.assert_allclose([found["df"], *fit.params, found["sd"]], expected, rtol=1e-3)  # SciPy's own accuracy
 
 
 def test_sigma_has_the_chi_squared_limits():

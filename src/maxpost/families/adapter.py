@@ -2,7 +2,7 @@
 
 import inspect
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from maxpost.errors import InputError, listed, unknown
 from maxpost.families.base import LinearPredictor, Terms
 from maxpost.families.differences import differenced, steps_for
 from maxpost.families.joint import JointFamily
-from maxpost.families.links import LINKS
+from maxpost.families.links import LINKS, Scale
 from maxpost.families.own import Family
 
 MOST_PARAMETERS = 20
@@ -35,14 +35,9 @@ _PROBED_RESPONSES, _PROBED_PREDICTORS = (0.0, 0.25, 0.75, 1.0, 2.0, 5.0, 30.0, -
 
 @dataclass(frozen=True)
 class UserFamily(JointFamily):
-    """`start` holds a value of each predictor for which the rows are likely, and `typical` a row's curvature there."""
-
     law: Family
-    start: tuple[float, ...] = ()
-    typical: float = 1.0
 
     scale = "mean"
-    convex_links = ()
     has_whole_loss = True
 
     @classmethod
@@ -105,8 +100,9 @@ class UserFamily(JointFamily):
     def loss(self, y: Array, eta: Array) -> Array:
         return -self._one_a_row("log_probability", y, self._values(eta))
 
-    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return -self.loss(y, eta)
+    @property
+    def _scales(self) -> tuple[Scale, ...]:
+        return (self.scale,) * len(self.parameters)
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
         return self._one_a_row("quantile", ndtr(score), self._values(eta))
@@ -154,27 +150,15 @@ class UserFamily(JointFamily):
             )
         return np.asarray(result, float)
 
-    def predictor(self, mean: Array) -> Array:
-        return np.outer(self.start, np.ones(len(mean)))
-
-    def typical_curvature(self, mean: Array) -> float:
-        return self.typical
-
-    @np.errstate(all="ignore")
-    def started(self, y: Array, weights: Array, offset: Array) -> Self:
-        """`start[0]` is to be added to `offset`."""
+    def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         shift = np.zeros((len(self.parameters), len(y)))
         shift[0] = offset
         if self.writes("start"):
             start: Array = self._stated_start(y) - np.average(shift, 1, weights)
         else:
             start = self._searched_start(y, weights, shift)
-        eta = start[:, None] + shift
-        self._refuse_kink(y, eta)
-        self.verify(y, eta)
-        seconds = self.terms(y, eta).observed[0, 0]
-        typical = float(np.nansum(np.abs(seconds) * weights) / weights.sum())
-        return replace(self, start=tuple(start.tolist()), typical=typical if 0 < typical < np.inf else 1.0)
+        self._refuse_kink(y, start[:, None] + shift)
+        return start
 
     def sideways(self, y: Array, eta: Array) -> Array:
         """A parameter with a sign, such as a skew, may have a saddle at 0 and an optimum on either side."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.families.links import Link, Scale
+from maxpost.families.links import LINKS, Link, Scale
 
 # A five-point difference over this step errs by about 1e-12, from its truncation and its rounding alike.
 _DIFFERENCE_STEP = 1e-3
@@ -24,6 +24,11 @@ class LinearPredictor(NamedTuple):
     name: str
     link: Link
     columns: tuple[int, ...] | None = None
+
+
+def constant(name: str, link: str = "log") -> LinearPredictor:
+    """A parameter that is the same in every row."""
+    return LinearPredictor(name, LINKS[link], ())
 
 
 class Terms(NamedTuple):
@@ -62,6 +67,8 @@ class RowFamily(ABC):
     """The arguments of `fit` that state its held parameters. One that has a limit is estimated where it is left out."""
     has_dispersion: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
+    has_precision: ClassVar[bool] = True
+    """Whether a row may have a `precision`, which divides its variance."""
     has_whole_loss: ClassVar[bool] = False
     """Whether the loss of a row without trials or a precision has all its constants."""
     has_classes: ClassVar[bool] = False
@@ -265,6 +272,10 @@ class RowFamily(ABC):
     @abstractmethod
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        """The probability of a response of at most `y`, in a family that `has_quantiles`."""
+        raise NotImplementedError
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         """The outcome at each normal score, for means inside the family's range. Classes have none."""

@@ -1,12 +1,14 @@
 """Laws with several parameters, each a predictor of its own. A row's curvature is a full matrix."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.families.base import LinearPredictor, RowFamily, Terms
+from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant
+from maxpost.families.links import Scale
 
 
 @dataclass(frozen=True)
@@ -14,14 +16,25 @@ class JointFamily(RowFamily):
     """The first predictor gives the mean. The curvature has shape (predictors, predictors, rows), is the observed one
     in both its versions, and need not be positive in any one row.
 
-    A subclass writes its loss once, with every parameter on `scale`. With `is_cautious` each predictor is taken alone,
-    with the size of its curvature, so that a step points downhill from anywhere.
+    A subclass writes its loss once, in `_terms_on_scale`: the first parameter comes on `scale`, and each other as its
+    predictor.
+
+    Attributes:
+        is_cautious: Each predictor is taken alone, with the size of its curvature, so that a step points downhill.
+        fixed: The names and values of the held parameters.
+        start: A value of each predictor for which the rows are likely.
+        typical: A row's curvature there, in the first.
     """
 
     parameters: tuple[LinearPredictor, ...]
     is_cautious: bool = field(default=False, kw_only=True)
+    fixed: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
+    start: tuple[float, ...] = field(default=(), kw_only=True, compare=False)
+    typical: float = field(default=1.0, kw_only=True, compare=False)
 
+    convex_links = ()
     has_full_curvature = True
+    has_precision = False
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
@@ -39,14 +52,43 @@ class JointFamily(RowFamily):
     def can_escape(self) -> bool:
         return False
 
+    @property
+    def held(self) -> Mapping[str, float]:
+        return dict(self.fixed)
+
+    def with_held(self, **values: float) -> RowFamily:
+        """Those of them that were predictors, which are the last, are so no longer."""
+        kept = tuple(each for each in self.parameters if each.name not in values)
+        return replace(
+            self, parameters=kept, fixed=tuple({**self.held, **values}.items()), start=self.start[: len(kept)]
+        )
+
+    def freed(self, name: str) -> RowFamily:
+        fixed = tuple(each for each in self.fixed if each[0] != name)
+        start = self.start and (*self.start, float(np.log(self.held[name])))
+        return replace(self, parameters=(*self.parameters, constant(name)), fixed=fixed, start=start)
+
     def with_columns(self, **columns: tuple[int, ...] | None) -> Self:
         """With the predictors of these names on these of the design's columns."""
         moved = (each._replace(columns=columns.get(each.name, each.columns)) for each in self.parameters)
         return replace(self, parameters=tuple(moved))
 
+    @np.errstate(all="ignore")
     def started(self, y: Array, weights: Array, offset: Array) -> Self:
-        """With `predictor` giving a place where these few rows are likely, once `offset` is added to it."""
-        return self
+        """With `predictor` giving a place where these few rows are likely, once `offset` is added to the first."""
+        start = self._start(y, weights, offset)
+        eta = np.outer(start, np.ones(len(offset)))
+        eta[0] += offset
+        self.verify(y, eta)
+        seconds = self.pair(self.terms(y, eta).observed, 0, 0)
+        typical = float(np.nansum(np.abs(seconds) * weights) / weights.sum())
+        return replace(self, start=tuple(start.tolist()), typical=typical if 0 < typical < np.inf else 1.0)
+
+    def _start(self, y: Array, weights: Array, offset: Array) -> Array:
+        """A finite value of each predictor."""
+        start = np.nan_to_num(self.predictor(np.average(y, weights=weights)[None])[:, 0], posinf=0, neginf=0)
+        start[0] -= np.average(offset, weights=weights)
+        return start
 
     def sideways(self, y: Array, eta: Array) -> Array:
         """Each row moves the predictors after the first to another start."""
@@ -60,29 +102,47 @@ class JointFamily(RowFamily):
         raise NotImplementedError
 
     def terms(self, y: Array, eta: Array) -> Terms:
-        if not len(y):
-            return Terms(y, eta, *np.zeros((2, len(eta), *eta.shape)))
+        if not eta.shape[1]:
+            return Terms(eta[0], eta, *np.zeros((2, len(eta), *eta.shape)))
         terms = self._exact_terms(y, eta)
         if not self.is_cautious:
             return terms
         sizes = np.abs(terms.observed) * np.eye(len(eta))[..., None]
         return terms._replace(expected=sizes, observed=sizes)
 
+    @property
+    def _scales(self) -> tuple[Scale, ...]:
+        """On which `_terms_on_scale` takes the first few parameters."""
+        return (self.scale,)
+
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
-        if all(each.link.is_direct(self.scale) for each in self.parameters):
+        links = ((place, self.parameters[place].link, scale) for place, scale in enumerate(self._scales))
+        jets = {place: link.jet(eta[place], scale) for place, link, scale in links if not link.is_direct(scale)}
+        if not jets:
             return self._terms_on_scale(y, eta)
-        jets = (each.link.jet(own, self.scale) for each, own in zip(self.parameters, eta, strict=True))
-        value, first, second = (np.array(part) for part in zip(*jets, strict=True))
+        value = np.array([jets[place].value if place in jets else own for place, own in enumerate(eta)])
         loss, slope, _, curvature = self._terms_on_scale(y, value)
-        curvature = curvature * first * first[:, None]
-        np.einsum("kkn->kn", curvature)[...] += slope * second
-        return Terms(loss, slope * first, curvature, curvature)
+        for place, (_, first, second) in jets.items():
+            curvature[place] *= first
+            curvature[:, place] *= first
+            curvature[place, place] += slope[place] * second
+            slope[place] *= first
+        return Terms(loss, slope, curvature, curvature)
 
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta[0])
 
     def predictor(self, mean: Array) -> Array:
+        if self.start:
+            return np.outer(self.start, np.ones(mean.shape[-1]))
         return np.array([self.link.of_mean(mean), *np.zeros((len(self.parameters) - 1, *mean.shape))])
+
+    def typical_curvature(self, mean: Array) -> float:
+        return self.typical if self.start else super().typical_curvature(mean)
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        """As it is in a family that `has_whole_loss`."""
+        return -self.loss(y, eta) / dispersion
 
     def hessian_product(self, curvature: Array, change: Array) -> Array:
         product: Array = np.einsum("kln,...ln->...kn", curvature, change)

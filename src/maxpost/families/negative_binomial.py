@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from maxpost.arrays import Array, checked_positive
-from maxpost.families.base import LinearPredictor, RowFamily, Terms
+from maxpost.families.base import RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily
-from maxpost.families.links import LINKS, Link
+from maxpost.families.links import Link
 from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms
 from maxpost.laws import densities
 
@@ -40,7 +40,7 @@ class _WithTheta(Positive):
         return (NegativeBinomialFamily if values["theta"] < np.inf else PoissonLimit)(self.link, values["theta"])
 
     def freed(self, name: str) -> RowFamily:
-        return FreeTheta(self.link, (*self.predictors, LinearPredictor(name, LINKS["log"], ())))
+        return FreeTheta(self.link, (*self.predictors, constant(name)))
 
     def trial_values(self, name: str, mean: Array) -> Array:
         return np.append(
@@ -98,6 +98,15 @@ class FreeTheta(JointFamily, Positive):
     exposure: Array | float = field(default=1.0, compare=False)
 
     name = NegativeBinomialFamily.name
+    convex_links = Positive.convex_links
+    has_precision = True
+    limits = _WithTheta.limits
+
+    def trial_values(self, name: str, mean: Array) -> Array:
+        return self.with_held(theta=np.inf).trial_values(name, mean)
+
+    def with_held(self, **values: float) -> RowFamily:
+        return PoissonLimit(self.link, np.inf).with_held(**values)
 
     def given(self, strength: Array | None) -> Self:
         return self if strength is None else replace(self, exposure=strength)
