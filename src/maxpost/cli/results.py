@@ -61,7 +61,7 @@ def show_ranking(title: str, ranking: "pd.DataFrame", notes: Sequence[str] = ())
     """A table from `compare` or `rank_distributions`."""
     from maxpost.report.numbers import count
 
-    formats = {"weight": "{:.3f}".format, "ks": "{:.4f}".format, "effective_parameters": count}
+    formats = {"weight": "{:.3f}".format, "ks": "{:.4f}".format, "effective_parameters": count, "parameters": count}
     columns = {
         str(name): [formats.get(name, "{:,.2f}".format)(value) for value in values]
         for name, values in ranking.select_dtypes("number").dropna(axis="columns", how="all").items()

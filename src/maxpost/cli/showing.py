@@ -61,9 +61,9 @@ def show_table(
 ) -> None:
     """A table in the layout of a fit's summary."""
     from maxpost.report import text
-    from maxpost.report.records import Summary
+    from maxpost.report.records import Summary, Table
 
-    show(text.render(Summary(title, facts or {}, names, columns, {}, notes)))
+    show(text.render(Summary(title, facts or {}, [Table("", names, columns)], {}, notes)))
 
 
 def respelled(message: str) -> str:

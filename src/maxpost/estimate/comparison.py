@@ -25,8 +25,9 @@ def compare(fits: Mapping[str, Estimate]) -> pd.DataFrame:
     """Rank fits of the same observations by AIC, best first. They may be of different kinds, or loaded.
 
     The table is indexed by name, with `loglik`, `effective_parameters`, `aic`, `delta_aic` (above the best),
-    `weight` (exp(−delta_aic/2), summing to 1), `bic` and `log_evidence`. Fits of other rows or of a
-    transformed response are refused, and so is a density against a probability.
+    `weight` (exp(−delta_aic/2), summing to 1), `bic` and `log_evidence`. If a fit has groups, whose levels are
+    integrated out, `parameters` is what AIC and BIC count. Fits of other rows or of a transformed response are
+    refused, and so is a density against a probability.
     """
     import pandas as pd
 
@@ -43,6 +44,8 @@ def compare(fits: Mapping[str, Estimate]) -> pd.DataFrame:
     aic = table["aic"].to_numpy()
     table.insert(3, "delta_aic", _above_least(aic))
     table.insert(4, "weight", akaike_weights(aic))
+    if any(fit._counted_parameters for fit in fits.values()):
+        table.insert(1, "parameters", [fit._counted for fit in fits.values()])
     return table.sort_values("aic", kind="stable")
 
 

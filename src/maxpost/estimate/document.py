@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from maxpost.arrays import Array, BoolArray
 from maxpost.atomic import replacing
 from maxpost.errors import InputError
 from maxpost.estimate.covariance import Covariance
@@ -30,23 +31,23 @@ _COMPACT = (",", ":")
 
 
 def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
-    covariance, names, limits = (
-        estimate._covariance and estimate._covariance(),
-        estimate.names,
-        estimate._limits_to_save(),
-    )
+    covariance, limits = estimate._covariance and estimate._covariance(), estimate._limits_to_save()
+    by_parameter = {"params": estimate._values, "se": covariance and covariance.se, "limits": limits}
+
+    def by_name(values: Array | None) -> ByName | None:
+        return None if values is None else ByName(estimate.names, values[estimate._named])
+
     mle = dict(zip(("mle", "se"), estimate._mle, strict=True)) if estimate._shows_prior_effect() else None
     public = {
         "format": FORMAT,
         "version": VERSION,
         "kind": estimate.kind,
-        "params": ByName(names, estimate._values),
-        "se": covariance and ByName(names, covariance.se),
-        "limits": None if limits is None else ByName(names, limits),
+        **{key: by_name(values) for key, values in by_parameter.items()},
         "n": float(estimate.n),
         "residual_df": float(estimate.residual_df),
         "loglik": float(estimate.loglik),
         "effective_parameters": float(estimate.effective_parameters),
+        "counted_parameters": estimate._counted_parameters and float(estimate._counted),
         "aic": estimate.aic,
         "bic": estimate.bic,
         "log_evidence": float(estimate.log_evidence),
@@ -60,7 +61,11 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
         "covariance_root": covariance and covariance.root,
         "covariance_note": covariance and covariance.note,
         "fingerprint": estimate._fingerprint(),
+        "latent": None,
     }
+    if (latent := estimate._latent) is not None:
+        own = {key: None if values is None else values[latent] for key, values in by_parameter.items()}
+        internal["latent"] = {"named": estimate._named, **own}
     arrays: list[Any] = []
     entries: dict[str, Any] = plain(public | estimate._state() | internal, arrays) | {"arrays": arrays}
     return entries | {"checksum": checksum(entries)}
@@ -69,19 +74,29 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
 def common_fields(saved: Saved) -> dict[str, Any]:
     """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
     params = saved.section("params").numbers()
-    size, covariance, mle, limits = len(params), None, None, None
+    latent, covariance, mle, limits = _read_latent(saved, len(params)), None, None, None
+    size = len(params if latent is None else latent)
+
+    def with_latent(key: str, named: Array) -> Array:
+        if latent is None:
+            return named
+        whole, entries, count = np.empty((size, *named.shape[1:])), saved.section("latent"), size - len(named)
+        whole[~latent] = named
+        whole[latent] = entries.vector(key, count) if named.ndim == 1 else entries.matrix(key, count, 2)
+        return whole
+
     if saved.has("se"):
         se = saved.section("se").numbers()
         if list(se) != list(params):
             raise saved.wrong("se")
         root = saved.root("covariance_root", size) if saved.has("covariance_root") else None
         note = saved.get("covariance_note", str) if saved.has("covariance_note") else ""
-        covariance = known(Covariance(np.array(list(se.values())), root, note))
+        covariance = known(Covariance(with_latent("se", np.array(list(se.values()))), root, note))
     if saved.has("limits"):
         by_name = saved.section("limits")
         if list(by_name.entries) != list(params):
             raise saved.wrong("limits")
-        limits = by_name.pairs()
+        limits = with_latent("limits", by_name.pairs())
     if saved.has("prior_effect"):
         effect = saved.section("prior_effect")
         mle = effect.vector("mle", size), effect.vector("se", size)
@@ -92,7 +107,9 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         "n": saved.number("n"),
         "residual_df": saved.number("residual_df"),
         "notes": saved.texts("notes"),
-        "_values": np.array(list(params.values())),
+        "_values": with_latent("params", np.array(list(params.values()))),
+        "_latent": latent,
+        "_counted_parameters": known(saved.number("counted_parameters")) if saved.has("counted_parameters") else None,
         "_covariance": covariance,
         "_prior": known(read_prior(saved, "prior")),
         "_loglik": known(saved.number("loglik")),
@@ -104,6 +121,16 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         "_saved_limits": limits,
         "_has_wald_limits": limits is None,
     }
+
+
+def _read_latent(saved: Saved, n_named: int) -> BoolArray | None:
+    if not saved.has("latent"):
+        return None
+    entries = saved.section("latent")
+    latent = ~np.isin(np.arange(n_named + len(entries.vector("params"))), entries.vector("named", n_named))
+    if np.count_nonzero(~latent) != n_named:
+        raise entries.wrong("named")
+    return latent
 
 
 def checksum(entries: dict[str, Any]) -> str:

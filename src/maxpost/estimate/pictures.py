@@ -16,7 +16,7 @@ _SHARED_AXIS_RATIO = 40
 
 
 def sections(estimate: EstimateRecord) -> list[Section]:
-    found = [Section("Estimates", [_intervals(estimate)])]
+    found = [Section("Estimates", [_intervals(estimate)]), *estimate._sections()]
     if own := estimate._panels():
         found.append(Section("The fit to the data", own))
     elif estimate._refittable is None:
@@ -31,7 +31,8 @@ def _intervals(estimate: EstimateRecord) -> Panel:
     values, certain = estimate._values, estimate._covariance is None
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance().se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
-    rows, caption = np.flatnonzero(np.isfinite(values[: estimate._shown])), ""
+    values, se, lower, upper = (column[estimate._shown_places] for column in (values, se, lower, upper))
+    rows, caption = np.flatnonzero(np.isfinite(values)), ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
     if 0 < len(slopes) < len(rows):
         rows, caption = np.array(slopes), "Intercepts are left out. "
@@ -64,7 +65,8 @@ def _interval_text(value: float, se: float, lower: float, upper: float) -> str:
 
 
 def _prior_section(estimate: EstimateRecord, penalty: Penalty) -> list[Section]:
-    covered = np.flatnonzero(penalty.covered) if penalty.covered.any() else np.arange(len(estimate.names))
+    named = estimate._named
+    covered = named[penalty.covered[named]] if penalty.covered[named].any() else named
     most_moved = covered[np.argsort(-np.nan_to_num(np.abs(estimate._shift()[covered]), nan=np.inf), kind="stable")]
     panels = [_prior_panel(estimate, penalty, int(place)) for place in np.sort(most_moved[:_MOST_PRIOR_PANELS])]
     caption = (
@@ -95,7 +97,7 @@ def _prior_panel(estimate: EstimateRecord, penalty: Penalty, place: int) -> Pane
     if penalty.covered[place]:
         curves.append(Curve(x, _relative_prior(penalty, place, x), "prior", guide=True))
     caption = "" if np.isfinite(mle[place]) else "The data alone give no estimate."
-    return Panel(estimate.names[place], "value", "relative density", curves, caption)
+    return Panel(estimate.names[estimate._named.searchsorted(place)], "value", "relative density", curves, caption)
 
 
 def _grid(near: Array, penalty: Penalty, place: int) -> Array:

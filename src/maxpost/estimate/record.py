@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 import numpy as np
 from scipy.special import stdtrit
 
-from maxpost.arrays import Array, IntArray, checked_level, generator_for
+from maxpost.arrays import Array, BoolArray, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
 from maxpost.estimate.lazy import Lazy, known
@@ -19,7 +19,8 @@ from maxpost.estimate.refittable import Refittable, with_rows
 from maxpost.laws import Law
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
-from maxpost.report.records import Description, Panel
+from maxpost.priors.terms import Jeffreys
+from maxpost.report.records import Description, Panel, Section
 from maxpost.solvers.roots import Root
 
 if TYPE_CHECKING:
@@ -64,6 +65,10 @@ class EstimateRecord:
     _saved_limits: Array | None = None
     # A model that was saved without limits keeps Wald's.
     _has_wald_limits: bool = False
+    # Which of `_values` have no name, and are in no table, as a group's levels. Arrays by parameter have them too.
+    _latent: BoolArray | None = None
+    # What AIC and BIC count, where that is not the effective number.
+    _counted_parameters: Lazy[float] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self._without_rows().__dict__
@@ -93,10 +98,13 @@ class EstimateRecord:
                 f"{8e-9 * len(self.names) ** 2:,.1f} GB; it is given for up to {MAX_DENSE_PARAMETERS:,}. "
                 "Use .se, table(), predict_interval() or sample(), which need none."
             )
-        whole = self._root("The covariance").columns(np.arange(len(self.names)))
-        undefined = np.isnan(self._uncertainty("The covariance").se)
+        import pandas as pd
+
+        places, names = self._shown_places, self.names[: self._shown]
+        whole = self._root("The covariance").take(places).columns(np.arange(len(places)))
+        undefined = np.isnan(self._uncertainty("The covariance").se[places])
         matrix = np.where(undefined[:, None] | undefined, np.nan, (whole + whole.T) / 2)
-        return self._frame(matrix[:, : self._shown], self.names[: self._shown])
+        return pd.DataFrame(matrix, index=_index(names), columns=_index(names))
 
     @property
     def prior(self) -> Prior:
@@ -111,18 +119,18 @@ class EstimateRecord:
 
     @property
     def effective_parameters(self) -> float:
-        """What AIC and BIC count: each parameter by the share of its curvature that the data supply."""
+        """Each parameter counts by the share of its curvature that the data supply."""
         return self._effective_parameters()
 
     @property
     def aic(self) -> float:
-        """−2·loglik + 2·effective parameters."""
-        return 2 * (self.effective_parameters - self.loglik)
+        """−2·loglik + 2·effective parameters. Of groups, whose levels `loglik` integrates out, the scales count."""
+        return 2 * (self._counted - self.loglik)
 
     @property
     def bic(self) -> float:
-        """−2·loglik + log(n)·effective parameters."""
-        return float(np.log(self.n)) * self.effective_parameters - 2 * self.loglik
+        """−2·loglik + log(n)·parameters, counted as for `aic`."""
+        return float(np.log(self.n)) * self._counted - 2 * self.loglik
 
     @property
     def log_evidence(self) -> float:
@@ -148,7 +156,9 @@ class EstimateRecord:
             return self._frame(self._wald_limits(level), ("lower", "upper"))
         if method != "profile":
             raise unknown("method", method, ("auto", "wald", "profile"))
-        return self._frame(self._profiles(level, self._uncertainty("Intervals").se), ("lower", "upper"))
+        se = self._uncertainty("Intervals").se
+        se = se if self._latent is None else np.where(self._latent, np.nan, se)
+        return self._frame(self._profiles(level, se), ("lower", "upper"))
 
     def prior_effect(self) -> pd.DataFrame:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
@@ -165,13 +175,13 @@ class EstimateRecord:
 
         steps, scale = self._steps(n, generator_for(n, seed)), self._unbounded()
         draws = self._values + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
-        return pd.DataFrame(draws[:, : self._shown], columns=list(self.names[: self._shown]))
+        return pd.DataFrame(draws[:, self._shown_places], columns=list(self.names[: self._shown]))
 
     # Each kind of estimate fills in the methods down to `_restored`.
 
     @property
     def _shown(self) -> int:
-        """How many of the parameters, from the first on, are in `params` and the tables beside it."""
+        """How many of `names`, from the first on, are in `params` and the tables beside it."""
         return len(self.names)
 
     def _default_limits(self, level: float) -> Array:
@@ -186,10 +196,10 @@ class EstimateRecord:
     def _profiles(self, level: float, se: Array) -> Array:
         """The limits of `interval(method="profile")`, for the parameters whose `se` is not NaN."""
         limits = self._profile_limits(level, se)
-        for place in np.flatnonzero(np.isnan(limits).any(axis=1)).tolist():
-            if se[place] > 0 or not np.isnan(limits[place]).all():
+        for own in np.flatnonzero(np.isnan(limits[self._named]).any(axis=1)).tolist():
+            if se[place := self._named[own]] > 0 or not np.isnan(limits[place]).all():
                 warn(
-                    f"A profile limit of {self.names[place]!r} is NaN: on the way there the likelihood "
+                    f"A profile limit of {self.names[own]!r} is NaN: on the way there the likelihood "
                     "became infinite, or its optimum was lost. A prior or a lower level may help."
                 )
         return limits
@@ -202,13 +212,33 @@ class EstimateRecord:
         """Of "this parameter is 0", for a kind whose parameters are effects."""
         raise NotImplementedError
 
+    def _tested(self) -> BoolArray | None:
+        """Which effects have a test, or None if none has.
+
+        An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
+        """
+        is_flat = all(isinstance(prior, Jeffreys) for prior in stated_priors(self._prior()))
+        return np.ones(len(self._values), bool) if self._effects and is_flat else None
+
+    def _degrees(self) -> Array | None:
+        """Each parameter's own degrees of freedom, if the table is to have them."""
+        return None
+
+    def _every_name(self) -> tuple[str, ...]:
+        """With a name for each latent parameter too."""
+        return self.names
+
     def _range(self) -> tuple[Array, Array]:
         """The least and the greatest value of each parameter, whatever the prior. It must work without the rows."""
-        return np.full(len(self.names), -np.inf), np.full(len(self.names), np.inf)
+        return np.full(len(self._values), -np.inf), np.full(len(self._values), np.inf)
 
     def _description(self) -> Description:
         """The title and this kind's own lines of the summary. It must work without the rows."""
         return Description("Estimate")
+
+    def _sections(self) -> list[Section]:
+        """This kind's own pictures of its estimates. It must work without the rows."""
+        return []
 
     def _panels(self) -> list[Panel]:
         """This kind's own pictures. Leave out those that need the rows, if `_refittable` is None."""
@@ -226,14 +256,27 @@ class EstimateRecord:
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""
         root = self._root("Its use as a prior")
-        estimated = np.isfinite(self._values)
+        names, estimated = self._every_name(), np.isfinite(self._values)
         if (stuck := estimated & np.isnan(self._uncertainty("Its use as a prior").se)).any():
             raise InputError(
-                f"This estimate cannot serve as a prior: {listed(np.array(self.names)[stuck].tolist())} "
+                f"This estimate cannot serve as a prior: {listed(np.array(names)[stuck].tolist())} "
                 "lie at an exact zero or on a bound, where the posterior is not normal. "
                 "Fit all the rows together, or use a normal prior."
             )
-        return JointNormal(self.names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
+        return JointNormal(names, self._values, root).marginal(np.flatnonzero(estimated).tolist())
+
+    @cached_property
+    def _named(self) -> IntArray:
+        """The places of `names` among `_values`."""
+        return np.arange(len(self.names)) if self._latent is None else np.flatnonzero(~self._latent)
+
+    @property
+    def _shown_places(self) -> IntArray:
+        return self._named[: self._shown]
+
+    @property
+    def _counted(self) -> float:
+        return (self._counted_parameters or self._effective_parameters)()
 
     @cached_property
     def _mle(self) -> tuple[Array, Array]:
@@ -356,13 +399,12 @@ class EstimateRecord:
     def _series(self, values: Array, name: str) -> pd.Series:
         import pandas as pd
 
-        shown = self._shown
-        return pd.Series(values[:shown].copy(), index=_index(self.names[:shown]), name=name, copy=False)
+        return pd.Series(values[self._shown_places], index=_index(self.names[: self._shown]), name=name, copy=False)
 
     def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values[: self._shown], index=_index(self.names[: self._shown]), columns=_index(columns))
+        return pd.DataFrame(values[self._shown_places], index=_index(self.names[: self._shown]), columns=_index(columns))
 
 
 def stated_priors(prior: Prior) -> list[object]:

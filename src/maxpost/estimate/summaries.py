@@ -12,7 +12,7 @@ from maxpost.priors.assignment import key_text
 from maxpost.priors.forms import Prior
 from maxpost.priors.terms import Jeffreys
 from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
-from maxpost.report.records import Summary
+from maxpost.report.records import Summary, Table
 from maxpost.report.text import printable
 
 _FIRST_ROWS, _LAST_ROWS = 20, 10
@@ -21,25 +21,25 @@ _MOST_PRIORS, _MOST_NAMES = 6, 3
 
 def summarise(estimate: EstimateRecord, level: float = 0.95) -> Summary:
     description, table = estimate._description(), columns(estimate, level)
-    shown = _shown_rows(estimate._values[: estimate._shown])
+    shown = _shown_rows(estimate._values[estimate._shown_places])
     names = [estimate.names[row] for row in shown]
-    cells = _cells({heading: column[shown] for heading, column in table.items()}, level)
+    cells = _cells({heading: column[estimate._named[shown]] for heading, column in table.items()}, level)
     if estimate._shown > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
         for column in (names, *cells.values()):
             column.insert(_FIRST_ROWS, "..." if column is names else "")
     return Summary(
         title=description.title,
         facts={**description.facts, "Prior": description.facts.get("Prior") or prior_text(estimate._prior())},
-        names=names,
-        columns=cells,
+        tables=[Table("", names, cells), *description.tables],
         measures={**description.measures, **_measures(estimate)},
-        notes=[*estimate.notes, *_notes(estimate, table, len(shown))],
+        notes=[*estimate.notes, *description.notes, *_notes(estimate, table, len(shown))],
     )
 
 
 def one_line(estimate: EstimateRecord) -> str:
     """A short description that costs no pass over the data."""
-    pairs = [f"{name}={value:.4g}" for name, value in zip(estimate.names[:6], estimate._values, strict=False)]
+    values = estimate._values[estimate._named[:6]]
+    pairs = [f"{name}={value:.4g}" for name, value in zip(estimate.names[:6], values, strict=True)]
     rest = f" and {len(estimate.names) - 6:,} more" if len(estimate.names) > 6 else ""
     return printable(f"<{estimate.kind} estimate: {', '.join(pairs)}{rest}>")
 
@@ -50,11 +50,13 @@ def columns(estimate: EstimateRecord, level: float) -> dict[str, Array]:
     if estimate._covariance is not None:
         table["se"] = estimate._covariance().se
         table["lower"], table["upper"] = estimate._limits(level).T
-        # An informative prior narrows the errors and pulls the estimate, so their ratio is no test.
-        if estimate._effects and all(isinstance(prior, Jeffreys) for prior in stated_priors(estimate._prior())):
-            statistic = estimate._values / np.where(table["se"] > 0, table["se"], np.nan)
-            table["z" if estimate.residual_df == np.inf else "t"] = statistic
-            table["p"] = estimate._pvalues()
+        if (degrees := estimate._degrees()) is not None:
+            table["df"] = degrees
+        if (tested := estimate._tested()) is not None:
+            statistic = estimate._values / np.where(tested & (table["se"] > 0), table["se"], np.nan)
+            is_normal = np.isinf(estimate.residual_df if degrees is None else degrees[estimate._shown_places]).all()
+            table["z" if is_normal else "t"] = statistic
+            table["p"] = np.where(tested, estimate._pvalues(), np.nan)
     if estimate._shows_prior_effect():
         table["mle"], table["shift"] = estimate._mle[0], estimate._shift()
     return table
@@ -99,6 +101,8 @@ def _cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
     def cell(heading: str, value: float, digits: int) -> str:
         if np.isnan(value):
             return MISSING
+        if heading == "df":
+            return f"{value:,.1f}" if value < 1000 else f"{value:,.0f}"
         if heading in ("z", "t", "shift"):
             return f"{value:z.2f}" if abs(value) < 1e5 else f"{value:.1e}"
         return pvalue(value) if heading == "p" else number(value, 4 if heading == "se" else digits)
@@ -113,7 +117,7 @@ def _measures(estimate: EstimateRecord) -> dict[str, str]:
     criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
     measures = {"Log-likelihood": f"{estimate.loglik:z,.2f} nats"}
     if known := {name: f"{value:z,.2f}" for name, value in criteria.items() if not np.isnan(value)}:
-        counted = count(estimate.effective_parameters)
+        counted = count(estimate._counted)
         noun = "effective parameter" if "." in counted else "parameter"
         measures[", ".join(known)] = f"{', '.join(known.values())} ({counted} {noun}{'s' * (counted != '1')})"
     if not stated_priors(estimate._prior()):
@@ -129,7 +133,7 @@ def _measures(estimate: EstimateRecord) -> dict[str, str]:
 def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> list[str]:
     notes, size = [], estimate._shown
     if shown < size:
-        zeros = np.count_nonzero(estimate._values == 0)
+        zeros = np.count_nonzero(estimate._values[estimate._shown_places] == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
         notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
     if estimate._covariance is not None:
@@ -137,8 +141,9 @@ def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> lis
     else:
         notes.append("No standard errors are computed with cov=None.")
     if "mle" in table:
+        mle = table["mle"][estimate._named]
         notes.append(
             "mle is the estimate without the prior, and shift is how far the prior moved it, in the mle's "
-            "standard errors." + " NaN: the data alone give no estimate." * bool(np.isnan(table["mle"]).any())
+            "standard errors." + " NaN: the data alone give no estimate." * bool(np.isnan(mle).any())
         )
     return notes

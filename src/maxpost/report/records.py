@@ -7,6 +7,15 @@ from maxpost.arrays import Array
 
 
 @dataclass(frozen=True)
+class Table:
+    """`columns` maps a heading to a cell for each of `names`, which stand under the `title`."""
+
+    title: str
+    names: Sequence[str]
+    columns: Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
 class Description:
     """What only one kind of estimate can say about itself.
 
@@ -14,11 +23,15 @@ class Description:
         title: Such as "Poisson regression, log link".
         facts: Label to text, shown above the parameters: what was fitted, and to which data.
         measures: Label to text, shown below them: how well it fits.
+        tables: Shown after the parameters.
+        notes: Shown after the estimate's own.
     """
 
     title: str
     facts: Mapping[str, str] = field(default_factory=dict)
     measures: Mapping[str, str] = field(default_factory=dict)
+    tables: Sequence[Table] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +103,11 @@ class Panel:
 
 @dataclass(frozen=True)
 class Summary:
-    """Everything that a summary says, as text. `columns` maps a heading to a cell for each of `names`."""
+    """Everything that a summary says, as text."""
 
     title: str
     facts: Mapping[str, str]
-    names: Sequence[str]
-    columns: Mapping[str, Sequence[str]]
+    tables: Sequence[Table]
     measures: Mapping[str, str]
     notes: Sequence[str]
 

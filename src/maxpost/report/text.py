@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 
 from maxpost.report.numbers import on_decimal_points
-from maxpost.report.records import Summary
+from maxpost.report.records import Summary, Table
 
 WIDTH = 80
 
@@ -18,11 +18,11 @@ class Text(str):
 
 
 def render(summary: Summary) -> Text:
-    table = _table(summary)
-    width = min(max(_width(table[0]), WIDTH), 110)
+    tables = list(map(_table, summary.tables))
+    width = min(max(*(_width(table[0]) for table in tables), WIDTH), 110)
     notes = [line for note in summary.notes for line in _wrapped("- ", note, width)]
     head = [printable(summary.title), *_labelled(summary.facts, width)]
-    blocks = [head, table, _labelled(summary.measures, width), notes]
+    blocks = [head, *tables, _labelled(summary.measures, width), notes]
     return Text("\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks if block))
 
 
@@ -34,11 +34,11 @@ def printable(text: str) -> str:
     )
 
 
-def _table(summary: Summary) -> list[str]:
-    names = ["", *map(printable, summary.names)]
+def _table(table: Table) -> list[str]:
+    names = list(map(printable, (table.title, *table.names)))
     widest = max(map(_width, names))
     lines = [name + " " * (widest - _width(name)) for name in names]
-    for heading, cells in summary.columns.items():
+    for heading, cells in table.columns.items():
         padded = on_decimal_points(cells)
         column = [f"{heading:^{max(map(len, padded), default=0)}}", *padded]
         width = max(map(len, column))
