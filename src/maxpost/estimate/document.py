@@ -74,7 +74,7 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
 def common_fields(saved: Saved) -> dict[str, Any]:
     """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
     params = saved.section("params").numbers()
-    latent, covariance, mle, limits = _read_latent(saved, len(params)), None, None, None
+    latent, covariance, mle, limits = read_latent(saved, len(params)), None, None, None
     size = len(params if latent is None else latent)
 
     def with_latent(key: str, named: Array) -> Array:
@@ -123,7 +123,7 @@ def common_fields(saved: Saved) -> dict[str, Any]:
     }
 
 
-def _read_latent(saved: Saved, n_named: int) -> BoolArray | None:
+def read_latent(saved: Saved, n_named: int) -> BoolArray | None:
     if not saved.has("latent"):
         return None
     entries = saved.section("latent")

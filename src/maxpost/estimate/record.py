@@ -404,7 +404,9 @@ class EstimateRecord:
     def _frame(self, values: Array, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(values[self._shown_places], index=_index(self.names[: self._shown]), columns=_index(columns))
+        return pd.DataFrame(
+            values[self._shown_places], index=_index(self.names[: self._shown]), columns=_index(columns)
+        )
 
 
 def stated_priors(prior: Prior) -> list[object]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from maxpost.arrays import BoolArray
 from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
 from maxpost.errors import InputError
 from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoder
+from maxpost.regression.model.coefficients import Coefficients
 
 
 def class_labels(encoder: Encoder) -> tuple[object, ...]:
@@ -33,9 +37,21 @@ def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
     return tuple(names)
 
 
+def named_coefficients(encoder: Encoder, family: RowFamily) -> tuple[tuple[str, ...], BoolArray | None]:
+    """The names that a result has, and which coefficients are latent and have none: the levels of grouped terms."""
+    columns = np.arange(encoder.n_fixed, encoder.n_columns)
+    if not len(columns):
+        return coefficient_names(encoder, family), None
+    layout = Coefficients.of(family, encoder.n_columns)
+    latent = np.zeros(layout.size, bool)
+    latent[layout.places(columns)] = True
+    names = coefficient_names(encoder, family) if family.shape else encoder.fixed_names
+    return tuple(names[place] for place in np.flatnonzero(~latent)), latent
+
+
 def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
     """The terms that hold these columns, each once. The intercept is named only if it is alone."""
-    owner = {column: term.name for term in encoder.terms for column in term.columns}
+    owner = {column: term.name for term in (*encoder.terms, *encoder.groups) for column in term.columns}
     found = [int(column) for column in columns]
     others = [column for column in found if column or not encoder.intercept]
     return list(dict.fromkeys(owner.get(column, encoder.names[column]) for column in others or found))

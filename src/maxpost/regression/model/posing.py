@@ -19,7 +19,7 @@ from maxpost.solvers.descent import StalledError
 def working_on(learned: Learned) -> Iterator[None]:
     """Temporary files go when the work ends."""
     try:
-        with arithmetic(learned.source.n_rows, len(learned.encoder.names) * max(len(class_labels(learned.encoder)), 1)):
+        with arithmetic(learned.source.n_rows, learned.encoder.n_columns * max(len(class_labels(learned.encoder)), 1)):
             yield
     except StalledError as stalled:
         raise ConvergenceError(

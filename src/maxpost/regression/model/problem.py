@@ -71,7 +71,7 @@ class Problem:
         totals = totals_of(source, family, identify=source.costly)
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
-        glimpse = glimpse_of(source, len(encoder.names))
+        glimpse = glimpse_of(source, encoder.n_columns)
         layout = Coefficients.of(family, glimpse.skeleton.n_columns)
         basis = Basis(layout)
         # Each predictor needs the intercept, to take up the centres of its columns.

@@ -26,7 +26,7 @@ from maxpost.regression.inference.measures import Measures, baseline_cross_entro
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.retained import Watch
-from maxpost.regression.model.names import coefficient_names
+from maxpost.regression.model.names import coefficient_names, named_coefficients
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.remarks import remarks, vanishing_message
@@ -62,7 +62,7 @@ def assemble(
     refits = Refits(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
-    names, values = coefficient_names(problem.encoder, problem.family), solution.values.copy()
+    (names, latent), values = named_coefficients(problem.encoder, problem.family), solution.values.copy()
     values[problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
     df = residual_df_of(fitted.reduced or solution) if _estimates_dispersion(fitted) else np.inf
     residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
@@ -70,15 +70,16 @@ def assemble(
 
     errors = Errors(solution, refits.informed, request.cov_kind, fitted.is_exact) if request.cov_kind else None
     sandwich, covariance, model_covariance = errors.sandwich if errors else None, None, None
-    warnings, notes = remarks(refits, names, errors)
+    warnings, notes = remarks(refits, errors)
     pivot: Lazy[Pivot | None] = known(None)
     if errors is not None:
-        covariance = reported = _covariance(refits, partial(_reported, fitted, errors, names, df))
+        covariance = reported = _covariance(refits, partial(_reported, fitted, errors, df))
         model_covariance = None if errors.kind == "model" else _covariance(refits, lambda: errors.model)
 
         def pivot_of() -> Pivot:
             noise = errors.kind, sandwich, residual_df, lambda: measures().dispersion
-            return Intervals(refits, names, values, reported(), *noise, earlier).pivot()
+            every_name = coefficient_names(problem.encoder, problem.family)
+            return Intervals(refits, every_name, values, reported(), *noise, earlier).pivot()
 
         otherwise = Pivot.without_limits(values, "they need the data as they were")
         pivot = _lazy(refits, pivot_of, columns=refits.informed is None, otherwise=otherwise)
@@ -104,6 +105,7 @@ def assemble(
         cov_kind=request.cov_kind,
         clusters=ways[0] if len(ways := sandwich.clusters if sandwich else ()) == 1 else ways or None,
         _values=values,
+        _latent=latent,
         _covariance=covariance,
         _model_covariance=model_covariance,
         _pivot=pivot,
@@ -207,9 +209,9 @@ def _covariance(refits: Refits, compute: Callable[[], Covariance]) -> Lazy[Covar
     return _lazy(refits, compute, columns=refits.informed is None, otherwise=otherwise)
 
 
-def _reported(fitted: Fitted, errors: Errors, names: tuple[str, ...], df: float) -> Covariance:
+def _reported(fitted: Fitted, errors: Errors, df: float) -> Covariance:
     covariance = errors.reported
-    if (errors.is_put_off or errors.spares_the_slopes) and (message := vanishing_message(names, errors)):
+    if (errors.is_put_off or errors.spares_the_slopes) and (message := vanishing_message(errors)):
         if not errors.spares_the_slopes:
             warn(message)
         covariance = replace(covariance, note=f"{message} {covariance.note}".strip())

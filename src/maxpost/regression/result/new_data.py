@@ -65,7 +65,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
     posterior, encoder = posterior_of(fit), old.widened(data, y, extras)
     earlier = set(old.names)
     kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
-    null_vectors = _with_rows_at(kept, len(encoder.names), fit._predictor.null_vectors)
+    null_vectors = _with_rows_at(kept, encoder.n_columns, fit._predictor.null_vectors)
     predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
     names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
     penalty = Penalty.of(assign(prior, names), len(names))
@@ -115,10 +115,11 @@ def _earlier(fit: RegressionRecord, encoder: Encoder, names: tuple[str, ...]) ->
         return None
     if fit.clusters or centres is None or root is None:
         return Earlier(None, has_band=not fit.clusters and not np.isnan(pivot.band.widening))
-    root, width = root.scaled(pivot.band.widening), len(fit._predictor.encoder.names)
+    root, width = root.scaled(pivot.band.widening), fit._predictor.encoder.n_columns
     if fit._predictor.family.is_shift_invariant:  # they sum to 0 over the classes, and a prior needs a variance there
         root = _with_shifts(root, width, np.flatnonzero(~root.is_level[:width]), _SHIFT_SHARE)
-    joint = JointNormal(fit.names, centres[0], root).marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
+    joint = JointNormal(fit._every_name(), centres[0], root)
+    joint = joint.marginal(np.flatnonzero(np.isfinite(fit._values)).tolist())
     return Earlier(Penalty.of(assign(with_new_levels(joint, fit._predictor, encoder), names), len(names)))
 
 
@@ -145,7 +146,7 @@ def levels_to_lend(fit: RegressionRecord) -> dict[str, tuple[Any, ...]]:
     Integrating one out would tie together all the levels of the largest category that it was seen with.
     """
     layout = fit._predictor.encoder.layout
-    if not isinstance(layout, Layout) or len(fit.names) <= _FEW_TO_TIE:
+    if not isinstance(layout, Layout) or len(fit._values) <= _FEW_TO_TIE:
         return {}
     levels = {factor.variable.name: factor.levels for factor in layout.factors if factor.levels}
     return dict(sorted(levels.items(), key=lambda item: len(item[1]))[:-1])
@@ -189,7 +190,7 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
     respelt = earlier.encoder.spelt_as(encoder)
     renamed = dict(zip(*(coefficient_names(each, earlier.family) for each in (earlier.encoder, respelt)), strict=True))
     posterior = JointNormal(tuple(renamed[name] for name in posterior.names), posterior.mean, posterior.root)
-    known, variances = set(respelt.names), np.zeros(len(encoder.names))
+    known, variances = set(respelt.names), np.zeros(encoder.n_columns)
     for term in encoder.terms:
         new = [column for column in term.columns if encoder.names[column] not in known]
         variances[new] = earlier.level_variances.get(term.name, 0)

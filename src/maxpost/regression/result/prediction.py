@@ -112,7 +112,7 @@ class Predictor:
 
     @cached_property
     def layout(self) -> Coefficients:
-        return Coefficients.of(self.family, len(self.encoder.names))
+        return Coefficients.of(self.family, self.encoder.n_columns)
 
     def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""

@@ -16,7 +16,7 @@ _ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "c
 
 def describe(fit: RegressionRecord) -> Description:
     encoder, family = fit._predictor.encoder, fit._predictor.family
-    columns = len(encoder.names) - encoder.intercept
+    columns = encoder.n_columns - encoder.intercept
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
     if family.has_classes:
         reference = "; the first is the reference"
@@ -43,7 +43,7 @@ def describe(fit: RegressionRecord) -> Description:
 def _time_units(fit: RegressionRecord) -> str:
     """The unit of each date or duration that has a slope of its own."""
     encoder = fit._predictor.encoder
-    sloped = {name: time for name, time in encoder.times.items() if name in encoder.names}
+    sloped = {name: time for name, time in encoder.times.items() if name in encoder.fixed_names}
     return "; ".join(f"{name} in {'years' if time.kind == 'date' else 'days'}" for name, time in sloped.items())
 
 

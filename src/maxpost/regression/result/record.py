@@ -16,7 +16,7 @@ from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.model.names import class_labels
+from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.regression.result.prediction import Predictor
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class RegressionRecord(Estimate):
     @property
     def aliased(self) -> list[str]:
         """The coefficients whose columns depend exactly on earlier ones."""
-        return [self.names[place] for place in np.flatnonzero(np.isnan(self._values))]
+        return [self.names[place] for place in np.flatnonzero(np.isnan(self._values[self._named]))]
 
     @property
     def cross_entropy(self) -> float:
@@ -97,7 +97,10 @@ class RegressionRecord(Estimate):
 
     @property
     def _shown(self) -> int:
-        return self._predictor.layout.regressed.stop  # type: ignore[no-any-return]
+        return len(self.names) - self._predictor.layout.constants
+
+    def _every_name(self) -> tuple[str, ...]:
+        return coefficient_names(self._predictor.encoder, self._predictor.family)
 
     @np.errstate(all="ignore")
     def _auxiliary_rows(self) -> dict[str, Auxiliary]:

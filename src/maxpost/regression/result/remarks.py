@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from maxpost.arrays import IntArray
 from maxpost.errors import listed, warn
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.hyper.dispersion import effective_df
@@ -9,12 +10,13 @@ from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.inference.covariance import NO_LEVERAGES, Errors
 from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.model.names import coefficient_names
 
 
-def remarks(refits: Refits, names: tuple[str, ...], errors: Errors | None) -> tuple[list[str], list[str]]:
+def remarks(refits: Refits, errors: Errors | None) -> tuple[list[str], list[str]]:
     """The warnings and the notes. `errors` is None without a covariance."""
     fitted, solution = refits.fitted, refits.solution
-    warnings, notes = _warnings(fitted, names, errors), _notes(fitted, errors, names)
+    warnings, notes = _warnings(fitted, errors), _notes(fitted, errors)
     trusts_the_variance = (
         not (errors and errors.sandwich) and not fitted.noise.estimated and can_be_overdispersed(solution)
     )
@@ -23,7 +25,7 @@ def remarks(refits: Refits, names: tuple[str, ...], errors: Errors | None) -> tu
     return warnings, notes
 
 
-def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Errors | None) -> list[str]:
+def _warnings(fitted: Fitted, errors: Errors | None) -> list[str]:
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
@@ -33,23 +35,23 @@ def _warnings(fitted: Fitted, names: tuple[str, ...], errors: Errors | None) -> 
         return messages
     if errors.sandwich is None:
         warn(NO_LEVERAGES)  # the covariance itself carries the note
-    elif not errors.is_put_off and not errors.spares_the_slopes and (message := vanishing_message(names, errors)):
+    elif not errors.is_put_off and not errors.spares_the_slopes and (message := vanishing_message(errors)):
         messages.append(message)
     return messages
 
 
-def vanishing_message(names: tuple[str, ...], errors: Errors) -> str | None:
+def vanishing_message(errors: Errors) -> str | None:
     if errors.kind == "model" or not errors.vanishing.any():
         return None
     unit, remedy = ("cluster", "by leaving out cluster=") if errors.kind == "cluster" else ("row", "with cov='model'")
     return (
-        f"No standard error for {listed((names[place] for place in np.flatnonzero(errors.vanishing)), 4)}: the "
+        f"No standard error for {_listed(errors, np.flatnonzero(errors.vanishing))}: the "
         f"fit passes through a {unit} that they rest on, so its residuals are 0 by construction and a sandwich "
         f"cannot see their error. Compare groups of several {unit}s each, or trust the model's variance, {remedy}."
     )
 
 
-def _notes(fitted: Fitted, errors: Errors | None, names: tuple[str, ...]) -> list[str]:
+def _notes(fitted: Fitted, errors: Errors | None) -> list[str]:
     solution, notes = fitted.solution, []
     penalty = solution.posterior.penalty
     if fitted.is_exact:
@@ -57,10 +59,15 @@ def _notes(fitted: Fitted, errors: Errors | None, names: tuple[str, ...]) -> lis
     if errors is not None and penalty.has_kinks:
         if len(held := np.flatnonzero((penalty.rate > 0) & (solution.values == penalty.centre))):
             notes.append(
-                f"The prior holds {listed((names[place] for place in held), 4)} exactly at its centre, where the "
+                f"The prior holds {_listed(errors, held)} exactly at its centre, where the "
                 "posterior has a kink and no standard error. The other errors take that choice as given, "
                 "and the limits do not."
             )
     elif errors is not None and errors.is_singular and not fitted.is_exact:
         notes.append("The curvature at the optimum is singular, so there are no standard errors.")
     return notes
+
+
+def _listed(errors: Errors, places: IntArray) -> str:
+    names = coefficient_names(errors.solution.problem.encoder, errors.solution.problem.family)
+    return listed((names[place] for place in places), 4)

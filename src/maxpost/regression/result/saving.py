@@ -7,7 +7,7 @@ import numpy as np
 from maxpost.errors import InputError
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.document import read_prior
+from maxpost.estimate.document import read_latent, read_prior
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.saved import Saved
 from maxpost.families import Family, RowFamily, UserFamily
@@ -16,7 +16,7 @@ from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.inference.pivot import Band, Pivot
-from maxpost.regression.model.names import coefficient_names
+from maxpost.regression.model.names import named_coefficients
 from maxpost.regression.model.specification import FamilyChoice
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
@@ -67,9 +67,12 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     family = _user_family(saved) if saved.has("user_family") else choice.resolved(encoder, {})[0]
     if model.get("every_class", bool):
         family = family.with_every_class()
-    names, width = coefficient_names(encoder, family), len(encoder.names)
+    (names, latent), width = named_coefficients(encoder, family), encoder.n_columns
     if names != tuple(saved.section("params").entries):
         raise saved.wrong("params")
+    size = len(names if latent is None else latent)
+    if not np.array_equal(read_latent(saved, len(names)), latent):  # type: ignore[arg-type]
+        raise saved.wrong("latent")
     null_vectors, sum_to_zero = model.dense_or_sparse("null_vectors", width), model.vector("levelled")
     if not np.isin(sum_to_zero, np.arange(width)).all():
         raise model.wrong("levelled")
@@ -78,7 +81,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         raise model.wrong("level_variances")
     posterior = None
     if model.has("posterior_root"):
-        root = model.root("posterior_root", len(names))
+        root = model.root("posterior_root", size)
         posterior = Lazy(lambda: Covariance.of(root, root.sd() == 0))
     cov_kind = saved.get("cov_kind", str) if saved.has("cov_kind") else None
     if cov_kind not in (None, "model", "robust", "HC0", "cluster"):
@@ -88,7 +91,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     if isinstance(prior, dict):
         prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
     return {
-        **(_from_split_covariance(saved, len(names)) if model.has("split_covariance") else {}),
+        **(_from_split_covariance(saved, size) if model.has("split_covariance") else {}),
         "_prior": known(prior),
         "family": choice.family,
         "dispersion": saved.number("dispersion"),
@@ -96,7 +99,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "rows": saved.get("rows", int),
         "cov_kind": cov_kind,
         "clusters": _read_clusters(saved),
-        "_pivot": known(_read_pivot(model.section("pivot"), len(names)) if model.has("pivot") else None),
+        "_pivot": known(_read_pivot(model.section("pivot"), size) if model.has("pivot") else None),
         "_outcome_dispersion": known(model.number("outcome_dispersion")),
         "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
         "_model_covariance": posterior,
