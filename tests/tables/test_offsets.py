@@ -43,7 +43,7 @@ def test_a_column_of_that_name_comes_first():
         ("log(claims)", "no finite value in row 2, where claims is 0"),
         ("log(yaers)", "Did you mean 'years'"),
         ("np.log(years)", r"Write log\("),
-        ("2 * log(years)", r"inside I\(\)"),
+        ("2*log(years)", r"inside I\(\)"),
         ("log(town)", "needs numbers"),
         ("scale(years)", "each row alone"),
         ("open(years)", "not allowed"),

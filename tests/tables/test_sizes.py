@@ -40,8 +40,8 @@ def test_computed_columns_times_rows():
         mp.fit("number ~ bs(x, df=200):bs(abs(x), df=200)", customers(50_001))
 
 
-def test_censored_times_are_pointed_to_their_own_function():
-    with pytest.raises(mp.InputError, match="fit_distribution"):
+def test_censored_times_are_pointed_to_their_options():
+    with pytest.raises(mp.InputError, match="needs a family"):
         mp.fit([1.0, 2.0], mp.Censored.right([3, 4], [1, 0]))
-    with pytest.raises(mp.InputError, match="fit_distribution"):
+    with pytest.raises(mp.InputError, match="event="):
         mp.fit("Surv(x, number) ~ 1", customers(3))

@@ -23,6 +23,10 @@ Weights = Annotated[str | None, Option(metavar="COLUMN", help="How many rows eac
 Precision = Annotated[str | None, Option(metavar="COLUMN", help="Divides a row's variance; adds no rows.")]
 Trials = Annotated[str | None, Option(metavar="COLUMN", help="The trials behind a count of successes.")]
 Offset = Annotated[str | None, Option(metavar="COLUMN", help="Added to the predictor; also 'log(COLUMN)'.")]
+Event = Annotated[str | None, Option(metavar="COLUMN", help="No or 0 where a row is censored; also 'COLUMN == 2'.")]
+Upper = Annotated[str | None, Option(metavar="COLUMN", help="A censored value's upper end; a gap is an open end.")]
+Entry = Annotated[str | None, Option(metavar="COLUMN", help="The time before which a row could not be seen.")]
+Strata = Annotated[str | None, Option(metavar="COLUMN", help="The sets of rows with a baseline of their own.")]
 Priors = Annotated[
     list[str] | None,
     Option(

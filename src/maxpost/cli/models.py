@@ -8,6 +8,8 @@ from typer import Argument, Option
 import maxpost as mp
 from maxpost.cli import results
 from maxpost.cli.arguments import (
+    Entry,
+    Event,
     Json,
     Level,
     Model,
@@ -16,7 +18,9 @@ from maxpost.cli.arguments import (
     Priors,
     Report,
     Save,
+    Strata,
     Trials,
+    Upper,
     Weights,
     combined_prior,
     number_or_column,
@@ -31,7 +35,8 @@ if TYPE_CHECKING:
     from maxpost.tables.feeds.files import FileFeed
     from maxpost.tables.files import File
 
-_FAMILIES = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
+_FAMILIES: tuple[str, ...] = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
+_FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
 _KINDS = ("mean", "observation", "none")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
 
@@ -53,6 +58,10 @@ def fit(
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
+    event: Event = None,
+    upper: Upper = None,
+    entry: Entry = None,
+    strata: Strata = None,
     cluster: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by it. Twice, or a,b, for two ways.")
     ] = None,
@@ -90,6 +99,7 @@ def fit(
 
             table = connections.enter_context(on_cluster(data, scheduler))
         options |= _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
+        options |= _row_options(table, event=event, upper=upper, entry=entry, strata=strata)
         estimate = mp.fit(formula, table, cluster=_clusters(cluster, table), **options)
         results.write(estimate, save, report)
     results.present(estimate, level, as_json=as_json)
@@ -149,6 +159,10 @@ def score(
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
+    event: Event = None,
+    upper: Upper = None,
+    entry: Entry = None,
+    strata: Strata = None,
     as_json: Json = False,
 ) -> None:
     """Print a model's cross-entropy on other data: less is better.
@@ -164,6 +178,7 @@ def score(
     with progress("Scoring"):
         table = _opened(data)
         options = _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
+        options |= _row_options(table, event=event, upper=upper, entry=entry, strata=strata)
         nats = estimate.score(table, **options)
     if as_json:
         show_json({"cross_entropy": nats, "unit": "nats"})
@@ -180,6 +195,10 @@ def update(
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
+    event: Event = None,
+    upper: Upper = None,
+    entry: Entry = None,
+    strata: Strata = None,
     level: Level = 0.95,
     report: Report = None,
     as_json: Json = False,
@@ -196,6 +215,7 @@ def update(
     with progress("Updating"):
         table = _opened(data)
         options = _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
+        options |= _row_options(table, event=event, upper=upper, entry=entry, strata=strata)
         estimate = earlier.update(table, **options)
         results.write(estimate, save, report)
     results.present(estimate, level, as_json=as_json)

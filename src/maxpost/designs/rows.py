@@ -1,6 +1,6 @@
 """Rows of a regression problem: the columns, the response, and whatever else comes with each row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,9 @@ from maxpost.designs.parts import RowChoice, taken_rows
 class Rows:
     """`y` is float64 of shape (rows,) or (rows, classes), or integer codes into the sorted labels.
 
-    It is None in rows to predict. `cluster`, shape (rows, ways), holds codes from 0 that mean the same in every block.
+    It is None in rows to predict. `cluster`, shape (rows, ways), and `strata` hold codes from 0 that mean the same in
+    every block. A censored value lies between `y`, which is finite, and `other_end`: that is `y` itself for an exact
+    value, infinity for one known only to be above `y`, and minus infinity for one known only to be at most `y`.
     """
 
     design: Design
@@ -25,11 +27,17 @@ class Rows:
     trials: Array | None = None
     offset: Array | None = None
     cluster: IntArray | None = None
+    other_end: Array | None = None
+    entry: Array | None = None
+    strata: IntArray | None = None
 
     def take(self, rows: RowChoice) -> Self:
-        columns = self.y, self.weights, self.precision, self.trials, self.offset, self.cluster
+        columns = (getattr(self, name) for name in BESIDE_DESIGN)
         taken: list[Any] = [None if column is None else taken_rows(column, rows) for column in columns]
         return type(self)(self.design.take(rows), *taken)
 
     def copy(self) -> Self:
         return self.take(np.arange(self.design.n_rows))
+
+
+BESIDE_DESIGN = tuple(each.name for each in fields(Rows)[1:])

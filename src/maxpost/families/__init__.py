@@ -3,17 +3,29 @@
 from maxpost.errors import InputError, listed, unknown
 from maxpost.families.adapter import UserFamily
 from maxpost.families.base import RowFamily
+from maxpost.families.censored import LIFETIMES, Tobit
 from maxpost.families.links import LINKS, Link
 from maxpost.families.negative_binomial import NegativeBinomialFamily
 from maxpost.families.own import Family
 from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, PoissonFamily, Tweedie
 from maxpost.families.softmax import Softmax
 
-__all__ = ["FAMILIES", "Binomial", "Family", "RowFamily", "Softmax", "UserFamily", "family_named", "link_for"]
+__all__ = [
+    "FAMILIES",
+    "Binomial",
+    "Family",
+    "Gaussian",
+    "RowFamily",
+    "Softmax",
+    "Tobit",
+    "UserFamily",
+    "family_named",
+    "link_for",
+]
 
 FAMILIES: dict[str, type[RowFamily]] = {
     family.name: family
-    for family in (Gaussian, Binomial, Softmax, PoissonFamily, GammaFamily, NegativeBinomialFamily, Tweedie)
+    for family in (Gaussian, Binomial, Softmax, PoissonFamily, GammaFamily, NegativeBinomialFamily, Tweedie, *LIFETIMES)
 }
 
 

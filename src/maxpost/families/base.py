@@ -31,6 +31,14 @@ def constant(name: str, link: str = "log") -> LinearPredictor:
     return LinearPredictor(name, LINKS[link], ())
 
 
+class Ends(NamedTuple):
+    """What is known of responses that are censored, or were seen only above their `entry`. It is as `Rows` has it."""
+
+    y: Array
+    other_end: Array | None
+    entry: Array | None
+
+
 class Terms(NamedTuple):
     """Each row's loss at dispersion 1, its slopes in the predictors, and two versions of its curvature.
 
@@ -65,6 +73,10 @@ class RowFamily(ABC):
     requirement: ClassVar[str] = ""
     options: ClassVar[tuple[str, ...]] = ()
     """The arguments of `fit` that state its held parameters. One that has a limit is estimated where it is left out."""
+    row_options: ClassVar[tuple[str, ...]] = ()
+    """Which of `event`, `upper`, `entry` and `strata` it takes."""
+    least: ClassVar[float] = -np.inf
+    """The lower end of a censored response that is as good as an open one."""
     has_dispersion: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
     has_precision: ClassVar[bool] = True
@@ -133,7 +145,7 @@ class RowFamily(ABC):
         """
         raise NotImplementedError
 
-    def given(self, strength: Array | None) -> Self:
+    def given(self, strength: Array | None, ends: Ends | None = None) -> Self:
         """For the rows of one block, where the loss needs more of each than its response."""
         return self
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from maxpost.arrays import Array, checked_positive
-from maxpost.families.base import RowFamily, Terms, constant
+from maxpost.families.base import Ends, RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily
 from maxpost.families.links import Link
 from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms
@@ -108,7 +108,7 @@ class FreeTheta(JointFamily, Positive):
     def with_held(self, **values: float) -> RowFamily:
         return PoissonLimit(self.link, np.inf).with_held(**values)
 
-    def given(self, strength: Array | None) -> Self:
+    def given(self, strength: Array | None, ends: Ends | None = None) -> Self:
         return self if strength is None else replace(self, exposure=strength)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.design import Design
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
@@ -122,10 +122,12 @@ class Encoder:
         """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
         feed, matched = self._open(data)
         roles = split_roles(extras, feed, self.constants)
+        known = Levels(self.outcome.strata, "strata") if self.outcome.strata else None
         try:
             for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), roles.given):
                 design, unseen = matched._design(chunk, alone=True)
-                yield Encoded(Rows(design, **chunk.numeric_roles()), chunk.kept, unseen)
+                strata = _codes(chunk, "strata", known) if known and "strata" in chunk.roles else None
+                yield Encoded(Rows(design, strata=strata, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
             raise InputError(feed.describe(error)) from None
 
@@ -202,7 +204,7 @@ class Encoder:
         text = [name for name in text if name not in self.times]
         predictors = [factor.variable for factor in self._factors]
         request = roles.request(predictors, responses, text)
-        is_foreign = roles.offset is not None and "offset" not in self.extra_columns
+        is_foreign = not roles.computed.keys() <= self.extra_columns.keys()
         own = columns_used([*predictors, *responses]) if is_foreign else request.columns
         return request._replace(times={name: self.times.get(name) for name in own if not self.from_matrix})
 
@@ -238,6 +240,7 @@ class Encoder:
                 raise InputError("This model was fitted to X and y, so pass both.")
             y = self.response
         roles = split_roles({"y": self._in_class_order(y), **extras}, feed, self.constants)
+        _check_response_roles(self.outcome.roles, roles.of_response)
         return feed, matched, matched._request(roles, with_response=y is None), roles.given
 
     def _in_class_order(self, y: Any) -> Any:
@@ -254,13 +257,13 @@ class Encoder:
         parts, unseen = self.layout.build(chunk, self.states, alone=alone)
         return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
 
-    def _encode(self, rule: ResponseRule, clusters: Mapping[str, Levels], alone: bool, chunk: Chunk) -> Rows:
-        cluster = np.empty((chunk.n_rows, len(clusters)), np.intp, "F") if clusters else None
-        for way, (role, levels) in enumerate(clusters.items()):
-            if cluster is not None and chunk.n_rows:
-                cluster[:, way] = levels.places(chunk.clusters(role)).take(chunk.clusters(role).codes)
-        y = self.outcome.encode(chunk, self.states, rule)
-        return Rows(self._design(chunk, alone=alone)[0], y, cluster=cluster, **chunk.numeric_roles())
+    def _encode(self, rule: ResponseRule, groupings: Mapping[str, Levels], alone: bool, chunk: Chunk) -> Rows:
+        codes = {role: _codes(chunk, role, levels) for role, levels in groupings.items()}
+        strata = codes.pop("strata", None)
+        cluster = np.array(list(codes.values())).T if codes else None
+        y, other_end = self.outcome.encode(chunk, self.states, rule)
+        design = self._design(chunk, alone=alone)[0]
+        return Rows(design, y, cluster=cluster, other_end=other_end, strata=strata, **chunk.numeric_roles())
 
 
 def encode_all(
@@ -276,14 +279,38 @@ def encode_all(
         try:
             encoder, survey = surveyed(held)
             found = {role: survey.levels.get(role) for role in CLUSTERS}
-            clusters = {role: Levels(ordered_levels(each, role), role) for role, each in found.items() if each}
-            encode = partial(encoder._encode, rule, clusters, held.alone)
+            groupings = {role: Levels(ordered_levels(each, role), role) for role, each in found.items() if each}
+            if strata := survey.levels.get("strata"):
+                groupings["strata"] = _with_new(encoder.outcome.strata or tuple(strata), list(strata))
+            encode = partial(encoder._encode, rule, groupings, held.alone)
             return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:
             held.close()
             raise
     except RowError as error:
         raise InputError(feed.describe(error)) from None
+
+
+def _codes(chunk: Chunk, role: str, levels: Levels) -> IntArray:
+    """−1 for a label that is none of the levels."""
+    if not chunk.n_rows:
+        return np.empty(0, np.intp)
+    return levels.places(chunk.clusters(role)).take(chunk.clusters(role).codes)
+
+
+def _with_new(known: tuple[Any, ...], found: list[Any]) -> Levels:
+    """A fit's strata, and then those that only other rows have."""
+    places = Levels(known, "strata").places(Labels(np.arange(len(found)), found))
+    return Levels((*known, *(found[place] for place in np.flatnonzero(places < 0))), "strata")
+
+
+def _check_response_roles(fitted: Sequence[str], given: Sequence[str]) -> None:
+    """New rows that lacked them would pass for exact, or as seen from the start."""
+    is_censored = "event" in given or "upper" in given
+    for role in fitted:
+        if role not in given and not (is_censored and role in ("event", "upper")):
+            exact = ", or event=1 if none is censored" * (role in ("event", "upper"))
+            raise InputError(f"This model was fitted with {role}=, so new rows need it too. Pass {role}={exact}.")
 
 
 @lru_cache(maxsize=4)

@@ -28,7 +28,7 @@ _ALLOWED = (
 _INSTEAD = {
     "factor": "Write C(…). ",
     "ns": "Write cr(…). ",
-    "Surv": "Censored times are fitted with mp.fit_distribution, a group at a time. ",
+    "Surv": "Give the time as the response, and beside the formula event='status' and a family such as 'cox'. ",
     "offset": "Give it beside the formula, as in offset='log(exposure)'. ",
     **dict.fromkeys(("dayofweek", "day_of_week", "wday"), "Write weekday(…). "),
     **dict.fromkeys(("dayofyear", "yday"), "Write day_of_year(…). "),

@@ -44,7 +44,7 @@ def learn(
 ) -> Learned:
     """Read (formula, table) or (X, y), learn its levels and transforms, and encode it.
 
-    `extras` has weights, precision, trials, offset and cluster: None, a column's name, values or one number.
+    `extras` has the other roles, such as weights: None, a column's name, values or one number.
     `every_level` says, by a categorical term's name, whether it gets a column for every level.
     `lent_levels`, by a variable's name, get columns too, though no row may have them.
     So do all the declared levels of a variable for which `tied_levels` gives labels, even none, and those labels.
@@ -87,6 +87,9 @@ def learn(
             layout = layout.with_cells(*held.chunks.total(partial(layout.cells_in, states)))
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
         outcome = _settled(response, survey, rule, second)
+        if of_response := roles.of_response:
+            strata = survey.levels.get("strata")
+            outcome = outcome._replace(roles=of_response, strata=ordered_levels(strata, "strata") if strata else None)
         encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants)
         _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names):

@@ -17,6 +17,10 @@ from maxpost.tables.chunks import Chunk
 from maxpost.tables.columns import Column, Labels, as_labels
 from maxpost.tables.times import Times
 
+_EVENTS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), 1) | dict.fromkeys(
+    ("0", "0.0", "false", "f", "no", "n"), 0
+)
+
 
 @dataclass(frozen=True)
 class ResponseRule:
@@ -24,12 +28,14 @@ class ResponseRule:
 
     `kind` says when the response is labels. "infer": if it is text, boolean or categorical. "labels": always,
     but a matrix stays numbers. "binary": unless it is numbers from 0 to 1, or comes with trials. "number":
-    never. `invalid` takes numbers and trials, and marks the rows that `requirement` rules out.
+    never. `invalid` takes numbers and trials, and marks the rows that `requirement` rules out. A lower
+    end of `least` is an open one.
     """
 
     kind: Literal["infer", "number", "labels", "binary"]
     invalid: Callable[[Array, Array | None], BoolArray] | None = None
     requirement: str = ""
+    least: float = -np.inf
 
 
 class Response(NamedTuple):
@@ -41,6 +47,10 @@ class Response(NamedTuple):
     classes: tuple[Any, ...] | None = None
     zero_one: bool = False
     """Whether a fit that had to infer its family saw only the numbers 0 and 1."""
+    roles: tuple[str, ...] = ()
+    """Which of `event`, `upper`, `entry` and `strata` came with it."""
+    strata: tuple[Any, ...] | None = None
+    """What the codes in `Rows.strata` stand for."""
 
     def column(self, chunk: Chunk, states: States) -> Column:
         if "y" in chunk.roles:
@@ -61,15 +71,23 @@ class Response(NamedTuple):
             what = f"The number of classes in the response {self.name!r}"
             limits.enforce(classes, limits.CLASSES, what, "If it is a measurement, choose another family.")
 
-    def encode(self, chunk: Chunk, states: States, rule: ResponseRule) -> NDArray[Any]:
+    def encode(self, chunk: Chunk, states: States, rule: ResponseRule) -> tuple[NDArray[Any], Array | None]:
+        """`Rows.y` and `Rows.other_end`."""
+        is_censored = "event" in chunk.roles or "upper" in chunk.roles
         if not chunk.n_rows:
-            return np.empty((0, len(self.classes)) if self.classes else 0, np.intp if self.labels else float)
+            empty = np.empty((0, len(self.classes)) if self.classes else 0, np.intp if self.labels else float)
+            return empty, np.empty(0) if is_censored else None
         column = self.column(chunk, states)
+        if isinstance(column, Times) and column.is_date and (rule.least == 0 or "entry" in chunk.roles):
+            raise InputError(
+                f"The response {self.name!r} holds dates, and not lengths of time. Subtract the date on which time "
+                "starts, as in I(end - start)."
+            )
         column = column.numbers() if isinstance(column, Times) else column
         known = self.labels or self.classes
         if isinstance(column, Labels) or column.ndim == 1:
             if known:
-                return self._codes(chunk, self.labelled(chunk, column), known)
+                return self._codes(chunk, self.labelled(chunk, column), known), None
         elif column.shape[1] != len(known or ()):
             expected = f"{len(known)}, one for each class" if known else "one"
             raise InputError(f"The response has {column.shape[1]} columns, but the model takes {expected}.")
@@ -79,13 +97,37 @@ class Response(NamedTuple):
                 raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial' or 'softmax'.")
             column = column.numbers()
         y = column.astype(float, copy=False)
+        y, other_end = self._ends(chunk, y, rule.least) if y.ndim == 1 else (y, None)
         trials: Any = chunk.roles.get("trials")
         if rule.invalid and (wrong := rule.invalid(y, trials)).any():
             row = np.argwhere(wrong)[0, 0]
             value = f"{y[row]:.15g}" if y.ndim == 1 else f"[{listed(y[row].tolist())}]"
             value += "" if trials is None else f" of {trials[row]:.15g} trials"
             raise chunk.fault(f"The response {self.name!r} is {value}", row, f". {rule.requirement}")
-        return y
+        return y, other_end
+
+    def _ends(self, chunk: Chunk, lower: Array, least: float) -> tuple[Array, Array | None]:
+        roles: dict[str, Any] = chunk.roles
+        upper = np.where(_events(chunk), lower, np.inf) if "event" in roles else roles.get("upper", lower)
+
+        def refuse(wrong: BoolArray, values: Array, fault: str, others: Array, remedy: str) -> None:
+            if wrong.any():
+                found = f"The response {self.name!r} is {values[(row := wrong.argmax())]:.15g}"
+                raise chunk.fault(found, row, f", {fault} {others[row]:.15g}. {remedy}")
+
+        if "upper" in roles:
+            refuse(upper < lower, lower, "above its upper end of", upper, "Correct the row, or swap the two columns.")
+            lower = np.where((lower == least) & (lower < upper) & (upper < np.inf), -np.inf, lower)
+        if (entry := roles.get("entry")) is not None:
+            is_open = lower == -np.inf
+            remedy = "Measure both from the same origin, and correct or leave out such rows."
+            refuse(~is_open & (lower < entry), lower, "before its entry at", entry, remedy)
+            refuse(is_open & (upper <= entry), upper, "at most, but its entry is at", entry, remedy)
+            lower = np.where(is_open & (entry > least), entry, lower) if is_open.any() else lower
+        if "upper" not in roles:
+            return lower, upper if "event" in roles else None
+        is_open = lower == -np.inf
+        return np.where(is_open, upper, lower), np.where(is_open, lower, upper)
 
     def _codes(self, chunk: Chunk, column: Labels, known: tuple[Any, ...]) -> NDArray[Any]:
         codes = Levels(known, f"The response {self.name!r}").places(column).take(column.codes)
@@ -93,3 +135,20 @@ class Response(NamedTuple):
             found = f"The response {self.name!r} is {column.levels[column.codes[codes.argmin()]]!r}"
             raise chunk.fault(found, codes.argmin(), f", but the model's classes are {listed(known)}.")
         return codes
+
+
+def _events(chunk: Chunk) -> BoolArray:
+    column = chunk.roles["event"]
+    if isinstance(column, np.ndarray) and ((events := column == 1) | (column == 0)).all():
+        return np.asarray(events)
+    column = as_labels(column)
+    meanings = np.array([_EVENTS.get(str(level).strip().lower(), -1) for level in column.levels]).take(column.codes)
+    if meanings.min() < 0:
+        found = column.levels[column.codes[meanings.argmin()]]
+        example = "status == 'dead'" if isinstance(found, str) else "status == 2"
+        raise chunk.fault(
+            f"event is {found!r}",
+            meanings.argmin(),
+            f', but must be true or false, 1 or 0, or yes or no. Name the event, as in event="{example}".',
+        )
+    return np.asarray(meanings == 1)

@@ -14,10 +14,10 @@ from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, pa
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
 from maxpost.formula.survey import transforms_in
-from maxpost.tables.chunks import CLUSTERS
+from maxpost.tables.chunks import CLUSTERS, NUMERIC, OF_RESPONSE
 from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
 
-_ROLES = {"weights", "precision", "trials", "offset", *CLUSTERS}
+_ROLES = {*NUMERIC, *OF_RESPONSE, *CLUSTERS}
 
 
 def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
@@ -30,6 +30,8 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
             "variables": [_variable_to_dict(variable) for variable in outcome.variables],
             "labels": outcome.labels and list(outcome.labels),
             "classes": outcome.classes and list(outcome.classes),
+            "roles": list(outcome.roles),
+            "strata": outcome.strata and list(outcome.strata),
         },
         "extra_columns": dict(encoder.extra_columns),
         "transforms": {
@@ -75,7 +77,10 @@ def _encoder(state: Any) -> Encoder:
         tuple(_variable(variable, constants) for variable in _typed(saved["variables"], list)),
         _levels(saved["labels"]),
         _levels(saved["classes"]),
+        roles=tuple(_typed(saved.get("roles", []), list)),
+        strata=_levels(saved.get("strata")),
     )
+    _require(set(outcome.roles) <= set(OF_RESPONSE), "the response has an unknown role")
     outcome.check_count(len(outcome.labels or outcome.classes or ()))
     variables = list(outcome.variables)
     layout: Layout | int

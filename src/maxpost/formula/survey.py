@@ -17,7 +17,7 @@ from maxpost.formula.levels import Levels
 from maxpost.formula.quantiles import Lesson, Question
 from maxpost.formula.responses import Response
 from maxpost.formula.transforms import State
-from maxpost.tables.chunks import CLUSTERS, Chunk
+from maxpost.tables.chunks import GROUPINGS, Chunk
 from maxpost.tables.columns import Column, Labels
 from maxpost.tables.times import OWN_OFFSETS, Times, TimeType
 
@@ -34,7 +34,7 @@ class Survey:
     blank: tuple[str, ...]
     weighted: bool
     levels: dict[Any, dict[Any, None] | None] = field(default_factory=dict)
-    """By a variable's place, "y" and the clusters' roles: the values used, or None for numbers."""
+    """By a variable's place, "y" and the groupings' roles: the values used, or None for numbers."""
     y_width: int = 0
     y_beyond_one: bool = False
     y_zero_one: bool = True
@@ -129,7 +129,7 @@ def _survey_chunk(
                 survey.add_levels(place, labels(variable.expression, chunk, states))
             if not variable.as_category and isinstance(column, Labels) and column.kind == "text":
                 survey.plain_text |= {place}
-    survey.levels |= {role: chunk.clusters(role).used() for role in CLUSTERS if role in chunk.roles}
+    survey.levels |= {role: chunk.clusters(role).used() for role in GROUPINGS if role in chunk.roles}
     if response is not None:
         y = response.column(chunk, states)
         survey.levels["y"] = None

@@ -4,14 +4,18 @@ For z = (y − location) / scale, derivatives are in m, the location in units of
 Exact and one-sided rows have `Shape.density`, `above` and `below`, with `in_location_and_scale`.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from operator import iadd
+from typing import Self
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.laws.shapes import LAPLACE, Expansion, Shape
 from maxpost.laws.tails import log_between
 
+KINDS = ("exact", "above", "below", "between")
 # An interval with less than this share of its tail counts as its width times the density at its middle.
 _NARROW, _NARROW_AT_KINK = 1e-5, 1e-8
 _WIDEST_NARROW = 1e-3
@@ -52,3 +56,67 @@ def between(shape: Shape, z: Array, widths: Array) -> list[Array]:
 def worst_cancellation(shape: Shape) -> float:
     """The most that `between` loses in a difference of tails, in units of the last digit."""
     return 1 / (_NARROW_AT_KINK if shape is LAPLACE else _NARROW)
+
+
+@dataclass(frozen=True, eq=False)
+class CensoredRows:
+    """Rows of all kinds, each with a location and a scale of its own. Values are on the scale of the shape.
+
+    Attributes:
+        values: The exact value, the only finite end, or the lower one.
+        exact: 1 for such a row, and else 0.
+        kinds: The places of the rows that are `"exact"`, `"above"` their value, `"below"` it, or `"between"` two.
+        widths: Of the last.
+        log_stretch: What an exact row's log-density loses in the units of the response.
+        late: The places of the rows that were seen only above their `entries`.
+    """
+
+    values: Array
+    exact: Array
+    kinds: Mapping[str, IntArray]
+    widths: Array
+    log_stretch: Array | float
+    late: IntArray
+    entries: Array
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, y: Array, other_end: Array | None, entry: Array | None, *, is_logged: bool) -> Self:
+        """`other_end` is `y` for an exact value, and infinite where it is open."""
+        other_end = y if other_end is None else other_end
+        exact, is_open = other_end == y, np.isinf(other_end)
+        masks = exact, other_end == np.inf, other_end == -np.inf, ~(exact | is_open)
+        kinds = {kind: np.flatnonzero(mask) for kind, mask in zip(KINDS, masks, strict=True)}
+        lower = y[kinds["between"]]
+        widths = other_end[kinds["between"]] - lower
+        entry = np.empty(0) if entry is None else entry
+        late = np.flatnonzero(entry > (0 if is_logged else -np.inf))
+        if not is_logged:
+            return cls(y, 1.0 * exact, kinds, widths, 0.0, late, entry[late])
+        logs = np.log(y)
+        return cls(logs, 1.0 * exact, kinds, np.log1p(widths / lower), logs * exact, late, np.log(entry[late]))
+
+    def terms(self, shape: Shape, location: Array, log_scale: Array) -> list[Array]:
+        """Each row's log-probability or log-density, as the six arrays. `log_scale` may be one number for all."""
+        unit = np.broadcast_to(np.exp(-log_scale), location.shape)
+        z = (self.values - location) * unit
+        terms = in_location_and_scale(self._expansion(shape, z), z)
+        terms[0] = terms[0] - (self.exact * log_scale + self.log_stretch)
+        terms[2] -= self.exact
+        if len(rows := self.kinds["between"]):
+            widths = self.widths * unit[rows]
+            for term, own in zip(terms, between(shape, np.array([z[rows], z[rows] + widths]), widths), strict=True):
+                term[rows] = own
+        if len(rows := self.late):
+            z = (self.entries - location[rows]) * unit[rows]
+            for term, own in zip(terms, in_location_and_scale(shape.above(z), z), strict=True):
+                term[rows] -= own
+        return terms
+
+    def _expansion(self, shape: Shape, z: Array) -> Expansion:
+        """Of the rows with one value."""
+        value, first, second = np.zeros((3, len(z)))
+        for kind, formula in (("exact", shape.density), ("above", shape.above), ("below", shape.below)):
+            if len(rows := self.kinds[kind]):
+                value[rows], first[rows], second[rows] = formula(z[rows])
+        return value, first, second

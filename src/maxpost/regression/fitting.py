@@ -35,6 +35,10 @@ def fit(
     precision: Any = None,
     trials: Any = None,
     offset: Any = None,
+    event: Any = None,
+    upper: Any = None,
+    entry: Any = None,
+    strata: Any = None,
     intercept: bool = True,
     dispersion: float | None = None,
     theta: float | None = None,
@@ -49,7 +53,7 @@ def fit(
     Args:
         X: A formula; or an array, sparse matrix, Dask array or table with a column for each predictor.
         y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
-            Otherwise the response.
+            Otherwise the response, which may be an `mp.Censored`.
         family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial`, `tweedie`, or a `Family`.
             Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
             is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
@@ -61,6 +65,11 @@ def fit(
         precision: Divides each row's variance, and adds no rows.
         trials: The number of trials behind each binomial count of successes.
         offset: Added to the linear predictor, such as the logarithm of an exposure: `"log(years)"`.
+        event: False, 0 or "no" where the response is only a lower bound. Like the next three and `offset`, it may
+            also be an expression, such as `"status == 2"`.
+        upper: The value lies in (response, upper]. A gap in either is an open end, and equal ends are an exact value.
+        entry: The row could not have been seen with a response below this.
+        strata: The sets of rows that each have a baseline of their own.
         intercept: Whether to add one.
         dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
@@ -76,6 +85,7 @@ def fit(
     choice, parsed = FamilyChoice(family, link, dispersion, theta, power).following(prior), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
+    extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None)
     lent, every_level = (

@@ -83,6 +83,10 @@ def path(
     precision: Any = None,
     trials: Any = None,
     offset: Any = None,
+    event: Any = None,
+    upper: Any = None,
+    entry: Any = None,
+    strata: Any = None,
     intercept: bool = True,
     dispersion: float | None = None,
     theta: float | None = None,
@@ -103,6 +107,7 @@ def path(
         raise InputError(f"ratio must lie between 0 and 1, such as 0.01; got {ratio!r}.")
     choice = FamilyChoice(family, link, dispersion, theta, power)
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
+    extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     parsed = parse_prior(_with_unit_scales(prior))
     learned = learn(
         X, y, intercept=intercept, extras=extras, rule=choice.rule(trials is not None), every_level=lambda _: False

@@ -1,7 +1,7 @@
 """What is asked of a table, and what comes back: some of its rows, read and checked."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,14 @@ from maxpost.tables.times import TimeType
 
 CLUSTERS = ("cluster", "second cluster")
 """The roles of the ways in which rows are clustered."""
-LABELLED = ("y", *CLUSTERS)
-"""The roles that need not hold numbers."""
+GROUPINGS = (*CLUSTERS, "strata")
+"""The roles whose values only tell rows apart."""
+NUMERIC = ("weights", "precision", "trials", "offset", "entry")
+"""The roles that reach a fit as they were read."""
+OF_RESPONSE = ("event", "upper", "entry", "strata")
+"""The roles without which a response would mean something else."""
+OPEN_ENDS = {"y": -np.inf, "upper": np.inf}
+"""Where a response has an upper end, what a gap in each of the two stands for."""
 
 
 class RowError(InputError):
@@ -34,13 +40,13 @@ class RowError(InputError):
 
 
 class ChunkRequest(NamedTuple):
-    """What to read from a table. A role is "y", "weights", "precision", "trials", "offset" or a cluster."""
+    """What to read from a table. A role is "y", or an argument of a fit that has a value for each row."""
 
     columns: tuple[str, ...]
     named: Mapping[str, str]
     """The column that plays each role, for the roles that were given by name."""
-    offset: Callable[["Chunk"], Array] | None
-    """An offset that was given as a function of columns, such as `log(exposure)`."""
+    computed: Mapping[str, Callable[["Chunk"], Column]]
+    """The roles that were given as a function of columns, such as `log(exposure)`."""
     responses: Collection[str]
     """The columns that are a response as they stand."""
     categories: Collection[str]
@@ -55,6 +61,10 @@ class ChunkRequest(NamedTuple):
     """What each of a fitted model's columns held: None for anything but dates or durations."""
     in_order: bool = False
     """Whether the caller will match its results to the input's rows by position."""
+    ends: Mapping[str, Collection[str]] = {}
+    """For each of `OPEN_ENDS`, if the response has two, the columns that it comes from."""
+    needed: Collection[str] = ()
+    """Those of them in which a gap is no open end, since they also serve something else."""
 
     @property
     def names(self) -> list[str]:
@@ -83,12 +93,22 @@ class Chunk:
         return weights  # type: ignore[no-any-return]
 
     def numeric_roles(self) -> dict[str, Any]:
-        return {role: values for role, values in self.roles.items() if role not in LABELLED}
+        return {role: values for role, values in self.roles.items() if role in NUMERIC}
 
     def clusters(self, role: str) -> Labels:
         if role not in self.labelled:
             self.labelled[role] = as_labels(self.roles[role])
         return self.labelled[role]
+
+    def only(self, chosen: BoolArray) -> "Chunk":
+        """Those of the rows kept. A fault in one still names its place in the input."""
+        rows, kept = np.flatnonzero(chosen), chosen
+        if self.kept is not None:
+            kept = self.kept.copy()
+            kept[self.kept] = chosen
+        columns, roles = ({name: column[rows] for name, column in own.items()} for own in (self.columns, self.roles))
+        matrix = self.matrix and self.matrix.take(rows)
+        return replace(self, n_rows=len(rows), columns=columns, roles=roles, matrix=matrix, kept=kept, labelled={})
 
     def fault(self, before: str, row: Any, after: str) -> RowError:
         """The error "`before` in row N`after`", for a row counted among those kept."""

@@ -153,7 +153,7 @@ def derivatives_at(freed: RowFamily, beta: Array, values: Array, batch: Batch) -
 
 
 def freed_terms(freed: RowFamily, beta: Array, values: Iterable[float], batch: Batch) -> Iterator[Terms]:
-    family, eta = freed.given(batch.responses.strength), np.atleast_2d(batch.predictor(beta))
+    family, eta = freed.given(batch.responses.strength, batch.responses.ends), np.atleast_2d(batch.predictor(beta))
     return (family.terms(batch.responses.y, np.vstack([eta, np.full(eta.shape[1], value)])) for value in values)
 
 

@@ -11,7 +11,7 @@ from maxpost.designs.block import Block
 from maxpost.designs.parts import Ones
 from maxpost.designs.rows import Rows
 from maxpost.families import RowFamily
-from maxpost.families.base import Terms
+from maxpost.families.base import Ends, Terms
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.factors import Factor, row_covariances
@@ -52,6 +52,10 @@ class Responses:
         strength = _product(rows.precision, trials)
         return cls(rows, y, trials, rows.weights, strength, _product(rows.weights, strength))
 
+    @property
+    def ends(self) -> Ends:
+        return Ends(self.y, self.rows.other_end, self.rows.entry)
+
     def weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
 
@@ -77,7 +81,8 @@ class Batch:
     @classmethod
     def of(cls, rows: Rows, family: RowFamily, basis: Basis) -> Self:
         responses = Responses.of(rows, family)
-        return cls(family.given(responses.strength), responses, basis.block(responses.rows.design), basis.coordinates)
+        family = family.given(responses.strength, responses.ends if family.row_options else None)
+        return cls(family, responses, basis.block(responses.rows.design), basis.coordinates)
 
     def only(self, columns: IntArray) -> Self:
         return replace(self, block=self.block.select(columns), coordinates=self.coordinates.only(columns))

@@ -1,7 +1,7 @@
 """The user's arguments, checked, and their prior laid over the model's coefficients."""
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_positive
-from maxpost.errors import InputError, unknown
+from maxpost.errors import InputError, listed, unknown
 from maxpost.families import (
     FAMILIES,
     Binomial,
     Family,
+    Gaussian,
     RowFamily,
     Softmax,
+    Tobit,
     UserFamily,
     family_named,
     link_for,
@@ -78,6 +80,8 @@ class FamilyChoice:
 
     def resolved(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
+        kind = Tobit if kind is Gaussian and encoder.outcome.roles else kind
+        refuse_row_options(kind if self.family else RowFamily, encoder.outcome.roles)
         labels = class_labels(encoder)
         options = {"theta": self.theta, "power": self.power}
         for name, value in options.items():
@@ -113,11 +117,24 @@ class FamilyChoice:
 
 
 def response_rule(family: type[RowFamily]) -> ResponseRule:
-    return ResponseRule(family.response_kind, family.invalid, family.requirement)
+    return ResponseRule(family.response_kind, family.invalid, family.requirement, family.least)
 
 
 def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
     return (Softmax if y.ndim == 2 else RowFamily).invalid(y, trials)
+
+
+def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
+    """A plain `RowFamily` stands for a family that was left out: these options never imply one."""
+    for role in roles:
+        if role not in kind.row_options:
+            takers = listed(
+                (each.name for each in (*FAMILIES.values(), Tobit) if role in each.row_options), len(FAMILIES)
+            )
+            given = "upper=, like an mp.Censored," if role == "upper" else f"{role}="
+            if kind is RowFamily:
+                raise InputError(f"{given} needs a family. Pass one of {takers} as family=.")
+            raise InputError(f"{given} belongs to the families {takers}. Leave it out, or change the family.")
 
 
 def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:

@@ -14,12 +14,13 @@ from maxpost.designs.block import Block
 from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
 from maxpost.families import UserFamily
+from maxpost.formula.requests import is_censored
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.model.specification import plan_prior
+from maxpost.regression.model.specification import plan_prior, refuse_row_options
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import RowAllowance, Spread, Variances
@@ -118,12 +119,17 @@ class RegressionEstimate(RegressionRecord):
         precision: Any = None,
         trials: Any = None,
         offset: Any = None,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+        strata: Any = None,
     ) -> float:
         """The cross-entropy on other data, in nats per row or trial: `score(table)` or `score(X, y)`.
 
         Columns that the fit took by name, such as its trials, are taken from the table again; weights, if there.
         """
         extras = self._extras(precision=precision, trials=trials, offset=offset)
+        extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
         return score(self, X, y, extras | self._where_present(X, weights=weights))
 
     def update(
@@ -135,12 +141,18 @@ class RegressionEstimate(RegressionRecord):
         precision: Any = None,
         trials: Any = None,
         offset: Any = None,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+        strata: Any = None,
     ) -> RegressionEstimate:
         """A fit of new rows whose prior is this posterior's normal approximation, intercept included.
 
         The transforms, the dispersion, theta and any automatic scales stay as they are.
         """
-        return update(self, X, y, self._extras(weights=weights, precision=precision, trials=trials, offset=offset))
+        extras = self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
+        extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
+        return update(self, X, y, extras)
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
         covariance, critical = self._uncertainty("An interval"), self._critical(level)
@@ -266,6 +278,16 @@ class RegressionEstimate(RegressionRecord):
         if given.get("precision") is not None and isinstance(self._predictor.family, UserFamily):
             raise InputError("precision= belongs to the built-in families. Leave it out.")
         return extras
+
+    def _response_extras(self, y: Any, **given: Any) -> dict[str, Any]:
+        """The fit's own columns again, but for its censoring where the new rows state theirs."""
+        stated = {role: value for role, value in given.items() if value is not None}
+        roles = [*stated, "upper"] if is_censored(y) else list(stated)
+        refuse_row_options(type(self._predictor.family), roles)
+        named = {role: name for role, name in self._predictor.encoder.extra_columns.items() if role in given}
+        if "event" in roles or "upper" in roles:
+            named = {role: name for role, name in named.items() if role not in ("event", "upper")}
+        return named | stated
 
     def _where_present(self, table: Any, **given: Any) -> dict[str, Any]:
         """What is not given comes from the fit's own column, if the table has it."""
