@@ -14,7 +14,6 @@ from own_families import CONSTANTS, LAWS, Counts, Normal, QuickNormal, Shares, S
 from scipy import optimize, sparse, special, stats
 
 import maxpost as mp
-from maxpost.families import UserFamily
 from maxpost.regression.model.strategy import Forced, forcing
 from maxpost.tables.feeds import files
 
@@ -356,12 +355,6 @@ def test_more_columns_than_rows_need_a_prior_on_the_scale(kind):
     np.testing.assert_allclose(fit.params, ridge.params, atol=1e-7)
 
 
-def with_columns(monkeypatch, **columns):
-    """What a formula for the sd would do: name each predictor's columns."""
-    plain = UserFamily.of
-    monkeypatch.setattr(UserFamily, "of", lambda law: plain(law).with_columns(**columns))
-
-
 def spread_table(n=400):
     table = table_for(Normal, n)
     return table.assign(y=1 + table.x + np.exp(table.z - 5 - table.x / 2) * np.random.default_rng(1).normal(size=n))
@@ -370,11 +363,10 @@ def spread_table(n=400):
 @pytest.mark.parametrize("kind", [Normal, QuickNormal])
 @pytest.mark.parametrize("forced", [None, Forced("product"), Forced(sample=0.5)], ids=str)
 @pytest.mark.parametrize("sd", [None, 0.05])
-def test_a_log_sd_that_depends_on_columns(monkeypatch, kind, forced, sd):
+def test_a_log_sd_that_depends_on_columns(kind, forced, sd):
     table = spread_table()
-    with_columns(monkeypatch, mean=(0, 1, 3), sd=(0, 1, 2))
     with forcing(forced):
-        fit = mp.fit("y ~ x + z + o", table, family=kind(), prior=sd and {"sd:x": mp.Normal(0, sd)})
+        fit = mp.fit("y ~ x + o", table, family=kind(), scale="~ x + z", prior=sd and {"scale:x": mp.Normal(0, sd)})
 
     def law(b):
         return stats.norm(b[0] + b[1] * table.x + b[2] * table.o, np.exp(b[3] + b[4] * table.x + b[5] * table.z))
@@ -382,7 +374,7 @@ def test_a_log_sd_that_depends_on_columns(monkeypatch, kind, forced, sd):
     values, covariance = by_scipy(
         lambda b: -law(b).logpdf(table.y), [1, 1, 0, -5, 0, 1], lambda b: (b[4] / (sd or np.inf)) ** 2 / 2
     )
-    assert list(fit.params.index) == ["Intercept", "x", "o", "sd:Intercept", "sd:x", "sd:z"]
+    assert list(fit.params.index) == ["Intercept", "x", "o", "scale:Intercept", "scale:x", "scale:z"]
     assert_is(fit, values, covariance, rtol=2e-3 if forced else 1e-4)
     assert fit.score(table) == pytest.approx(-law(values).logpdf(table.y).mean(), rel=1e-4)
     np.testing.assert_allclose(fit.predict(table), law(values).mean(), atol=1e-4)
@@ -390,20 +382,13 @@ def test_a_log_sd_that_depends_on_columns(monkeypatch, kind, forced, sd):
     assert 0.92 < table.y.between(limits.lower, limits.upper).mean() < 0.98
 
 
-def test_columns_are_aliased_within_a_predictor_only(monkeypatch):
+def test_columns_are_aliased_within_a_predictor_only():
     table = spread_table()
-    with_columns(monkeypatch, mean=(0, 1), sd=(0, 1, 2))
-    expected = mp.fit("y ~ x + z", table, family=Normal())
-    monkeypatch.undo()
-    with_columns(monkeypatch, mean=(0, 1), sd=(0, 2, 3, 4))
+    expected = mp.fit("y ~ x", table, family=Normal(), scale="~ x + z")
     with pytest.warns(mp.FitWarning, match="NaN"):
-        fit = mp.fit("y ~ x + twin + z + again", table.assign(twin=table.x, again=table.z), family=Normal())
-    assert fit.aliased == ["sd:again"]
+        fit = mp.fit("y ~ x", table.assign(twin=table.x, again=table.z), family=Normal(), scale="~ twin + z + again")
+    assert fit.aliased == ["scale:again"]
     np.testing.assert_allclose(fit.params.dropna(), expected.params, rtol=1e-6)
-    monkeypatch.undo()
-    with_columns(monkeypatch, mean=(0, 1, 2), sd=(0, 2))
-    with pytest.raises(mp.InputError, match="'twin'"):
-        mp.fit("y ~ x + twin", table.assign(twin=table.x), family=Normal())
 
 
 class Skewed(mp.Family):

@@ -45,6 +45,10 @@ def _one_of(names: tuple[str, ...], remark: str) -> Any:
     return Option(metavar="NAME", help=f"{', '.join(names)}. {remark}", autocompletion=lambda: list(names))
 
 
+def _further(meaning: str) -> Any:
+    return Option(metavar="FORMULA", help=f'Such as "~ x", for {meaning}.')
+
+
 def fit(
     data: "File",
     formula: Annotated[str, Argument(metavar="FORMULA", help='Such as "y ~ x + log(z) + group", in quotes.')],
@@ -62,6 +66,9 @@ def fit(
     upper: Upper = None,
     entry: Entry = None,
     strata: Strata = None,
+    zero: Annotated[str | None, _further("the logit of a structural zero")] = None,
+    hurdle: Annotated[str | None, _further("the logit of any zero")] = None,
+    scale: Annotated[str | None, _further("the log of the sd, theta, phi or dispersion")] = None,
     cluster: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by it. Twice, or a,b, for two ways.")
     ] = None,
@@ -91,6 +98,7 @@ def fit(
     options: dict[str, Any] = {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
     options |= {"cov": None if cov.lower() == "none" else cov}
     options |= {"dispersion": dispersion, "theta": theta, "power": power}
+    options |= {"zero": zero, "hurdle": hurdle, "scale": scale}
     with progress("Fitting"), ExitStack() as connections:
         if scheduler is None:
             table: Any = _opened(data)

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant
 from maxpost.families.links import Scale
+
+FAR = 40.0
+"""On a log or logit scale, this is as good as infinite: the inverse of its exponential is lost in the rounding of 1."""
+
+
+def delegated(name: str) -> Any:
+    """For a family that is built on another, its `base`: the attribute of that name is the other's."""
+    return property(lambda self: getattr(self.base, name))
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,12 @@ class JointFamily(RowFamily):
         fixed = tuple(each for each in self.fixed if each[0] != name)
         start = self.start and (*self.start, float(np.log(self.held[name])))
         return replace(self, parameters=(*self.parameters, constant(name)), fixed=fixed, start=start)
+
+    @property
+    def far_ends(self) -> Mapping[int, float]:
+        """By place, for each predictor with columns at whose end the law is a simpler one: a value as good as that."""
+        ends = {place: self.limits.get(each.name) for place, each in enumerate(self.parameters) if each.columns != ()}
+        return {place: FAR for place, end in ends.items() if end == np.inf}
 
     def with_columns(self, **columns: tuple[int, ...] | None) -> Self:
         """With the predictors of these names on these of the design's columns."""

@@ -9,11 +9,13 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.design import Design
+from maxpost.designs.parts import StoredPart
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.formula.evaluation import States, labels
 from maxpost.formula.expressions import Name, column_variable, columns_used
+from maxpost.formula.further import Submodel, prefixed
 from maxpost.formula.layout import CodedTerm, GroupedTerm, Layout, Term, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
@@ -58,6 +60,8 @@ class Encoder:
     """The columns that held dates or durations."""
     constants: tuple[str, ...] = ()
     """The names, such as pi, that stand for a number, since the fit's table had no such column."""
+    submodels: tuple[Submodel, ...] = ()
+    """Empty, or the mean's formula and then the further ones. `intercept` then says whether any of them has one."""
     from_matrix: bool = False
     """The layout was made up to read a table for a fit to a matrix, which kept no record of its columns' types."""
 
@@ -69,7 +73,25 @@ class Encoder:
     @property
     def n_fixed(self) -> int:
         """The number of columns before those of the grouped terms."""
+        return self._n_own + sum(len(each.repeats) for each in self.submodels)
+
+    @property
+    def _n_own(self) -> int:
+        """Without those that further formulas repeat of a plain matrix."""
         return self.intercept + (self.layout if isinstance(self.layout, int) else self.layout.width)
+
+    @cached_property
+    def columns_by_submodel(self) -> tuple[tuple[int, ...], ...]:
+        owned = {each.predictor: [0] * each.intercept for each in self.submodels}
+        if isinstance(self.layout, int):
+            owned[""] += range(self.intercept, start := self._n_own)
+            for each in self.submodels:
+                owned[each.predictor] += range(start, start := start + len(each.repeats))
+        else:
+            coded = (*self.layout.coded_terms, *self.layout.coded_groups)
+            for term, own in zip((*self.terms, *self.groups), coded, strict=True):
+                owned[self.layout.predictor_of(own.factors)] += term.columns
+        return tuple(map(tuple, owned.values()))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -91,7 +113,8 @@ class Encoder:
     @cached_property
     def fixed_names(self) -> tuple[str, ...]:
         if isinstance(self.layout, int):
-            return _numbered(self.layout, self.intercept)
+            repeated = (prefixed(each.predictor, f"x{place}") for each in self.submodels for place in each.repeats)
+            return _numbered(self.layout, self.intercept) + tuple(repeated)
         return self.layout.names(self.intercept)
 
     @cached_property
@@ -216,9 +239,9 @@ class Encoder:
         feed = open_feed(data, needs_names=self.formula is not None)
         if feed.names is not None and isinstance(self.layout, Layout):
             return feed, self
-        if any(factor.levels for factor in self._factors):
+        if any(factor.levels or factor.variable.predictor for factor in self._factors):
             raise InputError(f"The new data must be a table with the columns {listed(self.columns)}.")
-        width = self.n_columns - self.intercept
+        width = self._n_own - self.intercept
         if feed.names is None and feed.width == 1 < width and np.shape(data) == (width,):
             feed = open_feed([data])
         if feed.names is not None:
@@ -252,9 +275,13 @@ class Encoder:
 
     def _design(self, chunk: Chunk, *, alone: bool) -> tuple[Design, dict[str, Array]]:
         if chunk.matrix is not None:
-            return Design(chunk.n_rows, (chunk.matrix,) if self.layout else (), self.intercept), {}
-        assert isinstance(self.layout, Layout)
-        parts, unseen = self.layout.build(chunk, self.states, alone=alone)
+            parts: list[StoredPart] = [chunk.matrix] if self.layout else []
+            unseen: dict[str, Array] = {}
+        else:
+            assert isinstance(self.layout, Layout)
+            parts, unseen = self.layout.build(chunk, self.states, alone=alone)
+        for repeats in (each.repeats for each in self.submodels if each.repeats):
+            parts += Design(chunk.n_rows, tuple(parts), False).select(np.array(repeats)).parts
         return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
 
     def _encode(self, rule: ResponseRule, groupings: Mapping[str, Levels], alone: bool, chunk: Chunk) -> Rows:

@@ -83,6 +83,8 @@ class Variable:
     as_category: bool = False
     order: tuple[Any, ...] | None = None
     reference: Any = None
+    predictor: str = ""
+    """Whose formula it is in, if not the mean's."""
 
 
 def column_variable(name: str) -> Variable:

@@ -17,6 +17,7 @@ from maxpost.formula.cells import Cells
 from maxpost.formula.coding import Coding
 from maxpost.formula.evaluation import States, labels, numbers
 from maxpost.formula.expressions import Transformed, Variable
+from maxpost.formula.further import prefixed
 from maxpost.formula.joining import joined
 from maxpost.formula.levels import Levels
 from maxpost.formula.parsing import Product
@@ -157,7 +158,10 @@ class Layout:
         return sum(self._computed_width(coding) for term in self.coded_terms for coding in term.codings)
 
     def name_of(self, term: Product) -> str:
-        return ":".join(self.factors[place].variable.name for place in term)
+        return prefixed(self.predictor_of(term), ":".join(self.factors[place].variable.name for place in term))
+
+    def predictor_of(self, term: Product) -> str:
+        return self.factors[term[0]].variable.predictor
 
     def terms(self, intercept: bool) -> tuple[Term, ...]:
         terms, start = [], int(intercept)
@@ -176,7 +180,8 @@ class Layout:
             blocks: list[range] = []
             for bar in group.bars:
                 first = len(effects)
-                effects += self._before(bar).names(bar.intercept)
+                prefix = prefixed(self.predictor_of(group.factors), "")
+                effects += (effect.removeprefix(prefix) for effect in self._before(bar).names(bar.intercept))
                 size = max(len(effects) - first, 1) if bar.correlated else 1
                 blocks += (range(at, at + size) for at in range(first, len(effects), size))
             if not effects:
@@ -223,7 +228,8 @@ class Layout:
                 run = self.factors[first[0]].names(first[1])
                 for place, reduced in others:
                     run = [f"{start}:{end}" for end in self.factors[place].names(reduced) for start in run]
-                names += run
+                predictor = self.predictor_of(term.factors)
+                names += [prefixed(predictor, name) for name in run] if predictor else run
         if len(set(names)) < len(names):
             repeated = Counter(names).most_common(1)[0][0]
             raise InputError(f"Two coefficients would both be named {repeated!r}. Rename that column.")

@@ -11,6 +11,7 @@ from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
 from maxpost.formula.encoder import Encoder, Learned, encode_all
 from maxpost.formula.expressions import constants_beside, written
+from maxpost.formula.further import Submodel, beside_matrix, with_further
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.parsing import Formula, formula_of_columns, parse_formula
@@ -38,6 +39,7 @@ def learn(
     intercept: bool,
     extras: Mapping[str, object],
     rule: ResponseRule,
+    further: Mapping[str, object] | None = None,
     every_level: Callable[[str], bool],
     lent_levels: Mapping[str, tuple[Any, ...]] | None = None,
     tied_levels: Callable[[str], tuple[str, ...] | None] = lambda _: None,
@@ -45,6 +47,7 @@ def learn(
     """Read (formula, table) or (X, y), learn its levels and transforms, and encode it.
 
     `extras` has the other roles, such as weights: None, a column's name, values or one number.
+    `further` has the formulas of other predictors than the mean's, by their option.
     `every_level` says, by a categorical term's name, whether it gets a column for every level.
     `lent_levels`, by a variable's name, get columns too, though no row may have them.
     So do all the declared levels of a variable for which `tied_levels` gives labels, even none, and those labels.
@@ -69,7 +72,13 @@ def learn(
             formula = formula_of_columns(name for name in feed.names_as_in(reserved) if name not in reserved)
         name = roles.named.get("y") or getattr(second, "name", None)
         response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
-    intercept = bool(intercept) and formula.intercept
+    submodels = [Submodel("mean", text, bool(intercept) and formula.intercept)]
+    if further and feed.names is None:
+        submodels += beside_matrix(further, feed.width)
+    elif further:
+        formula, others = with_further(formula, further, tuple(feed.names or ()), reserved)
+        submodels += others
+    intercepts = {each.predictor: each.intercept for each in submodels}
     variables = formula.responses + formula.variables
 
     def surveyed(held: Held) -> tuple[Encoder, Survey]:
@@ -82,7 +91,7 @@ def learn(
             survey.add_unused(place, (lent_levels or {}).get(variable.name, ()))
             if survey.levels[place] and (labels := tied_levels(variable.name)) is not None:
                 survey.add_declared(place, variable.name, variable.order or labels)
-        layout = feed.width if feed.names is None else _layout(formula, survey, intercept, every_level)
+        layout = feed.width if feed.names is None else _layout(formula, survey, intercepts, every_level)
         if isinstance(layout, Layout) and any(len(bar.grouping) > 1 for bar in formula.bars):
             layout = layout.with_cells(*held.chunks.total(partial(layout.cells_in, states)))
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
@@ -90,10 +99,14 @@ def learn(
         if of_response := roles.of_response:
             strata = survey.levels.get("strata")
             outcome = outcome._replace(roles=of_response, strata=ordered_levels(strata, "strata") if strata else None)
-        encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants)
+        intercept, several = any(intercepts.values()), tuple(submodels) if further else ()
+        encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants, several)
         _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names):
             raise InputError("The model has no coefficients. Add a column or an intercept.")
+        for each, columns in zip(several, encoder.columns_by_submodel if several else (), strict=True):
+            if not columns:
+                raise InputError(f"The {each.option} formula has no coefficients. Add a column or an intercept.")
         return encoder, survey
 
     return encode_all(feed, roles.request(formula.variables, formula.responses), roles.given, rule, surveyed)
@@ -106,7 +119,9 @@ def _is_formula(first: Any, second: Any) -> bool:
     return "~" in first or not (isinstance(second, str | list | np.ndarray) or is_series(second))
 
 
-def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Callable[[str], bool]) -> Layout:
+def _layout(
+    formula: Formula, survey: Survey, intercepts: Mapping[str, bool], every_level: Callable[[str], bool]
+) -> Layout:
     factors = []
     for place, variable in enumerate(formula.variables):
         found = survey.levels[place]
@@ -130,7 +145,10 @@ def _layout(formula: Formula, survey: Survey, intercept: bool, every_level: Call
             rows = np.inf if survey.weighted else survey.n_rows
             warn_of_values_as_text(variable, levels, term[0] in survey.plain_text, rows)
     spans = [factor.spans_intercept for factor in factors]
-    codings = choose_codings(formula.terms, spans, in_full, intercept)
+    codings = []
+    for predictor, intercept in intercepts.items():
+        own = [place for place, term in enumerate(formula.terms) if naming.predictor_of(term) == predictor]
+        codings += choose_codings([formula.terms[at] for at in own], spans, [in_full[at] for at in own], intercept)
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)), _groups(formula, spans))
 
 

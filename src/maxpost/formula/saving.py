@@ -11,6 +11,7 @@ from maxpost.formula import limits
 from maxpost.formula.cells import Cells
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, parse_variable
+from maxpost.formula.further import PREDICTORS, Submodel
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
 from maxpost.formula.survey import transforms_in
@@ -40,10 +41,12 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
     }
     state |= {"times": {name: held._asdict() | {"offsets": list(held.offsets)} for name, held in encoder.times.items()}}
     state |= {"constants": list(encoder.constants)}
+    state |= {"submodels": [each._asdict() | {"repeats": list(each.repeats)} for each in encoder.submodels]}
     if isinstance(layout, int):
         return state | {"width": layout}
     factors = [
-        _variable_to_dict(factor.variable) | {"levels": factor.levels and list(factor.levels)}
+        _variable_to_dict(factor.variable)
+        | {"levels": factor.levels and list(factor.levels), "predictor": factor.variable.predictor}
         for factor in layout.factors
     ]
     terms, groups = list(map(_term_to_dict, layout.coded_terms)), list(map(_group_to_dict, layout.coded_groups))
@@ -107,7 +110,28 @@ def _encoder(state: Any) -> Encoder:
     _require(extra_columns.keys() <= _ROLES, "an extra column has an unknown role")
     formula = _typed(state["formula"], str, type(None))
     times = {name: _time_type(held) for name, held in state.get("times", {}).items()}
-    return Encoder(_typed(state["intercept"], bool), outcome, layout, formula, extra_columns, states, times, constants)
+    intercept, submodels = _typed(state["intercept"], bool), _submodels(state)
+    predictors = {"", *(each.predictor for each in submodels)}
+    _require(all(each.predictor in predictors for each in variables), "a factor belongs to no formula")
+    encoder = Encoder(intercept, outcome, layout, formula, extra_columns, states, times, constants, submodels)
+    _require(not submodels or all(encoder.columns_by_submodel), "a formula has no columns")
+    return encoder
+
+
+def _submodels(state: Any) -> tuple[Submodel, ...]:
+    submodels = []
+    for saved in _typed(state.get("submodels", []), list):
+        repeats = [_typed(column, int) for column in saved["repeats"]]
+        is_inside = all(0 <= column < state.get("width", 0) for column in repeats)
+        _require(is_inside and repeats == sorted(set(repeats)), "a formula repeats unknown columns")
+        text, intercept = _typed(saved["formula"], str, type(None)), _typed(saved["intercept"], bool)
+        submodels.append(Submodel(saved["option"], text, intercept, tuple(repeats)))
+    if submodels:
+        predictors = [each.predictor for each in submodels]
+        in_order = [each for each in dict.fromkeys(PREDICTORS.values()) if each in predictors or not each]
+        _require(len(predictors) > 1 and predictors == in_order, "the formulas are out of order")
+        _require(any(each.intercept for each in submodels) == state["intercept"], "the intercepts disagree")
+    return tuple(submodels)
 
 
 def _time_type(saved: Any) -> TimeType:
@@ -136,6 +160,7 @@ def _variable(saved: Any, constants: tuple[str, ...]) -> Variable:
 
 def _factor(saved: Any, constants: tuple[str, ...], is_grouping: bool) -> TermFactor:
     variable, levels = _variable(saved, constants), _levels(saved["levels"])
+    variable = replace(variable, predictor=_typed(saved.get("predictor", ""), str))
     if is_grouping:
         _require(bool(levels), f"{variable.name} has no levels")
         variable = replace(variable, as_category=True)

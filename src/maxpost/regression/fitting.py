@@ -9,6 +9,7 @@ from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.hyper.fitted import fit_stated
+from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import (
     FamilyChoice,
@@ -39,6 +40,9 @@ def fit(
     upper: Any = None,
     entry: Any = None,
     strata: Any = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
+    scale: str | None = None,
     intercept: bool = True,
     dispersion: float | None = None,
     theta: float | None = None,
@@ -70,7 +74,10 @@ def fit(
         upper: The value lies in (response, upper]. A gap in either is an open end, and equal ends are an exact value.
         entry: The row could not have been seen with a response below this.
         strata: The sets of rows that each have a baseline of their own.
-        intercept: Whether to add one.
+        zero: A formula such as `"~ x"` for the logit of a structural zero, beside those that the counts have by chance.
+        hurdle: A formula for the logit of any zero. The other rows follow the family, given that they are not 0.
+        scale: A formula for the logarithm of the sd, or of the family's theta, phi or dispersion.
+        intercept: Whether to add one to the mean's formula.
         dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
         power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
@@ -87,7 +94,7 @@ def fit(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
-    rule = choice.rule(trials is not None)
+    rule = choice.rule(trials is not None, hurdle is not None)
     lent, every_level = (
         levels_to_lend(prior) if isinstance(prior, RegressionEstimate) else None,
         is_pooled(parsed, inherited),
@@ -98,6 +105,7 @@ def fit(
         intercept=intercept,
         extras=extras,
         rule=rule,
+        further=further_formulas(zero, hurdle, scale),
         every_level=every_level,
         lent_levels=lent,
         tied_levels=tied_levels(parsed),

@@ -18,6 +18,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.hyper.dispersion import estimate_hyperparameters
 from maxpost.regression.hyper.fitted import first_posterior, fit_stated
+from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.posterior import Posterior, Preconditioner
@@ -87,6 +88,9 @@ def path(
     upper: Any = None,
     entry: Any = None,
     strata: Any = None,
+    zero: str | None = None,
+    hurdle: str | None = None,
+    scale: str | None = None,
     intercept: bool = True,
     dispersion: float | None = None,
     theta: float | None = None,
@@ -109,9 +113,8 @@ def path(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     parsed = parse_prior(_with_unit_scales(prior))
-    learned = learn(
-        X, y, intercept=intercept, extras=extras, rule=choice.rule(trials is not None), every_level=lambda _: False
-    )
+    rule, further = choice.rule(trials is not None, hurdle is not None), further_formulas(zero, hurdle, scale)
+    learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, further=further, every_level=lambda _: False)
     with working_on(learned):
         likelihood, noise = choice.resolved(learned.encoder, extras)
         plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)

@@ -37,6 +37,8 @@ class Overdispersion(NamedTuple):
 def can_be_overdispersed(solution: Solution) -> bool:
     """A row of one trial has no variance but that which its mean gives it."""
     family, totals = solution.problem.family, solution.problem.totals
+    if family.has_full_curvature:
+        return False
     return family.name == "poisson" or (family.has_trials and totals.outcomes > totals.n)
 
 

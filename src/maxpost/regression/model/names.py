@@ -11,6 +11,7 @@ from maxpost.designs.sources import Source
 from maxpost.errors import InputError
 from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoder
+from maxpost.formula.further import prefixed
 from maxpost.regression.model.coefficients import Coefficients
 
 
@@ -24,16 +25,17 @@ def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
     if not family.shape:
         return encoder.names
     prefixes = ["", *(f"{each.name}:" for each in predictors[1:])]
+    prefixes[: len(encoder.submodels)] = (prefixed(each.predictor, "") for each in encoder.submodels)
     if family.has_classes:
         prefixes = [f"{label}:" for label in class_labels(encoder)[-len(predictors) :]]
     names: list[str] = []
     for prefix, (name, link, columns) in zip(prefixes, predictors, strict=True):
-        own = encoder.names if columns is None else [encoder.names[column] for column in columns]
-        names += (
-            [name if link.name == "identity" else f"{link.name}({name})"]
-            if columns == ()
-            else [prefix + each for each in own]
-        )
+        if columns == ():
+            names.append(name if link.name == "identity" else f"{link.name}({name})")
+        elif columns is None:
+            names += (prefix + each for each in encoder.names)
+        else:  # the columns are this predictor's own, and named so, but for the intercept
+            names += (prefix * (column < encoder.intercept) + encoder.names[column] for column in columns)
     return tuple(names)
 
 

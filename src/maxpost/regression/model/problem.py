@@ -74,9 +74,12 @@ class Problem:
         glimpse = glimpse_of(source, encoder.n_columns)
         layout = Coefficients.of(family, glimpse.skeleton.n_columns)
         basis = Basis(layout)
-        # Each predictor needs the intercept, to take up the centres of its columns.
-        if glimpse.centre is not None and all(own is None or own[0] == 0 for own in layout.columns):
-            basis = Basis.centred(glimpse.centre, glimpse.spread, layout)
+        if glimpse.centre is not None:
+            centre = glimpse.centre.copy()
+            for own in layout.columns:
+                if own is not None and own[0]:  # it has no intercept to take up the centres of its columns
+                    centre[own] = 0
+            basis = Basis.centred(centre, glimpse.spread, layout)
         problem = cls(source, encoder, family, basis, totals, glimpse)
         if not isinstance(family, JointFamily):
             return problem

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from maxpost.families import (
     family_named,
     link_for,
 )
+from maxpost.families.zeros import HURDLE_REQUIREMENT, invalid_unless_zero, without_zeros
 from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import Assignment, assign
@@ -31,6 +32,7 @@ from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
 from maxpost.priors.terms import Jeffreys, PenaltyTerm
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.further import extended
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.tables.chunks import CLUSTERS
 from maxpost.tables.containers import is_single
@@ -64,14 +66,18 @@ class FamilyChoice:
         if self.family is not None or getattr(earlier, "kind", None) != "regression":
             return self
         power = earlier.power if self.power is None else self.power
-        if isinstance(own := earlier._predictor.family, UserFamily):
+        if isinstance(own := without_zeros(earlier._predictor.family), UserFamily):
             return replace(self, family=own.law)
         return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
 
     def name(self, resolved: RowFamily) -> str:
         return self.family if isinstance(self.family, str) else resolved.name
 
-    def rule(self, has_trials: bool) -> ResponseRule:
+    def rule(self, has_trials: bool, has_hurdle: bool = False) -> ResponseRule:
+        if has_hurdle and self.family is not None:
+            rule = self.rule(has_trials)
+            assert rule.invalid is not None
+            return replace(rule, invalid=partial(invalid_unless_zero, rule.invalid), requirement=HURDLE_REQUIREMENT)
         if self.family is None:
             return (
                 response_rule(Binomial) if has_trials else ResponseRule("infer", _invalid_matrix, Softmax.requirement)
@@ -79,6 +85,17 @@ class FamilyChoice:
         return response_rule(family_named(self.family))
 
     def resolved(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
+        family, noise = self._of_mean(encoder, extras)
+        if not encoder.submodels:
+            return family, noise
+        option = encoder.submodels[1].option
+        if noise.dispersion is not None:
+            raise InputError(f"Beside {option}= the dispersion is estimated with the coefficients. Leave it out.")
+        family = extended(family, encoder, noise.estimated)
+        return family, Noise(None, tuple(name for name in noise.estimated if name in family.held))
+
+    def _of_mean(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
+        """The family as it is without further formulas."""
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         kind = Tobit if kind is Gaussian and encoder.outcome.roles else kind
         refuse_row_options(kind if self.family else RowFamily, encoder.outcome.roles)
@@ -116,7 +133,7 @@ class FamilyChoice:
         return "binomial" if has_trials or (encoder.outcome.zero_one and may_be_binomial) else "gaussian"
 
 
-def response_rule(family: type[RowFamily]) -> ResponseRule:
+def response_rule(family: type[RowFamily] | RowFamily) -> ResponseRule:
     return ResponseRule(family.response_kind, family.invalid, family.requirement, family.least)
 
 
@@ -242,8 +259,8 @@ def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignm
     layout = Coefficients.of(family, len(encoder.names))
     groups: list[dict[str, list[int]]] = []
     if isinstance(prior, dict):
-        # A bare name is that column or term in every class, but in the mean's predictor alone.
-        places = layout.table(np.arange(layout.size), -1)[: None if family.has_classes else 1]
+        # A bare name is that column or term in every class.
+        places = layout.table(np.arange(layout.size), -1)
         if family.has_classes:
             groups.append(dict(zip(encoder.names, places.T.tolist(), strict=True)))
         cells = ((term.name, places[:, term.columns].ravel()) for term in encoder.terms)
@@ -260,8 +277,9 @@ def _on_contrasts(key: Key, prior: SinglePrior, encoder: Encoder) -> SinglePrior
     if not isinstance(prior, PenaltyMatrix) or not isinstance(encoder.layout, Layout) or not prior.ignores_shifts:
         return prior
     widths = {term.name: len(term.columns) for term in encoder.terms}
-    for factor in encoder.layout.factors:
-        if factor.variable.name == key and factor.width(False) == prior.size == widths.get(factor.variable.name, 0) + 1:
+    for place, factor in enumerate(encoder.layout.factors):
+        name = encoder.layout.name_of((place,))
+        if name == key and factor.width(False) == prior.size == widths.get(name, 0) + 1:
             return prior.without(factor.reference, factor.names(False)[factor.reference])
     return prior
 

@@ -44,7 +44,7 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     family, encoder = predictor.family, predictor.encoder
     if dispersion == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
-    learned = encoder.rows(data, y, extras, response_rule(type(family)))
+    learned = encoder.rows(data, y, extras, response_rule(family))
     with working_on(learned):
         basis = Basis(predictor.layout)
         batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))
@@ -69,7 +69,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
     predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
     names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
     penalty = Penalty.of(assign(prior, names), len(names))
-    learned = encoder.rows(data, y, extras, response_rule(type(family)))
+    learned = encoder.rows(data, y, extras, response_rule(family))
     with working_on(learned):
         if unknowable := _count_unknowable(predictor, learned.source):
             raise InputError(
