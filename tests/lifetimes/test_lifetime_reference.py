@@ -19,3 +19,6 @@ def test_every_entry(case):
     assert len(fit.params) == len(expect["coef"])
     assert fit.auxiliary.estimate["sigma"] == pytest.approx(expect["sigma"], rel=rtol)
     assert fit.loglik == pytest.approx(expect["loglik"], rel=rtol)
+    rows = data.iloc[case["rows"]]
+    fitted = fit.predict(rows) if case["family"] == "gaussian" else fit.quantile(rows, [0.5]).estimate
+    assert list(fitted) == pytest.approx(expect["fitted"], rel=rtol)

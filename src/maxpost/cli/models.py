@@ -121,6 +121,12 @@ def predict(
         Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."),
     ] = None,
     kind: Annotated[str, _one_of(_KINDS, "What the interval covers.")] = "mean",
+    quantile: Annotated[
+        list[float] | None, Option(metavar="P", help="Give this quantile, such as 0.5, and not the mean. Repeatable.")
+    ] = None,
+    survival: Annotated[
+        list[float] | None, Option(metavar="T", help="Give the chance to outlast T, and not the mean. Repeatable.")
+    ] = None,
     level: Level = 0.95,
     precision: Precision = None,
     trials: Trials = None,
@@ -140,9 +146,10 @@ def predict(
     Examples:
       maxpost predict mass.json new.csv
       maxpost predict mass.json new.xlsx --kind observation --level 0.9 -o predicted.xlsx
+      maxpost predict pumps.json new.csv --quantile 0.5 --survival 1000 --survival 5000
     """
     from maxpost.cli.passing import input_rows
-    from maxpost.cli.predictions import beside_input, meaning
+    from maxpost.cli.predictions import beside_input, curves, meaning
     from maxpost.cli.writers import choose_writer, write_rows
 
     require_level(level)
@@ -153,9 +160,15 @@ def predict(
         table = _opened(data)
         writer = choose_writer(output, table.file, as_json=as_json, verbatim=verbatim)
         options = _row_options(table, precision=precision, trials=trials, offset=offset)
-        options |= {"level": level, "kind": kind} if _gives_intervals(estimate, kind) else {"level": None}
-        cells = input_rows(table.file, typed=writer.is_typed)
-        rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate))
+        cells, has_limits = input_rows(table.file, typed=writer.is_typed), _gives_intervals(estimate, kind)
+        if quantile or survival:
+            if kind == "observation" or precision or trials:
+                raise InputError("--quantile and --survival take no --kind observation, --precision or --trials.")
+            points = {"quantile": quantile, "survival": survival}
+            rows = beside_input(cells, curves(estimate, table, points, level, has_limits, options), None)
+        else:
+            options |= {"level": level, "kind": kind} if has_limits else {"level": None}
+            rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate))
         deliver = write_rows(rows, writer, output)
     deliver()
 

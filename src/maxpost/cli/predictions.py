@@ -1,13 +1,15 @@
 """Predictions beside the rows that they are for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from maxpost.errors import InputError, warn
+from maxpost.regression.result.curves import LIMITS, Question
 
 
 def meaning(estimate: Any) -> str | None:
@@ -18,6 +20,18 @@ def meaning(estimate: Any) -> str | None:
         return f"P({response.name})" if is_share else f"P({response.name}={estimate.classes[-1]})"
     is_computed = any(variable.is_code for variable in response.variables)
     return f"predicted {response.name}" if is_computed and not estimate.classes else None
+
+
+def curves(
+    estimate: Any, table: Any, points: Mapping[Any, Any], level: float, has_limits: bool, options: Mapping[str, Any]
+) -> Iterator[pd.DataFrame]:
+    """Columns such as `quantile 0.5:estimate`, for the `points` of each kind of question."""
+    questions = [Question.of(kind, own) for kind, own in points.items() if own]
+    limits = LIMITS if has_limits else LIMITS[:1]
+    names = [f"{kind} {point:.15g}:{limit}" for kind, own in questions for point in own for limit in limits]
+    for chunks in zip(*(estimate._curves(table, each, level, **options) for each in questions), strict=True):
+        found = np.hstack(chunks)[: len(limits)]
+        yield pd.DataFrame(found.T.reshape(found.shape[-1], len(names)), columns=names)
 
 
 def beside_input(

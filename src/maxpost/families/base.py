@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtr
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.families.links import LINKS, Link, Scale
 
 # A five-point difference over this step errs by about 1e-12, from its truncation and its rounding alike.
 _DIFFERENCE_STEP = 1e-3
+# Beyond this normal score a probability is 1 to the last digit.
+_LARGEST_SCORE, _SCORE_ERROR = 8.0, 1e-11
 
 
 class LinearPredictor(NamedTuple):
@@ -286,8 +289,22 @@ class RowFamily(ABC):
         """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        """The probability of a response of at most `y`, in a family that `has_quantiles`."""
-        raise NotImplementedError
+        """The probability of a response of at most `y`, in a family that `has_quantiles`. Unless a subclass has a
+        formula, it is found by bisection among the quantiles.
+        """
+        score, step = np.zeros(len(y)), _LARGEST_SCORE / 2
+        while step > _SCORE_ERROR:
+            score += np.where(self.outcome(score, eta, dispersion) <= y, step, -step)
+            step /= 2
+        return np.where(np.abs(score) > _LARGEST_SCORE - 4 * _SCORE_ERROR, score > 0, ndtr(score))
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        """The probability of a response above `y`."""
+        return 1 - self.cdf(y, eta, dispersion)
+
+    def outcome(self, score: Array, eta: Array, dispersion: Array | float) -> Array:
+        """`quantile`, from the predictors."""
+        return self.quantile(score, self.mean(eta), dispersion + np.zeros(len(score)))
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         """The outcome at each normal score, for means inside the family's range. Classes have none."""

@@ -40,10 +40,7 @@ class CensoredFamily(JointFamily):
         return False
 
     def _log_sigma(self, eta: Array) -> Array:
-        """One number, unless it has columns."""
-        if len(eta) == 1:
-            return np.asarray(np.log(self.held["sigma"]))
-        return np.asarray(eta[1, :1] if self.parameters[1].columns == () else eta[1])
+        return np.asarray(eta[1] if len(eta) > 1 else np.log([self.held["sigma"]]))
 
     def _location(self, eta: Array) -> Array:
         return self.link.jet(eta[0], self.scale).value
@@ -74,6 +71,9 @@ class CensoredFamily(JointFamily):
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(np.exp(self.standard.logcdf(self.standardised(y, eta))))
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(np.exp(self.standard.logsf(self.standardised(y, eta))))
 
     def standardised(self, y: Array, eta: Array) -> Array:
         own = np.log(np.maximum(y, 0)) if self.scale == "log" else y

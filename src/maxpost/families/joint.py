@@ -115,6 +115,9 @@ class JointFamily(RowFamily):
         """The response's quantile at each normal score."""
         raise NotImplementedError
 
+    def outcome(self, score: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self.outcome_at(score, eta)
+
     def terms(self, y: Array, eta: Array) -> Terms:
         if not eta.shape[1]:
             return Terms(eta[0], eta, *np.zeros((2, len(eta), *eta.shape)))

@@ -21,6 +21,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.specification import plan_prior, refuse_row_options
+from maxpost.regression.result.curves import LIMITS, Curves, Question
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import RowAllowance, Spread, Variances
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from maxpost.formula.encoder import Encoder
     from maxpost.report.records import Description, Panel
 
-_LIMITS = ("estimate", "lower", "upper")
 # In rows times levels: about a minute.
 _AFFORDABLE_PROFILES = 5_000_000
 
@@ -102,13 +102,29 @@ class RegressionEstimate(RegressionRecord):
         if kind == "observation" and not self._predictor.family.has_quantiles:
             raise InputError(f"An observation's interval needs a quantile method in {self.family}. Or use kind='mean'.")
         spread = None if level is None else self._spread(level, kind == "observation")
-        headings = pd.Index(_LIMITS[: 1 if level is None else 3])
+        headings = pd.Index(LIMITS[: 1 if level is None else 3])
         if kind == "observation":
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.has_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
         for chunk in self._chunks(new, spread, offset=offset, trials=trials, precision=precision):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
+
+    def quantile(self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None) -> pd.DataFrame:
+        """The response below which a share `p` of rows like each new one lie, such as 0.5 for the median lifetime.
+
+        The table has `estimate`, `lower` and `upper`, and is indexed by row and then by probability.
+        """
+        question = Question.of("quantile", p)
+        return question.table(self._curves(new, question, level, offset=offset), new)
+
+    def survival(self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None) -> pd.DataFrame:
+        """The probability that each new row's response is above each of `times`, in the response's units.
+
+        The table has `estimate`, `lower` and `upper`, and is indexed by row and then by time.
+        """
+        question = Question.of("survival", times)
+        return question.table(self._curves(new, question, level, offset=offset), new)
 
     def score(
         self,
@@ -153,6 +169,14 @@ class RegressionEstimate(RegressionRecord):
         extras = self._extras(weights=weights, precision=precision, trials=trials, offset=offset)
         extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
         return update(self, X, y, extras)
+
+    def _curves(self, new: Any, question: Question, level: float, *, offset: Any = None) -> Iterator[Array]:
+        """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
+        family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
+        curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
+        spread = None if self._covariance is None else self._spread(level, False)
+        for chunk in self._chunks(new, spread, curves, offset=offset):
+            yield chunk if spread else np.vstack([chunk, np.full((2, *chunk.shape[1:]), np.nan)])
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
         covariance, critical = self._uncertainty("An interval"), self._critical(level)
@@ -262,9 +286,11 @@ class RegressionEstimate(RegressionRecord):
     def _penalty(self) -> Penalty:
         return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family).penalty
 
-    def _chunks(self, new: Any, spread: Spread | None, *, offset: Any, **others: Any) -> Iterator[Array]:
+    def _chunks(
+        self, new: Any, spread: Spread | None, curves: Curves | None = None, *, offset: Any, **others: Any
+    ) -> Iterator[Array]:
         extras = {"offset": self._extras(offset=offset, **others)["offset"], **others}
-        return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread)
+        return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
 
     def _extras(self, **given: Any) -> dict[str, Any]:
         named = self._predictor.encoder.extra_columns

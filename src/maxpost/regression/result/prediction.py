@@ -21,6 +21,7 @@ from maxpost.regression.inference.variances import predictor_covariances, predic
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
+from maxpost.regression.result.curves import Curves, Doubt
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 from maxpost.threads import map_threads
@@ -114,21 +115,26 @@ class Predictor:
     def layout(self) -> Coefficients:
         return Coefficients.of(self.family, self.encoder.n_columns)
 
-    def chunks(self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None) -> Iterator[Array]:
-        """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows)."""
+    def chunks(
+        self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None, curves: Curves | None = None
+    ) -> Iterator[Array]:
+        """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows). With `curves`, the
+        same of each of their points.
+        """
         unknowable = outside = first_row = 0
+        width = self.layout.n_predictors ** (1 if spread is None else 2) * (curves.width if curves else 1)
         for encoded in self.encoder.chunks(new, extras):
-            blocks = split(encoded.rows, classes=self.layout.n_predictors ** (1 if spread is None else 2))
+            blocks = split(encoded.rows, classes=width)
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
             unseen = self._unseen_variance(encoded)
             jobs = [
                 (rows, unseen[start : start + rows.design.n_rows]) for rows, start in zip(blocks, edges, strict=False)
             ]
-            results, doubts = zip(*map_threads(partial(self._predicted, values, spread), jobs), strict=True)
+            results, doubts = zip(*map_threads(partial(self._predicted, values, spread, curves), jobs), strict=True)
             result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)
             if not np.isfinite(result[0]).all() or doubtful.any():
                 refuse_non_finite(encoded.rows.design, self.encoder, first_row)
-            if not self.family.is_convex:
+            if not self.family.is_convex and not curves:
                 outside += int(np.count_nonzero(self.family.invalid(result[0], None)))
             result[..., doubtful], unknowable = np.nan, unknowable + int(doubtful.sum())
             if encoded.kept is not None:
@@ -168,7 +174,9 @@ class Predictor:
         return with_offset(self.family, self.layout.predictors(block, values), rows.offset)
 
     @np.errstate(all="ignore")
-    def _predicted(self, values: Array, spread: Spread | None, job: tuple[Rows, Array]) -> tuple[Array, BoolArray]:
+    def _predicted(
+        self, values: Array, spread: Spread | None, curves: Curves | None, job: tuple[Rows, Array]
+    ) -> tuple[Array, BoolArray]:
         (rows, unseen), family = job, self.family
         block = Block.gather(rows.design)
         eta = self._predictor(values, block, rows)
@@ -176,7 +184,7 @@ class Predictor:
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
         mean = family.mean(eta)
         if spread is None:
-            return mean[None], doubtful
+            return curves(eta, None) if curves else mean[None], doubtful
         variances = spread.variances(block) + np.eye(self.layout.n_predictors)[..., None] * unseen
         critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
         if spread.dispersion is not None and not family.has_classes:
@@ -188,6 +196,8 @@ class Predictor:
             etas = (
                 [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
             )
+            if curves:
+                return curves(eta, Doubt(etas, variances, critical)), doubtful
             if family.has_classes:
                 around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
             else:
