@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _FAMILIES: tuple[str, ...] = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
 _FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
-_KINDS = ("mean", "observation", "none")
+_KINDS = ("mean", "observation", "none", "zero", "base", "scale")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
 
 
@@ -120,7 +120,7 @@ def predict(
         str | None,
         Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."),
     ] = None,
-    kind: Annotated[str, _one_of(_KINDS, "What the interval covers.")] = "mean",
+    kind: Annotated[str, _one_of(_KINDS, "What the interval covers. The last three are parts of a model.")] = "mean",
     quantile: Annotated[
         list[float] | None, Option(metavar="P", help="Give this quantile, such as 0.5, and not the mean. Repeatable.")
     ] = None,
@@ -162,13 +162,13 @@ def predict(
         options = _row_options(table, precision=precision, trials=trials, offset=offset)
         cells, has_limits = input_rows(table.file, typed=writer.is_typed), _gives_intervals(estimate, kind)
         if quantile or survival:
-            if kind == "observation" or precision or trials:
-                raise InputError("--quantile and --survival take no --kind observation, --precision or --trials.")
+            if kind not in ("mean", "none") or precision or trials:
+                raise InputError(f"--quantile and --survival take no --kind {kind}, --precision or --trials.")
             points = {"quantile": quantile, "survival": survival}
             rows = beside_input(cells, curves(estimate, table, points, level, has_limits, options), None)
         else:
-            options |= {"level": level, "kind": kind} if has_limits else {"level": None}
-            rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate))
+            options |= {"level": level if has_limits else None, "kind": "mean" if kind == "none" else kind}
+            rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate, kind))
         deliver = write_rows(rows, writer, output)
     deliver()
 

@@ -10,11 +10,14 @@ import pyarrow as pa
 
 from maxpost.errors import InputError, warn
 from maxpost.regression.result.curves import LIMITS, Question
+from maxpost.regression.result.prediction import PARTS
 
 
-def meaning(estimate: Any) -> str | None:
+def meaning(estimate: Any, kind: str) -> str | None:
     """What `estimate` stands for, where a reader could not take it for the response's own column."""
     response = estimate._predictor.encoder.outcome
+    if kind in PARTS:
+        return f"{kind} part of {response.name}"
     if estimate.family == "binomial":
         is_share = "trials" in estimate._predictor.encoder.extra_columns
         return f"P({response.name})" if is_share else f"P({response.name}={estimate.classes[-1]})"

@@ -31,6 +31,13 @@ class Rows:
     entry: Array | None = None
     strata: IntArray | None = None
 
+    @property
+    def strength(self) -> Array | None:
+        """Each row's precision times its trials; None where it is 1 throughout."""
+        if self.precision is None or self.trials is None:
+            return self.trials if self.precision is None else self.precision
+        return self.precision * self.trials
+
     def take(self, rows: RowChoice) -> Self:
         columns = (getattr(self, name) for name in BESIDE_DESIGN)
         taken: list[Any] = [None if column is None else taken_rows(column, rows) for column in columns]

@@ -138,8 +138,17 @@ class FreeTheta(JointFamily, Positive):
         return np.asarray(np.array(terms) / -self.exposure)
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        theta = self.parameters[1].link.mean(eta[1])
-        return densities.negative_binomial_logpdf(y / dispersion, theta / dispersion, self.mean(eta) / dispersion)
+        return self._by_row(eta).log_probability(y, eta[0], dispersion)
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self._by_row(eta).cdf(y, eta[0], dispersion)
+
+    def outcome_at(self, score: Array, eta: Array) -> Array:
+        return self._by_row(eta).outcome(score, eta[0], 1 / self.exposure)
+
+    def _by_row(self, eta: Array) -> RowFamily:
+        """With each row's theta held."""
+        return NegativeBinomialFamily(self.link, np.exp(eta[1]))  # type: ignore[arg-type]
 
 
 def _log_ratio(own: Array, other: Array, excess: Array, logit: Array) -> Array:

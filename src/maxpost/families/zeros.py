@@ -71,13 +71,13 @@ class WithZeros(JointFamily):
     def is_discrete(self, y: Array) -> bool | BoolArray:
         return self.base.is_discrete(y) | (y == 0)
 
-    def _of_base(self, eta: Array) -> Array:
+    def of_base(self, eta: Array) -> Array:
         """The base law's predictors."""
         return np.delete(eta, 1, axis=0) if self.base.shape else eta[0]
 
     def _base_terms(self, y: Array, eta: Array) -> Terms:
         """With axes for the predictors, also where there is one."""
-        loss, slope, _, curvature = self.base.terms(y, self._of_base(eta))
+        loss, slope, _, curvature = self.base.terms(y, self.of_base(eta))
         if not self.base.shape:
             slope, curvature = slope[None], curvature[None, None]
         return Terms(loss, slope, curvature, curvature)
@@ -100,38 +100,20 @@ class WithZeros(JointFamily):
         share: Array = expit(-eta[1])
         return share
 
-    def _log_share_slopes(self, eta: Array) -> Array:
-        slopes = np.zeros(eta.shape)
-        slopes[1] = -expit(eta[1])
-        return slopes
-
     def mean(self, eta: Array) -> Array:
-        return self._share(eta) * self.base.mean(self._of_base(eta))
+        return self._share(eta) * self.base.mean(self.of_base(eta))
 
-    def linked_mean(self, eta: Array) -> tuple[Array, Array]:
-        of_base, base_slopes = self.base.linked_mean(self._of_base(eta))
-        (base_mean, stretch, _), share = self.link.jet(of_base, "mean"), self._share(eta)
-        slopes = share * (base_mean * self._log_share_slopes(eta) + stretch * np.insert(base_slopes, 1, 0, axis=0))
-        linked = self.link.of_mean(share * base_mean)
-        return linked, slopes / self.link.jet(linked, "mean").first
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        above = np.where((y > 0) | has_zeros(self.base), self.base.survival(y, self.of_base(eta), dispersion), 1)
+        return np.where(y < 0, 1, self._share(eta) * above)
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        above = 1 - self.base.cdf(y, self._of_base(eta), dispersion)
-        return np.where(y < 0, 0, 1 - self._share(eta) * np.where(self._can_have(y), above, 1))
+        return 1 - self.survival(y, eta, dispersion)
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
-        above, own = ndtr(-score) / self._share(eta), self._of_base(eta)
         is_zero = ndtr(score) <= expit(eta[1])
-        score = np.where(is_zero, 0, -ndtri(above))
-        if isinstance(self.base, JointFamily):
-            outcomes = self.base.outcome_at(score, own)
-        else:
-            outcomes = self.base.quantile(score, self.base.mean(own), np.ones(len(score)) / self.strength)
-        return np.where(is_zero, 0, outcomes)
-
-    def _can_have(self, y: Array) -> BoolArray:
-        """Which responses the base law is asked about."""
-        return (y != 0) | has_zeros(self.base)
+        own = np.where(is_zero, 0, -ndtri(ndtr(-score) / self._share(eta)))
+        return np.where(is_zero, 0, self.base.outcome(own, self.of_base(eta), 1 / self.strength))
 
     def started(self, y: Array, weights: Array, offset: Array) -> Self:
         """The base law starts from the rows above 0."""
@@ -153,11 +135,11 @@ class WithZeros(JointFamily):
     def sideways(self, y: Array, eta: Array) -> Array:
         if not isinstance(self.base, JointFamily):
             return super().sideways(y, eta)
-        return np.insert(self.base.sideways(_stand_ins(y), self._of_base(eta)), 0, 0, axis=1)
+        return np.insert(self.base.sideways(_stand_ins(y), self.of_base(eta)), 0, 0, axis=1)
 
     def verify(self, y: Array, eta: Array) -> None:
-        if isinstance(self.base, JointFamily) and (rows := self._can_have(y)).any():
-            self.base.verify(y[rows], self._of_base(eta)[:, rows])
+        if isinstance(self.base, JointFamily) and (rows := (y > 0) | has_zeros(self.base)).any():
+            self.base.verify(y[rows], self.of_base(eta)[:, rows])
 
 
 @dataclass(frozen=True)
@@ -188,7 +170,7 @@ class ZeroInflated(WithZeros):
         return self._joined(base, own_loss, own_slope, own_curvature - doubt, cross)
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        of_base = log_expit(-eta[1]) + self.base.log_probability(y, self._of_base(eta), dispersion)
+        of_base = log_expit(-eta[1]) + self.base.log_probability(y, self.of_base(eta), dispersion)
         return np.where(y == 0, np.logaddexp(log_expit(eta[1]), of_base), of_base)
 
     def sideways(self, y: Array, eta: Array) -> Array:
@@ -223,25 +205,18 @@ class Hurdle(WithZeros):
         return self._joined(Terms(loss, slope, curvature, curvature), *logistic_terms(is_zero, eta[1]))
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        of_base = self.base.log_probability(_stand_ins(y), self._of_base(eta), dispersion)
+        of_base = self.base.log_probability(_stand_ins(y), self.of_base(eta), dispersion)
         return np.where(y == 0, log_expit(eta[1]), log_expit(-eta[1]) + of_base - np.log(self._above_zero(eta)))
 
     def _above_zero(self, eta: Array) -> Array | float:
         """The base law's own chance of that."""
         if not has_zeros(self.base):
             return 1.0
-        chance: Array = -np.expm1(-self.strength * self.base.loss(np.zeros(eta.shape[1]), self._of_base(eta)))
+        chance: Array = -np.expm1(-self.strength * self.base.loss(np.zeros(eta.shape[1]), self.of_base(eta)))
         return chance
 
     def _share(self, eta: Array) -> Array:
         return super()._share(eta) / self._above_zero(eta)
-
-    def _log_share_slopes(self, eta: Array) -> Array:
-        slopes = super()._log_share_slopes(eta)
-        if has_zeros(self.base):
-            at_zero = self._base_terms(np.zeros(eta.shape[1]), eta)
-            slopes -= np.insert(self.strength * at_zero.slope / np.expm1(self.strength * at_zero.loss), 1, 0, axis=0)
-        return slopes
 
 
 def has_zeros(family: RowFamily) -> bool:

@@ -18,6 +18,7 @@ from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.solve.solution import Solution
+from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.dense import dense_point
 from maxpost.solvers.descent import Point, StalledError, minimise
 
@@ -72,9 +73,13 @@ def _scores_from_loss(solution: Solution, responses: Source) -> Callable[[list[f
     so it follows from that at any other predictors. Those that fit each row nearly exactly lose fewest digits.
     """
     problem = solution.problem
-    family = replace(problem.family, link=link_for(type(problem.family), None))
-    batch = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
-    beta = np.zeros(len(family.predictors))
+    if problem.family.has_full_curvature:
+        alone = problem.intercept_only(responses)
+        batch, beta = alone.batches, baseline_start(alone, Penalty.flat(alone.basis.size))
+    else:
+        family = replace(problem.family, link=link_for(type(problem.family), None))
+        batch = responses.blocks().map(partial(_saturated, family, problem.totals.mean))
+        beta = np.zeros(len(family.predictors))
     excess = solution.loss - batch.total(partial(_block_loss, beta))[0]
 
     def at(dispersions: list[float]) -> Scores:
@@ -101,7 +106,7 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
     problem, family = fitted.solution.problem, fitted.solution.problem.family
     totals = problem.totals
-    if family.has_trials and not totals.offset_square:
+    if family.has_trials and not family.has_full_curvature and not totals.offset_square:
         shares = totals.mean if family.has_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     alone = problem.intercept_only(responses)

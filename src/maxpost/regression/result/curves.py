@@ -124,7 +124,7 @@ class Curves:
             variances = np.diag(np.r_[np.zeros(own), self.other_variances])[..., None] + np.zeros(n_rows)
             variances[:own, :own] = doubt.variances
             ellipsoid = np.tile(variances * np.square(doubt.critical), count)
-            ends = np.vstack([found, *(_extremes(value, parameters(centre), ellipsoid) for centre in doubt.centres)])
+            ends = np.vstack([found, *(extremes(value, parameters(centre), ellipsoid) for centre in doubt.centres)])
             found = np.array([found[0], ends.min(axis=0), ends.max(axis=0)])
         return found.reshape(len(found), count, n_rows)
 
@@ -135,7 +135,7 @@ class Curves:
         return family.outcome(ndtri(points), eta, dispersion)
 
 
-def _extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array) -> Array:
+def extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array) -> Array:
     """The least and the greatest value of each entry on its ellipsoid, which is a covariance matrix.
 
     Long differences give a direction also for a count, which moves in steps. Short ones then correct it.

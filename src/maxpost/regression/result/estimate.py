@@ -13,7 +13,7 @@ from maxpost.arrays import Array, IntArray, checked_level
 from maxpost.designs.block import Block
 from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
-from maxpost.families import UserFamily
+from maxpost.families.zeros import Hurdle, has_zeros
 from maxpost.formula.requests import is_censored
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
@@ -24,7 +24,7 @@ from maxpost.regression.model.specification import plan_prior, refuse_row_option
 from maxpost.regression.result.curves import LIMITS, Curves, Question
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
-from maxpost.regression.result.prediction import RowAllowance, Spread, Variances
+from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Variances
 from maxpost.regression.result.presentation import describe
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.saving import fields_from, state_of
@@ -56,9 +56,15 @@ class RegressionEstimate(RegressionRecord):
     kind = "regression"
     _effects = True
 
-    def predict(self, new: Any, offset: Any = None) -> Array:
-        """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row."""
-        means = np.concatenate(list(self._chunks(new, None, offset=offset)), axis=-1)[0]
+    def predict(self, new: Any, offset: Any = None, *, kind: str = "mean") -> Array:
+        """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row.
+
+        With further formulas, `kind` can ask for one part instead: `"zero"`, the probability that `zero=` or `hurdle=`
+        describes; `"base"`, the family's mean before zeros are added or cut out; `"scale"`, the sd, theta or the like.
+        """
+        if kind != "mean" and kind not in PARTS:
+            raise unknown("kind", kind, ("mean", *PARTS))
+        means = np.concatenate(list(self._chunks(new, None, kind=kind, offset=offset)), axis=-1)[0]
         return np.ascontiguousarray(means.T)
 
     def predict_interval(
@@ -75,6 +81,7 @@ class RegressionEstimate(RegressionRecord):
 
         `kind="mean"` bounds the mean. `kind="observation"` bounds a new outcome, of that many `trials` (as a
         proportion) or with that `precision`. Each is 1 unless given, or in the column that the fit took it from.
+        The other kinds bound the parts that `predict` gives.
         """
         import pandas as pd
 
@@ -95,8 +102,8 @@ class RegressionEstimate(RegressionRecord):
         """`predict_interval` piece by piece, for a file too large to hold. `level=None` leaves out the limits."""
         import pandas as pd
 
-        if kind not in ("mean", "observation"):
-            raise unknown("kind", kind, ("mean", "observation"))
+        if kind not in ("mean", "observation", *PARTS):
+            raise unknown("kind", kind, ("mean", "observation", *PARTS))
         if kind == "observation" and self._predictor.family.has_classes:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
         if kind == "observation" and not self._predictor.family.has_quantiles:
@@ -107,7 +114,7 @@ class RegressionEstimate(RegressionRecord):
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.has_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
-        for chunk in self._chunks(new, spread, offset=offset, trials=trials, precision=precision):
+        for chunk in self._chunks(new, spread, kind=kind, offset=offset, trials=trials, precision=precision):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
 
     def quantile(self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None) -> pd.DataFrame:
@@ -287,10 +294,23 @@ class RegressionEstimate(RegressionRecord):
         return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family).penalty
 
     def _chunks(
-        self, new: Any, spread: Spread | None, curves: Curves | None = None, *, offset: Any, **others: Any
+        self,
+        new: Any,
+        spread: Spread | None,
+        curves: Curves | None = None,
+        *,
+        kind: str = "mean",
+        offset: Any,
+        **others: Any,
     ) -> Iterator[Array]:
+        predictor = self._predictor.of_part(kind) if kind in PARTS else self._predictor
+        if isinstance(predictor.family, Hurdle) and has_zeros(predictor.family.base):
+            # What is cut out of the base law, and so the mean, depends on them.
+            others = self._where_present(new, trials=others.get("trials"), precision=others.get("precision"))
+            if predictor.family.has_trials and others["trials"] is None:
+                raise InputError("A hurdle's mean depends on the trials. Use predict_interval(new, trials=…).")
         extras = {"offset": self._extras(offset=offset, **others)["offset"], **others}
-        return self._predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
+        return predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
 
     def _extras(self, **given: Any) -> dict[str, Any]:
         named = self._predictor.encoder.extra_columns
@@ -301,8 +321,8 @@ class RegressionEstimate(RegressionRecord):
             raise InputError("A softmax model takes no offset.")
         if given.get("trials") is not None and not self._predictor.family.has_trials:
             raise InputError(f"trials= belongs to the binomial family, and this fit is {self.family}. Leave it out.")
-        if given.get("precision") is not None and isinstance(self._predictor.family, UserFamily):
-            raise InputError("precision= belongs to the built-in families. Leave it out.")
+        if given.get("precision") is not None and not self._predictor.family.has_precision:
+            raise InputError(f"The {self.family} family takes no precision=. Leave it out.")
         return extras
 
     def _response_extras(self, y: Any, **given: Any) -> dict[str, Any]:

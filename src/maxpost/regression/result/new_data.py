@@ -24,6 +24,7 @@ from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.further import placed
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
@@ -63,10 +64,10 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
         raise InputError("An exact fit leaves no uncertainty to update. State a dispersion, and refit.")
     family, old = fit._predictor.family, fit._predictor.encoder
     posterior, encoder = posterior_of(fit), old.widened(data, y, extras)
-    earlier = set(old.names)
+    earlier, family = set(old.names), placed(family, encoder)
     kept = np.array([place for place, name in enumerate(encoder.names) if name in earlier], np.intp)
     null_vectors = _with_rows_at(kept, encoder.n_columns, fit._predictor.null_vectors)
-    predictor = replace(fit._predictor, encoder=encoder, null_vectors=null_vectors)
+    predictor = replace(fit._predictor, encoder=encoder, family=family, null_vectors=null_vectors)
     names, prior = coefficient_names(encoder, family), with_new_levels(posterior, fit._predictor, encoder)
     penalty = Penalty.of(assign(prior, names), len(names))
     learned = encoder.rows(data, y, extras, response_rule(family))
@@ -78,7 +79,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
             )
         problem = posed(learned, PriorPlan(family, penalty, [], kept[list(fit._sum_to_zero)]))
         if fit.aliased:
-            basis = replace(problem.basis, aliased=kept[np.isnan(fit._values[: len(old.names)])])
+            basis = replace(problem.basis, aliased=kept[fit._predictor.layout.table(np.isnan(fit._values)).any(axis=0)])
             problem = replace(
                 problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
             )
@@ -161,6 +162,9 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
     causes = [f"the transform {str(key)!r} learns other constants from these rows" for key in changed]
     if class_labels(earlier) and class_labels(later) and class_labels(earlier) != class_labels(later):
         causes.append(f"the labels were {listed(class_labels(earlier))}, and are now {listed(class_labels(later))}")
+    options, others = ([f"{each.option}=" for each in own.submodels[1:]] for own in (earlier, later))
+    if options and options != others:
+        causes.append(f"it had {' and '.join(options)}, and this fit has {' and '.join(others) or 'no such formula'}")
     if isinstance(earlier.layout, Layout) and isinstance(later.layout, Layout):
         before = {factor.variable.name: factor for factor in earlier.layout.factors}
         for factor in (later.layout.factors[place] for place in sorted(later.layout.closed)):
@@ -201,10 +205,8 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
             )
     if not variances.any():
         return posterior
-    variances, names = (
-        Coefficients.of(earlier.family, len(variances)).spread(variances),
-        coefficient_names(encoder, earlier.family),
-    )
+    family = placed(earlier.family, encoder) if earlier.encoder.submodels else earlier.family
+    variances, names = Coefficients.of(family, len(variances)).spread(variances), coefficient_names(encoder, family)
     added = np.flatnonzero(variances)
     root = posterior.root.extended(np.sqrt(variances[added]))
     return JointNormal(

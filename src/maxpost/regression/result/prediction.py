@@ -1,7 +1,7 @@
 """From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -12,19 +12,23 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
-from maxpost.errors import warn
+from maxpost.errors import InputError, warn
 from maxpost.families import RowFamily
 from maxpost.families.joint import JointFamily
+from maxpost.families.parts import LawPart
 from maxpost.formula.encoder import Encoded, Encoder
 from maxpost.regression.inference.inverse import centred
 from maxpost.regression.inference.variances import predictor_covariances, predictor_rows
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
-from maxpost.regression.result.curves import Curves, Doubt
+from maxpost.regression.result.curves import Curves, Doubt, extremes
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 from maxpost.threads import map_threads
+
+PARTS = {"base": "", "zero": "zero", "scale": "scale"}
+"""By the `kind` of a prediction, the predictor that it asks for."""
 
 # Student's quantile is slow, and its logarithm nearly straight in 1/df.
 _INVERSE_DFS = np.linspace(0, 1, 129)
@@ -33,8 +37,6 @@ _MOST_HIDDEN = 0.2
 # A coefficient that only its prior holds has a sandwich of rounding. Its widening must not round away the others'.
 _MOST_WIDENING = 1e4
 _FEW_CORRELATIONS = 30_000_000
-# Around a circle. The one nearest to the most extreme is short by half a percent at most.
-_ANGLES = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 
 
 Variances = Callable[[Block], Array]
@@ -149,6 +151,14 @@ class Predictor:
                 f"family's range. The {self.family.links[0]} link would keep it inside."
             )
 
+    def of_part(self, kind: str) -> "Predictor":
+        """For the parameter that one of the formulas describes, in the place of the mean."""
+        predictors = [each.predictor for each in self.encoder.submodels]
+        if PARTS[kind] not in predictors or (kind == "base" and "zero" not in predictors):
+            options = "scale=" if kind == "scale" else "zero= or hurdle="
+            raise InputError(f"kind={kind!r} needs a fit with {options}. Use kind='mean'.")
+        return replace(self, family=LawPart.of(self.family, predictors.index(PARTS[kind])))
+
     def variances(self, root: Root) -> Variances:
         """Under the covariance of the coefficients that has this root."""
         if self.family.is_shift_invariant:
@@ -177,7 +187,8 @@ class Predictor:
     def _predicted(
         self, values: Array, spread: Spread | None, curves: Curves | None, job: tuple[Rows, Array]
     ) -> tuple[Array, BoolArray]:
-        (rows, unseen), family = job, self.family
+        rows, unseen = job
+        family = self.family.given(rows.strength)
         block = Block.gather(rows.design)
         eta = self._predictor(values, block, rows)
         doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
@@ -191,7 +202,7 @@ class Predictor:
             if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
                 of_model = predictor_covariances(block, self.layout, spread.allowance.model) + unseen
                 variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
-            limits = _outcome_limits(family, rows, eta, variances[0, 0], spread.critical, spread.dispersion)
+            limits = _outcome_limits(family, rows, eta, variances, spread.critical, spread.dispersion)
         else:
             etas = (
                 [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
@@ -200,6 +211,8 @@ class Predictor:
                 return curves(eta, Doubt(etas, variances, critical)), doubtful
             if family.has_classes:
                 around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
+            elif family.shape:
+                around = np.array([_joint_mean_limits(family, each, variances * np.square(critical)) for each in etas])
             else:
                 reach = critical * np.sqrt(variances[0, 0])
                 around = np.array([_mean_limits(family, each, reach) for each in etas])
@@ -224,6 +237,15 @@ def _mean_limits(family: RowFamily, eta: Array, reach: Array) -> Array:
     return limits
 
 
+def _joint_mean_limits(family: RowFamily, eta: Array, ellipsoid: Array) -> Array:
+    """The mean may depend on every predictor."""
+    lower, upper = extremes(family.mean, eta, ellipsoid)
+    if family.link.name != "inverse":
+        return np.array([lower, upper])
+    past_pole = np.where(eta[0] > 0, [upper, upper + np.inf], [lower - np.inf, lower])
+    return np.where(ellipsoid[0, 0] < eta[0] ** 2, [lower, upper], past_pole)
+
+
 def _class_limits(probabilities: Array, variances: Array, critical: Array | float) -> Array:
     """Symmetric in each class's logit against all the others, by the delta method."""
     n_classes, sets = len(probabilities), len(variances)
@@ -239,17 +261,15 @@ def _class_limits(probabilities: Array, variances: Array, critical: Array | floa
 
 
 def _outcome_limits(
-    family: RowFamily, rows: Rows, eta: Array, variance: Array, critical: float, dispersion: float
+    family: RowFamily, rows: Rows, eta: Array, variances: Array, critical: float, dispersion: float
 ) -> Array:
     """The most extreme outcomes for which the predictor's error and the noise, as normal scores, lie on the
     circle of radius `critical`. For a linear normal model these are the exact quantiles.
     """
     if isinstance(family, JointFamily):
-        return _joint_outcome_limits(family, eta, np.sqrt(variance), critical)
-    dispersions = np.full(len(variance), dispersion)
-    for strength in (rows.precision, rows.trials):
-        dispersions = dispersions if strength is None else dispersions / strength
-    se, centre = np.sqrt(variance), family.mean(eta)
+        return _joint_outcome_limits(family, eta, variances, critical)
+    dispersions = np.full(len(eta), dispersion) / (1 if rows.strength is None else rows.strength)
+    se, centre = np.sqrt(variances[0, 0]), family.mean(eta)
     balance = np.arctan2(se * np.sqrt(family.terms(centre, eta).expected), np.sqrt(dispersions))
     balance = np.nan_to_num(balance)
     outcomes = []
@@ -263,11 +283,17 @@ def _outcome_limits(
     return np.array([np.min(outcomes[::2], axis=0), np.max(outcomes[1::2], axis=0)])
 
 
-def _joint_outcome_limits(family: JointFamily, eta: Array, se: Array, critical: float) -> Array:
-    """The same circle, all the way round: the outcome may rise or fall with the first predictor."""
-    limits, moved = np.full((2, len(se)), np.nan), eta.copy()
-    for angle in _ANGLES:
-        moved[0] = eta[0] + critical * np.sin(angle) * se
-        outcomes = family.outcome_at(np.full(len(se), critical * np.cos(angle)), moved)
-        limits = np.array([np.fmin(limits[0], outcomes), np.fmax(limits[1], outcomes)])
-    return limits
+def _joint_outcome_limits(family: JointFamily, eta: Array, variances: Array, critical: float) -> Array:
+    """The same on the ellipsoid of the noise and the predictors that have columns. `critical` allows for the others."""
+    count = sum(each.columns != () for each in family.predictors)
+    ellipsoid = np.zeros((count + 1, count + 1, eta.shape[1]))
+    ellipsoid[:count, :count], ellipsoid[count, count] = variances[:count, :count], 1
+
+    def outcome(at: Array) -> Array:
+        return family.outcome_at(at[count], np.vstack([at[:count], eta[count:]]))
+
+    ones = np.ones(eta.shape[1])
+    lower, upper = extremes(outcome, np.vstack([eta[:count], 0 * ones]), critical**2 * ellipsoid)
+    # Where the outcome moves in steps, the search may end short of the noise's own reach.
+    least, most = (family.outcome_at(side * critical * ones, eta) for side in (-1, 1))
+    return np.array([np.minimum(lower, least), np.maximum(upper, most)])

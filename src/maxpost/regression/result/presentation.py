@@ -6,18 +6,24 @@ import numpy as np
 
 from maxpost.errors import listed
 from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
 
 _ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
+_OF_ZEROS = {"zero": "the logit of a structural zero", "hurdle": "the logit of a zero"}
 
 
 def describe(fit: RegressionRecord) -> Description:
     encoder, family = fit._predictor.encoder, fit._predictor.family
     columns = encoder.n_columns - encoder.intercept
+    columns = sum(map(bool, encoder.columns_by_submodel[0])) if encoder.submodels else columns
     facts = {"Model": fit.formula or f"{encoder.response} on {columns:,} column{'s' * (columns != 1)}"}
+    for submodel, predictor in zip(encoder.submodels[1:], family.predictors[1:], strict=False):
+        meaning = _OF_ZEROS.get(submodel.option, f"the {predictor.link.name} of {predictor.name}")
+        facts[submodel.option.capitalize()] = f"{submodel.formula} (for {meaning.removeprefix('the identity of ')})"
     if family.has_classes:
         reference = "; the first is the reference"
         if family.is_shift_invariant:
@@ -57,6 +63,8 @@ def _allowance(fit: RegressionRecord) -> str:
 
 
 def _title(fit: RegressionRecord) -> str:
+    if isinstance(family := fit._predictor.family, WithZeros):
+        return f"{family.part.capitalize()} {fit.family.replace('_', ' ')} regression ({fit.link} link)"
     if fit.family == "softmax":
         return "Softmax regression"
     if (fit.family, fit.link) == ("binomial", "logit"):

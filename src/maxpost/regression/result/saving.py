@@ -11,11 +11,13 @@ from maxpost.estimate.document import read_latent, read_prior
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.saved import Saved
 from maxpost.families import Family, RowFamily, UserFamily
+from maxpost.families.zeros import without_zeros
 from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.inference.pivot import Band, Pivot
+from maxpost.regression.model.further import extended
 from maxpost.regression.model.names import named_coefficients
 from maxpost.regression.model.specification import FamilyChoice
 from maxpost.regression.result.prediction import Predictor
@@ -24,7 +26,7 @@ from maxpost.solvers.roots import Root
 
 
 def state_of(fit: RegressionRecord) -> dict[str, object]:
-    predictor = fit._predictor
+    predictor, base = fit._predictor, without_zeros(fit._predictor.family)
     return {
         "family": fit.family,
         "link": fit.link,
@@ -35,7 +37,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "theta": fit.theta,
         "power": fit.power,
         "auxiliary": {name: row._asdict() for name, row in fit._auxiliary_rows().items()},
-        "user_family": predictor.family.signature if isinstance(predictor.family, UserFamily) else None,
+        "user_family": base.signature if isinstance(base, UserFamily) else None,
         "rows": fit.rows,
         "dropped": fit.dropped,
         "aliased": fit.aliased,
@@ -65,6 +67,8 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
     choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
     family = _user_family(saved) if saved.has("user_family") else choice.resolved(encoder, {})[0]
+    if saved.has("user_family") and encoder.submodels:
+        family = extended(family, encoder, ())
     if model.get("every_class", bool):
         family = family.with_every_class()
     (names, latent), width = named_coefficients(encoder, family), encoder.n_columns
