@@ -322,7 +322,7 @@ class RegressionEstimate(RegressionRecord):
         if given.get("trials") is not None and not self._predictor.family.has_trials:
             raise InputError(f"trials= belongs to the binomial family, and this fit is {self.family}. Leave it out.")
         if given.get("precision") is not None and not self._predictor.family.has_precision:
-            raise InputError(f"The {self.family} family takes no precision=. Leave it out.")
+            raise InputError(f"precision= belongs to other families than {self.family}. Leave it out.")
         return extras
 
     def _response_extras(self, y: Any, **given: Any) -> dict[str, Any]:
