@@ -10,7 +10,7 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Coded, Dense, Entrywise, Ones, Part, Sparse, cross_gram, own_gram
+from maxpost.designs.parts import Coded, Dense, Entrywise, Ones, Part, Sparse, cross_gram, is_dense, mapped, own_gram
 from maxpost.designs.sources import ThreadedBlocks
 
 Places: TypeAlias = slice | IntArray
@@ -39,9 +39,9 @@ class Block:
         placed: list[tuple[slice, Part]] = [(slice(0, 1), Ones(n_rows))] if design.intercept else []
         placed += zip(design.spans, design.parts, strict=True)
         tiny = n_rows * n_columns <= TINY_CELLS
-        dense = [(span, part) for span, part in placed if tiny or isinstance(part, Dense)]
+        dense = [(span, part) for span, part in placed if tiny or is_dense(part)]
         pieces: list[tuple[Places, Part]] = [
-            (span, _for_arithmetic(part)) for span, part in placed if not (tiny or isinstance(part, Dense))
+            (span, _for_arithmetic(part)) for span, part in placed if not (tiny or is_dense(part))
         ]
         if dense:
             places = _joined([span for span, _ in dense])
@@ -78,7 +78,7 @@ class Block:
         return self.mapped(np.square)
 
     def mapped(self, function: Entrywise) -> Self:
-        pieces = tuple((places, part.mapped(function)) for places, part in self.pieces)
+        pieces = tuple((places, mapped(part, function)) for places, part in self.pieces)
         return type(self)(self.n_rows, self.n_columns, pieces)
 
     def to_dense(self, rows: slice = slice(None)) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.designs.parts import Coded, Dense, RowChoice, StoredPart
+from maxpost.designs.piecewise import Piecewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,8 @@ class Design:
     def first_non_finite(self) -> tuple[int, int, float] | None:
         """The row, column and value of a NaN or an infinity, if there is one."""
         for span, part in zip(self.spans, self.parts, strict=True):
+            if isinstance(part, Piecewise):  # made from a table's checked columns
+                continue
             entries = part.values if isinstance(part, Dense | Coded) else part.matrix.data
             if entries is None or np.isfinite(entries).all():
                 continue

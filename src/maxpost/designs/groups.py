@@ -1,7 +1,7 @@
 """Rows that are kept outside this process's memory, in groups of many blocks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense, Sparse, StoredPart
+from maxpost.designs.piecewise import Piecewise, Polynomials
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Blocks, Item, Mapped, Source, Sums, add_up, split, spread_out
 
@@ -105,6 +106,10 @@ def _stacked_parts(parts: Sequence[Any]) -> StoredPart:
         return Dense(_stacked(parts, "values"))
     if isinstance(parts[0], Coded):
         return Coded(_stacked(parts, "codes"), parts[0].n_columns, _stacked(parts, "values"))
+    if isinstance(parts[0], Piecewise):
+        by_margin = zip(*(part.margins for part in parts), strict=True)
+        margins = (Polynomials(_stacked(own, "cells"), _stacked(own, "offsets"), own[0].table) for own in by_margin)
+        return replace(parts[0], margins=tuple(margins), scale=_stacked(parts, "scale"))
     from scipy.sparse import vstack
 
     return Sparse(vstack([part.matrix for part in parts], format="csr"))

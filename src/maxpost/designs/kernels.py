@@ -31,3 +31,64 @@ def summed_by_row(rows: IntArray, columns: IntArray, values: Array, n_rows: int,
                 count += 1
         first, starts[row + 1] = starts[row + 1], count
     return sums[:count], own[:count], starts[:-1]
+
+
+@compiled
+def piecewise_values(cells: IntArray, offsets: Array, polynomials: Array) -> Array:
+    """Each row's value, for each set of `polynomials`, shape (sets, cells, powers). They are cubic at least."""
+    values = np.empty((len(polynomials), len(cells)))
+    for which in range(len(polynomials)):
+        table = polynomials[which]
+        for row in range(len(cells)):
+            cell, t, rest = np.uintp(cells[row]), offsets[row], 0.0
+            for power in range(table.shape[1] - 1, 3, -1):
+                rest = (rest + table[cell, power]) * t
+            values[which, row] = table[cell, 0] + t * (
+                table[cell, 1] + t * (table[cell, 2] + t * (table[cell, 3] + rest))
+            )
+    return values
+
+
+@compiled
+def piecewise_moments(cells: IntArray, offsets: Array, values: Array, sums: Array) -> None:
+    """The transpose of `piecewise_values`, which is added to `sums`."""
+    for which in range(len(values)):
+        table = sums[which]
+        for row in range(len(cells)):
+            cell, t, term = np.uintp(cells[row]), offsets[row], values[which, row]
+            for power in range(4):  # a fixed count is unrolled
+                table[cell, power] += term
+                term *= t
+            for power in range(4, table.shape[1]):
+                table[cell, power] += term
+                term *= t
+
+
+@compiled
+def paired_moments(
+    cells: IntArray, offsets: Array, others: IntArray, shifts: Array, weights: Array, sums: Array
+) -> None:
+    """Adds weight · offset**a · shift**b to `sums[cell, other, a, b]`, for powers up to 3."""
+    flat, width = sums.reshape(-1), sums.shape[1]
+    for row in range(len(cells)):
+        t, term = shifts[row], weights[row]
+        first, powers = np.uintp(16 * (cells[row] * width + others[row])), (1.0, t, t * t, t * t * t)
+        for a in range(4):
+            for b in range(4):
+                flat[first + np.uintp(4 * a + b)] += term * powers[b]
+            term *= offsets[row]
+
+
+@compiled
+def paired_values(cells: IntArray, offsets: Array, others: IntArray, shifts: Array, table: Array) -> Array:
+    """The transpose of `paired_moments`."""
+    values, flat, width = np.empty(len(cells)), table.reshape(-1), table.shape[1]
+    for row in range(len(cells)):
+        first, total = np.uintp(16 * (cells[row] * width + others[row])), 0.0
+        for b in range(3, -1, -1):
+            inner = 0.0
+            for a in range(3, -1, -1):
+                inner = inner * offsets[row] + flat[first + np.uintp(4 * a + b)]
+            total = total * shifts[row] + inner
+        values[row] = total
+    return values

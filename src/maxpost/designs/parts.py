@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
+from maxpost.designs.piecewise import Piecewise, Polynomials
 from maxpost.threads import map_threads
 
 RowChoice: TypeAlias = slice | IntArray
@@ -203,7 +204,7 @@ class Coded:
         return csr_array(entries, shape=(n_rows, self.n_columns + 1))
 
 
-StoredPart: TypeAlias = Dense | Sparse | Coded
+StoredPart: TypeAlias = Dense | Sparse | Coded | Piecewise
 Part: TypeAlias = Ones | StoredPart
 
 
@@ -229,7 +230,7 @@ def taken_rows(values: NDArray[Any], rows: RowChoice) -> NDArray[Any]:
 
 def own_gram(part: Part, weights: Array, dtype: type = float) -> Array:
     """partᵀ · diag(weights) · part. Dense columns are multiplied in `dtype`."""
-    if isinstance(part, Sparse):
+    if isinstance(part, Sparse | Piecewise):
         return cross_gram(part, part, weights)
     if not isinstance(part, Dense):
         return np.diag(part.mapped(np.square).rmatvec(weights))
@@ -263,6 +264,12 @@ def cross_gram(left: Part, right: Part, weights: Array) -> Array:
         return right.rmatvec(left.to_dense().T * weights)
     if isinstance(right, Dense):
         return cross_gram(right, left, weights).T
+    if isinstance(left, Piecewise) and isinstance(right, Piecewise):
+        return left.gram(right, weights)
+    if isinstance(left, Piecewise):
+        return _against_cells(left, right, weights)
+    if isinstance(right, Piecewise):
+        return _against_cells(right, left, weights).T
     if isinstance(left, Coded) and isinstance(right, Coded):
         shape = left.n_columns + 1, right.n_columns + 1
         cells = left.codes * shape[1] + right.codes
@@ -270,6 +277,28 @@ def cross_gram(left: Part, right: Part, weights: Array) -> Array:
         return counts.astype(float, copy=False).reshape(shape)[1:, 1:]
     product: Array = (left.to_sparse().T @ right.to_sparse().multiply(weights[:, None])).toarray()
     return product
+
+
+def _against_cells(left: Piecewise, right: Any, weights: Array) -> Array:
+    """Against a category or sparse columns: by the smooth's cells if those hold many rows of each column."""
+    cells, offsets, table = left.margins[0]
+    if not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
+        return cross_gram(Dense(left.to_dense()), right, weights)
+    pairs = Polynomials(right.codes * len(table) + cells, offsets, table)
+    moments = pairs.moments(left.scaled(right.scaled(weights))[None], (right.n_columns + 1) * len(table))
+    product: Array = (moments.reshape(right.n_columns + 1, -1)[1:] @ table.reshape(-1, left.n_columns)).T
+    return product
+
+
+def is_dense(part: Part) -> bool:
+    """Whether a block holds every entry."""
+    return isinstance(part, Dense) or (isinstance(part, Piecewise) and not part.compiled)
+
+
+def mapped(part: Part, function: Entrywise) -> Part:
+    if not isinstance(part, Piecewise):
+        return part.mapped(function)
+    return part.squared() if function is np.square else Dense(function(part.to_dense()))
 
 
 def _left_product(values: Array, matrix: Array) -> Array:

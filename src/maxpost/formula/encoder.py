@@ -20,6 +20,7 @@ from maxpost.formula.layout import CodedTerm, GroupedTerm, Layout, Term, TermFac
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
 from maxpost.formula.responses import Response, ResponseRule
+from maxpost.formula.smooths.terms import Smooth, SmoothCurve
 from maxpost.formula.survey import Survey, take_survey
 from maxpost.tables.chunks import CLUSTERS, Chunk, ChunkRequest, RowError
 from maxpost.tables.columns import Labels, is_from
@@ -122,6 +123,11 @@ class Encoder:
         """Without the intercept and the grouped terms. A plain matrix has none."""
         return () if isinstance(self.layout, int) else self.layout.terms(self.intercept)
 
+    @cached_property
+    def curves(self) -> tuple[SmoothCurve, ...]:
+        """Those of all the smooths."""
+        return tuple(curve for term in self.terms for curve in term.curves)
+
     @property
     def columns(self) -> tuple[str, ...]:
         """The table columns that a prediction needs."""
@@ -192,6 +198,16 @@ class Encoder:
             merged = ordered_levels(levels, variable.name, variable, [old])
             factors[place] = TermFactor(variable, tuple(own.get(level, level) for level in merged))
         return replace(self, layout=replace(layout, factors=tuple(factors)))
+
+    def with_smooths(self, smooths: Mapping[str, Smooth]) -> Self:
+        """With these in the place of the smooths of those names."""
+        layout = self.layout
+        assert isinstance(layout, Layout)
+        terms = (
+            term._replace(smooth=smooths.get(layout.smooth_name(term), term.smooth)) if term.smooth else term
+            for term in layout.coded_terms
+        )
+        return replace(self, layout=replace(layout, coded_terms=tuple(terms)))
 
     def spelt_as(self, other: "Encoder") -> Self:
         """With the levels and labels written as the other writes them, so that their coefficients' names match."""

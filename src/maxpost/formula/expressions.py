@@ -22,12 +22,12 @@ _OPERATORS: dict[type, str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: "~", ast.USub: "negative", ast.UAdd: "positive",
 }  # fmt: skip
-_ALLOWED = (
-    f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', *TRANSFORMS, *FUNCTIONS, *CALENDAR))}."
-)
+_ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', 's', 'te', *TRANSFORMS, *FUNCTIONS, *CALENDAR))}."
 _INSTEAD = {
     "factor": "Write C(…). ",
     "ns": "Write cr(…). ",
+    **dict.fromkeys(("s", "te"), "A smooth is a term of its own, as in y ~ s(log(x)) + z. "),
+    **dict.fromkeys(("ti", "t2"), "Write te(x, z), which leaves out what s(x) and s(z) beside it hold. "),
     "Surv": "Give the time as the response, and beside the formula event='status' and a family such as 'cox'. ",
     "offset": "Give it beside the formula, as in offset='log(exposure)'. ",
     **dict.fromkeys(("dayofweek", "day_of_week", "wday"), "Write weekday(…). "),
@@ -96,8 +96,14 @@ def parse_variable(code: str, constants: Collection[str] = ()) -> Variable:
 
     `constants` are those of `CONSTANTS` that name no column.
     """
-    node = _syntax_tree(code)
+    return variable_of(syntax_tree(code), constants, is_bare=False)
+
+
+def variable_of(node: ast.expr, constants: Collection[str], *, is_bare: bool = True) -> Variable:
+    """If it `is_bare`, a name alone is that column as it stands."""
     name = ast.unparse(node)
+    if is_bare and isinstance(node, ast.Name):
+        return column_variable(name.strip("`"))
     if isinstance(node, ast.Call) and _function_name(node) == "C":
         variable = _category(node, name, constants)
     else:
@@ -138,7 +144,7 @@ def written(variable: Variable) -> str:
     return variable.name if is_plain else f"`{variable.name}`"
 
 
-def _syntax_tree(code: str) -> ast.expr:
+def syntax_tree(code: str) -> ast.expr:
     """Python's parse of the code, where a column's name need not be a Python name."""
     hidden: dict[str, str] = {}
 

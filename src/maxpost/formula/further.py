@@ -52,7 +52,7 @@ def beside_matrix(further: Mapping[str, object], width: int) -> list[Submodel]:
     for option, text in further.items():
         own = _parsed(option, text, formula_of_columns(()), tuple(places), ())
         expressions = [each.expression for each in own.variables if not each.is_code]
-        if own.bars or max(map(len, own.terms), default=1) > 1 or len(expressions) < len(own.variables):
+        if own.bars or own.smooths or max(map(len, own.terms), default=1) > 1 or len(expressions) < len(own.variables):
             raise InputError(
                 f"Beside an array, {option}= can only choose among its columns, as in '~ 1', '~ .' or '~ x0 + x2'. "
                 "For other terms, pass a table."
@@ -92,4 +92,5 @@ def _joined(formula: Formula, own: Formula, predictor: str) -> Formula:
             *formula.bars,
             *(bar._replace(grouping=moved(bar.grouping)[0], terms=moved(*bar.terms)) for bar in own.bars),
         ),
+        smooths=(*formula.smooths, *((call, *moved(places)) for call, places in own.smooths)),
     )

@@ -21,6 +21,7 @@ from maxpost.formula.further import prefixed
 from maxpost.formula.joining import joined
 from maxpost.formula.levels import Levels
 from maxpost.formula.parsing import Product
+from maxpost.formula.smooths.terms import COMPILED_ROWS, Smooth, SmoothCurve
 from maxpost.tables.chunks import Chunk
 
 
@@ -31,6 +32,8 @@ class Term:
     """Places among the coefficients, the intercept counted. Empty for a category with a single level."""
     categorical: bool
     every_level: bool
+    smooth: Smooth | None = None
+    curves: tuple[SmoothCurve, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ class CodedTerm(NamedTuple):
     factors: Product
     codings: tuple[Coding, ...]
     every_level: bool
+    smooth: Smooth | None = None
+    """It stands in place of any codings, and the factors are its `variables`."""
 
 
 class CodedBar(NamedTuple):
@@ -132,6 +137,7 @@ class Layout:
     def __post_init__(self) -> None:
         total = computed = 0
         for term in self.coded_terms:
+            total += term.smooth.width if term.smooth else 0
             for coding in term.codings:
                 total += self._width(coding)
                 computed += self._computed_width(coding)
@@ -150,7 +156,7 @@ class Layout:
     @cached_property
     def width(self) -> int:
         """Without the grouped terms."""
-        return sum(self._width(coding) for term in self.coded_terms for coding in term.codings)
+        return sum(map(self._term_width, self.coded_terms))
 
     @property
     def computed_width(self) -> int:
@@ -160,16 +166,23 @@ class Layout:
     def name_of(self, term: Product) -> str:
         return prefixed(self.predictor_of(term), ":".join(self.factors[place].variable.name for place in term))
 
+    def smooth_name(self, term: CodedTerm) -> str:
+        assert term.smooth
+        return prefixed(self.predictor_of(term.factors), term.smooth.call.name)
+
     def predictor_of(self, term: Product) -> str:
         return self.factors[term[0]].variable.predictor
 
     def terms(self, intercept: bool) -> tuple[Term, ...]:
         terms, start = [], int(intercept)
-        for places, codings, every_level in self.coded_terms:
-            end = start + sum(map(self._width, codings))
-            categorical = any(self.factors[place].levels is not None for place in places)
-            terms.append(Term(self.name_of(places), range(start, end), categorical, every_level))
-            start = end
+        for term in self.coded_terms:
+            columns = range(start, start := start + self._term_width(term))
+            if term.smooth:
+                name, curves = self.smooth_name(term), self._curves(term, columns.start)
+                terms.append(Term(name, columns, False, False, term.smooth, curves))
+            else:
+                categorical = any(self.factors[place].levels is not None for place in term.factors)
+                terms.append(Term(self.name_of(term.factors), columns, categorical, term.every_level))
         return tuple(terms)
 
     def groups(self, intercept: bool) -> tuple[GroupedTerm, ...]:
@@ -224,6 +237,8 @@ class Layout:
         """Without the grouped terms. Within a product, the first factor's columns vary fastest."""
         names = ["Intercept"] * intercept
         for term in self.coded_terms:
+            if term.smooth:
+                names += (name for curve in self._curves(term, 0) for name in term.smooth.column_names(curve))
             for first, *others in term.codings:
                 run = self.factors[first[0]].names(first[1])
                 for place, reduced in others:
@@ -251,6 +266,9 @@ class Layout:
         pieces: list[Any] = []
         unseen = {}
         for term in self.coded_terms:
+            if term.smooth:
+                own = [values[place] for place in term.factors]
+                pieces += _smooth_parts(term.smooth, own, is_large=not alone or chunk.n_rows > COMPILED_ROWS)
             for coding in term.codings:
                 if self._width(coding):
                     pieces += self._pieces(coding, values, chunk)
@@ -285,6 +303,13 @@ class Layout:
                     dense = piece if isinstance(piece, np.ndarray) else piece.to_dense()
                     effects += (np.ascontiguousarray(column, float) for column in dense.T)
         return effects
+
+    def _curves(self, term: CodedTerm, start: int) -> tuple[SmoothCurve, ...]:
+        assert term.smooth
+        return term.smooth.curves(self.smooth_name(term), self.factors[term.factors[-1]].levels, start)
+
+    def _term_width(self, term: CodedTerm) -> int:
+        return term.smooth.width if term.smooth else sum(map(self._width, term.codings))
 
     def _width(self, coding: Coding) -> int:
         return prod(self.factors[place].width(reduced) for place, reduced in coding)
@@ -366,6 +391,17 @@ def _level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
     if group.cells is None:
         return (categories[0].places + 1).take(categories[0].codes)
     return group.cells.find([places.take(codes) for codes, places in categories]) + 1
+
+
+def _smooth_parts(smooth: Smooth, values: list[Any], *, is_large: bool) -> Sequence[StoredPart]:
+    margins = zip(smooth.margins, values, strict=False)
+    positions = [each.grid.axis.positions(own[:, 0].astype(float, copy=False)) for each, own in margins]
+    scales: list[Array | None] = [None]
+    if isinstance(by := values[-1], _Levelled):
+        scales = [(by.places == level).astype(float).take(by.codes) for level in range(len(smooth.omitted))]
+    elif smooth.call.by is not None:
+        scales = [np.ascontiguousarray(by[:, 0], float)]
+    return smooth.parts(positions, scales, is_large)
 
 
 def _new_rows(values: Sequence[Array | _Levelled]) -> BoolArray | None:

@@ -1,22 +1,37 @@
 """From the arguments of a fit to its rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from maxpost.designs.sources import Blocks
 from maxpost.errors import InputError
 from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
 from maxpost.formula.encoder import Encoder, Learned, encode_all
+from maxpost.formula.evaluation import States
 from maxpost.formula.expressions import constants_beside, written
-from maxpost.formula.further import Submodel, beside_matrix, with_further
+from maxpost.formula.further import PREDICTORS, Submodel, beside_matrix, with_further
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
-from maxpost.formula.parsing import Formula, formula_of_columns, parse_formula
+from maxpost.formula.parsing import Formula, Product, formula_of_columns, parse_formula
 from maxpost.formula.requests import split_roles
 from maxpost.formula.responses import Response, ResponseRule
+from maxpost.formula.smooths.learning import (
+    FEWEST_VALUES,
+    Plan,
+    chunk_reader,
+    first_sizes,
+    learn_smooths,
+    omitted_kinds,
+    plans_for,
+)
+from maxpost.formula.smooths.terms import LINE
 from maxpost.formula.survey import (
     Survey,
     learn_states,
@@ -24,11 +39,13 @@ from maxpost.formula.survey import (
     transforms_in,
     warn_of_values_as_text,
 )
+from maxpost.tables.chunks import Chunk
 from maxpost.tables.containers import as_table, is_series
 from maxpost.tables.feeds import Held, open_feed
 
 __all__ = ["Learned", "ResponseRule", "learn"]
 
+_PREDICTOR_ORDER = list(PREDICTORS.values())
 _NO_FORMULA = Formula((), (), (), True)
 
 
@@ -91,7 +108,11 @@ def learn(
             survey.add_unused(place, (lent_levels or {}).get(variable.name, ()))
             if survey.levels[place] and (labels := tied_levels(variable.name)) is not None:
                 survey.add_declared(place, variable.name, variable.order or labels)
-        layout = feed.width if feed.names is None else _layout(formula, survey, intercepts, every_level)
+        plain, plans = _planned(formula, survey, held.chunks, states)
+        layout = feed.width if feed.names is None else _layout(plain, survey, intercepts, every_level)
+        if plans and isinstance(layout, Layout):
+            classes = max(len(survey.levels["y"] or ()) - 1, survey.y_width - 1, 1)
+            layout = _with_smooths(layout, plans, classes, held.chunks, states)
         if isinstance(layout, Layout) and any(len(bar.grouping) > 1 for bar in formula.bars):
             layout = layout.with_cells(*held.chunks.total(partial(layout.cells_in, states)))
         extra_columns = {role: column for role, column in extras.items() if isinstance(column, str)}
@@ -150,6 +171,62 @@ def _layout(
         own = [place for place, term in enumerate(formula.terms) if naming.predictor_of(term) == predictor]
         codings += choose_codings([formula.terms[at] for at in own], spans, [in_full[at] for at in own], intercept)
     return Layout(tuple(factors), tuple(map(CodedTerm, formula.terms, codings, in_full)), _groups(formula, spans))
+
+
+def _planned(
+    formula: Formula, survey: Survey, chunks: Blocks[Chunk], states: States
+) -> tuple[Formula, dict[tuple[str, Product], Plan]]:
+    """The formula with the columns that `s(.)` takes as they stand, and the other smooths by name and factors."""
+    if not formula.smooths:
+        return formula, {}
+    numeric = []
+    for call, places in formula.smooths:
+        labelled = [each for each, at in zip(call.operands, places, strict=False) if survey.levels[at] is not None]
+        if not labelled:
+            numeric.append((call, places))
+        elif not call.is_optional:
+            name = written(labelled[0])
+            raise InputError(
+                f"{call.name} needs numbers, but {labelled[0].name!r} is a category. Write {name} or (1 | {name}) for "
+                f"its effects, or s(x, by={name}) for a curve in each level."
+            )
+    found = plans_for([call for call, _ in numeric], chunks, states) if numeric else []
+    plans = {
+        (call.name, places): plan
+        for (call, places), plan in zip(numeric, found, strict=True)
+        if not call.is_optional or plan.n_values[0] >= FEWEST_VALUES
+    }
+    plain = (places[:1] for call, places in formula.smooths if (call.name, places) not in plans)
+    terms = sorted(dict.fromkeys((*formula.terms, *plain)), key=len)
+    terms.sort(key=lambda term: _PREDICTOR_ORDER.index(formula.variables[term[0]].predictor))
+    return replace(formula, terms=tuple(terms)), plans
+
+
+def _with_smooths(
+    layout: Layout, plans: dict[tuple[str, Product], Plan], classes: int, chunks: Blocks[Chunk], states: States
+) -> Layout:
+    """They follow the other terms, the simplest first, and each leaves out what is spanned before it."""
+    spanned: dict[str, set[frozenset[tuple[str, int]]]] = defaultdict(set)
+    for term in (term for term in layout.coded_terms if not term.every_level):
+        lines = frozenset((layout.factors[at].variable.name, LINE) for at in term.factors)
+        spanned[layout.predictor_of(term.factors)].add(lines)
+    factors, ready = [], []
+    for (_, places), plan in sorted(plans.items(), key=lambda item: len(item[0][1])):
+        levels = layout.factors[places[-1]].levels
+        remedy = "For a line in each level, write (1 + x | g)."
+        limits.enforce(len(levels or ()), limits.CURVES, f"The number of curves in {plan.call.name}", remedy)
+        omitted = omitted_kinds(plan, (levels and len(levels)) or None, spanned[layout.predictor_of(places)])
+        factors.append(places)
+        ready.append(plan._replace(omitted=omitted))
+    sizes = first_sizes(ready, classes)
+    count = classes * sum(len(plan.omitted) * prod(own) for plan, own in zip(ready, sizes, strict=True))
+    limits.enforce(count, limits.SMOOTH_COLUMNS, "The smooths' number of coefficients", "Use fewer, or a smaller k.")
+    read = chunk_reader([plan.call for plan in ready], [plan.axes for plan in ready], states)
+    smooths = learn_smooths(ready, sizes, chunks, read)
+    for smooth in (smooth for smooth in smooths if not smooth.width):
+        raise InputError(f"{smooth.call.name} adds nothing to the terms beside it. Leave it out.")
+    terms = (CodedTerm(places, (), False, smooth) for places, smooth in zip(factors, smooths, strict=True))
+    return replace(layout, coded_terms=(*layout.coded_terms, *terms))
 
 
 def _groups(formula: Formula, spans_intercept: list[bool]) -> tuple[CodedGroup, ...]:

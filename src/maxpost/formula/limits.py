@@ -12,6 +12,9 @@ COMPUTED_COLUMNS = 50_000
 COMPUTED_VALUES = 2_000_000_000
 """Those columns times the rows, for a table in memory."""
 BASIS_COLUMNS = 1_000
+CURVES = 100
+"""Levels of a category that each have a smooth of their own."""
+SMOOTH_COLUMNS = 5_000
 DEGREE = 30
 CLASSES = 10_000
 LONE_CLASSES = 200

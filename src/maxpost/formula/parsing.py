@@ -22,6 +22,7 @@ from maxpost.formula.expressions import (
     parse_variable,
     written,
 )
+from maxpost.formula.smooths.calls import SMOOTH_CALL, SmoothCall, for_column, parse_smooth
 from maxpost.tables.containers import in_case_of
 
 Product: TypeAlias = tuple[int, ...]
@@ -31,6 +32,11 @@ _Terms: TypeAlias = dict[frozenset[int], Product]
 _ONE = ()
 _OPERATORS = re.compile(r"[-+~*/:^]+|in")
 _ESCAPED_BRACKETS = {ord(mark): f"\\x{ord(mark):02x}" for mark in "()[]{}`"}
+_SMOOTH = "s(…)"
+_SMOOTH_ALONE = (
+    "A smooth is a term of its own on the right of ~. For a curve in each level write s(x, by=g), and for two numbers "
+    "together te(x, z)."
+)
 _FEWER_TERMS = "Use fewer terms, or interactions of a lower order."
 _HOW_TO_GROUP = "Write a grouped term in brackets of its own, as in 'y ~ x + (1 + x | g)'."
 
@@ -57,6 +63,8 @@ class Formula:
     terms: tuple[Product, ...]
     intercept: bool
     bars: tuple[Bar, ...] = ()
+    smooths: tuple[tuple[SmoothCall, Product], ...] = ()
+    """Each with the places of its `variables`."""
 
 
 def formula_of_columns(names: Iterable[str]) -> Formula:
@@ -74,7 +82,8 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
     if "~" not in text.rstrip()[:-1]:
         raise InputError(f"A formula has the form 'response ~ a + b'; got {text!r:.80}.")
     places: dict[Variable, int] = {}
-    left, right, bar_trees = _syntax_tree(text, places, columns)
+    smooths: dict[int, SmoothCall] = {}
+    left, right, bar_trees = _syntax_tree(text, places, columns, smooths)
     named = list(places)
     if any_case:
         columns = in_case_of(columns, columns_used(named))
@@ -87,8 +96,9 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
     after_bars = [named[place] for tree in bar_trees.values() for place in _leaves(tree.groupings)]
     taken = {*columns_used([*responses, *after_bars]), *reserved}
     others = [places.setdefault(column_variable(name), len(places)) for name in columns if name not in taken]
+    dots = _smoothed_dots(smooths, others, places)
     variables = list(places)
-    expansion = _Expansion(variables, others)
+    expansion = _Expansion(variables, others, dots)
     try:
         products = expansion.ordered(right)
         if any(len(term) > 1 and not bar_trees.keys().isdisjoint(term) for term in products):
@@ -96,21 +106,57 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
         trees = [bar_trees[term[0]] for term in products if term and term[0] in bar_trees]
         products = [term for term in products if bar_trees.keys().isdisjoint(term)]
         bars = [bar for tree in trees for bar in _bars(tree, expansion, places)]
+        misplaced = [*(term for term in products if len(term) > 1), tuple(_leaves(left))]
+        misplaced += (term for bar in bars for term in (*bar.terms, bar.grouping))
+        variables = list(places)
+        if smooths and any(variables[at].name == _SMOOTH for term in misplaced for at in term):
+            raise InputError(_SMOOTH_ALONE)
+        calls = [smooths[term[0]] for term in products if term and term[0] in smooths]
+        products = [term for term in products if smooths.keys().isdisjoint(term)]
     except RecursionError:
         raise InputError("The formula's signs are nested too deeply. Join its terms with +.") from None
     for response in responses:
         if isinstance(response.expression, Transformed) and response.expression.transform.fields:
             raise InputError(f"{response.name} gives several columns, so it cannot be the response.")
-        if (places[response],) in products or any((places[response],) in bar.terms for bar in bars):
+        is_smoothed = any(response in call.variables for call in calls)
+        if is_smoothed or any((places[response],) in terms for terms in (products, *(bar.terms for bar in bars))):
             raise InputError(f"The response {response.name!r} is on both sides of the formula. Remove one.")
     used: dict[int, int] = {}
 
     def renumbered(*terms: Product) -> tuple[Product, ...]:
         return tuple(tuple(used.setdefault(place, len(used)) for place in term) for term in terms if term)
 
-    terms, variables = renumbered(*products), list(places)
+    terms = renumbered(*products)
     bars = [bar._replace(terms=renumbered(*bar.terms), grouping=renumbered(bar.grouping)[0]) for bar in bars]
-    return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products, tuple(bars))
+    smoothed = tuple((call, *renumbered(tuple(places[each] for each in call.variables))) for call in calls)
+    return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products, tuple(bars), smoothed)
+
+
+def _smooth_place(call: SmoothCall, places: dict[Variable, int], smooths: dict[int, SmoothCall]) -> int:
+    for each in call.variables:
+        places.setdefault(each, len(places))
+    place = places.setdefault(Variable(_SMOOTH, Constant(call.name), True), len(places))
+    smooths[place] = call
+    return place
+
+
+def _smoothed_dots(
+    smooths: dict[int, SmoothCall], others: Sequence[int], places: dict[Variable, int]
+) -> dict[int, dict[int, int]]:
+    """By the place of each `s(.)`, and then by that of a column, the place of the column's smooth.
+
+    A column that has an `s` of its own is left out, and that of `by` stands as it is.
+    """
+    variables, dots = list(places), {place: call for place, call in smooths.items() if not call.operands}
+    own = columns_used([call.operands[0] for call in smooths.values() if len(call.operands) == 1])
+    columns = [at for at in others if variables[at].name not in own] if dots else []
+    return {
+        place: {
+            at: at if variables[at] == call.by else _smooth_place(for_column(call, variables[at]), places, smooths)
+            for at in columns
+        }
+        for place, call in dots.items()
+    }
 
 
 def _bars(tree: _BarTree, expansion: "_Expansion", places: dict[Variable, int]) -> list[Bar]:
@@ -141,9 +187,12 @@ def _leaves(node: Any) -> list[int]:
 
 
 def _syntax_tree(
-    text: str, places: dict[Variable, int], columns: Sequence[str]
+    text: str, places: dict[Variable, int], columns: Sequence[str], smooths: dict[int, SmoothCall]
 ) -> tuple[Any, Any, dict[int, _BarTree]]:
-    """Both sides of the formula, and its grouped terms by place. A leaf named `v3` is the variable whose place is 3."""
+    """Both sides of the formula, and its grouped terms by place. A leaf named `v3` is the variable whose place is 3.
+
+    It fills in `places`, and `smooths` by place.
+    """
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
@@ -156,7 +205,9 @@ def _syntax_tree(
     try:
         for token in tokenize(escaped):
             kind, word = token.kind.value, token.token
-            if kind in ("name", "python"):
+            if kind == "python" and SMOOTH_CALL.match(word):
+                word = f"v{_smooth_place(parse_smooth(word, constants), places, smooths)}"
+            elif kind in ("name", "python"):
                 variable = column_variable(word) if kind == "name" else parse_variable(word, constants)
                 word = f"v{places.setdefault(variable, len(places))}"
             elif kind == "operator" and _OPERATORS.fullmatch(word):
@@ -223,8 +274,8 @@ def _response_places(node: Any) -> list[int]:
 class _Expansion:
     """formulaic's algebra of terms, in its order, at a cost linear for sums and capped for products."""
 
-    def __init__(self, variables: Sequence[Variable], others: Sequence[int]) -> None:
-        self.variables, self.others = variables, others
+    def __init__(self, variables: Sequence[Variable], others: Sequence[int], dots: dict[int, dict[int, int]]) -> None:
+        self.variables, self.others, self.dots = variables, others, dots
         self.steps = -4 * len(variables)
 
     def ordered(self, node: Any) -> list[Product]:
@@ -238,7 +289,7 @@ class _Expansion:
         terms = self._operand(node)
         for step in reversed(pending):
             terms = self._combined(step, terms)
-            most = limits.TERMS + len(self.others)
+            most = limits.TERMS + len(self.others) * (1 + len(self.dots))
             limits.enforce(len(terms), most, "The formula's number of terms", _FEWER_TERMS)
         return terms
 
@@ -256,6 +307,9 @@ class _Expansion:
         if node.token != "1" and node.token[0] != "v":
             raise _stray(node.token)
         product = _ONE if node.token == "1" else (int(node.token[1:]),)
+        if product and product[0] in self.dots:
+            self._spend(len(self.others))
+            return {frozenset([place]): (place,) for place in self.dots[product[0]].values()}
         return {frozenset(product): product}
 
     def _combined(self, node: Any, left: _Terms) -> _Terms:
@@ -266,6 +320,8 @@ class _Expansion:
         if symbol == "-":
             for key in right:
                 left.pop(key, None)
+                for by_column in self.dots.values():  # s(.) - x
+                    left.pop(frozenset(by_column.get(place, place) for place in key), None)
             return left
         if symbol == "+":
             return _joined(left, right)

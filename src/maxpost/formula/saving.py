@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.formula import limits
 from maxpost.formula.cells import Cells
@@ -14,6 +15,9 @@ from maxpost.formula.expressions import CONSTANTS, Variable, column_variable, pa
 from maxpost.formula.further import PREDICTORS, Submodel
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.responses import Response
+from maxpost.formula.smooths.calls import parse_smooth
+from maxpost.formula.smooths.splines import Axis, Grid, Spline
+from maxpost.formula.smooths.terms import Smooth
 from maxpost.formula.survey import transforms_in
 from maxpost.tables.chunks import CLUSTERS, NUMERIC, OF_RESPONSE
 from maxpost.tables.times import CLOCK, DURATION, OWN_OFFSETS, TimeType, zone_named
@@ -55,7 +59,22 @@ def encoder_to_dict(encoder: Encoder) -> dict[str, Any]:
 
 def _term_to_dict(term: CodedTerm) -> dict[str, Any]:
     codings = [list(map(list, run)) for run in term.codings]
-    return {"factors": list(term.factors), "codings": codings, "every_level": term.every_level}
+    entries = {"factors": list(term.factors), "codings": codings, "every_level": term.every_level}
+    return entries | {"smooth": _smooth_to_dict(term.smooth)} if term.smooth else entries
+
+
+def _smooth_to_dict(smooth: Smooth) -> dict[str, Any]:
+    margins = [
+        {
+            "range": [each.grid.axis.low, each.grid.axis.high],
+            "knots": each.grid.knots.tolist(),
+            "values": each.values.ravel().tolist(),
+            "roughness": each.roughness.tolist(),
+        }
+        for each in smooth.margins
+    ]
+    omitted = [sorted(map(list, kinds)) for kinds in smooth.omitted]
+    return {"call": smooth.call.name, "margins": margins, "means": smooth.means.ravel().tolist(), "omitted": omitted}
 
 
 def _group_to_dict(group: CodedGroup) -> dict[str, Any]:
@@ -197,7 +216,36 @@ def _term(saved: Any, factors: tuple[TermFactor, ...]) -> CodedTerm:
         _require(fits and 0 < len(run) <= len(places), "a term's columns do not match its factors")
     every_level = _typed(saved["every_level"], bool)
     _require(not every_level or len(codings) == 1, "a term's columns do not match its factors")
-    return CodedTerm(places, codings, every_level)
+    if "smooth" not in saved:
+        return CodedTerm(places, codings, every_level)
+    _require(not codings, "a term's columns do not match its factors")
+    return CodedTerm(places, (), False, _smooth(saved["smooth"], [factors[place] for place in places]))
+
+
+def _smooth(saved: Any, factors: list[TermFactor]) -> Smooth:
+    call = parse_smooth(_typed(saved["call"], str), ())
+    fits = [each.name for each in call.variables] == [each.variable.name for each in factors]
+    _require(fits and not any(each.levels for each in factors[: len(call.operands)]), f"{call.name} has wrong factors")
+    margins = []
+    for entries, period in zip(_typed(saved["margins"], list), call.periods, strict=True):
+        (low, high), knots, values, roughness = (
+            _finite(entries[key]) for key in ("range", "knots", "values", "roughness")
+        )
+        grid, n_straight = Grid(Axis(low, high, period is not None), knots), 1 if period else 2
+        is_ordered = low < high and grid.size > 1 and (np.diff(knots) > 0).all()
+        _require(bool(is_ordered), f"the knots of {call.name} are out of order")
+        is_complete = np.array_equal(np.sign(roughness), np.arange(grid.size) >= n_straight)
+        _require(is_complete, f"the roughness of {call.name} is incomplete")
+        margins.append(Spline(grid, values.reshape(grid.size, grid.size), roughness))
+    omitted = tuple(frozenset(tuple(_typed(kind, list)) for kind in kinds) for kinds in _typed(saved["omitted"], list))
+    _require(len(omitted) == factors[-1].width(False), f"{call.name} lacks a level's curve")
+    return Smooth(call, tuple(margins), _finite(saved["means"]).reshape([each.grid.size for each in margins]), omitted)
+
+
+def _finite(saved: Any) -> Array:
+    values = np.array([_typed(number, float, int) for number in _typed(saved, list)], float)
+    _require(bool(np.isfinite(values).all()), "a smooth holds a number that is not finite")
+    return values
 
 
 def _levels(saved: Any) -> tuple[Any, ...] | None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -24,6 +25,9 @@ class LearnedTerm(ABC):
 
     names: tuple[str, ...]
     places: IntArray
+
+    is_reported: ClassVar[bool] = True
+    """Whether a result lists its scales."""
 
     @property
     def is_variance(self) -> BoolArray:

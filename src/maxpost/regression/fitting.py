@@ -112,17 +112,24 @@ def fit(
     )
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
-        likelihood, noise = choice.resolved(learned.encoder, extras)
-        plan = plan_prior(parsed, learned.encoder, likelihood)
-        problem = posed(learned, plan)
-        if plan.automatic:
+        while True:
+            likelihood, noise = choice.resolved(learned.encoder, extras)
+            plan = plan_prior(parsed, learned.encoder, likelihood)
+            problem = posed(learned, plan)
+            if not plan.automatic:
+                # A stream's evidence and effective number are computed at once, and need the exact information too.
+                exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
+                fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
+                break
             from maxpost.regression.hyper.automatic import fit_automatic
+            from maxpost.regression.smooths.growth import grown
 
             fitted, chosen = fit_automatic(problem, plan, noise)
-        else:
-            # A stream's evidence and effective number are computed at once, and need the exact information too.
-            exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
-            fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
+            larger, notes = grown(learned, fitted)
+            if larger is None:
+                chosen = chosen._replace(note=" ".join([chosen.note, *notes]))
+                break
+            learned = larger
         request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)
         return assemble(RegressionEstimate, fitted, request, learned.dropped, chosen)
 

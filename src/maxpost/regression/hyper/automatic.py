@@ -9,6 +9,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import listed
+from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.forms import Auto, Key, Prior, SinglePrior
 from maxpost.priors.learned import LearnedTerm
@@ -49,7 +50,8 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
     fitted, search = _by_evidence(problem, plan.penalty, [*matrices.values(), *pools], noise, columns)
     note = _NOTE.format("the evidence")
-    if zero := list(compress(search.marginal.names, search.is_zero)):
+    hidden = {name for term in matrices.values() if not term.is_reported for name in term.names}
+    if zero := [name for name in compress(search.marginal.names, search.is_zero) if name not in hidden]:
         note += (
             f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."
         )
@@ -60,7 +62,12 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         )
     logs = {key: search.logs[span] for key, span in zip(matrices, search.marginal.spans, strict=False)}
     prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, logs)
-    return fitted, Chosen(prior, note, plan.penalty.covered, search.errors)
+
+    def scales(may_refit: bool) -> dict[str, Auxiliary]:
+        found = search.errors(may_refit) if len(hidden) < len(search.marginal.names) else {}
+        return {name: row for name, row in found.items() if name not in hidden}
+
+    return fitted, Chosen(prior, note, plan.penalty.covered, scales)
 
 
 def _with_copies_together(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, columns: Columns) -> Fitted:
@@ -150,7 +157,9 @@ def _filled_in(
 ) -> Prior:
     """The user's prior, with a law for each automatic term and column, and each matrix's strength from its `logs`."""
     if isinstance(prior, PenaltyMatrix):
-        return prior.with_logs(logs["*"])
+        return prior.with_logs(logs["*"]) if "*" in logs else prior
+    if not isinstance(prior, dict | Auto):
+        return prior
     filled: dict[Key, SinglePrior] = {
         key: each.with_logs(logs[key]) if isinstance(each, PenaltyMatrix) and key in logs else each
         for key, each in (prior.items() if isinstance(prior, dict) else ())

@@ -112,7 +112,7 @@ class Intervals:
         problem = self.refits.whole
         numeric = np.ones(problem.basis.width, bool)
         for term in problem.encoder.terms if self.refits.learned.any() else ():
-            numeric[term.columns] = not term.categorical
+            numeric[term.columns] = not term.categorical and not term.smooth
         is_single = self.refits.penalty.precision + self.refits.penalty.rate > 0
         return np.asarray(self.refits.learned & is_single & problem.basis.coefficients.spread(numeric))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
-from maxpost.designs.parts import Dense
+from maxpost.designs.parts import Coded, Sparse
 from maxpost.designs.sources import InMemory
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
@@ -131,7 +131,7 @@ def thin_columns(problem: Problem) -> BoolArray:
     """Those of the categories with many levels, and of wide sparse matrices. Each is 0 in nearly every row."""
     skeleton, thin = problem.glimpse.skeleton, np.zeros(problem.basis.width, bool)
     for span, part in zip(skeleton.spans, skeleton.parts, strict=True):
-        thin[span] = part.n_columns > FEW_LEVELS and not isinstance(part, Dense)
+        thin[span] = part.n_columns > FEW_LEVELS and isinstance(part, Coded | Sparse)
     return thin
 
 

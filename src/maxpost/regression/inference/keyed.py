@@ -6,7 +6,7 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.cells import summed
-from maxpost.designs.parts import Coded, Dense, Ones, Part
+from maxpost.designs.parts import Coded, Part, Sparse
 from maxpost.solvers.addition import Matrix
 
 # So many entries are simply held, and added up once at the end.
@@ -38,7 +38,7 @@ def entries_of(keys: IntArray, part: Part, places: IntArray, weights: Array) -> 
     else:
         from scipy.sparse import coo_array
 
-        stored = coo_array(part.to_dense() if isinstance(part, Dense | Ones) else part.matrix)
+        stored = coo_array(part.matrix if isinstance(part, Sparse) else part.to_dense())
         keys, columns, values = keys[stored.row], places[stored.col], weights[stored.row] * stored.data
     return keys, columns, values
 

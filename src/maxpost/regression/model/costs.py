@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Coded, Dense, Sparse
+from maxpost.designs.parts import Coded, Dense, Sparse, is_dense
+from maxpost.designs.piecewise import Piecewise
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
@@ -42,6 +43,8 @@ _MOST_NESTED = 4
 # How many numbers a blocked curvature may hold, if the design itself has fewer.
 _MOST_CELLS = 5e7
 _KEPT_BYTES = 2**24
+# Each block turns the sums in the cells of each pair of smooths into a Gram matrix, which costs as much as 20,000 rows.
+_ROWS_AMONG_CELLS = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Costs:
 
     @property
     def is_all_dense(self) -> bool:
-        return all(isinstance(part, Dense) for part in self.skeleton.parts)
+        return all(map(is_dense, self.skeleton.parts))
 
     @property
     def is_small(self) -> bool:
@@ -152,6 +155,8 @@ class Costs:
             # Each category is several short calls a block, between which the threads wait for the GIL.
             wanted = max(levels[-1] * levels[-2] // 4, 2 * BLOCK_BYTES // int(self.row_bytes + 64))
             least_rows = max(least_rows, min(wanted, max(self.rows // 2, 20_000), 200_000))
+        if any(isinstance(part, Piecewise) and part.compiled for part in self.skeleton.parts):
+            least_rows = max(least_rows, min(_ROWS_AMONG_CELLS, self.rows // 2))
         if basis.columns is not None and basis.corrections is None and self.is_all_dense:
             least_rows = max(least_rows, min(BLOCK_BYTES // (8 * basis.n_columns + 64), self.rows // 2))
         if least_rows > 1 and isinstance(self.source, InMemory):
@@ -171,8 +176,9 @@ class Costs:
     def _copied_bytes(self) -> float:
         """Roughly what the prepared blocks hold of dense columns and classes, beside views of the user's data."""
         basis = self.basis
-        dense = [part for part in self.skeleton.parts if isinstance(part, Dense)]
-        is_view = len(dense) == 1 and dense[0].values.dtype == np.float64 and basis.columns is None
+        dense = [part for part in self.skeleton.parts if is_dense(part)]
+        is_view = len(dense) == 1 and isinstance(dense[0], Dense) and dense[0].values.dtype == np.float64
+        is_view &= basis.columns is None
         is_view &= basis.corrections is None and (basis.centre is None or basis.remoteness is not None)
         columns = (
             0

@@ -1,7 +1,7 @@
 """The user's arguments, checked, and their prior laid over the model's coefficients."""
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from maxpost.priors.forms import Auto, JointNormal, Key, Pooled, Prior, SinglePr
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.roughness import Roughness
 from maxpost.priors.terms import Jeffreys, PenaltyTerm
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.further import extended
@@ -234,7 +235,12 @@ class PriorPlan(NamedTuple):
 
 
 def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
-    if family.has_classes and prior is not None and not isinstance(prior, Jeffreys):
+    if encoder.curves and isinstance(prior, Jeffreys):
+        raise InputError(
+            "Jeffreys' prior covers all the coefficients together, and a smooth has a prior of its own. "
+            "Pass prior='auto', which also keeps every estimate finite."
+        )
+    if family.has_classes and (prior is not None or encoder.curves) and not isinstance(prior, Jeffreys):
         every_class = family.with_every_class()
         assignments = _assigned(prior, encoder, every_class)
         covered = np.zeros((len(every_class.predictors), len(encoder.names)), bool)
@@ -254,22 +260,40 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
 
 
 def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignment]:
-    if prior is None:
+    if prior is None and not encoder.curves:
         return []
     layout = Coefficients.of(family, len(encoder.names))
+    waves = [column for curve in encoder.curves for column in curve.waves]
     groups: list[dict[str, list[int]]] = []
     if isinstance(prior, dict):
         # A bare name is that column or term in every class.
         places = layout.table(np.arange(layout.size), -1)
         if family.has_classes:
             groups.append(dict(zip(encoder.names, places.T.tolist(), strict=True)))
-        cells = ((term.name, places[:, term.columns].ravel()) for term in encoder.terms)
+        columns = (
+            (term.name, np.setdiff1d(term.columns, waves) if term.smooth else term.columns) for term in encoder.terms
+        )
+        cells = ((name, places[:, own].ravel()) for name, own in columns)
         groups.append({name: own[own >= 0].tolist() for name, own in cells})
-    spared = layout.places([0] if encoder.intercept else [], constants=True)
+    # A smooth's line has no unit that the user knows, so a law falls on it only by name.
+    if not isinstance(prior.get("*") if isinstance(prior, dict) else prior, Auto):
+        waves = [column for curve in encoder.curves for column in curve.columns]
+    spared = layout.places([0] * encoder.intercept + waves, constants=True)
     classes = (layout.n_predictors if family.has_classes else 1, family.is_shift_invariant)
     if isinstance(prior, dict):
         prior = {key: _on_contrasts(key, single, encoder) for key, single in prior.items()}
-    return assign(prior, coefficient_names(encoder, family), groups, spared.tolist(), classes)
+    stated = assign(prior, coefficient_names(encoder, family), groups, spared.tolist(), classes)
+    return [*stated, *_of_curves(encoder, layout)]
+
+
+def _of_curves(encoder: Encoder, layout: Coefficients) -> Iterator[Assignment]:
+    """The classes of a softmax share a curve's strengths."""
+    for curve in encoder.curves:
+        if len(places := layout.places(curve.waves)):
+            roughness = curve.roughness[curve.roughness.any(axis=1)][:, curve.roughness.any(axis=0)]
+            names = (curve.name,) if len(roughness) == 1 else (f"{curve.name} along", f"{curve.name} across")
+            term = Roughness(names, places, np.tile(roughness, len(places) // len(curve.waves)))
+            yield Assignment(curve.name, places, term)
 
 
 def _on_contrasts(key: Key, prior: SinglePrior, encoder: Encoder) -> SinglePrior:

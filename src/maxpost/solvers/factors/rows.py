@@ -8,8 +8,11 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.parts import Coded, Part, Sparse
+from maxpost.designs.piecewise import Piecewise, Polynomials
 from maxpost.solvers.factors.interface import Factor
 from maxpost.solvers.factors.sparse import expanded
+
+Thin = Coded | Sparse | Piecewise
 
 
 def row_covariances(
@@ -27,7 +30,11 @@ def row_covariances(
         if is_same and first > second:
             continue
         times = 1 + (is_same and first < second)
-        if (entries := _by_cell(factor, own, left, others, right)) is not None:
+        if isinstance(left, Piecewise):
+            total += times * _smooth_forms(factor.inverse_columns(own)[others].T, left, right)
+        elif isinstance(right, Piecewise):
+            total += times * _smooth_forms(factor.inverse_columns(others)[own].T, right, left)
+        elif (entries := _by_cell(factor, own, left, others, right)) is not None:
             total += times * entries
         else:
             pairs.append((_entry_pairs(left, right), own, others, times))
@@ -39,6 +46,16 @@ def row_covariances(
         )
         total += np.bincount(rows, entries * np.concatenate([pair[3] * times for pair, *_, times in pairs]), len(total))
     return total
+
+
+def _smooth_forms(matrix: Array, left: Piecewise, right: Thin) -> Array:
+    if isinstance(right, Piecewise):
+        return left.forms(matrix, right)
+    cells, offsets, table = left.margins[0]
+    if not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
+        return np.asarray(np.einsum("jn,nj->n", right.matvec(matrix), left.to_dense()))
+    by_level = np.pad(np.moveaxis(table @ matrix, 2, 0), ((1, 0), (0, 0), (0, 0))).reshape(1, -1, table.shape[1])
+    return left.scaled(right.scaled(Polynomials(right.codes * len(table) + cells, offsets, table).at(by_level)[0]))
 
 
 def _by_cell(
@@ -57,11 +74,11 @@ def _by_cell(
     return left.scaled(right.scaled(np.pad(cells, (1, 0))[left.codes, right.codes]))
 
 
-def _split(block: Block, places: IntArray) -> tuple[tuple[IntArray, Array], list[tuple[IntArray, Coded | Sparse]]]:
+def _split(block: Block, places: IntArray) -> tuple[tuple[IntArray, Array], list[tuple[IntArray, Thin]]]:
     """The dense columns side by side, and the other parts, each with its parameters."""
-    thin = [(places[columns], part) for columns, part in block.pieces if isinstance(part, Coded | Sparse)]
+    thin = [(places[columns], part) for columns, part in block.pieces if isinstance(part, Thin)]
     dense: list[tuple[IntArray, Part]] = [
-        (places[columns], part) for columns, part in block.pieces if not isinstance(part, Coded | Sparse)
+        (places[columns], part) for columns, part in block.pieces if not isinstance(part, Thin)
     ]
     own = np.concatenate([places[:0], *(own for own, _ in dense)])
     return (own, np.hstack([np.zeros((block.n_rows, 0)), *(part.to_dense() for _, part in dense)])), thin

@@ -1,0 +1,1 @@
+"""Smooth terms: how they are written, their knots and splines, and their columns."""

@@ -1,0 +1,181 @@
+"""A smooth's basis grows until it no longer binds.
+
+It binds if the fit uses most of it, or if the residuals hold waves too quick for it, which the fit cannot see at all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import fdtrc
+
+from maxpost.arrays import Array
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import InMemory, Viewed
+from maxpost.formula.encoder import Learned, Term
+from maxpost.formula.smooths.learning import Plan, learn_smooths
+from maxpost.formula.smooths.terms import Smooth, SmoothCurve
+from maxpost.regression.hyper.fitted import Fitted
+from maxpost.regression.model.batch import Batch
+from maxpost.regression.solve.solution import Solution
+
+# For a curve and for a surface's margin: the share of its functions that a fit may use, the most knots, and how
+# often a cell is halved in search of quicker waves.
+_USABLE_SHARE, _MOST_KNOTS, _HALVINGS = (0.7, 0.85), (640, 32), (7, 3)
+# No basis grows once the smooths have so many coefficients. A step of the search then takes about a second.
+_MOST_COEFFICIENTS = 3000
+# For each width of bin. A false alarm costs one more fit.
+_ALARM = 2e-4
+# Of a bin. Evenly spaced values lie on the edges, and rounding must not decide their bin.
+_NUDGE = 1e-5
+
+
+def grown(learned: Learned, fitted: Fitted) -> tuple[Learned | None, list[str]]:
+    """The same rows with more knots where a basis binds. If none may grow it is None, with notes on any that binds."""
+    wanted = _wanted_sizes(fitted)
+    notes = [
+        f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may share "
+        "their noise, or the curve may jump. If it is truly that wavy, state k."
+        for name in wanted
+    ]
+    return _enlarged(learned, wanted, len(fitted.solution.values) / learned.encoder.n_columns), notes
+
+
+def _wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
+    """By term, the knots on each margin of each smooth that binds, as far as it has distinct values for them."""
+    solution = fitted.solution
+    terms = [
+        term for term in solution.problem.encoder.terms if term.smooth and _room(term.smooth) != _sizes(term.smooth)
+    ]
+    if not terms or fitted.is_exact or not solution.measured.factor.is_direct:
+        return {}
+    shares, wanted = _effective_shares(solution), {}
+    binned = solution.problem.batches.total(partial(_binned_scores, solution.beta, terms))
+    for term, by_curve in zip(terms, binned, strict=True):
+        assert term.smooth
+        doublings = np.max([_crowded(term.smooth, curve, shares) for curve in term.curves], axis=0).astype(int)
+        doublings = np.maximum(doublings, max(_doublings_to_waves(*sums) for sums in by_curve))
+        sizes = tuple(np.minimum(np.array(_sizes(term.smooth)) * 2**doublings, _room(term.smooth)).tolist())
+        if sizes != _sizes(term.smooth):
+            wanted[term.name] = sizes
+    return wanted
+
+
+def _enlarged(learned: Learned, wanted: dict[str, tuple[int, ...]], classes: float) -> Learned | None:
+    """The same rows with those knots, within the limits; None if no basis may grow."""
+    terms, sizes = [], []
+    spare = _MOST_COEFFICIENTS / classes - sum(len(term.columns) for term in learned.encoder.terms if term.smooth)
+    for term in (term for term in learned.encoder.terms if term.name in wanted):
+        assert term.smooth
+        old = _sizes(term.smooth)
+        new = np.maximum(np.minimum(wanted[term.name], _MOST_KNOTS[len(old) - 1]), old)
+        if 0 < (added := len(term.curves) * (new.prod() - np.prod(old))) <= spare:
+            terms, sizes, spare = [*terms, term], [*sizes, new.tolist()], spare - added
+    if not terms:
+        return None
+    smooths = learn_smooths(
+        [_plan(term.smooth) for term in terms], sizes, learned.source.blocks(), partial(_read, terms)
+    )
+    encoder = learned.encoder.with_smooths({term.name: own for term, own in zip(terms, smooths, strict=True)})
+    recode, source = partial(_recoded, terms, smooths), learned.source
+    source = InMemory(recode(source.rows)) if isinstance(source, InMemory) else Viewed(source, recode)
+    return learned._replace(encoder=encoder, source=source)
+
+
+def _plan(smooth: Any) -> Plan:
+    return Plan(smooth.call, tuple(each.grid.axis for each in smooth.margins), smooth.candidates, smooth.omitted)
+
+
+def _sizes(smooth: Smooth) -> tuple[int, ...]:
+    return smooth.means.shape
+
+
+def _room(smooth: Smooth) -> tuple[int, ...]:
+    """The most knots that the values and the formula allow."""
+    margins = zip(_plan(smooth).n_values, smooth.call.sizes, _sizes(smooth), strict=True)
+    return tuple(size if stated else values for values, stated, size in margins)
+
+
+def _effective_shares(solution: Solution) -> Array:
+    """For each column, the share of its coefficients' curvature that the data supply."""
+    basis, shares = solution.problem.basis, np.zeros(len(solution.values))
+    precision = solution.posterior.penalty.precision[basis.places]
+    shares[basis.places] = 1 - solution.measured.factor.inverse_diagonal() * precision
+    means: Array = np.nanmean(basis.coefficients.table(shares, np.nan), axis=0)
+    return means / (1 - solution.problem.family.is_shift_invariant / len(basis.coefficients.columns))
+
+
+def _crowded(smooth: Smooth, curve: SmoothCurve, shares: Array) -> list[bool]:
+    """For each margin, whether the fit uses nearly all its functions, in a product with any one of the other's."""
+    table = np.zeros(_sizes(smooth))
+    table[tuple(curve.functions)] = shares[curve.columns]
+    return [table.sum(axis=at).max() > _USABLE_SHARE[table.ndim - 1] * size for at, size in enumerate(table.shape)]
+
+
+def _parts_of(term: Term, rows: Rows) -> list[Any]:
+    design = rows.design
+    return [part for span, part in zip(design.spans, design.parts, strict=True) if span.start in term.columns]
+
+
+@np.errstate(all="ignore")
+def _binned_scores(beta: Array, terms: Sequence[Term], batch: Batch) -> tuple[tuple[tuple[Array, Array], ...], ...]:
+    """For each curve, the sums of the slopes and of their variances, with an axis of fine bins for each margin."""
+    found, layout = batch.terms(beta), batch.coordinates
+    slopes, variances = (
+        np.atleast_2d(batch.responses.weighted(each))
+        for each in (found.slope, np.maximum(batch.family.own_curvatures(found.expected), 0))
+    )
+
+    def of_curve(part: Any, predictors: list[int]) -> tuple[Array, Array]:
+        fine, bins, shape = 2 ** _HALVINGS[len(part.margins) - 1], 0, []
+        for cells, offsets, table in part.margins:
+            shape.append(fine * (len(table) - 2))
+            own = ((cells + offsets) * fine + (_NUDGE - fine)).astype(np.intp)
+            bins = bins * shape[-1] + np.clip(own, 0, shape[-1] - 1, out=own)
+        values = part.scaled(slopes[predictors]), part.scaled(part.scaled(variances[predictors]))
+        sums = np.array([[np.bincount(bins, row, np.prod(shape)) for row in each] for each in values])
+        return sums[0].reshape(-1, *shape), sums[1].reshape(-1, *shape)
+
+    def predictors_of(term: Term) -> list[int]:
+        return [number for number, own in enumerate(layout.columns) if own is None or term.columns.start in own]
+
+    rows = batch.responses.rows
+    return tuple(tuple(of_curve(part, predictors_of(term)) for part in _parts_of(term, rows)) for term in terms)
+
+
+def _doublings_to_waves(slopes: Array, variances: Array) -> int:
+    """How often the cells must be halved to reach the strongest waves in the residuals; 0 if they have none.
+
+    What each halving explains is tested against what the later ones do. Against the family's own noise, repeated
+    rows and overdispersion would pass for waves.
+    """
+    explained, counts = [], []
+    for halving in range(_HALVINGS[slopes.ndim - 2] + 1):
+        for axis in range(1, slopes.ndim) if halving else ():
+            starts = np.arange(0, slopes.shape[axis], 2)
+            slopes, variances = (np.add.reduceat(each, starts, axis) for each in (slopes, variances))
+        filled = variances > 0
+        explained.append(np.sum(slopes[filled] ** 2 / variances[filled]))
+        counts.append(np.count_nonzero(filled))
+    gains, degrees = -np.diff(explained), -np.diff(counts)  # from the finest bins on
+    means, noise = gains[1:] / degrees[1:], gains.cumsum()[:-1] / degrees.cumsum()[:-1]
+    is_wavy = fdtrc(degrees[1:], degrees.cumsum()[:-1], means / noise) < _ALARM
+    return len(means) - int(np.where(is_wavy, means, 0).argmax()) if is_wavy.any() else 0
+
+
+def _read(terms: Sequence[Any], rows: Rows) -> tuple[list[list[Array]], Array | None]:
+    positions = []
+    for term in terms:
+        margins = zip(term.smooth.margins, _parts_of(term, rows)[0].margins, strict=True)
+        positions.append([spline.grid.positions(own.cells, own.offsets) for spline, own in margins])
+    return positions, rows.weights
+
+
+def _recoded(terms: Sequence[Term], smooths: Sequence[Smooth], rows: Rows) -> Rows:
+    new = {}
+    for term, smooth, positions in zip(terms, smooths, _read(terms, rows)[0], strict=True):
+        old = _parts_of(term, rows)
+        new |= dict(zip(old, smooth.parts(positions, [part.scale for part in old], old[0].compiled), strict=True))
+    return replace(rows, design=replace(rows.design, parts=tuple(new.get(part, part) for part in rows.design.parts)))
