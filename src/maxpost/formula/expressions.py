@@ -22,7 +22,8 @@ _OPERATORS: dict[type, str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.BitAnd: "&", ast.BitOr: "|", ast.Invert: "~", ast.USub: "negative", ast.UAdd: "positive",
 }  # fmt: skip
-_ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(('C', 'I', 's', 'te', *TRANSFORMS, *FUNCTIONS, *CALENDAR))}."
+_CALLS = "C", "I", "s", "te", *TRANSFORMS, *FUNCTIONS, *CALENDAR
+_ALLOWED = f"A formula may use arithmetic, comparisons, and {', '.join(_CALLS)}."
 _INSTEAD = {
     "factor": "Write C(…). ",
     "ns": "Write cr(…). ",

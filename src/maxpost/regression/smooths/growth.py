@@ -36,8 +36,8 @@ def grown(learned: Learned, fitted: Fitted) -> tuple[Learned | None, list[str]]:
     """The same rows with more knots where a basis binds. If none may grow it is None, with notes on any that binds."""
     wanted = _wanted_sizes(fitted)
     notes = [
-        f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may share "
-        "their noise, or the curve may jump. If it is truly that wavy, state k."
+        f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may "
+        "share their noise, or the curve may jump. If it is truly that wavy, state k."
         for name in wanted
     ]
     return _enlarged(learned, wanted, len(fitted.solution.values) / learned.encoder.n_columns), notes
