@@ -32,7 +32,7 @@ _COMPACT = (",", ":")
 
 def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
     covariance, limits = estimate._covariance and estimate._covariance(), estimate._limits_to_save()
-    by_parameter = {"params": estimate._values, "se": covariance and covariance.se, "limits": limits}
+    by_parameter = {"params": estimate._estimates, "se": covariance and covariance.se, "limits": limits}
 
     def by_name(values: Array | None) -> ByName | None:
         return None if values is None else ByName(estimate.names, values[estimate._named])
@@ -62,6 +62,7 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
         "covariance_note": covariance and covariance.note,
         "fingerprint": estimate._fingerprint(),
         "latent": None,
+        "stand_ins": None if estimate._endless is None else estimate._values,
     }
     if (latent := estimate._latent) is not None:
         own = {key: None if values is None else values[latent] for key, values in by_parameter.items()}
@@ -102,12 +103,19 @@ def common_fields(saved: Saved) -> dict[str, Any]:
         mle = effect.vector("mle", size), effect.vector("se", size)
     if saved.number("n") <= 0:
         raise saved.wrong("n")
+    values, endless = with_latent("params", np.array(list(params.values()))), None
+    if saved.has("stand_ins"):
+        shown, values = values, saved.vector("stand_ins", size)
+        endless = np.where(np.isfinite(shown) | np.isnan(values), 0, shown)
+        if np.isinf(values).any() or not np.array_equal(values[endless == 0], shown[endless == 0], equal_nan=True):
+            raise saved.wrong("stand_ins")
     return {
         "names": tuple(params),
         "n": saved.number("n"),
         "residual_df": saved.number("residual_df"),
         "notes": saved.texts("notes"),
-        "_values": with_latent("params", np.array(list(params.values()))),
+        "_values": values,
+        "_endless": endless,
         "_latent": latent,
         "_counted_parameters": known(saved.number("counted_parameters")) if saved.has("counted_parameters") else None,
         "_covariance": covariance,

@@ -28,7 +28,7 @@ def sections(estimate: EstimateRecord) -> list[Section]:
 
 
 def _intervals(estimate: EstimateRecord) -> Panel:
-    values, certain = estimate._values, estimate._covariance is None
+    values, certain = estimate._estimates, estimate._covariance is None
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance().se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
     values, se, lower, upper = (column[estimate._shown_places] for column in (values, se, lower, upper))

@@ -65,6 +65,8 @@ class EstimateRecord:
     _saved_limits: Array | None = None
     # A model that was saved without limits keeps Wald's.
     _has_wald_limits: bool = False
+    # None, or 0 but where `_values` only stands in for a limit: there ±infinity, or NaN if any value would do.
+    _endless: Array | None = None
     # Which of `_values` have no name, and are in no table, as a group's levels. Arrays by parameter have them too.
     _latent: BoolArray | None = None
     # What AIC and BIC count, where that is not the effective number.
@@ -82,7 +84,7 @@ class EstimateRecord:
     @property
     def params(self) -> pd.Series:
         """The estimates, by name."""
-        return self._series(self._values, "estimate")
+        return self._series(self._estimates, "estimate")
 
     @property
     def se(self) -> pd.Series:
@@ -164,7 +166,7 @@ class EstimateRecord:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
         with_rows(self._refittable, "prior_effect()")
         mle, shift = self._mle[0], self._shift()
-        return self._frame(np.column_stack([mle, self._values, shift]), ("mle", "map", "shift"))
+        return self._frame(np.column_stack([mle, self._estimates, shift]), ("mle", "map", "shift"))
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
         """`n` draws, one a row, from the normal approximation of the posterior.
@@ -253,6 +255,11 @@ class EstimateRecord:
         """This kind's own dataclass fields, from the entries that `_state` wrote."""
         return {}
 
+    @property
+    def _estimates(self) -> Array:
+        """`_values` as the user sees them."""
+        return self._values if self._endless is None else np.where(self._endless == 0, self._values, self._endless)
+
     def _as_prior(self) -> JointNormal:
         """The posterior's normal approximation. It is silent on parameters that have no estimate."""
         root = self._root("Its use as a prior")
@@ -260,7 +267,7 @@ class EstimateRecord:
         if (stuck := estimated & np.isnan(self._uncertainty("Its use as a prior").se)).any():
             raise InputError(
                 f"This estimate cannot serve as a prior: {listed(np.array(names)[stuck].tolist())} "
-                "lie at an exact zero or on a bound, where the posterior is not normal. "
+                "lie at an exact zero, on a bound or at infinity, where the posterior is not normal. "
                 "Fit all the rows together, or use a normal prior."
             )
         return JointNormal(names, self._values, root).marginal(np.flatnonzero(estimated).tolist())

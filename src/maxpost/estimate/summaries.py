@@ -38,7 +38,7 @@ def summarise(estimate: EstimateRecord, level: float = 0.95) -> Summary:
 
 def one_line(estimate: EstimateRecord) -> str:
     """A short description that costs no pass over the data."""
-    values = estimate._values[estimate._named[:6]]
+    values = estimate._estimates[estimate._named[:6]]
     pairs = [f"{name}={value:.4g}" for name, value in zip(estimate.names[:6], values, strict=True)]
     rest = f" and {len(estimate.names) - 6:,} more" if len(estimate.names) > 6 else ""
     return printable(f"<{estimate.kind} estimate: {', '.join(pairs)}{rest}>")
@@ -46,7 +46,7 @@ def one_line(estimate: EstimateRecord) -> str:
 
 def columns(estimate: EstimateRecord, level: float) -> dict[str, Array]:
     checked_level(level)
-    table = {"estimate": estimate._values}
+    table = {"estimate": estimate._estimates}
     if estimate._covariance is not None:
         table["se"] = estimate._covariance().se
         table["lower"], table["upper"] = estimate._limits(level).T

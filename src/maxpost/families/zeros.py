@@ -51,7 +51,8 @@ class WithZeros(JointFamily):
         kept, added = self.parameters[: len(base.predictors) + 1], base.predictors[len(self.parameters) - 1 :]
         start = self.start[: len(kept)]
         if start and added:
-            start += tuple(float(each.link.of_mean(np.array(self.held[each.name]))) for each in added)
+            values = np.array([each.link.of_mean(np.array(self.held[each.name])) for each in added])
+            start += tuple(np.nan_to_num(values, posinf=0).tolist())
         return replace(self, parameters=kept + added, base=base, start=start)
 
     def with_held(self, **values: float) -> Self:

@@ -192,11 +192,15 @@ def describe_aliasing(problem: Problem) -> str:
 
 def _prior_curvature(posterior: Posterior, typical: float) -> Addition:
     """Column by column, on the scale of the Gram matrix."""
-    penalty, basis, scale = posterior.penalty, posterior.problem.basis, posterior.dispersion / typical
-    layout, whole = basis.coefficients, penalty.typical_curvature
-    full = (places for places in layout.table(np.arange(layout.size), -1) if places.min() >= 0)
-    ties = tuple(tie.scaled(scale) for places in full for tie in whole.only(places).ties)
-    return Addition(scale * layout.table(whole.diagonal, np.inf).min(axis=0), ties)
+    layout, whole = posterior.problem.basis.coefficients, posterior.penalty.typical_curvature
+    scales = np.full(len(layout.columns), posterior.dispersion / typical)
+    scales[1 : len(posterior.problem.encoder.submodels)] = 1  # a further formula's predictor has no units
+    ties = (
+        tie.only(np.arange(len(tie.places)), layout.columns_of(number)[tie.places]).scaled(scale)
+        for number, scale in enumerate(scales if whole.ties else ())
+        for tie in whole.only(np.arange(layout.size)[layout.slices[number]]).ties
+    )
+    return Addition((scales[:, None] * layout.table(whole.diagonal, np.inf)).min(axis=0), tuple(ties))
 
 
 def _among_levels(

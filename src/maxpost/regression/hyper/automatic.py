@@ -101,6 +101,8 @@ def _has_few_rows(problem: Problem) -> bool:
 
 def _can_leave_out(problem: Problem, pool: Pool) -> bool:
     """A lasso's leverages need a dense curvature over its columns, of which it uses no more than there are rows."""
+    if problem.encoder.submodels:  # a row's trials are not independent, and its loss need not curve upwards
+        return False
     columns = min(problem.basis.width, problem.totals.rows)
     return pool.law == "normal" or columns * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
 

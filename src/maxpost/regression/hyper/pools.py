@@ -7,6 +7,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError
+from maxpost.formula.further import prefixed
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.assignment import Assignment
 from maxpost.priors.forms import Auto, SinglePrior, pooled
@@ -16,6 +17,9 @@ from maxpost.priors.terms import Ridge
 from maxpost.regression.hyper.standardising import Columns
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition
+
+# Of one row, in a logit or a log scale: about that of an even chance.
+_UNITLESS_CURVATURE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +82,14 @@ class Pool(LearnedTerm):
 
 
 def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns) -> list[Pool]:
-    """For each kind of automatic prior: one for each categorical term, and one for the numeric columns."""
+    """For each kind of automatic prior: one for each categorical term, and one for each formula's numeric columns."""
     layout, squares, pools = problem.basis.coefficients, moments.squares, []
-    column_of, curvature = layout.spread(np.arange(layout.width), -1), problem.observation_curvature
+    column_of = layout.spread(np.arange(layout.width), -1)
+    curvatures, owners = np.full(layout.size, problem.observation_curvature), np.zeros(layout.size, np.intp)
+    for number, own in enumerate(layout.slices[1 : len(problem.encoder.submodels)], 1):
+        curvatures[own], owners[own] = _UNITLESS_CURVATURE, number
     # A first dispersion holds the levels' variance too, so they get half. Else a smaller start is the safer.
-    first = (2 if problem.family.has_dispersion else 4) * curvature
+    firsts = (2 if problem.family.has_dispersion else 4) * curvatures
     for auto in dict.fromkeys(each.prior for each in automatic if isinstance(each.prior, Auto)):
         chosen = np.zeros(layout.size, bool)
         for _, places, prior in automatic:
@@ -94,13 +101,15 @@ def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns
             places = layout.places(columns)
             if len(places := places[chosen[places]]):
                 units = np.full(len(places), squares[columns].sum() or 1)
-                pools.append(Pool((f"sd({term.name})",), places, term.name, units, auto.law, first))
+                pools.append(Pool((f"sd({term.name})",), places, term.name, units, auto.law, firsts[places[0]]))
                 chosen[places] = False
-        if len(places := np.flatnonzero(chosen)):
+        for owner in np.unique(owners[chosen]):
+            places, submodels = np.flatnonzero(chosen & (owners == owner)), problem.encoder.submodels
             own = column_of[places]
             variances, units = moments.variances[own] * (squares[own] > 0), moments.rare_units[own]
             if auto.units == "raw":
                 units = np.full(len(places), variances.mean() or 1)
-            explained = (float(np.sum(variances / units)) or 1) / len(layout.columns)
-            pools.append(Pool(("sd(numeric columns)",), places, None, units, auto.law, curvature * explained))
+            explained = (float(np.sum(variances / units)) or 1) / (1 if submodels else len(layout.columns))
+            name = prefixed(submodels[owner].predictor if submodels else "", "numeric columns")
+            pools.append(Pool((f"sd({name})",), places, None, units, auto.law, curvatures[places[0]] * explained))
     return pools
