@@ -30,6 +30,8 @@ class Rows:
     other_end: Array | None = None
     entry: Array | None = None
     strata: IntArray | None = None
+    unseen: Array | None = None
+    """In rows to score, the variance that levels which the fit never saw add to each predictor."""
 
     @property
     def strength(self) -> Array | None:

@@ -14,6 +14,7 @@ from maxpost.errors import Error, NoEstimateError
 from maxpost.families import RowFamily, link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
+from maxpost.regression.model.averaging import log_mean_over_levels
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
@@ -143,7 +144,11 @@ def _block_scores(beta: Array, dispersions: list[float], batch: Batch) -> Scores
     family, responses = batch.family, batch.responses
     y, trials, eta = responses.y, responses.trials, batch.predictor(beta)
     with np.errstate(all="ignore"):
-        totals = [responses.count(family.log_probability(y, eta, responses.dispersions(each))) for each in dispersions]
+        totals = []
+        for dispersion in dispersions:
+            logs = partial(family.log_probability, y, dispersion=responses.dispersions(dispersion))
+            unseen = responses.rows.unseen
+            totals.append(responses.count(logs(eta) if unseen is None else log_mean_over_levels(logs, eta, unseen.T)))
         strength = responses.strength if family.has_trials else None
         arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
     outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)

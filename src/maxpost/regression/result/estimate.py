@@ -56,15 +56,18 @@ class RegressionEstimate(RegressionRecord):
     kind = "regression"
     _effects = True
 
-    def predict(self, new: Any, offset: Any = None, *, kind: str = "mean") -> Array:
+    def predict(self, new: Any, offset: Any = None, *, kind: str = "mean", groups: bool = True) -> Array:
         """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row.
 
         With further formulas, `kind` can ask for one part instead: `"zero"`, the probability that `zero=` or `hurdle=`
         describes; `"base"`, the family's mean before zeros are added or cut out; `"scale"`, the sd, theta or the like.
+
+        A known level of a grouping has its own effects, and a new one gets the mean over the levels' law.
+        With `groups=False` every row is of a new level, and the groupings' columns are not needed.
         """
         if kind != "mean" and kind not in PARTS:
             raise unknown("kind", kind, ("mean", *PARTS))
-        means = np.concatenate(list(self._chunks(new, None, kind=kind, offset=offset)), axis=-1)[0]
+        means = np.concatenate(list(self._chunks(new, None, groups=groups, kind=kind, offset=offset)), axis=-1)[0]
         return np.ascontiguousarray(means.T)
 
     def predict_interval(
@@ -76,16 +79,17 @@ class RegressionEstimate(RegressionRecord):
         offset: Any = None,
         trials: Any = None,
         precision: Any = None,
+        groups: bool = True,
     ) -> pd.DataFrame:
         """`estimate`, `lower` and `upper` of each new row; for softmax, under each class.
 
         `kind="mean"` bounds the mean. `kind="observation"` bounds a new outcome, of that many `trials` (as a
         proportion) or with that `precision`. Each is 1 unless given, or in the column that the fit took it from.
-        The other kinds bound the parts that `predict` gives.
+        The other kinds bound the parts that `predict` gives. The limits of a new level hold that level's own mean.
         """
         import pandas as pd
 
-        chunks = self.predict_chunks(new, level, kind, offset=offset, trials=trials, precision=precision)
+        chunks = self.predict_chunks(new, level, kind, offset=offset, trials=trials, precision=precision, groups=groups)
         table = pd.concat(chunks, ignore_index=True)
         return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
 
@@ -98,6 +102,7 @@ class RegressionEstimate(RegressionRecord):
         offset: Any = None,
         trials: Any = None,
         precision: Any = None,
+        groups: bool = True,
     ) -> Iterator[pd.DataFrame]:
         """`predict_interval` piece by piece, for a file too large to hold. `level=None` leaves out the limits."""
         import pandas as pd
@@ -114,24 +119,24 @@ class RegressionEstimate(RegressionRecord):
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.has_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
-        for chunk in self._chunks(new, spread, kind=kind, offset=offset, trials=trials, precision=precision):
+        for chunk in self._chunks(new, spread, kind=kind, offset=offset, trials=trials, precision=precision, groups=groups):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
 
-    def quantile(self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None) -> pd.DataFrame:
+    def quantile(self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True) -> pd.DataFrame:
         """The response below which a share `p` of rows like each new one lie, such as 0.5 for the median lifetime.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by probability.
         """
         question = Question.of("quantile", p)
-        return question.table(self._curves(new, question, level, offset=offset), new)
+        return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
 
-    def survival(self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None) -> pd.DataFrame:
+    def survival(self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True) -> pd.DataFrame:
         """The probability that each new row's response is above each of `times`, in the response's units.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by time.
         """
         question = Question.of("survival", times)
-        return question.table(self._curves(new, question, level, offset=offset), new)
+        return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
 
     def score(
         self,
@@ -177,12 +182,12 @@ class RegressionEstimate(RegressionRecord):
         extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
         return update(self, X, y, extras)
 
-    def _curves(self, new: Any, question: Question, level: float, *, offset: Any = None) -> Iterator[Array]:
+    def _curves(self, new: Any, question: Question, level: float, *, offset: Any = None, groups: bool = True) -> Iterator[Array]:
         """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
         family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
         curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
         spread = None if self._covariance is None else self._spread(level, False)
-        for chunk in self._chunks(new, spread, curves, offset=offset):
+        for chunk in self._chunks(new, spread, curves, offset=offset, groups=groups):
             yield chunk if spread else np.vstack([chunk, np.full((2, *chunk.shape[1:]), np.nan)])
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
@@ -245,7 +250,7 @@ class RegressionEstimate(RegressionRecord):
     def _steps(self, n: int, generator: np.random.Generator) -> Array:
         if self._uncertainty("Sampling").root is not None or (solver := self._solver) is None:
             return super()._steps(n, generator)
-        return solver.draws(generator.standard_normal((n, len(self.names))))
+        return solver.draws(generator.standard_normal((n, len(self._values))))
 
     def _profiles(self, level: float, se: Array) -> Array:
         """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""

@@ -45,7 +45,8 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     family, encoder = predictor.family, predictor.encoder
     if dispersion == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
-    learned = encoder.rows(data, y, extras, response_rule(family))
+    variances = partial(predictor.unseen_variances, roots=predictor.group_roots)
+    learned = encoder.rows(data, y, extras, response_rule(family), variances)
     with working_on(learned):
         basis = Basis(predictor.layout)
         batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))

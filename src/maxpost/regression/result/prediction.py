@@ -1,12 +1,13 @@
 """From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, stdtrit
+from scipy.special import expit, ndtri, stdtrit
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
@@ -16,12 +17,13 @@ from maxpost.errors import InputError, warn
 from maxpost.families import RowFamily
 from maxpost.families.joint import JointFamily
 from maxpost.families.parts import LawPart
-from maxpost.formula.encoder import Encoded, Encoder
+from maxpost.formula.encoder import Encoder
 from maxpost.regression.inference.inverse import centred
 from maxpost.regression.inference.variances import predictor_covariances, predictor_rows
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
+from maxpost.regression.model.averaging import mean_over_levels
 from maxpost.regression.result.curves import Curves, Doubt, extremes
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
@@ -86,6 +88,7 @@ class Spread(NamedTuple):
     """What an interval needs. `dispersion` is None for an interval of the mean.
 
     That holds the intervals around each of `centres`, a stack of coefficients, where they are given.
+    `group_roots` stand for the predictor's own, and are wider for the doubt about the scales.
     """
 
     variances: Variances
@@ -94,6 +97,7 @@ class Spread(NamedTuple):
     dispersion: float | None = None
     centres: Array | None = None
     allowance: RowAllowance | None = None
+    group_roots: Mapping[str, Array] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +108,7 @@ class Predictor:
         null_vectors: Combinations of the columns that were 0 in every row of the fit, shape (columns, aliased).
         null_tolerances: How far from 0 each may be in a row that the fit can predict.
         level_variances: By term, the prior variance of the effect of a level that the fit never saw.
+        group_roots: By grouping, the root of the covariance of a level's effects, shape (effects, rank).
     """
 
     encoder: Encoder
@@ -112,6 +117,7 @@ class Predictor:
     null_vectors: Matrix
     null_tolerances: Array
     level_variances: Mapping[str, float]
+    group_roots: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Coefficients:
@@ -128,10 +134,9 @@ class Predictor:
         for encoded in self.encoder.chunks(new, extras):
             blocks = split(encoded.rows, classes=width)
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
-            unseen = self._unseen_variance(encoded)
-            jobs = [
-                (rows, unseen[start : start + rows.design.n_rows]) for rows, start in zip(blocks, edges, strict=False)
-            ]
+            roots = [self.group_roots, *([spread.group_roots] if spread else [])]
+            unseen = np.array([self.unseen_variances(encoded.unseen, edges[-1], each) for each in roots])
+            jobs = [(rows, unseen[..., slice(*ends)]) for rows, ends in zip(blocks, pairwise(edges), strict=True)]
             results, doubts = zip(*map_threads(partial(self._predicted, values, spread, curves), jobs), strict=True)
             result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)
             if not np.isfinite(result[0]).all() or doubtful.any():
@@ -174,11 +179,24 @@ class Predictor:
         departures = np.abs(block.matvec(self.null_vectors.T))
         return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
 
-    def _unseen_variance(self, encoded: Encoded) -> Array:
-        variance = np.zeros(encoded.rows.design.n_rows)
-        for term, squares in encoded.unseen.items():
-            variance += np.where(squares > 0, self.level_variances[term] * squares, 0)
-        return variance
+    def of_new_levels(self) -> "Predictor":
+        """For which every row is of a new level, in each grouping and each pooled term."""
+        pooled = [name for name, variance in self.level_variances.items() if not np.isnan(variance)]
+        return replace(self, encoder=self.encoder.forgetting([*pooled, *self.group_roots]))
+
+    def unseen_variances(self, unseen: Mapping[str, Array], n_rows: int, roots: Mapping[str, Array]) -> Array:
+        """What new levels add to each predictor, shape (predictors, rows). `unseen` is from the encoder."""
+        variances = np.zeros((self.layout.n_predictors, n_rows))
+        for term in (term for term in (*self.encoder.terms, *self.encoder.groups) if term.name in unseen):
+            entries = unseen[term.name]
+            if entries.ndim == 2:
+                variance = np.square(entries @ roots[term.name]).sum(axis=1)
+            else:
+                each = np.square(roots[term.name]).sum() if term.name in roots else self.level_variances[term.name]
+                variance = np.where(entries > 0, each * entries, 0)
+            owners = [at for at, own in enumerate(self.layout.columns) if own is None or term.columns.start in own]
+            variances[owners] += variance
+        return variances
 
     def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:
         return with_offset(self.family, self.layout.predictors(block, values), rows.offset)
@@ -193,14 +211,17 @@ class Predictor:
         eta = self._predictor(values, block, rows)
         doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
-        mean = family.mean(eta)
+        mean = mean_over_levels(family, eta, np.nan_to_num(unseen[0]))
         if spread is None:
             return curves(eta, None) if curves else mean[None], doubtful
-        variances = spread.variances(block) + np.eye(self.layout.n_predictors)[..., None] * unseen
         critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
+        of_levels = np.eye(self.layout.n_predictors)[..., None] * unseen[1]
+        if spread.group_roots:  # they hold their own allowance, and must not get the coefficients' too
+            of_levels *= np.nan_to_num(ndtri((1 - spread.level) / 2) / critical, nan=1) ** 2
+        variances = spread.variances(block) + of_levels
         if spread.dispersion is not None and not family.has_classes:
             if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise
-                of_model = predictor_covariances(block, self.layout, spread.allowance.model) + unseen
+                of_model = predictor_covariances(block, self.layout, spread.allowance.model) + of_levels
                 variances = np.where(np.isnan(critical), of_model, variances * (critical / spread.critical) ** 2)
             limits = _outcome_limits(family, rows, eta, variances, spread.critical, spread.dispersion)
         else:
