@@ -1,9 +1,9 @@
 """How a fit turns data into rows. It holds what was learned from the data, and none of the data."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from maxpost.tables.feeds import Feed, Held, open_feed
 from maxpost.tables.times import TimeType
 
 __all__ = ["Encoded", "Encoder", "GroupedTerm", "Learned", "ResponseRule", "Term"]
+
+OfUnseen: TypeAlias = Callable[[Mapping[str, Array], int], Array]
+"""From `Encoded.unseen` and the number of rows to the transpose of `Rows.unseen`."""
 
 
 class Learned(NamedTuple):
@@ -109,7 +112,17 @@ class Encoder:
 
     def levels_of(self, group: GroupedTerm) -> Sequence[Any]:
         assert isinstance(self.layout, Layout)
-        return self.layout.levels_of(self.layout.coded_groups[self.groups.index(group)])
+        return self.layout.levels_of(group.name)
+
+    @cached_property
+    def pooled(self) -> tuple[GroupedTerm, ...]:
+        """The plain categories that have a column for every level, as the groupings that they amount to."""
+        coded = () if isinstance(self.layout, int) else self.layout.coded_terms
+        return tuple(
+            GroupedTerm(term.name, ("Intercept",), (range(1),), len(term.columns), term.columns)
+            for term, own in zip(self.terms, coded, strict=True)
+            if term.every_level and len(own.factors) == 1
+        )
 
     @cached_property
     def fixed_names(self) -> tuple[str, ...]:
@@ -160,17 +173,19 @@ class Encoder:
         except RowError as error:
             raise InputError(feed.describe(error)) from None
 
-    def rows(self, data: Any, y: Any, extras: Mapping[str, object], rule: ResponseRule) -> Learned:
+    def rows(
+        self, data: Any, y: Any, extras: Mapping[str, object], rule: ResponseRule, of_unseen: OfUnseen | None = None
+    ) -> Learned:
         """Rows with their response, to score or update on. With `y` None, the response is in the table."""
         feed, matched, request, given = self._open_with_response(data, y, extras)
 
         def surveyed(held: Held) -> tuple[Encoder, Survey]:
             return matched, take_survey(held.chunks, (), None, rule.kind, self.states)
 
-        return encode_all(feed, request, given, rule, surveyed)._replace(encoder=self)
+        return encode_all(feed, request, given, rule, surveyed, of_unseen)._replace(encoder=self)
 
     def widened(self, data: Any, y: Any = None, extras: Mapping[str, object] | None = None) -> Self:
-        """With columns for the new levels in those rows, of the categories that only "auto" terms use."""
+        """With columns for the new levels in those rows, of the groupings and the pooled categories."""
         layout = self.layout
         if isinstance(layout, int):
             return self
@@ -179,7 +194,8 @@ class Encoder:
             for place, factor in enumerate(layout.factors)
             if factor.levels and place not in layout.closed
         }
-        if not found:
+        has_cells = any(group.cells for group in layout.coded_groups)
+        if not (found or has_cells):
             return self
         feed, _, request, given = self._open_with_response(data, y, extras or {})
         try:
@@ -197,7 +213,16 @@ class Encoder:
             own = {level: level for level in old}
             merged = ordered_levels(levels, variable.name, variable, [old])
             factors[place] = TermFactor(variable, tuple(own.get(level, level) for level in merged))
-        return replace(self, layout=replace(layout, factors=tuple(factors)))
+        wider = replace(layout, factors=tuple(factors))
+        if has_cells:
+            cells = [wider.cells_in(self.states, chunk)[0][0] for chunk in feed.chunks(request, given)]
+            wider = wider.with_cells([wider.cells_of(layout), *cells])
+        return replace(self, layout=wider)
+
+    def forgetting(self, names: Iterable[str]) -> Self:
+        """For which every row is of a new level in these groupings and pooled terms."""
+        layout = self.layout
+        return self if isinstance(layout, int) else replace(self, layout=replace(layout, forgotten=frozenset(names)))
 
     def with_smooths(self, smooths: Mapping[str, Smooth]) -> Self:
         """With these in the place of the smooths of those names."""
@@ -231,7 +256,7 @@ class Encoder:
 
     @property
     def _factors(self) -> tuple[TermFactor, ...]:
-        return () if isinstance(self.layout, int) else self.layout.factors
+        return () if isinstance(self.layout, int) else tuple(self.layout.factors[at] for at in self.layout.needed)
 
     def _request(self, roles: Roles, *, with_response: bool = False) -> ChunkRequest:
         named = roles.named
@@ -300,13 +325,16 @@ class Encoder:
             parts += Design(chunk.n_rows, tuple(parts), False).select(np.array(repeats)).parts
         return Design(chunk.n_rows, tuple(parts), self.intercept), unseen
 
-    def _encode(self, rule: ResponseRule, groupings: Mapping[str, Levels], alone: bool, chunk: Chunk) -> Rows:
+    def _encode(
+        self, rule: ResponseRule, groupings: Mapping[str, Levels], alone: bool, of_unseen: OfUnseen | None, chunk: Chunk
+    ) -> Rows:
         codes = {role: _codes(chunk, role, levels) for role, levels in groupings.items()}
         strata = codes.pop("strata", None)
         cluster = np.array(list(codes.values())).T if codes else None
         y, other_end = self.outcome.encode(chunk, self.states, rule)
-        design = self._design(chunk, alone=alone)[0]
-        return Rows(design, y, cluster=cluster, other_end=other_end, strata=strata, **chunk.numeric_roles())
+        design, unseen = self._design(chunk, alone=alone)
+        rows = Rows(design, y, cluster=cluster, other_end=other_end, strata=strata, **chunk.numeric_roles())
+        return rows if of_unseen is None else replace(rows, unseen=of_unseen(unseen, chunk.n_rows).T)
 
 
 def encode_all(
@@ -315,6 +343,7 @@ def encode_all(
     given: Mapping[str, Any],
     rule: ResponseRule,
     surveyed: Callable[[Held], tuple[Encoder, Survey]],
+    of_unseen: OfUnseen | None = None,
 ) -> Learned:
     """Read the data once, let `surveyed` settle the encoder, and encode every chunk with it."""
     try:
@@ -325,7 +354,7 @@ def encode_all(
             groupings = {role: Levels(ordered_levels(each, role), role) for role, each in found.items() if each}
             if strata := survey.levels.get("strata"):
                 groupings["strata"] = _with_new(encoder.outcome.strata or tuple(strata), list(strata))
-            encode = partial(encoder._encode, rule, groupings, held.alone)
+            encode = partial(encoder._encode, rule, groupings, held.alone, of_unseen)
             return Learned(encoder, held.source(encode), survey.dropped, held.close)
         except BaseException:
             held.close()

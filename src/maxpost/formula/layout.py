@@ -16,7 +16,7 @@ from maxpost.formula import limits
 from maxpost.formula.cells import Cells
 from maxpost.formula.coding import Coding
 from maxpost.formula.evaluation import States, labels, numbers
-from maxpost.formula.expressions import Transformed, Variable
+from maxpost.formula.expressions import Transformed, Variable, written
 from maxpost.formula.further import prefixed
 from maxpost.formula.joining import joined
 from maxpost.formula.levels import Levels
@@ -133,6 +133,8 @@ class Layout:
     coded_terms: tuple[CodedTerm, ...]
     coded_groups: tuple[CodedGroup, ...] = ()
     """Their columns follow those of the terms."""
+    forgotten: frozenset[str] = frozenset()
+    """The groupings and pooled terms in which every row is of a new level."""
 
     def __post_init__(self) -> None:
         total = computed = 0
@@ -209,8 +211,10 @@ class Layout:
             start = end
         return tuple(groups)
 
-    def levels_of(self, group: CodedGroup) -> Sequence[Any]:
-        """Those of `a:b` are texts such as `north:3`."""
+    def levels_of(self, name: str) -> Sequence[Any]:
+        """Of a grouping or a pooled category. Those of `a:b` are texts such as `north:3`."""
+        pooled = (CodedGroup(term.factors, ()) for term in self.coded_terms if term.every_level)
+        group = next(each for each in (*self.coded_groups, *pooled) if self.name_of(each.factors) == name)
         levels = [self.factors[place].levels or () for place in group.factors]
         if group.cells is None:
             return levels[0]
@@ -224,6 +228,17 @@ class Layout:
             values: list[Any] = [self._values(place, chunk, states) for place in group.factors]
             found.append(Cells.among(self._sizes(group), [places.take(codes) for codes, places in values]).places)
         return ([found],)
+
+    def cells_of(self, earlier: "Layout") -> list[IntArray]:
+        """The same for the combinations that a layout with fewer levels has."""
+        found = []
+        for group in earlier.coded_groups:
+            moved = [
+                np.array([self.factors[place].known.index[level] for level in earlier.factors[place].levels or ()])
+                for place in group.factors
+            ]
+            found.append(np.array(moved if group.cells is None else list(map(np.take, moved, group.cells.places))))
+        return found
 
     def with_cells(self, by_chunk: Sequence[Sequence[IntArray]]) -> Self:
         """With the combinations that `cells_in` found."""
@@ -256,16 +271,32 @@ class Layout:
         effects = [term for group in self.coded_groups for bar in group.bars for term in bar.terms]
         return frozenset(at for term in (*self.coded_terms, *effects) if not term.every_level for at in term.factors)
 
+    @cached_property
+    def needed(self) -> tuple[int, ...]:
+        """The factors whose values the rows must have: all but the categories that only forgotten terms use."""
+        if not self.forgotten:
+            return tuple(range(len(self.factors)))
+        kept = (
+            each for each in self.coded_terms + self.coded_groups if self.name_of(each.factors) not in self.forgotten
+        )
+        used = self.closed.union(*(each.factors for each in kept))
+        return tuple(place for place, factor in enumerate(self.factors) if place in used or not factor.levels)
+
     def build(self, chunk: Chunk, states: States, *, alone: bool) -> tuple[list[StoredPart], dict[str, Array]]:
         """The parts, and by term the squares that each row would have had in the columns of new levels.
 
         A grouping has instead its effects' values, shape (rows, effects), which are 0 in the rows of known levels.
         Unless the chunk is `alone`, the parts are the same in number and kind for every chunk.
         """
-        values = [self._values(place, chunk, states) for place in range(len(self.factors))]
+        new_level = _Levelled(np.broadcast_to(np.intp(0), chunk.n_rows), np.array([-1]))
+        given: list[Any] = [new_level] * len(self.factors)
+        for place in self.needed:
+            given[place] = self._values(place, chunk, states)
+        as_new = [new_level if isinstance(each, _Levelled) else each for each in given]
         pieces: list[Any] = []
         unseen = {}
         for term in self.coded_terms:
+            values = as_new if term.every_level and self.name_of(term.factors) in self.forgotten else given
             if term.smooth:
                 own = [values[place] for place in term.factors]
                 pieces += _smooth_parts(term.smooth, own, is_large=not alone or chunk.n_rows > COMPILED_ROWS)
@@ -277,7 +308,8 @@ class Layout:
                 squares = 1.0 if entries is None else np.square(entries, dtype=float).sum(axis=1)
                 unseen[self.name_of(term.factors)] = new * squares
         for group in self.coded_groups:
-            codes, effects = _level_codes(group, values), self._effects(group, values, chunk)
+            codes = _level_codes(group, as_new if self.name_of(group.factors) in self.forgotten else given)
+            effects = self._effects(group, given, chunk)
             pieces += (Coded(codes, self._n_levels(group), effect) for effect in effects)
             if not codes.all():
                 by_effect = [(codes == 0) * (1.0 if effect is None else effect) for effect in effects]
@@ -335,7 +367,7 @@ class Layout:
                 f"{name!r} has the level {column.levels[column.codes[new.argmax()]]!r}",
                 new.argmax(),
                 f", which the fit never saw; it saw {listed(factor.levels)}. To predict new levels, "
-                f"fit with prior={{{name!r}: 'auto'}}.",
+                f"fit with (1 | {written(factor.variable)}) in its place, or with prior={{{name!r}: 'auto'}}.",
             )
         return found
 

@@ -144,11 +144,14 @@ def _block_scores(beta: Array, dispersions: list[float], batch: Batch) -> Scores
     family, responses = batch.family, batch.responses
     y, trials, eta = responses.y, responses.trials, batch.predictor(beta)
     with np.errstate(all="ignore"):
-        totals = []
+        totals, unseen = [], responses.rows.unseen
         for dispersion in dispersions:
             logs = partial(family.log_probability, y, dispersion=responses.dispersions(dispersion))
-            unseen = responses.rows.unseen
-            totals.append(responses.count(logs(eta) if unseen is None else log_mean_over_levels(logs, eta, unseen.T)))
+            totals.append(
+                responses.count(
+                    logs(eta) if unseen is None else log_mean_over_levels(logs, eta, np.nan_to_num(unseen.T))
+                )
+            )
         strength = responses.strength if family.has_trials else None
         arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
     outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)

@@ -119,10 +119,14 @@ class RegressionEstimate(RegressionRecord):
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
         if self._predictor.family.has_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
-        for chunk in self._chunks(new, spread, kind=kind, offset=offset, trials=trials, precision=precision, groups=groups):
+        for chunk in self._chunks(
+            new, spread, kind=kind, offset=offset, trials=trials, precision=precision, groups=groups
+        ):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
 
-    def quantile(self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True) -> pd.DataFrame:
+    def quantile(
+        self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True
+    ) -> pd.DataFrame:
         """The response below which a share `p` of rows like each new one lie, such as 0.5 for the median lifetime.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by probability.
@@ -130,7 +134,9 @@ class RegressionEstimate(RegressionRecord):
         question = Question.of("quantile", p)
         return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
 
-    def survival(self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True) -> pd.DataFrame:
+    def survival(
+        self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True
+    ) -> pd.DataFrame:
         """The probability that each new row's response is above each of `times`, in the response's units.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by time.
@@ -182,7 +188,9 @@ class RegressionEstimate(RegressionRecord):
         extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
         return update(self, X, y, extras)
 
-    def _curves(self, new: Any, question: Question, level: float, *, offset: Any = None, groups: bool = True) -> Iterator[Array]:
+    def _curves(
+        self, new: Any, question: Question, level: float, *, offset: Any = None, groups: bool = True
+    ) -> Iterator[Array]:
         """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
         family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
         curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
@@ -305,10 +313,13 @@ class RegressionEstimate(RegressionRecord):
         curves: Curves | None = None,
         *,
         kind: str = "mean",
+        groups: bool = True,
         offset: Any,
         **others: Any,
     ) -> Iterator[Array]:
         predictor = self._predictor.of_part(kind) if kind in PARTS else self._predictor
+        predictor = predictor if groups else predictor.of_new_levels()
+        spread = spread and spread._replace(group_roots=predictor.group_roots)
         if isinstance(predictor.family, Hurdle) and has_zeros(predictor.family.base):
             # What is cut out of the base law, and so the mean, depends on them.
             others = self._where_present(new, trials=others.get("trials"), precision=others.get("precision"))

@@ -46,7 +46,8 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     if dispersion == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
     variances = partial(predictor.unseen_variances, roots=predictor.group_roots)
-    learned = encoder.rows(data, y, extras, response_rule(family), variances)
+    takes_new_levels = bool(predictor.level_variances or predictor.group_roots)
+    learned = encoder.rows(data, y, extras, response_rule(family), variances if takes_new_levels else None)
     with working_on(learned):
         basis = Basis(predictor.layout)
         batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))

@@ -20,10 +20,10 @@ from maxpost.families.parts import LawPart
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.inference.inverse import centred
 from maxpost.regression.inference.variances import predictor_covariances, predictor_rows
+from maxpost.regression.model.averaging import mean_over_levels
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
-from maxpost.regression.model.averaging import mean_over_levels
 from maxpost.regression.result.curves import Curves, Doubt, extremes
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
