@@ -76,7 +76,11 @@ class Dense:
         return type(self)(taken_rows(self.values, rows), self.centre)
 
     def select(self, columns: IntArray) -> Self:
-        values = self.values.take(columns, 1) if self.values.flags.c_contiguous else self.values[:, columns]
+        if self.values.flags.c_contiguous:
+            values = self.values.take(columns, 1)
+        else:  # neighbouring columns of a column-major array need no copy
+            is_run = len(columns) and columns[-1] - columns[0] == len(columns) - 1
+            values = self.values[:, slice(columns[0], columns[-1] + 1) if is_run else columns]
         return type(self)(values, None if self.centre is None else self.centre[columns])
 
     def matvec(self, coefficients: Array) -> Array:

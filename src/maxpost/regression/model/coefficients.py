@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
-from maxpost.designs.block import Block
+from maxpost.designs.block import TINY_CELLS, Block
 from maxpost.families import RowFamily
 
 
@@ -147,8 +147,16 @@ class Coefficients:
         if self.columns[first] is None and self.columns[second] is None:
             return block.gram(weights, dtype)
         left, right = self.columns_of(first), self.columns_of(second)
-        both = np.union1d(left, right)
-        return block.select(both).gram(weights, dtype)[np.ix_(both.searchsorted(left), both.searchsorted(right))]
+        if not weights.any():  # as between the two parts of a hurdle
+            return np.zeros((len(left), len(right)))
+        if block.n_rows * self.width <= TINY_CELLS // 4:  # choosing columns would cost more than their products
+            return block.gram(weights)[left[:, None], right]
+        if first == second:
+            return block.select(left).gram(weights, dtype)
+        own, gram = block.select(left), np.empty((len(left), len(right)))
+        for places, part in block.select(right).pieces:
+            gram[:, places] = own.cross(part, weights)
+        return gram
 
 
 @lru_cache(maxsize=32)
