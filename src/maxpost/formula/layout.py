@@ -420,9 +420,11 @@ class Layout:
 def _level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
     """Each row's level, counted from 1. A new one is 0."""
     categories: list[_Levelled] = [values[place] for place in group.factors]
-    if group.cells is None:
-        return (categories[0].places + 1).take(categories[0].codes)
-    return group.cells.find([places.take(codes) for codes, places in categories]) + 1
+    if group.cells is not None:
+        return group.cells.find([places.take(codes) for codes, places in categories]) + 1
+    [(codes, places)] = categories
+    is_in_order = np.array_equal(places, np.arange(len(places)))
+    return np.add(codes, 1, dtype=np.intp) if is_in_order else (places + 1).take(codes)
 
 
 def _smooth_parts(smooth: Smooth, values: list[Any], *, is_large: bool) -> Sequence[StoredPart]:

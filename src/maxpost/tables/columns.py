@@ -41,6 +41,8 @@ class Labels:
     """The order of the levels, as each piece of the container declares it."""
     times: Times | None = None
     """What each level stands for, if they are dates or durations."""
+    all_used: bool = False
+    """Whether every level is known to have a row."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -58,6 +60,8 @@ class Labels:
 
     def used(self) -> dict[Any, None]:
         """A set that keeps the levels' order, since levels that came sorted take no time to sort again."""
+        if self.all_used:
+            return dict.fromkeys(self.levels)
         return dict.fromkeys(compress(self.levels, are_used(self.codes, len(self.levels)).tolist()))
 
     def lookup(self, index: dict[Any, int]) -> IntArray:
@@ -120,7 +124,7 @@ def as_labels(column: Column) -> Labels:
     codes, distinct = without_unused(*factorize(column))
     if (distinct[1:] < distinct[:-1]).any():
         codes, distinct = reordered(codes, distinct, distinct.argsort())
-    return Labels(codes, distinct.tolist())
+    return Labels(codes, distinct.tolist(), all_used=True)
 
 
 def _from_numpy(values: NDArray[Any], name: str) -> MaskedColumn:
