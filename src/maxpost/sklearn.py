@@ -163,6 +163,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         dispersion: float | None = None,
         theta: float | None = None,
         power: float | None = None,
+        df: float | None = None,
         fit_intercept: bool = True,
         cov: str | None = None,
     ) -> None:
@@ -172,12 +173,13 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         self.dispersion = dispersion
         self.theta = theta
         self.power = power
+        self.df = df
         self.fit_intercept = fit_intercept
         self.cov = cov
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.family, str) and self.family != "gaussian"
+        tags.target_tags.positive_only = isinstance(self.family, str) and self.family not in ("gaussian", "student_t")
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -187,7 +189,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         X, y = validate_data(self, _times_as_numbers(X), y, y_numeric=True, **_MATRIX)
         family = self.family or "gaussian"  # a regressor must not turn 0 and 1 into classes
         settings = {"family": family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
-        [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), **settings)
+        [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), df=self.df, **settings)
         self.intercept_, self.coef_ = float(values[0]), values[1:]
         return self
 

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from maxpost.tables.feeds.files import FileFeed
     from maxpost.tables.files import File
 
-_FAMILIES: tuple[str, ...] = ("gaussian", "binomial", "softmax", "poisson", "gamma", "negative_binomial", "tweedie")
+_FAMILIES: tuple[str, ...] = ("gaussian", "student_t", "binomial", "quasibinomial", "beta", "softmax")
+_FAMILIES += ("poisson", "quasipoisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie")
 _FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
 _KINDS = ("mean", "observation", "none", "zero", "base", "scale")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
@@ -76,6 +77,7 @@ def fit(
     dispersion: Annotated[float | None, Option(metavar="NUMBER", help="The noise variance, if known.")] = None,
     theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
     power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
+    df: Annotated[float | None, Option(metavar="NUMBER", help="Those of student_t noise, if known.")] = None,
     intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
     level: Level = 0.95,
@@ -97,7 +99,7 @@ def fit(
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
     options: dict[str, Any] = {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
     options |= {"cov": None if cov.lower() == "none" else cov}
-    options |= {"dispersion": dispersion, "theta": theta, "power": power}
+    options |= {"dispersion": dispersion, "theta": theta, "power": power, "df": df}
     options |= {"zero": zero, "hurdle": hurdle, "scale": scale}
     with progress("Fitting"), ExitStack() as connections:
         if scheduler is None:

@@ -12,7 +12,7 @@ _TEXT = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _LAW = r"mp\.\w+\([^()]*\)"
 _VALUE = rf"{_TEXT}|{_LAW}|True|False|None|-?\d+(?:\.\d+)?(?:e-?\d+)?"
 _KEYWORDS = (
-    "prior|family|link|weights|precision|trials|offset|cluster|cov|dispersion|theta|power|intercept|"
+    "prior|family|link|weights|precision|trials|offset|cluster|cov|dispersion|theta|power|df|intercept|"
     "noise|fixed|level|kind"
 )
 _COMMANDS = {

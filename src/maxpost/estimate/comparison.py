@@ -40,7 +40,10 @@ def compare(fits: Mapping[str, Estimate]) -> pd.DataFrame:
     rows = [[getattr(fit, column) for column in _COLUMNS] for fit in fits.values()]
     table = pd.DataFrame(rows, index=pd.Index(list(fits), name="fit", tupleize_cols=False), columns=_COLUMNS)
     if table["aic"].isna().any():
-        raise InputError(f"{listed(table.index[table['aic'].isna()])} has no AIC to rank by. Leave it out.")
+        raise InputError(
+            f"{listed(table.index[table['aic'].isna()])} has no AIC to rank by: a quasi family, for one, has no "
+            "likelihood. Leave it out, or compare the fits by score() on other rows."
+        )
     aic = table["aic"].to_numpy()
     table.insert(3, "delta_aic", _above_least(aic))
     table.insert(4, "weight", akaike_weights(aic))

@@ -3,12 +3,15 @@
 from maxpost.errors import InputError, listed, unknown
 from maxpost.families.adapter import UserFamily
 from maxpost.families.base import RowFamily
+from maxpost.families.beta import BetaFamily
 from maxpost.families.censored import LIFETIMES, Tobit
 from maxpost.families.links import LINKS, Link
 from maxpost.families.negative_binomial import NegativeBinomialFamily
 from maxpost.families.own import Family
-from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, PoissonFamily, Tweedie
+from maxpost.families.quasi import QuasiBinomial, QuasiPoisson
+from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, InverseGaussian, PoissonFamily, Tweedie
 from maxpost.families.softmax import Softmax
+from maxpost.families.student import StudentFamily
 
 __all__ = [
     "FAMILIES",
@@ -25,7 +28,13 @@ __all__ = [
 
 FAMILIES: dict[str, type[RowFamily]] = {
     family.name: family
-    for family in (Gaussian, Binomial, Softmax, PoissonFamily, GammaFamily, NegativeBinomialFamily, Tweedie, *LIFETIMES)
+    for family in (
+        *(Gaussian, StudentFamily),
+        *(Binomial, QuasiBinomial, BetaFamily, Softmax),
+        *(PoissonFamily, QuasiPoisson, NegativeBinomialFamily),
+        *(GammaFamily, InverseGaussian, Tweedie),
+        *LIFETIMES,
+    )
 }
 
 

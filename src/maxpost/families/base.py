@@ -1,7 +1,7 @@
 """What a family provides. It sees responses and linear predictors; weights and priors live elsewhere."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -12,8 +12,9 @@ from scipy.special import ndtr
 from maxpost.arrays import Array, BoolArray
 from maxpost.families.links import LINKS, Link, Scale
 
-# A five-point difference over this step errs by about 1e-12, from its truncation and its rounding alike.
-_DIFFERENCE_STEP = 1e-3
+DIFFERENCE_STEP = 1e-3
+"""A five-point difference over this step errs by about 1e-12, from its truncation and its rounding alike."""
+
 # Beyond this normal score a probability is 1 to the last digit.
 _LARGEST_SCORE, _SCORE_ERROR = 8.0, 1e-11
 
@@ -81,6 +82,10 @@ class RowFamily(ABC):
     least: ClassVar[float] = -np.inf
     """The lower end of a censored response that is as good as an open one."""
     has_dispersion: ClassVar[bool] = False
+    has_likelihood: ClassVar[bool] = True
+    """Without one, `log_probability` is that of the law at dispersion 1, and only scores the means."""
+    has_information: ClassVar[bool] = True
+    """Whether it can give the expected information, as Jeffreys' prior needs."""
     has_trials: ClassVar[bool] = False
     has_precision: ClassVar[bool] = True
     """Whether a row may have a `precision`, which divides its variance."""
@@ -94,7 +99,7 @@ class RowFamily(ABC):
     limits: ClassVar[Mapping[str, float]] = {}
     """For a held parameter that may be best at an end of its range, that end. The law is then a simpler one."""
     limit_note: ClassVar[str] = ""
-    """What to say of a fit that ends in this law, as the limit of another."""
+    """What to say of a fit that ends at such a limit."""
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> "RowFamily":
@@ -116,6 +121,9 @@ class RowFamily(ABC):
         """The law's parameters that are no predictors, but stay as they are."""
         return {}
 
+    def is_at_limit(self, name: str) -> bool:
+        return name in self.limits and self.held.get(name) == self.limits[name]
+
     @property
     def variance_power(self) -> float:
         """Of a family with a dispersion: its variance is that times the mean to this power."""
@@ -128,7 +136,7 @@ class RowFamily(ABC):
 
     @property
     def has_quantiles(self) -> bool:
-        return not self.has_classes
+        return self.has_likelihood and not self.has_classes
 
     def with_held(self, **values: float) -> "RowFamily":
         """The same law at other values of those parameters."""
@@ -136,6 +144,10 @@ class RowFamily(ABC):
 
     def with_every_class(self) -> "RowFamily":
         """With a predictor for each class, and none as the reference."""
+        return self
+
+    def with_information(self) -> "RowFamily":
+        """With the expected information as `Terms.expected`, also where that is otherwise the observed."""
         return self
 
     def freed(self, name: str) -> "RowFamily":
@@ -237,13 +249,15 @@ class RowFamily(ABC):
         """The same for the observed curvature: the loss's third derivatives, summed against `variances`."""
         if self.is_canonical:
             return self.information_slope(eta, variances)
+        return self._trace_slope(lambda moved: self.terms(y, moved).observed, eta, self._steps(y, eta), variances)
 
+    def _trace_slope(self, curvature: Callable[[Array], Array], eta: Array, steps: Array, variances: Array) -> Array:
         def trace(move: Array) -> Array:
-            observed = self.terms(y, eta + move.reshape(eta.shape)).observed
-            return np.asarray(sum(self.hessian_product(observed, row)[own] for own, row in enumerate(variances)))
+            found = curvature(eta + move.reshape(eta.shape))
+            return np.asarray(sum(self.hessian_product(found, row)[own] for own, row in enumerate(variances)))
 
         slopes = []
-        for axis, step in zip(np.eye(len(variances)), np.atleast_2d(self._steps(y, eta)), strict=True):
+        for axis, step in zip(np.eye(len(variances)), np.atleast_2d(steps), strict=True):
             near, far = (trace(np.outer(axis, size * step)) - trace(np.outer(axis, -size * step)) for size in (1, 2))
             slopes.append((8 * near - far) / (12 * step))
         return np.reshape(slopes, eta.shape)
@@ -251,9 +265,9 @@ class RowFamily(ABC):
     def _steps(self, y: Array, eta: Array) -> Array:
         """For differences in each predictor. One on the mean's own scale has units, and a pole or an edge at 0."""
         if self.link.scale != "mean" and (self.link.scale != "log" or self.scale != "logit"):
-            return np.full(eta.shape, _DIFFERENCE_STEP)
+            return np.full(eta.shape, DIFFERENCE_STEP)
         edge = np.minimum(eta, 1 - eta) if self.scale == "logit" else eta
-        return _DIFFERENCE_STEP * np.abs(edge)
+        return DIFFERENCE_STEP * np.abs(edge)
 
     def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
         """What changes in the predictors, shape (changes, predictors, rows), do to each row's fit.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class JointFamily(RowFamily):
 
     Attributes:
         is_cautious: Each predictor is taken alone, with the size of its curvature, so that a step points downhill.
+        is_informed: `Terms.expected` is the expected information after all.
         fixed: The names and values of the held parameters.
         start: A value of each predictor for which the rows are likely.
         typical: A row's curvature there, in the first.
@@ -36,13 +37,16 @@ class JointFamily(RowFamily):
 
     parameters: tuple[LinearPredictor, ...]
     is_cautious: bool = field(default=False, kw_only=True)
+    is_informed: bool = field(default=False, kw_only=True)
     fixed: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
     start: tuple[float, ...] = field(default=(), kw_only=True, compare=False)
     typical: float = field(default=1.0, kw_only=True, compare=False)
 
     convex_links = ()
     has_full_curvature = True
-    has_precision = False
+    has_precision = has_information = False
+    has_modes: ClassVar[bool] = False
+    """Whether a part of the rows can hold the first predictor in a mode of their own."""
 
     @property
     def predictors(self) -> tuple[LinearPredictor, ...]:
@@ -75,6 +79,9 @@ class JointFamily(RowFamily):
         fixed = tuple(each for each in self.fixed if each[0] != name)
         start = self.start and (*self.start, float(np.log(self.held[name])))
         return replace(self, parameters=(*self.parameters, constant(name)), fixed=fixed, start=start)
+
+    def with_information(self) -> RowFamily:
+        return replace(self, is_informed=True)
 
     @property
     def far_ends(self) -> Mapping[int, float]:
@@ -111,6 +118,10 @@ class JointFamily(RowFamily):
     def verify(self, y: Array, eta: Array) -> None:
         """Raise if the derivatives at these few rows are not those of the loss."""
 
+    def remedy_for_collapse(self, share: float) -> str:
+        """Where the fit passes through this share of the rows, and a scale falls to 0."""
+        return ""
+
     def outcome_at(self, score: Array, eta: Array) -> Array:
         """The response's quantile at each normal score."""
         raise NotImplementedError
@@ -122,6 +133,8 @@ class JointFamily(RowFamily):
         if not eta.shape[1]:
             return Terms(eta[0], eta, *np.zeros((2, len(eta), *eta.shape)))
         terms = self._exact_terms(y, eta)
+        if self.is_informed:
+            return terms._replace(expected=self.information(eta))
         if not self.is_cautious:
             return terms
         sizes = np.abs(terms.observed) * np.eye(len(eta))[..., None]
@@ -145,6 +158,25 @@ class JointFamily(RowFamily):
             curvature[place, place] += slope[place] * second
             slope[place] *= first
         return Terms(loss, slope, curvature, curvature)
+
+    def information(self, eta: Array) -> Array:
+        """The expected one, in a family that `has_information`."""
+        value, stretch, _ = self.link.jet(eta[0], self.scale)
+        information = self._information_on_scale(np.vstack([value, eta[1:]]))
+        information[0] *= stretch
+        information[:, 0] *= stretch
+        return information
+
+    def _information_on_scale(self, value: Array) -> Array:
+        raise NotImplementedError
+
+    def information_slope(self, eta: Array, variances: Array) -> Array:
+        return self._trace_slope(self.information, eta, self._steps(eta[0], eta), variances)
+
+    def _parameter(self, eta: Array, place: int) -> Array:
+        """That predictor: one number if it is a constant, which spares its functions the rows."""
+        own = eta[place]
+        return own[0] if len(own) and self.parameters[place].columns == () and (own == own[0]).all() else own
 
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta[0])

@@ -12,6 +12,7 @@ from maxpost.errors import InputError, listed
 from maxpost.families.base import RowFamily, Terms
 from maxpost.families.links import Link
 from maxpost.laws import densities
+from maxpost.laws.inverse_gaussian import inverse_gaussian_cdf, inverse_gaussian_logpdf, inverse_gaussian_quantile
 from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
 
 # A sum of this many events follows the gamma law with its mean and variance.
@@ -48,6 +49,11 @@ def whole_trials(size: Array) -> IntArray:
     return np.maximum(np.rint(size), 1).astype(np.intp)
 
 
+def whole_part(counts: Array) -> Array:
+    """Of a count that was a rate, and may have come back a hair short."""
+    return np.asarray(np.floor(counts * (1 + 1e-12)))
+
+
 def drawn_rate(generator: np.random.Generator, mean: Array, exposure: Array) -> Array:
     """A mean count over `_MANY_EVENTS`, which could overflow, is drawn as a multiple of that many."""
     count = np.clip(mean * exposure, 1e-300, _MANY_EVENTS)
@@ -75,6 +81,9 @@ class Gaussian(RowFamily):
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.normal_logpdf(y, self.mean(eta), np.sqrt(dispersion))
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(special.ndtr((y - self.mean(eta)) / np.sqrt(dispersion)))
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return mean + score * np.sqrt(dispersion)
@@ -122,6 +131,12 @@ class Binomial(RowFamily):
 
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(np.array([y, 1 - y]) * trials)
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        trials = np.maximum(np.rint(1 / dispersion), 1)
+        successes = whole_part(y * trials)
+        below = special.betaincc(successes + 1, trials - successes, self.mean(eta))
+        return np.where(successes < 0, 0, np.where(successes < trials, below, 1))
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         from scipy.stats import binom
@@ -174,6 +189,9 @@ class PoissonFamily(Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.poisson_logpdf(y / dispersion, self.mean(eta) / dispersion)
 
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.where(y < 0, 0, special.pdtr(whole_part(y / dispersion), self.mean(eta) / dispersion))
+
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return count_quantile(score, mean, 1 / dispersion, np.inf)
 
@@ -206,8 +224,50 @@ class GammaFamily(Positive):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.gamma_logpdf(y, 1 / dispersion, 1 / (dispersion * self.mean(eta)))
 
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(special.gammainc(1 / dispersion, np.maximum(y, 0) / (dispersion * self.mean(eta))))
+
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return _gamma_quantile(score, mean, dispersion)
+
+
+@dataclass(frozen=True)
+class InverseGaussian(Positive):
+    """Variance dispersion · mean³."""
+
+    name = "inverse_gaussian"
+    convex_links = ()
+    requirement = "An inverse gaussian response must be above 0. For amounts with exact zeros use family='tweedie'."
+    has_dispersion = True
+
+    @property
+    def variance_power(self) -> float:
+        return 3.0
+
+    @property
+    def can_escape(self) -> bool:
+        return False
+
+    @staticmethod
+    def invalid(y: Array, trials: Array | None) -> BoolArray:
+        return y <= 0
+
+    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
+        inverse = np.exp(-value)
+        excess = y * inverse - 1
+        return Terms(excess * excess / (2 * y), -excess * inverse, inverse, (2 * excess + 1) * inverse)
+
+    def _log_information_slope(self, value: Array) -> float:
+        return -1.0
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return inverse_gaussian_logpdf(y, self.mean(eta), dispersion)
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return inverse_gaussian_cdf(y, self.mean(eta), dispersion)
+
+    def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
+        return inverse_gaussian_quantile(_probability(score), mean, dispersion)
 
 
 @dataclass(frozen=True)

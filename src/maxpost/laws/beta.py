@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, expit, ndtri
 
 from maxpost.arrays import Array
 from maxpost.laws.base import POSITIVE, FromTails
@@ -13,6 +13,8 @@ from maxpost.laws.special import power_derivatives
 from maxpost.laws.tails import beta_fraction, checked_quantile, incomplete_beta, log_tail
 
 _NEARLY_NORMAL = 1e12
+# Under this, 1 + u has lost two digits.
+_NEARLY_MINUS_ONE = -0.99
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,3 +71,37 @@ class Beta(FromTails):
 
     def _draw(self, generator: np.random.Generator, n: int) -> Array:
         return generator.beta(self.a, self.b, n)
+
+
+def beta_expansion(x: Array, logit: Array, log_phi: Array) -> tuple[Array, Array, Array]:
+    """The log-density with shapes mean·phi and (1 − mean)·phi, and its gradient and Hessian in the mean's logit and
+    log phi. No term is large where phi is.
+    """
+    means, phi, values = expit([logit, -logit]), np.exp(log_phi), np.array([x, 1 - x])
+    shapes, excess = phi * means, x * means[1] - values[1] * means[0]
+    ratios = np.array([excess, -excess]) / means
+    logs = np.log1p(ratios)
+    if (far := ratios < _NEARLY_MINUS_ONE).any():
+        logs[far] = np.log(values[far] / means[far])
+    peaks = gamma_log_peak(shapes).sum(axis=0) - gamma_log_peak(phi)
+    logpdf = (shapes * logs).sum(axis=0) + peaks - np.log(x * values[1])
+    (first, second), (first_of_phi, second_of_phi) = map(gamma_log_peak_derivatives, (shapes, phi))
+    in_shapes = logs + first - first_of_phi
+    slope = np.array([shapes[0] * means[1] * (in_shapes[0] - in_shapes[1]), (shapes * in_shapes).sum(axis=0)])
+    by_slopes = np.array([[(means[1] - means[0]) * slope[0], slope[0]], slope])
+    return logpdf, slope, by_slopes - _information(means, phi, second, second_of_phi)
+
+
+def beta_information(logit: Array, log_phi: Array) -> Array:
+    """The expected information in the same two."""
+    means, phi = expit([logit, -logit]), np.exp(log_phi)
+    return _information(means, phi, gamma_log_peak_derivatives(phi * means)[1], gamma_log_peak_derivatives(phi)[1])
+
+
+def _information(means: Array, phi: Array, second: Array, second_of_phi: Array) -> Array:
+    """From the second derivatives of `gamma_log_peak` at both shapes and at their sum."""
+    shapes = phi * means
+    stretch, scaled = shapes[0] * means[1], shapes * second
+    crossed = stretch * (scaled[1] - scaled[0])
+    in_logit = stretch * (1 - stretch * second.sum(axis=0))
+    return np.array([[in_logit, crossed], [crossed, phi * phi * second_of_phi - (shapes * scaled).sum(axis=0)]])

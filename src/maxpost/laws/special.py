@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import digamma, gammaln, zeta
+from scipy.special import digamma, gammaln
 
 from maxpost.arrays import Array
 
@@ -55,13 +55,23 @@ def stirling_error_derivatives(a: ArrayLike) -> tuple[Array, Array]:
     inverse = 1 / a
     square, small = inverse * inverse, a < _STIRLING_FROM
     first = _polynomial(_STIRLING_SLOPE, square) * square
-    second = _polynomial(_STIRLING_CURVATURE, square) * square * inverse
     if not small.any():
-        return first, second
+        return first, _stirling_curvature(inverse)
+    # The trigamma function by its recurrence, which takes a tenth of SciPy's time.
+    far = 1 / (a + _STIRLING_FROM)
+    trigamma = _stirling_curvature(far) + far + far * far / 2
+    for step in range(int(_STIRLING_FROM)):
+        trigamma += 1 / np.square(a + step)
     return (
         _choose(small, digamma(a) - np.log(a) + inverse / 2, first),
-        _choose(small, zeta(2, a) - inverse - square / 2, second),
+        _choose(small, trigamma - inverse - square / 2, _stirling_curvature(inverse)),
     )
+
+
+def _stirling_curvature(inverse: Array) -> Array:
+    square = inverse * inverse
+    curvature: Array = _polynomial(_STIRLING_CURVATURE, square) * square * inverse
+    return curvature
 
 
 def log1p_minus(u: ArrayLike, log1p_u: ArrayLike | None = None) -> Array:

@@ -224,6 +224,10 @@ class Penalty:
         )
         return type(self)(centre, precision, rate, self.terms)
 
+    def trimmed(self) -> Self:
+        """Without the last parameter, which no term may have."""
+        return type(self)(self.centre[:-1], self.precision[:-1], self.rate[:-1], self.terms)
+
     def without_laws(self) -> Self:
         return replace(self, terms=tuple((places, term) for places, term in self.terms if not _law_of(term)))
 

@@ -8,7 +8,7 @@ from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
-from maxpost.regression.hyper.fitted import fit_stated
+from maxpost.regression.hyper.fitted import fit_stated, with_constants_freed
 from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import (
@@ -47,6 +47,7 @@ def fit(
     dispersion: float | None = None,
     theta: float | None = None,
     power: float | None = None,
+    df: float | None = None,
     cov: str | None = "model",
     cluster: Any = None,
 ) -> RegressionEstimate:
@@ -58,11 +59,13 @@ def fit(
         X: A formula; or an array, sparse matrix, Dask array or table with a column for each predictor.
         y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
             Otherwise the response, which may be an `mp.Censored`.
-        family: `gaussian`, `binomial`, `softmax`, `poisson`, `gamma`, `negative_binomial`, `tweedie`, or a `Family`.
+        family: `gaussian`, `student_t`; `binomial`, `quasibinomial`, `beta`, `softmax`; `poisson`, `quasipoisson`,
+            `negative_binomial`; `gamma`, `inverse_gaussian`, `tweedie`; `weibull`, `lognormal`, `loglogistic`,
+            `exponential`; or a `Family`.
             Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
             is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
         link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for
-            gaussian, `logit` for binomial, and `log` for the rest.
+            gaussian and student_t, `logit` for shares and ordered classes, and `log` for the rest.
         prior: None for maximum likelihood; a law or `ElasticNet` on every coefficient but the intercept;
             `"auto"`; `"jeffreys"`; an earlier estimate; any of these as text; or a dict of them by name.
         weights: How many times each row counts. Like the next three and `cluster`, values or a column's name.
@@ -78,9 +81,10 @@ def fit(
         hurdle: A formula for the logit of any zero. The other rows follow the family, given that they are not 0.
         scale: A formula for the logarithm of the sd, or of the family's theta, phi or dispersion.
         intercept: Whether to add one to the mean's formula.
-        dispersion: The known noise variance of a gaussian, gamma or tweedie fit. Left out, it is estimated.
+        dispersion: Of a family that has one, such as a gaussian fit's noise variance. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
         power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
+        df: The degrees of freedom of student_t noise. Left out, they are estimated.
         cov: `"model"`, `"robust"` (the HC3 sandwich), `"HC0"`, or None to skip the covariance.
         cluster: Gives the clustered sandwich covariance. A list of two columns clusters in both ways.
 
@@ -89,7 +93,7 @@ def fit(
         NoEstimateError: No finite optimum exists, as under separation.
         ConvergenceError: The optimum was not reached.
     """
-    choice, parsed = FamilyChoice(family, link, dispersion, theta, power).following(prior), parse_prior(prior)
+    choice, parsed = FamilyChoice(family, link, dispersion, theta, power, df).following(prior), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
@@ -131,7 +135,7 @@ def fit(
                 break
             learned = larger
         request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)
-        return assemble(RegressionEstimate, fitted, request, learned.dropped, chosen)
+        return assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
 
 
 def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:

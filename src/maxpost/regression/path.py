@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -47,7 +48,8 @@ _STEPS_A_CHECK = 3
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """Row k of `params` is what `fit` gives under the prior with scale `scales[k]`, at this `dispersion` and `theta`.
+    """Row k of `params` is what `fit` gives under the prior with scale `scales[k]`, at this `dispersion`, `theta`,
+    `power` and `df`.
 
     Attributes:
         scales: Ascending: a Laplace prior's scale, a normal prior's sd, or 1/l1 of an elastic net.
@@ -57,6 +59,8 @@ class Path:
     scales: Array
     dispersion: float
     theta: float | None
+    power: float | None
+    df: float | None
     _values: Array
 
     @property
@@ -95,11 +99,12 @@ def path(
     dispersion: float | None = None,
     theta: float | None = None,
     power: float | None = None,
+    df: float | None = None,
 ) -> Path:
     """Fit from the strongest prior that matters down to `ratio` times its strength, in `steps` geometric steps.
 
-    The data and the family are given as to `fit`. A dispersion or theta that is not stated is estimated once and
-    then held: without a prior where the rows are more than twice the coefficients, and otherwise at the first step.
+    The data and the family are given as to `fit`. A dispersion, theta, power or df that is not stated is estimated
+    once and then held: without a prior where the rows are more than twice the coefficients, else at the first step.
 
     Args:
         prior: `"laplace"` (the lasso), `"normal"` (ridge), an `ElasticNet` whose two parts keep their proportion,
@@ -109,7 +114,7 @@ def path(
         raise InputError(f"steps must be a whole number from 1 to {MAX_STEPS:,}; got {steps!r}.")
     if checked_positive("ratio", ratio) >= 1:
         raise InputError(f"ratio must lie between 0 and 1, such as 0.01; got {ratio!r}.")
-    choice = FamilyChoice(family, link, dispersion, theta, power)
+    choice = FamilyChoice(family, link, dispersion, theta, power, df)
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     parsed = parse_prior(_with_unit_scales(prior))
@@ -132,9 +137,9 @@ def path(
         warn(describe_aliasing(problem))
         values[:, problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
     scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
-    used_theta = problem.family.held.get("theta")
+    theta, power, df = map(problem.family.held.get, ("theta", "power", "df"))
     names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.regressed
-    return Path(names[shown], scales, null.posterior.dispersion, used_theta, values[:, shown])
+    return Path(names[shown], scales, null.posterior.dispersion, theta, power, df, values[:, shown])
 
 
 def _with_unit_scales(prior: object) -> object:
@@ -150,12 +155,12 @@ def _scaled(shape: Penalty, strength: float) -> Penalty:
 def _null_solution(problem: Problem, shape: Penalty, noise: Noise) -> Solution:
     """The fit of everything unpenalised, with the others at their priors' centres."""
     flat = Penalty.flat(problem.basis.size)
-    if noise.dispersion is None and problem.family.has_dispersion and problem.totals.n > 2 * problem.basis.size:
-        try:
-            mle = fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)
-            noise = noise if mle.is_exact else Noise(mle.solution.posterior.dispersion)
-        except (NoEstimateError, InputError):
-            pass
+    has_unknowns = noise.estimated or (noise.dispersion is None and problem.family.has_dispersion)
+    if has_unknowns and problem.totals.n > 2 * problem.basis.size:
+        with suppress(NoEstimateError, InputError):
+            if not (mle := fit_stated(problem, flat, noise, exact=problem.family.is_quadratic)).is_exact:
+                problem = problem.with_family(mle.held_family) if noise.estimated else problem
+                noise = Noise(mle.solution.posterior.dispersion)
     posterior, unknowns = first_posterior(problem, flat, noise)
     holding = replace(flat, centre=shape.centre, rate=HOLDING_STRENGTH * shape.covered)
     return estimate_hyperparameters(

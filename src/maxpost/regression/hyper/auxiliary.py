@@ -1,9 +1,12 @@
-"""A family's own parameter, such as the negative binomial's theta, which is held once it is estimated.
+"""A family's own parameter that may be best at a limit, such as the negative binomial's theta or Student's df.
 
 It joins the coefficients as one more predictor, and one descent finds both. That objective is not convex, so the
-stop proves this much: the coefficients are the optimum for that value, by their own certificate; the objective curves
-upwards in the parameter, and a Newton step in it would gain less than the promise; and the descent began at the best
-of the family's trial values, of which one is all but its limit. Where nothing beats the limit, that is the answer.
+stop proves this much: the coefficients are the optimum for that value; the objective curves upwards in the parameter,
+and a Newton step in it would gain less than the promise; and the descent began no higher than at the best of the
+family's trial values, of which one is all but its limit. Where nothing beats the limit, that is the answer.
+
+Beside a lone predictor the parameter is orthogonal to the coefficients, and is held once it is estimated. Beside
+several it is not, and stays a constant among them, so that the errors are those of all the parameters together.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +17,15 @@ from functools import partial
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.errors import ConvergenceError, NoEstimateError
 from maxpost.families import RowFamily
 from maxpost.families.base import Terms
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, solve_again
+from maxpost.regression.solve.joint import joint_start
+from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, lower_of, small_sample
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -56,6 +63,42 @@ def with_auxiliary(
     return parameter.by_turns(start, estimate_scales)
 
 
+def optimum_with_constant(posterior: Posterior, name: str, *, exact: bool) -> Solution:
+    """For a family with several predictors, which holds the parameter at its limit. It stays so only if that is best.
+
+    A descent that begins below the limit's optimum cannot run away to it.
+    """
+    problem, parameter = posterior.problem, _Parameter(name, posterior.problem, certify=True)
+    freed = replace(posterior, problem=parameter.freed(problem).started(), penalty=posterior.penalty.padded(1))
+    start, to_user = joint_start(freed), freed.problem.basis.to_user
+    if (sample := small_sample(problem)) is not problem:
+        at_limit = sample.likelihood.sums(joint_start(posterior)).loss
+        if at_limit - small_sample(freed.problem).likelihood.sums(start).loss > _CLEAR_GAIN:
+            return find_optimum(freed, exact=exact, start=to_user(start))
+    limit = find_optimum(posterior, exact=exact)
+    starts, failure = [to_user(start)], None
+    if (value := parameter.best_trial(limit)) is not None:
+        starts.append(np.append(limit.values, value))
+    gains = [limit.value - freed.at(freed.problem.basis.from_user(each), None).value for each in starts]
+    for place in np.argsort(np.negative(gains)):
+        try:
+            if gains[place] > _NO_GAIN:
+                return find_optimum(freed, exact=exact, start=starts[place])
+        except (NoEstimateError, ConvergenceError) as error:
+            failure = failure or error
+    # A scale that collapses has no optimum to offer, and a gain that is next to nothing cannot be told from a runaway.
+    if failure is not None and value is not None and gains[-1] > PROMISED_NATS:
+        raise failure
+    return limit
+
+
+def with_constant(solution: Solution, name: str) -> Solution:
+    """The same optimum, with the parameter that was held at its best among the predictors."""
+    parameter, posterior = _Parameter(name, solution.problem, certify=True), solution.posterior
+    freed = replace(posterior, problem=parameter.freed(solution.problem), penalty=posterior.penalty.padded(1))
+    return solve(replace(freed, rank_checked=True), np.append(solution.beta, parameter.value(solution)), exact=True)
+
+
 class _Parameter:
     """Values of it are on the scale of its link."""
 
@@ -68,17 +111,20 @@ class _Parameter:
     def _held(self, problem: Problem, value: float) -> Problem:
         return problem.with_family(self._family.with_held(**{self._name: float(self._link.mean(np.array(value)))}))
 
-    def _value(self, solution: Solution) -> float:
+    def freed(self, problem: Problem) -> Problem:
+        return problem.with_family(self._freed)
+
+    def value(self, solution: Solution) -> float:
         return float(self._link.of_mean(np.array(solution.problem.family.held[self._name])))
 
     def at_limit(self, solution: Solution) -> Solution:
-        family = self._family.with_held(**{self._name: self._family.limits[self._name]})
-        if solution.problem.family == family:
+        if solution.problem.family.is_at_limit(self._name):
             return solution
+        family = self._family.with_held(**{self._name: self._family.limits[self._name]})
         return solve_again(solution, problem=solution.problem.with_family(family), certify=self._certify)
 
-    def off_limit(self, solution: Solution) -> Solution | None:
-        """The fit at about the best value for these coefficients; None if that is the limit."""
+    def best_trial(self, solution: Solution) -> float | None:
+        """About the best value for these coefficients; None if that is the limit."""
         problem, trials = solution.problem, self._trials
         for rows in (small_sample(problem), problem):
             losses, slopes, *_ = rows.batches.total(partial(derivatives_at, self._freed, solution.beta, trials))[0]
@@ -91,18 +137,26 @@ class _Parameter:
         # The least value on the cubic through the two trials that bracket it, where they do.
         left = max(best - int(slopes[best] * (trials[1] - trials[0]) > 0), 0)
         grid, curve = hermite(*(part[left : left + 2] for part in (trials, losses, slopes)))
-        held = self._held(problem, grid[np.nan_to_num(curve, nan=np.inf).argmin()])
+        return float(grid[np.nan_to_num(curve, nan=np.inf).argmin()])
+
+    def off_limit(self, solution: Solution) -> Solution | None:
+        """The fit at `best_trial`, if there is one."""
+        if (value := self.best_trial(solution)) is None:
+            return None
+        held = self._held(solution.problem, value).started()
         posterior = replace(solution.posterior, problem=held, rank_checked=True)
+        if held.family.shape:
+            return solve(posterior, joint_start(posterior), certify=False)
         # A few extreme rows can drag the limit's fit further from this optimum than the baseline is.
         return solve(posterior, lower_of(held, solution.beta, baseline_start(held, posterior.penalty)), certify=False)
 
     def jointly(self, start: Solution) -> Solution | None:
         """None where turns are surer or cheaper, or the descent ends at no verified optimum."""
         problem, penalty = start.problem, start.posterior.penalty
-        freed = replace(start.posterior, problem=problem.with_family(self._freed), penalty=penalty.padded(1))
+        freed = replace(start.posterior, problem=self.freed(problem), penalty=penalty.padded(1))
         if problem.by_root or freed.problem.strategy.form(freed.penalty).kind != problem.strategy.form(penalty).kind:
             return None
-        joint = solve(freed, np.append(start.beta, self._value(start)), certify=False)
+        joint = solve(freed, np.append(start.beta, self.value(start)), certify=False)
         if abs(joint.step.direction[-1]) > _RUNAWAY_STEP:
             return None
         posterior = replace(start.posterior, problem=self._held(joint.problem, joint.beta[-1]))
@@ -121,7 +175,7 @@ class _Parameter:
 
         def update(value: float) -> float:
             nonlocal solution
-            if self._certify or value != self._value(solution):
+            if self._certify or value != self.value(solution):
                 solution = solve_again(solution, problem=self._held(solution.problem, value), certify=self._certify)
             solution = estimate_scales(solution) if estimate_scales else solution
             slope, curvature = self._derivatives(solution)
@@ -133,11 +187,11 @@ class _Parameter:
         lower, upper = sorted([first - np.sign(last - first) * _BEYOND_TRIALS, last])
         enough = float(np.sqrt(PROMISED_NATS / max(problem.totals.n, problem.totals.rows)))
         tolerance = min(1e-10 if problem.is_small else 1e-6, enough)
-        fixed_point(update, self._value(solution), lower, upper, tolerance)
-        return self.at_limit(solution) if abs(self._value(solution) - last) < _RUNAWAY_STEP else solution
+        fixed_point(update, self.value(solution), lower, upper, tolerance)
+        return self.at_limit(solution) if abs(self.value(solution) - last) < _RUNAWAY_STEP else solution
 
     def _derivatives(self, solution: Solution) -> tuple[float, float]:
-        at = partial(derivatives_at, self._freed, solution.beta, np.array([self._value(solution)]))
+        at = partial(derivatives_at, self._freed, solution.beta, np.array([self.value(solution)]))
         _, slope, curvature, _ = solution.problem.batches.total(at)[0][:, 0]
         return slope, curvature
 

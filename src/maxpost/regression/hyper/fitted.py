@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from maxpost.arrays import BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.families import RowFamily
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.auxiliary import optimum_with_constant, with_constant
 from maxpost.regression.hyper.dispersion import Unknowns, estimate_hyperparameters
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
@@ -37,6 +39,14 @@ class Fitted:
     is_exact: bool = False
     reduced: Solution | None = None
 
+    @property
+    def held_family(self) -> RowFamily:
+        """With a parameter that was freed held at its estimate."""
+        family = self.solution.problem.family
+        for name in self.noise.freed:
+            family = family.with_held(**{name: float(family.predictors[-1].link.mean(self.solution.values[-1]))})
+        return family
+
 
 class Chosen(NamedTuple):
     """What an automatic prior settled on."""
@@ -52,7 +62,7 @@ class Chosen(NamedTuple):
 
 def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:
     """The posterior at a first dispersion, and what is still to be settled."""
-    if noise.estimated and problem.family.held != problem.family.limits:
+    if noise.estimated and not all(map(problem.family.is_at_limit, noise.estimated)):
         problem = replace(problem, family=problem.family.with_held(**problem.family.limits))
     posterior = Posterior(problem, penalty, noise.dispersion or 1.0)
     if noise.dispersion is not None or not problem.family.has_dispersion:
@@ -81,6 +91,8 @@ def fit_stated(problem: Problem, penalty: Penalty, noise: Noise, *, exact: bool 
         if not has_scales:
             return Fitted(solution, noise)
     posterior, unknowns = first_posterior(problem, penalty, noise)
+    if noise.estimated and problem.family.shape and not penalty.information_power:
+        return _noting_constants(Fitted(optimum_with_constant(posterior, *noise.estimated, exact=exact), noise))
     solution, is_exact = estimate_hyperparameters(
         find_optimum(posterior, exact=exact, certify=unknowns.is_empty), unknowns, exact=exact
     )
@@ -90,3 +102,20 @@ def fit_stated(problem: Problem, penalty: Penalty, noise: Noise, *, exact: bool 
         if better(solution, other) is other:
             solution, is_exact = estimate_hyperparameters(other, unknowns, exact=exact)
     return Fitted(solution, noise, is_exact)
+
+
+def with_constants_freed(fitted: Fitted) -> Fitted:
+    """Beside several predictors, a parameter that was estimated by turns joins them, unless it is at its limit."""
+    solution, family = fitted.solution, fitted.solution.problem.family
+    if not family.shape or solution.posterior.penalty.information_power:
+        return fitted
+    for name in fitted.noise.estimated:
+        if name in family.limits and not family.is_at_limit(name):
+            fitted = _noting_constants(replace(fitted, solution=with_constant(solution, name)))
+    return fitted
+
+
+def _noting_constants(fitted: Fitted) -> Fitted:
+    names, held = fitted.noise.estimated, fitted.solution.problem.family.held
+    estimated, freed = (tuple(name for name in names if (name in held) == is_held) for is_held in (True, False))
+    return replace(fitted, noise=fitted.noise._replace(estimated=estimated, freed=freed))

@@ -1,8 +1,8 @@
-"""Errors and 95% limits of an estimated dispersion, and of a family's held parameter such as theta.
+"""Errors and 95% limits of an estimated dispersion, and of a family's own parameter such as theta or df."""
 
-Both are orthogonal to the coefficients, so their errors need no joint covariance.
-"""
-
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import inf, isfinite, nan, sqrt
 
@@ -16,11 +16,15 @@ from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, herm
 from maxpost.regression.inference.keyed import KeyedRows, indicator
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.solution import Solution
+from maxpost.solvers.descent import StalledError
 
 _TAIL = 0.025
 # On the scale of the link: with a smaller error the likelihood is a parabola, which a few values near the top show.
 _NEARLY_NORMAL = 0.03
+# The same where each value would take a fit.
+_NEARLY_NORMAL_PROFILE = 0.1
 # In errors: how far those values reach.
 _REACH = 2.0
 # Of the rows. Past all of them, as with tiny weights, the adjustment would outweigh the likelihood.
@@ -65,42 +69,91 @@ def dispersion_errors(solution: Solution, df: float, is_sandwich: bool) -> dict[
 
 
 def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxiliary]:
-    """The error is from the observed information. The limits are where the likelihood has fallen by the χ² quantile,
-    once it allows for the coefficients that were fitted (Cox and Reid 1987). They hold the estimate, and may reach the
-    parameter's limit.
-    """
+    """The error is from the observed information, in which the parameter is orthogonal to the coefficients."""
     solution, problem = refits.solution, refits.solution.problem
+    if problem.family.is_at_limit(name):
+        return {name: _with_limits(refits, name, problem.family.held[name], nan, nan, 1.0)}
     freed, estimate = problem.family.freed(name), problem.family.held[name]
-    link, spent = freed.predictors[-1].link, min(refits.effective_number(), _MOST_SPENT * problem.totals.n)
-    trials = link.of_mean(problem.family.trial_values(name, problem.totals.mean))
+    own, allowance = freed.predictors[-1].link.of_mean(np.array([estimate])), 1.0
+    curvature = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
+    se = model_se = curvature**-0.5 if curvature > 0 else nan
+    if is_sandwich:
+        seen, own_df = _sandwich(solution, partial(_held_scores, freed, own[0]))
+        se = sqrt(seen) / curvature
+        allowance = _allowance((se / model_se) ** 2, own_df)
+    return {name: _with_limits(refits, name, estimate, se, model_se, allowance)}
+
+
+def freed_errors(refits: Refits, name: str, se: float, model_se: float) -> dict[str, Auxiliary]:
+    """Of the last constant, from its errors on the scale of its link. Nothing where the coefficients' own kind of
+    limits will do.
+    """
+    if model_se < _NEARLY_NORMAL_PROFILE or not isfinite(model_se):
+        return {}
+    estimate = refits.fitted.held_family.held[name]
+    return {name: _with_limits(refits, name, estimate, se, model_se, _allowance((se / model_se) ** 2, inf))}
+
+
+def _with_limits(refits: Refits, name: str, estimate: float, se: float, model_se: float, allowance: float) -> Auxiliary:
+    """The limits are where the likelihood has fallen by `allowance` times the χ² quantile, once it allows for the
+    coefficients that were fitted (Cox and Reid 1987). They hold the estimate, and may reach the parameter's limit.
+    """
+    problem = refits.solution.problem
+    freed = problem.family.with_held(**{name: estimate}).freed(name)
+    constants = problem.basis.coefficients.constants
+    link, spent = freed.predictors[-1].link, min(refits.effective_number() - constants, _MOST_SPENT * problem.totals.n)
+    trials, own = link.of_mean(freed.trial_values(name, problem.totals.mean)), link.of_mean(np.array([estimate]))
     values = np.interp(np.arange(0, len(trials) - 0.9, 0.5), np.arange(len(trials)), trials)
-    se, allowance = nan, 1.0
-    if estimate != problem.family.limits[name]:
-        own = link.of_mean(np.array([estimate]))
-        curvature = problem.batches.total(partial(derivatives_at, freed, solution.beta, own))[0][2, 0]
-        se = model_se = curvature**-0.5 if curvature > 0 else nan
-        if is_sandwich:
-            seen, own_df = _sandwich(solution, partial(_held_scores, freed, own[0]))
-            se = sqrt(seen) / curvature
-            allowance = _allowance((se / model_se) ** 2, own_df)
+    if isfinite(model_se):
         # The adjustment's slope is at most half the parameters.
-        reach = min(_REACH * model_se * sqrt(allowance) + allowance * spent / (2 * curvature), 1) * np.linspace(
-            -1.5, 1.5, 4
-        )
-        values = np.append(values[: 0 if model_se < _NEARLY_NORMAL and reach[-1] < 1 else None], own + reach)
-        se *= abs(float(link.jet(own, "mean").first[0]))
+        reach = min(_REACH * model_se * sqrt(allowance) + allowance * spent * model_se**2 / 2, 1)
+        reaches = reach * np.linspace(-1.5, 1.5, 4)
+        values = np.append(values[: 0 if model_se < _NEARLY_NORMAL and reaches[-1] < 1 else None], own + reaches)
     values = np.unique(values[np.isfinite(values)])
-    losses, slopes, _, information = problem.batches.total(partial(derivatives_at, freed, solution.beta, values))[0]
+
+    def adjusted(losses: Array, information: Array) -> Array:
+        return np.asarray((losses / allowance + spent / 2 * np.log(information)) / (ndtri(_TAIL) ** 2 / 2))
+
+    if problem.family.shape:
+        values, (losses, slopes, _, information) = _profile(refits, name, own[0], values, adjusted)
+    else:
+        at_values = partial(derivatives_at, freed, refits.solution.beta, values)
+        losses, slopes, _, information = problem.batches.total(at_values)[0]
     grid, curve = hermite(values, losses, slopes)
-    curve = curve / allowance + spent / 2 * np.interp(grid, values, np.log(information))
-    rise = (curve - np.nanmin(curve)) / (ndtri(_TAIL) ** 2 / 2)
+    rise = adjusted(curve, np.exp(np.interp(grid, values, np.log(information))))
+    rise -= np.nanmin(rise)
     inside = np.flatnonzero(rise <= 1)
     ends = [
         np.interp(1, rise[[last, last + way]], grid[[last, last + way]]) if 0 <= last + way < len(grid) else way * inf
         for last, way in ((inside[0], -1), (inside[-1], 1))
     ]
     lower, upper = np.sort(link.mean(np.array(ends)))
-    return {name: Auxiliary(estimate, se, min(float(lower), estimate), max(float(upper), estimate))}
+    stretch = abs(float(link.jet(own, "mean").first[0]))
+    return Auxiliary(estimate, se * stretch, min(float(lower), estimate), max(float(upper), estimate))
+
+
+def _profile(
+    refits: Refits, name: str, own: float, values: Array, adjusted: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    """`derivatives_at`, with all else fitted anew. It goes from `own` to each side, until `adjusted` has risen by 1."""
+    solution, problem = refits.solution, refits.solution.problem
+    is_held = name in problem.family.held
+    freed = problem.family.freed(name) if is_held else problem.family
+    link, penalty = freed.predictors[-1].link, refits.penalty if is_held else refits.penalty.trimmed()
+    own, found = min(own, values[-1]), {}
+    for side in (np.r_[own, values[values < own][::-1]], values[values > own]):
+        start = solution.values[: len(penalty.centre)]
+        with suppress(StalledError):  # a scale may collapse on the way, and that side then has no limit
+            for value in side:
+                held = refits.whole.with_family(freed.with_held(**{name: float(link.mean(value))}))
+                posterior = replace(solution.posterior, problem=held, penalty=penalty, rank_checked=True)
+                refit = solve(posterior, held.basis.from_user(start), certify=False)
+                at_value = partial(derivatives_at, freed, refit.beta, np.array([value]))
+                found[value] = np.r_[refit.value, refit.problem.batches.total(at_value)[0][1:, 0]]
+                start, rises = refit.values, adjusted(*np.array(list(found.values())).T[::3])
+                if not rises[-1] - rises.min() <= 1:
+                    break
+    return np.array(sorted(found)), np.array([found[value] for value in sorted(found)]).T
 
 
 def constants_bias(refits: Refits, spent: float) -> Array | None:

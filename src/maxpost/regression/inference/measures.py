@@ -54,13 +54,17 @@ def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
     """With `responses`, the fit's own rows are not read."""
     solution, dispersion = fitted.solution, fitted.solution.posterior.dispersion
     problem, totals = solution.problem, solution.problem.totals
-    if fitted.is_exact:
+    family = problem.family
+    if fitted.is_exact and family.has_likelihood:
         return Measures(np.inf, -np.inf, 0.0, np.inf)
-    if problem.family.has_whole_loss and totals.is_plain:
+    if family.has_whole_loss and family.has_likelihood and (totals.is_plain or not family.has_trials):
         return Measures(-solution.loss, solution.loss / totals.n, dispersion, -solution.loss)
     at = (
         partial(scores, problem.batches, solution.beta) if responses is None else _scores_from_loss(solution, responses)
     )
+    if not family.has_likelihood:
+        logs, _, outcomes = at([1.0])
+        return Measures(np.nan, -float(logs[0]) / outcomes, solution.iterate.sums.pearson / totals.n, np.nan)
     dispersions = [dispersion]
     if fitted.noise.dispersion is None and problem.family.has_dispersion:
         dispersions.append(_likeliest_dispersion(solution, at))

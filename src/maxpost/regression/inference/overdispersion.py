@@ -26,7 +26,8 @@ class Overdispersion(NamedTuple):
     @property
     def message(self) -> str:
         size = "p < 1e-06" if self.pvalue < 1e-6 else f"p = {self.pvalue:.2g}"
-        remedy = "family='negative_binomial' or cov='robust'" if self.family == "poisson" else "cov='robust'"
+        others = {"poisson": "family='negative_binomial' or ", "binomial": "family='quasibinomial' or "}
+        remedy = others.get(self.family, "") + "cov='robust'"
         return (
             f"The counts are overdispersed: Pearson's chi-squared is {self.ratio:.3g} times its degrees of freedom "
             f"({size}). They vary more than the {self.family} family allows, so the standard errors and p-values "
@@ -37,7 +38,7 @@ class Overdispersion(NamedTuple):
 def can_be_overdispersed(solution: Solution) -> bool:
     """A row of one trial has no variance but that which its mean gives it."""
     family, totals = solution.problem.family, solution.problem.totals
-    if family.has_full_curvature:
+    if family.has_full_curvature or family.has_dispersion:
         return False
     return family.name == "poisson" or (family.has_trials and totals.outcomes > totals.n)
 

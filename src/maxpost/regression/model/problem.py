@@ -80,11 +80,14 @@ class Problem:
                 if own is not None and own[0]:  # it has no intercept to take up the centres of its columns
                     centre[own] = 0
             basis = Basis.centred(centre, glimpse.spread, layout)
-        problem = cls(source, encoder, family, basis, totals, glimpse)
-        if not isinstance(family, JointFamily):
-            return problem
-        y, weights, eta = problem.few_rows(np.zeros(basis.size))
-        return replace(problem, family=family.started(y, weights, eta[0] - totals.offset / totals.weight))
+        return cls(source, encoder, family, basis, totals, glimpse).started()
+
+    def started(self) -> Self:
+        """With a family that knows where its predictors may start."""
+        if not isinstance(self.family, JointFamily):
+            return self
+        y, weights, eta = self.few_rows(np.zeros(self.basis.size))
+        return replace(self, family=self.family.started(y, weights, eta[0] - self.totals.offset / self.totals.weight))
 
     @cached_property
     def costs(self) -> Costs:

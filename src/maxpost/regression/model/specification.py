@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,32 +44,46 @@ _MOST_NAMED_WAYS = 3
 
 class Noise(NamedTuple):
     """`dispersion` is None where it is estimated, or the family has none. `estimated` names those of the family's
-    held parameters that are estimated.
+    held parameters that are estimated, and `freed` those that have ended as constants among its predictors.
     """
 
     dispersion: float | None = None
     estimated: tuple[str, ...] = ()
+    freed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class FamilyChoice:
-    """The arguments that describe the likelihood. The response completes them."""
+    """The arguments that describe the likelihood. The response completes them.
+
+    `named` are the coefficients that a prior or a saved model names. A parameter such as df is a constant if it is
+    among them, and has no limit.
+    """
 
     family: str | Family | None = None
     link: str | None = None
     dispersion: float | None = None
     theta: float | None = None
     power: float | None = None
+    df: float | None = None
+    named: Container[object] = ()
 
     def following(self, prior: Any) -> "FamilyChoice":
         """A regression that is the whole prior lends its family, outside which its coefficients mean nothing."""
         earlier: Any = prior.get("*") if isinstance(prior, Mapping) else prior
-        if self.family is not None or getattr(earlier, "kind", None) != "regression":
-            return self
-        power = earlier.power if self.power is None else self.power
-        if isinstance(own := without_zeros(earlier._predictor.family), UserFamily):
+        is_earlier = getattr(earlier, "kind", None) == "regression"
+        named = [
+            *(prior if isinstance(prior, Mapping) else ()),
+            *(earlier.names[earlier._shown :] if is_earlier else ()),
+        ]
+        if self.family is not None or not is_earlier:
+            return replace(self, named=named)
+        family = earlier._predictor.family
+        if isinstance(own := without_zeros(family), UserFamily):
             return replace(self, family=own.law)
-        return replace(self, family=earlier.family, link=self.link or earlier.link, power=power)
+        power = earlier.power if self.power is None else self.power
+        df = family.held.get("df") if self.df is None else self.df
+        return replace(self, family=earlier.family, link=self.link or earlier.link, power=power, df=df, named=named)
 
     def name(self, resolved: RowFamily) -> str:
         return self.family if isinstance(self.family, str) else resolved.name
@@ -87,13 +101,15 @@ class FamilyChoice:
 
     def resolved(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         family, noise = self._of_mean(encoder, extras)
-        if not encoder.submodels:
-            return family, noise
-        option = encoder.submodels[1].option
-        if noise.dispersion is not None:
-            raise InputError(f"Beside {option}= the dispersion is estimated with the coefficients. Leave it out.")
-        family = extended(family, encoder, noise.estimated)
-        return family, Noise(None, tuple(name for name in noise.estimated if name in family.held))
+        if encoder.submodels:
+            if noise.dispersion is not None:
+                option = encoder.submodels[1].option
+                raise InputError(f"Beside {option}= the dispersion is estimated with the coefficients. Leave it out.")
+            family = extended(family, encoder, noise.estimated)
+        for name in noise.estimated:
+            if family.shape and name in family.held and f"log({name})" in self.named:
+                family = family.freed(name)
+        return family, noise._replace(estimated=tuple(name for name in noise.estimated if name in family.held))
 
     def _of_mean(self, encoder: Encoder, extras: dict[str, Any]) -> tuple[RowFamily, Noise]:
         """The family as it is without further formulas."""
@@ -101,16 +117,14 @@ class FamilyChoice:
         kind = Tobit if kind is Gaussian and encoder.outcome.roles else kind
         refuse_row_options(kind if self.family else RowFamily, encoder.outcome.roles)
         labels = class_labels(encoder)
-        options = {"theta": self.theta, "power": self.power}
+        options = {"theta": self.theta, "power": self.power, "df": self.df}
         for name, value in options.items():
             if value is not None:
                 owners = " and ".join(each.name for each in FAMILIES.values() if name in each.options)
                 _refuse_misplaced(name, value, name in kind.options, f"the {owners} family")
+        _refuse_misplaced("dispersion", self.dispersion, kind.has_dispersion, _families_with("has_dispersion"))
         _refuse_misplaced(
-            "dispersion", self.dispersion, kind.has_dispersion, "the gaussian, gamma and tweedie families"
-        )
-        _refuse_misplaced(
-            "trials", extras.get("trials"), kind is Binomial and not labels, "a binomial count of successes"
+            "trials", extras.get("trials"), issubclass(kind, Binomial) and not labels, "a binomial count of successes"
         )
         _refuse_misplaced("offset", extras.get("offset"), not kind.has_classes, "families other than softmax")
         if isinstance(self.family, Family):
@@ -120,6 +134,7 @@ class FamilyChoice:
             if shared := set(names[len(encoder.names) :]) & set(encoder.names):
                 raise InputError(f"{min(shared)!r} names both a column and a parameter of {own.name}. Rename either.")
             return own, Noise()
+        _refuse_misplaced("precision", extras.get("precision"), kind.has_precision, _families_with("has_precision"))
         link = link_for(kind, self.link)
         dispersion = None if self.dispersion is None else checked_positive("dispersion", self.dispersion)
         estimated = tuple(name for name in kind.limits if options[name] is None)
@@ -153,6 +168,11 @@ def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
             if kind is RowFamily:
                 raise InputError(f"{given} needs a family. Pass one of {takers} as family=.")
             raise InputError(f"{given} belongs to the families {takers}. Leave it out, or change the family.")
+
+
+@cache
+def _families_with(feature: str) -> str:
+    return f"the families {listed((name for name, each in FAMILIES.items() if getattr(each, feature)), len(FAMILIES))}"
 
 
 def _refuse_misplaced(name: str, value: object, allowed: bool, owner: str) -> None:
@@ -310,14 +330,16 @@ def _on_contrasts(key: Key, prior: SinglePrior, encoder: Encoder) -> SinglePrior
 
 def _planned(family: RowFamily, assignments: list[Assignment], size: int, sum_to_zero: IntArray) -> PriorPlan:
     if any(isinstance(each.prior, Jeffreys) for each in assignments):
-        if family.has_full_curvature:
+        if not family.has_information:
             raise InputError(
                 f"Jeffreys' prior needs the expected information, which {family.name} does not give. "
                 "Pass prior='auto', or a law such as mp.Normal(0, 2.5)."
             )
         if len(assignments) > 1 or len(assignments[0].places) < size:
             raise InputError("Jeffreys' prior covers all the coefficients together. Pass prior='jeffreys' alone.")
-        return PriorPlan(family, Penalty.flat(size).plus(np.arange(size), Jeffreys()), [], sum_to_zero)
+        return PriorPlan(
+            family.with_information(), Penalty.flat(size).plus(np.arange(size), Jeffreys()), [], sum_to_zero
+        )
     automatic = [each for each in assignments if isinstance(each.prior, Auto | LearnedTerm)]
     stated = (each for each in assignments if not isinstance(each.prior, Auto | LearnedTerm))
     return PriorPlan(family, Penalty.of(stated, size), automatic, sum_to_zero)

@@ -18,7 +18,7 @@ from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import residual_df_of
 from maxpost.regression.hyper.fitted import Chosen, Fitted
-from maxpost.regression.inference.auxiliary import dispersion_errors, held_errors, known_without_rows
+from maxpost.regression.inference.auxiliary import dispersion_errors, freed_errors, held_errors, known_without_rows
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.intervals import Earlier, Intervals
@@ -58,7 +58,7 @@ def assemble(
     """Build a `result`, and issue its warnings."""
     solution, problem = fitted.solution, fitted.solution.problem
     solution.posterior.penalty.check(solution.values)
-    stated = chosen.stated if chosen else solution.posterior.penalty.covered
+    stated = np.pad(chosen.stated, (0, len(fitted.noise.freed))) if chosen else solution.posterior.penalty.covered
     refits = Refits(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
@@ -116,7 +116,7 @@ def assemble(
         _refittable=None if problem.source.costly else refits,
         _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
-        _auxiliary=_auxiliary(refits, request.cov_kind, residual_df, chosen),
+        _auxiliary=_auxiliary(refits, errors, residual_df, chosen),
         **_measures_of_fit(refits, measures),
     )
     for message in warnings:
@@ -152,8 +152,11 @@ def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]
     }
 
 
-def _auxiliary(refits: Refits, cov_kind: str | None, df: float, chosen: Chosen | None) -> Lazy[Mapping[str, Auxiliary]]:
-    fitted, is_sandwich = refits.fitted, cov_kind not in (None, "model")
+def _auxiliary(
+    refits: Refits, errors: Errors | None, df: float, chosen: Chosen | None
+) -> Lazy[Mapping[str, Auxiliary]]:
+    fitted, cov_kind = refits.fitted, errors and errors.kind
+    is_sandwich = cov_kind not in (None, "model")
     dispersion = (not fitted.is_exact) * fitted.solution.posterior.dispersion if _estimates_dispersion(fitted) else None
     estimates = known_without_rows(fitted.solution, fitted.noise.estimated, dispersion)
     scales = chosen.scales if chosen else None
@@ -164,11 +167,14 @@ def _auxiliary(refits: Refits, cov_kind: str | None, df: float, chosen: Chosen |
         found = estimates | dict(scales(True) if scales and refits_scales else {})
         for name in fitted.noise.estimated if cov_kind else ():
             found |= held_errors(refits, name, is_sandwich)
+        for name in fitted.noise.freed:
+            found |= freed_errors(refits, name, errors.reported.se[-1], errors.model.se[-1]) if errors else {}
         if cov_kind and dispersion and np.isfinite(df):
             found |= dispersion_errors(fitted.solution, df, is_sandwich)
         return found
 
-    reads_columns = bool(cov_kind and fitted.noise.estimated) or bool(is_sandwich and dispersion) or refits_scales
+    has_own = fitted.noise.estimated or fitted.noise.freed
+    reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion) or refits_scales
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
 
 
@@ -228,6 +234,8 @@ def _active_count(solution: Solution) -> int:
 
 def _scoring_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float) -> float:
     """A prior lets a fit all but pass through its rows. New ones then lie as far off as cross-validation says."""
+    if not fitted.solution.problem.family.has_likelihood:
+        return 1.0
     if not _estimates_dispersion(fitted):
         return fitted.solution.posterior.dispersion
     share = df / fitted.solution.problem.totals.n

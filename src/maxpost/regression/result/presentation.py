@@ -87,6 +87,8 @@ def _noise(fit: RegressionRecord) -> dict[str, str]:
         df = f" on {count(fit.residual_df)} degree{'s' * (fit.residual_df != 1)} of freedom"
         text = number(row.estimate) + df * math.isfinite(fit.residual_df) + _errors(rows.pop(name, row), with_se=False)
         lines["Residual sd" if name == "sigma" else "Dispersion"] = text
+    if fit.df is not None and "df" not in rows:
+        rows["df"] = Auxiliary(fit.df)
     return lines | {name: number(row.estimate) + _errors(row) for name, row in rows.items()}
 
 
@@ -113,4 +115,4 @@ def _bits(fit: RegressionRecord) -> dict[str, str]:
 
 def _has_trials(fit: RegressionRecord) -> bool:
     """Only a row of several trials has a binomial coefficient, which `loglik` counts."""
-    return not math.isclose(-fit.loglik, fit.cross_entropy * fit.n, rel_tol=1e-9)
+    return not math.isnan(fit.loglik) and not math.isclose(-fit.loglik, fit.cross_entropy * fit.n, rel_tol=1e-9)

@@ -58,11 +58,37 @@ class RegressionRecord(Estimate):
     @property
     def theta(self) -> float | None:
         """The negative binomial's variance is mean + mean²/theta. None for other families."""
-        return self._predictor.family.held.get("theta")
+        return self._own_parameter("theta")
 
     @property
     def power(self) -> float | None:
-        return self._predictor.family.held.get("power")
+        """The tweedie variance is dispersion · mean**power. None for other families."""
+        return self._own_parameter("power")
+
+    @property
+    def phi(self) -> float | None:
+        """The beta family's variance is mean·(1 − mean) / (1 + phi). None for other families."""
+        return self._own_parameter("phi")
+
+    @property
+    def df(self) -> float | None:
+        """The degrees of freedom of `student_t` noise. None for other families."""
+        return self._own_parameter("df")
+
+    @property
+    def sigma(self) -> float | None:
+        """The scale of the noise, which for a gaussian fit is its sd. None where there is no such single number."""
+        family = self._predictor.family
+        is_variance = family.has_dispersion and not family.variance_power
+        return float(np.sqrt(self.dispersion)) if is_variance else self._own_parameter("sigma")
+
+    def _own_parameter(self, name: str) -> float | None:
+        """Whether it is held or a constant among the predictors."""
+        predictors = self._predictor.family.predictors
+        for place, each in enumerate(predictors, -len(predictors)):
+            if each.name == name and each.columns == ():
+                return float(each.link.mean(self._values[place]))
+        return self._predictor.family.held.get(name)
 
     @property
     def auxiliary(self) -> pd.DataFrame:

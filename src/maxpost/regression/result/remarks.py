@@ -29,7 +29,7 @@ def _warnings(fitted: Fitted, errors: Errors | None) -> list[str]:
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
-    if fitted.noise.estimated and problem.family.limit_note:
+    if any(map(problem.family.is_at_limit, fitted.noise.estimated)):
         messages.append(problem.family.limit_note)
     if errors is None or errors.kind == "model" or errors.is_singular:
         return messages

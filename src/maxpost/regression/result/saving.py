@@ -24,6 +24,8 @@ from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.solvers.roots import Root
 
+_HELD = ("theta", "power", "df")
+
 
 def state_of(fit: RegressionRecord) -> dict[str, object]:
     predictor, base = fit._predictor, without_zeros(fit._predictor.family)
@@ -34,8 +36,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "classes": fit.classes
         and [label if isinstance(label, str | int | float) else str(label) for label in fit.classes],
         "dispersion": float(fit.dispersion),
-        "theta": fit.theta,
-        "power": fit.power,
+        **{name: predictor.family.held.get(name) for name in _HELD},
         "auxiliary": {name: row._asdict() for name, row in fit._auxiliary_rows().items()},
         "user_family": base.signature if isinstance(base, UserFamily) else None,
         "rows": fit.rows,
@@ -64,8 +65,10 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
 def fields_from(saved: Saved) -> dict[str, Any]:
     model = saved.section("model")
     encoder = encoder_from_dict(model.get("encoder", dict))
-    theta, power = (saved.number(key) if saved.has(key) else None for key in ("theta", "power"))
-    choice = FamilyChoice(saved.get("family", str), saved.get("link", str), None, theta, power)
+    held: dict[str, Any] = {name: saved.number(name) for name in _HELD if saved.has(name)}
+    choice = FamilyChoice(
+        saved.get("family", str), saved.get("link", str), **held, named=saved.section("params").entries
+    )
     family = _user_family(saved) if saved.has("user_family") else choice.resolved(encoder, {})[0]
     if saved.has("user_family") and encoder.submodels:
         family = extended(family, encoder, ())

@@ -14,6 +14,7 @@ from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError, listed
 from maxpost.families import UserFamily
 from maxpost.families.joint import JointFamily
+from maxpost.families.zeros import without_zeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE
@@ -34,6 +35,8 @@ _LEAST_STRETCH, _CLEAR_RISE = 8, 100
 _LEAST_SHOWN = 0.05
 # In standard errors. Predictors whose rounding is this large were stopped by nothing else.
 _DROWNED = 0.1
+# A row whose density has grown by this many nats lies on the fit: its scale has fallen by a factor of 100,000.
+_COLLAPSED_NATS = 12.0
 
 
 def joint_start(posterior: Posterior) -> Array:
@@ -49,11 +52,13 @@ def joint_start(posterior: Posterior) -> Array:
     for beta in starts:
         for objective, gap in ((cautious, _CAUTIOUS_GAP), (exact, _SAMPLED_GAP)):
             try:
-                beta = walk(objective, beta, form, tolerance=gap * unit, max_steps=_MOST_CAUTIOUS_STEPS).iterate.beta
+                found = walk(objective, beta, form, tolerance=gap * unit, max_steps=_MOST_CAUTIOUS_STEPS).iterate
+                beta, is_lost = found.beta, found.rounding > _DROWNED
             except StalledError as stalled:
-                beta = beta if stalled.x is None else stalled.x
-        ends.append((np.nan_to_num(exact.at(beta, None).value, nan=np.inf), beta))
-    best = min(ends, key=lambda end: end[0])[1]
+                beta, is_lost = beta if stalled.x is None else stalled.x, True
+        ends.append((is_lost, np.nan_to_num(exact.at(beta, None).value, nan=np.inf), beta))
+    # A scale on its way to 0 beats every optimum, and is none.
+    best = min(ends, key=lambda end: end[:2])[2]
     # A level or a far row that the sample missed can make its optimum a very bad place for all the rows.
     return best if sample is problem else lower_of(problem, best, starts[0])
 
@@ -82,7 +87,7 @@ def calibrated(problem: Problem) -> Problem:
     from it does not depend on their order.
     """
     family = problem.family
-    if not isinstance(family, UserFamily):
+    if not isinstance(family, JointFamily) or not family.start:
         return problem
     alone = problem.intercept_only(problem.source)
     flat = Posterior(alone, Penalty.flat(alone.basis.size))
@@ -101,7 +106,7 @@ def check_joint_optimum(solution: Solution) -> None:
     assert isinstance(problem.family, JointFamily)
     problem.family.verify(y, eta)
     if iterate.rounding > _DROWNED:
-        raise _degenerate(problem)
+        raise _collapse(problem, _collapsed_share(solution.posterior, solution.beta))
     if step.gap > 0:
         rise = _CLEAR_RISE * (PROMISED_NATS * problem.lightness + iterate.noise())
         stretch = max(_LEAST_STRETCH, np.sqrt(rise / step.gap))
@@ -111,16 +116,20 @@ def check_joint_optimum(solution: Solution) -> None:
 
 
 def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
-    family = problem.family
-    layout, names = problem.basis.coefficients, coefficient_names(problem.encoder, family)
+    family, encoder = problem.family, problem.encoder
+    layout, names = problem.basis.coefficients, coefficient_names(encoder, family)
     sizes = np.sqrt(layout.spread(problem.only(None).column_squares / problem.totals.weight, 1))
     moves = np.abs(problem.basis.to_user(direction)) * sizes
     moved = np.flatnonzero(moves > moves.max() / 100)
-    remedy = "Pass a prior, such as prior='auto'; or drop the term, or merge its rare levels."
+    priors = "prior='jeffreys' or prior='auto'" if family.has_information else "prior='auto'"
+    remedy = f"Pass a prior, such as {priors}; or drop the term, or merge its rare levels."
     if (moved >= layout.regressed.stop).any():
         moved = moved[moved >= layout.regressed.stop]
         example = f"prior={{{names[moved[0]]!r}: mp.Normal(0, 3)}}"
-        remedy = f"Write the simpler law that is its limit, or pass a prior, such as {example}."
+        simpler = (
+            "Write the simpler law that is its limit" if isinstance(family, UserFamily) else "Use a simpler family"
+        )
+        remedy = f"{simpler}, or pass a prior, such as {example}."
     running = [names[place] for place in moved]
     return NoEstimateError(
         f"No finite estimate exists: under {family.name} the likelihood does not fall as {listed(running, 4)} "
@@ -129,10 +138,26 @@ def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
     )
 
 
-def _degenerate(problem: Problem) -> NoEstimateError:
+def _collapsed_share(posterior: Posterior, beta: Array) -> float:
+    """Of the rows, those whose density has grown beyond all reason since the start."""
+    problem = posterior.problem
+    start = baseline_start(problem, posterior.penalty)
+    return float(problem.batches.total(partial(_collapsed_rows, start, beta))[0] / problem.totals.n)
+
+
+@np.errstate(all="ignore")
+def _collapsed_rows(start: Array, beta: Array, batch: Batch) -> tuple[Array]:
+    gains = (batch.terms(start).loss - batch.terms(beta).loss) / batch.responses.dispersions(1)
+    return (batch.responses.count(1.0 * (gains > _COLLAPSED_NATS)),)
+
+
+def _collapse(problem: Problem, share: float) -> NoEstimateError:
+    assert isinstance(problem.family, JointFamily)
+    rows = f"{share * problem.totals.n:,.0f} of the {problem.totals.n:,.0f}" if 0 < share < 1 else "the"
     return NoEstimateError(
-        f"No finite estimate exists: under {problem.family.name} the fit passes through the rows, so a scale can fall "
-        f"to 0. {_on_constants(problem)}"
+        f"No finite estimate exists: under {problem.family.name} the fit passes through {rows} rows of "
+        f"{problem.encoder.response!r}, so a scale can fall to 0. "
+        f"{problem.family.remedy_for_collapse(share) or _on_constants(problem)}"
     )
 
 
@@ -147,23 +172,37 @@ def _on_constants(problem: Problem) -> str:
 
 def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
     problem, name = posterior.problem, posterior.problem.family.name
+    is_own = isinstance(without_zeros(problem.family), UserFamily)
     if stalled.x is not None and len(stalled.x) == problem.basis.size:
-        impossible, rough = problem.batches.total(partial(_faulty_responses, stalled.x))
-        where = f"{problem.encoder.response!r} is {(impossible or rough or [0])[0]:.15g}"
-        if impossible:
-            return InputError(
-                f"{name}.log_probability is not finite where {where}, at any start that was tried. Remove or correct "
-                "the rows that the law cannot have, or give the family a start method."
-            )
-        if rough:
-            return InputError(
-                f"{name}.log_probability has no slope where {where}: it has a kink or a jump in its parameters, or "
-                "loses too many digits. Round the kink off, or write it with log1p, expm1 and the like."
-            )
+        if is_own and (fault := _fault_in_law(problem, stalled.x)) is not None:
+            return fault
+        if not is_own and (share := _collapsed_share(posterior, stalled.x)):
+            return _collapse(problem, share)
+    if not is_own:
+        return ConvergenceError(
+            f"The optimum was not reached. {stalled} Under {name} the likelihood may have no maximum. Look for extreme "
+            f"values in {problem.encoder.response!r}, the columns and the offset, or pass a prior such as 'auto'."
+        )
     return ConvergenceError(
         f"The optimum was not reached. {stalled} Under {name} the likelihood may have no maximum, as where a scale can "
         f"fall to 0, or may not be smooth in its parameters. {_on_constants(problem)} A start method may also help."
     )
+
+
+def _fault_in_law(problem: Problem, beta: Array) -> InputError | None:
+    impossible, rough = problem.batches.total(partial(_faulty_responses, beta))
+    name, where = problem.family.name, f"{problem.encoder.response!r} is {(impossible or rough or [0])[0]:.15g}"
+    if impossible:
+        return InputError(
+            f"{name}.log_probability is not finite where {where}, at any start that was tried. Remove or correct "
+            "the rows that the law cannot have, or give the family a start method."
+        )
+    if rough:
+        return InputError(
+            f"{name}.log_probability has no slope where {where}: it has a kink or a jump in its parameters, or "
+            "loses too many digits. Round the kink off, or write it with log1p, expm1 and the like."
+        )
+    return None
 
 
 @np.errstate(all="ignore")

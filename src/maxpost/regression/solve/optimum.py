@@ -34,12 +34,17 @@ _SOFTENINGS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)
 _FAINT = 1e-11
 
 
-def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = True) -> Solution:
-    """Deal with dependent columns, descend from each start, and make sure that the optimum exists."""
+def find_optimum(
+    posterior: Posterior, *, exact: bool = False, certify: bool = True, start: Array | None = None
+) -> Solution:
+    """Deal with dependent columns, descend from each start, and make sure that the optimum exists.
+
+    A `start`, in the user's coefficients, stands in for `joint_start`.
+    """
     check_response(posterior)
     try:
         check_levels(posterior)
-        solution = _full_rank_optimum(posterior, exact, certify)
+        solution = _full_rank_optimum(posterior, exact, certify, start)
         _check_existence(solution)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
@@ -48,7 +53,9 @@ def find_optimum(posterior: Posterior, *, exact: bool = False, certify: bool = T
     if is_explicit and is_concave and iterate.factor.least_pivot == 0:
         found = "The descent ended where the objective is flat or curves down"
         if posterior.problem.family.has_full_curvature:
-            raise joint_diagnosis(posterior, StalledError(f"{found}, as if some parameter had no effect."))
+            raise joint_diagnosis(
+                posterior, StalledError(f"{found}, as if some parameter had no effect.", solution.beta)
+            )
         raise ConvergenceError(
             f"{found}, which is no verified optimum. Use the family's default link, or a normal prior."
         )
@@ -77,20 +84,20 @@ def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = T
         return Solution(separated.iterate, Step(0 * separated.iterate.beta, 0))
 
 
-def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool) -> Solution:
+def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool, start: Array | None = None) -> Solution:
     problem, penalty = posterior.problem, posterior.penalty
     kind = problem.strategy.form(penalty).kind
     if not penalty.has_kinks and kind != "product":
         with suppress(CollinearityError):
-            return _best_of_starts(replace(posterior, rank_checked=False), exact, certify)
+            return _best_of_starts(replace(posterior, rank_checked=False), exact, certify, start)
     if kind == "dense" and not penalty.has_kinks:
         problem = rank_checked(posterior)
     else:
         problem = rank_checked_where_flat(posterior, baseline_start(problem, penalty))
-    solution = _best_of_starts(replace(posterior, problem=problem), exact, certify)
+    solution = _best_of_starts(replace(posterior, problem=problem), exact, certify, start)
     if kind != "dense" and problem.basis.size <= MAX_DENSE_PARAMETERS and _hides_prior(solution):
         problem = rank_checked(replace(posterior, problem=replace(posterior.problem, kind="dense")))
-        return _best_of_starts(replace(posterior, problem=problem), exact, certify)
+        return _best_of_starts(replace(posterior, problem=problem), exact, certify, start)
     return solution
 
 
@@ -105,10 +112,10 @@ def _hides_prior(solution: Solution) -> bool:
     return bool(is_worth_a_factor and solution.measured.factor.least_pivot == 0)
 
 
-def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solution:
+def _best_of_starts(posterior: Posterior, exact: bool, certify: bool, start: Array | None) -> Solution:
     is_convex = posterior.problem.family.is_convex and not posterior.penalty.is_nonquadratic
     best, failure = None, None
-    for beta in _starts(posterior):
+    for beta in _starts(posterior, start):
         try:
             found = _descended(posterior, sample_start(posterior, beta, exact), exact, certify)
         except (ConvergenceError, NoEstimateError) as error:
@@ -125,10 +132,10 @@ def _best_of_starts(posterior: Posterior, exact: bool, certify: bool) -> Solutio
     return improved(best) if posterior.penalty.is_nonquadratic else best
 
 
-def _starts(posterior: Posterior) -> Iterator[Array]:
+def _starts(posterior: Posterior, start: Array | None) -> Iterator[Array]:
     problem, penalty = posterior.problem, posterior.penalty
     if problem.family.has_full_curvature:
-        yield joint_start(posterior)
+        yield joint_start(posterior) if start is None or len(problem.basis.aliased) else problem.basis.from_user(start)
     else:
         if penalty.terms and not penalty.information_power:
             yield prior_start(problem, penalty)
@@ -148,7 +155,7 @@ def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) ->
         form = problem.strategy.exact_form(posterior.penalty) if posterior.penalty.information_power else None
         if not posterior.rank_checked and isfinite(posterior.at(beta, form).value):
             raise CollinearityError from None
-        if not problem.family.is_convex and problem.family.scale != "mean":
+        if not (problem.family.is_convex or problem.family.has_full_curvature) and problem.family.scale != "mean":
             return _from_inside(posterior, beta, stalled)
         raise _diagnosis(posterior, stalled) from None
 
