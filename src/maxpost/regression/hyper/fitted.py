@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from maxpost.arrays import BoolArray
+from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
 from maxpost.priors.forms import Prior
@@ -48,6 +48,26 @@ class Fitted:
         return family
 
 
+class Integrated(NamedTuple):
+    """What is known once the levels of the groups are integrated out.
+
+    Attributes:
+        roots: By the name of its first scale, the root of the covariance of each run of correlated effects, shape
+            (effects, rank). A scale of 0 or a correlation of ±1 lowers the rank.
+        method: Such as "REML", for the summary.
+        loglik: The greatest marginal likelihood, which beside REML takes a search of its own.
+        wide_roots: The roots for a new level's limits, which allow for the doubt about the scales.
+        reads_rows: Whether these functions read the columns again.
+    """
+
+    roots: Mapping[str, Array]
+    method: str
+    loglik: Callable[[], float]
+    restricted_loglik: Callable[[], float] | None = None
+    wide_roots: Callable[[], Mapping[str, Array]] | None = None
+    reads_rows: bool = True
+
+
 class Chosen(NamedTuple):
     """What an automatic prior settled on."""
 
@@ -58,6 +78,7 @@ class Chosen(NamedTuple):
     """The coefficients under the prior's other, stated parts."""
     scales: Callable[[bool], Mapping[str, Auxiliary]] | None = None
     """For `fit.auxiliary`. Its errors are better if it is told that it may read the rows."""
+    levels: Integrated | None = None
 
 
 def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:
