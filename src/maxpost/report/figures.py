@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from maxpost.report.records import Bars, Curve, IntervalBars, Panel, Points, Section
+from maxpost.report.records import Bars, Curve, IntervalBars, Panel, Points, Section, Surface
 from maxpost.report.text import printable
 
 # From Okabe and Ito's palette, which readers with any colour vision can tell apart.
@@ -66,7 +67,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
     axes.set_ylabel(_label(panel.y_label), **_LITERAL)
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9, color=_GREY)
-    places = [layer.x for layer in panel.layers if isinstance(layer, Points | Curve)]
+    places = [layer.x for layer in panel.layers if isinstance(layer, Points | Curve | Surface)]
     if places and places[0].dtype.kind == "M":
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
@@ -81,6 +82,9 @@ def _draw(axes: Axes, panel: Panel) -> None:
     for layer in panel.layers:
         if isinstance(layer, IntervalBars):
             _draw_intervals(axes, layer)
+            continue
+        if isinstance(layer, Surface):
+            _draw_surface(axes, layer)
             continue
         if isinstance(layer, Bars):
             artist: Any = axes.stairs(layer.heights, layer.edges, fill=True, color="#c9d1d9")
@@ -107,6 +111,12 @@ def _draw_curve(axes: Axes, curve: Curve, colour: str) -> Any:
         axes.fill_between(curve.x, curve.lower, curve.upper, step=step, color=colour, alpha=0.18, linewidth=0)
     line: dict[str, Any] = {"linewidth": 1, "linestyle": "--"} if curve.guide else {"linewidth": 1.8}
     return axes.plot(curve.x, curve.y, color=colour, drawstyle="steps-post" if curve.steps else "default", **line)[0]
+
+
+def _draw_surface(axes: Axes, surface: Surface) -> None:
+    colours: dict[str, Any] = {"cmap": "RdBu_r", "norm": CenteredNorm()} if surface.is_signed else {"cmap": "Greys"}
+    filled = axes.contourf(surface.x, surface.y, surface.heights.T, levels=12, **colours)
+    axes.figure.colorbar(filled, ax=axes).ax.tick_params(labelsize=9, color=_GREY)
 
 
 def _draw_points(axes: Axes, points: Points, colour: str) -> Any:

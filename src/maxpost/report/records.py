@@ -81,7 +81,17 @@ class IntervalBars:
     captions: Sequence[str] = ()
 
 
-Layer = Curve | Points | Bars | IntervalBars
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Contours of `heights`, shape (x, y). If it `is_signed`, the colours part at 0."""
+
+    x: Array
+    y: Array
+    heights: Array
+    is_signed: bool = False
+
+
+Layer = Curve | Points | Bars | IntervalBars | Surface
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,12 +26,14 @@ class SmoothCurve(NamedTuple):
         columns: Among the design's, the intercept counted.
         functions: For each margin, which of its functions is in each column.
         roughness: In the same shape. A column's prior precision is the sum of these, each times a strength.
+        level: Of the category in `by`.
     """
 
     name: str
     columns: range
     functions: IntArray
     roughness: Array
+    level: Any = None
 
     @property
     def waves(self) -> IntArray:
@@ -76,7 +78,7 @@ class Smooth:
         for level, functions in zip(levels or [None], self.functions, strict=True):
             roughness = np.array([each.roughness[own] for each, own in zip(self.margins, functions, strict=True)])
             columns = range(start, start := start + functions.shape[1])
-            curves.append(SmoothCurve(f"{name}[{level}]" if levels else name, columns, functions, roughness))
+            curves.append(SmoothCurve(f"{name}[{level}]" if levels else name, columns, functions, roughness, level))
         return tuple(curves)
 
     def column_names(self, curve: SmoothCurve) -> list[str]:

@@ -30,6 +30,8 @@ from maxpost.regression.model.names import coefficient_names, named_coefficients
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.remarks import remarks, vanishing_message
+from maxpost.regression.result.smooths import smooth_rows, unknown_rows
+from maxpost.regression.smooths.significance import SmoothRow
 from maxpost.regression.solve.solution import Solution
 
 Value = TypeVar("Value")
@@ -117,6 +119,7 @@ def assemble(
         _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
         _auxiliary=_auxiliary(refits, errors, residual_df, chosen),
+        _smooths=_smooths(refits, errors, residual_df),
         **_measures_of_fit(refits, measures),
     )
     for message in warnings:
@@ -176,6 +179,16 @@ def _auxiliary(
     has_own = fitted.noise.estimated or fitted.noise.freed
     reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion) or refits_scales
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
+
+
+def _smooths(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[str, SmoothRow]]:
+    encoder = refits.solution.problem.encoder
+    if not encoder.curves:
+        return known({})
+    reads_columns = errors is None or errors.informed is None or errors.is_put_off
+    return _lazy(
+        refits, partial(smooth_rows, refits, errors, df), columns=reads_columns, otherwise=unknown_rows(encoder)
+    )
 
 
 def _estimates_dispersion(fitted: Fitted) -> bool:

@@ -28,6 +28,7 @@ from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Va
 from maxpost.regression.result.presentation import describe
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.saving import fields_from, state_of
+from maxpost.regression.result.smooth_bands import smooth_sections, smooth_table
 from maxpost.tables.feeds import open_feed
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
     from maxpost.estimate.saved import Saved
     from maxpost.formula.encoder import Encoder
-    from maxpost.report.records import Description, Panel
+    from maxpost.report.records import Description, Panel, Section
 
 # In rows times levels: about a minute.
 _AFFORDABLE_PROFILES = 5_000_000
@@ -144,6 +145,14 @@ class RegressionEstimate(RegressionRecord):
         question = Question.of("survival", times)
         return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
 
+    def curve(self, term: str, level: float = 0.95) -> pd.DataFrame:
+        """What a smooth such as `"s(age)"` adds to the linear predictor, over the range of the data.
+
+        The table has `estimate`, `lower` and `upper`. It is indexed by the smooth's column or columns, after the level
+        of `by` and the class where there are such.
+        """
+        return smooth_table(self, term, self._optional_spread(level))
+
     def score(
         self,
         X: Any,
@@ -194,9 +203,12 @@ class RegressionEstimate(RegressionRecord):
         """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
         family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
         curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
-        spread = None if self._covariance is None else self._spread(level, False)
+        spread = self._optional_spread(level)
         for chunk in self._chunks(new, spread, curves, offset=offset, groups=groups):
             yield chunk if spread else np.vstack([chunk, np.full((2, *chunk.shape[1:]), np.nan)])
+
+    def _optional_spread(self, level: float) -> Spread | None:
+        return None if self._covariance is None else self._spread(level, False)
 
     def _spread(self, level: float, of_observation: bool) -> Spread:
         covariance, critical = self._uncertainty("An interval"), self._critical(level)
@@ -379,6 +391,9 @@ class RegressionEstimate(RegressionRecord):
 
     def _description(self) -> Description:
         return describe(self)
+
+    def _sections(self) -> list[Section]:
+        return smooth_sections(self, self._optional_spread(0.95)) if self._predictor.encoder.curves else []
 
     def _panels(self) -> list[Panel]:
         return panels(self)

@@ -31,6 +31,7 @@ from maxpost.regression.model.specification import Noise, PriorPlan, response_ru
 from maxpost.regression.result.assembly import Record, Request, assemble
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.smooths import updated_rows
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
@@ -97,6 +98,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
         residual_df=fit.residual_df,
         _outcome_dispersion=known(fit._outcome_dispersion()),
         _auxiliary=known(held),
+        _smooths=known(updated_rows(updated, fit)),
     )
 
 
@@ -178,6 +180,8 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
                 and known.levels[known.reference] != factor.levels[factor.reference]
             ):
                 causes.append(f"{factor.variable.name!r} has another reference level in these rows")
+    smooths = {term.name for term in earlier.terms if term.smooth}
+    causes += [f"{term.name} learns its knots from these rows" for term in later.terms if term.name in smooths]
     pooled = {term.name: term.every_level for term in earlier.terms}
     causes += [
         f"{term.name!r} is pooled in only one of the fits"

@@ -6,9 +6,11 @@ import numpy as np
 
 from maxpost.errors import listed
 from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.estimate.record import stated_priors
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.smooths import smooth_notes, smooth_tables
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
 
@@ -43,7 +45,9 @@ def describe(fit: RegressionRecord) -> Description:
         facts["Times"] = units
     if fit.cov_kind in _ERRORS:
         facts["Errors"] = _ERRORS[fit.cov_kind] + _allowance(fit)
-    return Description(_title(fit), facts, _noise(fit) | _bits(fit))
+    if encoder.curves and not stated_priors(fit._prior()):
+        facts["Prior"] = "flat, but on the bends of each smooth"
+    return Description(_title(fit), facts, _noise(fit) | _bits(fit), smooth_tables(fit), smooth_notes(fit))
 
 
 def _time_units(fit: RegressionRecord) -> str:

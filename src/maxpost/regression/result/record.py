@@ -18,6 +18,7 @@ from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.regression.result.prediction import Predictor
+from maxpost.regression.smooths.significance import SmoothRow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,7 @@ class RegressionRecord(Estimate):
     _scoring_dispersion: Lazy[float]
     # All but the constants among the predictors, which are the last of the parameters.
     _auxiliary: Lazy[Mapping[str, Auxiliary]]
+    _smooths: Lazy[Mapping[str, SmoothRow]]
 
     @property
     def link(self) -> str:
@@ -99,6 +101,17 @@ class RegressionRecord(Estimate):
 
         rows = self._with_a_warning_if_changed(lambda fit: fit._auxiliary_rows())
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), dtype=str), list(Auxiliary._fields), float)
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """By term, and by level of `by`: `edf`, the number of coefficients that the curve is worth, and `p`, for the
+        test that it is 0. It has no rows where there is no smooth.
+        """
+        import pandas as pd
+
+        rows = self._with_a_warning_if_changed(lambda fit: fit._smooths())
+        cells = [(row.edf, row.p) for row in rows.values()]
+        return pd.DataFrame(cells, pd.Index(list(rows), dtype=str), ["edf", "p"], float)
 
     @property
     def classes(self) -> list[Any] | None:

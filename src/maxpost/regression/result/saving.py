@@ -22,6 +22,7 @@ from maxpost.regression.model.names import named_coefficients
 from maxpost.regression.model.specification import FamilyChoice
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.smooths import read_smooth_rows
 from maxpost.solvers.roots import Root
 
 _HELD = ("theta", "power", "df")
@@ -38,6 +39,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "dispersion": float(fit.dispersion),
         **{name: predictor.family.held.get(name) for name in _HELD},
         "auxiliary": {name: row._asdict() for name, row in fit._auxiliary_rows().items()},
+        "smooths": {name: row._asdict() for name, row in fit._smooths().items()},
         "user_family": base.signature if isinstance(base, UserFamily) else None,
         "rows": fit.rows,
         "dropped": fit.dropped,
@@ -112,6 +114,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "_model_covariance": posterior,
         "_sum_to_zero": tuple(int(column) for column in sum_to_zero),
         "_auxiliary": known(_read_auxiliary(saved, family)),
+        "_smooths": known(read_smooth_rows(saved, encoder)),
         "_cross_entropy": known(saved.number("cross_entropy")),
         "_baseline_cross_entropy": known(saved.number("baseline_cross_entropy")),
         "_scoring_dispersion": known(model.number("scoring_dispersion")),

@@ -1,0 +1,77 @@
+"""What a result says of its smooths: a line for each curve, which is saved with it."""
+
+import numpy as np
+
+from maxpost.estimate.saved import Saved
+from maxpost.formula.encoder import Encoder
+from maxpost.regression.inference.covariance import Errors
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.smooths.significance import CurvePosterior, SmoothRow
+from maxpost.report.numbers import MISSING, pvalue
+from maxpost.report.records import Table
+
+
+def smooth_rows(refits: Refits, errors: Errors | None, df: float) -> dict[str, SmoothRow]:
+    """By curve. `df` is the residual one."""
+    solution, rows = refits.solution, {}
+    layout, precision = solution.problem.basis.coefficients, refits.penalty.precision
+    sandwich = errors.sandwich if errors else None
+    is_tested = not refits.fitted.is_exact and (errors is None or errors.kind == "model" or sandwich is not None)
+    if sandwich and sandwich.clusters:
+        df = min(df, min(sandwich.clusters) - 1)
+    iterate = refits.informed or solution.measured
+    for curve in solution.problem.encoder.curves:
+        found = CurvePosterior.at(iterate, curve)
+        p = found.pvalue(solution.values, sandwich.root if sandwich else None, df) if is_tested else np.nan
+        rows[curve.name] = SmoothRow(found.edf, p, precision[layout.places(curve.columns)[: len(curve.columns)]])
+    return rows
+
+
+def unknown_rows(encoder: Encoder) -> dict[str, SmoothRow]:
+    return {curve.name: SmoothRow(np.nan, np.nan, np.full(len(curve.columns), np.nan)) for curve in encoder.curves}
+
+
+def updated_rows(fit: RegressionRecord, earlier: RegressionRecord) -> dict[str, SmoothRow]:
+    """After an update, under the earlier fit's strengths. Its sandwich cannot be carried into a test."""
+    rows, predictor, values = {}, fit._predictor, np.nan_to_num(fit._values)
+    before = earlier._even_if_changed(lambda each: each._smooths())
+    for curve in predictor.encoder.curves:
+        precision, root = before[curve.name].precision, fit._root("The table of smooths")
+        found = CurvePosterior.of(root, precision, curve, predictor.layout, predictor.family.is_shift_invariant)
+        p = found.pvalue(values, None, earlier.residual_df) if earlier.cov_kind == "model" else np.nan
+        rows[curve.name] = SmoothRow(found.edf, p, precision)
+    return rows
+
+
+def read_smooth_rows(saved: Saved, encoder: Encoder) -> dict[str, SmoothRow]:
+    rows = {}
+    for curve in encoder.curves:
+        own = saved.section("smooths").section(curve.name)
+        rows[curve.name] = SmoothRow(own.number("edf"), own.number("p"), own.vector("precision", len(curve.columns)))
+    return rows
+
+
+def smooth_tables(fit: RegressionRecord) -> list[Table]:
+    rows = fit._smooths()
+    terms = [term for term in fit._predictor.encoder.terms for _ in term.curves]
+    columns = {
+        "knots": [" x ".join(map(str, term.smooth.means.shape)) for term in terms if term.smooth],
+        "edf": [MISSING if np.isnan(row.edf) else f"{row.edf:z.2f}" for row in rows.values()],
+        "p": [MISSING if np.isnan(row.p) else pvalue(row.p) for row in rows.values()],
+    }
+    return [Table("Smooths", list(rows), columns)] if rows else []
+
+
+def smooth_notes(fit: RegressionRecord) -> list[str]:
+    encoder = fit._predictor.encoder
+    if not encoder.curves:
+        return []
+    notes = ["edf is how many coefficients a smooth is worth, 1 for a straight line, and p tests that it is 0."]
+    present = {term.name for term in (*encoder.terms, *encoder.groups)}
+    for term in encoder.terms:
+        if term.smooth and term.smooth.call.by and len(term.curves) > 1:
+            by, prefix = term.smooth.call.by.name, term.name.removesuffix(term.smooth.call.name)
+            if present.isdisjoint({prefix + by, f"{prefix}C({by})", prefix + by.removeprefix("C(").removesuffix(")")}):
+                notes.append(f"Each curve of {term.name} sums to 0, so the levels share a mean. Add + {by} to free it.")
+    return notes
