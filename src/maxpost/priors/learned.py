@@ -1,8 +1,8 @@
 """Normal priors whose precision Q depends on a few scales, which the marginal likelihood can learn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.laws import Law
 from maxpost.priors.semidefinite import Semidefinite
 from maxpost.priors.terms import PenaltyTerm, Quadratic, Ridge
 from maxpost.solvers.addition import Addition, RootTie
@@ -19,12 +20,18 @@ from maxpost.solvers.addition import Addition, RootTie
 class LearnedTerm(ABC):
     """A prior with mean 0 on the coefficients at `places`. Its arrays have an entry for each of those alone.
 
-    `logs` has a number for each of `names`: the logarithm of a variance, or any unbounded measure of a shape, such
-    as a correlation's. Multiplying all the variances by c must divide Q by c.
+    `logs` has a number for each of `names`: the logarithm of a variance, unless the term is a `GroupCovariance`.
+    Multiplying all the variances by c must divide Q by c.
+
+    Attributes:
+        scale_priors: By name, the law of a standard deviation.
+        held: A covariance that is stated. The coefficients are integrated out all the same.
     """
 
     names: tuple[str, ...]
     places: IntArray
+    scale_priors: Mapping[str, Law] = field(default_factory=dict, kw_only=True)
+    held: Array | None = field(default=None, kw_only=True)
 
     is_reported: ClassVar[bool] = True
     """Whether a result lists its scales."""
@@ -60,6 +67,11 @@ class LearnedTerm(ABC):
     def shares(self, logs: Array, x: Array) -> list[Array]:
         """Q⁺ · slope · x for each slope, but for a null vector. A lone variance has all of x."""
         return [x]
+
+    def variances(self, logs: Array) -> tuple[Array, Array]:
+        """For each of `names`, the variance or covariance as it is reported, and its slopes in a relative change."""
+        variances = self.unit**2 * np.exp(logs)
+        return variances, np.diag(variances)
 
 
 @dataclass(frozen=True, eq=False)
