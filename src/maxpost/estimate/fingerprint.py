@@ -39,6 +39,13 @@ def fingerprint(values: Array, weights: Array | None, discrete: bool | BoolArray
     return sums
 
 
+def censored_fingerprint(lower: Array, upper: Array, weights: Array | None, discrete: bool) -> Array:
+    """Of values that lie in (lower, upper], or are exact where the two are equal."""
+    exact, weights = lower == upper, np.ones(len(lower)) if weights is None else weights
+    ends = np.column_stack([lower[~exact], upper[~exact]])
+    return fingerprint(lower[exact], weights[exact], discrete) + fingerprint(ends, weights[~exact], True)
+
+
 def same_values(first: Sequence[float], second: Sequence[float], n: float) -> bool:
     return bool(np.allclose(first[1:], second[1:], rtol=0, atol=_TOLERANCE * n))
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import gammaln, log_ndtr
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.families.base import Ends, LinearPredictor, RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily
 from maxpost.families.links import Link
@@ -20,27 +20,46 @@ from maxpost.laws.shapes import GUMBEL_MIN, LOGISTIC, NORMAL, Shape
 class CensoredFamily(JointFamily):
     """The response on `scale` is its location plus sigma times a draw from the `standard` law.
 
-    `rows` are those of one block. Without them every response counts as exact.
+    `rows` are those of one block. Without them every response counts as exact. A row's `precision` divides sigma².
     """
 
     rows: CensoredRows | None = field(default=None, kw_only=True, compare=False, repr=False)
+    precision: Array | None = field(default=None, kw_only=True, compare=False, repr=False)
+    ignores_entry: bool = field(default=False, kw_only=True)
 
     standard: ClassVar[Shape]
     row_options = ("event", "upper", "entry")
-    has_whole_loss = True
+    options: ClassVar[tuple[str, ...]] = ("sigma",)
+    has_whole_loss = has_precision = True
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
-        return cls(link, (LinearPredictor("location", link), constant("sigma")))
+        family = cls(link, (LinearPredictor("location", link), constant("sigma")))
+        return family if options.get("sigma") is None else family.with_held(sigma=options["sigma"])
 
     def given(self, strength: Array | None, ends: Ends | None = None) -> Self:
-        return self if ends is None else replace(self, rows=CensoredRows.of(*ends, is_logged=self.scale == "log"))
+        ends = ends._replace(entry=None) if ends and self.ignores_entry else ends
+        rows = None if ends is None else CensoredRows.of(*ends, is_logged=self.scale == "log")
+        return replace(self, rows=rows, precision=strength)
 
     def is_discrete(self, y: Array) -> bool:
         return False
 
+    @property
+    def has_one_optimum(self) -> bool:
+        """The log-likelihood is concave in location / sigma and 1 / sigma (Burridge 1981), but for late entry."""
+        return self.link.is_direct(self.scale) and all(each.columns == () for each in self.parameters[1:])
+
+    def _escape_ways(self, y: Array) -> Array:
+        ways = np.zeros(len(y))
+        if self.rows is not None and self.link.is_direct(self.scale):
+            _, above, below = self.rows.one_valued
+            ways[above], ways[below], ways[self.rows.since_entry] = 1, -1, -1
+        return ways
+
     def _log_sigma(self, eta: Array) -> Array:
-        return np.asarray(eta[1] if len(eta) > 1 else np.log([self.held["sigma"]]))
+        own = np.asarray(self._parameter(eta, 1) if len(eta) > 1 else np.log(self.held["sigma"]))
+        return own if self.precision is None else own - np.log(self.precision) / 2
 
     def _location(self, eta: Array) -> Array:
         return self.link.jet(eta[0], self.scale).value
@@ -57,17 +76,38 @@ class CensoredFamily(JointFamily):
             np.negative(s, out=slope[1])
             np.negative(ss, out=curvature[1, 1])
             curvature[1, 0] = np.multiply(ms, unit, out=curvature[0, 1])
-        return Terms(-log_probability, slope, curvature, curvature)
+        if self.precision is None:
+            return Terms(-log_probability, slope, curvature, curvature)
+        curvature /= self.precision  # by which a row's terms are then multiplied
+        return Terms(-log_probability / self.precision, slope / self.precision, curvature, curvature)
+
+    def _cautious(self, terms: Terms, eta: Array) -> Terms:
+        """The curvature in the coordinates in which the loss is convex. It differs by slopes, which add up to 0 at
+        the optimum, so the steps converge as Newton's do.
+        """
+        if not self.has_one_optimum:
+            return super()._cautious(terms, eta)
+        if len(eta) > 1:
+            terms.observed[1] += terms.slope
+            terms.observed[0, 1] = terms.observed[1, 0]
+        return terms
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         own = np.log(y) if self.scale == "log" else y
         residuals = own - self.link.jet(offset, self.scale).value * self.link.is_direct(self.scale)
-        middle = np.average(residuals, weights=weights)
-        spread = np.sqrt(np.average((residuals - middle) ** 2, weights=weights)) or 1.0
+        shares = weights / weights.sum()
+        middle = shares @ residuals
+        # A wide law finds no row far out in a tail, where Newton's steps are short.
+        spread = self.held.get("sigma") or np.sqrt(shares @ (residuals - middle) ** 2)
+        spread = spread if spread > EPSILON * len(y) * abs(middle) else max(abs(middle), 1.0)
+        middle += self._shift(residuals - middle, shares, spread)
         if not self.link.is_direct(self.scale):
             middle = super()._start(y, weights, offset)[0]
-        # A wide law finds no row far out in a tail, where Newton's steps are short.
         return np.array([middle, np.log(spread)][: len(self.parameters)])
+
+    def _shift(self, residuals: Array, shares: Array, sigma: float) -> float:
+        """From the mean of exact values to the location that suits them."""
+        return 0.0
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(np.exp(self.standard.logcdf(self.standardised(y, eta))))
@@ -127,14 +167,18 @@ class WeibullFamily(_Lifetime):
     def _standard_quantile(self, score: Array) -> Array:
         return np.asarray(np.log(-log_ndtr(-score)))
 
+    def _shift(self, residuals: Array, shares: Array, sigma: float) -> float:
+        largest = residuals.max()
+        return float(largest + sigma * np.log(shares @ np.exp((residuals - largest) / sigma)))
+
 
 @dataclass(frozen=True)
 class ExponentialFamily(WeibullFamily):
-    name = "exponential"
+    name, options = "exponential", ()
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
-        return super().stated(link, response, labels, options).with_held(sigma=1.0)
+        return super().stated(link, response, labels, {"sigma": 1.0})
 
 
 @dataclass(frozen=True)

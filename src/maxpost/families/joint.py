@@ -28,7 +28,7 @@ class JointFamily(RowFamily):
     predictor.
 
     Attributes:
-        is_cautious: Each predictor is taken alone, with the size of its curvature, so that a step points downhill.
+        is_cautious: The curvature is a positive stand-in, so that a step points downhill.
         is_informed: `Terms.expected` is the expected information after all.
         fixed: The names and values of the held parameters.
         start: A value of each predictor for which the rows are likely.
@@ -58,6 +58,13 @@ class JointFamily(RowFamily):
 
     @property
     def is_convex(self) -> bool:
+        return False
+
+    @property
+    def has_one_optimum(self) -> bool:
+        """Whether the likelihood has no other, so that one start will do. Its cautious steps must then be nearly
+        Newton's.
+        """
         return False
 
     @property
@@ -135,8 +142,10 @@ class JointFamily(RowFamily):
         terms = self._exact_terms(y, eta)
         if self.is_informed:
             return terms._replace(expected=self.information(eta))
-        if not self.is_cautious:
-            return terms
+        return self._cautious(terms, eta) if self.is_cautious else terms
+
+    def _cautious(self, terms: Terms, eta: Array) -> Terms:
+        """Each predictor is taken alone, with the size of its curvature."""
         sizes = np.abs(terms.observed) * np.eye(len(eta))[..., None]
         return terms._replace(expected=sizes, observed=sizes)
 

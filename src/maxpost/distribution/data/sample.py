@@ -20,7 +20,8 @@ from maxpost.arrays import (
 )
 from maxpost.distribution.data.sums import weighted_sum
 from maxpost.errors import InputError, warn
-from maxpost.estimate.fingerprint import fingerprint
+from maxpost.estimate.fingerprint import censored_fingerprint
+from maxpost.laws.censored import count_kinds, named_counts
 from maxpost.tables.containers import computed
 
 
@@ -114,28 +115,10 @@ class Sample:
         """How many observations there are of each kind."""
         if not self.censored:
             return {"exact": self.n}
-        from_below, from_above = self.lower > -inf, self.upper < inf
-        kinds = {
-            "exact": self.lower == self.upper,
-            "right-censored": from_below & ~from_above,
-            "left-censored": ~from_below & from_above,
-            "interval-censored": from_below & from_above & (self.lower < self.upper),
-            "with both ends open": ~from_below & ~from_above,
-        }
-        weights = self.weights
-        return {
-            kind: float(np.count_nonzero(rows) if weights is None else weights[rows].sum())
-            for kind, rows in kinds.items()
-            if rows.any()
-        }
+        return named_counts(count_kinds(self.lower, self.upper, self.weights))
 
     def fingerprint(self, discrete: bool) -> tuple[float, ...]:
-        exact = self.lower == self.upper
-        weights = np.ones(len(exact)) if self.weights is None else self.weights
-        sums = fingerprint(self.lower[exact], weights[exact], discrete)
-        if self.censored:
-            sums += fingerprint(np.column_stack([self.lower[~exact], self.upper[~exact]]), weights[~exact], True)
-        return tuple(sums.tolist())
+        return tuple(censored_fingerprint(self.lower, self.upper, self.weights, discrete).tolist())
 
     def describe(self, wrong: BoolArray) -> str:
         """The first of some rows, and how many others there are."""

@@ -208,6 +208,9 @@ def _separated(
     if problem.family.has_classes:
         deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
+    if problem.totals.censoring is not None:
+        deed = f"put {encoder.response!r} ever further beyond its bound, as for a level without events,"
+        advice = "Pass a prior, such as prior=mp.Normal(0, sd) or prior='auto'"
     pooled = [term.name for term in encoder.terms if term.categorical and term.name in terms]
     levels = ""
     if len(pooled) == len(terms):

@@ -122,7 +122,8 @@ class FamilyChoice:
             if value is not None:
                 owners = " and ".join(each.name for each in FAMILIES.values() if name in each.options)
                 _refuse_misplaced(name, value, name in kind.options, f"the {owners} family")
-        _refuse_misplaced("dispersion", self.dispersion, kind.has_dispersion, _families_with("has_dispersion"))
+        owners = f"{_families_with('has_dispersion')}, and to lifetimes with a sigma"
+        _refuse_misplaced("dispersion", self.dispersion, kind.has_dispersion or "sigma" in kind.options, owners)
         _refuse_misplaced(
             "trials", extras.get("trials"), issubclass(kind, Binomial) and not labels, "a binomial count of successes"
         )
@@ -137,6 +138,8 @@ class FamilyChoice:
         _refuse_misplaced("precision", extras.get("precision"), kind.has_precision, _families_with("has_precision"))
         link = link_for(kind, self.link)
         dispersion = None if self.dispersion is None else checked_positive("dispersion", self.dispersion)
+        if dispersion is not None and "sigma" in kind.options:
+            options["sigma"], dispersion = dispersion**0.5, None
         estimated = tuple(name for name in kind.limits if options[name] is None)
         return kind.stated(link, encoder.response, labels, options), Noise(dispersion, estimated)
 

@@ -12,8 +12,9 @@ from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Least, Source
-from maxpost.estimate.fingerprint import fingerprint
+from maxpost.estimate.fingerprint import censored_fingerprint, fingerprint
 from maxpost.families import RowFamily
+from maxpost.laws.censored import count_kinds
 from maxpost.regression.model.batch import Responses
 
 # A mean this many times some value of its column is a far row's doing. Taking it off would cost the value's digits.
@@ -34,6 +35,8 @@ class Totals(NamedTuple):
     strengthened: int
     """How many rows have trials or a precision."""
     fingerprint: Array | None
+    censoring: Array | None = None
+    """How many copies are of each of the `OBSERVATIONS`; None where no row could be censored."""
 
     @property
     def is_plain(self) -> bool:
@@ -104,7 +107,7 @@ def glimpse_of(source: Source, n_columns: int) -> Glimpse:
 
 def _block_totals(family: RowFamily, identify: bool, rows: Rows) -> Totals:
     responses = Responses.of(rows, family)
-    n_rows, offset, observed = responses.y.shape[-1], responses.rows.offset, np.asarray(responses.rows.y)
+    n_rows, offset = responses.y.shape[-1], responses.rows.offset
     n = float(n_rows if responses.copies is None else responses.copies.sum())
     return Totals(
         rows=n_rows,
@@ -115,8 +118,25 @@ def _block_totals(family: RowFamily, identify: bool, rows: Rows) -> Totals:
         offset=0.0 if offset is None else float(responses.total(offset)),
         offset_square=0.0 if offset is None else float(responses.total(offset * offset)),
         strengthened=0 if responses.strength is None else n_rows,
-        fingerprint=fingerprint(observed, responses.copies, family.is_discrete(responses.y)) if identify else None,
+        fingerprint=_fingerprint(family, responses) if identify else None,
+        censoring=None if responses.rows.other_end is None else count_kinds(*_bounds(responses), responses.copies),
     )
+
+
+def _bounds(responses: Responses) -> tuple[Array, Array]:
+    y, other_end, _ = responses.ends
+    return np.minimum(y, other_end), np.maximum(y, other_end)  # type: ignore[arg-type]
+
+
+def _fingerprint(family: RowFamily, responses: Responses) -> Array:
+    rows, copies, discrete = responses.rows, responses.copies, family.is_discrete(responses.y)
+    if rows.other_end is None:
+        sums = fingerprint(np.asarray(rows.y), copies, discrete)
+    else:
+        sums = censored_fingerprint(*_bounds(responses), copies, bool(np.all(discrete)))
+    if rows.entry is not None:  # a likelihood given late entry is that of other observations
+        sums += fingerprint(rows.entry, (rows.entry > family.least) * (1 if copies is None else copies), False)
+    return sums
 
 
 def _glimpse(all_rows: int, rows: Rows) -> tuple[int, Array, Array, Least, float, list[Design]]:

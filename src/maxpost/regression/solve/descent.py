@@ -31,7 +31,7 @@ _STEADY_SHRINKAGE = 0.2
 # The curvature at a start may be far from the optimum's, and its certificate as much looser than its gap.
 _START_TRUST = 0.25
 # How much of the gap two preconditioned steps may leave before a new curvature is worth its pass.
-_SLOWEST_RATE = 0.15
+SLOWEST_RATE = 0.15
 # A convex descent that takes more steps than this needs the certificate's care, and not more of the same.
 _PATIENCE = 60
 # A gain of so many promises leaves the dispersion within one: among 300 rows it costs 1 to 3% of the gain.
@@ -126,7 +126,7 @@ def preconditioned(
         try:
             limits = _preconditioned_limits(posterior.problem, preconditioner, tolerance * trust, certify)
             found = walk(
-                posterior, beta, None, preconditioner.information, slowest_rate=_SLOWEST_RATE, negligible=0, **limits
+                posterior, beta, None, preconditioner.information, slowest_rate=SLOWEST_RATE, negligible=0, **limits
             )
             return replace(found, preconditioner=preconditioner)
         except StalledError as stalled:

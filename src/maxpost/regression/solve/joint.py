@@ -7,21 +7,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError, listed
 from maxpost.families import UserFamily
+from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
 from maxpost.families.zeros import without_zeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.information import DENSE
+from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import walk
+from maxpost.regression.solve.censored import check_censored_optimum, diagnose_censored
+from maxpost.regression.solve.descent import SLOWEST_RATE, walk
+from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, lower_of, prior_start
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -29,6 +34,10 @@ from maxpost.solvers.descent import PROMISED_NATS, StalledError
 # In nats a coefficient: cautious steps end at the first, and Newton's on a sample at the second.
 _CAUTIOUS_GAP, _SAMPLED_GAP = 0.01, 0.003
 _MOST_CAUTIOUS_STEPS = 60
+# In nats a row: a sample's mean loss misses that of all the rows by less, unless it has missed rows that matter.
+_SURPRISE = 0.1
+# In log(sigma).
+_WIDENING = 1.5
 # The last step is stretched so many times at least, and until the objective should rise by so many promises.
 _LEAST_STRETCH, _CLEAR_RISE = 8, 100
 # Of that rise, a true optimum shows more than this share.
@@ -39,28 +48,100 @@ _DROWNED = 0.1
 _COLLAPSED_NATS = 12.0
 
 
+class _End(NamedTuple):
+    """Of a rough descent. A scale on its way to 0 beats every optimum, and is none: that descent `is_lost`."""
+
+    is_lost: bool
+    value: float
+    beta: Array
+
+
 def joint_start(posterior: Posterior) -> Array:
     """The best end of rough descents from each start, on a sample if the rows are many."""
-    problem, penalty = posterior.problem, posterior.penalty
-    assert isinstance(problem.family, JointFamily)
+    problem, penalty, family = posterior.problem, posterior.penalty, posterior.problem.family
+    assert isinstance(family, JointFamily)
     sample = problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
     share = sample.totals.weight / problem.totals.weight or 1
     exact = replace(posterior, problem=sample, dispersion=share, rank_checked=True)
-    cautious = replace(exact, problem=sample.with_family(replace(problem.family, is_cautious=True)))
     form, unit = problem.strategy.form(penalty), problem.basis.size * problem.lightness / share
-    starts, ends = list(_starts(problem, problem.family, penalty)), []
-    for beta in starts:
-        for objective, gap in ((cautious, _CAUTIOUS_GAP), (exact, _SAMPLED_GAP)):
-            try:
-                found = walk(objective, beta, form, tolerance=gap * unit, max_steps=_MOST_CAUTIOUS_STEPS).iterate
-                beta, is_lost = found.beta, found.rounding > _DROWNED
-            except StalledError as stalled:
-                beta, is_lost = beta if stalled.x is None else stalled.x, True
-        ends.append((is_lost, np.nan_to_num(exact.at(beta, None).value, nan=np.inf), beta))
-    # A scale on its way to 0 beats every optimum, and is none.
-    best = min(ends, key=lambda end: end[:2])[2]
-    # A level or a far row that the sample missed can make its optimum a very bad place for all the rows.
-    return best if sample is problem else lower_of(problem, best, starts[0])
+    stages = [(_cautious(exact), _CAUTIOUS_GAP * unit), (exact, _SAMPLED_GAP * unit)][: 2 - family.has_one_optimum]
+    if "entry" in problem.encoder.outcome.roles:
+        # Given its entry, a row far out in a tail is nearly as likely anywhere, and a descent can get lost there.
+        stages.insert(0, (_cautious(exact, ignores_entry=True), _CAUTIOUS_GAP * unit))
+    # A prior can hold the coefficients in a mode of their own, with a wide scale to make up for it.
+    is_single = family.has_one_optimum and penalty.is_flat
+    starts = list(islice(_starts(problem, family, penalty), 1 if is_single else None))
+    best = min((_descended(stages, beta, form) for beta in starts), key=lambda end: end[:2])
+    if sample is problem:
+        return best.beta
+    return _on_all_rows(replace(posterior, rank_checked=True), best, starts[0])
+
+
+def _cautious(posterior: Posterior, **changes: Any) -> Posterior:
+    problem = posterior.problem
+    assert isinstance(problem.family, JointFamily)
+    return replace(posterior, problem=problem.with_family(replace(problem.family, is_cautious=True, **changes)))
+
+
+def _has_one_optimum(posterior: Posterior) -> bool:
+    return isinstance(family := posterior.problem.family, JointFamily) and family.has_one_optimum
+
+
+def _descended(stages: list[tuple[Posterior, float]], beta: Array, form: Form) -> _End:
+    """On each objective in turn, down to its gap."""
+    for objective, gap in stages:
+        try:
+            found = walk(objective, beta, form, tolerance=gap, max_steps=_MOST_CAUTIOUS_STEPS)
+            value, is_lost = found.iterate.value, found.iterate.rounding > _DROWNED
+            # Only steps that are nearly Newton's are taken unseen. The other descents' last pass is used again.
+            beta = found.beta if _has_one_optimum(objective) else found.iterate.beta
+        except StalledError as stalled:
+            beta, is_lost = beta if stalled.x is None else stalled.x, True
+            value = objective.at(beta, None).value
+    return _End(is_lost, np.inf if np.isnan(value) else value, beta)
+
+
+def _on_all_rows(posterior: Posterior, sampled: _End, baseline: Array) -> Array:
+    """From a sample's optimum. A level or a far row that it missed can make that a very bad place."""
+    problem, beta, family = posterior.problem, sampled.beta, posterior.problem.family
+    assert isinstance(family, JointFamily)
+    form, expected = problem.strategy.form(posterior.penalty), sampled.value + _SURPRISE * problem.totals.n
+    is_cheap = posterior.penalty.is_convex and not (sampled.is_lost or problem.strategy.is_costly)
+    guide = sampled_preconditioner(posterior, beta, form, problem.strategy.sample_size) if is_cheap else None
+    if guide is not None and guide.is_steady and posterior.at(beta, None).value < expected:
+        try:
+            limits: dict[str, Any] = {
+                "tolerance": problem.strategy.tolerance,
+                "foresight": True,
+                "slowest_rate": SLOWEST_RATE,
+            }
+            return walk(posterior, beta, None, guide.information, **limits).beta
+        except StalledError as stalled:
+            beta = beta if stalled.x is None else stalled.x
+    first = _cautious(posterior) if family.has_one_optimum else posterior
+    if sampled.is_lost or not first.at(beta, form).value < expected:  # that pass is the next descent's first
+        beta = _widened(posterior, baseline if sampled.is_lost else lower_of(problem, beta, baseline))
+    if not family.has_one_optimum:
+        return beta
+    try:
+        near = _CAUTIOUS_GAP * problem.lightness
+        return walk(first, beta, form, tolerance=near, max_steps=_MOST_CAUTIOUS_STEPS).beta
+    except StalledError as stalled:
+        return beta if stalled.x is None else stalled.x
+
+
+def _widened(posterior: Posterior, beta: Array) -> Array:
+    """With a larger sigma, while that helps: in a light tail, a far row's loss overflows."""
+    problem, move = posterior.problem, np.zeros(len(beta))
+    move[problem.basis.coordinates.intercepts] = [
+        _WIDENING * (each.name == "sigma") for each in problem.family.predictors
+    ]
+    value = posterior.at(beta, None).value if move.any() else -np.inf
+    for _ in range(_MOST_CAUTIOUS_STEPS * move.any()):
+        if value <= (wider := posterior.at(beta + move, None).value) and np.isfinite(value):
+            break
+        beta, value = beta + move, wider
+    return beta
 
 
 def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator[Array]:
@@ -102,16 +183,21 @@ def check_joint_optimum(solution: Solution) -> None:
     """A small gap is also found on a slope that flattens for ever, where the objective does not rise again."""
     iterate, problem = solution.iterate, solution.problem
     step = solution.step if solution.step.direction.any() else iterate.step()
-    y, _, eta = problem.few_rows(solution.beta)
     assert isinstance(problem.family, JointFamily)
-    problem.family.verify(y, eta)
+    if isinstance(problem.family, CensoredFamily):
+        check_censored_optimum(solution)
+    else:
+        y, _, eta = problem.few_rows(solution.beta)
+        problem.family.verify(y, eta)
     if iterate.rounding > _DROWNED:
+        diagnose_censored(solution.posterior, iterate.beta)
         raise _collapse(problem, _collapsed_share(solution.posterior, solution.beta))
     if step.gap > 0:
         rise = _CLEAR_RISE * (PROMISED_NATS * problem.lightness + iterate.noise())
         stretch = max(_LEAST_STRETCH, np.sqrt(rise / step.gap))
         further = iterate.posterior.at(iterate.beta + stretch * step.direction, None).value
         if further - iterate.value < _LEAST_SHOWN * step.gap * stretch * (stretch - 2):
+            diagnose_censored(solution.posterior, iterate.beta)
             raise _runaway(problem, step.direction)
 
 
@@ -176,6 +262,7 @@ def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
     if stalled.x is not None and len(stalled.x) == problem.basis.size:
         if is_own and (fault := _fault_in_law(problem, stalled.x)) is not None:
             return fault
+        diagnose_censored(posterior, stalled.x)
         if not is_own and (share := _collapsed_share(posterior, stalled.x)):
             return _collapse(problem, share)
     if not is_own:

@@ -11,6 +11,7 @@ from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.priors.supplied import Supplied
+from maxpost.regression.checks.censoring import check_censoring
 from maxpost.regression.checks.collinearity import rank_checked, rank_checked_where_flat
 from maxpost.regression.checks.existence import (
     SeparationError,
@@ -42,6 +43,7 @@ def find_optimum(
     A `start`, in the user's coefficients, stands in for `joint_start`.
     """
     check_response(posterior)
+    check_censoring(posterior)
     try:
         check_levels(posterior)
         solution = _full_rank_optimum(posterior, exact, certify, start)

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.families.joint import JointFamily
 from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import Iterate, Posterior, Preconditioner
 from maxpost.regression.model.problem import Problem
@@ -74,7 +75,13 @@ class Solution:
         return self.in_form(self.problem.strategy.exact_form(self.posterior.penalty))
 
     def in_form(self, form: Form) -> Iterate:
-        return self.iterate if self.iterate.form == form else self.posterior.at(self.beta, form)
+        iterate, family = self.iterate, self.problem.family
+        if iterate.form == form:
+            return iterate
+        is_same = isinstance(family, JointFamily) and not family.is_informed  # it has one curvature for both
+        if is_same and iterate.form == form._replace(observed=not form.observed):
+            return Iterate(self.posterior, iterate.beta, iterate.sums, iterate.information, form)
+        return self.posterior.at(self.beta, form)
 
     def as_preconditioner(self) -> Preconditioner:
         return self.preconditioner or Preconditioner(self.iterate.information, self.problem, self.iterate.beta)
