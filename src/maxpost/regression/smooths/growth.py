@@ -23,11 +23,15 @@ from maxpost.regression.solve.solution import Solution
 
 # For a curve and for a surface's margin: the share of its functions that a fit may use, the most knots, and how
 # often a cell is halved in search of quicker waves.
-_USABLE_SHARE, _MOST_KNOTS, _HALVINGS = (0.7, 0.85), (640, 32), (7, 3)
+_USABLE_SHARE, _MOST_KNOTS, _HALVINGS = (0.7, 0.85), (640, 32), (6, 3)
 # No basis grows once the smooths have so many coefficients. A step of the search then takes about a second.
 _MOST_COEFFICIENTS = 3000
 # For each width of bin. A false alarm costs one more fit.
 _ALARM = 2e-4
+# In χ², for each bin: 1 is noise, and freeing a function costs the evidence about 2 more. Lesser waves stay smoothed.
+_PRICE = 3.0
+# Of a wave's height as a logit or a logarithm. Without it one row of a rare class would outweigh all the others.
+_WAVE_PRECISION = 0.25
 # Of a bin. Evenly spaced values lie on the edges, and rounding must not decide their bin.
 _NUDGE = 1e-5
 
@@ -52,11 +56,13 @@ def _wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
     if not terms or fitted.is_exact or not solution.measured.factor.is_direct:
         return {}
     shares, wanted = _effective_shares(solution), {}
+    family = solution.problem.family
+    has_fixed_noise = not family.has_dispersion and family.link.name not in ("identity", "inverse")
     binned = solution.problem.batches.total(partial(_binned_scores, solution.beta, terms))
     for term, by_curve in zip(terms, binned, strict=True):
         assert term.smooth
         doublings = np.max([_crowded(term.smooth, curve, shares) for curve in term.curves], axis=0).astype(int)
-        doublings = np.maximum(doublings, max(_doublings_to_waves(*sums) for sums in by_curve))
+        doublings = np.maximum(doublings, max(_doublings_to_waves(*sums, has_fixed_noise) for sums in by_curve))
         sizes = tuple(np.minimum(np.array(_sizes(term.smooth)) * 2**doublings, _room(term.smooth)).tolist())
         if sizes != _sizes(term.smooth):
             wanted[term.name] = sizes
@@ -145,24 +151,29 @@ def _binned_scores(beta: Array, terms: Sequence[Term], batch: Batch) -> tuple[tu
     return tuple(tuple(of_curve(part, predictors_of(term)) for part in _parts_of(term, rows)) for term in terms)
 
 
-def _doublings_to_waves(slopes: Array, variances: Array) -> int:
-    """How often the cells must be halved to reach the strongest waves in the residuals; 0 if they have none.
+def _doublings_to_waves(slopes: Array, variances: Array, has_fixed_noise: bool) -> int:
+    """How often the cells must be halved to reach waves in the residuals that the evidence would pay for; else 0.
 
-    What each halving explains is tested against what the later ones do. Against the family's own noise, repeated
-    rows and overdispersion would pass for waves.
+    What a width of bin explains is measured against what the finer ones add. Against the family's own noise alone,
+    repeated rows and overdispersion would pass for waves.
     """
-    explained, counts = [], []
+    explained, counts, prior = [], [], _WAVE_PRECISION if has_fixed_noise else np.finfo(float).tiny
     for halving in range(_HALVINGS[slopes.ndim - 2] + 1):
-        for axis in range(1, slopes.ndim) if halving else ():
-            starts = np.arange(0, slopes.shape[axis], 2)
-            slopes, variances = (np.add.reduceat(each, starts, axis) for each in (slopes, variances))
-        filled = variances > 0
-        explained.append(np.sum(slopes[filled] ** 2 / variances[filled]))
-        counts.append(np.count_nonzero(filled))
-    gains, degrees = -np.diff(explained), -np.diff(counts)  # from the finest bins on
-    means, noise = gains[1:] / degrees[1:], gains.cumsum()[:-1] / degrees.cumsum()[:-1]
-    is_wavy = fdtrc(degrees[1:], degrees.cumsum()[:-1], means / noise) < _ALARM
-    return len(means) - int(np.where(is_wavy, means, 0).argmax()) if is_wavy.any() else 0
+        if halving:
+            slopes, variances = _in_pairs(slopes), _in_pairs(variances)
+        explained.append(np.vdot(slopes, slopes / (variances + prior)))
+        counts.append(np.count_nonzero(variances))
+    squares, bins = np.array(explained[:0:-1]), np.array(counts[:0:-1])  # from the cells on
+    degrees = counts[0] - bins
+    noise = np.maximum((explained[0] - squares) / np.maximum(degrees, 1), has_fixed_noise)
+    gains = np.where(fdtrc(bins, degrees, squares / bins / noise) < _ALARM, squares / noise - _PRICE * bins, 0)
+    return max(int(gains.argmax()), 1) if gains.max() > 0 else 0
+
+
+def _in_pairs(sums: Array) -> Array:
+    """Of neighbouring bins, along each margin."""
+    sums = sums[..., ::2] + sums[..., 1::2]
+    return sums if sums.ndim == 2 else sums[:, ::2] + sums[:, 1::2]
 
 
 def _read(terms: Sequence[Any], rows: Rows) -> tuple[list[list[Array]], Array | None]:
