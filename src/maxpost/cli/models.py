@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from maxpost.tables.feeds.files import FileFeed
     from maxpost.tables.files import File
 
-_FAMILIES: tuple[str, ...] = ("gaussian", "student_t", "binomial", "quasibinomial", "beta", "softmax")
+_FAMILIES: tuple[str, ...] = ("gaussian", "student_t", "binomial", "quasibinomial", "beta", "softmax", "ordinal")
 _FAMILIES += ("poisson", "quasipoisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie")
 _FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
 _KINDS = ("mean", "observation", "none", "zero", "base", "scale")

@@ -7,6 +7,7 @@ from maxpost.families.beta import BetaFamily
 from maxpost.families.censored import LIFETIMES, Tobit
 from maxpost.families.links import LINKS, Link
 from maxpost.families.negative_binomial import NegativeBinomialFamily
+from maxpost.families.ordinal import Ordinal
 from maxpost.families.own import Family
 from maxpost.families.quasi import QuasiBinomial, QuasiPoisson
 from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, InverseGaussian, PoissonFamily, Tweedie
@@ -30,7 +31,7 @@ FAMILIES: dict[str, type[RowFamily]] = {
     family.name: family
     for family in (
         *(Gaussian, StudentFamily),
-        *(Binomial, QuasiBinomial, BetaFamily, Softmax),
+        *(Binomial, QuasiBinomial, BetaFamily, Softmax, Ordinal),
         *(PoissonFamily, QuasiPoisson, NegativeBinomialFamily),
         *(GammaFamily, InverseGaussian, Tweedie),
         *LIFETIMES,

@@ -73,7 +73,7 @@ class RowFamily(ABC):
     """The default comes first."""
     convex_links: ClassVar[tuple[str, ...]]
     """Those under which the loss is convex and finite for every predictor."""
-    response_kind: ClassVar[Literal["number", "binary", "labels"]] = "number"
+    response_kind: ClassVar[Literal["number", "binary", "labels", "ordered"]] = "number"
     requirement: ClassVar[str] = ""
     options: ClassVar[tuple[str, ...]] = ()
     """The arguments of `fit` that state its held parameters. One that has a limit is estimated where it is left out."""
@@ -93,6 +93,8 @@ class RowFamily(ABC):
     """Whether the loss of a row without trials or a precision has all its constants."""
     has_classes: ClassVar[bool] = False
     """Whether the response and its mean are the shares of several classes, each with a predictor."""
+    has_cuts: ClassVar[bool] = False
+    """Whether the response is an ordered class. Its constants are then cuts, which do the intercept's work."""
     has_full_curvature: ClassVar[bool] = False
     """Whether a row's curvature is any symmetric matrix, which has no root."""
     canonical_scale: ClassVar[bool] = False
@@ -136,7 +138,12 @@ class RowFamily(ABC):
 
     @property
     def has_quantiles(self) -> bool:
-        return self.has_likelihood and not self.has_classes
+        return self.has_likelihood and not self.predicts_classes
+
+    @property
+    def predicts_classes(self) -> bool:
+        """Whether its mean is a probability for each class."""
+        return self.has_classes or self.has_cuts
 
     def with_held(self, **values: float) -> "RowFamily":
         """The same law at other values of those parameters."""
@@ -195,6 +202,10 @@ class RowFamily(ABC):
     def coded(self, y: Array) -> Array:
         """A column of responses, as `terms` takes it."""
         return y.astype(float, copy=False)
+
+    def total(self, y: Array, weights: Array | None) -> Array:
+        """The weighted sum of the responses, in the shape of one row's mean."""
+        return np.asarray(np.add.reduce(y, -1) if weights is None else np.dot(y, weights))
 
     def terms(self, y: Array, eta: Array) -> Terms:
         if self.link.is_direct(self.scale):

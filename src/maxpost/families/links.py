@@ -11,9 +11,11 @@ import numpy as np
 from scipy import special
 
 from maxpost.arrays import Array
-from maxpost.laws.shapes import NORMAL
 
 Scale = Literal["mean", "log", "logit"]
+
+# Beyond this normal score, the hazard's excess over it is lost in their rounding, and is its inverse.
+_FAR_SCORE = 1e4
 
 
 class Jet(NamedTuple):
@@ -54,7 +56,14 @@ def _logit_of_log(log_mean: Array) -> Jet:
 
 
 def _logit_of_probit(eta: Array) -> Jet:
-    return Jet(*(below - above for below, above in zip(NORMAL.below(eta), NORMAL.above(eta), strict=True)))
+    """From the smaller tail alone, by way of its hazard."""
+    distance = np.abs(eta)
+    mills = special.erfcx(distance / np.sqrt(2)) / 2
+    log_tail = np.log(mills) - distance * distance / 2
+    tail, hazard = np.exp(log_tail), 1 / (np.sqrt(2 * np.pi) * mills)
+    first, sign = hazard / (1 - tail), np.sign(eta)
+    excess = np.where(distance < _FAR_SCORE, hazard - distance, 1 / np.maximum(distance, 1))
+    return Jet(sign * (np.log1p(-tail) - log_tail), first, sign * first * (excess - first * tail))
 
 
 def _logit_of_cloglog(eta: Array) -> Jet:

@@ -1,111 +1,124 @@
 """Ordered classes, with P(y ≤ k) = F(cutₖ − η) (McCullagh 1980)."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import NoEstimateError
-from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant
-from maxpost.families.joint import JointFamily
+from maxpost.families.base import DIFFERENCE_STEP, LinearPredictor, RowFamily, Terms, constant
 from maxpost.families.links import Link
+from maxpost.families.scalar import whole_trials
 from maxpost.laws.ordered import between_logits
-
-_ENDS = (constant("upper", "identity"), constant("lower", "identity"))
 
 
 @dataclass(frozen=True)
-class Ordinal(JointFamily):
+class Ordinal(RowFamily):
     """The response is the class's number, and the mean is each class's probability. The predictors are η, and then
     every cut as a constant.
 
-    A row has only the two cuts around its class, so its curvature is held in four numbers: in the upper end, in both,
-    in the lower end, and the class. The expected information is a full matrix.
+    Only their differences matter, so a row's curvature is a sum of squared differences. It is held as their weights:
+    of each cut less η, and then of each cut less the one before. It is the observed one unless `is_informed`.
     """
+
+    cuts: tuple[str, ...]
+    is_informed: bool = False
 
     name = "ordinal"
     scale = "logit"
-    links = ("logit", "probit", "cloglog")
+    links = convex_links = ("logit", "probit", "cloglog")
     response_kind = "ordered"
-    has_whole_loss = has_information = has_one_optimum = has_cuts = absorbs_intercept = True
+    has_whole_loss = has_cuts = True
+    has_precision = False
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
         if len(labels) < 2:
             raise NoEstimateError(f"Every row has the same {response!r}. Classes need at least two labels.")
-        cuts = (constant(f"cut[{low}|{high}]", "identity") for low, high in pairwise(labels))
-        return cls(link, (LinearPredictor("mean", link), *cuts))
+        return cls(link, tuple(f"cut[{low}|{high}]" for low, high in pairwise(labels)))
+
+    @cached_property
+    def predictors(self) -> tuple[LinearPredictor, ...]:
+        return (LinearPredictor("mean", self.link), *(constant(name, "identity") for name in self.cuts))
 
     @property
-    def n_cuts(self) -> int:
-        return len(self.parameters) - 1
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.predictors),)
 
     @property
-    def has_quantiles(self) -> bool:
-        return False
+    def is_canonical(self) -> bool:
+        return not self.is_informed
+
+    def with_information(self) -> RowFamily:
+        return replace(self, is_informed=True)
 
     def total(self, y: Array, weights: Array | None) -> Array:
-        return np.bincount(y.astype(np.intp), weights, self.n_cuts + 1).astype(float)
+        return np.bincount(y.astype(np.intp), weights, len(self.predictors)).astype(float)
 
-    def narrowed(self, y: Array) -> tuple[RowFamily, tuple[IntArray, ...]]:
-        classes = y.astype(np.intp)
-        narrow = BetweenCuts(self.link, (self.parameters[0], *_ENDS), self.n_cuts)
-        return narrow, (np.where(classes < self.n_cuts, classes, -1), classes - 1)
-
-    def _exact_terms(self, y: Array, eta: Array) -> Terms:
-        classes, rows = y.astype(np.intp), np.arange(len(y))
-        # An open end has no slope, so it may stand at η's own place.
-        upper, lower = np.where(classes < self.n_cuts, classes + 1, 0), classes
-        loss, in_ends, curvature = _between(self.link, self.n_cuts, y, eta[[upper, lower], rows] - eta[0])
-        slope = np.zeros(eta.shape)
-        slope[[upper, lower], rows] = in_ends
-        slope[0] = -in_ends.sum(axis=0)
-        held = np.vstack([curvature, y])
-        return Terms(loss, slope, held, held)
+    def terms(self, y: Array, eta: Array) -> Terms:
+        terms = self._observed(y, eta)
+        if not self.is_informed:
+            return terms
+        return terms._replace(expected=sum(np.exp(-each.loss) * each.observed for each in self._by_class(eta)))
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         raise NotImplementedError("The link applies to each cut less η.")
 
-    def _loadings(self, curvature: Array, predictor: int) -> tuple[Array | float, Array | float]:
-        """How a predictor moves each row's upper and lower end."""
-        return (curvature[3] == predictor - 1, curvature[3] == predictor) if predictor else (-1.0, -1.0)
+    def _observed(self, y: Array, eta: Array) -> Terms:
+        (count, n_rows), cells = eta.shape, _lower_cells(y)
+        loss, in_ends, (of_upper, of_lower, of_gap) = self._between(y, *_ends(eta, cells))
+        # An open end has only zeros, which go to a spare row, or to a place that is filled afterwards.
+        weights = np.zeros((2 * count - 1) * n_rows)
+        weights[(count - 1) * n_rows :][cells] = of_gap
+        weights[n_rows:][cells], weights[cells] = of_upper, of_lower
+        curvature = weights.reshape(2 * count - 1, n_rows)[1:-1]
+        return Terms(loss, _in_predictors(in_ends, cells, count), curvature, curvature)
+
+    def _between(self, y: Array, upper: Array, lower: Array) -> tuple[Array, list[Array], list[Array]]:
+        """`between_logits` in the ends themselves. An open end may have any finite value."""
+        is_top, is_bottom = y == len(self.cuts), y == 0
+        if self.link.is_direct("logit"):
+            return between_logits(np.where(is_top, np.inf, upper), np.where(is_bottom, -np.inf, lower))
+        up, down = (self.link.jet(end, "logit") for end in (upper, lower))
+        loss, (in_upper, in_lower), (of_upper, of_lower, of_gap) = between_logits(
+            np.where(is_top, np.inf, up.value), np.where(is_bottom, -np.inf, down.value)
+        )
+        uneven = of_gap * (up.first - down.first)
+        of_upper = (of_upper * up.first + uneven) * up.first + in_upper * up.second
+        of_lower = (of_lower * down.first - uneven) * down.first + in_lower * down.second
+        weights = [np.maximum(of_upper, 0), np.maximum(of_lower, 0), of_gap * up.first * down.first]
+        return loss, [in_upper * up.first, in_lower * down.first], weights
+
+    def _by_class(self, eta: Array) -> Iterator[Terms]:
+        return (self._observed(np.full(eta.shape[1], float(each)), eta) for each in range(len(eta)))
 
     def pair(self, curvature: Array, first: int, second: int) -> Array:
-        if curvature.ndim == 3:
-            return super().pair(curvature, first, second)
-        (upper, lower), (other_upper, other_lower) = (self._loadings(curvature, each) for each in (first, second))
-        of_upper, of_both, of_lower, _ = curvature
-        return np.asarray(
-            upper * (of_upper * other_upper + of_both * other_lower)
-            + lower * (of_both * other_upper + of_lower * other_lower)
-        )
+        (first, second), count = sorted((first, second)), len(self.cuts)
+        if first == second:
+            gaps = curvature[count:][max(first - 2, 0) : first].sum(axis=0)
+            return np.asarray(curvature[first - 1] + gaps if first else curvature[:count].sum(axis=0))
+        if first and second > first + 1:
+            return np.zeros(curvature.shape[1:])
+        return np.asarray(-curvature[count + first - 1 if first else second - 1])
 
     def own_curvatures(self, curvature: Array) -> Array:
-        return np.array([self.pair(curvature, each, each) for each in range(len(self.parameters))])
+        return np.array([self.pair(curvature, each, each) for each in range(len(self.predictors))])
 
     def hessian_product(self, curvature: Array, change: Array) -> Array:
-        if curvature.ndim == 3:
-            return super().hessian_product(curvature, change)
-        of_upper, of_both, of_lower, y = curvature
-        classes, rows = y.astype(np.intp), np.arange(len(y))
-        upper, lower = np.where(classes < self.n_cuts, classes + 1, 0), classes
-        up, down = (change[..., end, rows] - change[..., 0, :] for end in (upper, lower))
-        product = np.zeros(change.shape)
-        product[..., upper, rows] = in_upper = of_upper * up + of_both * down
-        product[..., lower, rows] = in_lower = of_both * up + of_lower * down
-        product[..., 0, :] = -in_upper - in_lower
+        product, count = np.empty(change.shape), len(self.cuts)
+        of_cuts = np.multiply(curvature[:count], change[..., 1:, :] - change[..., :1, :], out=product[..., 1:, :])
+        product[..., 0, :] = -of_cuts.sum(axis=-2)
+        of_gaps = curvature[count:] * np.diff(change[..., 1:, :], axis=-2)
+        of_cuts[..., 1:, :] += of_gaps
+        of_cuts[..., :-1, :] -= of_gaps
         return product
 
-    def _by_class(self, eta: Array) -> list[Terms]:
-        return [self._exact_terms(np.full(eta.shape[1], float(each)), eta) for each in range(len(self.parameters))]
-
-    def information(self, eta: Array) -> Array:
-        found = self._by_class(eta)
-        scores = np.array([np.exp(-each.loss / 2) * each.slope for each in found])
-        return np.asarray(np.einsum("ckn,cln->kln", scores, scores))
+    def leverage(self, curvature: Array, variances: Array) -> Array:
+        return super().leverage(self.pair(curvature, 0, 0), variances[0])
 
     def information_slope(self, eta: Array, variances: Array) -> Array:
         total = np.zeros(eta.shape)
@@ -114,79 +127,74 @@ class Ordinal(JointFamily):
             total += np.exp(-loss) * (2 * self.hessian_product(curvature, moved) - slope * (slope * moved).sum(axis=0))
         return total
 
+    def curvature_slope(self, y: Array, eta: Array, variances: Array) -> Array:
+        """By differences in the row's own two ends, over steps that keep them in order."""
+        cells, rows, lower = _lower_cells(y), np.arange(len(y)), y.astype(np.intp)
+        ends, upper = np.array(_ends(eta, cells)), np.minimum(lower + 1, len(self.cuts))
+        spreads = [
+            variances[one, one, rows] - 2 * variances[one, other, rows] + variances[other, other, rows]
+            for one, other in ((upper, 0), (lower, 0), (upper, lower))
+        ]
+        step = DIFFERENCE_STEP * np.where((lower > 0) & (lower < upper), np.minimum(ends[0] - ends[1], 1), 1)
+
+        def trace(move: Array) -> Array:
+            return np.asarray(sum(map(np.multiply, self._between(y, *(ends + move))[2], spreads)))
+
+        moves = (np.outer(axis, step) for axis in np.eye(2))
+        slopes = [(8 * (trace(move) - trace(-move)) - trace(2 * move) + trace(-2 * move)) / 12 for move in moves]
+        return _in_predictors([slope / step for slope in slopes], cells, len(eta))
+
+    def margins(self, y: Array, changes: Array) -> tuple[Array, BoolArray]:
+        lower, rows = y.astype(np.intp), np.arange(len(y))
+        above = (changes[:, np.minimum(lower + 1, len(self.cuts)), rows] - changes[:, 0]) * (y < len(self.cuts))
+        return np.stack([above, changes[:, 0] - changes[:, lower, rows]], axis=1), np.ones((2, len(y)), bool)
+
+    def holding(self, y: Array, terms: Terms, least: Array | float) -> Array:
+        return np.pad(1.0 * (np.abs(terms.slope[1:]) > least), ((0, len(self.cuts) - 1), (0, 0)))
+
     def mean(self, eta: Array) -> Array:
         return np.exp(-self.class_terms(eta)[0])
 
-    def class_terms(self, eta: Array) -> tuple[Array, Array]:
+    def class_terms(self, eta: Array) -> tuple[Array, list[Array]]:
         """Each class's loss, shape (classes, rows), and its slopes in that class's upper and lower end."""
         ends = np.pad(eta[1:] - eta[0], ((1, 1), (0, 0)))
-        classes = np.arange(len(self.parameters))[:, None]
-        return _between(self.link, self.n_cuts, classes, np.array([ends[1:], ends[:-1]]))[:2]
+        return self._between(np.arange(float(len(eta)))[:, None], ends[1:], ends[:-1])[:2]
 
-    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        cuts = np.clip(y, 0, self.n_cuts - 1).astype(np.intp) + 1
-        below = self.link.mean(eta[cuts, np.arange(len(y))] - eta[0])
-        return np.where(y < 0, 0, np.where(y < self.n_cuts, below, 1))
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return -self._between(y, *_ends(eta, _lower_cells(y)))[0]
 
-    def started(self, y: Array, weights: Array, offset: Array) -> "Ordinal":
-        """The shares of all the rows give the start."""
-        return self
+    def loss(self, y: Array, eta: Array) -> Array:
+        return -self.log_probability(y, eta, 1)
 
     def predictor(self, mean: Array) -> Array:
-        """From the classes' shares. One without rows, as in an update, is given a little."""
+        """From the classes' shares. One without rows, as in a sample or an update, is given a little."""
         shares = np.maximum(mean, mean[mean > 0].min() / 2)
         below = np.cumsum(shares, axis=0)[:-1] / shares.sum(axis=0)
         return np.vstack([np.zeros(mean.shape[1]), self.link.of_mean(below)])
 
     def typical_curvature(self, mean: Array) -> float:
-        classes = np.arange(float(len(mean)))
-        terms = self._exact_terms(classes, self.predictor(mean).repeat(len(mean), axis=1))
+        terms = self._observed(np.arange(float(len(mean))), self.predictor(mean).repeat(len(mean), axis=1))
         return float(mean[:, 0] @ self.pair(terms.observed, 0, 0))
 
-    def verify(self, y: Array, eta: Array) -> None:
-        """Only a class without rows lets its cuts cross."""
-        if len(crossed := np.flatnonzero(np.diff(eta[1:, 0]) <= 0)):
-            names = [each.name for each in self.parameters[crossed[0] + 1 : crossed[0] + 3]]
-            raise NoEstimateError(
-                f"These rows never have the class between {names[0]!r} and {names[1]!r}, and they outweigh the prior "
-                "that keeps those cuts apart. Fit the earlier rows and these together.",
-                names,
-            )
+    def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
+        trials = whole_trials(size)
+        return generator.multinomial(trials, (mean / mean.sum(axis=0)).T).T / trials
 
 
-@dataclass(frozen=True)
-class BetweenCuts(JointFamily):
-    """The same law in each row's own three predictors: η, the cut above its class, and the cut below."""
-
-    n_cuts: int
-
-    name, scale, links = Ordinal.name, Ordinal.scale, Ordinal.links
-
-    def _exact_terms(self, y: Array, eta: Array) -> Terms:
-        loss, in_ends, (of_upper, of_both, of_lower) = _between(self.link, self.n_cuts, y, eta[1:] - eta[0])
-        with_upper, with_lower = -of_upper - of_both, -of_both - of_lower
-        curvature = np.array(
-            [
-                [-with_upper - with_lower, with_upper, with_lower],
-                [with_upper, of_upper, of_both],
-                [with_lower, of_both, of_lower],
-            ]
-        )
-        return Terms(loss, np.vstack([-in_ends.sum(axis=0), in_ends]), curvature, curvature)
-
-    def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        raise NotImplementedError("The link applies to each cut less η.")
+def _lower_cells(y: Array) -> IntArray:
+    """Where each row's lower cut lies among the flattened predictors. The first class has η in its place."""
+    return y.astype(np.intp) * len(y) + np.arange(len(y))
 
 
-def _between(link: Link, n_cuts: int, y: Array | IntArray, ends: Array) -> tuple[Array, Array, Array]:
-    """`between_logits` in the upper and lower ends themselves. An open end may have any finite value."""
-    jet = None if link.is_direct("logit") else link.jet(ends, "logit")
-    upper, lower = ends if jet is None else jet.value
-    loss, slope, curvature = between_logits(np.where(y < n_cuts, upper, np.inf), np.where(y > 0, lower, -np.inf))
-    if jet is None:
-        return loss, slope, curvature
-    curvature[:2] *= jet.first[0]
-    curvature[1:] *= jet.first[1]
-    curvature[::2] *= jet.first
-    curvature[::2] += slope * jet.second
-    return loss, slope * jet.first, curvature
+def _ends(eta: Array, cells: IntArray) -> tuple[Array, Array]:
+    """The cuts above and below each row's class, less η."""
+    flat = eta.ravel()
+    return flat[len(cells) :].take(cells, mode="clip") - eta[0], flat.take(cells) - eta[0]
+
+
+def _in_predictors(in_ends: list[Array], cells: IntArray, count: int) -> Array:
+    """From slopes in the upper and the lower end."""
+    slopes = np.zeros((count + 1) * len(cells))
+    slopes[len(cells) :][cells], slopes[cells] = in_ends
+    slopes[: len(cells)] = -in_ends[0] - in_ends[1]
+    return slopes.reshape(count + 1, len(cells))[:-1]

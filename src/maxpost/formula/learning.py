@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from maxpost.designs.sources import Blocks
-from maxpost.errors import InputError
+from maxpost.errors import InputError, listed
 from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
 from maxpost.formula.encoder import Encoder, Learned, encode_all
 from maxpost.formula.evaluation import States
-from maxpost.formula.expressions import constants_beside, written
+from maxpost.formula.expressions import Variable, constants_beside, written
 from maxpost.formula.further import PREDICTORS, Submodel, beside_matrix, with_further
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
@@ -89,7 +89,7 @@ def learn(
             formula = formula_of_columns(name for name in feed.names_as_in(reserved) if name not in reserved)
         name = roles.named.get("y") or getattr(second, "name", None)
         response = Response(name if name and isinstance(name, str) and is_series(second) else "y")
-    submodels = [Submodel("mean", text, bool(intercept) and formula.intercept)]
+    submodels = [Submodel("mean", text, (bool(intercept) and formula.intercept) or rule.kind == "ordered")]
     if further and feed.names is None:
         submodels += beside_matrix(further, feed.width)
     elif further:
@@ -258,19 +258,42 @@ def _check_size(encoder: Encoder, survey: Survey, *, in_memory: bool) -> None:
         limits.enforce(width * n_rows, limits.COMPUTED_VALUES, what, "Use fewer interactions or knots.")
 
 
+def _in_order(response: Response, variable: Variable | None, orders: list[tuple[Any, ...]]) -> Response:
+    """The alphabet is no order of classes. `orders` are those that the containers declare."""
+    labels, name = response.labels or (), response.name
+    what = f"The number of ordered classes in the response {name!r}"
+    limits.enforce(len(labels), limits.ORDERED_CLASSES, what, "Round it, or treat it as a measurement.")
+    declared = (variable and variable.order) or [level for order in sorted(orders, key=repr) for level in order]
+    if variable is not None and variable.reference is not None:
+        raise InputError(f"Ordered classes have no reference. In {name}, list them all as levels=[…], lowest first.")
+    if isinstance(labels[0], str) and not declared:
+        column = name.removeprefix("C(").removesuffix(")") if variable and variable.as_category else name
+        column = column if variable is None or variable.as_category else written(variable)
+        raise InputError(
+            f"The response {name!r} is text, and nothing says in which order {listed(labels)} come. List them from the "
+            f"lowest, as in C({column}, levels=[…]), or pass an ordered pandas Categorical or a Polars Enum."
+        )
+    seen = Levels(labels, name)
+    return response._replace(
+        empty=tuple(dict.fromkeys(each for each in declared if seen.written_as(each) not in labels))
+    )
+
+
 def _settled(response: Response, survey: Survey, rule: ResponseRule, y: Any) -> Response:
     """The response with its labels, or the classes of its columns."""
     if found := survey.levels["y"]:
         response.check_count(len(found))
         variable = response.variables[0] if response.variables else None
         labels = ordered_levels(found, response.name, variable, survey.orders_of("y"))
+        if rule.kind == "ordered":
+            return _in_order(response._replace(labels=labels), variable, survey.orders_of("y"))
         if variable is not None and variable.reference is not None:
             reference = Levels(labels, response.name).written_as(variable.reference)
             labels = tuple(sorted(labels, key=lambda label: label != reference))
         return response._replace(labels=labels)
     if not survey.y_width:
         return response._replace(zero_one=survey.y_zero_one)
-    if rule.kind in ("number", "binary"):
+    if rule.kind in ("number", "binary", "ordered"):
         raise InputError(
             f"The response {response.name!r} has {survey.y_width} columns, which only softmax takes. "
             "Write a sum as I(a + b), and give successes out of a total with trials=."

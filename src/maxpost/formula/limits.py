@@ -17,6 +17,8 @@ CURVES = 100
 SMOOTH_COLUMNS = 5_000
 DEGREE = 30
 CLASSES = 10_000
+ORDERED_CLASSES = 200
+"""A row's predictors have a covariance of this size squared."""
 LONE_CLASSES = 200
 """Classes of a response in which nearly every row has its own."""
 LONE_LEVELS = 1_000

@@ -27,12 +27,12 @@ class ResponseRule:
     """What a family accepts as its response.
 
     `kind` says when the response is labels. "infer": if it is text, boolean or categorical. "labels": always,
-    but a matrix stays numbers. "binary": unless it is numbers from 0 to 1, or comes with trials. "number":
-    never. `invalid` takes numbers and trials, and marks the rows that `requirement` rules out. A lower
-    end of `least` is an open one.
+    but a matrix stays numbers. "ordered": always, and their order must be known. "binary": unless it is numbers
+    from 0 to 1, or comes with trials. "number": never. `invalid` takes numbers and trials, and marks the rows that
+    `requirement` rules out. A lower end of `least` is an open one.
     """
 
-    kind: Literal["infer", "number", "labels", "binary"]
+    kind: Literal["infer", "number", "labels", "ordered", "binary"]
     invalid: Callable[[Array, Array | None], BoolArray] | None = None
     requirement: str = ""
     least: float = -np.inf
@@ -51,6 +51,8 @@ class Response(NamedTuple):
     """Which of `event`, `upper`, `entry` and `strata` came with it."""
     strata: tuple[Any, ...] | None = None
     """What the codes in `Rows.strata` stand for."""
+    empty: tuple[Any, ...] = ()
+    """The ordered classes that were declared, and that no row of the fit had."""
 
     def column(self, chunk: Chunk, states: States) -> Column:
         if "y" in chunk.roles:
@@ -94,7 +96,7 @@ class Response(NamedTuple):
         if isinstance(column, Labels):
             if isinstance(column.first, str) or column.times is not None:
                 found = f"The response {self.name!r} is {column.first!r}"
-                raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial' or 'softmax'.")
+                raise chunk.fault(found, 0, ", but must be a number. Labels need 'binomial', 'softmax' or 'ordinal'.")
             column = column.numbers()
         y = column.astype(float, copy=False)
         y, other_end = self._ends(chunk, y, rule.least) if y.ndim == 1 else (y, None)

@@ -137,7 +137,9 @@ def _survey_chunk(
         y = y.numbers() if isinstance(y, Times) else y
         if not isinstance(y, Labels) and y.ndim == 2:
             survey.y_width = y.shape[1]
-        elif isinstance(y, Labels) or kind == "labels" or (y.dtype == bool and "trials" not in chunk.roles):
+        elif (
+            isinstance(y, Labels) or kind in ("labels", "ordered") or (y.dtype == bool and "trials" not in chunk.roles)
+        ):
             if kind != "number":
                 survey.add_levels("y", response.labelled(chunk, y))
                 response.check_count(len(survey.levels["y"] or ()))

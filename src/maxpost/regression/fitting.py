@@ -59,9 +59,9 @@ def fit(
         X: A formula; or an array, sparse matrix, Dask array or table with a column for each predictor.
         y: With a formula, the table: pandas, Polars, Arrow, Dask, a dict of columns, or a file's path or glob.
             Otherwise the response, which may be an `mp.Censored`.
-        family: `gaussian`, `student_t`; `binomial`, `quasibinomial`, `beta`, `softmax`; `poisson`, `quasipoisson`,
-            `negative_binomial`; `gamma`, `inverse_gaussian`, `tweedie`; `weibull`, `lognormal`, `loglogistic`,
-            `exponential`; or a `Family`.
+        family: `gaussian`, `student_t`; `binomial`, `quasibinomial`, `beta`, `softmax`, `ordinal`; `poisson`,
+            `quasipoisson`, `negative_binomial`; `gamma`, `inverse_gaussian`, `tweedie`; `weibull`, `lognormal`,
+            `loglogistic`, `exponential`; or a `Family`.
             Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
             is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
         link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for

@@ -135,10 +135,10 @@ def path(
     problem = null.problem
     if len(problem.basis.aliased):
         warn(describe_aliasing(problem))
-        values[:, problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
+        values[:, problem.basis.unestimated] = np.nan
     scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
     theta, power, df = map(problem.family.held.get, ("theta", "power", "df"))
-    names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.regressed
+    names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.shown
     return Path(names[shown], scales, null.posterior.dispersion, theta, power, df, values[:, shown])
 
 

@@ -50,7 +50,7 @@ def check_response(posterior: Posterior) -> None:
     """Raise if a flat intercept alone runs away."""
     problem = posterior.problem
     family, mean, response = problem.family, problem.totals.mean, problem.encoder.response
-    if posterior.penalty.information_power or not problem.intercept or not family.can_escape:
+    if posterior.penalty.information_power or not problem.intercept or not family.can_escape or family.has_cuts:
         return
     if not (mean == 0).any() and not (family.link.to_one and mean == 1):
         return
@@ -69,6 +69,16 @@ def check_response(posterior: Posterior) -> None:
     )
 
 
+def check_cuts(problem: Problem, values: Array) -> None:
+    """Only a class without rows, as in an update, lets its two cuts cross."""
+    if len(crossed := np.flatnonzero(np.diff(problem.basis.coefficients.constants_in(values)) <= 0)):
+        raise NoEstimateError(
+            f"These rows never have the class {class_labels(problem.encoder)[crossed[0] + 1]!r}, and they outweigh the "
+            "prior that keeps its two cuts apart. Fit the earlier rows and these together.",
+            [each.name for each in problem.family.predictors[crossed[0] + 1 : crossed[0] + 3]],
+        )
+
+
 def check_levels(posterior: Posterior) -> None:
     """Raise if some of many flat levels lack an outcome. A descent would take thirty steps to show it."""
     problem, family = posterior.problem, posterior.problem.family
@@ -79,21 +89,22 @@ def check_levels(posterior: Posterior) -> None:
     is_flat = np.asarray(problem.basis.coefficients.table(~_held(posterior.penalty)).all(axis=0))
     if not is_flat[1:].any():
         return
-    table, columns = np.zeros((len(family.predictors), problem.basis.width)), np.arange(problem.basis.width)
+    layout, columns = problem.basis.coefficients, np.arange(problem.basis.width)
+    table = np.zeros((len(layout.columns), layout.width))
     for span, weights, outcomes in problem.level_totals:
         # How the predictors move, for the reference level and then for each column.
         if family.has_classes:
             first = len(outcomes) - len(table)  # 1 if the first class has no predictor
             moves = 1.0 * (outcomes[:1] == 0) * first - (outcomes[first:] == 0)
         else:
-            to_one = family.link.to_one * family.has_trials
-            moves = (family.link.to_zero * (outcomes == 0) + to_one * (outcomes == weights))[None]
+            to_one, top = family.link.to_one * (family.has_trials or family.has_cuts), layout.constants or 1
+            moves = (family.link.to_zero * (outcomes == 0) + to_one * (outcomes == top * weights))[None]
         is_free = np.r_[problem.intercept and is_flat[0] and is_flat[span].all(), is_flat[span]]
         moves = moves * (weights > 0) * is_free
         table[:, span] = moves[:, 1:] - moves[:, :1]
         table[:, 0] += moves[:, 0]
     if table.any():
-        raise _separated(problem, next(EvenRows.scalings(problem, columns)), columns, table.ravel())
+        raise _separated(problem, next(EvenRows.scalings(problem, columns)), columns, layout.flat(table))
 
 
 def check_separation(iterate: Iterate, gap: float) -> None:
@@ -124,8 +135,9 @@ def check_separation(iterate: Iterate, gap: float) -> None:
         if not isinstance(directions, np.ndarray) and len(own) > max(FEW_DIRECTIONS, _MOST_TRIED / problem.totals.rows):
             is_narrow = False
         elif len(own):
-            is_intercept = problem.intercept & (own % len(columns) == 0)
-            found = separating_direction(even, dense(directions), coefficients.ravel()[own], is_intercept)
+            is_intercept = even.layout.spread(problem.intercept & (np.arange(len(columns)) == 0), True)[own]
+            fitted = iterate.beta[problem.basis.coordinates.places(columns, constants=True)]
+            found = separating_direction(even, dense(directions), fitted[own], is_intercept)
             if found is not None:
                 raise _separated(problem, even, columns, found).at(iterate)
     if not is_narrow and gap < _SPENT_NATS:
@@ -140,7 +152,7 @@ def _free_directions(
     narrowed = basis.only(columns if basis.columns is None else basis.columns[columns])
     form, places, held = (
         problem.strategy.gram_form(narrowed, penalty),
-        basis.coordinates.places(columns),
+        basis.coordinates.places(columns, constants=True),
         _held(penalty),
     )
     [total] = problem.batches.total(partial(_holding_gram, form, iterate.beta, least, columns, scales))
@@ -197,7 +209,7 @@ def _separated(
     problem: Problem, even: EvenRows, columns: IntArray, direction: Array, share: float = 1e-7
 ) -> SeparationError:
     encoder, basis = problem.encoder, problem.basis
-    sizes = even.sizes(direction).reshape(-1, len(columns)).max(axis=0)
+    sizes = even.layout.table(even.sizes(direction)).max(axis=0)
     columns = columns[sizes > share * sizes.max()]
     columns = columns if basis.columns is None else basis.columns[columns]
     terms = terms_of(encoder, columns)
@@ -205,7 +217,7 @@ def _separated(
     detail = f" (through {listed(names, 4)})" if names and names != terms else ""
     rows = rows_moved(even, direction, share)
     deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
-    if problem.family.has_classes:
+    if problem.family.predicts_classes:
         deed = f"rule out classes of {encoder.response!r} for certain"
     advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
     if problem.totals.censoring is not None:
@@ -215,7 +227,9 @@ def _separated(
     levels = ""
     if len(pooled) == len(terms):
         advice += f", or pool those levels alone with prior={dict.fromkeys(pooled, 'auto')}"
-        levels = " Leaving out those rows gives the other coefficients their limits." * (not problem.family.has_classes)
+        levels = " Leaving out those rows gives the other coefficients their limits." * (
+            not problem.family.predicts_classes
+        )
     return SeparationError(
         f"No finite estimate exists (separation): {listed(terms)}{detail} can {deed} "
         f"in {rows:,} of {problem.totals.rows:,} rows, so the coefficients grow without limit. "

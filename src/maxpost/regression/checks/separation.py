@@ -14,6 +14,7 @@ from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.designs.sources import Blocks, Least
 from maxpost.errors import ConvergenceError
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.problem import Problem
 
 # A margin this small a share of the terms that make it is rounding. The linear programme's tolerance is a tenth of it.
@@ -35,12 +36,14 @@ class EvenRows:
     """Some of a problem's columns, with each row weighted by the inverse square of its size.
 
     Attributes:
+        layout: Of a direction in those columns.
         scales: The size of an entry that counts as typical of each column.
         noise: The rounding error of each column that was computed from others.
         slack: The share of the terms that make a margin, under which it counts as 0.
     """
 
     batches: Blocks[Batch]
+    layout: Coefficients
     scales: Array
     noise: Array
     slack: float
@@ -61,14 +64,15 @@ class EvenRows:
         scales, noise = scales[columns], 16 * EPSILON * noise[used][columns]
         has_far_rows = (problem.column_squares[columns] > problem.totals.weight * (_UNEVEN * scales) ** 2).any()
         slack = _UNEVEN_SLACK if has_far_rows else _SLACK
-        yield cls(problem.batches.map(partial(evened, columns, scales)), scales, noise, slack)
+        layout = basis.coordinates.only(columns)
+        yield cls(problem.batches.map(partial(evened, columns, scales)), layout, scales, noise, slack)
         if fitted is not None and (effects := fitted * scales).max() > _UNEVEN:
             scales = scales / np.maximum(effects, 1)
-            yield cls(problem.batches.map(partial(evened, columns, scales)), scales, noise, _UNEVEN_SLACK)
+            yield cls(problem.batches.map(partial(evened, columns, scales)), layout, scales, noise, _UNEVEN_SLACK)
 
     def sizes(self, directions: Array) -> Array:
         """What each entry of a direction does to a typical row."""
-        sizes: Array = np.abs(directions) * np.tile(self.scales, directions.shape[-1] // len(self.scales))
+        sizes: Array = np.abs(directions) * self.layout.spread(self.scales, 1)
         return sizes
 
     def cleaned(self, directions: Array) -> Array:
@@ -207,8 +211,8 @@ def _count_margins(vectors: Array, scales: Array, noise: Array, share: float, ba
         margins, may_grow = batch.family.margins(batch.responses.y, batch.changes(stack))
         terms = absolute.changes(np.abs(stack)).max(axis=1, keepdims=True)
         # A direction's own entries are rounded to its largest, and a computed column's to those that made it.
-        by_set = np.abs(stack).reshape(len(stack), -1, len(scales))
-        largest, floors = ((by_set * each).sum(axis=(1, 2))[:, None, None] for each in (scales, noise))
+        sizes = np.array([batch.coordinates.spread(scales, 1), batch.coordinates.spread(noise)])
+        largest, floors = (sizes @ np.abs(stack).T)[..., None, None]
         slack = share * terms + floors + 2 * EPSILON * largest * batch.responses.weighted(np.ones(1)) ** -0.5
         rises, falls = margins > slack, margins < -slack
         counts.append(

@@ -125,7 +125,10 @@ def _wide_loss(solution: Solution) -> float:
 
 
 def _diagonal_variances(inverse: Array, batch: Batch) -> Array:
-    return batch.coordinates.predictors(batch.block.squared(), inverse)
+    variances = batch.coordinates.predictors(batch.block.squared(), inverse)
+    if batch.family.has_cuts:  # those of a rare class would cross
+        variances[1:] = 0
+    return variances
 
 
 @np.errstate(all="ignore")
@@ -199,11 +202,21 @@ def _shift(batch: Batch, y: Array, eta: Array, variances: Array) -> Array:
     family = batch.family
     terms = family.terms(y, eta)
     if not family.shape:
-        left = 1 - variances[0, 0] * terms.expected
-        return np.where(left > 0, variances[0, 0] * terms.slope / left, np.nan)
+        return _own_shift(variances[0, 0], terms.slope, terms.expected)
+    if family.has_cuts:  # η alone moves, against the mean of the row's two cuts: those of a rare class would cross
+        first = np.eye(len(eta), 1) + 0 * eta
+        pull = family.hessian_product(terms.expected, first)
+        shares = np.nan_to_num(pull / pull[0])
+        variance = np.einsum("kn,kln,ln->n", shares, variances, shares)
+        return first * _own_shift(variance, terms.slope[0], pull[0])
     leverages = np.array([family.hessian_product(terms.expected, row) for row in variances])
     steps = np.einsum("kln,ln->nk", variances, terms.slope)
     try:
         return np.linalg.solve(np.eye(len(leverages)) - leverages.transpose(2, 0, 1), steps[..., None])[..., 0].T
     except np.linalg.LinAlgError:
         return np.full_like(eta, np.nan)
+
+
+def _own_shift(variance: Array, slope: Array, curvature: Array) -> Array:
+    left = 1 - variance * curvature
+    return np.where(left > 0, variance * slope / left, np.nan)

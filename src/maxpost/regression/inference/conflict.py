@@ -73,7 +73,7 @@ class Conflict:
             return None
         fall, is_sure = self._score.fall, self._is_quadratic(_NEARLY_QUADRATIC_ROWS)
         most = fall * (1.2 if is_sure else 3 if is_ample else 10)
-        if problem.family.has_trials and not is_ample:
+        if self._has_outcomes and not is_ample:
             most = self.refits.solution.loss  # near separation, all of it can go
         if (
             problem.totals.rows * problem.basis.size**2 > _AFFORDABLE_REFIT
@@ -97,8 +97,13 @@ class Conflict:
         if problem.family.has_full_curvature:  # its responses need not be events, and cannot be drawn
             return False
         # A binary row holds as much as one event when it is as likely as not: one bit.
-        events = self.refits.solution.loss / log(2) if problem.family.has_trials else float(problem.totals.y)
+        events = self.refits.solution.loss / log(2) if self._has_outcomes else float(problem.totals.y)
         return not problem.family.has_dispersion and events < _AMPLE_EVENTS * problem.basis.size**1.5
+
+    @property
+    def _has_outcomes(self) -> bool:
+        """Whether each trial ends in one of a few classes."""
+        return self.refits.whole.family.has_trials or self.refits.whole.family.has_cuts
 
     @property
     def _n_draws(self) -> int:
@@ -160,9 +165,9 @@ class Conflict:
         A column outside a working set adds `each_unseen`. It was left out for its small score, so that is under 1.
         """
         refits, problem = self.refits, self.refits.whole
-        rank = min(problem.basis.width, problem.totals.rows) * (
-            len(problem.family.predictors) - problem.family.is_shift_invariant
-        )
+        layout = problem.basis.coefficients
+        ranks = [min(own.stop - own.start, problem.totals.rows) for own in layout.slices]
+        rank = sum(ranks[problem.family.is_shift_invariant :]) - layout.has_cuts
         df = rank - refits.other_coordinates(refits.penalty.covered) - refits.penalty.nullity
         unseen = max(df - refits.solution.problem.basis.size, 0)
         return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + each_unseen * unseen) if df > 0 else 1.0

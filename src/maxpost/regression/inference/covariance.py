@@ -135,5 +135,5 @@ class Errors:
     def _undefined(self) -> BoolArray:
         basis, penalty = self.solution.problem.basis, self.solution.posterior.penalty
         undefined: BoolArray = (penalty.rate > 0) & (self.solution.values == penalty.centre)
-        undefined[basis.coefficients.places(basis.aliased)] = True
+        undefined[basis.unestimated] = True
         return undefined

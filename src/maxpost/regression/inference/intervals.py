@@ -87,7 +87,7 @@ class Intervals:
         try:
             if self.refits.penalty.information_power:
                 return found if self.errors else self._with_likelihood_ratios(found)
-            if self.refits.whole.basis.coefficients.constants:
+            if self.refits.whole.basis.coefficients.constants and not self.refits.whole.family.has_cuts:
                 return self._allowing_for_constants(found)
             return self._allowing_for_inflation(found)
         except ChangedDataError:

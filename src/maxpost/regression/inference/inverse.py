@@ -174,6 +174,9 @@ def _user_map(basis: Basis) -> Matrix:
         columns = columns - identity[:, :1] @ (csr_array(basis.centre[None]) @ columns)
     blocks = [columns if own is None else columns[own][:, own] for own in layout.columns]
     whole = block_diag([*blocks, eye_array(layout.constants)], format="csr")
+    if layout.has_cuts:
+        moves = np.r_[0, layout.regressed.stop : layout.size]
+        whole = whole - csr_array((np.ones(len(moves)), (moves, 0 * moves)), whole.shape) @ whole
     if len(basis.sum_to_zero):
         whole = _centring(layout.n_predictors, np.isin(np.arange(basis.width), basis.sum_to_zero)) @ whole
     return whole if basis.columns is None else whole[:, basis.places]

@@ -111,8 +111,8 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
     problem, family = fitted.solution.problem, fitted.solution.problem.family
     totals = problem.totals
-    if family.has_trials and not family.has_full_curvature and not totals.offset_square:
-        shares = totals.mean if family.has_classes else np.array([totals.mean, 1 - totals.mean])
+    if (family.has_trials or family.has_cuts) and not family.has_full_curvature and not totals.offset_square:
+        shares = totals.mean if family.predicts_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     alone = problem.intercept_only(responses)
     try:

@@ -29,25 +29,30 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
     """
     family, penalty, totals = problem.family, solution.posterior.penalty, problem.totals
     columns, offset, weights = _distinct_rows(problem)
-    fitted = problem.basis.coefficients.table(solution.values)
-    is_free = problem.intercept & ~penalty.covered.reshape(fitted.shape)[:, 0]
+    layout, ones = problem.basis.coefficients, np.ones(len(columns))
+    is_free = problem.intercept & ~layout.table(penalty.covered)[:, 0] & ~layout.constants_in(penalty.covered).any()
     design = Design(len(columns), (Dense(columns[:, int(problem.intercept) :]),), problem.intercept)
     # Seeded by the responses' total, so that the errors of a few draws do not repeat from one data set to the next.
     generator = np.random.default_rng(np.rint(np.atleast_1d(totals.y) + 0.25).astype(np.uint64).tolist())
     for _ in range(count):
-        values = penalty.drawn(generator, solution.values).reshape(fitted.shape)
-        values[:, 0] -= is_free * ((values - fitted) @ (weights @ columns) / totals.weight)
-        mean = family.mean((values @ columns.T).reshape(*family.shape, -1) + offset)
+        values = penalty.drawn(generator, solution.values)
+        table = layout.table(values)
+        table[:, 0] -= is_free * (layout.table(values - solution.values) @ (weights @ columns) / totals.weight)
+        eta = np.vstack([table @ columns.T + offset, np.outer(layout.constants_in(values), ones)])
+        mean = family.mean(eta.reshape(*family.shape, -1))
         if not np.isfinite(mean).all() or (not family.has_classes and family.invalid(mean, None).any()):
             continue
         rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
+        if family.has_cuts:  # a row for each class that was drawn
+            (own, classes), shares = np.nonzero(rows.y), np.asarray(rows.y)
+            rows = replace(rows.take(own), y=classes, weights=weights[own] * shares[own, classes])
         drawn = Problem.of(InMemory(rows), problem.encoder, family)
         basis = replace(drawn.basis, aliased=problem.basis.aliased, sum_to_zero=problem.basis.sum_to_zero)
         if problem.basis.centre is None:  # as a kink in the intercept's prior calls for
             basis = replace(basis, centre=None, remoteness=None)
         posterior = replace(solution.posterior, problem=replace(drawn, basis=basis), rank_checked=True)
         with suppress(Error):
-            yield walk(posterior, basis.from_user(values.ravel()), DENSE, tolerance=_TOLERANCE)
+            yield walk(posterior, basis.from_user(values), DENSE, tolerance=_TOLERANCE)
 
 
 def _distinct_rows(problem: Problem) -> tuple[Array, Array, Array]:

@@ -76,11 +76,16 @@ class Basis:
     @cached_property
     def free(self) -> BoolArray | None:
         """Which coordinates the solver may move; None for all."""
-        if not len(self.aliased) and not len(self.sum_to_zero):
+        if not len(self.unestimated) and not len(self.sum_to_zero):
             return None
         free = np.ones(self.coefficients.size, bool)
-        free[self.coefficients.places(self.aliased)] = free[self.sum_to_zero] = False
+        free[self.unestimated] = free[self.sum_to_zero] = False
         return free[self.places]
+
+    @cached_property
+    def unestimated(self) -> IntArray:
+        """The user's coefficients that stay 0: those of the aliased columns, and an intercept beside cuts."""
+        return self.coefficients.places(np.r_[0, self.aliased] if self.coefficients.has_cuts else self.aliased)
 
     @property
     def n_free(self) -> int:
@@ -125,7 +130,7 @@ class Basis:
         if self.centre is not None:
             table[..., 0] -= table @ self.centre
         self._level(table)
-        return self._flat(table, values)
+        return self._into_cuts(self._flat(table, values))
 
     def from_user(self, values: Array) -> Array:
         table = self.coefficients.table(values).copy()
@@ -136,11 +141,13 @@ class Basis:
             table -= (self.corrections @ own).T
         table[:, self.sum_to_zero] -= table[0, self.sum_to_zero]
         table[:, self.aliased] = 0
-        return self._flat(table, values)[self.places]
+        return self._into_cuts(self._flat(table, values))[self.places]
 
     def pull_back(self, gradient: Array) -> Array:
         """A gradient in the user's coefficients, as one in these coordinates."""
         table = self.coefficients.table(gradient).copy()
+        if self.coefficients.has_cuts:
+            table[..., 0, 0] = -self.coefficients.constants_in(gradient).sum(axis=-1)
         self._level(table)
         if self.centre is not None:
             table -= table[..., :1] * self.centre
@@ -183,7 +190,7 @@ class Basis:
         mixed[self.sum_to_zero] = True
         if self.corrections is not None:
             mixed |= self.corrections.any(axis=1)
-        return self.coefficients.places(mixed)
+        return self.coefficients.places(mixed, constants=self.coefficients.has_cuts and bool(mixed[0]))
 
     def rows(self, coefficients: IntArray) -> Array:
         """These of the user's coefficients, each as a combination of the coordinates."""
@@ -192,6 +199,13 @@ class Basis:
     def _flat(self, table: Array, values: Array) -> Array:
         """With the constants as in `values`, since no change of the columns touches them."""
         return self.coefficients.flat(table, self.coefficients.constants_in(values))
+
+    def _into_cuts(self, values: Array) -> Array:
+        """In place, with the intercept moved into any cuts."""
+        if self.coefficients.has_cuts:
+            self.coefficients.constants_in(values)[:] -= values[..., :1]
+            values[..., 0] = 0
+        return values
 
     def _level(self, table: Array) -> None:
         if len(self.sum_to_zero):

@@ -25,16 +25,18 @@ class Coefficients:
         columns: For each predictor that has columns, which ones; None for all of them.
         constants: How many predictors are the same in every row. They need no intercept in the design.
         shape: Of one row's predictors.
+        has_cuts: Whether the constants are cuts. The intercept then stays 0, and has no name.
     """
 
     width: int
     columns: tuple[IntArray | None, ...] = (None,)
     constants: int = 0
     shape: tuple[int, ...] = ()
+    has_cuts: bool = False
 
     @staticmethod
     def of(family: RowFamily, width: int) -> "Coefficients":
-        return _laid_out(tuple(each.columns for each in family.predictors), family.shape, width)
+        return _laid_out(tuple(each.columns for each in family.predictors), family.shape, width, family.has_cuts)
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -54,6 +56,11 @@ class Coefficients:
     def regressed(self) -> slice:
         """The coefficients of columns, which are all but the constants."""
         return slice(0, self.size - self.constants)
+
+    @property
+    def shown(self) -> slice:
+        """Those that stand in `params`."""
+        return slice(1, self.size) if self.has_cuts else self.regressed
 
     @cached_property
     def is_shared(self) -> bool:
@@ -112,7 +119,7 @@ class Coefficients:
     def only(self, columns: IntArray) -> Self:
         """For the design of these ascending columns. Its coefficients are at `places(columns, constants=True)`."""
         kept = tuple(None if own is None else np.flatnonzero(np.isin(columns, own)) for own in self.columns)
-        return type(self)(len(columns), kept, self.constants, self.shape)
+        return type(self)(len(columns), kept, self.constants, self.shape, self.has_cuts)
 
     def predictors(self, block: Block, values: Array) -> Array:
         """What these coefficients add to each row's predictors, shape (..., *shape, rows)."""
@@ -160,7 +167,9 @@ class Coefficients:
 
 
 @lru_cache(maxsize=32)
-def _laid_out(columns: tuple[tuple[int, ...] | None, ...], shape: tuple[int, ...], width: int) -> Coefficients:
+def _laid_out(
+    columns: tuple[tuple[int, ...] | None, ...], shape: tuple[int, ...], width: int, has_cuts: bool
+) -> Coefficients:
     own = tuple(None if each is None else np.array(each, np.intp) for each in columns if each != ())
     assert () not in columns[: len(own)], "The constants come last."
-    return Coefficients(width, own, len(columns) - len(own), shape)
+    return Coefficients(width, own, len(columns) - len(own), shape, has_cuts)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.designs.block import Block
 from maxpost.designs.sources import Blocks
 from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Batch
@@ -72,6 +73,8 @@ def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
     family, block, layout, weighted = batch.family, batch.block, batch.coordinates, batch.responses.weighted
     if family.shape == ():
         return block.gram(weighted(curvature), dtype)
+    if layout.has_cuts:
+        return _hessian_with_cuts(block, weighted(curvature), layout.constants, dtype)
     count, width = layout.n_predictors, block.n_columns
     if family.has_classes and width <= _NARROW < count:
         outer = family.diagonal_and_outer(curvature)[1] * np.sqrt(weighted(np.ones(1)))
@@ -95,6 +98,14 @@ def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
         by_class[0] = -by_class[1:].sum(axis=0)
         by_class[:, :, 0] = -by_class[:, :, 1:].sum(axis=2)
     return hessian
+
+
+def _hessian_with_cuts(block: Block, weights: Array, count: int, dtype: type) -> Array:
+    """From the weights of the squared differences of each cut from η, and then from the cut before it."""
+    sums, across = weights.sum(axis=1), -block.rmatvec(weights[:count])
+    steps = np.diff(np.eye(count), axis=0)
+    among = np.diag(sums[:count]) + (steps.T * sums[count:]) @ steps
+    return np.block([[block.gram(weights[:count].sum(axis=0), dtype), across.T], [across, among]])
 
 
 def _block_root(batch: Batch, curvature: Array) -> RootCurvature:

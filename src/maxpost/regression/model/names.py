@@ -41,10 +41,10 @@ def coefficient_names(encoder: Encoder, family: RowFamily) -> tuple[str, ...]:
 
 def named_coefficients(encoder: Encoder, family: RowFamily) -> tuple[tuple[str, ...], BoolArray | None]:
     """The names that a result has, and which coefficients are latent and have none: the levels of grouped terms,
-    and those of smooths.
+    those of smooths, and an intercept beside cuts.
     """
     smooth = np.array([column for curve in encoder.curves for column in curve.columns], np.intp)
-    columns = np.concatenate([smooth, np.arange(encoder.n_fixed, encoder.n_columns)])
+    columns = np.concatenate([np.arange(family.has_cuts), smooth, np.arange(encoder.n_fixed, encoder.n_columns)])
     if not len(columns):
         return coefficient_names(encoder, family), None
     layout = Coefficients.of(family, encoder.n_columns)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from maxpost.designs.sources import InMemory, Source
 from maxpost.errors import ConvergenceError
@@ -35,7 +36,8 @@ def posed(learned: Learned, plan: PriorPlan) -> Problem:
     problem = Problem.of(_retained(source, size), encoder, plan.family)
     if len(plan.sum_to_zero):
         problem = replace(problem, basis=replace(problem.basis, sum_to_zero=plan.sum_to_zero))
-    if encoder.intercept and plan.penalty.has_kinks and plan.penalty.rate[problem.basis.coefficients.places(0)].any():
+    centring = partial(problem.basis.coefficients.places, 0, constants=plan.family.has_cuts)
+    if encoder.intercept and plan.penalty.has_kinks and plan.penalty.rate[centring()].any():
         problem = replace(problem, basis=replace(problem.basis, centre=None, remoteness=None))
     if plan.penalty.information_power and problem.strategy.exact_form(plan.penalty).kind == "product":
         raise too_many_for_jeffreys(size)

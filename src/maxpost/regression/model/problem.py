@@ -140,7 +140,7 @@ class Problem:
             intercept,
             extrapolate=extrapolate,
             keep=keep,
-            by_root=self.by_root and not self.family.has_full_curvature,
+            by_root=self.by_root and not (self.family.has_full_curvature or self.family.has_cuts),
         )
 
     @cached_property

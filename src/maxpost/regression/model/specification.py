@@ -278,8 +278,11 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
                     sum_to_zero[places % len(sum_to_zero)] = True
             sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
-    size = Coefficients.of(family, len(encoder.names)).size
-    return _planned(family, _assigned(prior, encoder, family), size, np.zeros(0, np.intp))
+    size, assignments = Coefficients.of(family, len(encoder.names)).size, _assigned(prior, encoder, family)
+    if family.has_cuts and any(0 in each.places and not isinstance(each.prior, Jeffreys) for each in assignments):
+        example = f"prior={{{family.predictors[1].name!r}: mp.Normal(0, 3)}}"
+        raise InputError(f"Ordered classes have cuts in the place of an intercept. Name those, as in {example}.")
+    return _planned(family, assignments, size, np.zeros(0, np.intp))
 
 
 def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignment]:

@@ -114,7 +114,7 @@ def _block_totals(family: RowFamily, identify: bool, rows: Rows) -> Totals:
         n=n,
         outcomes=n if responses.trials is None else float(responses.count(responses.trials)),
         weight=n if responses.weight is None else float(responses.weight.sum()),
-        y=responses.total(responses.y),
+        y=family.total(responses.y, responses.weight),
         offset=0.0 if offset is None else float(responses.total(offset)),
         offset_square=0.0 if offset is None else float(responses.total(offset * offset)),
         strengthened=0 if responses.strength is None else n_rows,

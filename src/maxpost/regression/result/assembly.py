@@ -65,7 +65,7 @@ def assemble(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
     (names, latent), values = named_coefficients(problem.encoder, problem.family), solution.values.copy()
-    values[problem.basis.coefficients.places(problem.basis.aliased)] = np.nan
+    values[problem.basis.unestimated] = np.nan
     df = residual_df_of(fitted.reduced or solution) if _estimates_dispersion(fitted) else np.inf
     residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
     measures = _lazy(refits, lambda: measure(fitted, refits.watch.responses if refits.watch.is_shared else None))

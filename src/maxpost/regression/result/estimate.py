@@ -58,7 +58,7 @@ class RegressionEstimate(RegressionRecord):
     _effects = True
 
     def predict(self, new: Any, offset: Any = None, *, kind: str = "mean", groups: bool = True) -> Array:
-        """The mean of each new row: shape (rows,), or (rows, classes) for softmax. NaN for an incomplete row.
+        """The mean of each new row: shape (rows,), or (rows, classes) for classes. NaN for an incomplete row.
 
         With further formulas, `kind` can ask for one part instead: `"zero"`, the probability that `zero=` or `hurdle=`
         describes; `"base"`, the family's mean before zeros are added or cut out; `"scale"`, the sd, theta or the like.
@@ -82,7 +82,7 @@ class RegressionEstimate(RegressionRecord):
         precision: Any = None,
         groups: bool = True,
     ) -> pd.DataFrame:
-        """`estimate`, `lower` and `upper` of each new row; for softmax, under each class.
+        """`estimate`, `lower` and `upper` of each new row; for softmax and ordinal, under each class.
 
         `kind="mean"` bounds the mean. `kind="observation"` bounds a new outcome, of that many `trials` (as a
         proportion) or with that `precision`. Each is 1 unless given, or in the column that the fit took it from.
@@ -110,7 +110,7 @@ class RegressionEstimate(RegressionRecord):
 
         if kind not in ("mean", "observation", *PARTS):
             raise unknown("kind", kind, ("mean", "observation", *PARTS))
-        if kind == "observation" and self._predictor.family.has_classes:
+        if kind == "observation" and self._predictor.family.predicts_classes:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
         if kind == "observation" and not self._predictor.family.has_quantiles:
             raise InputError(f"An observation's interval needs a quantile method in {self.family}. Or use kind='mean'.")
@@ -118,7 +118,7 @@ class RegressionEstimate(RegressionRecord):
         headings = pd.Index(LIMITS[: 1 if level is None else 3])
         if kind == "observation":
             trials, precision = self._where_present(new, trials=trials, precision=precision).values()
-        if self._predictor.family.has_classes:
+        if self._predictor.family.predicts_classes:
             headings = pd.MultiIndex.from_product([self.classes, headings])
         for chunk in self._chunks(
             new, spread, kind=kind, offset=offset, trials=trials, precision=precision, groups=groups
@@ -269,8 +269,13 @@ class RegressionEstimate(RegressionRecord):
 
     def _steps(self, n: int, generator: np.random.Generator) -> Array:
         if self._uncertainty("Sampling").root is not None or (solver := self._solver) is None:
-            return super()._steps(n, generator)
-        return solver.draws(generator.standard_normal((n, len(self._values))))
+            steps = super()._steps(n, generator)
+        else:
+            steps = solver.draws(generator.standard_normal((n, len(self._values))))
+        if (layout := self._predictor.layout).has_cuts:  # those of a rare class would cross
+            cuts, own = layout.constants_in(self._values), layout.constants_in(steps)
+            own[:] = np.sort(cuts + own) - cuts
+        return steps
 
     def _profiles(self, level: float, se: Array) -> Array:
         """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""

@@ -49,7 +49,7 @@ def panels(fit: RegressionRecord) -> list[Panel]:
         return []
     over_time = (
         []
-        if problem.family.has_classes
+        if problem.family.predicts_classes
         else [_over_time(sample, fit, *pair) for pair in zip(dates, sample.years, strict=True)]
     )
     return [*over_time, *_checks(sample, fit)]
@@ -57,7 +57,7 @@ def panels(fit: RegressionRecord) -> list[Panel]:
 
 def _checks(sample: _Sample, fit: RegressionRecord) -> list[Panel]:
     some = f" From {len(sample.copies):,} of the rows." if len(sample.copies) < fit.rows else ""
-    if fit._predictor.family.has_trials:
+    if fit._predictor.family.has_trials or fit._predictor.family.has_cuts:
         return [_calibration(sample, "probability", some), _separation(sample, fit)]
     shown = spread_out(min(_MOST_POINTS, len(sample.y)), len(sample.y))
     shown = np.union1d(shown, np.argsort(-np.abs(sample.residual))[:20])  # thinning must not hide an outlier
@@ -81,7 +81,9 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
     y, mean, ones = responses.y, family.mean(eta), np.ones(eta.shape[-1])
     copies, strength = (ones if part is None else part for part in (responses.copies, responses.strength))
     residual = ones
-    if not family.has_trials:
+    if family.has_cuts:
+        y = 1.0 * (y == np.arange(len(mean))[:, None])
+    elif not family.has_trials:
         terms = family.terms(y, eta)
         slope = np.atleast_2d(terms.slope)[0]
         # A row's observed curvature is no variance, so the scores' own stands in for it.

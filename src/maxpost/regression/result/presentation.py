@@ -31,6 +31,8 @@ def describe(fit: RegressionRecord) -> Description:
         if family.is_shift_invariant:
             reference = "; the data measure only the differences between them"
         facts["Classes"] = listed(fit.classes or ()) + reference
+    elif family.has_cuts:
+        facts["Classes"] = f"{listed(fit.classes or ())}, in rising order; a positive effect moves a row upwards"
     elif encoder.labels:
         facts["Event"] = f"{encoder.labels[-1]!r}, against {encoder.labels[0]!r}"
     facts["Rows"] = f"{fit.rows:,} used"

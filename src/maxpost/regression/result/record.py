@@ -136,7 +136,8 @@ class RegressionRecord(Estimate):
 
     @property
     def _shown(self) -> int:
-        return len(self.names) - self._predictor.layout.constants
+        layout = self._predictor.layout
+        return len(self.names) - (layout.size - layout.shown.stop)
 
     def _every_name(self) -> tuple[str, ...]:
         return coefficient_names(self._predictor.encoder, self._predictor.family)

@@ -29,6 +29,11 @@ def _warnings(fitted: Fitted, errors: Errors | None) -> list[str]:
     problem, messages = fitted.solution.problem, []
     if len(problem.basis.aliased):
         messages.append(describe_aliasing(problem))
+    if empty := problem.encoder.outcome.empty:
+        messages.append(
+            f"No row has {problem.encoder.response!r} in {listed(empty)}. Such a class is likeliest with no chance at "
+            "all, so it has no cut of its own and no column in a prediction."
+        )
     if any(map(problem.family.is_at_limit, fitted.noise.estimated)):
         messages.append(problem.family.limit_note)
     if errors is None or errors.kind == "model" or errors.is_singular:

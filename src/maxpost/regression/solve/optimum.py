@@ -15,6 +15,7 @@ from maxpost.regression.checks.censoring import check_censoring
 from maxpost.regression.checks.collinearity import rank_checked, rank_checked_where_flat
 from maxpost.regression.checks.existence import (
     SeparationError,
+    check_cuts,
     check_levels,
     check_response,
     check_separation,
@@ -69,6 +70,8 @@ def _check_existence(solution: Solution) -> None:
     iterate = solution.iterate
     if solution.problem.family.has_full_curvature:
         check_joint_optimum(solution)
+    if solution.problem.family.has_cuts:
+        check_cuts(solution.problem, solution.values)
     if solution.exists or solution.posterior.penalty.information_power or not solution.problem.family.can_escape:
         return
     if solution.problem.family.is_convex:

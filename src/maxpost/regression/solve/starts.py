@@ -32,7 +32,10 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
             inside = (np.abs(totals.y) + neutral) / (totals.weight + 1)
             intercept = problem.family.predictor(inside[..., None])
         beta[basis.coordinates.intercepts] = intercept.ravel()
-        beta[0] -= totals.offset / totals.weight
+        if problem.family.has_cuts:
+            beta[-basis.coordinates.constants :] += totals.offset / totals.weight
+        else:
+            beta[0] -= totals.offset / totals.weight
     elif not problem.family.is_quadratic and not (problem.family.has_trials and problem.family.is_convex):
         # The nearest that the columns come to a constant; with heavy tails, that can be worse than nothing.
         constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), beta)
@@ -43,7 +46,7 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
 def _constants_alone(problem: Problem) -> Array:
     layout, beta = problem.basis.coordinates, np.zeros(problem.basis.size)
     if layout.constants:
-        beta[-layout.constants :] = problem.family.predictor(problem.totals.mean[None])[-layout.constants :, 0]
+        beta[-layout.constants :] = problem.family.predictor(problem.totals.mean[..., None])[-layout.constants :, 0]
     return beta
 
 

@@ -19,7 +19,8 @@ _ROUGH_NATS = 1e-3
 def swept(posterior: Posterior, beta: Array) -> tuple[Posterior, Array]:
     """The posterior over all the columns, and an iterate near its optimum."""
     penalty = posterior.penalty
-    if penalty.terms or not posterior.problem.family.is_convex or penalty.rate.max() >= HOLDING_STRENGTH:
+    family = posterior.problem.family
+    if penalty.terms or not family.is_convex or family.has_cuts or penalty.rate.max() >= HOLDING_STRENGTH:
         return posterior, beta
     whole = replace(posterior, problem=posterior.problem.only(None))
     everywhere = np.zeros(whole.problem.basis.size)
