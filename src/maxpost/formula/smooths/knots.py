@@ -12,6 +12,14 @@ _STEPS = 2**44
 _MOST_HELD = 2**15
 # Of the way between two knots. Evenly spaced values tie as the nearest, and rounding must not decide.
 _TIE_BREAK = 1e-5
+# The share of the knots that is placed by rank alone.
+_BY_RANK = 0.5
+# Skew is judged on so many cells with equal numbers of values, and at least so many.
+_JUDGING_CELLS, _VALUES_A_CELL = 20, 5
+# Ordinary columns have cells up to about this many times as wide as their narrowest.
+_ORDINARY_SKEW = 50
+# A cell this many times as wide as the next is the gap to an outlier, and no part of a tail.
+_STEEPEST_TAIL = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +54,7 @@ class Distinct:
 def knots_among(positions: Array, count: int) -> Array:
     """So many of these ascending positions, with the first and the last.
 
-    Their density is the root of that of the positions, so that a long tail is not left to one cubic.
+    Their density is in part that of the positions and in part its root, so a long tail is not left to one cubic.
     """
     if count >= len(positions):
         return positions
@@ -56,7 +64,24 @@ def knots_among(positions: Array, count: int) -> Array:
         spacing, before = lengths[~is_long].sum() / max(count - 1 - np.count_nonzero(is_long), 1), spacing
         if spacing >= before:
             break
-    ends = np.minimum(lengths / spacing, 1)
+    ends = np.minimum(lengths / spacing, 1) * (1 - _BY_RANK) + _BY_RANK * (count - 1) / len(lengths)
     middles, targets = ends.cumsum() - ends / 2, np.arange(1, count - 1)
     inner = middles.searchsorted(targets + np.copysign(_TIE_BREAK, (count - 1) / 2 - targets))
     return positions[np.unique(np.concatenate([[0], inner, [len(positions) - 1]]))]
+
+
+def stiffness(positions: Array, knots: Array) -> Array:
+    """For each cell, what its squared second derivative is multiplied by. It is 1 but in the tail of a skewed column.
+
+    There it grows with the cube of the values' spacing, as a difference penalty on their quantiles would. Else a curve
+    such as log(x), which bends where the rows are dense, would be free to chase each row of the tail.
+    """
+    count = max(min(_JUDGING_CELLS, len(positions) // _VALUES_A_CELL), 1)
+    judging = np.interp(np.arange(count + 1) * ((len(positions) - 1) / count), np.arange(len(positions)), positions)
+    widths = judging[1:] - judging[:-1]
+    if widths.max() <= _ORDINARY_SKEW * widths.min():
+        return np.ones(len(knots) - 1)
+    cells = np.arange(len(widths))
+    skews = (widths * _STEEPEST_TAIL ** np.abs(cells - cells[:, None])).min(axis=1) / widths.min()
+    logs = np.log(np.maximum(skews / _ORDINARY_SKEW, 1))
+    return np.exp(3 * np.interp(knots[1:] + knots[:-1], judging[1:] + judging[:-1], logs))

@@ -13,7 +13,7 @@ from maxpost.designs.sources import Blocks, Least
 from maxpost.errors import InputError
 from maxpost.formula.evaluation import States, numbers
 from maxpost.formula.smooths.calls import SmoothCall
-from maxpost.formula.smooths.knots import Distinct, knots_among
+from maxpost.formula.smooths.knots import Distinct, knots_among, stiffness
 from maxpost.formula.smooths.splines import Axis, Grid, Spline
 from maxpost.formula.smooths.terms import LINE, WAVES, Smooth
 from maxpost.tables.chunks import Chunk
@@ -29,8 +29,11 @@ FEWEST_VALUES = 10
 # The first knots of a curve and of a surface's margin, for up to so many rows. What the data can resolve grows with
 # their seventh root or so, and the knots with it up to twice these.
 _FIRST_KNOTS, _USUAL_ROWS = (20, 8), 4000
-# Many curves start with fewer knots, down to the second number, to keep within about so many coefficients.
-_FIRST_COEFFICIENTS, _FEWEST_FIRST_KNOTS = 600, 6
+# Many curves start with fewer knots, to keep within about the first number of coefficients. They keep the usual
+# least unless that gives more than the second.
+_FIRST_COEFFICIENTS, _USUAL_LEAST, _FEWEST_FIRST_KNOTS = (200, 1000), 6, 4
+# Values that differ by less than this share of themselves may as well be one.
+_ROUNDING = 1e-5
 
 
 class Plan(NamedTuple):
@@ -63,6 +66,7 @@ def plans_for(calls: Sequence[SmoothCall], chunks: Blocks[Chunk], states: States
     for plan in plans:
         if min(plan.n_values) < 2 and not plan.call.is_optional:
             raise InputError(f"In {plan.call.name}, all the rows lie at one place in the period. Check the period.")
+    _refuse_far_values([plan for plan in plans if not plan.call.is_optional], chunks, states)
     return plans
 
 
@@ -73,11 +77,12 @@ def chunk_reader(calls: Sequence[SmoothCall], axes: Sequence[Sequence[Axis]], st
 def first_sizes(plans: Sequence[Plan], classes: int) -> list[tuple[int, ...]]:
     """Even numbers, since a middle knot could not treat x and −x alike."""
     growth = np.clip((plans[0].weight / _USUAL_ROWS) ** (1 / 7), 1, 2)
-    share = _FIRST_COEFFICIENTS / (classes * sum(len(plan.omitted) for plan in plans))
+    count = classes * sum(len(plan.omitted) for plan in plans)
+    least = _USUAL_LEAST if _USUAL_LEAST * count <= _FIRST_COEFFICIENTS[1] else _FEWEST_FIRST_KNOTS
     sizes = []
     for plan in plans:
-        usual = min(_FIRST_KNOTS[len(plan.axes) - 1] * growth ** (1 / len(plan.axes)), share)
-        sizes.append(tuple(own or 2 * round(max(usual, _FEWEST_FIRST_KNOTS) / 2) for own in plan.call.sizes))
+        usual = min(_FIRST_KNOTS[len(plan.axes) - 1], _FIRST_COEFFICIENTS[0] / count) * growth ** (1 / len(plan.axes))
+        sizes.append(tuple(own or 2 * round(max(usual, least) / 2) for own in plan.call.sizes))
     return sizes
 
 
@@ -87,11 +92,11 @@ def learn_smooths(
     grids = [list(map(_grid, plan.axes, plan.candidates, own)) for plan, own in zip(plans, sizes, strict=True)]
     smooths = []
     for plan, own, sums in zip(plans, grids, blocks.total(partial(_moments, grids, read))[0].sums, strict=True):
+        moments = [sums] if len(own) == 1 else [sums[:, :, :, 0].sum(axis=2), sums[:, 0].sum(axis=0)]
+        margins = tuple(map(_spline, own, moments, plan.candidates))
         if len(own) == 1:
-            margins: tuple[Spline, ...] = (Spline.on(own[0], sums),)
-            totals = np.tensordot(sums, margins[0].table)
+            totals = sums.ravel() @ margins[0].table.reshape(sums.size, -1)
         else:
-            margins = Spline.on(own[0], sums[:, :, :, 0].sum(axis=2)), Spline.on(own[1], sums[:, 0].sum(axis=0))
             totals = np.tensordot(np.tensordot(margins[0].table, sums, ((0, 1), (0, 1))), margins[1].table)
         smooths.append(Smooth(plan.call, margins, totals / totals.flat[0], plan.omitted, plan.candidates))
     return smooths
@@ -127,6 +132,39 @@ def _ends(calls: Sequence[SmoothCall], states: States, chunk: Chunk) -> tuple[Ma
     return (MaybeSums((chunk.n_rows if chunk.weights is None else chunk.weights.sum(), *ends)),)
 
 
+def _refuse_far_values(plans: Sequence[Plan], chunks: Blocks[Chunk], states: States) -> None:
+    """A code such as 1e20 for a missing value would leave all the others on one knot, and the curve a line."""
+    doubtful = []
+    for plan in plans:
+        for operand, axis, own in zip(plan.call.operands, plan.axes, plan.candidates, strict=True):
+            if not axis.is_cyclic and len(own) < FEWEST_VALUES:
+                doubtful.append((plan.call._replace(operands=(operand,)), axis, (own[1:] + own[:-1]) / 2))
+    ends = chunks.total(partial(_cluster_ends, doubtful, states)) if doubtful else ()
+    for (call, axis, _), own in zip(doubtful, ends, strict=True):
+        lows, highs = own.value[0], -own.value[1]
+        if (highs - lows > _ROUNDING * np.maximum(-lows, highs)).any():
+            raise InputError(
+                f"In {call.name}, {call.operands[0].name} reaches {max(axis.low, axis.high, key=abs):.6g}, so far from "
+                "its other values that a curve cannot tell those apart. If that is a code for a missing value, make "
+                "it NaN. Else smooth the logarithm or the rank."
+            )
+
+
+def _cluster_ends(
+    doubtful: Sequence[tuple[SmoothCall, Axis, Array]], states: States, chunk: Chunk
+) -> tuple[Least, ...]:
+    found = []
+    for call, axis, edges in doubtful:
+        ends = np.full((2, len(edges) + 1), np.inf)
+        if chunk.n_rows:
+            [[x]] = _values([call], states, chunk)
+            clusters = edges.searchsorted(axis.positions(x))
+            np.minimum.at(ends[0], clusters, x)
+            np.minimum.at(ends[1], clusters, -x)
+        found.append(Least(ends))
+    return tuple(found)
+
+
 def _positions(
     calls: Sequence[SmoothCall], axes: Sequence[Sequence[Axis]], states: States, chunk: Chunk
 ) -> tuple[list[list[Array]], Array | None]:
@@ -148,6 +186,11 @@ def _candidates(axis: Axis, distinct: Distinct) -> Array:
 
 def _grid(axis: Axis, candidates: Array, size: int) -> Grid:
     return Grid(axis, knots_among(candidates, size + axis.is_cyclic))
+
+
+def _spline(grid: Grid, moments: Array, candidates: Array) -> Spline:
+    weights = np.ones(grid.size) if grid.axis.is_cyclic else stiffness(candidates, grid.knots)
+    return Spline.on(grid, moments, weights)
 
 
 def _moments(grids: Sequence[Sequence[Grid]], read: Reader, block: Any) -> tuple[MaybeSums]:

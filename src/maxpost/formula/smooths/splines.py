@@ -10,6 +10,7 @@ from maxpost.arrays import EPSILON, Array, IntArray
 
 # The share of the weight that is spread evenly over the knots, so that one without rows has some.
 _EVEN_SHARE = 0.01
+_BINS = 4096
 
 
 class Axis(NamedTuple):
@@ -44,7 +45,7 @@ class Grid:
         """Each row's cell, and the share of the way through it."""
         if self.axis.is_cyclic:
             positions = positions + (positions < self.knots[0])
-        cells, (starts, widths) = self.knots.searchsorted(positions, "right"), self._starts_and_widths
+        cells, (starts, widths) = _cells(self.knots, positions), self._starts_and_widths
         return cells, (positions - starts.take(cells)) / widths.take(cells)
 
     def positions(self, cells: IntArray, offsets: Array) -> Array:
@@ -54,22 +55,49 @@ class Grid:
         return positions % 1 if self.axis.is_cyclic else positions
 
     @cached_property
-    def continuity(self) -> tuple[Array, Array]:
-        """B and D, where B · (second derivatives) = D · (values) at the knots. Open ends have no row."""
-        widths, count = np.diff(self.knots), len(self.knots)
+    def second_derivatives(self) -> Array:
+        """The matrix from the values at the knots to those. Open ends, where they are 0, have no row."""
+        steps, widths = self._steps_and_sums[0], self._starts_and_widths[1][1:-1]
+        return np.linalg.solve(self.integrals(np.ones(len(widths))), -((steps.T / widths) @ steps)[self._inner])
+
+    def integrals(self, weights: Array) -> Array:
+        """The form in those second derivatives that integrates their square, with a weight for each cell."""
+        (steps, sums), widths = self._steps_and_sums, weights * self._starts_and_widths[1][1:-1]
+        integrals: Array = (sums.T * widths) @ sums / 4 + (steps.T * widths) @ steps / 12
+        return integrals[self._inner, self._inner]
+
+    @property
+    def _inner(self) -> slice:
+        return slice(None) if self.axis.is_cyclic else slice(1, -1)
+
+    @cached_property
+    def _steps_and_sums(self) -> tuple[Array, Array]:
+        """The matrices from values at the knots to the difference and the sum of each cell's two."""
+        count = len(self.knots)
         left, right = np.eye(count - 1, count), np.eye(count - 1, count, 1)
         if self.axis.is_cyclic:
             right[-1, 0] = 1
             left, right = left[:, :-1], right[:, :-1]
-        steps, sums, rows = right - left, right + left, slice(None) if self.axis.is_cyclic else slice(1, -1)
-        integrals = (sums.T * widths) @ sums / 4 + (steps.T * widths) @ steps / 12
-        return integrals[rows, rows], -((steps.T / widths) @ steps)[rows]
+        return right - left, right + left
+
+
+def _cells(knots: Array, positions: Array) -> IntArray:
+    """Of many rows, only those in a bin that holds a knot are searched for."""
+    if len(positions) < _BINS:
+        return knots.searchsorted(positions, "right")
+    at_edges = knots.searchsorted(np.arange(_BINS + 1) / _BINS, "right")
+    by_bin = np.where(at_edges[:-1] == at_edges[1:], at_edges[:-1], -1)
+    by_bin[[0, -1]] = -1  # these also take the rows beyond the ends
+    cells = by_bin.take((positions.clip(0, 1) * _BINS).astype(np.intp), mode="clip")
+    open_rows = np.flatnonzero(cells < 0)
+    cells[open_rows] = knots.searchsorted(positions[open_rows], "right")
+    return cells
 
 
 @dataclass(frozen=True, eq=False)
 class Spline:
     """`values` has a column for each function, at the knots: a constant, a line unless it is a cycle, and then ever
-    quicker waves. `roughness` is the integral of each one's squared second derivative.
+    quicker waves. `roughness` is the integral of each one's squared second derivative, times the stiffness.
     """
 
     grid: Grid
@@ -77,16 +105,16 @@ class Spline:
     roughness: Array
 
     @classmethod
-    def on(cls, grid: Grid, moments: Array) -> Self:
+    def on(cls, grid: Grid, moments: Array, stiffness: Array) -> Self:
         """Orthonormal over the rows, were each shared between its two knots. `moments` is by cell and power."""
         masses = moments[:-1, 1] + moments[1:, 0] - moments[1:, 1]
         masses = np.bincount(np.arange(len(masses)) % grid.size, masses / masses.sum())
         roots = np.sqrt((1 - _EVEN_SHARE) * masses + _EVEN_SHARE / grid.size)[:, None]
-        n_flat, (integrals, jumps) = 2 - grid.axis.is_cyclic, grid.continuity
+        n_flat = 2 - grid.axis.is_cyclic
         lines = roots * grid.knots[: grid.size, None] ** np.arange(n_flat)
         axes = np.linalg.qr(lines, "complete")[0]
         flat, others = axes[:, :n_flat] * np.sign(axes[-1, :n_flat]), axes[:, n_flat:]
-        root = np.linalg.solve(np.linalg.cholesky(integrals), jumps @ (others / roots))
+        root = np.linalg.cholesky(grid.integrals(stiffness)).T @ grid.second_derivatives @ (others / roots)
         sizes, turn = np.linalg.svd(root, full_matrices=False)[1:]
         waves = others @ turn[::-1].T
         values = np.hstack([flat, waves * np.copysign(1, waves[0])]) / roots
@@ -96,8 +124,7 @@ class Spline:
     @cached_property
     def table(self) -> Array:
         """The functions as `Polynomials` hold them, straight in the open cells."""
-        grid, (integrals, jumps) = self.grid, self.grid.continuity
-        values, second = self.values, np.linalg.solve(integrals, jumps @ self.values)
+        grid, values, second = self.grid, self.values, self.grid.second_derivatives @ self.values
         if grid.axis.is_cyclic:
             values, second = np.vstack([values, values[:1]]), np.vstack([second, second[:1]])
         else:

@@ -14,6 +14,8 @@ from maxpost.formula.smooths.splines import Spline
 
 COMPILED_ROWS = 20_000
 """Up to this many rows, dense columns are about as quick, and need no numba."""
+# With fewer functions than this, a pair of dense blocks is multiplied sooner than a pair of cubics.
+_COMPILED_FUNCTIONS = 10
 
 LINE, WAVES = 1, 2
 """The kinds of a margin's functions, after the constant, which is 0."""
@@ -88,16 +90,14 @@ class Smooth:
     def parts(self, positions: Sequence[Array], scales: Sequence[Array | None], is_large: bool) -> list[Piecewise]:
         """One for each curve that has columns, from each margin's positions and what multiplies each curve."""
         located = [each.grid.locate(own) for each, own in zip(self.margins, positions, strict=True)]
-        parts = []
+        parts, is_compiled = [], is_large and len(self.margins) == 1 and self.means.size >= _COMPILED_FUNCTIONS
         for functions, scale in zip(self.functions, scales, strict=True):
             tables = [each.table.take(own, axis=2) for each, own in zip(self.margins, functions, strict=True)]
             centre = self.means[tuple(functions)] * functions.any(axis=0)  # a numeric `by` keeps its constant
             margins = tuple(Polynomials(*own, table) for own, table in zip(located, tables, strict=True))
             if len(margins) == 1:
                 tables[0][:, 0] -= centre
-            parts.append(
-                Piecewise(margins, centre if len(margins) > 1 else None, scale, is_large and len(margins) == 1)
-            )
+            parts.append(Piecewise(margins, centre if len(margins) > 1 else None, scale, is_compiled))
         return [part for part in parts if part.n_columns]
 
     def _labels(self, curve: SmoothCurve) -> list[list[int]]:

@@ -117,6 +117,7 @@ def _crowded(smooth: Smooth, curve: SmoothCurve, shares: Array) -> list[bool]:
     """For each margin, whether the fit uses nearly all its functions, in a product with any one of the other's."""
     table = np.zeros(_sizes(smooth))
     table[tuple(curve.functions)] = shares[curve.columns]
+    table.flat[0] = 1  # the constant, which is mostly the intercept's
     return [table.sum(axis=at).max() > _USABLE_SHARE[table.ndim - 1] * size for at, size in enumerate(table.shape)]
 
 
