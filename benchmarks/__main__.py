@@ -19,6 +19,7 @@ GROUPS = (
     "priors",
     "shapes",
     "panels",
+    "smooths",
     "information",
     "distributions",
     "measurements",
