@@ -3,6 +3,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+from scipy.special import softmax
 from sklearn.datasets import load_iris, load_wine
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The data contradict the prior")
 TIGHT = {"solver": "newton-cholesky", "tol": 1e-12}
 
 
-@parametrize_with_checks([MAPClassifier(), MAPRegressor()])
+@parametrize_with_checks([MAPClassifier(), MAPRegressor(), MAPRegressor(smooth=True)])
 def test_scikit_learn_s_own_checks(estimator, check):
     check(estimator)
 
@@ -64,3 +66,40 @@ def test_sparse_text_pipeline():
     labels = ["spam"] * 3 + ["ham"] * 3
     pipeline = make_pipeline(TfidfVectorizer(), MAPClassifier()).fit(texts * 3, labels * 3)
     assert pipeline.predict(["cheap prizes", "talk at noon"]).tolist() == ["spam", "ham"]
+
+
+def test_a_smooth_regressor_finds_the_curves():
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame({"y": rng.uniform(-3, 3, 1500), "shelf height": rng.uniform(0, 1, 1500)})
+    X["open"] = rng.integers(0, 2, 1500)
+    truth = np.sin(2 * X["y"]) + 4 * (X["shelf height"] - 0.5) ** 2 + X["open"]
+    model = MAPRegressor().fit(X[:1000], response := truth[:1000] + rng.normal(0, 0.2, 1000))
+    assert model.score(X[1000:], truth[1000:]) < 0.5
+    model.set_params(smooth=True).fit(X[:1000], response)
+    # About 20 effective parameters leave an error of 0.2·√(20/1000) = 0.03.
+    assert np.std(model.predict(X[1000:]) - truth[1000:]) < 0.05
+    assert len(model.estimate_.smooths) == 2
+    assert not hasattr(model, "coef_")
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(X.mask(X > 2.9))
+
+
+@pytest.mark.parametrize(("n_classes", "weightless"), [(2, None), (3, None), (3, 0), (4, 1)])
+def test_a_smooth_classifier_s_scores_give_its_probabilities(n_classes, weightless):
+    rng = np.random.default_rng(3)
+    X = rng.uniform(-2, 2, (600, 2))
+    logits = 2 * np.cos(2 * X[:, :1] + 2 * np.pi * np.arange(n_classes) / n_classes)
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    model = MAPClassifier(smooth=True).fit(X, y, y != weightless)
+    scores, found = model.decision_function(X), model.predict_proba(X)
+    np.testing.assert_allclose(softmax(np.c_[0 * scores, scores] if n_classes == 2 else scores, axis=1), found)
+    truth = softmax(np.where(np.arange(n_classes) == weightless, -np.inf, logits), axis=1)
+    assert np.abs(found - truth).mean() < 0.05
+
+
+def test_smooths_of_a_sparse_matrix_are_refused_with_a_remedy():
+    X, y = sparse.random(60, 2, density=0.9, random_state=0), np.arange(60.0)
+    with pytest.raises(mp.InputError, match=r"X\.toarray"):
+        MAPRegressor(smooth=True).fit(X, y)
+    assert MAPRegressor(smooth=True).fit(X.toarray(), y).predict(X.toarray()).mean() == pytest.approx(y.mean())

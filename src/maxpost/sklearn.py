@@ -30,21 +30,22 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
     link: str | None
     fit_intercept: bool
     cov: str | None
+    smooth: bool
     estimate_: RegressionEstimate
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = not self.smooth
         return tags
 
-    def _fit(self, X: Any, y: Any, weights: Array | None, **settings: Any) -> Array:
-        """The coefficients, a row for each set with the intercept first."""
-        if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
-            import pandas as pd
-
-            if not np.isfinite(X.sum()):
-                check_array(X)  # a table's incomplete rows would be left out, where scikit-learn refuses them
-            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+    def _fit(self, X: Any, y: Any, weights: Array | None, **settings: Any) -> None:
+        if self.smooth:
+            table, response = self._table(X), "y"
+            while response in table:
+                response += "_"
+            X, y = f"{response} ~ s(.)", table.assign(**{response: y})
+        elif hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
+            X = self._table(X)
         self.estimate_ = fit(
             X,
             y,
@@ -55,8 +56,23 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
             cov=self.cov,
             **settings,
         )
+        for name in ("coef_", "intercept_"):  # an earlier fit's, which a smooth one would not replace
+            vars(self).pop(name, None)
+
+    def _coefficients(self) -> Array:
+        """A row for each set, with the intercept first."""
         values = self.estimate_._predictor.layout.table(np.nan_to_num(self.estimate_._values))
         return values if self.fit_intercept else np.pad(values, ((0, 0), (1, 0)))
+
+    def _table(self, X: Any) -> Any:
+        import pandas as pd
+
+        if not isinstance(X, np.ndarray):
+            raise InputError("smooth=True bends columns of measurements, and X is sparse. Pass X.toarray().")
+        if not np.isfinite(X.sum()):
+            check_array(X)  # a table's incomplete rows would be left out, where scikit-learn refuses them
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
+        return pd.DataFrame(X, columns=names, copy=False)
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -65,7 +81,8 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
 
             Partitions(X, fused=True).warn_of_loose_order()
             X = X.compute()  # scikit-learn would not see its column names
-        return validate_data(self, _times_as_numbers(X), reset=False, **_MATRIX)
+        rows = validate_data(self, _times_as_numbers(X), reset=False, **_MATRIX)
+        return rows if hasattr(self, "coef_") else self._table(rows)
 
 
 class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
@@ -76,9 +93,11 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
         link: For two classes: `logit`, `probit` or `cloglog`.
         class_weight: A weight by label, or `"balanced"`. It multiplies `sample_weight`.
         cov: As for `maxpost.fit`. Standard errors in `estimate_` need `"model"` or `"robust"`.
+        smooth: Give each column with ten values or more a curve, as `y ~ s(.)` does.
 
     Attributes:
         coef_: Shape (1, features) for two classes, otherwise (classes, features). An aliased one is 0.
+            A smooth fit has none: see `estimate_.smooths` and `estimate_.plot()`.
         estimate_: The full fit.
     """
 
@@ -90,12 +109,14 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
         class_weight: Any = None,
         fit_intercept: bool = True,
         cov: str | None = None,
+        smooth: bool = False,
     ) -> None:
         self.prior = prior
         self.link = link
         self.class_weight = class_weight
         self.fit_intercept = fit_intercept
         self.cov = cov
+        self.smooth = smooth
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, sample_weight = _paired(X, y, sample_weight)
@@ -110,18 +131,30 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
         self._present = np.flatnonzero(np.bincount(codes, weights, len(labels)))
         if len(self._present) < 2:
             raise InputError("y has only one class among the rows that have weight. A classifier needs two or more.")
-        values = self._fit(X, y, weights, family="softmax" if len(self._present) > 2 else "binomial")
-        if len(labels) > 2:
-            by_class = np.zeros((len(labels), values.shape[1]))
-            by_class[np.delete(np.arange(len(labels)), self._present), 0] = -np.inf
-            by_class[self._present[-len(values) :]] = values
-            values = by_class
-        self.classes_, self.intercept_, self.coef_ = labels, values[:, 0], values[:, 1:]
+        self._fit(X, y, weights, family="softmax" if len(self._present) > 2 else "binomial")
+        self.classes_ = labels
+        if not self.smooth:
+            values = self._coefficients()
+            self.intercept_, self.coef_ = self._by_class(values[:, 0], -np.inf), self._by_class(values[:, 1:], 0)
         return self
+
+    def _by_class(self, by_set: Array, absent: float) -> Array:
+        """With `absent` for a class that had no weight, and 0 for one that the others are measured against."""
+        if len(self.classes_) == 2:
+            return by_set
+        values = np.full((len(self.classes_), *by_set.shape[1:]), absent, float)
+        values[self._present] = 0
+        values[self._present[-len(by_set) :]] = by_set
+        return values
 
     def decision_function(self, X: Any) -> Array:
         """The linear predictor: shape (rows,) for two classes, otherwise (rows, classes)."""
-        scores: Array = check_array(self._new_rows(X), accept_sparse=True) @ self.coef_.T + self.intercept_
+        rows = self._new_rows(X)
+        if hasattr(self, "coef_"):
+            scores: Array = check_array(rows, accept_sparse=True) @ self.coef_.T + self.intercept_
+        else:
+            predictors = self.estimate_._predictor.linear(np.nan_to_num(self.estimate_._values), rows)
+            scores = self._by_class(np.atleast_2d(predictors), -np.inf).T
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Array:
@@ -147,10 +180,13 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
 
 
 class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
-    """A generalised linear model under a prior. The arguments are those of `maxpost.fit`.
+    """A generalised linear model under a prior. The arguments are those of `maxpost.fit`, and:
+
+    Args:
+        smooth: Give each column with ten values or more a curve, as `y ~ s(.)` does.
 
     Attributes:
-        coef_: Shape (features,). An aliased one is 0.
+        coef_: Shape (features,). An aliased one is 0. A smooth fit has none: see `estimate_.smooths`.
         estimate_: The full fit.
     """
 
@@ -166,6 +202,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         df: float | None = None,
         fit_intercept: bool = True,
         cov: str | None = None,
+        smooth: bool = False,
     ) -> None:
         self.family = family
         self.prior = prior
@@ -176,6 +213,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         self.df = df
         self.fit_intercept = fit_intercept
         self.cov = cov
+        self.smooth = smooth
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -189,8 +227,10 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         X, y = validate_data(self, _times_as_numbers(X), y, y_numeric=True, **_MATRIX)
         family = self.family or "gaussian"  # a regressor must not turn 0 and 1 into classes
         settings = {"family": family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
-        [values] = self._fit(X, y, _checked_weights(sample_weight, len(y)), df=self.df, **settings)
-        self.intercept_, self.coef_ = float(values[0]), values[1:]
+        self._fit(X, y, _checked_weights(sample_weight, len(y)), df=self.df, **settings)
+        if not self.smooth:
+            [values] = self._coefficients()
+            self.intercept_, self.coef_ = float(values[0]), values[1:]
         return self
 
     def predict(self, X: Any) -> Array:

@@ -156,6 +156,11 @@ class Predictor:
                 f"family's range. The {self.family.links[0]} link would keep it inside."
             )
 
+    def linear(self, values: Array, new: Any) -> Array:
+        """The linear predictors of complete rows, shape ([predictors,] rows)."""
+        blocks = (rows for encoded in self.encoder.chunks(new, {}) for rows in split(encoded.rows))
+        return np.concatenate([self._predictor(values, Block.gather(rows.design), rows) for rows in blocks], axis=-1)
+
     def of_part(self, kind: str) -> "Predictor":
         """For the parameter that one of the formulas describes, in the place of the mean."""
         predictors = [each.predictor for each in self.encoder.submodels]
