@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from maxpost.formula.evaluation import States, numbers
 from maxpost.formula.smooths.calls import SmoothCall
 from maxpost.formula.smooths.knots import Distinct, knots_among, stiffness
 from maxpost.formula.smooths.splines import Axis, Grid, Spline
-from maxpost.formula.smooths.terms import LINE, WAVES, Smooth
+from maxpost.formula.smooths.terms import COMPILED_ROWS, LINE, WAVES, Smooth
 from maxpost.tables.chunks import Chunk
 from maxpost.threads import map_threads
 
@@ -217,4 +217,6 @@ def _for_each(function: Callable[[Any, Any], Any], smooths: Sequence[Any], posit
     if not positions:
         return (MaybeSums(),)
     pairs = list(zip(smooths, positions, strict=True))
+    if len(positions[0][0]) <= COMPILED_ROWS:  # too few to wake the threads for
+        return (MaybeSums(tuple(starmap(function, pairs))),)
     return (MaybeSums(tuple(map_threads(lambda pair: function(*pair), pairs))),)

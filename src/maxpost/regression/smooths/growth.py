@@ -23,7 +23,7 @@ from maxpost.regression.solve.solution import Solution
 
 # For a curve and for a surface's margin: the share of its functions that a fit may use, the most knots, and how
 # often a cell is halved in search of quicker waves.
-_USABLE_SHARE, _MOST_KNOTS, _HALVINGS = (0.7, 0.85), (640, 32), (6, 3)
+_USABLE_SHARE, _MOST_KNOTS, _HALVINGS = (0.75, 0.85), (640, 32), (6, 3)
 # No basis grows once the smooths have so many coefficients. A step of the search then takes about a second.
 _MOST_COEFFICIENTS = 3000
 # For each width of bin. A false alarm costs one more fit.
