@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import gammaln, log_ndtr
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.families.base import Ends, LinearPredictor, RowFamily, Terms, constant
+from maxpost.families.base import DIFFERENCE_STEP, Ends, LinearPredictor, RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily
 from maxpost.families.links import Link
 from maxpost.families.scalar import Gaussian
@@ -92,6 +92,11 @@ class CensoredFamily(JointFamily):
             terms.observed[0, 1] = terms.observed[1, 0]
         return terms
 
+    def _steps(self, y: Array, eta: Array) -> Array:
+        steps = np.full(eta.shape, DIFFERENCE_STEP)
+        steps[0] *= np.exp(self._log_sigma(eta)) / np.abs(self.link.jet(eta[0], self.scale).first)
+        return steps
+
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         own = np.log(y) if self.scale == "log" else y
         residuals = own - self.link.jet(offset, self.scale).value * self.link.is_direct(self.scale)
@@ -120,10 +125,10 @@ class CensoredFamily(JointFamily):
         return np.asarray((own - self._location(eta)) * np.exp(-self._log_sigma(eta)))
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
-        own = self._location(eta) + np.exp(self._log_sigma(eta)) * self._standard_quantile(score)
+        own = self._location(eta) + np.exp(self._log_sigma(eta)) * self.standard_quantile(score)
         return np.asarray(np.exp(own) if self.scale == "log" else own)
 
-    def _standard_quantile(self, score: Array) -> Array:
+    def standard_quantile(self, score: Array) -> Array:
         """At each normal score, which keeps the digits of both tails."""
         return score
 
@@ -164,7 +169,7 @@ class WeibullFamily(_Lifetime):
     def _log_mean_factor(self, sigma: Array) -> Array:
         return np.asarray(gammaln(1 + sigma))
 
-    def _standard_quantile(self, score: Array) -> Array:
+    def standard_quantile(self, score: Array) -> Array:
         return np.asarray(np.log(-log_ndtr(-score)))
 
     def _shift(self, residuals: Array, shares: Array, sigma: float) -> float:
@@ -196,7 +201,7 @@ class LogLogisticFamily(_Lifetime):
     def _log_mean_factor(self, sigma: Array) -> Array:
         return np.where(sigma >= 1, np.inf, -np.log(np.abs(np.sinc(sigma))))
 
-    def _standard_quantile(self, score: Array) -> Array:
+    def standard_quantile(self, score: Array) -> Array:
         return np.asarray(log_ndtr(score) - log_ndtr(-score))
 
 

@@ -107,10 +107,10 @@ class CensoredRows:
         """`other_end` is `y` for an exact value, and infinite where it is open."""
         other_end = y if other_end is None else other_end
         kinds = kinds_of(np.minimum(y, other_end), np.maximum(y, other_end))
-        *one_valued, intervals = map(np.flatnonzero, kinds[:-1])
+        *one_valued, intervals = (kind.nonzero()[0] for kind in kinds[:-1])
         exact, widths = kinds[0].astype(float), other_end[intervals] - y[intervals]
-        entry = np.empty(0) if entry is None else entry
-        late = np.flatnonzero(entry > (0 if is_logged else -np.inf))
+        entry = y[:0] if entry is None else entry
+        late = (entry > (0 if is_logged else -np.inf)).nonzero()[0]
         if not is_logged:
             return cls(y, exact, one_valued, intervals, widths, 0.0, late, entry[late])
         logs, widths = np.log(y), np.log1p(widths / y[intervals])

@@ -4,6 +4,7 @@ With sigma held, the rows are a one-predictor family's, and the exact check of s
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,8 +18,12 @@ from maxpost.laws.censored import named_counts
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import flat_columns
 from maxpost.regression.checks.existence import SeparationError, check_separation
+from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import Sums
 from maxpost.regression.model.posterior import Iterate, Posterior
+
+# A row that escapes loses a few times the descent's gap. Without a row under these, a small fit is spared the check.
+_LOOSE_GAPS, _LOOSE_NATS = 1000, 1e-12
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,9 @@ def check_location(posterior: Posterior, beta: Array | None = None, gap: float =
     assert isinstance(family, CensoredFamily)
     if problem.totals.censoring is None or (problem.intercept and 0 not in problem.basis.coefficients.columns_of(0)):
         return
+    least = _LOOSE_GAPS * gap + _LOOSE_NATS * problem.lightness
+    if beta is not None and problem.is_small and not problem.batches.total(partial(_loose_rows, beta, least))[0]:
+        return
     is_held = beta is not None and len(layout.columns) == 1
     beta = np.zeros(layout.size) if beta is None else beta
     alone = _LocationAlone(family.link, family, tuple(layout.constants_in(beta)) if is_held else None)
@@ -94,6 +102,11 @@ def check_location(posterior: Posterior, beta: Array | None = None, gap: float =
         check_separation(iterate, gap if is_held else np.inf)
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
+
+
+@np.errstate(all="ignore")
+def _loose_rows(beta: Array, least: float, batch: Batch) -> tuple[int]:
+    return (int(np.count_nonzero(np.abs(batch.responses.weighted(batch.terms(beta).loss)) < least)),)
 
 
 def _first(penalty: Penalty, size: int) -> Penalty:

@@ -19,29 +19,31 @@ from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import walk
 from maxpost.regression.solve.solution import Solution
+from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
 # A descent that ends on a slope that flattens for ever leaves log(sigma) an error of 30 or more.
 _DOUBTFUL_ERROR = 3.0
-# In log(sigma): a failed descent that came this far from its start was running that way. Else this move shows the way.
+# In log(sigma): a doubtful descent that came this far from its start was running that way. Else this move shows it.
 _ASTRAY, _PROBE = 8.0, 0.5
-# Where every sigma fits alike, nothing takes a descent further than this.
-_NEAR_THE_START = 1.5
 # An entry this many sigmas above a row's location is far out in the law's tail.
 _FAR_ENTRY = 8.0
 
 
-def check_censored_optimum(solution: Solution) -> None:
-    """Raise if a descent that seemed to converge was only on a slope that flattens."""
+def check_censored_optimum(solution: Solution) -> bool:
+    """Raise if a descent that seemed to converge was only on a slope that flattens. True if no other is possible."""
     posterior, problem, iterate = solution.posterior, solution.problem, solution.iterate
     check_location(posterior, iterate.beta, solution.step.gap)
     # Without late entry, one exact row keeps sigma finite, and lets it fall to 0 only with an infinite gain.
-    if not _has_free_sigma(posterior) or (_has_exact_rows(problem) and "entry" not in problem.encoder.outcome.roles):
-        return
+    if _has_exact_rows(problem) and "entry" not in problem.encoder.outcome.roles:
+        return isinstance(problem.family, CensoredFamily) and problem.family.has_one_optimum
+    if not _has_free_sigma(posterior):
+        return False
     last = np.arange(len(iterate.beta)) == len(iterate.beta) - 1
     variance = iterate.factor.solve(1.0 * last)[-1] * problem.lightness
     if not variance < _DOUBTFUL_ERROR**2 or iterate.factor.least_pivot < DOUBTFUL_PIVOT**2:
         _check_sigma(posterior, iterate.beta)
+    return False
 
 
 def diagnose_censored(posterior: Posterior, beta: Array) -> None:
@@ -50,13 +52,11 @@ def diagnose_censored(posterior: Posterior, beta: Array) -> None:
     if not isinstance(problem.family, CensoredFamily):
         return
     check_location(posterior)
-    if _has_free_sigma(posterior) and beta[-1] < problem.family.start[-1] - _ASTRAY:
-        raise _sigma_vanishes(problem)
-    if "entry" in problem.encoder.outcome.roles and problem.batches.total(partial(_far_entries, beta))[0]:
+    has_fallen = _has_free_sigma(posterior) and _travelled(problem, beta) < -_ASTRAY
+    is_late = "entry" in problem.encoder.outcome.roles
+    if is_late and not has_fallen and problem.batches.total(partial(_far_entries, beta))[0]:
         raise _only_a_tail(problem)
     if _has_free_sigma(posterior):
-        if beta[-1] > problem.family.start[-1] + _ASTRAY:
-            raise _sigma_grows(problem)
         _check_sigma(posterior, beta)
 
 
@@ -68,17 +68,34 @@ def _has_exact_rows(problem: Problem) -> bool:
     return problem.totals.censoring is None or "exact" in named_counts(problem.totals.censoring)
 
 
+def _travelled(problem: Problem, beta: Array) -> float:
+    """In log(sigma), from the spread of the responses."""
+    return float(beta[-1] - problem.family.predictor(np.zeros(1))[-1, 0])
+
+
 def _check_sigma(posterior: Posterior, beta: Array) -> None:
     """By the profile: at an optimum the objective rises to both sides."""
-    below, here, above = (_least_at(posterior, beta, move) for move in (-_PROBE, 0, _PROBE))
-    falls, grows = (side < here + PROMISED_NATS * posterior.problem.lightness for side in (below, above))
-    if falls and grows:  # it is level, at an end or all along
-        travelled = beta[-1] - posterior.problem.family.predictor(np.zeros(1))[-1, 0]
-        if abs(travelled) < _NEAR_THE_START:
-            raise _sigma_is_open(posterior.problem)
-        falls = travelled < 0
+    problem, travelled = posterior.problem, _travelled(posterior.problem, beta)
+    if _is_open(posterior):
+        raise _sigma_is_open(problem)
+    falls = grows = True
+    if abs(travelled) < _ASTRAY:
+        below, here, above = (_least_at(posterior, beta, move) for move in (-_PROBE, 0, _PROBE))
+        falls, grows = (side < here + PROMISED_NATS * problem.lightness for side in (below, above))
     if falls or grows:
-        raise (_sigma_vanishes if falls else _sigma_grows)(posterior.problem)
+        raise (_sigma_vanishes if falls and (not grows or travelled < 0) else _sigma_grows)(problem)
+
+
+def _is_open(posterior: Posterior) -> bool:
+    """Whether the columns give each row's only bound. The convex curvature is then singular everywhere."""
+    problem, family = posterior.problem, posterior.problem.family
+    assert isinstance(family, CensoredFamily)
+    if _has_exact_rows(problem) or not family.has_one_optimum:
+        return False
+    convex = replace(posterior, problem=problem.with_family(replace(family, is_cautious=True, ignores_entry=True)))
+    beta, form = baseline_start(problem, posterior.penalty), problem.strategy.exact_form(posterior.penalty)
+    beta[0] += problem.intercept * np.exp(beta[-1])  # off the bounds themselves
+    return form.kind != "product" and convex.at(beta, form).factor.least_pivot < DOUBTFUL_PIVOT**2
 
 
 def _least_at(posterior: Posterior, beta: Array, move: float) -> float:

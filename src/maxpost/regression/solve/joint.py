@@ -65,13 +65,14 @@ def joint_start(posterior: Posterior) -> Array:
     exact = replace(posterior, problem=sample, dispersion=share, rank_checked=True)
     form, unit = problem.strategy.form(penalty), problem.basis.size * problem.lightness / share
     stages = [(_cautious(exact), _CAUTIOUS_GAP * unit), (exact, _SAMPLED_GAP * unit)][: 2 - family.has_one_optimum]
+    routes = [stages]
     if "entry" in problem.encoder.outcome.roles:
         # Given its entry, a row far out in a tail is nearly as likely anywhere, and a descent can get lost there.
-        stages.insert(0, (_cautious(exact, ignores_entry=True), _CAUTIOUS_GAP * unit))
+        routes.append([(_cautious(exact, ignores_entry=True), _CAUTIOUS_GAP * unit), *stages])
     # A prior can hold the coefficients in a mode of their own, with a wide scale to make up for it.
     is_single = family.has_one_optimum and penalty.is_flat
     starts = list(islice(_starts(problem, family, penalty), 1 if is_single else None))
-    best = min((_descended(stages, beta, form) for beta in starts), key=lambda end: end[:2])
+    best = min((_descended(route, beta, form) for beta in starts for route in routes), key=lambda end: end[:2])
     if sample is problem:
         return best.beta
     return _on_all_rows(replace(posterior, rank_checked=True), best, starts[0])
@@ -182,17 +183,16 @@ def calibrated(problem: Problem) -> Problem:
 def check_joint_optimum(solution: Solution) -> None:
     """A small gap is also found on a slope that flattens for ever, where the objective does not rise again."""
     iterate, problem = solution.iterate, solution.problem
-    step = solution.step if solution.step.direction.any() else iterate.step()
     assert isinstance(problem.family, JointFamily)
-    if isinstance(problem.family, CensoredFamily):
-        check_censored_optimum(solution)
-    else:
+    if not isinstance(problem.family, CensoredFamily):
         y, _, eta = problem.few_rows(solution.beta)
         problem.family.verify(y, eta)
     if iterate.rounding > _DROWNED:
         diagnose_censored(solution.posterior, iterate.beta)
         raise _collapse(problem, _collapsed_share(solution.posterior, solution.beta))
-    if step.gap > 0:
+    is_sure = isinstance(problem.family, CensoredFamily) and check_censored_optimum(solution)
+    step = solution.step if is_sure or solution.step.direction.any() else iterate.step()
+    if step.gap > 0 and not is_sure:
         rise = _CLEAR_RISE * (PROMISED_NATS * problem.lightness + iterate.noise())
         stretch = max(_LEAST_STRETCH, np.sqrt(rise / step.gap))
         further = iterate.posterior.at(iterate.beta + stretch * step.direction, None).value
