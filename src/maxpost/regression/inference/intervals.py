@@ -14,10 +14,12 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ChangedDataError, ConvergenceError, listed
 from maxpost.estimate.covariance import Covariance
 from maxpost.families import link_for
+from maxpost.families.censored import CensoredFamily
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias
 from maxpost.regression.inference.bread import Bread, Sandwich
+from maxpost.regression.inference.censored import sigma_allowance
 from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
@@ -295,6 +297,9 @@ class Intervals:
         n = self.refits.whole.totals.n
         spent = self.refits.effective_number() - self.refits.whole.basis.coefficients.constants
         spent = max(spent, self._released.sum() + self.refits.whole.intercept * self._released.any())
+        if isinstance(self.refits.whole.family, CensoredFamily) and (sigma := sigma_allowance(self.refits, spent)):
+            pivot = replace(pivot, centre=pivot.centre + sigma.shift)
+            return pivot if self.errors else _widened(pivot, sigma.widening, sigma.df)
         if (bias := constants_bias(self.refits, spent)) is not None:
             pivot = replace(pivot, centre=pivot.centre + bias)
         df = max(n - spent, 1)

@@ -35,10 +35,10 @@ def mean_over_levels(family: RowFamily, eta: Array, variances: Array) -> Array:
     return over_levels(family.mean, eta, variances)
 
 
-def over_levels(function: Callable[[Array], Array], eta: Array, variances: Array) -> Array:
-    """The mean of a smooth function of each row's predictors."""
+def over_levels(function: Callable[[Array], Array], eta: Array, variances: Array, unit: Array | float = 1) -> Array:
+    """The mean of a function of each row's predictors, which is smooth over a change of one `unit`."""
     sd = np.sqrt(variances)
-    nodes, weights = _rule(sd, float(np.clip(sd.max(), 1, _WIDEST)))
+    nodes, weights = _rule(sd, float(np.clip((sd / unit).max(), 1, _WIDEST)))
     values = (function(eta + (sd * node).reshape(eta.shape)) for node in nodes)
     return np.where(sd.any(axis=0), sum(map(np.multiply, weights, values)), function(eta))
 

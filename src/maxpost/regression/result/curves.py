@@ -17,7 +17,10 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
+from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
+from maxpost.laws.tails import first_reaching
+from maxpost.regression.model.averaging import over_levels
 from maxpost.tables.columns import Labels, read_cells
 from maxpost.tables.containers import is_single
 from maxpost.tables.times import Times
@@ -29,6 +32,9 @@ LIMITS = ("estimate", "lower", "upper")
 # Of the way to a limit: the step of the differences that correct its direction.
 _NEAR = 0.01
 _WORKING_COPIES = 3
+_QUARTILE = float(ndtri(0.75))
+# A Weibull law's survival changes this much faster than its quartiles suggest, where it is steepest.
+_STEEPNESS = 1.5
 
 
 class Question(NamedTuple):
@@ -107,8 +113,10 @@ class Curves:
         """About how many numbers it holds for each of a row's predictors."""
         return _WORKING_COPIES * len(self.question.points)
 
-    def __call__(self, eta: Array, doubt: Doubt | None) -> Array:
-        """Shape (1 or 3, points, rows): with a `doubt`, the limits too."""
+    def __call__(self, eta: Array, doubt: Doubt | None, unseen: Array | None = None) -> Array:
+        """Shape (1 or 3, points, rows): with a `doubt`, the limits too. `unseen` are the variances that new levels
+        add to the predictors.
+        """
         count, n_rows = len(self.question.points), eta.shape[-1]
         points, others = self.question.points.repeat(n_rows), np.outer(self.others, np.ones(n_rows))
 
@@ -118,21 +126,61 @@ class Curves:
         def value(at: Array) -> Array:
             return self._value(points, at)
 
-        found = value(parameters(eta))[None]
+        found = value(estimate := parameters(eta))[None]
+        if unseen is not None and len(new := np.flatnonzero(np.tile((unseen > 0).any(axis=0), count))):
+            variances = np.tile(np.vstack([unseen, 0 * others]), count)
+            found[0, new] = self._over_levels(points[new], estimate[:, new], variances[:, new])
         if doubt is not None:
             own = len(doubt.variances)
             variances = np.diag(np.r_[np.zeros(own), self.other_variances])[..., None] + np.zeros(n_rows)
             variances[:own, :own] = doubt.variances
             ellipsoid = np.tile(variances * np.square(doubt.critical), count)
-            ends = np.vstack([found, *(extremes(value, parameters(centre), ellipsoid) for centre in doubt.centres)])
+            along = along_ridge(self.family, value, estimate, ellipsoid)
+            ends = np.vstack([found, *(extremes(along, parameters(centre), ellipsoid) for centre in doubt.centres)])
             found = np.array([found[0], ends.min(axis=0), ends.max(axis=0)])
         return found.reshape(len(found), count, n_rows)
 
     def _value(self, points: Array, at: Array) -> Array:
-        family, eta, dispersion = self.family, at[:-1] if self.family.shape else at[0], np.exp(at[-1])
         if self.question.kind == "survival":
-            return family.survival(points, eta, dispersion)
-        return family.outcome(ndtri(points), eta, dispersion)
+            return self.family.survival(points, *self._apart(at))
+        return self.family.outcome(ndtri(points), *self._apart(at))
+
+    def _apart(self, at: Array) -> tuple[Array, Array]:
+        """The predictors and the dispersion."""
+        return at[:-1] if self.family.shape else at[0], np.exp(at[-1])
+
+    def _over_levels(self, points: Array, at: Array, variances: Array) -> Array:
+        """Of the law that mixes those of all the levels."""
+        quartiles = (self.family.outcome(np.full(len(points), side * _QUARTILE), *self._apart(at)) for side in (-1, 1))
+        lower, upper = map(self.family.link.of_mean, quartiles)
+        noise = np.nan_to_num(np.abs(upper - lower), nan=1, posinf=1) / (2 * _QUARTILE)
+        # A count's quartiles may be one value. Its chances then change over about one unit of the predictor.
+        unit = np.where(noise > 0, noise if self.family.link.scale == "mean" else np.minimum(noise, 1), 1) / _STEEPNESS
+        if self.question.kind == "survival":
+            return over_levels(lambda each: self._value(points, each), at, variances, unit)
+
+        def mixed_cdf(y: Array) -> Array:
+            return over_levels(lambda each: self.family.cdf(y, *self._apart(each)), at, variances, unit)
+
+        return first_reaching(mixed_cdf, points, 1)
+
+
+def along_ridge(
+    family: RowFamily, function: Callable[[Array], Array], estimate: Array, covariance: Array
+) -> Callable[[Array], Array]:
+    """The function, in coordinates in which the likelihood is nearer to a parabola. They agree at the `estimate`.
+
+    Censoring ties the location to sigma along a ridge that is straight in sigma, and not in its logarithm.
+    """
+    if not isinstance(family, CensoredFamily) or not family.has_one_optimum or len(family.predictors) < 2:
+        return function
+    slope = np.nan_to_num(covariance[0, 1] / covariance[1, 1], posinf=0, neginf=0)
+
+    def bent(at: Array) -> Array:
+        growth = at[1] - estimate[1]
+        return function(np.vstack([at[0] + slope * (np.expm1(growth) - growth), at[1:]]))
+
+    return bent
 
 
 def extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array) -> Array:

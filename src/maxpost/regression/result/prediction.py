@@ -24,7 +24,7 @@ from maxpost.regression.model.averaging import mean_over_levels
 from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
-from maxpost.regression.result.curves import Curves, Doubt, extremes
+from maxpost.regression.result.curves import Curves, Doubt, along_ridge, extremes
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 from maxpost.threads import map_threads
@@ -218,7 +218,7 @@ class Predictor:
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
         mean = mean_over_levels(family, eta, np.nan_to_num(unseen[0]))
         if spread is None:
-            return curves(eta, None) if curves else mean[None], doubtful
+            return curves(eta, None, unseen[0]) if curves else mean[None], doubtful
         critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
         of_levels = np.eye(self.layout.n_predictors)[..., None] * unseen[1]
         if spread.group_roots:  # they hold their own allowance, and must not get the coefficients' too
@@ -234,7 +234,7 @@ class Predictor:
                 [eta] if spread.centres is None else [self._predictor(centre, block, rows) for centre in spread.centres]
             )
             if curves:
-                return curves(eta, Doubt(etas, variances, critical)), doubtful
+                return curves(eta, Doubt(etas, variances, critical), unseen[0]), doubtful
             if family.has_classes:
                 around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
             elif family.shape:
@@ -265,7 +265,7 @@ def _mean_limits(family: RowFamily, eta: Array, reach: Array) -> Array:
 
 def _joint_mean_limits(family: RowFamily, eta: Array, ellipsoid: Array) -> Array:
     """The mean may depend on every predictor."""
-    lower, upper = extremes(family.mean, eta, ellipsoid)
+    lower, upper = extremes(along_ridge(family, family.mean, eta, ellipsoid), eta, ellipsoid)
     if family.link.name != "inverse":
         return np.array([lower, upper])
     past_pole = np.where(eta[0] > 0, [upper, upper + np.inf], [lower - np.inf, lower])
