@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array
 from maxpost.distribution.data.observations import Group
 from maxpost.distribution.data.sample import Sample
 from maxpost.distribution.kernels.summed import log_probabilities
 from maxpost.laws import Law
+from maxpost.laws.turnbull import just_below, turnbull
 
-_MOST_ROUNDS, _CONVERGED = 1000, 1e-7
 _COARSE = 64
 
 
@@ -58,51 +58,10 @@ class Empirical(NamedTuple):
 
 def empirical(sample: Sample) -> Empirical:
     """Callers silence NumPy's warnings."""
-    floor, ceiling = _just_below(sample.floor), sample.ceiling
+    floor, ceiling = just_below(sample.floor), sample.ceiling
     window = float(floor.min()), float(ceiling.max())
     if not (sample.censored or floor.ndim or ceiling.ndim):
         values = Group("exact", sample.lower, sample.weights).merged()
         assert values.weights is not None
-        return Empirical(_just_below(values.values), values.values, np.cumsum(values.weights) / sample.n, window)
-    exact = sample.lower == sample.upper
-    lower = np.maximum(np.where(exact, _just_below(sample.lower), sample.lower), floor)
-    upper = np.minimum(sample.upper, ceiling)
-    weights = np.ones(len(exact)) if sample.weights is None else sample.weights
-    floor, ceiling = np.broadcast_to(floor, len(exact)), np.broadcast_to(ceiling, len(exact))
-    # Turnbull's intervals: from a lower end to the next end, where that is an upper one.
-    starts, stops = np.unique(lower), np.unique(upper)
-    if sample.truncated:
-        starts, stops = np.union1d(starts, ceiling), np.union1d(stops, floor)
-    ahead = stops.searchsorted(starts, "right")
-    kept = (ahead < len(stops)) & np.append(ahead[1:] > ahead[:-1], True)
-    left, right = starts[kept], stops[ahead[kept]]
-    first, beyond = left.searchsorted(lower), right.searchsorted(upper, "right")
-    entry, exit_ = left.searchsorted(floor), right.searchsorted(ceiling, "right")
-
-    def spanned(start: IntArray, stop: IntArray, amounts: Array) -> Array:
-        """For each interval, the total amount of the rows that reach from `start` to before `stop`."""
-        changes = np.bincount(start, amounts, len(left) + 1) - np.bincount(stop, amounts, len(left) + 1)
-        return np.cumsum(changes)[:-1]
-
-    ended = beyond - first == 1
-    if (exit_ == len(left)).all() and (ended | (beyond == len(left))).all():
-        at_risk = spanned(entry, first + ended, weights)
-        hazard = np.bincount(first[ended], weights[ended], len(left)) / np.maximum(at_risk, 1e-300)
-        return Empirical(left, right, np.append(1 - np.cumprod(1 - np.minimum(hazard[:-1], 1)), 1), window)
-    cumulative = np.linspace(0, 1, len(left) + 1)
-    for _ in range(_MOST_ROUNDS):
-        claimed = spanned(first, beyond, weights / (cumulative[beyond] - cumulative[first]))
-        exposed = (
-            spanned(entry, exit_, weights / (cumulative[exit_] - cumulative[entry])) if sample.truncated else sample.n
-        )
-        mass = np.nan_to_num(np.diff(cumulative) * claimed / exposed, posinf=0)
-        last, cumulative = cumulative, np.append(0, np.cumsum(np.maximum(mass, 1e-14)))
-        cumulative /= cumulative[-1]
-        if np.abs(cumulative - last).max() < _CONVERGED:
-            break
-    return Empirical(left, right, cumulative[1:], window)
-
-
-def _just_below(values: Array) -> Array:
-    below: Array = np.nextafter(values, -inf)
-    return below
+        return Empirical(just_below(values.values), values.values, np.cumsum(values.weights) / sample.n, window)
+    return Empirical(*turnbull(sample.lower, sample.upper, sample.weights, floor, ceiling), window)

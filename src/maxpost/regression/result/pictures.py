@@ -11,7 +11,9 @@ from scipy.special import ndtri
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.sources import spread_out
+from maxpost.families.censored import CensoredFamily
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.result.censored_pictures import censored_panels
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.records import Curve, Panel, Points
 from maxpost.tables.times import DATE, from_numbers
@@ -39,6 +41,9 @@ def panels(fit: RegressionRecord) -> list[Panel]:
     if fit._refittable is None:
         return []
     solution = fit._refittable.solution
+    if isinstance(solution.problem.family, CensoredFamily):
+        with fit._refittable.watch.reading():
+            return censored_panels(solution.problem, solution.beta)
     problem = solution.problem.sampled(min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(solution.problem.family.predictors)))
     names = problem.encoder.names
     dates = [name for name in names if name in problem.encoder.times and problem.encoder.times[name].kind == "date"]
