@@ -21,6 +21,7 @@ from maxpost.tables.times import Times
 
 # maxpost finds NaN in X during its own first pass, which saves a read of the data.
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32), "ensure_all_finite": False}
+_SIGNED = ("gaussian", "student_t", "ordinal")
 # How the names of such types begin in pandas, Polars and Arrow.
 _MAY_BE_TIMES = re.compile("date|time|duration|period|object", re.IGNORECASE)
 
@@ -62,7 +63,7 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
     def _coefficients(self) -> Array:
         """A row for each set, with the intercept first."""
         values = self.estimate_._predictor.layout.table(np.nan_to_num(self.estimate_._values))
-        return values if self.fit_intercept else np.pad(values, ((0, 0), (1, 0)))
+        return values if self.estimate_._predictor.encoder.intercept else np.pad(values, ((0, 0), (1, 0)))
 
     def _table(self, X: Any) -> Any:
         import pandas as pd
@@ -217,7 +218,7 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(self.family, str) and self.family not in ("gaussian", "student_t")
+        tags.target_tags.positive_only = isinstance(self.family, str) and self.family not in _SIGNED
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -234,8 +235,10 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
+        """The mean response. Ordered classes count as the numbers that they are."""
         rows = self._new_rows(X)
-        return self.estimate_.predict(rows)
+        means = self.estimate_.predict(rows)
+        return means if means.ndim == 1 else means @ np.array(self.estimate_.classes, float)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""

@@ -76,7 +76,7 @@ class RowFamily(ABC):
     response_kind: ClassVar[Literal["number", "binary", "labels", "ordered"]] = "number"
     requirement: ClassVar[str] = ""
     options: ClassVar[tuple[str, ...]] = ()
-    """The arguments of `fit` that state its held parameters. One that has a limit is estimated where it is left out."""
+    """The arguments of `fit` that state its held parameters. Each is estimated where it is left out."""
     row_options: ClassVar[tuple[str, ...]] = ()
     """Which of `event`, `upper`, `entry` and `strata` it takes."""
     least: ClassVar[float] = -np.inf

@@ -1,17 +1,16 @@
 """A family with a dispersion, as a law in which that is a predictor too (Smyth 1989)."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.families.base import Ends, RowFamily, Terms, constant
-from maxpost.families.joint import JointFamily, delegated
+from maxpost.families.base import Ends, LinearPredictor, RowFamily, Terms, constant
+from maxpost.families.joint import JointFamily, delegated, through_links
+from maxpost.families.links import POWER_LINK, Jet
 from maxpost.laws import densities
-
-# Five-point differences over this step in the log dispersion give a slope to ten digits.
-_STEP = 0.005
+from maxpost.laws.tweedie import tweedie_deviance, tweedie_floor
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,10 @@ class Dispersed(JointFamily):
         spread = constant("dispersion" if base.variance_power else "sigma")
         return cls(base.link, (*base.predictors, spread), base, fixed=tuple(base.held.items()))
 
+    def freed(self, name: str) -> "FreePower":
+        start = self.start and (*self.start, float(POWER_LINK.of_mean(np.array(self.held[name]))))
+        return FreePower(self.link, (*self.parameters, LinearPredictor(name, POWER_LINK, ())), self.base, start=start)
+
     def given(self, strength: Array | None, ends: Ends | None = None) -> Self:
         return self if strength is None else replace(self, precision=strength)
 
@@ -40,16 +43,19 @@ class Dispersed(JointFamily):
 
     @property
     def _power(self) -> int:
-        return 1 if self.base.variance_power else 2
+        return 2 if self.scale == "mean" else 1
 
     def _dispersion(self, eta: Array) -> Array:
         return np.exp(self._power * eta[1])
 
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
+        return self._above_floor(y, eta, self._perfect_fit(y, self._dispersion(eta) / self.precision))
+
+    def _above_floor(self, y: Array, eta: Array, perfect_fit: Array) -> Terms:
         loss, slope, _, curvature = self.base.terms(y, eta[0])
         dispersion, power = self._dispersion(eta), self._power
         deviance = (loss - self._least_loss(y)) / dispersion
-        floor, first, second = self._perfect_fit(y, dispersion / self.precision) / self.precision
+        floor, first, second = perfect_fit / self.precision
         slope, cross = slope / dispersion, -power * slope / dispersion
         slopes = np.array([slope, power * (first - deviance)])
         curvatures = np.array([[curvature / dispersion, cross], [cross, power**2 * (second + deviance)]])
@@ -60,7 +66,7 @@ class Dispersed(JointFamily):
 
     def _least_loss(self, y: Array) -> Array | float:
         """The base family's, which it has where the mean is the response."""
-        if not self.base.variance_power:
+        if self.scale == "mean":
             return 0.0
         return np.where(y > 0, self.base.loss(y, self.link.of_mean(y)), 0)
 
@@ -72,15 +78,7 @@ class Dispersed(JointFamily):
             shape = 1 / (dispersion[:1] if dispersion.min() == dispersion.max() else dispersion)
             first, second = densities.gamma_log_peak_derivatives(shape)
             return np.array([-densities.gamma_log_peak(shape), shape * first, -shape * (first + shape * second)])
-        found, rows = np.zeros((3, len(y))), np.flatnonzero(y)
-        y, dispersion = y[rows], dispersion[rows]
-        far_below, below, here, above, far_above = (
-            -self.base.log_probability(y, self.link.of_mean(y), dispersion * np.exp(_STEP * size))
-            for size in range(-2, 3)
-        )
-        found[:2, rows] = here, (8 * (above - below) - (far_above - far_below)) / (12 * _STEP)
-        found[2, rows] = (16 * (above + below) - (far_above + far_below) - 30 * here) / (12 * _STEP**2)
-        return found
+        return tweedie_floor(y, np.log(dispersion), self.base.variance_power)[:3]
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         mean = np.average(y, weights=weights)
@@ -97,3 +95,48 @@ class Dispersed(JointFamily):
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
         return self.base.quantile(score, self.mean(eta), self._dispersion(eta) / self.precision)
+
+
+@dataclass(frozen=True)
+class FreePower(Dispersed):
+    """Tweedie's law, with its power as the last predictor."""
+
+    def with_held(self, **values: float) -> RowFamily:
+        base, fixed = self.base.with_held(**values), tuple(values.items())
+        return Dispersed(self.link, self.parameters[:2], base, self.precision, fixed=fixed, start=self.start[:2])
+
+    def _by_row(self, eta: Array) -> Dispersed:
+        """With each row's power held."""
+        return self._held_at(POWER_LINK.mean(self._parameter(eta, 2)))
+
+    def _held_at(self, power: Any) -> Dispersed:
+        return Dispersed(self.link, self.parameters[:2], replace(self.base, power=power), self.precision)  # type: ignore[call-arg]
+
+    def terms_in_power(self, y: Array, eta: Array, power: Array | float) -> Terms:
+        """With the derivatives in the power itself, and not in its predictor."""
+        inverse, log_mean = np.exp(-eta[1]), self.link.jet(eta[0], "log").value
+        floor = tweedie_floor(y, eta[1] - np.log(self.precision), power)
+        loss, slope, _, among = self._held_at(power)._above_floor(y, eta, floor[:3])
+        _, first, second = tweedie_deviance(y, log_mean, power, 2) * inverse
+        own, mixed, bend = floor[3:] / self.precision
+        curvature = np.empty((3, 3, len(y)))
+        curvature[:2, :2] = among
+        curvature[2] = curvature[:, 2] = -log_mean * slope[0], mixed - first, bend + second
+        return Terms(loss, np.vstack([slope, own + first]), curvature, curvature)
+
+    def _exact_terms(self, y: Array, eta: Array) -> Terms:
+        power, first, second = POWER_LINK.jet(self._parameter(eta, 2), "mean")
+        terms = self.terms_in_power(y, eta, power)
+        return through_links(terms, {2: Jet(power, first, second)})
+
+    def _start(self, y: Array, weights: Array, offset: Array) -> Array:
+        return np.append(super()._start(y, weights, offset), POWER_LINK.of_mean(np.array(self.base.variance_power)))
+
+    def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self._by_row(eta).log_probability(y, eta, dispersion)
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self._by_row(eta).cdf(y, eta, dispersion)
+
+    def outcome_at(self, score: Array, eta: Array) -> Array:
+        return self._by_row(eta).outcome_at(score, eta)

@@ -8,7 +8,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant
-from maxpost.families.links import Scale
+from maxpost.families.links import Jet, Scale
 
 FAR = 40.0
 """On a log or logit scale, this is as good as infinite: the inverse of its exponential is lost in the rounding of 1."""
@@ -17,6 +17,17 @@ FAR = 40.0
 def delegated(name: str) -> Any:
     """For a family that is built on another, its `base`: the attribute of that name is the other's."""
     return property(lambda self: getattr(self.base, name))
+
+
+def through_links(terms: Terms, jets: Mapping[int, Jet]) -> Terms:
+    """In place, from derivatives in the parameters at these places to those in their predictors."""
+    loss, slope, _, curvature = terms
+    for place, (_, first, second) in jets.items():
+        curvature[place] *= first
+        curvature[:, place] *= first
+        curvature[place, place] += slope[place] * second
+        slope[place] *= first
+    return Terms(loss, slope, curvature, curvature)
 
 
 @dataclass(frozen=True)
@@ -160,13 +171,7 @@ class JointFamily(RowFamily):
         if not jets:
             return self._terms_on_scale(y, eta)
         value = np.array([jets[place].value if place in jets else own for place, own in enumerate(eta)])
-        loss, slope, _, curvature = self._terms_on_scale(y, value)
-        for place, (_, first, second) in jets.items():
-            curvature[place] *= first
-            curvature[:, place] *= first
-            curvature[place, place] += slope[place] * second
-            slope[place] *= first
-        return Terms(loss, slope, curvature, curvature)
+        return through_links(self._terms_on_scale(y, value), jets)
 
     def information(self, eta: Array) -> Array:
         """The expected one, in a family that `has_information`."""

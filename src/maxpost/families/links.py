@@ -130,5 +130,14 @@ LINKS = {
 }
 
 
+def _one_to_two(eta: Array) -> Jet:
+    value, first, second = _expit(eta)
+    return Jet(1 + value, first, second)
+
+
+POWER_LINK = Link("shifted_logit", "mean", _one_to_two, lambda power: special.logit(power - 1), to_zero=0)
+"""For Tweedie's power, which lies between 1 and 2."""
+
+
 def _named(name: str) -> Link:
-    return LINKS[name]
+    return POWER_LINK if name == POWER_LINK.name else LINKS[name]

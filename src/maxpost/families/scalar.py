@@ -13,7 +13,10 @@ from maxpost.families.base import RowFamily, Terms
 from maxpost.families.links import Link
 from maxpost.laws import densities
 from maxpost.laws.inverse_gaussian import inverse_gaussian_cdf, inverse_gaussian_logpdf, inverse_gaussian_quantile
-from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
+from maxpost.laws.tweedie import tweedie_cdf, tweedie_logpdf, tweedie_quantile
+
+POWERS = (1.01, 1.99)
+"""Within these a Tweedie power is estimated. At 1 there is no density, and at 2 there are no zeros."""
 
 # A sum of this many events follows the gamma law with its mean and variance.
 _MANY_EVENTS = 1e9
@@ -294,6 +297,17 @@ class Tweedie(Positive):
     def held(self) -> Mapping[str, float]:
         return {"power": self.power}
 
+    def is_at_limit(self, name: str) -> bool:
+        return self.power in POWERS
+
+    @property
+    def limit_note(self) -> str:  # type: ignore[override]
+        other = "'quasipoisson'" if self.power == POWERS[0] else "'gamma'"
+        return (
+            f"The likelihood still rises as the power nears {self.power:.0f}, so it is held at {self.power}. "
+            f"The data say little about it, or family={other} suits them better."
+        )
+
     @property
     def variance_power(self) -> float:
         return self.power
@@ -310,17 +324,20 @@ class Tweedie(Positive):
         return y <= 0
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return tweedie_logpdf(y, self.mean(eta), dispersion, self.power)
+
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         mean = self.mean(eta)
         spread = dispersion * mean ** (self.power - 2)
-        logpdf, few = (
-            densities.gamma_logpdf(y, 1 / spread, 1 / (spread * mean)),
-            ~(spread < 1 / _MANY_EVENTS) | (y == 0),
-        )
-        logpdf[few] = tweedie_logpdf(y[few], mean[few], np.broadcast_to(dispersion, few.shape)[few], self.power)
-        return logpdf
+        found, few = special.gammainc(1 / spread, np.maximum(y, 0) / (spread * mean)), spread > 1 / _MANY_EVENTS
+        found[few] = tweedie_cdf(y[few], *self._among(few, mean, dispersion))
+        return np.asarray(found)
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         spread = dispersion * mean ** (self.power - 2)
         quantiles, few = _gamma_quantile(score, mean, spread), spread > 1 / _MANY_EVENTS
-        quantiles[few] = tweedie_quantile(_probability(score[few]), mean[few], dispersion[few], self.power)
+        quantiles[few] = tweedie_quantile(_probability(score[few]), *self._among(few, mean, dispersion))
         return quantiles
+
+    def _among(self, rows: BoolArray, mean: Array, dispersion: Array | float) -> list[Array]:
+        return [np.broadcast_to(each, rows.shape)[rows] for each in (mean, dispersion, self.power)]

@@ -1,10 +1,10 @@
 """Errors and 95% limits of an estimated dispersion, and of a family's own parameter such as theta or df."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from math import inf, isfinite, nan, sqrt
+from math import inf, isfinite, log, nan, sqrt
 
 import numpy as np
 from scipy.special import chdtri, ndtri, stdtrit
@@ -13,12 +13,16 @@ from maxpost.arrays import Array
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
 from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, hermite
+from maxpost.regression.hyper.power import Profile, terms_at
 from maxpost.regression.inference.keyed import KeyedRows, indicator
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.descent import StalledError
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
+
+GIVEN_POWER = "dispersion at this power"
+"""A row that is not shown: a quantile depends on the dispersion and the power only together."""
 
 _TAIL = 0.025
 # On the scale of the link: with a smaller error the likelihood is a parabola, which a few values near the top show.
@@ -82,6 +86,41 @@ def held_errors(refits: Refits, name: str, is_sandwich: bool) -> dict[str, Auxil
         se = sqrt(seen) / curvature
         allowance = _allowance((se / model_se) ** 2, own_df)
     return {name: _with_limits(refits, name, estimate, se, model_se, allowance)}
+
+
+def power_errors(refits: Refits, found: Mapping[str, Auxiliary], is_sandwich: bool) -> dict[str, Auxiliary]:
+    """From the parabola of its profile likelihood, which at an end of its range still has a slope.
+
+    A dispersion that is `found` has the units of the response to 2 − power, so it takes on much of that doubt.
+    """
+    solution, problem, given = refits.solution, refits.solution.problem, found.get("dispersion")
+    if refits.fitted.is_exact:
+        return {}
+    power, n = problem.family.held["power"], problem.totals.n
+    profile = Profile(power, log(solution.posterior.dispersion))
+    profile = profile.moved(power, problem, solution.beta, is_stated=given is None, near=PROMISED_NATS)
+    se = model_se = profile.curvature**-0.5 if profile.curvature > 0 else nan
+    df = max(n - refits.effective_number(), 1)
+    allowance = _allowance(n / df, df)
+    if is_sandwich and isfinite(se):
+        seen, own_df = _sandwich(solution, partial(_power_scores, profile))
+        se = sqrt(seen) / profile.curvature
+        allowance = max(allowance, _allowance((se / model_se) ** 2, own_df))
+    is_at_limit, rise = problem.family.is_at_limit("power"), allowance * ndtri(_TAIL) ** 2
+    slope = abs(profile.slope) * is_at_limit
+    reach = rise / (slope + np.sqrt(slope**2 + rise * max(profile.curvature, 0)))
+    rows = {"power": Auxiliary(power, nan if is_at_limit else se, max(power - reach, 1.0), min(power + reach, 2.0))}
+    if given is None or not isfinite(given.se):
+        return rows
+    own = np.abs(np.log(np.array([given.lower, given.upper]) / given.estimate))
+    lower, upper = given.estimate * np.exp([-1, 1] * np.hypot(own, profile.drift * min(reach, 1)))
+    wider = Auxiliary(given.estimate, float(np.hypot(given.se, given.estimate * profile.drift * se)), lower, upper)
+    return rows | {"dispersion": wider, GIVEN_POWER: given}
+
+
+def _power_scores(profile: Profile, beta: Array, batch: Batch) -> Array:
+    slope = terms_at(beta, profile.log_dispersion, profile.power, batch).slope
+    return np.asarray((slope[2] + profile.drift * slope[1]) / batch.responses.dispersions(1))
 
 
 def freed_errors(refits: Refits, name: str, se: float, model_se: float) -> dict[str, Auxiliary]:
@@ -149,7 +188,8 @@ def _profile(
                 posterior = replace(solution.posterior, problem=held, penalty=penalty, rank_checked=True)
                 refit = solve(posterior, held.basis.from_user(start), certify=False)
                 at_value = partial(derivatives_at, freed, refit.beta, np.array([value]))
-                found[value] = np.r_[refit.value, refit.problem.batches.total(at_value)[0][1:, 0]]
+                found[value] = refit.problem.batches.total(at_value)[0][:, 0]
+                found[value][0] += refit.value - refit.loss
                 start, rises = refit.values, adjusted(*np.array(list(found.values())).T[::3])
                 if not rises[-1] - rises.min() <= 1:
                     break

@@ -38,7 +38,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         and [label if isinstance(label, str | int | float) else str(label) for label in fit.classes],
         "dispersion": float(fit.dispersion),
         **{name: predictor.family.held.get(name) for name in _HELD},
-        "auxiliary": {name: row._asdict() for name, row in fit._auxiliary_rows().items()},
+        "auxiliary": {name: row._asdict() for name, row in {**fit._auxiliary_rows(), **fit._auxiliary()}.items()},
         "smooths": {name: row._asdict() for name, row in fit._smooths().items()},
         "user_family": base.signature if isinstance(base, UserFamily) else None,
         "rows": fit.rows,
