@@ -176,7 +176,7 @@ class EstimateRecord:
         import pandas as pd
 
         steps, scale = self._steps(n, generator_for(n, seed)), self._unbounded()
-        draws = self._values + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
+        draws = self._estimates + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
         return pd.DataFrame(draws[:, self._shown_places], columns=list(self.names[: self._shown]))
 
     # Each kind of estimate fills in the methods down to `_restored`.

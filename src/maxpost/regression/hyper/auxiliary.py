@@ -25,6 +25,7 @@ from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, solve_again
 from maxpost.regression.solve.joint import joint_start
+from maxpost.regression.solve.limits import short_of, singles_out_zeros, with_remark
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, lower_of, small_sample
@@ -70,25 +71,41 @@ def optimum_with_constant(posterior: Posterior, name: str, *, exact: bool) -> So
     """
     problem, parameter = posterior.problem, _Parameter(name, posterior.problem, certify=True)
     freed = replace(posterior, problem=parameter.freed(problem).started(), penalty=posterior.penalty.padded(1))
-    start, to_user = joint_start(freed), freed.problem.basis.to_user
-    if (sample := small_sample(problem)) is not problem:
-        at_limit = sample.likelihood.sums(joint_start(posterior)).loss
-        if at_limit - small_sample(freed.problem).likelihood.sums(start).loss > _CLEAR_GAIN:
-            return find_optimum(freed, exact=exact, start=to_user(start))
-    limit = find_optimum(posterior, exact=exact)
-    starts, failure = [to_user(start)], None
+    start = freed.problem.basis.to_user(beta := joint_start(freed))
+    sample = small_sample(problem)
+    share = sample.totals.weight / problem.totals.weight or 1
+    rough = joint_start(replace(posterior, problem=sample, dispersion=share), beta[:-1])
+    losses = small_sample(freed.problem).likelihood.sums
+    if losses(parameter.all_but_limit(rough)).loss - losses(beta).loss > _CLEAR_GAIN:
+        return find_optimum(freed, exact=exact, start=start)
+    try:
+        limit = find_optimum(posterior, exact=exact)
+    except (NoEstimateError, ConvergenceError):
+        with suppress(NoEstimateError, ConvergenceError):
+            return find_optimum(freed, exact=exact, start=start)
+        raise
+    starts, failure = [start], None
     if (value := parameter.best_trial(limit)) is not None:
-        starts.append(np.append(limit.values, value))
-    gains = [limit.value - freed.at(freed.problem.basis.from_user(each), None).value for each in starts]
-    for place in np.argsort(np.negative(gains)):
+        starts.extend(np.append(limit.values, each) for each in parameter.onwards(value))
+    # The held family's loss may lack other constants than the freed one's.
+    at_limit, *others = (
+        freed.at(freed.problem.basis.from_user(each), None).value
+        for each in (parameter.all_but_limit(limit.values), *starts)
+    )
+    gains = at_limit - np.array(others)
+    for place in sorted({0, 1 + int(gains[1:].argmax())} if value is not None else {0}, key=lambda at: -gains[at]):
         try:
             if gains[place] > _NO_GAIN:
-                return find_optimum(freed, exact=exact, start=starts[place])
+                if (found := find_optimum(freed, exact=exact, start=starts[place])).value < at_limit + PROMISED_NATS:
+                    return found
+                limit = with_remark(limit, found.problem.remark)
         except (NoEstimateError, ConvergenceError) as error:
             failure = failure or error
     # A scale that collapses has no optimum to offer, and a gain that is next to nothing cannot be told from a runaway.
-    if failure is not None and value is not None and gains[-1] > PROMISED_NATS:
+    if failure is not None and value is not None and gains[1:].max() > PROMISED_NATS:
         raise failure
+    if isinstance(failure, NoEstimateError) and singles_out_zeros(problem, failure) and gains.max() > PROMISED_NATS:
+        return short_of(failure, limit, gains.max())
     return limit
 
 
@@ -116,6 +133,14 @@ class _Parameter:
 
     def value(self, solution: Solution) -> float:
         return float(self._link.of_mean(np.array(solution.problem.family.held[self._name])))
+
+    def all_but_limit(self, beta: Array) -> Array:
+        """With the parameter appended, at its last trial value."""
+        return np.append(beta, self._trials[-1])
+
+    def onwards(self, value: float) -> Array:
+        """That value, and some nearer to the limit: the cubic between two trials can overshoot a small gain."""
+        return np.asarray(value + np.sign(self._trials[-1] - value) * np.array([0, 1, 3]))
 
     def at_limit(self, solution: Solution) -> Solution:
         if solution.problem.family.is_at_limit(self._name):

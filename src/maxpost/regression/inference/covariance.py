@@ -103,7 +103,7 @@ class Errors:
         """The coefficients whose sandwich is 0 by construction."""
         if self.sandwich is None or self.is_exact:
             return np.zeros(len(self.solution.values), bool)
-        return self.sandwich.vanishing & ~self._undefined
+        return self.solution.problem.basis.with_ends(self.sandwich.vanishing & ~self._undefined, False)
 
     @property
     def spares_the_slopes(self) -> bool:
@@ -123,6 +123,8 @@ class Errors:
             unidentified[in_use] = self.solution.iterate.unidentified(~undefined[basis.places])
             root = centred(root, basis.coefficients, unidentified)
         found = Covariance.of(root, undefined)
+        if basis.endless:  # their rows of the root stay, since the sums of some are finite
+            found = replace(found, se=basis.with_ends(found.se, np.nan))
         if undefined.any() or self.solution.posterior.penalty.has_kinks:  # which may leave a range of optima
             found = replace(found, se=np.where(inverse.sd + found.se > 0, found.se, np.nan))
         if inverse.solved is None:

@@ -128,7 +128,7 @@ class Refits(Refittable):
         except Error:
             return nothing
         solution = flat.solution
-        values = solution.values.copy()
+        values = solution.problem.basis.with_ends(solution.values.copy())
         se = Errors(solution, informed_iterate(solution)).model.se * (np.nan if flat.is_exact else 1)
         # A coefficient that the data can trade against an aliased one has no estimate of its own.
         basis, vectors = solution.problem.basis, solution.problem.null_vectors

@@ -1,5 +1,6 @@
 """The coordinates in which a fit is solved, and the linear map from them to the user's coefficients."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -35,6 +36,8 @@ class Basis:
         aliased: Columns that depend exactly on earlier ones, and keep the coefficient 0.
         sum_to_zero: Columns whose softmax coefficients, one for every class, are made to sum to 0.
         columns: The only columns in use, or None for all.
+        frozen: The places of coordinates that keep values which are as good as infinite.
+        endless: By place, the user's coefficients that go with them: ±infinity, or NaN where any value would do.
     """
 
     coefficients: Coefficients
@@ -45,6 +48,8 @@ class Basis:
     aliased: IntArray = field(default_factory=lambda: _NONE)
     sum_to_zero: IntArray = field(default_factory=lambda: _NONE)
     columns: IntArray | None = None
+    frozen: IntArray = field(default_factory=lambda: _NONE)
+    endless: Mapping[int, float] = field(default_factory=dict)
 
     @classmethod
     def centred(cls, centre: Array, spread: Array | None, coefficients: Coefficients) -> Self:
@@ -76,16 +81,23 @@ class Basis:
     @cached_property
     def free(self) -> BoolArray | None:
         """Which coordinates the solver may move; None for all."""
-        if not len(self.unestimated) and not len(self.sum_to_zero):
+        if not len(self.unestimated) and not len(self.sum_to_zero) and not len(self.frozen):
             return None
         free = np.ones(self.coefficients.size, bool)
-        free[self.unestimated] = free[self.sum_to_zero] = False
+        free[self.unestimated] = free[self.sum_to_zero] = free[self.frozen] = False
         return free[self.places]
 
     @cached_property
     def unestimated(self) -> IntArray:
         """The user's coefficients that stay 0: those of the aliased columns, and an intercept beside cuts."""
         return self.coefficients.places(np.r_[0, self.aliased] if self.coefficients.has_cuts else self.aliased)
+
+    def with_ends(self, values: Array, fill: float | None = None) -> Array:
+        """The user's coefficients with their limits, or `fill`, in the place of finite stand-ins."""
+        if self.endless:
+            values = values.copy()
+            values[list(self.endless)] = list(self.endless.values()) if fill is None else fill
+        return values
 
     @property
     def n_free(self) -> int:

@@ -52,6 +52,7 @@ class Problem:
         softening: The share by which each response is moved towards the mean response.
         by_root: Whether dense curvatures are held as roots, since a Gram matrix proved too coarse.
         kind: The curvature to use, where the cheapest could not be solved with a bounded error.
+        remark: What a reader must know of how the optimum was chosen among others.
     """
 
     source: Source
@@ -65,6 +66,7 @@ class Problem:
     softening: float = 0.0
     by_root: bool = False
     kind: Kind | None = None
+    remark: str = ""
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, family: RowFamily) -> Self:

@@ -81,7 +81,8 @@ def assemble(
         def pivot_of() -> Pivot:
             noise = errors.kind, sandwich, residual_df, lambda: measures().dispersion
             every_name = coefficient_names(problem.encoder, problem.family)
-            return Intervals(refits, every_name, values, reported(), *noise, earlier).pivot()
+            found = Intervals(refits, every_name, values, reported(), *noise, earlier).pivot()
+            return replace(found, scale=problem.basis.with_ends(found.scale, np.nan))
 
         otherwise = Pivot.without_limits(values, "they need the data as they were")
         pivot = _lazy(refits, pivot_of, columns=refits.informed is None, otherwise=otherwise)
@@ -107,6 +108,7 @@ def assemble(
         cov_kind=request.cov_kind,
         clusters=ways[0] if len(ways := sandwich.clusters if sandwich else ()) == 1 else ways or None,
         _values=values,
+        _endless=problem.basis.with_ends(np.zeros(len(values))) if problem.basis.endless else None,
         _latent=latent,
         _covariance=covariance,
         _model_covariance=model_covariance,
@@ -145,6 +147,7 @@ def _lazy(
 def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]:
     fitted, responses = refits.fitted, refits.watch.responses
     noise_parameters = _estimates_dispersion(fitted) + len(fitted.noise.estimated)
+    noise_parameters += len(fitted.solution.problem.basis.frozen)  # a limit was estimated too
     return {
         "_loglik": Lazy(lambda: measures().loglik),
         "_cross_entropy": Lazy(lambda: measures().cross_entropy),

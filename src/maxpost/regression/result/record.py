@@ -89,7 +89,7 @@ class RegressionRecord(Estimate):
         predictors = self._predictor.family.predictors
         for place, each in enumerate(predictors, -len(predictors)):
             if each.name == name and each.columns == ():
-                return float(each.link.mean(self._values[place]))
+                return float(each.link.mean(self._estimates[place]))
         return self._predictor.family.held.get(name)
 
     @property
@@ -146,7 +146,7 @@ class RegressionRecord(Estimate):
     def _auxiliary_rows(self) -> dict[str, Auxiliary]:
         rows, predictors = {}, self._predictor.family.predictors
         for place in range(self._shown - len(self.names), 0):
-            (name, link, _), value = predictors[place], self._values[[place]]
+            (name, link, _), value = predictors[place], self._estimates[[place]]
             rows[name] = Auxiliary(float(link.mean(value)[0]))
             if self._covariance is not None:
                 se = self._covariance().se[place] * abs(link.jet(value, "mean").first[0])

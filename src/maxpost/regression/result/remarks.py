@@ -5,6 +5,7 @@ import numpy as np
 from maxpost.arrays import IntArray
 from maxpost.errors import listed, warn
 from maxpost.regression.checks.collinearity import describe_aliasing
+from maxpost.regression.checks.runaways import limit_notes
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.inference.covariance import NO_LEVERAGES, Errors
@@ -36,6 +37,7 @@ def _warnings(fitted: Fitted, errors: Errors | None) -> list[str]:
         )
     if any(map(problem.family.is_at_limit, fitted.noise.estimated)):
         messages.append(problem.family.limit_note)
+    messages += limit_notes(problem)
     if errors is None or errors.kind == "model" or errors.is_singular:
         return messages
     if errors.sandwich is None:

@@ -19,6 +19,7 @@ from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
 from maxpost.families.zeros import without_zeros
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.checks.runaways import collapsed_share, column_sizes
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.names import coefficient_names
@@ -26,6 +27,7 @@ from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.censored import check_censored_optimum, diagnose_censored
 from maxpost.regression.solve.descent import SLOWEST_RATE, walk
+from maxpost.regression.solve.limits import DROWNED
 from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, lower_of, prior_start
@@ -42,10 +44,6 @@ _WIDENING = 1.5
 _LEAST_STRETCH, _CLEAR_RISE = 8, 100
 # Of that rise, a true optimum shows more than this share.
 _LEAST_SHOWN = 0.05
-# In standard errors. Predictors whose rounding is this large were stopped by nothing else.
-_DROWNED = 0.1
-# A row whose density has grown by this many nats lies on the fit: its scale has fallen by a factor of 100,000.
-_COLLAPSED_NATS = 12.0
 
 
 class _End(NamedTuple):
@@ -56,8 +54,12 @@ class _End(NamedTuple):
     beta: Array
 
 
-def joint_start(posterior: Posterior) -> Array:
-    """The best end of rough descents from each start, on a sample if the rows are many."""
+def joint_start(posterior: Posterior, near: Array | None = None) -> Array:
+    return next(joint_ends(posterior, near))
+
+
+def joint_ends(posterior: Posterior, near: Array | None = None) -> Iterator[Array]:
+    """Of rough descents from each start, or from `near` alone, on a sample if the rows are many. The best is first."""
     problem, penalty, family = posterior.problem, posterior.penalty, posterior.problem.family
     assert isinstance(family, JointFamily)
     sample = problem.sampled(problem.strategy.sample_size or problem.source.n_rows)
@@ -71,11 +73,9 @@ def joint_start(posterior: Posterior) -> Array:
         routes.append([(_cautious(exact, ignores_entry=True), _CAUTIOUS_GAP * unit), *stages])
     # A prior can hold the coefficients in a mode of their own, with a wide scale to make up for it.
     is_single = family.has_one_optimum and penalty.is_flat
-    starts = list(islice(_starts(problem, family, penalty), 1 if is_single else None))
-    best = min((_descended(route, beta, form) for beta in starts for route in routes), key=lambda end: end[:2])
-    if sample is problem:
-        return best.beta
-    return _on_all_rows(replace(posterior, rank_checked=True), best, starts[0])
+    starts = list(islice(_starts(problem, family, penalty), 1 if is_single else None)) if near is None else [near]
+    for end in sorted((_descended(route, beta, form) for beta in starts for route in routes), key=lambda end: end[:2]):
+        yield end.beta if sample is problem else _on_all_rows(replace(posterior, rank_checked=True), end, starts[0])
 
 
 def _cautious(posterior: Posterior, **changes: Any) -> Posterior:
@@ -93,7 +93,7 @@ def _descended(stages: list[tuple[Posterior, float]], beta: Array, form: Form) -
     for objective, gap in stages:
         try:
             found = walk(objective, beta, form, tolerance=gap, max_steps=_MOST_CAUTIOUS_STEPS)
-            value, is_lost = found.iterate.value, found.iterate.rounding > _DROWNED
+            value, is_lost = found.iterate.value, found.iterate.rounding > DROWNED
             # Only steps that are nearly Newton's are taken unseen. The other descents' last pass is used again.
             beta = found.beta if _has_one_optimum(objective) else found.iterate.beta
         except StalledError as stalled:
@@ -187,7 +187,7 @@ def check_joint_optimum(solution: Solution) -> None:
     if not isinstance(problem.family, CensoredFamily):
         y, _, eta = problem.few_rows(solution.beta)
         problem.family.verify(y, eta)
-    if iterate.rounding > _DROWNED:
+    if iterate.rounding > DROWNED:
         diagnose_censored(solution.posterior, iterate.beta)
         raise _collapse(problem, _collapsed_share(solution.posterior, solution.beta))
     is_sure = isinstance(problem.family, CensoredFamily) and check_censored_optimum(solution)
@@ -204,8 +204,7 @@ def check_joint_optimum(solution: Solution) -> None:
 def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
     family, encoder = problem.family, problem.encoder
     layout, names = problem.basis.coefficients, coefficient_names(encoder, family)
-    sizes = np.sqrt(layout.spread(problem.only(None).column_squares / problem.totals.weight, 1))
-    moves = np.abs(problem.basis.to_user(direction)) * sizes
+    moves = np.abs(problem.basis.to_user(direction)) * column_sizes(problem)
     moved = np.flatnonzero(moves > moves.max() / 100)
     priors = "prior='jeffreys' or prior='auto'" if family.has_information else "prior='auto'"
     remedy = f"Pass a prior, such as {priors}; or drop the term, or merge its rare levels."
@@ -225,16 +224,7 @@ def _runaway(problem: Problem, direction: Array) -> NoEstimateError:
 
 
 def _collapsed_share(posterior: Posterior, beta: Array) -> float:
-    """Of the rows, those whose density has grown beyond all reason since the start."""
-    problem = posterior.problem
-    start = baseline_start(problem, posterior.penalty)
-    return float(problem.batches.total(partial(_collapsed_rows, start, beta))[0] / problem.totals.n)
-
-
-@np.errstate(all="ignore")
-def _collapsed_rows(start: Array, beta: Array, batch: Batch) -> tuple[Array]:
-    gains = (batch.terms(start).loss - batch.terms(beta).loss) / batch.responses.dispersions(1)
-    return (batch.responses.count(1.0 * (gains > _COLLAPSED_NATS)),)
+    return collapsed_share(posterior.problem, baseline_start(posterior.problem, posterior.penalty), beta)
 
 
 def _collapse(problem: Problem, share: float) -> NoEstimateError:

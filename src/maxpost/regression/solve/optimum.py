@@ -21,11 +21,13 @@ from maxpost.regression.checks.existence import (
     check_separation,
     check_step,
 )
+from maxpost.regression.checks.runaways import check_some_above_zero
 from maxpost.regression.model.names import coefficient_names, search_non_finite
 from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.backfitting import backfitted
 from maxpost.regression.solve.descent import solve, walk
-from maxpost.regression.solve.joint import check_joint_optimum, joint_diagnosis, joint_start
+from maxpost.regression.solve.joint import check_joint_optimum, joint_diagnosis, joint_ends, joint_start
+from maxpost.regression.solve.limits import limit_from, settled, short_of, singles_out_zeros, thawed
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, prior_start, sample_start
@@ -45,6 +47,7 @@ def find_optimum(
     """
     check_response(posterior)
     check_censoring(posterior)
+    check_some_above_zero(posterior)
     try:
         check_levels(posterior)
         solution = _full_rank_optimum(posterior, exact, certify, start)
@@ -90,6 +93,7 @@ def lowest_point(posterior: Posterior, *, exact: bool = False, certify: bool = T
 
 
 def _full_rank_optimum(posterior: Posterior, exact: bool, certify: bool, start: Array | None = None) -> Solution:
+    posterior = thawed(posterior)
     problem, penalty = posterior.problem, posterior.penalty
     kind = problem.strategy.form(penalty).kind
     if not penalty.has_kinks and kind != "product":
@@ -133,8 +137,18 @@ def _best_of_starts(posterior: Posterior, exact: bool, certify: bool, start: Arr
         best = better(best, found)
     if best is None:
         assert failure is not None
-        raise failure
-    return improved(best) if posterior.penalty.is_nonquadratic else best
+        return _in_spite_of(failure, replace(posterior, rank_checked=True), exact, certify)
+    return settled(improved(best)) if posterior.penalty.is_nonquadratic else best
+
+
+def _in_spite_of(failure: Error, posterior: Posterior, exact: bool, certify: bool) -> Solution:
+    """Where the best descent of a zero part ran away, another may end at a sound optimum."""
+    if isinstance(failure, SeparationError) and singles_out_zeros(posterior.problem, failure):
+        for beta in joint_ends(posterior):
+            with suppress(ConvergenceError, NoEstimateError):
+                found = _descended(posterior, beta, exact, certify)
+                return short_of(failure, found, found.value - failure.iterate.value)
+    raise failure
 
 
 def _starts(posterior: Posterior, start: Array | None) -> Iterator[Array]:
@@ -153,13 +167,16 @@ def _starts(posterior: Posterior, start: Array | None) -> Iterator[Array]:
 
 def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) -> Solution:
     try:
-        return solve(posterior, beta, exact=exact, certify=certify)
+        return settled(solve(posterior, beta, exact=exact, certify=certify))
     except StalledError as stalled:
         problem = posterior.problem
         search_non_finite(problem.source, problem.encoder)
         form = problem.strategy.exact_form(posterior.penalty) if posterior.penalty.information_power else None
         if not posterior.rank_checked and isfinite(posterior.at(beta, form).value):
             raise CollinearityError from None
+        if problem.encoder.submodels and stalled.x is not None and len(stalled.x) == len(beta):
+            with suppress(StalledError):
+                return limit_from(posterior, stalled.x)
         if not (problem.family.is_convex or problem.family.has_full_curvature) and problem.family.scale != "mean":
             return _from_inside(posterior, beta, stalled)
         raise _diagnosis(posterior, stalled) from None
