@@ -7,19 +7,29 @@ from own_families import CONSTANTS
 from scipy import stats
 
 from maxpost.families import FAMILIES, UserFamily
+from maxpost.families.dispersed import Dispersed
 from maxpost.families.links import LINKS
-from maxpost.laws.tweedie import tweedie_logpdf, tweedie_quantile
+from maxpost.families.zeros import Hurdle, ZeroInflated, has_zeros
+from maxpost.laws.tweedie import tweedie_floor, tweedie_logpdf, tweedie_quantile
 
-PARAMETERS = {"negative_binomial": [(2.5,)], "tweedie": [(1.3,)], "softmax": [(3, True), (3, False)]}
+STATED = {"theta": 2.5, "power": 1.3, "df": 5.0}
+LABELS = {"softmax": "abc", "ordinal": "abcd"}
 BUILT_IN = [
-    kind(LINKS[link], *parameters)
+    kind.stated(LINKS[link], "y", LABELS.get(name, ()), STATED)
     for name, kind in FAMILIES.items()
+    if "strata" not in kind.row_options or name == "binomial"  # Cox's likelihood is no sum over rows
     for link in kind.links[: 1 if name == "softmax" else None]
-    for parameters in PARAMETERS.get(name, [()])
 ]
+FIRST = {family.name: family for family in reversed(BUILT_IN)}
+BUILT_IN += [FIRST["softmax"].with_every_class()]
 FREED = [family.freed(name) for family in BUILT_IN for name in family.limits]
-EVERY = [*BUILT_IN, *FREED, *(family.with_columns(theta=None) for family in FREED[:1])]
+FREE_THETA = FIRST["negative_binomial"].freed("theta")
+DISPERSED = [Dispersed.around(FIRST[name]) for name in ("gaussian", "gamma", "inverse_gaussian", "tweedie")]
+EVERY = [*BUILT_IN, *FREED, FREE_THETA.with_columns(theta=None), *DISPERSED, DISPERSED[-1].freed("power")]
+EVERY += [family.with_information() for family in EVERY if family.has_information and family.shape]
+EVERY = [*dict.fromkeys(EVERY), ZeroInflated.around(FREE_THETA), Hurdle.around(FREE_THETA), Hurdle.around(DISPERSED[1])]
 EVERY += [UserFamily.of(kind()) for kind in CONSTANTS]
+CONSTANT_VALUES = {"phi": 2.5, "df": 2.5, "dispersion": -0.5, "power": -0.5}
 STEP = 1e-5
 
 
@@ -35,6 +45,9 @@ def rows_for(family):
     eta, way = rng.normal(size=(2, *family.shape, 6))
     if family.has_classes:
         return rng.dirichlet([1, 1, 1], 6).T, eta, way
+    if family.has_cuts:
+        eta[1:], way[1:] = np.array([[-1], [0.2], [0.5]]), way[1:, :1]
+        return np.arange(6.0) % 4, eta, way
     y = (
         np.array([0.2, 0.99, 0.4, 0.1, 0.7, 0.9])
         if family.link.scale == "logit" or family.has_trials
@@ -42,7 +55,7 @@ def rows_for(family):
     )
     np.atleast_2d(eta)[0] = family.link.of_mean(rng.uniform(0.3, 0.7, 6))
     for place, predictor in enumerate(family.predictors[1:], 1):
-        eta[place] = 2.5 if predictor.name in ("phi", "df") else 0.7
+        eta[place] = -1.2 if family.row_options else CONSTANT_VALUES.get(predictor.name, 0.7)
         way[place] = way[place, 0] if predictor.columns == () else way[place]
     return y, eta, way
 
@@ -59,7 +72,7 @@ def along(function, eta, way):
 @over(EVERY)
 def test_derivatives_are_those_of_the_loss(family):
     y, eta, way = rows_for(family)
-    here, dispersion = family.terms(y, eta), 1 if family.has_full_curvature else 0.5
+    here, dispersion = family.terms(y, eta), 1 if family.has_full_curvature or family.has_cuts else 0.5
     slope = np.atleast_2d(here.slope * way).sum(axis=0)
     np.testing.assert_allclose(along(lambda eta: family.terms(y, eta).loss, eta, way), slope, rtol=1e-6)
     np.testing.assert_allclose(
@@ -76,8 +89,8 @@ def outcomes(family):
     """Responses, and the weight of each in a sum or an integral over all that the law can give."""
     if family.has_classes:
         return np.eye(3), np.ones(3)
-    if np.all(family.is_discrete(np.ones(1))):
-        y = np.arange(2.0 if family.has_trials else 150)
+    if np.all(family.is_discrete(np.ones(1))) or not family.has_likelihood:
+        y = np.arange(2.0 if family.has_trials else 4.0 if family.has_cuts else 150)
         return y, np.ones(len(y))
     # The trapezoid rule converges geometrically on a scale that runs over the whole line.
     t, step = np.linspace(-40, 40, 8001, retstep=True)
@@ -86,13 +99,13 @@ def outcomes(family):
         return 1 / (1 + np.exp(-t)), step / (4 * np.cosh(t / 2) ** 2)
     if family.scale == "mean" and family.name != "Weibull":
         return np.sinh(t / 4), step * np.cosh(t / 4) / 4
-    y = np.exp(t[t < 4])
-    return (np.r_[0, y], np.r_[1, step * y]) if family.name == "tweedie" else (y, step * y)
+    y = np.exp(t[t < (12 if family.name == "loglogistic" else 5)])
+    return (np.r_[0, y], np.r_[1, step * y]) if has_zeros(family) else (y, step * y)
 
 
 @over(EVERY)
 def test_probabilities_sum_to_one_and_scores_have_the_information_as_their_variance(family):
-    (y, weights), dispersion = outcomes(family), 0.5 if family.has_dispersion else 1
+    (y, weights), dispersion = outcomes(family), 0.5 if family.has_dispersion and family.has_likelihood else 1
     eta = np.repeat(rows_for(family)[1][..., :1], y.shape[-1], axis=-1)
     with np.errstate(all="ignore"):
         chances, terms = weights * np.exp(family.log_probability(y, eta, dispersion)), family.terms(y, eta)
@@ -105,8 +118,24 @@ def test_probabilities_sum_to_one_and_scores_have_the_information_as_their_varia
         # A curvature from differences is good to about 1e-6 in rows as far out as these.
         tolerance = 1e-5 if isinstance(family, UserFamily) else 1e-9
         np.testing.assert_allclose(scores * chances @ scores.T, information, rtol=tolerance, atol=tolerance / 10)
-    if family.name != "Weibull":  # whose first parameter is not its mean
+    if family.has_quantiles and not isinstance(family, UserFamily):
+        check_cdf(family, y[seen], eta[..., seen], chances, dispersion)
+    if family.has_cuts:
+        np.testing.assert_allclose(chances, family.mean(eta)[:, 0])
+    elif family.name != "Weibull":  # whose first parameter is not its mean
         np.testing.assert_allclose(y[..., seen] @ chances, family.mean(eta)[..., 0], rtol=1e-8)
+
+
+@np.errstate(all="ignore")
+def check_cdf(family, y, eta, chances, dispersion):
+    """At the two quartiles. On a grid, a density's own cell counts half."""
+    below = np.cumsum(chances)
+    rows = below.searchsorted([0.25, 0.75])
+    is_discrete = family.is_discrete(y[rows])
+    found = family.cdf(y[rows], eta[..., rows], dispersion)
+    np.testing.assert_allclose(found, below[rows] - np.where(is_discrete, 0, chances[rows] / 2), atol=1e-4)
+    outcomes = family.outcome(stats.norm.ppf(found - 1e-7), eta[..., rows], dispersion)
+    np.testing.assert_allclose(outcomes, y[rows], atol=1e-5)
 
 
 @over(EVERY)
@@ -116,7 +145,7 @@ def test_the_slopes_of_the_curvatures(family):
     roots = np.random.default_rng(1).normal(size=(count, count, 6))
     variances = np.einsum("kjn,ljn->kln", roots, roots)
     slopes = {"observed": family.curvature_slope(y, eta, variances)}
-    if not family.has_full_curvature:
+    if getattr(family, "is_informed", True):
         slopes["expected"] = family.information_slope(eta, variances)
     # Differences of differences of differences keep three digits, and need a longer step.
     is_derived = isinstance(family, UserFamily) and not family.writes("derivatives")
@@ -129,7 +158,7 @@ def test_the_slopes_of_the_curvatures(family):
         np.testing.assert_allclose(along(trace, eta, way), np.atleast_2d(slope * way).sum(axis=0), rtol=rtol, atol=1e-8)
 
 
-@over(BUILT_IN)
+@over([family for family in BUILT_IN if family.has_classes or not family.shape])
 def test_leverage_is_a_trace(family):
     y, eta, way = rows_for(family)
     expected = family.terms(y, eta).expected
@@ -149,7 +178,7 @@ def test_theta_as_a_predictor_keeps_its_digits(y, eta, log_theta, exposure):
         return ((count + theta) * mpmath.log1p(odds) - count * mpmath.log(odds) - arrangements) / exposure
 
     with np.errstate(all="ignore"):
-        family = FREED[0].given(np.array([exposure], float))
+        family = FREE_THETA.given(np.array([exposure], float))
         found, base = (
             family.terms(np.array([y], float), np.array(at, float)[:, None]) for at in ((eta, log_theta), (0, 0))
         )
@@ -174,6 +203,24 @@ def test_binomial_tails(link, eta):
     with mpmath.workdps(250):
         np.testing.assert_allclose(terms.loss, [-float(log(eta)) for log in logs], rtol=1e-9, atol=1e-240)
         np.testing.assert_allclose(terms.slope, [-float(mpmath.diff(log, eta)) for log in logs], rtol=1e-9, atol=1e-240)
+
+
+@pytest.mark.parametrize("ends", [(-40, -41), (36, 35), (1e-7, 0), (30, -30), (3, 2.9)])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_an_ordered_class_keeps_its_digits_in_the_tails_and_between_close_cuts(link, ends):
+    above = {"logit": lambda x: 1 / (1 + mpmath.exp(x)), "probit": lambda x: mpmath.ncdf(-x)}
+    above = above.get(link, lambda x: mpmath.exp(-mpmath.exp(x)))
+    family, eta = FAMILIES["ordinal"].stated(LINKS[link], "y", "abc", {}), np.array([[0.0], [ends[1]], [ends[0]]])
+    with np.errstate(all="ignore"), mpmath.workdps(400):
+        expected = float(-mpmath.log(above(mpmath.mpf(ends[1])) - above(mpmath.mpf(ends[0]))))
+        assert family.terms(np.ones(1), eta).loss[0] == pytest.approx(expected, rel=1e-8, abs=1e-15)
+
+
+@pytest.mark.parametrize("power", [1.05, 1.5, 1.95])
+def test_tweedies_series_meets_the_saddlepoint(power):
+    wide, narrow = tweedie_floor(np.ones(2), np.log(2e-3) + np.array([1e-12, -1e-12]), power).T
+    np.testing.assert_allclose(wide[:2], narrow[:2], rtol=0, atol=1e-8)
+    np.testing.assert_allclose(wide[2:], narrow[2:], rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("power", [1.1, 1.5, 1.9])

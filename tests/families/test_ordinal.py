@@ -60,7 +60,7 @@ def test_the_optimum_and_its_curvature_are_those_of_the_cumulative_law(table, li
 
 def test_two_classes_are_the_binomial_model(table):
     two = table.assign(y=table.code > 1)
-    for prior in (None, "jeffreys", mp.Laplace(0, 0.3)):
+    for prior in (None, "jeffreys", mp.Laplace(0, 0.7)):
         fit, same = (
             mp.fit("y ~ x + g", two, family=each, prior=prior, cov="robust") for each in ("ordinal", "binomial")
         )

@@ -252,7 +252,7 @@ class RowFamily(ABC):
     def information_slope(self, eta: Array, variances: Array) -> Array:
         """The slope of tr(expected curvature · variances), with `variances` of shape (predictors, predictors, rows)."""
         value, first, second = self.link.jet(eta, self.scale)
-        expected = self._terms_on_scale(np.zeros_like(eta), value).expected
+        expected = self._terms_on_scale(np.ones_like(eta), value).expected
         slope: Array = variances[0, 0] * expected * first * (self._log_information_slope(value) * first**2 + 2 * second)
         return slope
 

@@ -15,7 +15,7 @@ from maxpost.families.links import Link
 from maxpost.laws.shapes import StudentShape, student
 
 _TRIAL_DFS = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e6, 1e9])
-_FIRST_DF = 4.0
+_FIRST_DFS = (1.0, 4.0)
 _NEARLY_ALL = 0.999
 
 
@@ -97,7 +97,8 @@ class StudentFamily(JointFamily):
         sigma = median(distances) or np.average(distances, weights=weights) or 1.0
         if self.held.get("df") == np.inf:  # under the normal law, a far row would lose too much there
             sigma = np.sqrt(np.average(distances**2, weights=weights)) or 1.0
-        return np.array([centre, np.log(sigma), np.log(_FIRST_DF)])[: len(self.parameters)]
+        df = max(_FIRST_DFS, key=lambda each: weights @ StudentShape(each).density(distances / sigma)[0])
+        return np.array([centre, np.log(sigma), np.log(df)])[: len(self.parameters)]
 
     def _steps(self, y: Array, eta: Array) -> Array:
         steps = np.full(eta.shape, DIFFERENCE_STEP)

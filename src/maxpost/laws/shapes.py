@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import erfcx, log_ndtr, logit, ndtri, stdtr, stdtrit
@@ -209,7 +209,7 @@ class GumbelMaxShape(Shape):
 
 @dataclass(frozen=True)
 class StudentShape(Shape):
-    """Student's t law with finite degrees of freedom."""
+    """Student's t law with finite degrees of freedom. Its density also takes one for each z."""
 
     df: float
 
@@ -221,22 +221,22 @@ class StudentShape(Shape):
     def entropy(self) -> float:
         half = self.df / 2
         gaps = gamma_log_peak_derivatives([half, half + 0.5])[0]
-        return float((half + 0.5) * (math.log1p(1 / self.df) + gaps[0] - gaps[1])) - self.log_peak
+        return float((half + 0.5) * (math.log1p(1 / self.df) + gaps[0] - gaps[1]) - self.log_peak)
 
     @cached_property
-    def log_peak(self) -> float:
+    def log_peak(self) -> Any:
         """The log-density at 0."""
         half = self.df / 2
         remainder = half * log1p_minus(1 / self.df) + stirling_error(half + 0.5) - stirling_error(half)
-        return float(remainder) - LOG_ROOT_TWO_PI
+        return remainder - LOG_ROOT_TWO_PI
 
     @cached_property
-    def log_peak_derivatives(self) -> tuple[float, float]:
+    def log_peak_derivatives(self) -> tuple[Array, Array]:
         """The first two derivatives of `log_peak` in df."""
         df, u = self.df, 1 / self.df
         upper, lower = stirling_error_derivatives(df / 2 + 0.5), stirling_error_derivatives(df / 2)
         first = (log1p_minus(u) + u / (df + 1) + (upper[0] - lower[0])) / 2
-        return float(first), float(-u / (df + 1) / (df + 1) / 2 + (upper[1] - lower[1]) / 4)
+        return first, -u / (df + 1) / (df + 1) / 2 + (upper[1] - lower[1]) / 4
 
     def density(self, z: Array) -> Expansion:
         return self._density(z, *self._shared(z)[1:])
@@ -245,7 +245,7 @@ class StudentShape(Shape):
         """`density`; then its first two derivatives in df, and the mixed one in df and z."""
         spread, stretch, share = self._shared(z)
         rest, inverse, peak = spread * share, 1 / self.df, self.log_peak_derivatives
-        gap = rest - stretch if self.df < 1000 else log1p_minus(-rest, -stretch)
+        gap = rest - stretch if np.max(self.df) < 1000 else log1p_minus(-rest, -stretch)
         first = peak[0] + (gap + inverse * rest) / 2
         second = peak[1] + inverse / 2 * rest * (rest - inverse * (1 + share))
         mixed = inverse * z * share * (inverse * share - rest)
@@ -256,7 +256,7 @@ class StudentShape(Shape):
         spread = z * z / self.df
         stretch = np.log1p(spread)
         if not spread.max(initial=0) < np.inf:
-            stretch = np.where(spread < np.inf, stretch, 2 * np.log(np.abs(z)) - math.log(self.df))
+            stretch = np.where(spread < np.inf, stretch, 2 * np.log(np.abs(z)) - np.log(self.df))
         return spread, stretch, 1 / (1 + spread)
 
     def _density(self, z: Array, stretch: Array, share: Array) -> Expansion:

@@ -275,7 +275,7 @@ class Intervals:
         """
         fitted, problem = self.refits.fitted, self.refits.whole
         family, n = problem.family, problem.totals.n
-        if fitted.noise.estimated:
+        if fitted.noise.estimated and not family.has_dispersion:
             df = max(n - self.refits.effective_number(), 1)
             spread, ratio = family.held_spread, n / df
         elif np.isfinite(self.df) and family.scale == "log":

@@ -20,6 +20,7 @@ from maxpost.families import RowFamily
 from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
 from maxpost.laws.tails import first_reaching
+from maxpost.regression.inference.auxiliary import GIVEN_POWER
 from maxpost.regression.model.averaging import over_levels
 from maxpost.tables.columns import Labels, read_cells
 from maxpost.tables.containers import is_single
@@ -104,7 +105,7 @@ class Curves:
         relative_se = 0.0
         for name, power in (("dispersion", 1), ("sigma", 2)) if family.has_dispersion and dispersion else ():
             if name in auxiliary:
-                relative_se = power * auxiliary[name].se / auxiliary[name].estimate
+                relative_se = power * (row := auxiliary.get(GIVEN_POWER, auxiliary[name])).se / row.estimate
         logs, errors = np.array([*others, (np.log(max(dispersion, np.finfo(float).tiny)), relative_se)]).T
         return cls(question, family, logs, np.nan_to_num(errors) ** 2)
 

@@ -16,6 +16,7 @@ from maxpost.designs.sources import split
 from maxpost.errors import InputError, warn
 from maxpost.families import RowFamily
 from maxpost.families.joint import JointFamily
+from maxpost.families.ordinal import Ordinal
 from maxpost.families.parts import LawPart
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.inference.inverse import centred
@@ -237,6 +238,8 @@ class Predictor:
                 return curves(eta, Doubt(etas, variances, critical), unseen[0]), doubtful
             if family.has_classes:
                 around = np.array([_class_limits(family.mean(each), variances, critical) for each in etas])
+            elif isinstance(family, Ordinal):
+                around = np.array([_ordered_limits(family, each, variances, critical) for each in etas])
             elif family.shape:
                 around = np.array([_joint_mean_limits(family, each, variances * np.square(critical)) for each in etas])
             else:
@@ -284,6 +287,16 @@ def _class_limits(probabilities: Array, variances: Array, critical: Array | floa
         reach = critical * np.sqrt(np.einsum("kn,kln,ln->n", slope[-sets:], variances, slope[-sets:]))
         limits[:, label] = expit(np.log(floored[label] / rest) + np.array([-reach, reach]))
     return limits
+
+
+def _ordered_limits(family: Ordinal, eta: Array, variances: Array, critical: Array | float) -> Array:
+    """The same, from the covariances of the cuts less η, of which each class has two."""
+    losses, (upper, lower) = family.class_terms(eta)
+    ends = variances[1:, 1:] - variances[1:, :1] - variances[:1, 1:] + variances[0, 0]
+    own, shared = (np.pad(np.diagonal(ends, step).T, ((1, 1), (0, 0))) for step in (0, 1))
+    errors = np.sqrt(np.maximum(upper**2 * own[1:] + 2 * upper * lower * shared + lower**2 * own[:-1], 0))
+    rest = np.maximum(-np.expm1(-losses), 1e-300)
+    return np.asarray(expit(-losses - np.log(rest) + np.multiply.outer([-1, 1], critical * errors / rest)))
 
 
 def _outcome_limits(
