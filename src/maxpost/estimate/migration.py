@@ -25,8 +25,10 @@ def _from_version_1(saved: Saved) -> dict[str, Any]:
 
 
 def _from_version_2(saved: Saved) -> dict[str, Any]:
-    """Version 3 only adds entries."""
-    return saved.entries
+    """It keeps its predictions of a pooled term's new levels, which were at the effect 0."""
+    if saved.entries.get("kind") != "regression":
+        return saved.entries
+    return saved.entries | {"model": saved.get("model", dict) | {"averages_levels": False}}
 
 
 _STEPS = (_from_version_1, _from_version_2)

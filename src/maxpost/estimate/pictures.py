@@ -32,7 +32,7 @@ def _intervals(estimate: EstimateRecord) -> Panel:
     se = np.full(len(values), np.nan) if estimate._covariance is None else estimate._covariance().se
     lower, upper = (se, se) if certain else estimate._limits(0.95).T
     values, se, lower, upper = (column[estimate._shown_places] for column in (values, se, lower, upper))
-    rows, caption = np.flatnonzero(np.isfinite(values)), ""
+    rows, caption = estimate._listed[np.isfinite(values[estimate._listed])], ""
     slopes = [row for row in rows if estimate.names[row].rpartition(":")[2] != "Intercept"]
     if 0 < len(slopes) < len(rows):
         rows, caption = np.array(slopes), "Intercepts are left out. "

@@ -34,6 +34,7 @@ MOST_ROWS = 200
 """A summary of more parameters shows the first and the last few, and spares the fit without the prior."""
 
 SAVED_LEVEL = 0.95
+_DRAWN_CELLS = 4_000_000
 _CHANGED = "The data were changed in place after the fit, so what would need them again is left out."
 
 
@@ -175,9 +176,17 @@ class EstimateRecord:
         """
         import pandas as pd
 
-        steps, scale = self._steps(n, generator_for(n, seed)), self._unbounded()
-        draws = self._estimates + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
-        return pd.DataFrame(draws[:, self._shown_places], columns=list(self.names[: self._shown]))
+        generator, scale, places = generator_for(n, seed), self._unbounded(), self._shown_places
+
+        def draws(count: int) -> Array:
+            steps = self._steps(count, generator)
+            whole = self._estimates + steps if scale is None else scale.draws(steps, self._root("Sampling").sd())
+            return whole[:, places]
+
+        # Latent parameters may be far more than the others, and are dropped batch by batch.
+        batch = max(n if self._latent is None else _DRAWN_CELLS // len(self._values), 1)
+        found = [draws(min(batch, n - start)) for start in range(0, max(n, 1), batch)]
+        return pd.DataFrame(np.vstack(found), columns=list(self.names[: self._shown]))
 
     # Each kind of estimate fills in the methods down to `_restored`.
 
@@ -185,6 +194,11 @@ class EstimateRecord:
     def _shown(self) -> int:
         """How many of `names`, from the first on, are in `params` and the tables beside it."""
         return len(self.names)
+
+    @property
+    def _listed(self) -> IntArray:
+        """Which of those the summary and its picture have."""
+        return np.arange(self._shown)
 
     def _default_limits(self, level: float) -> Array:
         """Limits that cover as `level` says, shape (parameters, 2). It is called only while `_refittable` is there."""

@@ -21,16 +21,17 @@ _MOST_PRIORS, _MOST_NAMES = 6, 3
 
 def summarise(estimate: EstimateRecord, level: float = 0.95) -> Summary:
     description, table = estimate._description(), columns(estimate, level)
-    shown = _shown_rows(estimate._values[estimate._shown_places])
+    listed = estimate._listed
+    shown = listed[_shown_rows(estimate._values[estimate._named[listed]])]
     names = [estimate.names[row] for row in shown]
-    cells = _cells({heading: column[estimate._named[shown]] for heading, column in table.items()}, level)
-    if estimate._shown > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
-        for column in (names, *cells.values()):
+    texts = cells({heading: column[estimate._named[shown]] for heading, column in table.items()}, level)
+    if len(listed) > MOST_ROWS and len(shown) == _FIRST_ROWS + _LAST_ROWS:
+        for column in (names, *texts.values()):
             column.insert(_FIRST_ROWS, "..." if column is names else "")
     return Summary(
         title=description.title,
         facts={**description.facts, "Prior": description.facts.get("Prior") or prior_text(estimate._prior())},
-        tables=[Table("", names, cells), *description.tables],
+        tables=[Table("", names, texts), *description.tables],
         measures={**description.measures, **_measures(estimate)},
         notes=[*estimate.notes, *description.notes, *_notes(estimate, table, len(shown))],
     )
@@ -93,7 +94,7 @@ def _shown_rows(values: Array) -> IntArray:
     return rows if len(rows) < _FIRST_ROWS + _LAST_ROWS else np.r_[rows[:_FIRST_ROWS], rows[-_LAST_ROWS:]]
 
 
-def _cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
+def cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
     errors = table.get("se", table["estimate"])
     digits = [resolving_digits(*pair) for pair in zip(table["estimate"], errors, strict=True)]
     headings = {"lower": f"{50 * (1 - level):.6g}%", "upper": f"{50 * (1 + level):.6g}%"}
@@ -131,9 +132,9 @@ def _measures(estimate: EstimateRecord) -> dict[str, str]:
 
 
 def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> list[str]:
-    notes, size = [], estimate._shown
+    notes, size = [], len(estimate._listed)
     if shown < size:
-        zeros = np.count_nonzero(estimate._values[estimate._shown_places] == 0)
+        zeros = np.count_nonzero(estimate._values[estimate._named[estimate._listed]] == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
         notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
     if estimate._covariance is not None:

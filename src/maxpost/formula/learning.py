@@ -17,6 +17,7 @@ from maxpost.formula.encoder import Encoder, Learned, encode_all
 from maxpost.formula.evaluation import States
 from maxpost.formula.expressions import Variable, constants_beside, written
 from maxpost.formula.further import PREDICTORS, Submodel, beside_matrix, with_further
+from maxpost.formula.identifiers import with_identifiers
 from maxpost.formula.layout import CodedBar, CodedGroup, CodedTerm, Layout, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.parsing import Formula, Product, formula_of_columns, parse_formula
@@ -58,6 +59,7 @@ def learn(
     rule: ResponseRule,
     further: Mapping[str, object] | None = None,
     every_level: Callable[[str], bool],
+    pooled_by_name: Mapping[str, bool] | None = None,
     lent_levels: Mapping[str, tuple[Any, ...]] | None = None,
     tied_levels: Callable[[str], tuple[str, ...] | None] = lambda _: None,
 ) -> Learned:
@@ -66,6 +68,7 @@ def learn(
     `extras` has the other roles, such as weights: None, a column's name, values or one number.
     `further` has the formulas of other predictors than the mean's, by their option.
     `every_level` says, by a categorical term's name, whether it gets a column for every level.
+    `pooled_by_name` is as `with_identifiers` takes it.
     `lent_levels`, by a variable's name, get columns too, though no row may have them.
     So do all the declared levels of a variable for which `tied_levels` gives labels, even none, and those labels.
     A plain matrix is neither copied nor searched for NaN.
@@ -104,11 +107,14 @@ def learn(
             take_survey(held.chunks, (), None, rule.kind, {})  # refuses data without rows
             states = learn_states(held.chunks, calls)
         survey = take_survey(held.chunks, formula.variables, response, rule.kind, states)
+        typed = with_identifiers(formula, held.chunks, survey, pooled_by_name) if pooled_by_name else formula
+        if typed is not formula:
+            survey = take_survey(held.chunks, typed.variables, response, rule.kind, states)
         for place, variable in enumerate(formula.variables):
             survey.add_unused(place, (lent_levels or {}).get(variable.name, ()))
             if survey.levels[place] and (labels := tied_levels(variable.name)) is not None:
                 survey.add_declared(place, variable.name, variable.order or labels)
-        plain, plans = _planned(formula, survey, held.chunks, states)
+        plain, plans = _planned(typed, survey, held.chunks, states)
         layout = feed.width if feed.names is None else _layout(plain, survey, intercepts, every_level)
         if plans and isinstance(layout, Layout):
             classes = max(len(survey.levels["y"] or ()) - 1, survey.y_width - 1, 1)
@@ -160,7 +166,7 @@ def _layout(
             raise InputError(
                 f"Column {variable.name!r} has another value in each of its {len(levels):,} rows, so it looks like an "
                 f"identifier. Leave it out, as in 'y ~ . - {written(variable)}'. For an effect of each row, write "
-                f"C({written(variable)}) or give it the prior 'auto'."
+                f"C({written(variable)})."
             )
         if levels and isinstance(levels[0], str):
             rows = np.inf if survey.weighted else survey.n_rows

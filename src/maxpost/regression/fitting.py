@@ -17,6 +17,7 @@ from maxpost.regression.model.specification import (
     covariance_kind,
     is_pooled,
     plan_prior,
+    pooled_by_name,
     respelt,
     tied_levels,
 )
@@ -111,6 +112,7 @@ def fit(
         rule=rule,
         further=further_formulas(zero, hurdle, scale),
         every_level=every_level,
+        pooled_by_name=pooled_by_name(parsed, inherited),
         lent_levels=lent,
         tied_levels=tied_levels(parsed),
     )

@@ -121,6 +121,8 @@ def path(
     rule, further = choice.rule(trials is not None, hurdle is not None), further_formulas(zero, hurdle, scale)
     learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, further=further, every_level=lambda _: False)
     with working_on(learned):
+        if learned.encoder.groups:
+            raise InputError("A path learns no scales, so it takes no grouped term. Call mp.fit for each strength.")
         likelihood, noise = choice.resolved(learned.encoder, extras)
         plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)
         shape = plan.penalty

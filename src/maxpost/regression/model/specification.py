@@ -1,7 +1,7 @@
 """The user's arguments, checked, and their prior laid over the model's coefficients."""
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
@@ -218,6 +218,13 @@ def is_pooled(prior: Prior, inherited: Container[str] = ()) -> Callable[[str], b
         return term in inherited or isinstance(own, Auto | Pooled) or is_on_levels
 
     return has_every_level
+
+
+def pooled_by_name(prior: Prior, inherited: Iterable[str]) -> dict[str, bool]:
+    """The terms that the prior names and pools. Each is True if an earlier fit has shown it to be a category."""
+    items = prior.items() if isinstance(prior, dict) else ()
+    named = {str(key): isinstance(each, Pooled) for key, each in items if isinstance(each, Auto | Pooled)}
+    return named | dict.fromkeys(inherited, True)
 
 
 def tied_levels(prior: Prior) -> Callable[[str], tuple[str, ...] | None]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import stdtrit
 
-from maxpost.arrays import Array, IntArray, checked_level
+from maxpost.arrays import Array, BoolArray, IntArray, checked_level
 from maxpost.designs.block import Block
 from maxpost.errors import InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
@@ -20,8 +20,10 @@ from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.model.specification import plan_prior, refuse_row_options
+from maxpost.regression.model.specification import PriorPlan, plan_prior, refuse_row_options
 from maxpost.regression.result.curves import LIMITS, Curves, Question
+from maxpost.regression.result.group_display import group_sections, unlisted_places
+from maxpost.regression.result.groups import Group
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Variances
@@ -56,6 +58,11 @@ class RegressionEstimate(RegressionRecord):
 
     kind = "regression"
     _effects = True
+
+    @property
+    def groups(self) -> dict[str, Group]:
+        """By grouping, such as `"subject"`: its `sd`, `correlation`, `effects`, `effects_se` and `table()`."""
+        return {each.name: Group(self, each) for each in self._groupings}
 
     def predict(self, new: Any, offset: Any = None, *, kind: str = "mean", groups: bool = True) -> Array:
         """The mean of each new row: shape (rows,), or (rows, classes) for classes. NaN for an incomplete row.
@@ -294,6 +301,24 @@ class RegressionEstimate(RegressionRecord):
             )
         return limits
 
+    @property
+    def _listed(self) -> IntArray:
+        listed = super()._listed
+        return listed[~np.isin(self._shown_places, unlisted_places(self))] if self._groupings else listed
+
+    def _tested(self) -> BoolArray | None:
+        """Beside groups, whose law is part of the model, each coefficient that has no prior."""
+        if not self._groupings:
+            return super()._tested()
+        plan = self._plan()
+        tested = ~plan.penalty.covered
+        for each in plan.automatic:
+            tested[each.places] = False
+        return tested if tested[self._shown_places].any() else None
+
+    def _degrees(self) -> Array | None:
+        return self._pivot_for("A table").degrees(self.residual_df) if self._groupings else None
+
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)
 
@@ -321,7 +346,10 @@ class RegressionEstimate(RegressionRecord):
         return limits if scale is None else np.clip(limits, scale.lower[:, None], scale.upper[:, None])
 
     def _penalty(self) -> Penalty:
-        return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family).penalty
+        return self._plan().penalty
+
+    def _plan(self) -> PriorPlan:
+        return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family)
 
     def _chunks(
         self,
@@ -336,7 +364,9 @@ class RegressionEstimate(RegressionRecord):
     ) -> Iterator[Array]:
         predictor = self._predictor.of_part(kind) if kind in PARTS else self._predictor
         predictor = predictor if groups else predictor.of_new_levels()
-        spread = spread and spread._replace(group_roots=predictor.group_roots)
+        if spread and predictor.group_roots:
+            wide = self._with_a_warning_if_changed(lambda fit: fit._wide_roots())
+            spread = spread._replace(group_roots=wide or predictor.group_roots)
         if isinstance(predictor.family, Hurdle) and has_zeros(predictor.family.base):
             # What is cut out of the base law, and so the mean, depends on them.
             others = self._where_present(new, trials=others.get("trials"), precision=others.get("precision"))
@@ -398,7 +428,8 @@ class RegressionEstimate(RegressionRecord):
         return describe(self)
 
     def _sections(self) -> list[Section]:
-        return smooth_sections(self, self._optional_spread(0.95)) if self._predictor.encoder.curves else []
+        smooths = smooth_sections(self, self._optional_spread(0.95)) if self._predictor.encoder.curves else []
+        return [*smooths, *group_sections(self)]
 
     def _panels(self) -> list[Panel]:
         return panels(self)

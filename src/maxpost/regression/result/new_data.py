@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import IntArray
+from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
@@ -25,10 +25,12 @@ from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.further import placed
+from maxpost.regression.model.grouping import places_of
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
 from maxpost.regression.result.assembly import Record, Request, assemble
+from maxpost.regression.result.groups import with_scales_of
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import updated_rows
@@ -39,6 +41,8 @@ from maxpost.solvers.roots import Root
 _SHIFT_SHARE = 1e-3
 # A dense prior on so many coefficients costs a fraction of a second.
 _FEW_TO_TIE = 1000
+# Of a level's standard error.
+_TRACE = 1e-4
 
 
 def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
@@ -47,7 +51,7 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     if dispersion == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
     variances = partial(predictor.unseen_variances, roots=predictor.group_roots)
-    takes_new_levels = bool(predictor.level_variances or predictor.group_roots)
+    takes_new_levels = predictor.averages_levels and bool(predictor.level_variances or predictor.group_roots)
     learned = encoder.rows(data, y, extras, response_rule(family), variances if takes_new_levels else None)
     with working_on(learned):
         basis = Basis(predictor.layout)
@@ -94,7 +98,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
         lambda each: {name: row for name, row in each._auxiliary().items() if name not in constants}
     )
     return replace(
-        updated,
+        with_scales_of(updated, fit),
         residual_df=fit.residual_df,
         _outcome_dispersion=known(fit._outcome_dispersion()),
         _auxiliary=known(held),
@@ -182,6 +186,12 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
                 causes.append(f"{factor.variable.name!r} has another reference level in these rows")
     smooths = {term.name for term in earlier.terms if term.smooth}
     causes += [f"{term.name} learns its knots from these rows" for term in later.terms if term.name in smooths]
+    shapes = {group.name: (group.effects, group.blocks) for group in earlier.groups}
+    causes += [
+        f"the grouping {group.name!r} has other effects or correlations"
+        for group in later.groups
+        if shapes.get(group.name, own := (group.effects, group.blocks)) != own
+    ]
     pooled = {term.name: term.every_level for term in earlier.terms}
     causes += [
         f"{term.name!r} is pooled in only one of the fits"
@@ -209,15 +219,47 @@ def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder
                 f"The penalty matrix of {term.name!r} has no row for {listed(encoder.names[each] for each in new)}. "
                 "Declare every level in the first fit, by C(g, levels=…), or fit all the rows together."
             )
-    if not variances.any():
+    groups = [group for group in encoder.groups if any(each.name == group.name for each in respelt.groups)]
+    if not variances.any() and not groups:
         return posterior
     family = placed(earlier.family, encoder) if earlier.encoder.submodels else earlier.family
-    variances, names = Coefficients.of(family, len(variances)).spread(variances), coefficient_names(encoder, family)
-    added = np.flatnonzero(variances)
-    root = posterior.root.extended(np.sqrt(variances[added]))
+    layout, names = Coefficients.of(family, len(variances)), np.array(coefficient_names(encoder, family), object)
+    added = np.flatnonzero(variances := layout.spread(variances))
+    posterior = _extended(posterior, names[added], np.sqrt(variances[added]))
+    for group in groups:
+        is_new = np.array([encoder.names[column] not in known for column in group.table[0]])
+        if is_new.any():
+            places = places_of(group, layout)[..., is_new].reshape(len(group.effects), -1)
+            root = _of_full_rank(replace(earlier, encoder=respelt), group.name, posterior)
+            posterior = _with_new_effects(posterior, names[places], root)
+    return posterior
+
+
+def _of_full_rank(earlier: Predictor, name: str, posterior: JointNormal) -> Array:
+    """A grouping's root, with a trace of every effect: a prior needs some variance even where a scale is 0."""
+    [group] = (each for each in earlier.encoder.groups if each.name == name)
+    names = coefficient_names(earlier.encoder, earlier.family)
+    first = [posterior.names.index(names[place]) for place in places_of(group, earlier.layout)[:, 0, 0]]
+    return np.hstack([earlier.group_roots[name], _TRACE * np.diag(posterior.root.take(np.array(first)).sd())])
+
+
+def _extended(posterior: JointNormal, names: Any, sd: Array) -> JointNormal:
+    if not len(sd):
+        return posterior
     return JointNormal(
-        (*posterior.names, *(names[place] for place in added)), np.r_[posterior.mean, np.zeros(len(added))], root
+        (*posterior.names, *names), np.r_[posterior.mean, np.zeros(len(sd))], posterior.root.extended(sd)
     )
+
+
+def _with_new_effects(posterior: JointNormal, names: Any, root: Array) -> JointNormal:
+    """`names` has the shape (effects, levels), and `root` is that of one level's covariance."""
+    from scipy.sparse import block_diag, eye_array, kron
+
+    # Upper triangular, like the levels' own part of a posterior's root.
+    upper = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
+    mixing = block_diag([eye_array(len(posterior.names)), kron(upper, eye_array(names.shape[1]))], format="csr")
+    whole = _extended(posterior, names.ravel(), np.ones(names.size))
+    return replace(whole, root=whole.root.mapped(mixing))
 
 
 def _count_unknowable(predictor: Predictor, source: Source) -> int:

@@ -110,6 +110,7 @@ class Predictor:
         null_tolerances: How far from 0 each may be in a row that the fit can predict.
         level_variances: By term, the prior variance of the effect of a level that the fit never saw.
         group_roots: By grouping, the root of the covariance of a level's effects, shape (effects, rank).
+        averages_levels: False for a file of an earlier format, which predicts a new level at the effect 0.
     """
 
     encoder: Encoder
@@ -119,6 +120,7 @@ class Predictor:
     null_tolerances: Array
     level_variances: Mapping[str, float]
     group_roots: Mapping[str, Array] = field(default_factory=dict)
+    averages_levels: bool = True
 
     @cached_property
     def layout(self) -> Coefficients:
@@ -137,6 +139,7 @@ class Predictor:
             edges = np.cumsum([0, *(rows.design.n_rows for rows in blocks)])
             roots = [self.group_roots, *([spread.group_roots] if spread else [])]
             unseen = np.array([self.unseen_variances(encoded.unseen, edges[-1], each) for each in roots])
+            unseen[0] *= self.averages_levels
             jobs = [(rows, unseen[..., slice(*ends)]) for rows, ends in zip(blocks, pairwise(edges), strict=True)]
             results, doubts = zip(*map_threads(partial(self._predicted, values, spread, curves), jobs), strict=True)
             result, doubtful = np.concatenate(results, axis=-1), np.concatenate(doubts)

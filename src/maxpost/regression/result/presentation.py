@@ -9,6 +9,7 @@ from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.record import stated_priors
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
+from maxpost.regression.result.group_display import group_facts, group_notes, group_tables, scale_rows
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import smooth_notes, smooth_tables
 from maxpost.report.numbers import count, number
@@ -47,9 +48,12 @@ def describe(fit: RegressionRecord) -> Description:
         facts["Times"] = units
     if fit.cov_kind in _ERRORS:
         facts["Errors"] = _ERRORS[fit.cov_kind] + _allowance(fit)
-    if encoder.curves and not stated_priors(fit._prior()):
-        facts["Prior"] = "flat, but on the bends of each smooth"
-    return Description(_title(fit), facts, _noise(fit) | _bits(fit), smooth_tables(fit), smooth_notes(fit))
+    facts |= group_facts(fit)
+    learned = ["the bends of each smooth"] * bool(encoder.curves) + ["the groups' levels"] * bool(encoder.groups)
+    if learned and not stated_priors(fit._prior()):
+        facts["Prior"] = f"flat, but on {' and '.join(learned)}"
+    tables, notes = [*smooth_tables(fit), *group_tables(fit)], [*smooth_notes(fit), *group_notes(fit)]
+    return Description(_title(fit), facts, _noise(fit) | _bits(fit), tables, notes)
 
 
 def _time_units(fit: RegressionRecord) -> str:
@@ -84,7 +88,8 @@ def _title(fit: RegressionRecord) -> str:
 
 def _noise(fit: RegressionRecord) -> dict[str, str]:
     """A line for each parameter that is no coefficient, whether it was stated or estimated."""
-    rows, lines = fit._auxiliary_rows(), {}
+    scales, lines = scale_rows(fit), {}
+    rows = {name: row for name, row in fit._auxiliary_rows().items() if name not in scales}
     if fit.theta is not None:
         row = rows.pop("theta", Auxiliary(fit.theta))
         lines["Theta"] = f"{number(fit.theta)} (variance = mean + mean^2 / theta){_errors(row)}"
@@ -121,4 +126,6 @@ def _bits(fit: RegressionRecord) -> dict[str, str]:
 
 def _has_trials(fit: RegressionRecord) -> bool:
     """Only a row of several trials has a binomial coefficient, which `loglik` counts."""
+    if fit._method:  # which has integrated the levels out of it
+        return not fit._predictor.encoder.labels
     return not math.isnan(fit.loglik) and not math.isclose(-fit.loglik, fit.cross_entropy * fit.n, rel_tol=1e-9)

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from maxpost.arrays import Array
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.lazy import Lazy
+from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
+from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.names import class_labels, coefficient_names
@@ -22,6 +24,8 @@ from maxpost.regression.smooths.significance import SmoothRow
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NOTHING: Lazy[Any] = known(None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -48,6 +52,11 @@ class RegressionRecord(Estimate):
     # All but the constants among the predictors, which are the last of the parameters.
     _auxiliary: Lazy[Mapping[str, Auxiliary]]
     _smooths: Lazy[Mapping[str, SmoothRow]]
+    # How the levels of groups were integrated out, if they were.
+    _method: str = ""
+    _restricted_loglik: Lazy[float | None] = _NOTHING
+    # By grouping, the root of a new level's covariance for limits, which allows for the doubt about the scales.
+    _wide_roots: Lazy[Mapping[str, Array] | None] = _NOTHING
 
     @property
     def link(self) -> str:
@@ -114,6 +123,11 @@ class RegressionRecord(Estimate):
         return pd.DataFrame(cells, pd.Index(list(rows), dtype=str), ["edf", "p"], float)
 
     @property
+    def restricted_loglik(self) -> float | None:
+        """What REML maximised, in nats; None for any other fit. It compares only fits with the same coefficients."""
+        return self._restricted_loglik()
+
+    @property
     def classes(self) -> list[Any] | None:
         """The labels in order. A binomial fit predicts the probability of the later one."""
         labels = class_labels(self._predictor.encoder)
@@ -138,6 +152,12 @@ class RegressionRecord(Estimate):
     def _shown(self) -> int:
         layout = self._predictor.layout
         return len(self.names) - (layout.size - layout.shown.stop)
+
+    @property
+    def _groupings(self) -> tuple[GroupedTerm, ...]:
+        """The grouped terms, and the pooled categories that amount to one."""
+        encoder, roots = self._predictor.encoder, self._predictor.group_roots
+        return tuple(each for each in (*encoder.groups, *encoder.pooled) if each.name in roots) if roots else ()
 
     def _every_name(self) -> tuple[str, ...]:
         return coefficient_names(self._predictor.encoder, self._predictor.family)

@@ -20,6 +20,7 @@ from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.model.further import extended
 from maxpost.regression.model.names import named_coefficients
 from maxpost.regression.model.specification import FamilyChoice
+from maxpost.regression.result.groups import group_entries, read_groups
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import read_smooth_rows
@@ -40,6 +41,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         **{name: predictor.family.held.get(name) for name in _HELD},
         "auxiliary": {name: row._asdict() for name, row in {**fit._auxiliary_rows(), **fit._auxiliary()}.items()},
         "smooths": {name: row._asdict() for name, row in fit._smooths().items()},
+        **group_entries(fit),
         "user_family": base.signature if isinstance(base, UserFamily) else None,
         "rows": fit.rows,
         "dropped": fit.dropped,
@@ -54,6 +56,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
             "every_class": predictor.family.is_shift_invariant,
             "levelled": fit._sum_to_zero,
             "level_variances": predictor.level_variances,
+            "averages_levels": predictor.averages_levels,
             "null_vectors": predictor.null_vectors,
             "null_tolerances": predictor.null_tolerances,
             "scoring_dispersion": fit._scoring_dispersion(),
@@ -99,7 +102,11 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     prior = read_prior(saved, "prior")
     if isinstance(prior, dict):
         prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
+    roots, of_groups = read_groups(saved, encoder)
+    has_offset, averages = model.get("has_offset", bool), model.get("averages_levels", bool)
+    predictor = Predictor(encoder, family, has_offset, null_vectors, tolerances, variances, roots, averages)
     return {
+        **of_groups,
         **(_from_split_covariance(saved, size) if model.has("split_covariance") else {}),
         "_prior": known(prior),
         "family": choice.family,
@@ -110,7 +117,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "clusters": _read_clusters(saved),
         "_pivot": known(_read_pivot(model.section("pivot"), size) if model.has("pivot") else None),
         "_outcome_dispersion": known(model.number("outcome_dispersion")),
-        "_predictor": Predictor(encoder, family, model.get("has_offset", bool), null_vectors, tolerances, variances),
+        "_predictor": predictor,
         "_model_covariance": posterior,
         "_sum_to_zero": tuple(int(column) for column in sum_to_zero),
         "_auxiliary": known(_read_auxiliary(saved, family)),
