@@ -80,6 +80,11 @@ def _check_same_observations(fits: Mapping[str, Estimate]) -> None:
                 f"{pair} were fitted to different observations, so their likelihoods cannot be compared. Fit "
                 "both to the same rows, with the same response in the same units (not y against log(y))."
             )
+        if min(marks[first][0], marks[other][0]) < 0 and not same_measure(marks[first], marks[other], n):
+            raise InputError(
+                f"{pair} cannot be compared: a Cox or conditional likelihood is only of which rows had the events, "
+                "given its sets. Compare it with fits of the same family, strata= and entry=."
+            )
         if not same_measure(marks[first], marks[other], n):
             raise InputError(
                 f"{pair} cannot be compared: one gives the observations a probability where the other gives "

@@ -95,6 +95,8 @@ class RowFamily(ABC):
     """Whether the response and its mean are the shares of several classes, each with a predictor."""
     has_cuts: ClassVar[bool] = False
     """Whether the response is an ordered class. Its constants are then cuts, which do the intercept's work."""
+    couples_rows: ClassVar[bool] = False
+    """Whether it compares rows within sets, and so has no intercept, and no loss for a row alone."""
     has_full_curvature: ClassVar[bool] = False
     """Whether a row's curvature is any symmetric matrix, which has no root."""
     canonical_scale: ClassVar[bool] = False

@@ -36,6 +36,8 @@ class ResponseRule:
     invalid: Callable[[Array, Array | None], BoolArray] | None = None
     requirement: str = ""
     least: float = -np.inf
+    absorbs_intercept: bool = False
+    """Whether the terms are coded as beside an intercept, which then gets no column."""
 
 
 class Response(NamedTuple):

@@ -15,6 +15,7 @@ from maxpost.designs.sources import Least
 from maxpost.errors import NoEstimateError, listed
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import flat_columns
+from maxpost.regression.checks.monotone import monotone_columns, monotone_message
 from maxpost.regression.checks.separation import FEW_DIRECTIONS, EvenRows, evened, rows_moved, separating_direction
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.costs import MANY_LEVELS
@@ -84,7 +85,7 @@ def check_levels(posterior: Posterior) -> None:
     problem, family = posterior.problem, posterior.problem.family
     if posterior.penalty.information_power or not (family.can_escape and family.is_convex):
         return
-    if problem.basis.size <= MANY_LEVELS or problem.basis.columns is not None:
+    if problem.basis.size <= MANY_LEVELS or problem.basis.columns is not None or family.couples_rows:
         return
     is_flat = np.asarray(problem.basis.coefficients.table(~_held(posterior.penalty)).all(axis=0))
     if not is_flat[1:].any():
@@ -112,6 +113,10 @@ def check_separation(iterate: Iterate, gap: float) -> None:
     posterior, problem = iterate.posterior, iterate.posterior.problem
     flat = flat_columns(posterior)
     if not (problem.family.can_escape and problem.family.is_convex) or flat.sum() <= (problem.intercept and flat[0]):
+        return
+    if problem.family.couples_rows:
+        if len(running := monotone_columns(iterate, np.flatnonzero(flat))):
+            raise SeparationError(*monotone_message(problem, running)).at(iterate)
         return
     is_exact = iterate.form is not None and iterate.factor.least_pivot > 0
     least = (

@@ -156,7 +156,7 @@ class _Program:
                 return next(((shares, trial) for trial in trials[rows.signs(trials) > 0]), None)
             added = conditions[worst] / np.abs(conditions[worst]).max(axis=1, keepdims=True)
             self._conditions = np.vstack([self._conditions, added])
-        raise _undecided()
+        raise undecided()
 
     def _relaxed(self, allowed: BoolArray) -> Array | None:
         """Under the conditions met so far, of which the first is a total gain of 1."""
@@ -172,10 +172,10 @@ class _Program:
             if result.status == _SOLVED:
                 shares: Array = result.x[: len(allowed)] - result.x[len(allowed) :]
                 return shares
-        raise _undecided()
+        raise undecided()
 
 
-def _undecided() -> ConvergenceError:
+def undecided() -> ConvergenceError:
     return ConvergenceError("The data are at or very near separation. Pass a prior, such as 'auto'.")
 
 

@@ -32,7 +32,7 @@ def with_copies_merged(problem: Problem, columns: Columns) -> Problem | None:
     chance = np.prod(columns.moving**2 + (1 - columns.moving) ** 2)
     is_too_large = source.costly and totals.rows * problem.glimpse.row_bytes > _MOST_BYTES
     is_too_tall = totals.outcomes > _MOST_ROWS_EACH * problem.basis.size
-    if is_too_large or is_too_tall or chance > 0.1:
+    if is_too_large or is_too_tall or chance > 0.1 or problem.family.couples_rows:
         return None
     mixes = np.random.default_rng(0).uniform(-1, 1, (2, problem.basis.width)) / np.sqrt(columns.variances)
     keys, y, copies, weight = map(partial(np.concatenate, axis=-1), problem.batches.total(partial(_marks, mixes)))

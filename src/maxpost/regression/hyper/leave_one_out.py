@@ -202,7 +202,7 @@ def _shift(batch: Batch, y: Array, eta: Array, variances: Array) -> Array:
     family = batch.family
     terms = family.terms(y, eta)
     if not family.shape:
-        return _own_shift(variances[0, 0], terms.slope, terms.expected)
+        return _own_shift(variances[0, 0], terms.slope, family.own_curvatures(terms.expected))
     if family.has_cuts:  # η alone moves, against the mean of the row's two cuts: those of a rare class would cross
         first = np.eye(len(eta), 1) + 0 * eta
         pull = family.hessian_product(terms.expected, first)

@@ -75,9 +75,10 @@ def columns_of(problem: Problem) -> Columns:
     variances, squares = centred - means**2, centred + centre * (centre + 2 * means)
     # A constant column gets the coefficient 0 whatever its scale, which only must not be rounding noise.
     varies = (variances > 1e-12 * centred) & (variances > 1e-28 * squares)
-    units = np.where(varies & problem.intercept, variances, np.where(squares > 0, squares, 1))
+    is_centred = problem.intercept or problem.family.couples_rows
+    units = np.where(varies & is_centred, variances, np.where(squares > 0, squares, 1))
 
-    resting, moving = _resting_values(glance, weight, varies), varies * RESTING
+    resting, moving = _resting_values(glance, weight, varies, is_centred), varies * RESTING
     if np.isnan(resting).all():
         return Columns(squares, units, moving, units)
     [off] = problem.batches.total(partial(_weight_off, resting))
@@ -131,13 +132,13 @@ def _glance(design: Design, weights: Array, all_weight: float) -> _Glance:
     return _Glance([Rows(design, weights=np.full(design.n_rows, each))], each * zeros, each * ties)
 
 
-def _resting_values(glance: _Glance, weight: float, varies: BoolArray) -> Array:
+def _resting_values(glance: _Glance, weight: float, varies: BoolArray, is_centred: bool) -> Array:
     """The value that each numeric column may rest on, or NaN. Without an intercept only 0 is at rest."""
     is_zero = glance.zeros > weight / 2
     resting = np.where(is_zero & varies, 0, np.nan)
     # In a column that rests, half of all neighbours would tie.
     doubtful = np.flatnonzero((glance.ties > weight / 8) & varies & ~is_zero)
-    if len(doubtful) and glance.rows[0].design.intercept:
+    if len(doubtful) and is_centred:
         chosen = stacked([replace(rows, design=rows.design.select(doubtful)) for rows in glance.rows])
         values = np.hstack([part.to_dense() for part in chosen.design.parts])
         resting[doubtful] = _majorities(values, np.asarray(chosen.weights))

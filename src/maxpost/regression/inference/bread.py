@@ -62,7 +62,7 @@ class Bread:
     @cached_property
     def thin(self) -> BoolArray:
         """Which of the columns in use are 0 in nearly every row."""
-        thin, columns = thin_columns(self.problem), self.problem.basis.columns
+        thin, columns = thin_columns(self.problem) & (not self.problem.family.couples_rows), self.problem.basis.columns
         return thin if columns is None else thin[columns]
 
     @cached_property

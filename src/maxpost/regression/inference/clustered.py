@@ -10,6 +10,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.parts import Coded
 from maxpost.errors import InputError
 from maxpost.regression.inference.bread import ROUNDING, Allowance, Bread, Sandwich, residual_size
+from maxpost.regression.inference.coupled import CoupledVisibility, coupled_cluster_scores
 from maxpost.regression.inference.inverse import in_user_terms
 from maxpost.regression.inference.keyed import KeyedEntries, KeyedRows, entries_of, indicator
 from maxpost.regression.inference.visibility import BOTH_WAYS, Visibility, cluster_keys, nested_coefficients
@@ -74,7 +75,8 @@ class OneWay(Sandwich):
         It is NaN where the residuals show too little of it, as they do for those that are `skipped`.
         """
         bread, from_rows = self.bread, self.bread.from_rows
-        visible, df = Visibility(bread, self._way, self._keys).measured(skipped)
+        visibility = CoupledVisibility if bread.problem.family.couples_rows else Visibility
+        visible, df = visibility(bread, self._way, self._keys).measured(skipped)
         is_spared = self._way == BOTH_WAYS and skipped[bread.levels.places].all()
         relative = self._relative_of_followed() if is_spared else self._relative
         # Where the prior has most of the variance, as beside pooled clusters, the model's word on the rest will do.
@@ -197,7 +199,10 @@ _MENDED = (
 
 
 def clustered(bread: Bread) -> Sandwich:
-    *sums, spread = bread.problem.batches.total(partial(_cluster_scores, bread.beta, bread.thin))
+    if bread.problem.family.couples_rows:
+        *sums, spread = coupled_cluster_scores(bread)
+    else:
+        *sums, spread = bread.problem.batches.total(partial(_cluster_scores, bread.beta, bread.thin))
     ways = [OneWay(bread, way, each, spread) for way, each in zip((0, 1, BOTH_WAYS), sums, strict=False)]
     if len(ways) == 1:
         return ways[0]

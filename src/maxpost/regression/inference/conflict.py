@@ -109,6 +109,8 @@ class Conflict:
     def _n_draws(self) -> int:
         """How many data sets there is time to draw from the prior and fit; 0 if too few to be of use."""
         problem = self.refits.whole
+        if problem.family.couples_rows:  # it has no law from which to draw responses
+            return 0
         cells = problem.totals.rows * problem.basis.size
         most = min(int(_AFFORDABLE_DRAWS / (20 * cells * problem.basis.size)), _MOST_DRAWS)
         return 0 if most < _FEWEST_DRAWS or cells > _MOST_SIMULATED_CELLS or problem.source.costly else most

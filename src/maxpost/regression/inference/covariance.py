@@ -10,6 +10,7 @@ from maxpost.arrays import BoolArray
 from maxpost.estimate.covariance import Covariance
 from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.clustered import clustered
+from maxpost.regression.inference.coupled import CoupledRobust
 from maxpost.regression.inference.inverse import Inverse, centred, sd_by_kernel
 from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
@@ -33,7 +34,8 @@ def sandwich(bread: Bread, kind: str) -> Sandwich | None:
     """`kind` is `"robust"` for HC3, `"HC0"` or `"cluster"`. Without a direct factor there are no leverages for HC3."""
     if kind == "cluster":
         return clustered(bread)
-    return None if kind == "robust" and bread.inverse.solved is not None else Robust(bread, kind == "robust")
+    robust = CoupledRobust if bread.problem.family.couples_rows else Robust
+    return None if kind == "robust" and bread.inverse.solved is not None else robust(bread, kind == "robust")
 
 
 @dataclass(frozen=True, eq=False)

@@ -311,7 +311,7 @@ class Intervals:
         factor is the slope of half the log-determinant along the effects, over their own curvature.
         """
         refits, problem = self.refits, self.refits.whole
-        applies = problem.family.has_trials and problem.family.is_convex
+        applies = (problem.family.has_trials or problem.family.couples_rows) and problem.family.is_convex
         if not applies or self._released.any() or self.covariance.root is None:
             return pivot
         iterate = refits.informed

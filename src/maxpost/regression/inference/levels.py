@@ -64,6 +64,7 @@ class LevelSlots:
         categories, size, found = [], 0, [np.zeros((3, 0), np.intp)]
         largest = max((part.n_columns for part in skeleton.parts if isinstance(part, Coded)), default=0)
         most = min(_MOST_FOLLOWED, _MOST_FOLLOWED_CELLS / iterate.posterior.problem.totals.n, largest - 2)
+        most = largest if iterate.posterior.problem.family.couples_rows else most
         for number, (span, part) in enumerate(zip(skeleton.spans, skeleton.parts, strict=True)):
             if isinstance(part, Coded) and part.n_columns > max(FEW_LEVELS, most):
                 for predictor, places in enumerate(basis.coefficients.table(np.arange(basis.coefficients.size), -1)):

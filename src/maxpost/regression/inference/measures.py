@@ -111,6 +111,8 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
     """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
     problem, family = fitted.solution.problem, fitted.solution.problem.family
     totals = problem.totals
+    if family.couples_rows:
+        return replace(problem, source=responses).null_loss(with_offset=True) / totals.n
     if (family.has_trials or family.has_cuts) and not family.has_full_curvature and not totals.offset_square:
         shares = totals.mean if family.predicts_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
@@ -149,6 +151,8 @@ def _block_scores(beta: Array, dispersions: list[float], batch: Batch) -> Scores
     y, trials, eta = responses.y, responses.trials, batch.predictor(beta)
     with np.errstate(all="ignore"):
         totals, unseen = [], responses.rows.unseen
+        if family.couples_rows and unseen is not None:  # a new level has its mean hazard, as in a prediction
+            eta, unseen = eta + np.nan_to_num(unseen[:, 0]) / 2, None
         for dispersion in dispersions:
             logs = partial(family.log_probability, y, dispersion=responses.dispersions(dispersion))
             totals.append(

@@ -96,14 +96,7 @@ class Robust(Sandwich):
             loads = levels.loads(self._slot_sums[0], bread.from_rows)
             sums[0, levels.places] = levels.total(loads, self._slot_sums[1])
             sums[1:, levels.places] = levels.total(loads, self._slot_sums[2:], 2)
-        expected, active = bread.from_rows + sums[0], bread.inverse.iterate.active
-        together, apart = expected**2 / sums[1:3]
-        # Beside one far row, the terms hardly move together. The fit then takes one degree of freedom from them.
-        spent = len(bread.beta) if active is None else active.sum()
-        df = np.minimum(np.maximum(together, apart - 1), bread.problem.totals.n - spent)
-        # Unequal noise can leave fewer, which the terms themselves show: a squared normal's square has the mean 3.
-        df = np.fmin(df, 3 * (relative * bread.dispersion) ** 2 / sums[3] - 2)
-        return bread.allowance(relative * bread.from_rows / expected, df)
+        return row_allowance(bread, relative, sums, bread.problem.totals.n)
 
     @cached_property
     def _unseen_meat(self) -> Matrix:
@@ -119,6 +112,18 @@ class Robust(Sandwich):
         is_turned = inverse.solved is not None
         root = Root(inverse.root.core @ semidefinite_root(meat)) if is_turned else inverse.root.around(meat)
         return in_user_terms(root, inverse.problem.basis)
+
+
+def row_allowance(bread: Bread, relative: Array, sums: Array, count: float) -> Allowance:
+    """From each variance over the model's, and the sums of the `row_moments` of so many observations."""
+    expected, active = bread.from_rows + sums[0], bread.inverse.iterate.active
+    together, apart = expected**2 / sums[1:3]
+    # Beside one far row, the terms hardly move together. The fit then takes one degree of freedom from them.
+    spent = len(bread.beta) if active is None else active.sum()
+    df = np.minimum(np.maximum(together, apart - 1), count - spent)
+    # Unequal noise can leave fewer, which the terms themselves show: a squared normal's square has the mean 3.
+    df = np.fmin(df, 3 * (relative * bread.dispersion) ** 2 / sums[3] - 2)
+    return bread.allowance(relative * bread.from_rows / expected, df)
 
 
 @np.errstate(all="ignore")
@@ -181,13 +186,11 @@ def _when_left_out(batch: Batch, slopes: Array, curvature: Array, variances: Arr
     return np.linalg.solve(np.eye(sets) - hats, slopes.T[..., None])[..., 0].T, leverage
 
 
-def _moments(batch: Batch, shares: Array, moves: Array, leverage: Array) -> Array:
+def row_moments(copies: Array | None, strengths: Array | None, shares: Array, moves: Array, leverage: Array) -> Array:
     """For each row: what HC3 adds to a variance's mean; and the square of its term, as the model expects it if the
     terms move together or apart, and as it is. `shares` and `moves` are those of a row of strength 1.
     """
-    responses = batch.responses
-    strength = 1.0 if responses.strength is None else responses.strength
-    whole = 1.0 if responses.copies is None else np.minimum(responses.copies, 1)
+    strength, whole = 1.0 if strengths is None else strengths, 1.0 if copies is None else np.minimum(copies, 1)
     shares, growth = shares * strength, 1 / (1 - leverage)
     apart = np.square(shares * growth) * whole
     return np.array([shares * (growth - 1), apart * growth, apart, np.square(np.square(moves * strength)) * whole])
@@ -197,7 +200,8 @@ def _followed_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Arra
     sums = []
     for changes, products in influences(batch, curvature, influence):
         shares, moves = np.einsum("ckn,ckn->cn", changes, products), np.einsum("ckn,kn->cn", changes, slopes)
-        sums.append(batch.responses.count(_moments(batch, shares, moves, leverage).reshape(4 * len(shares), -1)))
+        moments = row_moments(batch.responses.copies, batch.responses.strength, shares, moves, leverage)
+        sums.append(batch.responses.count(moments.reshape(4 * len(shares), -1)))
     return np.hstack([each.reshape(4, -1) for each in sums])
 
 
@@ -207,7 +211,7 @@ def _slot_sums(batch: Batch, slopes: Array, curvature: Array, leverage: Array, l
     own, copies = np.atleast_2d(batch.family.own_curvatures(curvature)), responses.copies
     for predictor, slots, entries in levels.marks(responses.rows):
         shares = np.abs(own[predictor]) * entries**2
-        moments = np.nan_to_num(_moments(batch, shares, slopes[predictor] * entries, leverage))
+        moments = np.nan_to_num(row_moments(copies, responses.strength, shares, slopes[predictor] * entries, leverage))
         terms = (responses.weighted(shares), *(moments if copies is None else moments * copies))
         sums += [np.bincount(slots, each, levels.size) for each in terms]
     return sums

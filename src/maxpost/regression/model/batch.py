@@ -8,12 +8,15 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
+from maxpost.designs.long import LongBlock
 from maxpost.designs.parts import Ones
 from maxpost.designs.rows import Rows
 from maxpost.families import RowFamily
 from maxpost.families.base import Ends, Terms
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.sets.bound import Bound, events_of, sets_of
+from maxpost.regression.sets.interface import Sets
 from maxpost.solvers.factors import Factor, row_covariances
 
 # How many predictors `variances` holds at once.
@@ -25,7 +28,7 @@ class Responses:
     """The rows that count, without their columns.
 
     Attributes:
-        y: For a family with trials, the share of each outcome.
+        y: For a family with trials, the share of each outcome; for one that couples its rows, 1 for an event.
         copies: The user's weights.
         strength: What one copy's loss is multiplied by: its precision times its trials.
         weight: `copies` times `strength`. Each of the three is None where it is 1 throughout.
@@ -47,6 +50,8 @@ class Responses:
             return cls.of(rows.take(np.flatnonzero(counted)), family)
         if y.ndim == 2:
             y, trials = np.ascontiguousarray(y.T) / y.sum(axis=1), np.rint(y.sum(axis=1))
+        elif family.couples_rows:
+            y = events_of(rows, family)
         else:
             y = family.coded(y) if trials is None else y / trials
         strength = _product(rows.precision, trials)
@@ -81,8 +86,17 @@ class Batch:
     @classmethod
     def of(cls, rows: Rows, family: RowFamily, basis: Basis) -> Self:
         responses = Responses.of(rows, family)
+        if family.couples_rows:
+            block = LongBlock.of(basis.block(responses.rows.design))
+            return cls(Bound(family.link, sets_of(rows, family)), responses, block, basis.coordinates)
         family = family.given(responses.strength, responses.ends if family.row_options else None)
         return cls(family, responses, basis.block(responses.rows.design), basis.coordinates)
+
+    @property
+    def sets(self) -> Sets:
+        """Of a family that couples its rows."""
+        assert isinstance(self.family, Bound)
+        return self.family.sets
 
     def only(self, columns: IntArray) -> Self:
         return replace(self, block=self.block.select(columns), coordinates=self.coordinates.only(columns))
@@ -106,7 +120,14 @@ class Batch:
         return self.coordinates.gradient(self.block, self.responses.weighted(slopes))
 
     def variances(self, root: Array, spectra: Array | None = None) -> Array:
+        if isinstance(self.family, Bound):
+            return self.family.variances(self.block, root, spectra)
         return predictor_variances(self.block, self.coordinates, root, spectra)
+
+    def trace_slope(self, beta: Array, root: Array) -> Array:
+        """For a family that couples its rows: the gradient of tr(rootᵀ · information · root)."""
+        assert isinstance(self.family, Bound)
+        return self.gradient(self.family.trace_slope(self.predictor(beta), self.block, root.T))
 
     def covariances(self, factor: Factor) -> Array:
         """Of each row's predictors under the factor's inverse, shape (predictors, predictors, rows)."""

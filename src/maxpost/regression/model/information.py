@@ -13,6 +13,7 @@ from maxpost.families import RowFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.blocked import Partition, block_grams, blocked_information
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.sets.information import coupled_gram, coupled_information
 from maxpost.solvers.factors import Curvature, DenseCurvature, RootCurvature, ShiftInvariantCurvature
 
 # With no more columns than this, a Gram matrix for each pair of classes would be all overhead.
@@ -56,6 +57,8 @@ def summed_gram(form: Form, layout: Coefficients, batches: Blocks[Batch]) -> Cur
 
 @np.errstate(all="ignore")
 def _block_gram(partition: Partition | None, batch: Batch) -> tuple[Any]:
+    if batch.family.couples_rows:
+        return (coupled_gram(batch.sets, batch.block),)
     ones = np.ones(batch.block.n_rows)
     if partition is None:
         return (batch.block.gram(batch.responses.weighted(ones)),)
@@ -71,6 +74,8 @@ def dense_information(family: RowFamily, matrix: Array) -> DenseCurvature | Shif
 def block_hessian(batch: Batch, curvature: Array, dtype: type = float) -> Array:
     """The dense curvature in the coordinates, from each row's curvature in its predictors."""
     family, block, layout, weighted = batch.family, batch.block, batch.coordinates, batch.responses.weighted
+    if family.couples_rows:
+        return coupled_information(batch.sets, curvature, block, dtype)
     if family.shape == ():
         return block.gram(weighted(curvature), dtype)
     if layout.has_cuts:

@@ -136,8 +136,7 @@ def _sums_of_terms(form: Form | None, by_root: bool, evaluated: tuple[Batch, Ter
     if form is None:
         return sums
     curvature = observed if form.observed else expected
-    weights = responses.weighted(curvature)
-    least = Least(np.minimum.reduce(weights, None, initial=np.inf))
+    least = Least(0.0 if batch.family.couples_rows else responses.weighted(curvature).min(initial=np.inf))
     if form.kind == "product":
         own = responses.weighted(batch.family.own_curvatures(curvature))
         layout = batch.coordinates

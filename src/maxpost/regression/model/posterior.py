@@ -237,5 +237,7 @@ def too_many_for_jeffreys(size: int) -> InputError:
 @np.errstate(all="ignore")
 def _log_determinant_slope(beta: Array, factor: Factor, root: Array | None, batch: Batch) -> tuple[Array]:
     """A dense factor's root keeps more digits than its inverse."""
+    if batch.family.couples_rows and root is not None:
+        return (batch.trace_slope(beta, root),)
     variances = batch.covariances(factor) if root is None else batch.variances(root)[0]
     return (batch.gradient(batch.family.information_slope(batch.predictor(beta), variances)),)

@@ -15,6 +15,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.costs import MANY_LEVELS, Costs
 from maxpost.regression.model.information import Form, Kind
+from maxpost.regression.sets.gathering import Gathered
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
 
 # In stored entries times predictors. Up to this another pass takes a millisecond or two, so a fit goes further.
@@ -188,6 +189,12 @@ class Strategy:
     @cached_property
     def sample_size(self) -> int | None:
         """How many rows stand in well for all of them; None if that would save too little."""
+        rows, costs = self._cheapest_sample(), self.costs
+        if rows and isinstance(costs.source, Gathered):
+            return rows if costs.source.can_sample(rows, costs.family, costs.basis.size) else None
+        return rows
+
+    def _cheapest_sample(self) -> int | None:
         costs, size = self.costs, self.costs.basis.size
         if self.forced:
             rows = int(costs.rows * (self.forced.sample or 0))

@@ -93,12 +93,12 @@ def _block_level_totals(family: RowFamily, chosen: list[int], rows: Rows) -> tup
     return tuple((level.rmatvec(values[0]), level.rmatvec(values[1])) for level in levels)
 
 
-def glimpse_of(source: Source, n_columns: int) -> Glimpse:
+def glimpse_of(source: Source, n_columns: int, *, absorbs_centre: bool = False) -> Glimpse:
     few = source.sampled(min(max(TINY_CELLS // n_columns, 64), 1024))
     rows, sums, deviations, smallest, stored_bytes, (skeleton, *_) = few.blocks().total(
         partial(_glimpse, source.n_rows)
     )
-    if not skeleton.intercept or not rows:
+    if not (skeleton.intercept or absorbs_centre) or not rows:
         return Glimpse(skeleton, stored_bytes / max(rows, 1))
     is_copied = source.n_rows * skeleton.n_columns <= TINY_CELLS
     centre = np.where(np.abs(sums) > _MOST_SWAMPED * rows * smallest.value, 0, sums / rows)
@@ -124,8 +124,8 @@ def _block_totals(family: RowFamily, identify: bool, rows: Rows) -> Totals:
 
 
 def _bounds(responses: Responses) -> tuple[Array, Array]:
-    y, other_end, _ = responses.ends
-    return np.minimum(y, other_end), np.maximum(y, other_end)  # type: ignore[arg-type]
+    y, other_end = np.asarray(responses.rows.y), np.asarray(responses.rows.other_end)
+    return np.minimum(y, other_end), np.maximum(y, other_end)
 
 
 def _fingerprint(family: RowFamily, responses: Responses) -> Array:

@@ -6,10 +6,13 @@ with each row's part m·δ²/2 divided by the share of m that the row keeps unti
 come from another iterate or from a sample: the rows left out can only lower the gap, since every loss is convex.
 
 A far row that is fitted ever better keeps no such share, and gets no certificate. Nor does separation.
+
+A loss that couples its rows is a sum of terms like softmax's, each over a set of rows. The same bound holds for it,
+from the range of δ within the sets. But the rows that a sample leaves out are in its sets too, so no sample will do.
 """
 
 from functools import partial
-from math import expm1, inf, sqrt
+from math import exp, expm1, inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +28,8 @@ from maxpost.solvers.descent import PROMISED_NATS, Step
 # How fast the logarithm of a row's curvature can change with its predictor: 1 on a family's own scale, twice that
 # between classes, and under another link no faster than cloglog's where it underflows.
 _STEEPNESS, _LINKED_STEEPNESS = 2.0, 750.0
+# Where coupled predictors differ by more than this, rounding can end a descent that would run on for ever.
+_SURE_RANGE = 20.0
 
 
 class Certificate(NamedTuple):
@@ -65,6 +70,8 @@ def certify(iterate: Iterate, preconditioner: Preconditioner | None, step: Step 
         return Certificate(
             model, gain / share + remainder, remainder if problem.family.is_quadratic and share == 1 else inf
         )
+    if problem.family.couples_rows:
+        return _of_coupled_rows(model, iterate, preconditioner)
     if preconditioner is None:
         # No row's m·δ² exceeds twice the gain, so the least curvature often bounds every move without a pass.
         least = iterate.sums.least_curvature / iterate.posterior.dispersion
@@ -90,6 +97,21 @@ def _within_reach(model: ModelStep, family: RowFamily, reach: float) -> Certific
         return Certificate(model, inf, inf)
     gap = max(model.step.gap, 0) / (1 - change)
     return Certificate(model, gap + model.remainder, gap * change**2 + model.remainder)
+
+
+def _of_coupled_rows(model: ModelStep, iterate: Iterate, preconditioner: Preconditioner | None) -> Certificate:
+    if preconditioner is not None and preconditioner.is_sampled:
+        return Certificate(model, inf, inf)
+    batch = iterate.posterior.problem.whole_batch
+    sets, eta = batch.sets, batch.predictor(iterate.beta)
+    model = model._replace(is_strict=model.is_strict and sets.widest_range(eta) < _SURE_RANGE)
+    reach = sets.most_events * sets.widest_range(batch.change(model.step.direction)) / _STEEPNESS
+    if preconditioner is None:
+        return _within_reach(model, batch.family, reach)
+    # Since the curvature was made, the chance of no choice within a set has fallen by more than this factor.
+    drift = exp(min(sets.most_events * sets.widest_range(eta - batch.predictor(preconditioner.origin)), _SURE_RANGE))
+    before = drift * _within_reach(model, batch.family, drift * reach).before
+    return Certificate(model, before if drift < exp(_SURE_RANGE) else inf, inf)
 
 
 def _longest_move(direction: Array, batch: Batch) -> tuple[Least]:

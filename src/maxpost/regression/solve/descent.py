@@ -161,6 +161,7 @@ def _descend(
     limits: dict[str, Any] = {"tolerance": tolerance, "max_steps": _PATIENCE if posterior.is_convex else 200}
     if not takes_cheap_passes(problem, form, exact):
         return walk(posterior, beta, form, foresight=form.kind == "product", **limits)
+    exact |= problem.family.couples_rows and preconditioner is None  # a sample certifies no such fit
     preconditioner = preconditioner or sampled_preconditioner(posterior, beta, form, problem.strategy.sample_size)
     is_steady = preconditioner is not None and preconditioner.is_steady
     if problem.strategy.is_costly and not is_steady:

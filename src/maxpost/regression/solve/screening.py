@@ -86,7 +86,9 @@ def greatest_gradient_ratios(gradient: Array, solution: Solution, whole: Problem
 
 @np.errstate(all="ignore")
 def _greatest_curvature(beta: Array, batch: Batch) -> tuple[Least]:
-    return (Least(-batch.terms(beta).observed.max(initial=0)),)
+    curvature = batch.terms(beta).observed
+    bounds = batch.family.diagonal_and_outer(curvature)[0] if batch.family.couples_rows else curvature
+    return (Least(-bounds.max(initial=0)),)
 
 
 def needed_columns(beta: Array, penalty: Penalty, basis: Basis) -> BoolArray:

@@ -36,7 +36,9 @@ def baseline_start(problem: Problem, penalty: Penalty) -> Array:
             beta[-basis.coordinates.constants :] += totals.offset / totals.weight
         else:
             beta[0] -= totals.offset / totals.weight
-    elif not problem.family.is_quadratic and not (problem.family.has_trials and problem.family.is_convex):
+    elif not (problem.family.is_quadratic or problem.family.couples_rows) and not (
+        problem.family.has_trials and problem.family.is_convex
+    ):
         # The nearest that the columns come to a constant; with heavy tails, that can be worse than nothing.
         constant = next(least_squares_start(problem, Penalty.flat(len(penalty.centre)), own_share=0), beta)
         beta = lower_of(problem, constant, beta)
