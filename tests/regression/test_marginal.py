@@ -1,7 +1,6 @@
 """The marginal likelihood: its gradient, its optimum, and the errors of the scales."""
 
 import re
-from dataclasses import dataclass
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,16 +11,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from marginal_oracle import differences, indicators, laplace, left_to_gain, reml
 from oracle import settings, with_ones
-from scipy import sparse, stats
+from scipy import stats
 
 import maxpost as mp
-from maxpost.priors.learned import LearnedTerm
-from maxpost.priors.terms import Quadratic
-from maxpost.regression.hyper import automatic, search
+from maxpost.regression.hyper import scoring, search
 from maxpost.regression.hyper.marginal import Evaluation
 from maxpost.regression.model.strategy import Forced, Strategy, forcing
 from maxpost.regression.solve.descent import walk
-from maxpost.solvers.addition import Addition, MatrixTie
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data contradict", "ignore:.*more spread")
 BOTH = {"g": "auto", "h": "auto"}
@@ -181,63 +177,6 @@ def test_lme4s_answers(case):
     assert fit.se[list(expect["se"])].to_dict() == pytest.approx(expect["se"], **close)
 
 
-@dataclass(frozen=True, eq=False)
-class Correlated(LearnedTerm):
-    """Two effects for each level, the first of all levels first: two variances and their correlation's atanh."""
-
-    is_variance = np.array([True, True, False])
-
-    def start(self, information, dispersion):
-        return np.r_[np.log(dispersion / information.reshape(2, -1).mean(axis=1)), 0]
-
-    def prior(self, logs):
-        return Quadratic(self.for_levels(np.linalg.inv(self.covariance(logs))), 0, self.log_determinant(logs)[0])
-
-    def slopes(self, logs):
-        inverse = np.linalg.inv(self.covariance(logs))
-        ties = [self.for_levels(inverse @ change @ inverse) for change in self.changes(logs)]
-        return [Addition(np.zeros(len(self.places)), (tie,)) for tie in ties]
-
-    def log_determinant(self, logs):
-        levels = len(self.places) // 2
-        return -levels * np.linalg.slogdet(self.covariance(logs))[1], levels * np.array([1, 1, -2 * np.tanh(logs[2])])
-
-    def draws(self, logs, normals):
-        return (np.linalg.cholesky(self.covariance(logs)) @ normals.reshape(2, -1)).reshape(normals.shape)
-
-    def shares(self, logs, x):
-        whitened = np.linalg.solve(self.covariance(logs), x.reshape(2, -1))
-        return [(change @ whitened).ravel() for change in self.changes(logs)]
-
-    def covariance(self, logs):
-        sd = np.exp(logs[:2] / 2)
-        return np.outer(sd, sd) * np.where(np.eye(2), 1, np.tanh(logs[2]))
-
-    def changes(self, logs):
-        own = [(axis + axis[:, None]) / 2 * self.covariance(logs) for axis in np.eye(2)]
-        return [*own, (1 - np.eye(2)) * np.exp(logs[:2].mean()) / np.cosh(logs[2]) ** 2]
-
-    def for_levels(self, block):
-        return MatrixTie(
-            np.arange(len(self.places)), sparse.kron(block, sparse.eye_array(len(self.places) // 2), "csr")
-        )
-
-
-@pytest.mark.parametrize("case", reference.cases("mixed", "models", lambda case: case["name"] == "correlated_slope"))
-def test_a_groups_covariance_is_one_more_class(case, monkeypatch, searches):
-    by_evidence, term = automatic._by_evidence, Correlated(("a", "b", "r"), np.arange(2, 38))
-    monkeypatch.setattr(
-        automatic, "_by_evidence", lambda problem, stated, _, *rest: by_evidence(problem, stated, [term], *rest)
-    )
-    prior = {"subject": "auto", "days:subject": "auto"}
-    fit = mp.fit("reaction ~ days + C(subject) + days:C(subject)", reference.table(case), prior=prior)
-    expect, close = case["expect"], {"rel": case["rtol"]}
-    assert fit.auxiliary.estimate[["a", "b"]].tolist() == pytest.approx(list(expect["sd"]["subject"].values()), **close)
-    assert np.tanh(searches[-1].logs[2]) == pytest.approx(expect["correlation"]["subject"]["Intercept,days"], **close)
-    assert fit.se[:2].to_dict() == pytest.approx(expect["se"], **close)
-    assert_exact_gradient(searches[-1])
-
-
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "softmax", "gamma"])
 def test_weights_units_order_and_container_change_no_scale(family, tmp_path):
     table = crossed(family).assign(w=np.arange(160) % 4).astype({"g": str, "h": str})
@@ -281,7 +220,7 @@ def test_probes_come_near_the_exact_scales_in_any_order(family, monkeypatch, sea
 
 
 def test_a_search_that_runs_out_raises(monkeypatch):
-    monkeypatch.setattr(search, "_MAX_STEPS", 2)
+    monkeypatch.setattr(scoring, "_MAX_STEPS", 2)
     with pytest.raises(mp.ConvergenceError, match=r"not reached in 'sd\(g\)', 'sd\(h\)'.*State these scales"):
         mp.fit("y ~ x + g + h", crossed(), prior=BOTH)
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from maxpost.errors import InputError
 from maxpost.families import Family
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import learn
@@ -49,6 +52,7 @@ def fit(
     theta: float | None = None,
     power: float | None = None,
     df: float | None = None,
+    reml: bool = True,
     cov: str | None = "model",
     cluster: Any = None,
 ) -> RegressionEstimate:
@@ -86,6 +90,7 @@ def fit(
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
         power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
         df: The degrees of freedom of student_t noise. Left out, they are estimated.
+        reml: Whether a gaussian fit learns its scales by REML. False gives maximum likelihood, as other families use.
         cov: `"model"`, `"robust"` (the HC3 sandwich), `"HC0"`, or None to skip the covariance.
         cluster: Gives the clustered sandwich covariance. A list of two columns clusters in both ways.
 
@@ -96,6 +101,8 @@ def fit(
     """
     choice, parsed = FamilyChoice(family, link, dispersion, theta, power, df).following(prior), parse_prior(prior)
     cov_kind = covariance_kind(cov, cluster)
+    if not isinstance(reml, bool | np.bool_):
+        raise InputError(f"reml must be True or False; got {reml!r}.")
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
@@ -130,10 +137,10 @@ def fit(
             from maxpost.regression.hyper.automatic import fit_automatic
             from maxpost.regression.smooths.growth import grown
 
-            fitted, chosen = fit_automatic(problem, plan, noise)
+            fitted, chosen = fit_automatic(problem, plan, noise._replace(reml=reml))
             larger, notes = grown(learned, fitted)
             if larger is None:
-                chosen = chosen._replace(note=" ".join([chosen.note, *notes]))
+                chosen = chosen._replace(note=" ".join([chosen.note, *notes]).strip())
                 break
             learned = larger
         request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)

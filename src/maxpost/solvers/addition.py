@@ -48,6 +48,10 @@ class Tie(ABC):
         product = self.product(vector)
         return float(vector @ product), product
 
+    def add_to(self, matrix: Array) -> None:
+        """At its places, in a matrix over all the parameters."""
+        matrix[self.places[:, None], self.places] += dense(self.matrix)
+
     @abstractmethod
     def root(self) -> Array:
         """A dense R, where RᵀR is this, if nothing bends downwards."""
@@ -207,7 +211,7 @@ class Addition(NamedTuple):
         """Adds in place."""
         matrix.flat[:: len(matrix) + 1] += self.diagonal
         for tie in self.ties:
-            matrix[tie.places[:, None], tie.places] += dense(tie.matrix)
+            tie.add_to(matrix)
         return matrix
 
     def to_dense(self) -> Array:

@@ -65,7 +65,8 @@ class LevelTie(Tie):
         return replace(self, core=np.diag(np.abs(self.core).sum(axis=1))) if self.is_indefinite else self
 
     def only(self, own: IntArray, places: IntArray) -> Tie:
-        if np.array_equal(own, np.arange(len(self.places))):
+        levels = own[: len(own) // len(self.core)]
+        if np.array_equal(own, (levels + self.table.shape[1] * np.arange(len(self.core))[:, None]).ravel()):
             return replace(self, places=places)
         return self._by_entries().only(own, places)
 

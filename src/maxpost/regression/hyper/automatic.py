@@ -4,28 +4,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import listed
-from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
-from maxpost.priors.forms import Auto, Key, Prior, SinglePrior
+from maxpost.families import RowFamily
+from maxpost.formula.encoder import Encoder
+from maxpost.laws import Normal
+from maxpost.priors.forms import Auto, Key, Prior, SinglePrior, pooled
+from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.axes import standardised
 from maxpost.regression.hyper.copies import with_copies_merged
 from maxpost.regression.hyper.dispersion import (
     estimate_hyperparameters,
     pearson_dispersion,
     rounding_pearson,
 )
-from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior, fit_stated
+from maxpost.regression.hyper.evidence import by_evidence
+from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
-from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.pools import Pool, pools_of
-from maxpost.regression.hyper.search import ScaleSearch
+from maxpost.regression.hyper.scoring import Optimum
 from maxpost.regression.hyper.standardising import Columns, columns_of
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.problem import Problem
@@ -41,33 +46,37 @@ _NOTE = "The prior's scales were chosen by {}. Standard errors take them as give
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
     problem = calibrated(problem)
-    columns = columns_of(problem)
-    pools, names = pools_of(problem, plan.automatic, columns), coefficient_names(problem.encoder, problem.family)
-    matrices = {key: prior for key, _, prior in plan.automatic if isinstance(prior, LearnedTerm)}
-    if len(pools) == 1 and not matrices and pools[0].term is None and _can_leave_out(problem, pools[0]):
+    columns = columns_of(problem) if any(isinstance(each.prior, Auto) for each in plan.automatic) else None
+    pools = [] if columns is None else pools_of(problem, plan.automatic, columns)
+    terms = {key: prior for key, _, prior in plan.automatic if isinstance(prior, LearnedTerm)}
+    if columns and len(pools) == 1 and not terms and pools[0].term is None and _can_leave_out(problem, pools[0]):
         fitted = _with_copies_together(problem, plan.penalty, pools[0], noise, columns)
-        prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, {})
+        prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, {})
         return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
-    fitted, search = _by_evidence(problem, plan.penalty, [*matrices.values(), *pools], noise, columns)
-    note = _NOTE.format("the evidence")
-    hidden = {name for term in matrices.values() if not term.is_reported for name in term.names}
-    if zero := [name for name in compress(search.marginal.names, search.is_zero) if name not in hidden]:
+    terms |= {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
+    fitted, unbounded = by_evidence(problem, plan.penalty, [*terms.values(), *pools], noise, columns)
+    assert fitted.scales is not None
+    optimum = fitted.scales.optimum
+    placed = dict(zip(terms, optimum.scales.by_term(optimum.trial.logs), strict=False))
+    prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, placed)
+    return fitted, Chosen(prior, _note(optimum, unbounded), plan.penalty.covered)
+
+
+def _note(optimum: Optimum[Any], unbounded: Sequence[str]) -> str:
+    """Groups have notes of their own."""
+    if unbounded:
+        return (
+            f"The evidence rises without limit with {listed(unbounded, 4)}, since the coefficients can fit every "
+            "outcome (separation). The scales are those of MacKay's fixed point, and the data do not bound them."
+        )
+    others = [term for term in optimum.scales.terms if not isinstance(term, GroupCovariance)]
+    shown = {name for term in others if term.is_reported for name in term.names}
+    note = _NOTE.format("the evidence") if others else ""
+    if zero := [name for name in compress(optimum.scales.names, optimum.is_zero) if name in shown]:
         note += (
             f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."
         )
-    if endless := list(compress(search.marginal.names, search.unbounded)):
-        note = (
-            f"The evidence rises without limit with {listed(endless, 4)}, since the coefficients can fit every "
-            "outcome (separation). The scales are those of MacKay's fixed point, and the data do not bound them."
-        )
-    logs = {key: search.logs[span] for key, span in zip(matrices, search.marginal.spans, strict=False)}
-    prior = partial(_filled_in, names, pools, fitted.solution.posterior.penalty, logs)
-
-    def scales(may_refit: bool) -> dict[str, Auxiliary]:
-        found = search.errors(may_refit) if len(hidden) < len(search.marginal.names) else {}
-        return {name: row for name, row in found.items() if name not in hidden}
-
-    return fitted, Chosen(prior, note, plan.penalty.covered, scales)
+    return note
 
 
 def _with_copies_together(problem: Problem, stated: Penalty, pool: Pool, noise: Noise, columns: Columns) -> Fitted:
@@ -132,32 +141,16 @@ def _by_leaving_out(
     return Fitted(solution, noise, iterate.sums.pearson <= rounding_pearson(iterate))
 
 
-def _by_evidence(
-    problem: Problem, stated: Penalty, terms: Sequence[LearnedTerm], noise: Noise, columns: Columns
-) -> tuple[Fitted, ScaleSearch]:
-    """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
-    posterior, unknowns = first_posterior(problem, stated, noise)
-    marginal = Marginal(stated, terms, unknowns.least_dispersion is not None)
-    information = problem.totals.weight * problem.typical_curvature * columns.squares
-    information = problem.basis.coefficients.spread(information, problem.totals.weight)
-    logs = [term.start(information[term.places], posterior.dispersion) for term in terms]
-    search = ScaleSearch(marginal, np.concatenate([*logs, np.log([posterior.dispersion] * marginal.has_dispersion)]))
-    solution = find_optimum(marginal.posterior(posterior, search.logs), exact=True, certify=False)
-    solution, is_exact = estimate_hyperparameters(solution, replace(unknowns, search=search))
-    if not any(isinstance(term, Pool) and term.law == "laplace" for term in terms):
-        return Fitted(solution, noise, is_exact), search
-    for term, own in marginal.by_term(search.logs):
-        if isinstance(term, Pool) and term.law == "laplace":
-            stated = term.with_strength(stated, np.sqrt(2 * np.exp(-own[0])))
-        else:
-            stated = stated.plus(term.places, term.prior(own))
-    return fit_stated(problem, stated, noise), search
-
-
 def _filled_in(
-    names: Sequence[str], pools: Sequence[Pool], penalty: Penalty, logs: Mapping[Key, Array], prior: Prior
+    encoder: Encoder,
+    family: RowFamily,
+    pools: Sequence[Pool],
+    penalty: Penalty,
+    learned: Mapping[Key, tuple[LearnedTerm, Array]],
+    prior: Prior,
 ) -> Prior:
-    """The user's prior, with a law for each automatic term and column, and each matrix's strength from its `logs`."""
+    """The user's prior, with a law for each automatic term and column, and each matrix's strength from its logs."""
+    logs = {key: own for key, (_, own) in learned.items()}
     if isinstance(prior, PenaltyMatrix):
         return prior.with_logs(logs["*"]) if "*" in logs else prior
     if not isinstance(prior, dict | Auto):
@@ -167,6 +160,11 @@ def _filled_in(
         for key, each in (prior.items() if isinstance(prior, dict) else ())
         if not isinstance(each, Auto)
     }
+    names, categories = coefficient_names(encoder, family) if pools else (), {each.name for each in encoder.pooled}
     for pool in pools:
         filled.update(pool.laws(penalty, names).items())
+    for term, own in learned.values():
+        if isinstance(term, GroupCovariance) and term.group in categories and term.held is None:
+            filled[term.group] = pooled(Normal(0, float(abs(term.root(own)[0, 0]))))
+            filled.pop(term.names[0], None)
     return filled

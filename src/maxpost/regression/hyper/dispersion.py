@@ -16,6 +16,8 @@ from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import NO_DF, noise_variance
 
 _MAX_DISPERSIONS = 10
+# At the least dispersion, the prior's pull alone leaves residuals with about 1e-9 of that variance.
+_SHRINKAGE = 1e-7
 # Scales that were settled on coefficients this near to the optimum need not be settled again.
 _ROUGH_NATS = 2 * PROMISED_NATS
 
@@ -30,6 +32,7 @@ class Unknowns:
     least_dispersion: float | None = None
     auxiliary: tuple[str, ...] = ()
     search: Callable[[Solution, float | None, bool], Solution] | None = None
+    is_restricted: bool = True
 
     @property
     def is_empty(self) -> bool:
@@ -101,6 +104,8 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
         least = max(least, rounding_pearson(solution.iterate) / problem.totals.n, 1e-300)
     if unknowns.search:
         solution = unknowns.search(solution, least, certify)
+        while least is not None and (lower := _lower_floor(solution, least)) is not None:
+            solution = unknowns.search(solution, least := lower, certify)
     if least is None:
         return solution, False
 
@@ -111,7 +116,7 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
         return solution.iterate.sums.pearson, df
 
     # A search has settled the dispersion too, unless it had to smooth the prior's kinks.
-    if not unknowns.search or solution.posterior.penalty.has_kinks:
+    if not unknowns.search or (solution.posterior.penalty.has_kinks and unknowns.is_restricted):
         noise_variance(
             fit,
             solution.posterior.dispersion,
@@ -120,6 +125,15 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
         )
     is_rounding = bool(unknowns.search) and solution.iterate.sums.pearson <= rounding_pearson(solution.iterate)
     return solution, is_rounding or solution.posterior.dispersion <= least * (1 + 1e-6)
+
+
+def _lower_floor(solution: Solution, least: float) -> float | None:
+    """For a dispersion that has ended on its floor, a lower one if the residuals show a noise, however small."""
+    n = solution.problem.totals.n
+    seen, rounding = 2 * solution.loss / n, rounding_pearson(solution.iterate) / n
+    if solution.posterior.dispersion > least or not solution.problem.family.is_quadratic:
+        return None
+    return max(min(seen, least) / 100, rounding) if seen > max(_SHRINKAGE * least, 100 * rounding) else None
 
 
 def _negligible_change(count: float) -> float:

@@ -1,11 +1,10 @@
 """A whole fit under stated priors: the optimum, with the noise settled."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from maxpost.arrays import Array, BoolArray
-from maxpost.estimate.auxiliary import Auxiliary
+from maxpost.arrays import BoolArray
 from maxpost.families import RowFamily
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
@@ -20,6 +19,9 @@ from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, flat_dispersion, rough_dispersion
 from maxpost.solvers.descent import PROMISED_NATS
+
+if TYPE_CHECKING:
+    from maxpost.regression.hyper.scale_errors import LearnedScales
 
 # Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
 _LEAST_DISPERSION_SHARE = 1e-9
@@ -38,6 +40,7 @@ class Fitted:
     noise: Noise
     is_exact: bool = False
     reduced: Solution | None = None
+    scales: "LearnedScales | None" = None
 
     @property
     def held_family(self) -> RowFamily:
@@ -48,26 +51,6 @@ class Fitted:
         return family
 
 
-class Integrated(NamedTuple):
-    """What is known once the levels of the groups are integrated out.
-
-    Attributes:
-        roots: By the name of its first scale, the root of the covariance of each run of correlated effects, shape
-            (effects, rank). A scale of 0 or a correlation of ±1 lowers the rank.
-        method: Such as "REML", for the summary.
-        loglik: The greatest marginal likelihood, which beside REML takes a search of its own.
-        wide_roots: The roots for a new level's limits, which allow for the doubt about the scales.
-        reads_rows: Whether these functions read the columns again.
-    """
-
-    roots: Mapping[str, Array]
-    method: str
-    loglik: Callable[[], float]
-    restricted_loglik: Callable[[], float] | None = None
-    wide_roots: Callable[[], Mapping[str, Array]] | None = None
-    reads_rows: bool = True
-
-
 class Chosen(NamedTuple):
     """What an automatic prior settled on."""
 
@@ -76,9 +59,6 @@ class Chosen(NamedTuple):
     note: str
     stated: BoolArray
     """The coefficients under the prior's other, stated parts."""
-    scales: Callable[[bool], Mapping[str, Auxiliary]] | None = None
-    """For `fit.auxiliary`. Its errors are better if it is told that it may read the rows."""
-    levels: Integrated | None = None
 
 
 def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[Posterior, Unknowns]:

@@ -1,4 +1,4 @@
-"""The marginal likelihood as a function of the logarithms of the prior's scales, and of the dispersion.
+"""The marginal likelihood as a function of the prior's scales, and of the dispersion.
 
 With every coefficient integrated out by Laplace's method, minus its logarithm is
 
@@ -8,18 +8,17 @@ where A is the objective's observed curvature and Q the learned precision. For a
 The gradient is exact (Wood 2011): it follows the mode, and the rows' curvatures as they move with it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
-from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import refuse_too_few_rows
-from maxpost.regression.hyper.traces import ExactTraces, ProbedTraces, Traces
+from maxpost.regression.hyper.scales import Scales, Trial
+from maxpost.regression.hyper.traces import ExactTraces, ProbedTraces, Traces, factor_among
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.solution import Solution
 
@@ -32,27 +31,23 @@ _DIFFERENCE_STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
-    """`logs` has those of each term in turn, and last that of the dispersion if it is estimated."""
+class Marginal(Scales):
+    """Unless it `is_restricted`, only the learned terms' coefficients are integrated out, and the others are at their
+    best. That is maximum likelihood, and is for a linear normal model.
+    """
 
-    stated: Penalty
-    terms: Sequence[LearnedTerm]
-    has_dispersion: bool
-
-    @property
-    def names(self) -> list[str]:
-        return [name for term in self.terms for name in term.names]
+    stated: Penalty = field(kw_only=True)
+    is_restricted: bool = field(default=True, kw_only=True)
 
     @cached_property
-    def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in pairwise(accumulate((len(term.names) for term in self.terms), initial=0))]
-
-    @cached_property
-    def is_variance(self) -> BoolArray:
-        return np.concatenate([*(term.is_variance for term in self.terms), np.ones(int(self.has_dispersion), bool)])
-
-    def by_term(self, logs: Array) -> list[tuple[LearnedTerm, Array]]:
-        return [(term, logs[span]) for term, span in zip(self.terms, self.spans, strict=True)]
+    def integrated(self) -> BoolArray | None:
+        """Which of the user's coefficients; None for all."""
+        if self.is_restricted:
+            return None
+        integrated = np.zeros(len(self.stated.centre), bool)
+        for term in self.terms:
+            integrated[term.places] = True
+        return integrated
 
     def posterior(self, earlier: Posterior, logs: Array) -> Posterior:
         penalty = self.stated
@@ -62,7 +57,7 @@ class Marginal:
         return replace(earlier, penalty=penalty, dispersion=dispersion)
 
 
-class Evaluation:
+class Evaluation(Trial):
     """At the `solution` for these `logs`, whose iterate has the exact observed curvature.
 
     For a start, `is_rough` takes the rows' curvatures as fixed, and `is_probed` asks for no inverse.
@@ -70,22 +65,25 @@ class Evaluation:
     Attributes:
         value: NaN where the determinant is not known, or where the gradient is not quite that of one function: a
             dispersion outside the linear normal model is Pearson's, and a kink has no curvature.
-        df: For each variance, the effective number of its coefficients; for the dispersion, the residual one.
-        squares: The sum of squares that goes with each. At the optimum of a linear normal model it equals `df`.
-        ranks: The most that each `df` can be.
-        moves: How the mode's coordinates change with each of `logs`, a column for each.
+        squares: The sum of squares that goes with each variance. At a linear normal model's optimum it equals `df`.
+        moves: How the mode's coordinates follow each entry of a change, a column for each.
     """
+
+    on_accept: Callable[["Evaluation"], None] | None = None
 
     def __init__(
         self, marginal: Marginal, logs: Array, solution: Solution, *, is_rough: bool = False, is_probed: bool = False
     ) -> None:
         self.marginal, self.logs, self.solution = marginal, logs, solution
-        self._iterate = iterate = _without_kinks(solution)
+        self._iterate = iterate = _without_kinks(solution) if marginal.is_restricted else solution.iterate
         problem, posterior, terms = solution.problem, solution.posterior, marginal.by_term(logs)
         stated = _parabolas(marginal.stated, solution) if marginal.stated.has_kinks else marginal.stated
+        stated = stated if marginal.is_restricted else Penalty.flat(len(stated.centre))
+        factor, count = factor_among(iterate, marginal.integrated)
         from_stated = problem.basis.curvature(stated.smooth(solution.values)[2])
-        log_determinant = np.nan if is_probed else iterate.factor.log_determinant()
-        traces: Traces = (ProbedTraces if np.isnan(log_determinant) else ExactTraces)(iterate, terms, from_stated)
+        log_determinant = np.nan if is_probed else factor.log_determinant()
+        kind = ProbedTraces if np.isnan(log_determinant) else ExactTraces
+        traces: Traces = kind(iterate, factor, terms, from_stated)
         determinants, ranks = zip(*(term.log_determinant(own) for term, own in terms), strict=True)
         self.ranks, self.df = np.concatenate(ranks), traces.effective_numbers(np.concatenate(ranks))
         is_variance = marginal.is_variance[: len(self.df)]
@@ -98,57 +96,42 @@ class Evaluation:
         self.squares = np.array(squares)
         self.moves, self._gram = traces.solve(np.array(products).T), traces.information(np.array(shares).T)
         if marginal.has_dispersion:
-            self._add_dispersion(traces, float((self.ranks - self.df)[is_variance].sum()) + traces.of(from_stated))
+            from_prior = float((self.ranks - self.df)[is_variance].sum()) + traces.of(from_stated)
+            self._add_dispersion(traces, count - from_prior)
         self.gradient, correction = (self.df - self.squares) / 2, 0.0
         following = slice(0, len(products))  # Pearson's dispersion ignores how the curvature follows the mode
         if not problem.family.is_quadratic and not is_rough:
             slope = traces.curvature_slope() / posterior.dispersion
             self.gradient[following] += slope @ self.moves[:, following] / 2
             correction = float(slope @ solution.step.direction)
-        if marginal.stated.is_nonquadratic:
+        if stated.is_nonquadratic:
             self.gradient[following] += [self._prior_slope(traces, move) / 2 for move in self.moves.T[following]]
 
-        is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and marginal.stated.is_convex)
+        is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and stated.is_convex)
         self.value = solution.value + (log_determinant + correction - sum(determinants)) / 2
         self.value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
-        if is_pearsons or is_rough or posterior.penalty.has_kinks:
+        if is_pearsons or is_rough or (posterior.penalty.has_kinks and marginal.is_restricted):
             self.value = np.nan
         # The logarithm of a pivot loses as many digits as the pivot has cancelled.
         lost = EPSILON * (len(iterate.beta) + 16 / iterate.factor.least_pivot) if iterate.factor.least_pivot else 0
         self.noise = iterate.noise() + lost + solution.step.gap + 16 * EPSILON * sum(map(abs, determinants))
+        self.is_precise, self.information = problem.family.is_quadratic, self._average_information()
 
-    @property
-    def is_zero(self) -> BoolArray:
-        """The variances that a step of their own would take to 0 or below."""
-        return np.asarray((self.powers > 0) & (self.gradient >= self.information.diagonal()))
+    def accept(self) -> None:
+        if self.on_accept is not None:
+            self.on_accept(self)
 
     def running_away(self, share: float) -> BoolArray:
         """The scales that are pulled upwards although their sums of squares are under this share of `df`."""
         is_wide = (self.df > 0.5) & (self.squares < share * self.df)
         return np.asarray(self.marginal.is_variance & is_wide & (self.gradient < 0))
 
-    @cached_property
-    def totals(self) -> Array:
-        """For each of `logs`, how many directions its term has."""
-        own = self.ranks * self.marginal.is_variance
-        spans = self.marginal.spans
-        by_term = (np.full(span.stop - span.start, own[span].sum()) for span in spans)
-        return np.concatenate([*by_term, own[spans[-1].stop :]])
-
-    @cached_property
-    def powers(self) -> Array:
-        """The objective is smooth in exp(power · log) as that goes to 0. The power is 1 for a variance, −1 for one of
-        a sum of matrices that the others outweigh in every direction, and 0 for what is no variance.
-        """
-        return np.where(self.marginal.is_variance, np.where(self.ranks < 0.5, -1.0, 1.0), 0.0)
-
     @property
     def is_singular(self) -> bool:
         return self._iterate.factor.least_pivot == 0
 
-    @cached_property
-    def information(self) -> Array:
-        """About `logs`: the average information (Gilmour, Thompson and Cullis 1995), which needs no traces.
+    def _average_information(self) -> Array:
+        """That of Gilmour, Thompson and Cullis (1995), which needs no traces.
 
         It grows with each sum of squares. Scaled to the expected ones, it is Fisher's for a balanced design, where
         one step in the variances reaches the optimum.
@@ -156,22 +139,31 @@ class Evaluation:
         is_variance, own = self.marginal.is_variance, self._gram.diagonal()
         expected = own * np.where(is_variance & (self.squares > 0), self.df / self.squares, 1)
         # Fisher's is at least the second, by the Cauchy-Schwarz inequality.
-        expected = np.maximum(expected, is_variance * self.df**2 / self.totals)
+        expected = np.maximum(expected, is_variance * self.df**2 / self._directions())
+        expected = np.where(is_variance, expected, 2 * np.sqrt(expected[self.marginal.cells].prod(axis=0)))
         ratios = np.sqrt(np.where(own > 0, expected / own, 0))
         information: Array = self._gram * np.outer(ratios, ratios) / 2
         np.fill_diagonal(information, expected / 2)
         return information
 
-    def _add_dispersion(self, traces: Traces, from_prior: float) -> None:
+    def _directions(self) -> Array:
+        """How many each variance bears on. Summed matrices share theirs."""
+        directions = np.maximum(self.ranks, 1)
+        for term, span in zip(self.marginal.terms, self.marginal.spans, strict=True):
+            if term.is_variance.all():
+                directions[span] = self.ranks[span].sum()
+        return directions
+
+    def _add_dispersion(self, traces: Traces, effective: float) -> None:
         iterate, solution = self._iterate, self.solution
-        basis, n, dispersion = solution.problem.basis, solution.problem.totals.n, solution.posterior.dispersion
+        n, dispersion = solution.problem.totals.n, solution.posterior.dispersion
         pearson = max(2 * solution.loss, 0) if solution.problem.family.is_quadratic else iterate.sums.pearson
         score = -(iterate.sums.gradient + iterate.information.product(solution.step.direction)) / dispersion
         squares = pearson / dispersion
         move = -traces.solve(score[:, None])
         across = score @ self.moves
         self._gram = np.block([[self._gram, across[:, None]], [across, squares + score @ move]])
-        refuse_too_few_rows(solution.problem, df := n - basis.n_free + from_prior)
+        refuse_too_few_rows(solution.problem, df := n - effective)
         self.df = np.r_[self.df, max(abs(df), _LEAST_DF_SHARE * n)]
         self.squares, self.ranks, self.moves = (
             np.r_[self.squares, squares],

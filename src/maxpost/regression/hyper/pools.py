@@ -81,15 +81,26 @@ class Pool(LearnedTerm):
         return normals / np.sqrt(self.prior(logs).precision)[:, None]
 
 
+def first_strengths(problem: Problem) -> Array:
+    """For each predictor, that of a category's levels at dispersion 1."""
+    # A first dispersion holds the levels' variance too, so they get half. Else a smaller start is the safer.
+    return (2 if problem.family.has_dispersion else 4) * _row_curvatures(problem)
+
+
+def _row_curvatures(problem: Problem) -> Array:
+    curvatures = np.full(len(problem.family.predictors), problem.observation_curvature)
+    curvatures[1 : len(problem.encoder.submodels)] = _UNITLESS_CURVATURE
+    return curvatures
+
+
 def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns) -> list[Pool]:
     """For each kind of automatic prior: one for each categorical term, and one for each formula's numeric columns."""
     layout, squares, pools = problem.basis.coefficients, moments.squares, []
     column_of = layout.spread(np.arange(layout.width), -1)
-    curvatures, owners = np.full(layout.size, problem.observation_curvature), np.zeros(layout.size, np.intp)
+    owners = np.zeros(layout.size, np.intp)
     for number, own in enumerate(layout.slices[1 : len(problem.encoder.submodels)], 1):
-        curvatures[own], owners[own] = _UNITLESS_CURVATURE, number
-    # A first dispersion holds the levels' variance too, so they get half. Else a smaller start is the safer.
-    firsts = (2 if problem.family.has_dispersion else 4) * curvatures
+        owners[own] = number
+    curvatures, firsts = _row_curvatures(problem)[owners], first_strengths(problem)[owners]
     for auto in dict.fromkeys(each.prior for each in automatic if isinstance(each.prior, Auto)):
         chosen = np.zeros(layout.size, bool)
         for _, places, prior in automatic:

@@ -1,67 +1,108 @@
-"""How well the data determine the learned scales."""
+"""The learned scales as a result knows them, whichever objective they were found on."""
 
-from math import inf
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
-from maxpost.regression.hyper.marginal import Evaluation
-from maxpost.regression.solve.descent import walk
-
-_TAILS = np.array([0.025, 0.975])
-# A scale with no more than this share of its information left by the others is not determined.
-_UNDETERMINED = 1e-8
-# In a log scale. A one-sided difference errs by about this share.
-_STEP = 1e-3
+from maxpost.priors.grouped import GroupCovariance
+from maxpost.regression.hyper.scale_doubt import Doubt
+from maxpost.regression.hyper.scoring import Optimum
+from maxpost.regression.hyper.traces import spent_by_others
+from maxpost.regression.solve.solution import Solution
 
 
-def scale_errors(optimum: Evaluation, is_confounded: BoolArray, may_refit: bool) -> dict[str, Auxiliary]:
-    """Each standard deviation with its error and its limits. One whose best value is 0 has only an upper limit.
+@dataclass(frozen=True, eq=False)
+class LearnedScales:
+    """Only `roots` is free of work. The rest may evaluate the objective again, and so read the rows if `reads_rows`.
 
-    A variance plus the error variance of one coefficient is taken as a multiple of χ², as it is in a balanced design.
-    That law is given the scale's own effective number and information, after Satterthwaite.
+    Attributes:
+        solution: The coefficients at these scales.
+        method: Such as "REML", for the summary.
+        loglik: The greatest marginal likelihood, which beside REML takes a search of its own; None if it is not known.
+        is_open: The scales of which the data say nothing; None for none.
+        integrated: Which of the user's coefficients the objective integrates out; None for all, as REML does.
     """
-    marginal, is_zero, found = optimum.marginal, optimum.is_zero, {}
-    expected, observed = optimum.information, _observed_information(optimum, ~(is_zero | is_confounded) & may_refit)
-    for term, span in zip(marginal.terms, marginal.spans, strict=True):
-        for name, own in zip(term.names, range(span.start, span.stop), strict=True):
-            if not marginal.is_variance[own]:
-                continue
-            information = np.nan if is_confounded[own] else _left_by_others(expected, own, ~is_zero)
-            if information > 0 and not is_zero[own] and (better := _left_by_others(observed, own, ~is_zero)) > 0:
-                information = better
-            sd, share = term.unit * np.exp(optimum.logs[own] / 2), min(2 * information / optimum.df[own], 1)
-            count = 2 * information / share**2
-            lower, upper = sd * np.sqrt(np.maximum(1 + (count / chdtri(count, _TAILS) - 1) / share, 0))
-            estimate, se = (0.0, np.nan) if is_zero[own] else (sd, sd / (2 * np.sqrt(information)))
-            found[name] = Auxiliary(*map(float, (estimate, se, lower, upper)))
-    return found
 
+    optimum: Optimum[Any]
+    solution: Solution
+    method: str
+    loglik: Callable[[], float] | None = None
+    restricted_loglik: Callable[[], float] | None = None
+    is_open: BoolArray | None = None
+    integrated: BoolArray | None = None
+    reads_rows: bool = True
 
-def _observed_information(optimum: Evaluation, is_inside: BoolArray) -> Array:
-    """The average information misses how the rows' curvatures follow the mode, and is too large for binary rows.
+    @property
+    def count(self) -> int:
+        """How many scales and correlations were estimated, without the dispersion."""
+        return sum(len(term.names) for term in self.optimum.scales.terms if term.held is None)
 
-    Differences of the exact gradient do not. Each takes one more fit.
-    """
-    solution, information, inside = optimum.solution, optimum.information.copy(), np.flatnonzero(is_inside)
-    if np.isnan(optimum.value):
-        return information
-    for own in inside:
-        logs = optimum.logs + _STEP * (np.arange(len(information)) == own)
-        posterior = optimum.marginal.posterior(solution.posterior, logs)
-        mode = walk(posterior, solution.beta + _STEP * optimum.moves[:, own], posterior.observed_form, tolerance=inf)
-        information[inside, own] = (Evaluation(optimum.marginal, logs, mode).gradient - optimum.gradient)[
-            inside
-        ] / _STEP
-    return (information + information.T) / 2
+    def roots(self) -> dict[str, Array]:
+        """By the name of its first scale, the root of the covariance of each run of correlated effects, shape
+        (effects, rank). A scale of 0 or a correlation of ±1 lowers the rank.
+        """
+        is_kept = ~(self.optimum.is_zero | self._is_open & (self.optimum.trial.df < 0.5))
+        return {
+            term.names[0]: term.root(self.optimum.trial.logs[span])[:, is_kept[span][: term.order]]
+            for term, span in self._groups
+        }
 
+    def wide_roots(self) -> dict[str, Array]:
+        """For the limits of a new level, which allow for the doubt about the scales."""
+        return {term.names[0]: term.root(self.wide_logs[span]) for term, span in self._groups}
 
-def _left_by_others(information: Array, own: int, is_unknown: BoolArray) -> float:
-    """The information about one parameter that remains while the others are unknown."""
-    others = np.flatnonzero(is_unknown & (np.arange(len(information)) != own))
-    sizes = np.sqrt(np.abs(information.diagonal()[others]))
-    across, among = information[own, others] / sizes, information[np.ix_(others, others)] / np.outer(sizes, sizes)
-    left = information[own, own] - across @ np.linalg.lstsq(among, across, rcond=1e-10)[0]
-    return float(left) if left > _UNDETERMINED * abs(information[own, own]) else np.nan
+    @cached_property
+    @np.errstate(all="ignore")
+    def wide_logs(self) -> Array:
+        change = self.doubt.widening[0]
+        change[len(self.optimum.scales.names) :] = self.doubt.bias[len(self.optimum.scales.names) :]
+        return self.optimum.scales.moved(self.optimum.trial.logs, change)
+
+    @np.errstate(all="ignore")
+    def rows(self, may_refit: bool = True) -> dict[str, Auxiliary]:
+        """For `fit.auxiliary`. Without `may_refit` it reads no rows, and its errors are rougher."""
+        scales, found = self.optimum.scales, dict[str, Auxiliary]()
+        for term, span in zip(scales.terms, scales.spans, strict=True):
+            if term.is_reported and term.held is None:
+                found |= (self.doubt if may_refit else self._rough_doubt).rows(term, span)
+        return found
+
+    @np.errstate(all="ignore")
+    def residual_df(self, plain: float) -> float:
+        """Of an estimated dispersion, where the rows less the effective number are `plain`."""
+        is_shown = any(term.is_reported for term in self.optimum.scales.terms)
+        return (
+            float(np.fmin(self.doubt.residual_df, plain)) if is_shown and self.optimum.scales.has_dispersion else plain
+        )
+
+    @cached_property
+    def doubt(self) -> Doubt:
+        optimum = self.optimum
+        if self.integrated is None:
+            return self._doubt_under(optimum.hessian, 0 * optimum.trial.df)
+        spent = spent_by_others(self.solution.measured, optimum.scales, optimum.trial.logs, self.integrated)
+        return self._doubt_under(optimum.hessian, spent)
+
+    @cached_property
+    def _rough_doubt(self) -> Doubt:
+        trial = self.optimum.trial
+        return self._doubt_under(trial.information if trial.hessian is None else trial.hessian, 0 * trial.df)
+
+    def _doubt_under(self, hessian: Array, spent: Array) -> Doubt:
+        scales = self.optimum.scales
+        is_wanted = [term.is_reported for term in scales.terms for _ in term.names] + [True] * scales.has_dispersion
+        return Doubt(self.optimum, hessian, self._is_open, spent, np.array(is_wanted))
+
+    @property
+    def _is_open(self) -> BoolArray:
+        return np.zeros(len(self.optimum.change), bool) if self.is_open is None else self.is_open
+
+    @property
+    def _groups(self) -> list[tuple[GroupCovariance, slice]]:
+        placed = zip(self.optimum.scales.terms, self.optimum.scales.spans, strict=True)
+        return [(term, span) for term, span in placed if isinstance(term, GroupCovariance)]

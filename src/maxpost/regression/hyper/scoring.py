@@ -1,106 +1,287 @@
-"""The step of the scales: Fisher's scoring in the variances, in which the objective is smooth at 0."""
+"""The one search over scales: Fisher's scoring, and then Newton's method, among semidefinite covariances.
+
+Each step is the exact minimum of a quadratic model over that cone, so a small gain verifies a variance of 0 or a
+correlation of ±1 as it does any other optimum. The search itself stays a few 1e-8 nats inside the cone's edge, where
+every precision is finite.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from math import inf, isfinite, isnan
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
-from maxpost.arrays import Array, BoolArray
-from maxpost.regression.hyper.marginal import Evaluation
-from maxpost.solvers.bounded import Constraints, bounded_step
-from maxpost.solvers.descent import PROMISED_NATS, Step
-from maxpost.solvers.local import LocalCurvature
+from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.priors.grouped import entries_of, symmetric, symmetric_units
+from maxpost.regression.hyper.scales import Objective, Scales, Trial
+from maxpost.solvers.cone import cone_step
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
+Found = TypeVar("Found", bound=Trial)
+
+_MAX_STEPS, _MAX_BACKTRACKS = 200, 30
+_SUFFICIENT_DECREASE = 1e-4
 # A variance is 0 once this many nats are all that is left to gain on the way there. A step leaves the second of it.
 _ZERO_NATS, _LEAST_SHARE = 1e-8, 1e-12
-# Until then a step takes a variance this share of the way to 0, and no effective number beyond so many times its rank.
-_APPROACH, _MOST_GROWTH = 0.99, 100
-# The longest step in what is no variance. A secant says nothing where the log of the information changes by more.
-_LONGEST = 1.0
-# A secant is taken to show at least this share of the curvature that was expected (Powell's damping).
-_LEAST_SECANT_SHARE = 0.1
-# The least eigenvalue at a unit diagonal is raised to this, times the longest step that a scale would take alone
-# (Levenberg and Marquardt). Scales that the data cannot tell apart then stay as they are, and no other is slowed.
-_DAMPING = 0.03
-# After a step that the line search has cut, the damping is at least the first, and grows by the second.
-_CUT_DAMPING, _DAMPING_GROWTH = 1e-4, 10
-# A damped step's gain stands for no more than so many times itself.
-_MOST_HIDDEN = 100
+# Until then a step leaves this share of a variance, and takes no effective number beyond so many times its rank.
+_APPROACH, _MOST_GROWTH = 0.01, 100
+# An effective number under this share of its rank is rounding: flat columns explain the term.
+_CONFOUNDED = 1e-13
+# While a variance alone would change by more than this share, Fisher's information leads better than the Hessian.
+_FAR = 0.3
+# A secant says nothing where the log of the information changes by more than the first. It is taken to show at least
+# the second share of the curvature that was expected (Powell's damping).
+_LONGEST_SECANT, _LEAST_SECANT_SHARE = 1.0, 0.1
+# After so many steps, secants have done no better than differences of the gradient would have.
+_PATIENCE = 8
+# In standard errors, for a rough gradient and for a precise one. A difference errs by less than this share.
+_DIFFERENCE_STEPS = {False: 1e-3, True: 1e-5}
+# In standard errors. The average information about so large a variance is the Hessian's to a few per cent.
+_AMPLE_SIZE = 30
+# No eigenvalue of the curvature, in standard errors, is under this times the longest step that a variance would take
+# alone (Levenberg and Marquardt). Scales that the data cannot tell apart then stay as they are, and no other is slowed.
+_DAMPING, _LEAST_DAMPING = 0.015, 1e-10
+# An inner solve may fall short by this share of what the last step expected to gain.
+_SLACK_SHARE = 1e-4
 
 
-class Scoring:
-    """Each coordinate is a change as a share of a variance, of a fading summand's strength, or in any other log."""
+@dataclass(frozen=True, eq=False)
+class Optimum(Generic[Found]):
+    """The last trial, and the `change` from it that was too small to be worth another. That gains `gap` nats."""
 
-    def __init__(self, least_dispersion: float | None) -> None:
-        self._least_dispersion = least_dispersion
-        self._earlier: list[Evaluation] = []
-        self._aim: Array | None = None
-        self._damping = 0.0
+    objective: Callable[[Array, float], Found]
+    scales: Scales
+    trial: Found
+    change: Array
+    gap: float
 
-    def step(self, found: Evaluation) -> Step:
-        """In the logs."""
-        if self._aim is None or np.array_equal(found.logs, self._aim):
-            self._damping = self._damping / _DAMPING_GROWTH * (self._damping > _CUT_DAMPING**2)
-        else:
-            self._damping = min(max(self._damping * _DAMPING_GROWTH, _CUT_DAMPING), 1)
-        signs, is_scale = np.where(found.powers < 0, -1, 1), found.powers != 0
-        gradient, curvature = signs * found.gradient, self._curvature(found) * np.outer(signs, signs)
-        alone = gradient / curvature.diagonal()
-        constraints = self._constraints(found, gradient, alone < 1)
+    @cached_property
+    def is_zero(self) -> BoolArray:
+        """The variances that are 0. Of a covariance, they are those along its principal axes."""
+        return _is_zero(self.scales, self.trial)
 
-        def solved(damping: float) -> Step:
-            damped = LocalCurvature(curvature + np.diag(damping * curvature.diagonal()))
-            return bounded_step(0 * gradient, gradient, damped, constraints, _APPROACH)
+    @property
+    def logs(self) -> Array:
+        """After the change."""
+        return self.scales.moved(self.trial.logs, self.change)
 
-        sizes = np.sqrt(curvature.diagonal())
-        weakest = np.linalg.eigvalsh(np.nan_to_num(curvature / np.outer(sizes, sizes)))[0]
-        least = max(_DAMPING * min(np.abs(alone[alone < 1]).max(initial=0), 1) - max(weakest, 0), 0)
-        damping, free = max(least, self._damping), solved(least)
-        while True:
-            change, gain = free if damping == least else solved(damping)
-            change = np.maximum(change, constraints.lower)
-            direction = np.where(is_scale, np.log1p(change), change)
-            # The line search follows a straight line in the logs, which must lead down too. That of a short step does.
-            if not gradient @ direction > -gain / 10 or not gain > 0 or damping > 1e3:
-                break
-            damping = max(damping * _DAMPING_GROWTH, _CUT_DAMPING)
-        self._aim = found.logs + signs * direction
-        return Step(signs * direction, min(free.gap, _MOST_HIDDEN * gain))
+    @cached_property
+    def hessian(self) -> Array:
+        """It may take a trial for each scale."""
+        trial = self.trial
+        if trial.hessian is not None or isnan(trial.value):
+            return trial.information if trial.hessian is None else trial.hessian
+        return _differenced(self.objective, self.scales, trial, _AMPLE_SIZE if trial.is_precise else inf)
 
-    def _constraints(self, found: Evaluation, gradient: Array, is_inside: BoolArray) -> Constraints:
-        is_scale, zeros = found.powers != 0, np.zeros(len(gradient))
-        # Rounding can grow on the way to 0, and must stay under what is left to gain.
-        left = min(max(_ZERO_NATS, 10 * found.noise), PROMISED_NATS / 4)
-        to_zero = np.clip(left / np.maximum(gradient, left), _LEAST_SHARE, 1) - 1
-        lower = np.where(is_scale, np.where(is_inside, np.minimum(to_zero, -_APPROACH), to_zero), -_LONGEST)
-        if self._least_dispersion is not None:
-            lower[-1] = np.clip(np.round(self._least_dispersion / np.exp(found.logs[-1]), 12), _LEAST_SHARE, 1) - 1
-        return Constraints(
-            lower, np.where(is_scale, _MOST_GROWTH * found.totals / np.abs(found.df), _LONGEST), zeros, zeros
-        )
+    def covariance(self, hessian: Array, is_open: BoolArray) -> Array:
+        """Of the change, under this curvature. A variance of 0 counts as known; its axis may still turn."""
+        first, second = self.scales.cells
+        is_free = ~(self.is_zero[first] & self.is_zero[second] | self.scales.is_held | is_open[first] | is_open[second])
+        # To turn towards such an axis, and stay singular, a covariance must grow along it.
+        pull = self.trial.gradient * self.is_zero
+        hessian = hessian + np.diag(2 * (pull[first] + pull[second]))
+        sizes = np.sqrt(np.abs(hessian.diagonal()))
+        weights = np.divide(is_free, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+        values, vectors = np.linalg.eigh(np.nan_to_num(hessian * np.outer(weights, weights)))
+        root = weights[:, None] * vectors[:, values > _LEAST_DAMPING] / np.sqrt(values[values > _LEAST_DAMPING])
+        return np.asarray(root @ root.T)
 
-    def _curvature(self, found: Evaluation) -> Array:
-        """The information, with a BFGS update from each of the last short steps."""
-        curvature, powers = found.information.copy(), found.powers
-        trail = [*self._earlier, found][-len(powers) - 1 :]
-        stretches = [np.exp(powers * (each.logs - found.logs)) for each in trail]
-        # In these coordinates. The slope in a variance falls off with the information, which no secant need learn.
-        shares = [
-            each.information.diagonal() / stretch**2 / curvature.diagonal()
-            for each, stretch in zip(trail, stretches, strict=True)
-        ]
-        far = [number for number, share in enumerate(shares) if np.abs(np.log(share)).max() > _LONGEST]
-        first = far[-1] + 1 if far else 0
-        places = [
-            np.where(powers == 0, each.logs, powers * stretch) for each, stretch in zip(trail, stretches, strict=True)
-        ]
-        slopes = [
-            each.gradient / stretch / share for each, stretch, share in zip(trail, stretches, shares, strict=True)
-        ]
-        self._earlier = trail[first:]
-        for step, turn in zip(np.diff(places[first:], axis=0), np.diff(slopes[first:], axis=0), strict=True):
-            predicted = curvature @ step
-            if (expected := step @ predicted) > 0:
-                if step @ turn < _LEAST_SECANT_SHARE * expected:
-                    turn = predicted + (1 - _LEAST_SECANT_SHARE) * expected / (expected - step @ turn) * (
-                        turn - predicted
-                    )
-                curvature += np.outer(turn, turn) / (step @ turn) - np.outer(predicted, predicted) / expected
-        return curvature
+
+class _Step(NamedTuple):
+    """`signs` is −1 where the change is that of the inverse variance."""
+
+    change: Array
+    signs: Array
+    gap: float
+
+    def relative(self, length: float) -> Array:
+        change = length * self.change
+        return np.where(self.signs < 0, 1 / (1 + change) - 1, change)
+
+
+def descend(
+    objective: Callable[[Array, float], Found],
+    scales: Scales,
+    logs: Array,
+    tolerance: float,
+    *,
+    negligible: float = PROMISED_NATS / 100,
+    least_dispersion: float = 0.0,
+) -> Optimum[Found]:
+    """Until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly."""
+
+    def with_priors(logs: Array, slack: float) -> Found:
+        found = objective(logs, slack)
+        scales.with_priors(found)
+        return found
+
+    trial, earlier, gaps = with_priors(logs, 0.0), list[Trial](), [inf, inf]
+    if not np.isfinite(trial.gradient).all():
+        raise StalledError("The objective is not finite at the starting values.")
+    for number in range(_MAX_STEPS):
+        trial.accept()
+        hessian = trial.hessian
+        if hessian is None and number >= _PATIENCE and not isnan(trial.value):
+            hessian = _differenced(with_priors, scales, trial)
+        elif hessian is None:
+            hessian = _with_secants(scales, trial, earlier)
+        step = _step(scales, trial, hessian, least_dispersion)
+        if not isfinite(step.gap):
+            raise StalledError("The curvature of the objective gives no way down.")
+        noise = trial.noise + 16 * EPSILON * (0 if isnan(trial.value) else abs(trial.value))
+        is_done = step.gap <= tolerance or gaps[-2] / 10 < step.gap <= max(negligible, noise)
+        found = None if is_done else _line_search(with_priors, scales, trial, step, noise)
+        if found is None:
+            if not is_done and step.gap > max(PROMISED_NATS, noise):
+                raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.")
+            return Optimum(with_priors, scales, trial, step.relative(1), step.gap)
+        earlier, gaps, trial = [trial, *earlier[: len(logs) - 1]], [gaps[-1], step.gap], found
+    raise StalledError(f"About {gaps[-1]:.2g} nats remain after {_MAX_STEPS} steps.")
+
+
+def _signs(scales: Scales, trial: Trial) -> Array:
+    """Of a sum of matrices, one that the others outweigh everywhere fades smoothly as its inverse variance does."""
+    return np.where(scales.is_variance & (trial.ranks < 0.5), -1.0, 1.0)
+
+
+def _is_zero(scales: Scales, trial: Trial) -> BoolArray:
+    """The variances that a step of their own would take to 0 or below."""
+    return np.asarray((trial.ranks >= 0.5) & (trial.gradient >= trial.information.diagonal()) & ~scales.is_held)
+
+
+def _is_lost(scales: Scales, trial: Trial) -> BoolArray:
+    """The entries of a change that are held, or of which the data say nothing."""
+    is_lost = scales.is_held | (np.abs(trial.df) < _CONFOUNDED * trial.ranks) | (trial.information.diagonal() <= 0)
+    return np.asarray(is_lost[scales.cells].any(axis=0))
+
+
+def _errors(scales: Scales, trial: Trial) -> tuple[Array, Array]:
+    """Each variance in its standard errors, nearly; and what brings each entry of a change into those units."""
+    sizes, (first, second) = np.sqrt(2 * trial.information.diagonal()), scales.cells
+    return sizes * scales.is_variance, np.sqrt(sizes[first] * sizes[second] * (2 - scales.is_variance))
+
+
+def _step(scales: Scales, trial: Trial, hessian: Array, least_dispersion: float) -> _Step:
+    signs, (sizes, units), (first, second) = _signs(scales, trial), _errors(scales, trial), scales.cells
+    is_lost = _is_lost(scales, trial)
+    weights = np.where(is_lost, 0, signs / units)
+    gradient = weights * trial.gradient
+    # Rounding can grow on the way to 0, and must stay under what is left to gain.
+    left = min(max(_ZERO_NATS, 10 * trial.noise), PROMISED_NATS / 4)
+    floors = np.maximum(left / np.maximum(np.abs(gradient), 1), _LEAST_SHARE * sizes)
+    if scales.has_dispersion:
+        floors[-1] = max(floors[-1], sizes[-1] * least_dispersion / np.exp(trial.logs[-1]) / 4)
+    is_inside = scales.is_variance & (2 * gradient < sizes)
+    floors = np.where(4 * floors > sizes, sizes, np.maximum(floors, _APPROACH * sizes * is_inside))
+    reach = min(float((2 * np.abs(gradient) * is_inside / np.maximum(sizes, 1)).max()), 1)
+
+    curvature = trial.information if reach > _FAR else hessian + np.diag((1 - signs) * trial.gradient)
+    # Beyond the edge the objective may bend any way. That must not show in the directions that can move.
+    is_edge = (floors == sizes) & ~is_inside
+    weights = weights * ~(is_edge[first] & is_edge[second]) if curvature is not trial.information else weights
+    curvature = curvature * weights * weights[:, None] + np.diag((weights == 0) / 2)
+    values, vectors, _ = lapack.dsyev(curvature)
+    values = np.maximum(np.abs(values), max(_DAMPING * reach, _LEAST_DAMPING))
+    curvature, free = (vectors * values) @ vectors.T, -vectors @ (gradient @ vectors / values)
+    parts = [(span, _orthonormal_units(term.order)) for term, span in scales.matrices]
+    step = cone_step(sizes - floors, gradient, curvature, values.max(), parts, free)
+    gap = -float((gradient + curvature @ step / 2) @ step)
+    change = np.where(is_lost, 0, step / units)
+    growth = float((change * scales.is_variance * np.fmin(sizes**2 / np.abs(trial.df), 1)).max())
+    return _Step(change * (_MOST_GROWTH / growth if growth > _MOST_GROWTH else 1), signs, max(gap, 0))
+
+
+@cache
+def _orthonormal_units(order: int) -> Array:
+    units = symmetric_units(order)
+    return np.asarray(units / np.sqrt(units.sum(axis=(1, 2), keepdims=True)))
+
+
+def _line_search(
+    objective: Callable[[Array, float], Found], scales: Scales, trial: Trial, step: _Step, noise: float
+) -> Found | None:
+    """A step that nearly ends on 0 is first cut by a little, since half of it would only halve the variance."""
+    length, slope = 1.0, float((step.signs * trial.gradient) @ step.change)
+    for _ in range(_MAX_BACKTRACKS):
+        logs = scales.moved(trial.logs, step.relative(length))
+        try:
+            found = objective(logs, _SLACK_SHARE * step.gap) if np.isfinite(logs).all() else None
+        except StalledError:
+            found = None
+        rise = np.nan if found is None else _rise(scales, trial, found) - noise - found.noise
+        if rise <= _SUFFICIENT_DECREASE * length * slope:
+            return found
+        # The minimum of the parabola through both values and the first slope.
+        shrink = min(max(-length * slope / (2 * (rise - length * slope)), 0.2), 0.5) if isfinite(rise) else 0.25
+        length *= 0.9 if length == 1 and step.change[scales.is_variance].min() < -0.9 else shrink
+    return None
+
+
+def _rise(scales: Scales, origin: Trial, found: Trial) -> float:
+    """Where only the gradient is known, its integral by the trapezoid rule, in the standard deviations."""
+    if not np.isfinite(found.gradient).all():
+        return np.nan
+    if not isnan(found.value - origin.value):
+        return found.value - origin.value
+    ends = []
+    for here, there in ((origin, found), (found, origin)):
+        ratios = scales.change(here.logs, there.logs) + scales.is_variance
+        roots = np.sqrt(np.abs(ratios))
+        for term, span in scales.matrices:
+            values, vectors = np.linalg.eigh(symmetric(ratios[span], term.order))
+            roots[span] = entries_of((vectors * np.sqrt(np.abs(values))) @ vectors.T)
+        ends.append(here.gradient @ (roots - scales.is_variance))
+    return float(ends[0] - ends[1])
+
+
+def _shares(origin: Trial, found: Trial, transport: Array) -> Array:
+    """The information there, over that at the origin. A slope falls off with it, which no difference need learn."""
+    own, there = origin.information.diagonal(), np.vecdot(transport, found.information @ transport, axis=0)
+    return np.divide(there, own, out=np.ones(len(own)), where=(own > 0) & (there > 0))
+
+
+def _with_secants(scales: Scales, trial: Trial, earlier: list[Trial]) -> Array:
+    """The information, with a BFGS update from each of the last short steps. `earlier` has the latest first."""
+    places, slopes = [0 * trial.gradient], [trial.gradient]
+    for each in earlier:
+        transport = scales.transport(trial.logs, each.logs)
+        shares = _shares(trial, each, transport)
+        if not np.abs(np.log(shares[~scales.is_held])).max(initial=0) <= _LONGEST_SECANT:
+            break
+        places.insert(0, scales.change(trial.logs, each.logs))
+        slopes.insert(0, each.gradient @ transport / shares)
+    # Where the change is that of the inverse variance, the information is already the curvature in it.
+    curvature, fading = trial.information.copy(), np.diag((1 - _signs(scales, trial)) * trial.gradient)
+    for step, turn in zip(np.diff(places, axis=0), np.diff(slopes, axis=0), strict=True):
+        predicted = curvature @ step
+        if (expected := step @ predicted) > 0:
+            if step @ turn < _LEAST_SECANT_SHARE * expected:
+                turn = predicted + (1 - _LEAST_SECANT_SHARE) * expected / (expected - step @ turn) * (turn - predicted)
+            curvature += np.outer(turn, turn) / (step @ turn) - np.outer(predicted, predicted) / expected
+    return np.asarray(curvature - fading)
+
+
+def _differenced(objective: Objective, scales: Scales, trial: Trial, ample: float = inf) -> Array:
+    """The Hessian from differences of the gradient, along directions that stay inside the cone. The information
+    stands in for it where every variance is more than `ample` standard errors.
+    """
+    (sizes, units), (first, second), signs = _errors(scales, trial), scales.cells, _signs(scales, trial)
+    if sizes[scales.is_variance].min() > ample:
+        return trial.information
+    is_alone = np.bincount(scales.cells.ravel(), minlength=len(units)) == 2
+    is_skipped = _is_lost(scales, trial) | (signs < 0) | (_is_zero(scales, trial) & is_alone)
+    steps = _DIFFERENCE_STEPS[trial.is_precise and trial.noise < _ZERO_NATS] / np.where(units > 0, units, 1)
+    changes = np.diag(steps)
+    for ends in (first, second):
+        changes[ends, np.arange(len(steps))] = steps[ends]
+    turns = (trial.information - np.diag((1 - signs) * trial.gradient)) @ changes
+    for own in np.flatnonzero(~is_skipped):
+        found = objective(scales.moved(trial.logs, changes[:, own]), 0.0)
+        transport = scales.transport(trial.logs, found.logs)
+        turns[:, own] = (found.gradient @ transport - trial.gradient) / _shares(trial, found, transport)
+    hessian = solve_triangular(changes, turns.T, trans="T", check_finite=False).T
+    hessian = np.where(is_skipped, hessian.T, hessian)
+    return np.asarray(hessian + hessian.T) / 2

@@ -2,42 +2,38 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from math import inf, isnan, nan
+from math import inf
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import ConvergenceError, listed
-from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.regression.checks.collinearity import rank_rechecked
+from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
-from maxpost.regression.hyper.scale_errors import scale_errors
-from maxpost.regression.hyper.scoring import Scoring
+from maxpost.regression.hyper.scoring import Optimum, descend
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.descent import PROMISED_NATS, Point, StalledError, Step, minimise
+from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import cholesky_ns
+from maxpost.solvers.level_tie import LevelTie
 
-_MAX_STEPS = 100
 # A pass over so many rows takes a few milliseconds.
 _FEW_ROWS = 100_000
-# In the logs: how far the mode is expected to follow its slope.
+# In a relative change: how far the mode is expected to follow its slope.
 _LONGEST_MOVE = 1.0
 # At a maximum, a term's sum of squares is seldom under a third of its effective number. A scale that still grows under
 # the first share is running away if its descent stalls, and under the second in any case.
 _RUNNING, _SURELY_RUNNING = 0.25, 0.02
-# The mode is found to this share of what the last step in the scales expected to gain.
-_MODE_SHARE = 1e-4
 # Probes start the search where a dense inverse costs this many iterated factors, and go on to so many nats.
 _COSTLY_INVERSE, _PROBED_NATS = 3, 1e-2
-# A term whose first effective number is under this share of its rank is explained by flat columns. It loses this
-# much of its log variance.
-_CONFOUNDED, _DROP = 1e-10, 20.0
+# A term whose first effective number is under this share of its rank is explained by flat columns. It keeps the
+# second share of its variance.
+_CONFOUNDED, _KEPT = 1e-10, 2e-9
 # Below this pivot, a strong penalty matrix is about to round away what the data say along its null space.
 # The cure is a dense matrix over its columns.
 _ROUNDED_PIVOT, _MOST_REBASED = 1e-6, 1000
@@ -53,7 +49,7 @@ class ScaleSearch:
     def __init__(self, marginal: Marginal, logs: Array) -> None:
         self.marginal, self.logs = marginal, logs
         self._confounded: BoolArray | None = None
-        self._optimum: Evaluation | None = None
+        self._optimum: Optimum[Evaluation] | None = None
         self.unbounded = np.zeros(len(logs), bool)
 
     def __call__(self, solution: Solution, least_dispersion: float | None, certify: bool) -> Solution:
@@ -67,52 +63,60 @@ class ScaleSearch:
         )
         share = 1e-9 if problem.is_small else 1e-4 if is_cheap else 0.1
         promise, first = PROMISED_NATS * problem.lightness, self.logs
-        descent = _Descent(self.marginal, solution, least_dispersion, certify)
+        objective = _Objective(self.marginal, solution, least_dispersion or 0.0, certify)
         try:
             if self._confounded is None:
-                self._start(descent, problem)
-            descent.is_rough = bool(self.unbounded.any())
+                self._start(objective, problem)
+            objective.is_rough = bool(self.unbounded.any())
             while True:
-                self._optimum = found = descent.run(self.logs, share * promise, promise / 100)
-                self.logs = found.logs
-                if not descent.tightens():
-                    return found.solution
+                self._optimum = objective.descend(self.logs, share * promise, promise / 100)
+                self.logs = self._optimum.trial.logs
+                if not objective.is_loose:
+                    return self._optimum.trial.solution
         except StalledError as stalled:
-            if not self.unbounded.any() and descent.last and (found := descent.last).running_away(_RUNNING).any():
+            if not self.unbounded.any() and objective.last and (found := objective.last).running_away(_RUNNING).any():
                 self.unbounded, self.logs = found.running_away(_RUNNING), first
                 return self(solution, least_dispersion, certify)
-            raise ConvergenceError(
-                f"The greatest marginal likelihood was not reached in {listed(self.marginal.names)}. {stalled} "
-                "State these scales, or drop a term that the others explain."
-                + " One with a level for nearly every row cannot be told from the noise: state the dispersion."
-                * self.marginal.has_dispersion
-            ) from None
+            raise unreached(self.marginal, stalled) from None
 
     @property
-    def is_zero(self) -> BoolArray:
+    def optimum(self) -> Optimum[Evaluation]:
         assert self._optimum is not None
-        return self._optimum.is_zero
+        return self._optimum
 
-    def errors(self, may_refit: bool) -> dict[str, Auxiliary]:
-        assert self._optimum is not None
+    @property
+    def is_open(self) -> BoolArray:
+        """The scales that the data do not bound."""
         assert self._confounded is not None
-        return scale_errors(self._optimum, self._confounded | self.unbounded, may_refit)
+        return self._confounded | self.unbounded
 
-    def _start(self, descent: "_Descent", problem: Problem) -> None:
+    def _start(self, objective: "_Objective", problem: Problem) -> None:
         """The first step is MacKay's: it takes the rows' curvatures as fixed, which saves a pass. Where an inverse
         costs far more than a solve, the steps go on with probes for as long as those can tell.
         """
-        descent.is_probed = _has_costly_inverse(problem)
-        descent.is_rough = not descent.is_probed and not problem.family.is_quadratic
-        first = descent.run(self.logs, inf, 0)
-        self._confounded = self.marginal.is_variance & (first.df < _CONFOUNDED * first.ranks)
-        self._confounded[len(self.marginal.names) :] = False
-        self.logs = self.logs - _DROP * self._confounded
-        if descent.is_probed:
+        marginal = self.marginal
+        objective.is_probed = _has_costly_inverse(problem)
+        objective.is_rough = not objective.is_probed and not problem.family.is_quadratic
+        found = objective.descend(self.logs, inf, 0)
+        self._confounded = (found.trial.df < _CONFOUNDED * found.trial.ranks) & marginal.is_variance & ~marginal.is_held
+        self._confounded[len(marginal.names) :] = False
+        if self._confounded.any():
+            self.logs = marginal.moved(self.logs, (_KEPT - 1) * self._confounded)
+            found = objective.descend(self.logs, inf, 0)
+        if objective.is_probed:
             with suppress(StalledError):
-                self.logs = descent.run(self.logs, _PROBED_NATS, _PROBED_NATS).logs
-        if descent.is_probed or descent.is_rough:
-            self.logs = self.logs + descent.forget()
+                found = objective.descend(self.logs, _PROBED_NATS, _PROBED_NATS)
+        if objective.is_probed or objective.is_rough:
+            self.logs, objective.last, objective.is_probed, objective.is_rough = found.logs, None, False, False
+
+
+def unreached(marginal: Marginal, stalled: StalledError) -> ConvergenceError:
+    return ConvergenceError(
+        f"The greatest marginal likelihood was not reached in {listed(marginal.names)}. {stalled} "
+        "State these scales, or drop a term that the others explain."
+        + " One with a level for nearly every row cannot be told from the noise: state the dispersion."
+        * marginal.has_dispersion
+    )
 
 
 def _has_costly_inverse(problem: Problem) -> bool:
@@ -124,77 +128,53 @@ def _has_costly_inverse(problem: Problem) -> bool:
     return rest <= MOST_DENSE and cholesky_ns(rest) > _COSTLY_INVERSE * costs.blocked_ns
 
 
-class _Descent:
-    """The objective for `minimise`. It remembers the last evaluation from which a step was taken."""
+class _Objective:
+    """Each mode is sought from where the last accepted one was heading."""
 
-    def __init__(self, marginal: Marginal, first: Solution, least_dispersion: float | None, certify: bool) -> None:
-        self._marginal, self._solution, self._least_dispersion, self._certify = (
-            marginal,
-            first,
-            least_dispersion,
-            certify,
-        )
+    def __init__(self, marginal: Marginal, first: Solution, least_dispersion: float, certify: bool) -> None:
+        self._marginal, self._solution, self._least_dispersion = marginal, first, least_dispersion
+        self._certify = certify and marginal.is_restricted
         self.is_rough = self.is_probed = False
         self.last: Evaluation | None = None
         self._moves: tuple[Array, Array] | None = None
-        self._scoring = Scoring(least_dispersion)
-        self._value, self._step, self._mode_tolerance = 0.0, Step(np.zeros(0), 0.0), 0.0
+        self._slack = 0.0
 
-    def run(self, logs: Array, tolerance: float, negligible: float) -> Evaluation:
-        minimise(self._point, logs, tolerance=tolerance, max_steps=_MAX_STEPS, negligible=negligible)
-        assert self.last is not None
-        return self.last
+    def descend(self, logs: Array, tolerance: float, negligible: float) -> Optimum[Evaluation]:
+        self.last = None if self.is_loose else self.last
+        least = self._least_dispersion
+        return descend(self, self._marginal, logs, tolerance, negligible=negligible, least_dispersion=least)
 
-    def forget(self) -> Array:
-        """Before the objective changes to the exact one. It gives the step that was last proposed."""
-        self.last, self._scoring, self.is_rough, self.is_probed = None, Scoring(self._least_dispersion), False, False
-        return self._step.direction
+    @property
+    def is_loose(self) -> bool:
+        """Whether the last mode was found too roughly to end on. The next descent's first will not be."""
+        solution = self._solution
+        return self._slack > 0 and solution.step.gap > solution.problem.strategy.tolerance + solution.iterate.noise()
 
-    def tightens(self) -> bool:
-        """Whether the last mode was found too roughly to end on. The next will not be."""
-        is_loose = self._solution.step.gap > self._solution.problem.strategy.tolerance + self._solution.iterate.noise()
-        if not is_loose or not self._mode_tolerance:
-            return False
-        self.last, self._step = None, self._step._replace(gap=0.0)
-        return True
-
-    def _point(self, logs: Array) -> Point:
-        last = self.last
-        if last is not None and np.array_equal(logs, last.logs):
-            return Point(self._value, lambda: self._step, last.noise)
-        if self._least_dispersion is not None and logs[-1] < np.log(self._least_dispersion / 2):
-            return Point(nan, lambda: self._step)  # a step that was stretched
-        try:
-            found = self._evaluated(logs)
-        except StalledError:
-            if last is None:
-                raise
-            return Point(nan, lambda: self._step)
-        value = nan if found.is_singular else found.value
-        if isnan(found.value):
-            value = 0.0 if last is None else self._value + self._rise(last, found)
-        return Point(value, partial(self._accepted, found, value), found.noise + (last.noise if last else 0))
-
-    def _rise(self, last: Evaluation, found: Evaluation) -> float:
-        """Where only the gradient is known: its integral by the trapezoid rule, in the standard deviations."""
-        change, is_variance = found.logs - last.logs, self._marginal.is_variance
-        widths = (np.where(is_variance, 2 * sign * np.expm1(sign * change / 2), change) for sign in (1, -1))
-        return float(sum(each.gradient @ width for each, width in zip((last, found), widths, strict=True))) / 2
-
-    def _evaluated(self, logs: Array) -> Evaluation:
-        posterior, beta = self._marginal.posterior(self._solution.posterior, logs), self._solution.beta
+    def __call__(self, logs: Array, slack: float) -> Evaluation:
+        if self.last is not None and np.array_equal(logs, self.last.logs):
+            return self.last
+        marginal, earlier = self._marginal, self._solution
+        posterior, beta = marginal.posterior(earlier.posterior, logs), earlier.beta
         if self._moves is not None and not posterior.penalty.has_kinks:
             origin, moves = self._moves
-            beta = beta + moves @ np.clip(logs - origin, -_LONGEST_MOVE, _LONGEST_MOVE)
-        self._mode_tolerance = _MODE_SHARE * self._step.gap
-        if self._moves is None and self._solution.preconditioner is None:
-            beta = self._solution.iterate.beta  # whose pass is still known
-        solution = self._mode(replace(posterior, rank_checked=True), beta)
-        if (problem := _rebased(solution)) is not None:
+            change = marginal.change(origin, logs)
+            change = np.where(marginal.is_variance, 2 * change / (2 + change), change)
+            beta = beta + moves @ np.clip(change, -_LONGEST_MOVE, _LONGEST_MOVE)
+        if self._moves is None and earlier.preconditioner is None:
+            beta = earlier.iterate.beta  # whose pass is still known
+        if (problem := turned(_unmixed(earlier.problem, marginal), marginal, logs)) is not earlier.problem:
+            beta = problem.basis.from_user(earlier.problem.basis.to_user(beta))
+        self._slack = slack
+        solution = self._mode(replace(posterior, problem=problem, rank_checked=True), beta)
+        if marginal.is_restricted and (rebased := _rebased(solution)) is not None:
             solution = self._mode(
-                replace(solution.posterior, problem=problem), problem.basis.from_user(solution.values)
+                replace(solution.posterior, problem=rebased), rebased.basis.from_user(solution.values)
             )
-        return Evaluation(self._marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed)
+        found = Evaluation(marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed)
+        if found.is_singular and not np.isnan(found.value):
+            raise StalledError("The curvature of the coefficients is singular.")
+        found.on_accept = self._accepted
+        return found
 
     def _mode(self, posterior: Posterior, beta: Array) -> Solution:
         """With the exact observed curvature."""
@@ -203,20 +183,30 @@ class _Descent:
             found = solve(posterior, beta, certify=self._certify)
             iterate = found.in_form(found.posterior.observed_form)
             return found if iterate is found.iterate else Solution(iterate, iterate.step())
-        return walk(posterior, beta, form, tolerance=max(posterior.problem.strategy.tolerance, self._mode_tolerance))
+        return walk(posterior, beta, form, tolerance=max(posterior.problem.strategy.tolerance, self._slack))
 
-    def _accepted(self, found: Evaluation, value: float) -> Step:
-        self.last, self._value, self._solution, self._moves = found, value, found.solution, (found.logs, found.moves)
+    def _accepted(self, found: Evaluation) -> None:
+        self.last, self._solution, self._moves = found, found.solution, (found.logs, found.moves)
         if found.running_away(_SURELY_RUNNING).any():
             raise StalledError("A scale grows without limit.")
-        self._step = self._scoring.step(found)
-        return self._step
+
+
+def _unmixed(problem: Problem, marginal: Marginal) -> Problem:
+    """In which the coefficients that are integrated out are coordinates of their own."""
+    basis, integrated = problem.basis, marginal.integrated
+    if integrated is None or not integrated[basis.replaced].any():
+        return problem
+    assert basis.corrections is not None
+    is_kept = ~integrated[basis.replaced]
+    corrections = basis.corrections[:, is_kept] if is_kept.any() else None
+    return replace(problem, basis=replace(basis, replaced=basis.replaced[is_kept], corrections=corrections))
 
 
 def _rebased(solution: Solution) -> Problem | None:
     """With the null directions of strong matrices among its coordinates, if rounding calls for that."""
     posterior, basis = solution.posterior, solution.problem.basis
-    tied = [places for places in posterior.penalty.tied if len(places) <= _MOST_REBASED]
+    ties = posterior.penalty.typical_curvature.ties
+    tied = [tie.places for tie in ties if len(tie.places) <= _MOST_REBASED and not isinstance(tie, LevelTie)]
     if not tied or posterior.penalty.has_kinks or solution.iterate.factor.least_pivot > _ROUNDED_PIVOT:
         return None
     columns = basis.coefficients.spread(np.arange(basis.width))[np.concatenate(tied)]

@@ -7,8 +7,10 @@ from itertools import compress
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.priors.learned import LearnedTerm
+from maxpost.regression.hyper.scales import Scales
+from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.posterior import Iterate
 from maxpost.solvers.addition import Addition
@@ -20,18 +22,47 @@ _PROBES, _PROBED_ENTRIES = (2, 8), 100_000
 _ACCURACY = 1e-4
 
 
-class Traces(ABC):
-    """`terms` come with their logs. The `stated` prior's curvature and their `slopes` are in the coordinates."""
+def slopes_in(basis: Basis, terms: Sequence[tuple[LearnedTerm, Array]]) -> list[Addition]:
+    """Of the terms with their logs, in the coordinates."""
+    size = basis.coefficients.size
+    return [basis.curvature(slope.among(term.places, size)) for term, logs in terms for slope in term.slopes(logs)]
 
-    def __init__(self, iterate: Iterate, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition) -> None:
+
+def factor_among(iterate: Iterate, chosen: BoolArray | None) -> tuple[Factor, int]:
+    """Of the curvature among some of the user's coefficients, or all; and how many those are."""
+    basis = iterate.posterior.problem.basis
+    if chosen is None:
+        return iterate.factor, basis.n_free
+    free = chosen[basis.places] & (True if basis.free is None else basis.free)
+    return iterate.curvature.factor(free), int(free.sum())
+
+
+def spent_by_others(iterate: Iterate, scales: Scales, logs: Array, integrated: BoolArray) -> Array:
+    """How far each effective number falls once the other coefficients are integrated out too. Among so many levels
+    that there is no direct factor, it does not matter.
+    """
+    basis, spent = iterate.posterior.problem.basis, np.zeros(len(logs))
+    if iterate.factor.is_direct:
+        factor, count = factor_among(iterate, integrated)
+        for own, slope in enumerate(slopes_in(basis, scales.by_term(logs))):
+            spent[own] = scales.is_variance[own] and max(iterate.factor.trace(slope) - factor.trace(slope), 0)
+        free = basis.n_free if iterate.active is None else int(iterate.active.sum())
+        spent[len(scales.names) :] = max(free - count - spent.sum(), 0)
+    return spent
+
+
+class Traces(ABC):
+    """`terms` come with their logs. The `stated` prior's curvature and their `slopes` are in the coordinates.
+
+    `factor` is that of A, among the coefficients that are integrated out.
+    """
+
+    def __init__(
+        self, iterate: Iterate, factor: Factor, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition
+    ) -> None:
         self._iterate, self._problem, self._terms, self._stated = iterate, iterate.posterior.problem, terms, stated
-        basis, is_variance = self._problem.basis, np.concatenate([term.is_variance for term, _ in terms])
-        self.slopes = [
-            basis.curvature(slope.among(term.places, basis.coefficients.size))
-            for term, logs in terms
-            for slope in term.slopes(logs)
-        ]
-        self._learned = list(compress(self.slopes, is_variance))
+        self._factor, self.slopes = factor, slopes_in(self._problem.basis, terms)
+        self._learned = list(compress(self.slopes, np.concatenate([term.is_variance for term, _ in terms])))
 
     @abstractmethod
     def of(self, addition: Addition) -> float:
@@ -46,7 +77,7 @@ class Traces(ABC):
         """The gradient of tr(A⁻¹ · information) in the coordinates, with A held."""
 
     def solve(self, vectors: Array) -> Array:
-        return self._iterate.factor.solve(vectors, _ACCURACY)
+        return self._factor.solve(vectors, _ACCURACY)
 
     def placed(self, term: LearnedTerm, own: Array) -> Array:
         """Coordinates that give a term's coefficients these values."""
@@ -83,13 +114,13 @@ class Traces(ABC):
 
 class ExactTraces(Traces):
     def of(self, addition: Addition) -> float:
-        return self._iterate.factor.trace(addition)
+        return self._factor.trace(addition)
 
     def effective_numbers(self, ranks: Array) -> Array:
         return ranks - [self.of(slope) for slope in self.slopes]
 
     def curvature_slope(self) -> Array:
-        return self._problem.batches.total(partial(_exact_slope, self._iterate.beta, self._iterate.factor))[0]
+        return self._problem.batches.total(partial(_exact_slope, self._iterate.beta, self._factor))[0]
 
 
 class ProbedTraces(Traces):

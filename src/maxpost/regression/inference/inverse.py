@@ -137,7 +137,8 @@ def thin_columns(problem: Problem) -> BoolArray:
 
 def in_user_terms(root: Root, basis: Basis) -> Root:
     """From the root of a covariance of the coordinates."""
-    if basis.columns is None and basis.centre is None and basis.corrections is None and not len(basis.sum_to_zero):
+    is_plain = basis.columns is None and basis.centre is None and basis.corrections is None
+    if is_plain and not len(basis.sum_to_zero) and not basis.turns:
         return root
     if not root.is_dense:
         return root.mapped(_user_map(basis))
@@ -172,6 +173,8 @@ def _user_map(basis: Basis) -> Matrix:
         columns = identity + csr_array(basis.corrections) @ identity[basis.replaced]
     if basis.centre is not None:
         columns = columns - identity[:, :1] @ (csr_array(basis.centre[None]) @ columns)
+    for turn in basis.turns:
+        columns = turn.to_sparse(basis.width) @ columns
     blocks = [columns if own is None else columns[own][:, own] for own in layout.columns]
     whole = block_diag([*blocks, eye_array(layout.constants)], format="csr")
     if layout.has_cuts:

@@ -11,6 +11,7 @@ from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.design import Design
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.turns import Turn
 from maxpost.solvers.addition import Addition, RootTie, Tie
 
 # In spreads: a column nearer to 0 than the first needs no centring, and one beyond the second needs a copy.
@@ -36,6 +37,7 @@ class Basis:
         aliased: Columns that depend exactly on earlier ones, and keep the coefficient 0.
         sum_to_zero: Columns whose softmax coefficients, one for every class, are made to sum to 0.
         columns: The only columns in use, or None for all.
+        turns: Of correlated effects. They come before all the other changes.
         frozen: The places of coordinates that keep values which are as good as infinite.
         endless: By place, the user's coefficients that go with them: ±infinity, or NaN where any value would do.
     """
@@ -48,6 +50,7 @@ class Basis:
     aliased: IntArray = field(default_factory=lambda: _NONE)
     sum_to_zero: IntArray = field(default_factory=lambda: _NONE)
     columns: IntArray | None = None
+    turns: tuple[Turn, ...] = ()
     frozen: IntArray = field(default_factory=lambda: _NONE)
     endless: Mapping[int, float] = field(default_factory=dict)
 
@@ -115,6 +118,8 @@ class Basis:
 
     def block(self, design: Design) -> Block:
         subtract = self.centre is not None and self.remoteness is None
+        for turn in self.turns:
+            design = turn.design(design)
         if self.columns is not None and self.corrections is None:
             centre = None if self.centre is None else self.centre[self.columns]
             return Block.gather(design.select(self.columns), centre, subtract)
@@ -141,11 +146,15 @@ class Basis:
             table += table[..., self.replaced] @ self.corrections.T
         if self.centre is not None:
             table[..., 0] -= table @ self.centre
+        for turn in self.turns:
+            turn.apply(turn.axes, table)
         self._level(table)
         return self._into_cuts(self._flat(table, values))
 
     def from_user(self, values: Array) -> Array:
         table = self.coefficients.table(values).copy()
+        for turn in self.turns:
+            turn.apply(np.linalg.inv(turn.axes), table)
         if self.centre is not None:
             table[:, 0] += table @ self.centre
         if self.corrections is not None:
@@ -158,6 +167,8 @@ class Basis:
     def pull_back(self, gradient: Array) -> Array:
         """A gradient in the user's coefficients, as one in these coordinates."""
         table = self.coefficients.table(gradient).copy()
+        for turn in self.turns:
+            turn.apply(turn.axes.T, table)
         if self.coefficients.has_cuts:
             table[..., 0, 0] = -self.coefficients.constants_in(gradient).sum(axis=-1)
         self._level(table)
@@ -169,12 +180,20 @@ class Basis:
 
     def curvature(self, addition: Addition) -> Addition:
         """A curvature in the user's coefficients, as one in these coordinates."""
+        if self.turns:
+            for turn in self.turns:
+                addition = turn.curvature(addition, self.coefficients)
+            return self._unturned.curvature(addition)
         diagonal, ties = addition.diagonal, [self._carried(tie) for tie in addition.ties]
         if len(mixed := self.mixed[diagonal[self.mixed] != 0]):
             rows, weights, diagonal = self.rows(mixed), diagonal[mixed], diagonal.copy()
             diagonal[mixed], places = 0, np.flatnonzero(rows.any(axis=0))
             ties.append(RootTie(places, rows[:, places], weights))
         return Addition(diagonal[self.places], tuple(ties))
+
+    @cached_property
+    def _unturned(self) -> Self:
+        return replace(self, turns=())
 
     def _carried(self, tie: Tie) -> Tie:
         is_mixed = np.isin(tie.places, self.mixed)
@@ -196,7 +215,7 @@ class Basis:
 
     @cached_property
     def mixed(self) -> IntArray:
-        """The user's coefficients that are more than one coordinate."""
+        """The user's coefficients that are more than one coordinate, but for the turns."""
         mixed = np.zeros(self.width, bool)
         mixed[:1] = self.centre is not None
         mixed[self.sum_to_zero] = True

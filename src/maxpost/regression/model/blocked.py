@@ -9,7 +9,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.cells import Cells
-from maxpost.designs.parts import Ones
+from maxpost.designs.parts import Coded, Dense, Ones, Part
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.factors import BlockedCurvature
@@ -22,11 +22,13 @@ class Partition(NamedTuple):
         grouping: The category that is eliminated first; empty if there is none.
         further: The other parts that are held sparse.
         replaced: Columns among those that have become dense.
+        order: How many effects each of the grouping's levels has. All the levels of one come before the next.
     """
 
     grouping: slice
     further: tuple[slice, ...] = ()
     replaced: tuple[int, ...] = ()
+    order: int = 1
 
     def columns(self, width: int) -> tuple[list[IntArray], IntArray]:
         """Those of each sparse part, the grouping first; and the others."""
@@ -42,8 +44,8 @@ class Gram(NamedTuple):
     """Xᵀ · diag(weights) · X in a partition's blocks. A constant predictor adds a last dense column of ones.
 
     Attributes:
-        shaft: The diagonal of the grouping.
-        cells: For each pair of sparse parts, in the order of `_pairs`, but for the grouping with itself.
+        shaft: Within each level of the grouping, shape (effects, effects, levels).
+        cells: For each pair of sparse parts, in the order of `_crossings`. Each of the grouping's effects is one.
         borders: For each sparse part, shape (dense columns, levels).
     """
 
@@ -57,23 +59,39 @@ def block_grams(partition: Partition, batch: Batch, pair: Callable[[int, int], A
     """For each pair of predictors, from each row's curvature in them."""
     block, layout = batch.block, batch.coordinates
     levels, others = partition.columns(block.n_columns)
-    parts, dense = [block.part(columns) for columns in levels], block.select(others)
+    order, dense = partition.order, block.select(others)
+    parts = [block.part(columns) for columns in (*levels[0].reshape(order, -1), *levels[1:])]
     if layout.constants:
         ones = slice(len(others), len(others) + 1), Ones(block.n_rows)
         dense = Block(block.n_rows, len(others) + 1, (*dense.pieces, ones))
-    grams, squares = [], parts[0].mapped(np.square)
+    grams, products = [], {cell: _entrywise(*(parts[own] for own in cell)) for cell in _pairs(order)}
     for first, second in _pairs(layout.n_predictors):
         weights = batch.responses.weighted(pair(first, second))
-        cells = tuple(Cells.crossed(parts[left], parts[right], weights) for left, right in _pairs(len(parts))[1:])
+        cells = tuple(
+            Cells.crossed(parts[left], parts[right], weights) for left, right in _crossings(len(parts), order)
+        )
         borders = tuple(dense.cross(part, weights) for part in parts)
-        grams.append(Gram(squares.rmatvec(weights), cells, borders, dense.gram(weights)))
+        shaft = np.empty((order, order, parts[0].n_columns))
+        for (left, right), part in products.items():
+            shaft[left, right] = shaft[right, left] = part.rmatvec(weights)
+        grams.append(Gram(shaft, cells, borders, dense.gram(weights)))
     return tuple(grams)
+
+
+def _entrywise(left: Part, right: Part) -> Part:
+    """The product of two effects' columns."""
+    if left is right:
+        return left.mapped(np.square)
+    if isinstance(left, Coded) and isinstance(right, Coded):
+        return left if right.values is None else Coded(left.codes, left.n_columns, left.scaled(right.values))
+    return Dense(left.to_dense() * right.to_dense())
 
 
 def blocked_information(partition: Partition, layout: Coefficients, grams: tuple[Gram, ...]) -> BlockedCurvature:
     """A predictor has all of the grouping's columns or none."""
     levels, others = partition.columns(layout.width)
-    count, further = len(levels[0]), np.concatenate([levels[0][:0], *levels[1:]])
+    effects = partition.order
+    count, further = len(levels[0]) // effects, np.concatenate([levels[0][:0], *levels[1:]])
     places = np.full((layout.n_predictors, layout.width + 1), -1)
     places[: len(layout.columns), :-1] = layout.table(np.arange(layout.size), fill=-1)
     places[len(layout.columns) :, -1] = layout.constants_in(np.arange(layout.size))
@@ -81,17 +99,20 @@ def blocked_information(partition: Partition, layout: Coefficients, grams: tuple
         places[:, each] for each in (levels[0], further, np.r_[others, [-1] * bool(layout.constants)].astype(np.intp))
     )
     grouped, everyone = np.flatnonzero((own >= 0).all(axis=1)), range(layout.n_predictors)
-    order = np.concatenate([own[grouped].T.ravel(), linked[linked >= 0], dense[dense >= 0]])
+    order = np.concatenate(
+        [own[grouped].reshape(len(grouped) * effects, count).T.ravel(), linked[linked >= 0], dense[dense >= 0]]
+    )
     sums: dict[tuple[Any, Any], Any] = {}
     for (first, second), gram in zip(_pairs(layout.n_predictors), grams, strict=True):
-        sums[first, second] = sums[second, first] = gram, *_sparse_blocks(gram, list(map(len, levels)))
-    k, few = len(grouped), int((dense >= 0).sum())
-    blocks = np.array([[sums[first, second][0].shaft for second in grouped] for first in grouped]).T
+        sums[first, second] = sums[second, first] = gram, *_sparse_blocks(gram, effects)
+    k, few = len(grouped) * effects, int((dense >= 0).sum())
+    shafts = np.array([[sums[first, second][0].shaft for second in grouped] for first in grouped])
+    blocks = shafts.transpose(4, 0, 2, 1, 3).reshape(count, k, k)
     links, among = (
         _joined([[sums[first, second][part] for second in everyone] for first in rows])
         for part, rows in ((1, grouped), (2, everyone))
     )
-    if k > 1:  # level by level, and not predictor by predictor
+    if k > 1 and len(further):  # level by level, and not effect by effect
         links = links[np.arange(k * count).reshape(k, count).T.ravel()]
     if (linked < 0).any():
         kept = np.flatnonzero(linked >= 0)
@@ -102,25 +123,31 @@ def blocked_information(partition: Partition, layout: Coefficients, grams: tuple
         rows, columns, used = slice(*ends[first : first + 2]), slice(*ends[second : second + 2]), dense[second] >= 0
         corner[rows, columns] = gram.corner[dense[first] >= 0][:, used]
         if first in grouped:
-            border[grouped.searchsorted(first) : k * count : k, columns] = gram.borders[0][used].T
+            for slot, sums_by_level in enumerate(gram.borders[:effects], effects * grouped.searchsorted(first)):
+                border[slot : k * count : k, columns] = sums_by_level[used].T
         if len(further):
-            crossed = np.hstack(gram.borders[1:])[used][:, linked[first] >= 0]
+            crossed = np.hstack(gram.borders[effects:])[used][:, linked[first] >= 0]
             border[k * count + starts[first] : k * count + starts[first + 1], columns] = crossed.T
     return BlockedCurvature(order, np.ascontiguousarray(blocks), links, among, border, corner)
 
 
-def _sparse_blocks(gram: Gram, sizes: list[int]) -> tuple[Any, Any]:
+def _sparse_blocks(gram: Gram, effects: int) -> tuple[Any, Any]:
     """From the grouping to the further levels, and among those."""
     from scipy.sparse import csr_array
 
-    if len(sizes) == 1:
-        return csr_array((sizes[0], 0)), csr_array((0, 0))
-    upper = dict(zip(_pairs(len(sizes))[1:], (cells.to_sparse() for cells in gram.cells), strict=True))
+    if (count := len(gram.borders)) == effects:
+        return csr_array((gram.shaft[0].size, 0)), csr_array((0, 0))
+    upper = dict(zip(_crossings(count, effects), (cells.to_sparse() for cells in gram.cells), strict=True))
     rows = [
-        [upper[row, column] if row <= column else upper[column, row].T.tocsr() for column in range(1, len(sizes))]
-        for row in range(len(sizes))
+        [upper[row, column] if row <= column else upper[column, row].T.tocsr() for column in range(effects, count)]
+        for row in range(count)
     ]
-    return _joined(rows[:1]), _joined(rows[1:])
+    return _joined(rows[:effects]), _joined(rows[effects:])
+
+
+def _crossings(count: int, effects: int) -> list[tuple[int, int]]:
+    """The pairs of so many sparse parts, but for those within the grouping."""
+    return [pair for pair in _pairs(count) if pair[1] >= effects]
 
 
 def _joined(rows: list[list[Any]]) -> Any:

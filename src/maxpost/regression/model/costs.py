@@ -3,6 +3,7 @@
 Times are nanoseconds on one core. `python -m benchmarks.cliffs` shows whether the choices made from them are smooth.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import BLOCK_BYTES, Blocks, InMemory, Source
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import RowFamily
+from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.blocked import Partition
 from maxpost.solvers.factors.cholesky import MOST_DENSE, USUAL_PRODUCTS
@@ -55,6 +57,7 @@ class Costs:
     rows: int
     skeleton: Design
     row_bytes: float
+    groups: tuple[GroupedTerm, ...] = ()
 
     @property
     def is_all_dense(self) -> bool:
@@ -71,18 +74,30 @@ class Costs:
         skeleton = self.skeleton if basis.columns is None else self.skeleton.select(basis.columns)
         parts = sorted(zip(skeleton.spans, skeleton.parts, strict=True), key=lambda each: -each[1].n_columns)
         has = layout.table(np.ones(layout.size, bool), False)
-        whole = (
-            span for span, part in parts if isinstance(part, Coded) and (has[:, span] == has[:, span][:, :1]).all()
+        replaced = (
+            np.flatnonzero(np.isin(basis.columns, basis.replaced)) if basis.columns is not None else basis.replaced
         )
-        grouping = next(whole, slice(0, 0))
+        candidates = [*self._with_several_effects(), *((span, 1) for span, part in parts if isinstance(part, Coded))]
+        whole = (each for each in candidates if (has[:, each[0]] == has[:, each[0]][:, :1]).all())
+        grouping, order = max(whole, key=lambda each: each[0].stop - each[0].start, default=(slice(0, 0), 1))
         kinds = Coded | Sparse if self._sparse_entries <= _FEW_ENTRIES else Coded
         further = [span for span, part in parts if isinstance(part, kinds) and part.n_columns >= _FEW_COLUMNS]
         if not further and not grouping.stop:
             return None
-        replaced = (
-            np.flatnonzero(np.isin(basis.columns, basis.replaced)) if basis.columns is not None else basis.replaced
-        )
-        return Partition(grouping, tuple(span for span in further if span != grouping), tuple(replaced.tolist()))
+        further = [span for span in further if not grouping.start <= span.start < grouping.stop]
+        return Partition(grouping, tuple(further), tuple(replaced.tolist()), order)
+
+    def _with_several_effects(self) -> Iterator[tuple[slice, int]]:
+        """The groupings whose columns are all in use as they are: where those lie, and how many each level has."""
+        basis = self.basis
+        for group in self.groups:
+            ends = group.columns.start, group.columns.stop
+            start, stop = ends if basis.columns is None else basis.columns.searchsorted(ends).tolist()
+            is_whole = stop - start == len(group.columns) and not any(
+                each in group.columns for each in basis.replaced.tolist()
+            )
+            if is_whole and len(group.effects) > 1:
+                yield slice(start, stop), len(group.effects)
 
     @property
     def is_tangled(self) -> bool:

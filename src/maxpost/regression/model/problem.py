@@ -93,8 +93,9 @@ class Problem:
 
     @cached_property
     def costs(self) -> Costs:
+        glimpse, groups = self.glimpse, self.encoder.groups if self.basis.width == self.encoder.n_columns else ()
         return Costs(
-            self.source, self.family, self.basis, self.totals.rows, self.glimpse.skeleton, self.glimpse.row_bytes
+            self.source, self.family, self.basis, self.totals.rows, glimpse.skeleton, glimpse.row_bytes, groups
         )
 
     @property

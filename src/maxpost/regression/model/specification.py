@@ -34,6 +34,7 @@ from maxpost.priors.roughness import Roughness
 from maxpost.priors.terms import Jeffreys, PenaltyTerm
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.further import extended
+from maxpost.regression.model.grouping import of_scales, with_groups
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.tables.chunks import CLUSTERS
 from maxpost.tables.containers import is_single
@@ -50,6 +51,7 @@ class Noise(NamedTuple):
     dispersion: float | None = None
     estimated: tuple[str, ...] = ()
     freed: tuple[str, ...] = ()
+    reml: bool = True
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,7 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
     """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
     if not isinstance(prior, dict):
         return prior
-    names = {*encoder.names, *(term.name for term in encoder.terms)}
+    names = {*encoder.fixed_names, *(term.name for term in encoder.terms)}
     spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
 
     def spelt(name: str) -> str:
@@ -270,10 +272,19 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
             "Jeffreys' prior covers all the coefficients together, and a smooth has a prior of its own. "
             "Pass prior='auto', which also keeps every estimate finite."
         )
-    if family.has_classes and (prior is not None or encoder.curves) and not isinstance(prior, Jeffreys):
+    if encoder.groups and isinstance(prior, Jeffreys):
+        raise InputError(
+            "Jeffreys' prior covers all the coefficients together, and a grouping's levels have a prior of their own. "
+            "Pass prior='auto' or a law such as mp.Normal(0, 2.5), which also keep every estimate finite."
+        )
+    if (
+        family.has_classes
+        and (prior is not None or encoder.curves or encoder.groups)
+        and not isinstance(prior, Jeffreys)
+    ):
         every_class = family.with_every_class()
         assignments = _assigned(prior, encoder, every_class)
-        covered = np.zeros((len(every_class.predictors), len(encoder.names)), bool)
+        covered = np.zeros((len(every_class.predictors), encoder.n_columns), bool)
         for _, places, single in assignments:
             covered.flat[places] = not isinstance(single, Jeffreys)
         if covered.any() and (covered == covered[0]).all():
@@ -285,7 +296,7 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
                     sum_to_zero[places % len(sum_to_zero)] = True
             sum_to_zero[0] |= encoder.intercept and any(isinstance(each.prior, JointNormal) for each in assignments)
             return _planned(every_class, assignments, covered.size, np.flatnonzero(sum_to_zero))
-    size, assignments = Coefficients.of(family, len(encoder.names)).size, _assigned(prior, encoder, family)
+    size, assignments = Coefficients.of(family, encoder.n_columns).size, _assigned(prior, encoder, family)
     if family.has_cuts and any(0 in each.places and not isinstance(each.prior, Jeffreys) for each in assignments):
         example = f"prior={{{family.predictors[1].name!r}: mp.Normal(0, 3)}}"
         raise InputError(f"Ordered classes have cuts in the place of an intercept. Name those, as in {example}.")
@@ -293,9 +304,14 @@ def plan_prior(prior: Prior, encoder: Encoder, family: RowFamily) -> PriorPlan:
 
 
 def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignment]:
-    if prior is None and not encoder.curves:
+    if prior is None and not encoder.curves and not encoder.groups:
         return []
-    layout = Coefficients.of(family, len(encoder.names))
+    layout, (prior, on_scales) = Coefficients.of(family, encoder.n_columns), of_scales(prior, encoder)
+    stated = [] if prior is None else _stated(prior, encoder, family, layout)
+    return [*with_groups(stated, on_scales, encoder, layout), *_of_curves(encoder, layout)]
+
+
+def _stated(prior: Prior, encoder: Encoder, family: RowFamily, layout: Coefficients) -> list[Assignment]:
     waves = [column for curve in encoder.curves for column in curve.waves]
     groups: list[dict[str, list[int]]] = []
     if isinstance(prior, dict):
@@ -311,12 +327,17 @@ def _assigned(prior: Prior, encoder: Encoder, family: RowFamily) -> list[Assignm
     # A smooth's line has no unit that the user knows, so a law falls on it only by name.
     if not isinstance(prior.get("*") if isinstance(prior, dict) else prior, Auto):
         waves = [column for curve in encoder.curves for column in curve.columns]
-    spared = layout.places([0] * encoder.intercept + waves, constants=True)
+    spared = layout.places(
+        np.r_[[0] * encoder.intercept + waves, encoder.n_fixed : layout.width].astype(int), constants=True
+    )
     classes = (layout.n_predictors if family.has_classes else 1, family.is_shift_invariant)
     if isinstance(prior, dict):
         prior = {key: _on_contrasts(key, single, encoder) for key, single in prior.items()}
-    stated = assign(prior, coefficient_names(encoder, family), groups, spared.tolist(), classes)
-    return [*stated, *_of_curves(encoder, layout)]
+    singles = prior.values() if isinstance(prior, dict) else [prior]
+    if family.shape or any(isinstance(single, JointNormal) for single in singles):
+        return assign(prior, coefficient_names(encoder, family), groups, spared.tolist(), classes)
+    # The names of a grouping's levels are slow to make, and only an earlier fit has a use for them.
+    return assign(prior, encoder.fixed_names, groups, spared[spared < encoder.n_fixed].tolist(), classes)
 
 
 def _of_curves(encoder: Encoder, layout: Coefficients) -> Iterator[Assignment]:

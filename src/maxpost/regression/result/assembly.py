@@ -1,13 +1,14 @@
 """From an optimum to the `Estimate` that the user gets."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from maxpost.errors import warn
+from maxpost.errors import ChangedDataError, warn
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import Covariance
@@ -100,7 +101,7 @@ def assemble(
         names=names,
         n=problem.totals.n,
         residual_df=residual_df,
-        notes=(*warnings, *notes, *([chosen.note] if chosen else [])),
+        notes=(*warnings, *notes, *([chosen.note] if chosen and chosen.note else [])),
         family=request.family,
         dispersion=dispersion,
         dropped=dropped,
@@ -120,7 +121,7 @@ def assemble(
         _refittable=None if problem.source.costly else refits,
         _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
         _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
-        _auxiliary=_auxiliary(refits, errors, residual_df, chosen),
+        _auxiliary=_auxiliary(refits, errors, residual_df),
         _smooths=_smooths(refits, errors, residual_df),
         **_measures_of_fit(refits, measures),
     )
@@ -158,30 +159,36 @@ def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]
     }
 
 
-def _auxiliary(
-    refits: Refits, errors: Errors | None, df: float, chosen: Chosen | None
-) -> Lazy[Mapping[str, Auxiliary]]:
+def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[str, Auxiliary]]:
     fitted, cov_kind = refits.fitted, errors and errors.kind
     is_sandwich = cov_kind not in (None, "model")
     dispersion = (not fitted.is_exact) * fitted.solution.posterior.dispersion if _estimates_dispersion(fitted) else None
     estimates = known_without_rows(fitted.solution, fitted.noise.estimated, dispersion)
-    scales = chosen.scales if chosen else None
-    estimates = {**estimates, **(scales(False) if scales else {})}
-    refits_scales = bool(scales and cov_kind and not fitted.solution.problem.family.is_quadratic)
 
     def with_errors() -> Mapping[str, Auxiliary]:
-        found = estimates | dict(scales(True) if scales and refits_scales else {})
+        scales, left = _scale_rows(refits, df, may_refit=bool(cov_kind))
+        found = estimates | scales
         for name in fitted.noise.estimated if cov_kind else ():
             found |= held_errors(refits, name, is_sandwich)
         for name in fitted.noise.freed:
             found |= freed_errors(refits, name, errors.reported.se[-1], errors.model.se[-1]) if errors else {}
         if cov_kind and dispersion and np.isfinite(df):
-            found |= dispersion_errors(fitted.solution, df, is_sandwich)
+            found |= dispersion_errors(fitted.solution, left, is_sandwich)
         return found
 
     has_own = fitted.noise.estimated or fitted.noise.freed
-    reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion) or refits_scales
+    reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion)
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
+
+
+def _scale_rows(refits: Refits, df: float, *, may_refit: bool) -> tuple[dict[str, Auxiliary], float]:
+    """Those of the learned scales, and the degrees of freedom that they leave to the dispersion."""
+    if (scales := refits.fitted.scales) is None:
+        return {}, df
+    if may_refit:
+        with suppress(ChangedDataError), refits.watch.reading(columns=scales.reads_rows):
+            return scales.rows(), scales.residual_df(df)
+    return scales.rows(may_refit=False), df
 
 
 def _smooths(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[str, SmoothRow]]:

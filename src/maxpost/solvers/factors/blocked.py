@@ -11,6 +11,7 @@ from maxpost.solvers.factors.cholesky import BlockedFactor
 from maxpost.solvers.factors.elimination import Arrow, block_diagonal, block_product
 from maxpost.solvers.factors.interface import Curvature
 from maxpost.solvers.factors.null_space import weak_directions
+from maxpost.solvers.level_tie import LevelTie
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +45,28 @@ class BlockedCurvature(Arrow, Curvature):
         corner = Addition(addition.diagonal, few).only(others).added_to(corner.copy())
         total = type(self)(self.order, blocks, links, among, border, corner)
         for tie in (tie for tie, wide in zip(addition.ties, is_wide, strict=True) if wide):
+            if isinstance(tie, LevelTie) and (cells := self._cells_of(tie)) is not None:
+                total.blocks[cells] += tie.block[:, :, None]
+                continue
             entries = coo_array(tie.matrix)
             total = total._with(tie.places[entries.row], tie.places[entries.col], entries.data)
         return total
+
+    def _cells_of(self, tie: LevelTie) -> tuple[IntArray, ...] | None:
+        """Among the blocks; None unless each of its levels lies in one."""
+        groups, slots = np.divmod(self.position[tie.table], self.blocks.shape[1])
+        is_inside = (groups == groups[0]).all() and groups.max() < len(self.blocks)
+        return (groups[0], slots[:, None], slots) if is_inside else None
 
     def _with(self, rows: IntArray, columns: IntArray, entries: Array) -> Self:
         """Plus these entries. If some tie two groups together, the grouping joins the further levels."""
         from scipy.sparse import csr_array
 
+        start, count = self.links.shape
+        within = self.position[rows] - start, self.position[columns] - start
+        if within[0].min(initial=0) >= 0 and within[0].max(initial=0) < count:
+            among = self.among + csr_array((entries, within), shape=(count, count))
+            return type(self)(self.order, self.blocks, self.links, among, self.border, self.corner)
         added = csr_array((entries, (rows, columns)), shape=(len(self.order),) * 2)
         (own, further, others), k = (self.order[run] for run in self.runs), self.blocks.shape[1]
         first, second = self.position[rows] // k, self.position[columns] // k

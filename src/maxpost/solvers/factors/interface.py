@@ -9,6 +9,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.solvers.addition import Addition, Matrix, RootTie
 from maxpost.solvers.dependence import residuals
+from maxpost.solvers.level_tie import LevelTie
 
 CELLS_AT_ONCE = 2**21
 """How large a working array may be, where the work can be done in parts."""
@@ -121,12 +122,21 @@ class Factor(ABC):
                 rows = np.zeros((len(tie.rows), self.size))
                 rows[:, tie.places] = tie.rows
                 total += float(tie.weights @ self.variances(rows))
+            elif isinstance(tie, LevelTie):
+                total += float(np.vdot(tie.whitener @ self._summed_blocks(tie.table), tie.core @ tie.whitener))
             else:
                 from scipy.sparse import coo_array
 
                 entries = coo_array(tie.matrix)
                 total += float(entries.data @ self.inverse_entries(tie.places[entries.row], tie.places[entries.col]))
         return total
+
+    def _summed_blocks(self, table: IntArray) -> Array:
+        """Each entry of a covariance asks for the same."""
+        known: dict[bytes, Array] = vars(self).setdefault("_sums", {})
+        if (key := table.tobytes()) not in known:
+            known[key] = self.inverse_blocks(table.T).sum(axis=0)
+        return known[key]
 
     @cached_property
     def _inverse_diagonal(self) -> Array:
