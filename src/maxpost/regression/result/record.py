@@ -16,6 +16,7 @@ from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
 from maxpost.formula.encoder import GroupedTerm
+from maxpost.regression.inference.auxiliary import GIVEN_POWER
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.names import class_labels, coefficient_names
@@ -171,7 +172,7 @@ class RegressionRecord(Estimate):
             if self._covariance is not None:
                 se = self._covariance().se[place] * abs(link.jet(value, "mean").first[0])
                 rows[name] = Auxiliary(rows[name].estimate, se, *np.sort(link.mean(self._limits(SAVED_LEVEL)[place])))
-        return rows | dict(self._auxiliary())
+        return rows | {name: row for name, row in self._auxiliary().items() if name != GIVEN_POWER}
 
     def _pivot_for(self, purpose: str) -> Pivot:
         se = self._uncertainty(purpose).se

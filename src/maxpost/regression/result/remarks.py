@@ -11,6 +11,7 @@ from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.inference.covariance import NO_LEVERAGES, Errors
 from maxpost.regression.inference.overdispersion import HARMFUL_RATIO, can_be_overdispersed, overdispersion
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.rivals import rival_notes
 from maxpost.regression.model.names import coefficient_names
 
 
@@ -37,7 +38,7 @@ def _warnings(fitted: Fitted, errors: Errors | None) -> list[str]:
         )
     if any(map(problem.family.is_at_limit, fitted.noise.estimated)):
         messages.append(problem.family.limit_note)
-    messages += limit_notes(problem)
+    messages += limit_notes(problem) + rival_notes(fitted)
     if errors is None or errors.kind == "model" or errors.is_singular:
         return messages
     if errors.sandwich is None:

@@ -31,6 +31,7 @@ from maxpost.regression.solve.limits import DROWNED
 from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, lower_of, prior_start
+from maxpost.regression.solve.trimming import Cloud
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
 
 # In nats a coefficient: cautious steps end at the first, and Newton's on a sample at the second.
@@ -146,7 +147,7 @@ def _widened(posterior: Posterior, beta: Array) -> Array:
 
 
 def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator[Array]:
-    """The law of the responses alone, and to its sides; and least squares, with the other parameters to suit it."""
+    """The law of the responses alone, and to its sides; planes that leave outliers out; and least squares."""
     layout = problem.basis.coordinates
     yield (baseline := (prior_start if penalty.terms else baseline_start)(problem, penalty))
     y, _, eta = problem.few_rows(baseline)
@@ -154,14 +155,22 @@ def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator
         beta = baseline.copy()
         beta[layout.intercepts[1:]] += move
         yield beta
+    if family.has_modes and (cloud := Cloud.of(problem)) is not None:
+        yield from (start_on(problem, baseline, plane) for plane in cloud.planes())
     if penalty.has_kinks or penalty.is_nonquadratic:
         return
     for fitted in least_squares_start(problem, penalty, own_share=1 if family.link.name == "identity" else 0.9):
-        beta = baseline.copy()
-        beta[layout.slices[0]] = fitted[layout.slices[0]]
-        y, weights, eta = problem.few_rows(beta)
-        beta[layout.intercepts[1:]] = family.started(y, weights, eta[0]).predictor(np.zeros(1))[1:, 0]
-        yield beta
+        yield start_on(problem, baseline, fitted[layout.slices[0]])
+
+
+def start_on(problem: Problem, beta: Array, first: Array) -> Array:
+    """With these coordinates of the first predictor, and the other parameters to suit them."""
+    assert isinstance(problem.family, JointFamily)
+    layout, beta = problem.basis.coordinates, beta.copy()
+    beta[layout.slices[0]] = first
+    y, weights, eta = problem.few_rows(beta)
+    beta[layout.intercepts[1:]] = problem.family.started(y, weights, eta[0]).predictor(np.zeros(1))[1:, 0]
+    return beta
 
 
 def calibrated(problem: Problem) -> Problem:
