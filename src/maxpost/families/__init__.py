@@ -9,6 +9,7 @@ from maxpost.families.links import LINKS, Link
 from maxpost.families.negative_binomial import NegativeBinomialFamily
 from maxpost.families.ordinal import Ordinal
 from maxpost.families.own import Family
+from maxpost.families.partial import Cox
 from maxpost.families.quasi import QuasiBinomial, QuasiPoisson
 from maxpost.families.scalar import Binomial, GammaFamily, Gaussian, InverseGaussian, PoissonFamily, Tweedie
 from maxpost.families.softmax import Softmax
@@ -34,7 +35,7 @@ FAMILIES: dict[str, type[RowFamily]] = {
         *(Binomial, QuasiBinomial, BetaFamily, Softmax, Ordinal),
         *(PoissonFamily, QuasiPoisson, NegativeBinomialFamily),
         *(GammaFamily, InverseGaussian, Tweedie),
-        *LIFETIMES,
+        *(*LIFETIMES, Cox),
     )
 }
 

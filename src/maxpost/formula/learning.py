@@ -98,7 +98,12 @@ def learn(
     elif further:
         formula, others = with_further(formula, further, tuple(feed.names or ()), reserved)
         submodels += others
-    intercepts = {each.predictor: each.intercept for each in submodels}
+    if further and rule.absorbs_intercept:
+        raise InputError(
+            f"{next(iter(further))}= needs a law for each row, and this likelihood only compares rows with each "
+            "other. Leave it out, or change the family."
+        )
+    intercepts = {each.predictor: each.intercept or rule.absorbs_intercept for each in submodels}
     variables = formula.responses + formula.variables
 
     def surveyed(held: Held) -> tuple[Encoder, Survey]:
@@ -127,10 +132,12 @@ def learn(
             strata = survey.levels.get("strata")
             outcome = outcome._replace(roles=of_response, strata=ordered_levels(strata, "strata") if strata else None)
         intercept, several = any(intercepts.values()), tuple(submodels) if further else ()
+        intercept &= not rule.absorbs_intercept
         encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants, several)
         _check_size(encoder, survey, in_memory=held.alone)
         if not (encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names):
-            raise InputError("The model has no coefficients. Add a column or an intercept.")
+            remedy = "a column: this likelihood has no" if rule.absorbs_intercept else "a column or an"
+            raise InputError(f"The model has no coefficients. Add {remedy} intercept.")
         for each, columns in zip(several, encoder.columns_by_submodel if several else (), strict=True):
             if not columns:
                 raise InputError(f"The {each.option} formula has no coefficients. Add a column or an intercept.")

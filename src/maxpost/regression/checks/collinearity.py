@@ -85,6 +85,8 @@ def _among(posterior: Posterior, columns: IntArray | None) -> Problem:
             raise InputError("The squares of the columns overflow. Rescale those with values beyond 1e150.")
         if not sizes.any():
             spreads = _spread_over(chosen, np.sqrt(gram.diagonal / problem.totals.weight), basis.width)
+            if problem.family.couples_rows:  # its matrix lacks what the sets absorb, which has rounding too
+                spreads = np.sqrt(replace(problem, basis=basis.plain()).column_squares / problem.totals.weight)
             sizes = spreads if basis.centre is None else spreads + np.abs(basis.centre)
         lengths = sizes * np.sqrt(problem.totals.weight)
         lengths[basis.replaced] = lengths @ np.abs(basis.combinations())
@@ -182,8 +184,17 @@ def describe_aliasing(problem: Problem) -> str:
     for column, vector in zip(problem.basis.aliased, dense(problem.null_vectors[:, :5]).T, strict=False):
         others = [other for other in np.flatnonzero(vector) if other != column]
         sums = " ".join(f"{-vector[other]:+.6g}·{names[other]}" for other in others[:6]).removeprefix("+")
-        sentences.append(f"{names[column]} = {sums or 0}{' …' * (len(others) > 6)}")
+        sums += " …" * (len(others) > 6)
+        if problem.family.couples_rows:
+            sums = f"{sums} + a constant" if sums else "a constant"
+        sentences.append(f"{names[column]} = {sums or 0}")
     more = len(problem.basis.aliased) - len(sentences)
+    if problem.family.couples_rows:
+        return (
+            f"Among the rows that are compared with each other, {'; '.join(sentences)}"
+            f"{f'; and {more:,} more' * bool(more)}. Each stratum's baseline takes up a constant, so such a column's "
+            "coefficient is NaN. Drop it: its products with other columns can still be estimated."
+        )
     return (
         f"In every row, {'; '.join(sentences)}{f'; and {more:,} more' * bool(more)}. The data cannot tell such a "
         "column from the others, so its coefficient is NaN. Drop it, or pass a prior."
@@ -280,8 +291,8 @@ def _with_null_vectors(problem: Problem, own: IntArray, nulls: Any, sizes: Array
     basis, vectors = problem.basis, cleaned(nulls, spreads)
     vectors += csc_array((1 - vectors[own, np.arange(len(own))], (own, np.arange(len(own)))), vectors.shape)
     tolerances = (1e-7 * spreads + 1e-11 * sizes) @ abs(vectors)
-    if basis.centre is not None:
-        first = vectors[[0]].toarray()[0] - basis.centre @ vectors
+    if basis.returned_centre is not None:
+        first = vectors[[0]].toarray()[0] - basis.returned_centre @ vectors
         vectors = vstack([csc_array([first * (np.abs(first) >= tolerances / 10)]), vectors[1:]], format="csc")
     if problem.null_vectors is not None and problem.null_tolerances is not None:
         order = np.argsort(np.r_[np.setdiff1d(basis.aliased, own), own])

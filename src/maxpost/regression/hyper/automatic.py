@@ -112,6 +112,8 @@ def _can_leave_out(problem: Problem, pool: Pool) -> bool:
     """A lasso's leverages need a dense curvature over its columns, of which it uses no more than there are rows."""
     if problem.encoder.submodels:  # a row's trials are not independent, and its loss need not curve upwards
         return False
+    if problem.family.couples_rows and problem.whole_batch.sets.are_small:  # the others would move with the row
+        return False
     columns = min(problem.basis.width, problem.totals.rows)
     return pool.law == "normal" or columns * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
 

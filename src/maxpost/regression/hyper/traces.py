@@ -167,11 +167,16 @@ class ProbedTraces(Traces):
 
 @np.errstate(all="ignore")
 def _exact_slope(beta: Array, factor: Factor, batch: Batch) -> tuple[Array]:
+    if batch.family.couples_rows:
+        return (batch.trace_slope(beta, factor.inverse_root()),)
     return _slope(beta, batch.covariances(factor), batch)
 
 
 @np.errstate(all="ignore")
 def _probed_slope(beta: Array, probes: Array, solved: Array, batch: Batch) -> tuple[Array]:
+    if batch.family.couples_rows:  # a product is a difference of squares
+        plus, minus = (batch.trace_slope(beta, (probes + sign * solved).T) for sign in (1, -1))
+        return ((plus - minus) / (4 * len(probes)),)
     products = np.einsum("pkn,pln->kln", batch.changes(probes), batch.changes(solved)) / len(probes)
     return _slope(beta, (products + products.swapaxes(0, 1)) / 2, batch)
 

@@ -104,6 +104,8 @@ def sd_by_kernel(iterate: Iterate) -> Array | None:
     basis, source = problem.basis, problem.source
     if not isinstance(source, InMemory) or problem.family.shape or source.n_rows**2 * basis.size > _AFFORDABLE_KERNEL:
         return None
+    if problem.family.couples_rows:
+        return None
     if addition is None or addition.ties or not penalty.is_normal or basis.corrections is not None:
         return None
     is_flat = (addition.diagonal == 0) & (True if basis.free is None else basis.free)
@@ -137,7 +139,7 @@ def thin_columns(problem: Problem) -> BoolArray:
 
 def in_user_terms(root: Root, basis: Basis) -> Root:
     """From the root of a covariance of the coordinates."""
-    is_plain = basis.columns is None and basis.centre is None and basis.corrections is None
+    is_plain = basis.columns is None and basis.returned_centre is None and basis.corrections is None
     if is_plain and not len(basis.sum_to_zero) and not basis.turns:
         return root
     if not root.is_dense:
@@ -171,8 +173,8 @@ def _user_map(basis: Basis) -> Matrix:
     columns = identity
     if basis.corrections is not None:
         columns = identity + csr_array(basis.corrections) @ identity[basis.replaced]
-    if basis.centre is not None:
-        columns = columns - identity[:, :1] @ (csr_array(basis.centre[None]) @ columns)
+    if basis.returned_centre is not None:
+        columns = columns - identity[:, :1] @ (csr_array(basis.returned_centre[None]) @ columns)
     for turn in basis.turns:
         columns = turn.to_sparse(basis.width) @ columns
     blocks = [columns if own is None else columns[own][:, own] for own in layout.columns]

@@ -40,6 +40,7 @@ class Basis:
         turns: Of correlated effects. They come before all the other changes.
         frozen: The places of coordinates that keep values which are as good as infinite.
         endless: By place, the user's coefficients that go with them: ±infinity, or NaN where any value would do.
+        is_absorbed: Whether the likelihood cannot see the centre, so that no intercept need give it back.
     """
 
     coefficients: Coefficients
@@ -53,6 +54,7 @@ class Basis:
     turns: tuple[Turn, ...] = ()
     frozen: IntArray = field(default_factory=lambda: _NONE)
     endless: Mapping[int, float] = field(default_factory=dict)
+    is_absorbed: bool = False
 
     @classmethod
     def centred(cls, centre: Array, spread: Array | None, coefficients: Coefficients) -> Self:
@@ -68,6 +70,11 @@ class Basis:
     def coordinates(self) -> Coefficients:
         """The layout of the coordinates."""
         return self.coefficients if self.columns is None else self.coefficients.only(self.columns)
+
+    @property
+    def returned_centre(self) -> Array | None:
+        """What the intercept gives back."""
+        return None if self.is_absorbed else self.centre
 
     @property
     def width(self) -> int:
@@ -137,6 +144,10 @@ class Basis:
     def only(self, columns: IntArray | None) -> Self:
         return replace(self, columns=columns)
 
+    def plain(self) -> Self:
+        """With all the columns, and only their centres changed."""
+        return type(self)(self.coefficients, self.centre, self.remoteness, is_absorbed=self.is_absorbed)
+
     def to_user(self, beta: Array) -> Array:
         """The user's coefficients at these coordinates. Both lie along the last axis."""
         values = np.zeros((*beta.shape[:-1], self.coefficients.size))
@@ -144,8 +155,8 @@ class Basis:
         table = self.coefficients.table(values)
         if self.corrections is not None:
             table += table[..., self.replaced] @ self.corrections.T
-        if self.centre is not None:
-            table[..., 0] -= table @ self.centre
+        if self.returned_centre is not None:
+            table[..., 0] -= table @ self.returned_centre
         for turn in self.turns:
             turn.apply(turn.axes, table)
         self._level(table)
@@ -155,8 +166,8 @@ class Basis:
         table = self.coefficients.table(values).copy()
         for turn in self.turns:
             turn.apply(np.linalg.inv(turn.axes), table)
-        if self.centre is not None:
-            table[:, 0] += table @ self.centre
+        if self.returned_centre is not None:
+            table[:, 0] += table @ self.returned_centre
         if self.corrections is not None:
             own = np.linalg.solve(self.combinations()[self.replaced], table[:, self.replaced].T)
             table -= (self.corrections @ own).T
@@ -172,8 +183,8 @@ class Basis:
         if self.coefficients.has_cuts:
             table[..., 0, 0] = -self.coefficients.constants_in(gradient).sum(axis=-1)
         self._level(table)
-        if self.centre is not None:
-            table -= table[..., :1] * self.centre
+        if self.returned_centre is not None:
+            table -= table[..., :1] * self.returned_centre
         if self.corrections is not None:
             table[..., self.replaced] += table @ self.corrections
         return self._flat(table, gradient)[..., self.places]
@@ -217,7 +228,7 @@ class Basis:
     def mixed(self) -> IntArray:
         """The user's coefficients that are more than one coordinate, but for the turns."""
         mixed = np.zeros(self.width, bool)
-        mixed[:1] = self.centre is not None
+        mixed[:1] = self.returned_centre is not None
         mixed[self.sum_to_zero] = True
         if self.corrections is not None:
             mixed |= self.corrections.any(axis=1)

@@ -33,6 +33,8 @@ _FEW_COLUMNS = 30
 _FEW_ENTRIES = 10
 # A multiplication in a Gram matrix with categories or sparse columns, which waits on memory.
 _SCATTERED_NS = 1.5
+# Where the likelihood couples the rows, a cell of such columns costs this, even if it is 0.
+_COUPLED_NS = 15.0
 # A whole logistic fit by conjugate gradients, for each stored entry. Measured: 70 among words, and 30 to 110 in dense
 # columns, where it is the more the fewer rows a column has.
 _PRODUCTS_NS = {False: 75.0, True: 40.0}
@@ -70,6 +72,8 @@ class Costs:
     @cached_property
     def partition(self) -> Partition | None:
         """The columns in use that a blocked curvature would hold as levels; None if there are none."""
+        if self.family.couples_rows:  # every level is compared with every other
+            return None
         basis, layout = self.basis, self.basis.coordinates
         skeleton = self.skeleton if basis.columns is None else self.skeleton.select(basis.columns)
         parts = sorted(zip(skeleton.spans, skeleton.parts, strict=True), key=lambda each: -each[1].n_columns)
@@ -147,6 +151,8 @@ class Costs:
     @property
     def gram_ns(self) -> float:
         multiplications = self.rows * (self._entries * len(self.basis.coordinates.columns)) ** 2 / 2
+        if self.family.couples_rows and not self.is_all_dense:
+            return _COUPLED_NS * self.rows * self.basis.n_columns
         return multiplications * (BLAS_NS if self.is_all_dense else _SCATTERED_NS)
 
     @property

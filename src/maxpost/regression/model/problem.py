@@ -25,6 +25,8 @@ from maxpost.regression.model.likelihood import Likelihood
 from maxpost.regression.model.ranking import signed_ranks
 from maxpost.regression.model.strategy import Strategy
 from maxpost.regression.model.totals import Glimpse, LevelTotals, Totals, glimpse_of, level_totals_of, totals_of
+from maxpost.regression.sets.bound import null_loss
+from maxpost.regression.sets.gathering import Gathered
 from maxpost.solvers.addition import Matrix
 from maxpost.threads import single_threaded_blas
 
@@ -70,10 +72,11 @@ class Problem:
 
     @classmethod
     def of(cls, source: Source, encoder: Encoder, family: RowFamily) -> Self:
+        source = Gathered.of(source) if family.couples_rows else source
         totals = totals_of(source, family, identify=source.costly)
         if totals.weight == 0:
             raise InputError("No row has any trials or counts, so there is nothing to fit.")
-        glimpse = glimpse_of(source, encoder.n_columns)
+        glimpse = glimpse_of(source, encoder.n_columns, absorbs_centre=family.couples_rows)
         layout = Coefficients.of(family, glimpse.skeleton.n_columns)
         basis = Basis(layout)
         if glimpse.centre is not None:
@@ -82,6 +85,7 @@ class Problem:
                 if own is not None and own[0]:  # it has no intercept to take up the centres of its columns
                     centre[own] = 0
             basis = Basis.centred(centre, glimpse.spread, layout)
+        basis = replace(basis, is_absorbed=True) if family.couples_rows else basis
         return cls(source, encoder, family, basis, totals, glimpse).started()
 
     def started(self) -> Self:
@@ -130,6 +134,11 @@ class Problem:
         prepare = partial(_prepared, self.family, self.basis, self.softening, self.totals.mean)
         return self.costs.blocks().map(prepare, keep=self.costs.keeps_blocks)
 
+    @property
+    def whole_batch(self) -> Batch:
+        """The only one, of a family that couples its rows."""
+        return self.batches.total(lambda batch: (batch,))[0]
+
     @cached_property
     def likelihood(self) -> Likelihood:
         basis = self.basis
@@ -143,7 +152,8 @@ class Problem:
             intercept,
             extrapolate=extrapolate,
             keep=keep,
-            by_root=self.by_root and not (self.family.has_full_curvature or self.family.has_cuts),
+            by_root=self.by_root
+            and not (self.family.has_full_curvature or self.family.has_cuts or self.family.couples_rows),
         )
 
     @cached_property
@@ -171,7 +181,13 @@ class Problem:
         sums = self.totals.fingerprint
         if sums is None:
             sums = totals_of(self.source, self.family, identify=True).fingerprint
+        if self.family.couples_rows:  # what the likelihood is of depends on the sets too
+            sums = np.r_[-self.null_loss(with_offset=False), np.asarray(sums)[1:]]
         return tuple(np.asarray(sums).tolist())
+
+    def null_loss(self, *, with_offset: bool) -> float:
+        """Of a family that couples its rows, with every coefficient at 0."""
+        return null_loss(Gathered.of(self.source).rows, self.family, with_offset=with_offset)
 
     def sampled(self, n_rows: int) -> Self:
         """The same problem on about that many of the rows."""

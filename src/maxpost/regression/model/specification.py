@@ -22,6 +22,7 @@ from maxpost.families import (
     family_named,
     link_for,
 )
+from maxpost.families.partial import ConditionalLogistic
 from maxpost.families.zeros import HURDLE_REQUIREMENT, invalid_unless_zero, without_zeros
 from maxpost.formula.encoder import Encoder, ResponseRule
 from maxpost.formula.layout import Layout
@@ -41,6 +42,8 @@ from maxpost.tables.containers import is_single
 
 # A list of no more texts than this names columns, and a longer one labels the rows.
 _MOST_NAMED_WAYS = 3
+# What row options make of the families of these names.
+_VARIANTS = (Tobit, ConditionalLogistic)
 
 
 class Noise(NamedTuple):
@@ -90,7 +93,11 @@ class FamilyChoice:
     def name(self, resolved: RowFamily) -> str:
         return self.family if isinstance(self.family, str) else resolved.name
 
-    def rule(self, has_trials: bool, has_hurdle: bool = False) -> ResponseRule:
+    def rule(self, has_trials: bool, has_hurdle: bool = False, *, has_strata: bool = False) -> ResponseRule:
+        if has_strata and self.family == Binomial.name:
+            if has_trials:
+                raise InputError(f"trials= does not go with strata=. {ConditionalLogistic.requirement}")
+            return response_rule(ConditionalLogistic)
         if has_hurdle and self.family is not None:
             rule = self.rule(has_trials)
             assert rule.invalid is not None
@@ -117,6 +124,7 @@ class FamilyChoice:
         """The family as it is without further formulas."""
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         kind = Tobit if kind is Gaussian and encoder.outcome.roles else kind
+        kind = ConditionalLogistic if kind is Binomial and "strata" in encoder.outcome.roles else kind
         refuse_row_options(kind if self.family else RowFamily, encoder.outcome.roles)
         labels = class_labels(encoder)
         options = {"theta": self.theta, "power": self.power, "df": self.df}
@@ -155,7 +163,7 @@ class FamilyChoice:
 
 
 def response_rule(family: type[RowFamily] | RowFamily) -> ResponseRule:
-    return ResponseRule(family.response_kind, family.invalid, family.requirement, family.least)
+    return ResponseRule(family.response_kind, family.invalid, family.requirement, family.least, family.couples_rows)
 
 
 def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
@@ -167,7 +175,7 @@ def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
     for role in roles:
         if role not in kind.row_options:
             takers = listed(
-                (each.name for each in (*FAMILIES.values(), Tobit) if role in each.row_options), len(FAMILIES)
+                (each.name for each in (*FAMILIES.values(), *_VARIANTS) if role in each.row_options), len(FAMILIES)
             )
             given = "upper=, like an mp.Censored," if role == "upper" else f"{role}="
             if kind is RowFamily:

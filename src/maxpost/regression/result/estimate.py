@@ -11,19 +11,22 @@ from scipy.special import stdtrit
 
 from maxpost.arrays import Array, BoolArray, IntArray, checked_level
 from maxpost.designs.block import Block
-from maxpost.errors import InputError, listed, unknown, warn
+from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
+from maxpost.families.partial import Cox
 from maxpost.families.zeros import Hurdle, has_zeros
 from maxpost.formula.requests import is_censored
 from maxpost.laws import Law
 from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.inference.baseline import Baseline
 from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.specification import PriorPlan, plan_prior, refuse_row_options
 from maxpost.regression.result.curves import LIMITS, Curves, Question
 from maxpost.regression.result.group_display import group_sections, unlisted_places
 from maxpost.regression.result.groups import Group
+from maxpost.regression.result.hazard_curves import HazardCurves
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
 from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Variances
@@ -119,6 +122,9 @@ class RegressionEstimate(RegressionRecord):
             raise unknown("kind", kind, ("mean", "observation", *PARTS))
         if kind == "observation" and self._predictor.family.predicts_classes:
             raise InputError("A class is not a number, so it has no interval. Use kind='mean'.")
+        if kind == "observation" and self._predictor.family.couples_rows:
+            others = " For times, use quantile()." * isinstance(self._predictor.family, Cox)
+            raise InputError(f"This fit predicts a ratio, exp(eta), and no outcome. Use kind='mean'.{others}")
         if kind == "observation" and not self._predictor.family.has_quantiles:
             raise InputError(f"An observation's interval needs a quantile method in {self.family}. Or use kind='mean'.")
         spread = None if level is None else self._spread(level, kind == "observation")
@@ -133,24 +139,24 @@ class RegressionEstimate(RegressionRecord):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
 
     def quantile(
-        self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True
+        self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, strata: Any = None, groups: bool = True
     ) -> pd.DataFrame:
         """The response below which a share `p` of rows like each new one lie, such as 0.5 for the median lifetime.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by probability.
         """
         question = Question.of("quantile", p)
-        return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
+        return question.table(self._curves(new, question, level, offset=offset, strata=strata, groups=groups), new)
 
     def survival(
-        self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, groups: bool = True
+        self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, strata: Any = None, groups: bool = True
     ) -> pd.DataFrame:
         """The probability that each new row's response is above each of `times`, in the response's units.
 
         The table has `estimate`, `lower` and `upper`, and is indexed by row and then by time.
         """
         question = Question.of("survival", times)
-        return question.table(self._curves(new, question, level, offset=offset, groups=groups), new)
+        return question.table(self._curves(new, question, level, offset=offset, strata=strata, groups=groups), new)
 
     def curve(self, term: str, level: float = 0.95) -> pd.DataFrame:
         """What a smooth such as `"s(age)"` adds to the linear predictor, over the range of the data.
@@ -205,14 +211,38 @@ class RegressionEstimate(RegressionRecord):
         return update(self, X, y, extras)
 
     def _curves(
-        self, new: Any, question: Question, level: float, *, offset: Any = None, groups: bool = True
+        self, new: Any, question: Question, level: float, *, offset: Any = None, strata: Any = None, groups: bool = True
     ) -> Iterator[Array]:
         """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
         family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
-        curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
+        curves: Curves | HazardCurves
+        if isinstance(family, Cox):
+            curves = HazardCurves(question, self._known_baseline(), level)
+        else:
+            curves = Curves.of(question, family, self._outcome_dispersion(), auxiliary)
         spread = self._optional_spread(level)
-        for chunk in self._chunks(new, spread, curves, offset=offset, groups=groups):
+        for chunk in self._chunks(new, spread, curves, offset=offset, groups=groups, **self._strata(strata)):
             yield chunk if spread else np.vstack([chunk, np.full((2, *chunk.shape[1:]), np.nan)])
+        if isinstance(curves, HazardCurves):
+            curves.warn_of_gaps(has_covariance=spread is not None)
+
+    def _known_baseline(self) -> Baseline:
+        if (baseline := self._baseline()) is None:
+            raise ChangedDataError(
+                "The data were changed in place before this fit was saved, so it has no baseline hazard. Fit again."
+            )
+        return baseline
+
+    def _strata(self, given: Any) -> dict[str, Any]:
+        """For the rows whose curves are asked for."""
+        encoder = self._predictor.encoder
+        if encoder.outcome.strata is None and given is not None:
+            raise InputError("This model was fitted without strata=. Leave it out.")
+        if encoder.outcome.strata is None:
+            return {}
+        if given is None and "strata" not in encoder.extra_columns:
+            raise InputError("Each stratum has its own curve, so new rows need one too. Pass strata=.")
+        return {"strata": encoder.extra_columns["strata"] if given is None else given}
 
     def _optional_spread(self, level: float) -> Spread | None:
         return None if self._covariance is None else self._spread(level, False)
@@ -355,7 +385,7 @@ class RegressionEstimate(RegressionRecord):
         self,
         new: Any,
         spread: Spread | None,
-        curves: Curves | None = None,
+        curves: Curves | HazardCurves | None = None,
         *,
         kind: str = "mean",
         groups: bool = True,

@@ -34,6 +34,7 @@ from maxpost.regression.result.groups import with_scales_of
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import updated_rows
+from maxpost.regression.sets.gathering import Gathered
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
@@ -55,7 +56,8 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     learned = encoder.rows(data, y, extras, response_rule(family), variances if takes_new_levels else None)
     with working_on(learned):
         basis = Basis(predictor.layout)
-        batch = learned.source.blocks().map(partial(Batch.of, family=family, basis=basis))
+        source = Gathered.of(learned.source) if family.couples_rows else learned.source
+        batch = source.blocks().map(partial(Batch.of, family=family, basis=basis))
         found = scores(batch, np.nan_to_num(fit._values), [dispersion])
         if not found.outcomes:
             raise InputError("No row has any trials or counts, so there is nothing to score.")

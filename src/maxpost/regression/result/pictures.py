@@ -15,6 +15,7 @@ from maxpost.families.censored import CensoredFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.result.censored_pictures import censored_panels
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.set_pictures import set_panels
 from maxpost.report.records import Curve, Panel, Points
 from maxpost.tables.times import DATE, from_numbers
 
@@ -40,6 +41,8 @@ class _Sample(NamedTuple):
 def panels(fit: RegressionRecord) -> list[Panel]:
     if fit._refittable is None:
         return []
+    if fit._predictor.family.couples_rows:
+        return set_panels(fit, fit._refittable)
     solution = fit._refittable.solution
     if isinstance(solution.problem.family, CensoredFamily):
         with fit._refittable.watch.reading():

@@ -26,6 +26,7 @@ from maxpost.regression.model.batch import with_offset
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.names import refuse_non_finite
 from maxpost.regression.result.curves import Curves, Doubt, along_ridge, extremes
+from maxpost.regression.result.hazard_curves import HazardCurves
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 from maxpost.threads import map_threads
@@ -108,6 +109,7 @@ class Predictor:
     Attributes:
         null_vectors: Combinations of the columns that were 0 in every row of the fit, shape (columns, aliased).
         null_tolerances: How far from 0 each may be in a row that the fit can predict.
+        null_levels: What stands for that 0, under a likelihood that cannot see a constant.
         level_variances: By term, the prior variance of the effect of a level that the fit never saw.
         group_roots: By grouping, the root of the covariance of a level's effects, shape (effects, rank).
         averages_levels: False for a file of an earlier format, which predicts a new level at the effect 0.
@@ -121,18 +123,24 @@ class Predictor:
     level_variances: Mapping[str, float]
     group_roots: Mapping[str, Array] = field(default_factory=dict)
     averages_levels: bool = True
+    null_levels: Array | None = None
 
     @cached_property
     def layout(self) -> Coefficients:
         return Coefficients.of(self.family, self.encoder.n_columns)
 
     def chunks(
-        self, values: Array, new: Any, extras: Mapping[str, object], spread: Spread | None, curves: Curves | None = None
+        self,
+        values: Array,
+        new: Any,
+        extras: Mapping[str, object],
+        spread: Spread | None,
+        curves: Curves | HazardCurves | None = None,
     ) -> Iterator[Array]:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows). With `curves`, the
         same of each of their points.
         """
-        unknowable = outside = first_row = 0
+        unknowable = outside = overflowed = first_row = 0
         width = self.layout.n_predictors ** (1 if spread is None else 2) * (curves.width if curves else 1)
         for encoded in self.encoder.chunks(new, extras):
             blocks = split(encoded.rows, classes=width)
@@ -147,6 +155,8 @@ class Predictor:
                 refuse_non_finite(encoded.rows.design, self.encoder, first_row)
             if not self.family.is_convex and not curves:
                 outside += int(np.count_nonzero(self.family.invalid(result[0], None)))
+            if self.family.couples_rows and not curves:
+                overflowed += int(np.count_nonzero((result[0] == 0) | (result[0] == np.inf)))
             result[..., doubtful], unknowable = np.nan, unknowable + int(doubtful.sum())
             if encoded.kept is not None:
                 complete, result = result, np.full((*result.shape[:-1], len(encoded.kept)), np.nan)
@@ -154,6 +164,11 @@ class Predictor:
             first_row += result.shape[-1]
             yield result
         warn_of_unknowable(unknowable)
+        if overflowed:
+            warn(
+                f"exp(eta) is 0 or infinite in {overflowed:,} rows, since a column lies far from 0, as a year does. "
+                "Only its ratios have a meaning, so fit center(x) in the place of such a column."
+            )
         if outside:
             warn(
                 f"The {self.family.link.name} link puts the mean of {outside:,} rows outside the {self.family.name} "
@@ -185,7 +200,9 @@ class Predictor:
         if not isinstance(self.null_vectors, np.ndarray):  # nested categories give thousands
             found = (block.to_sparse() @ self.null_vectors).tocoo()
             return np.bincount(found.row, np.abs(found.data) > self.null_tolerances[found.col], block.n_rows) > 0
-        departures = np.abs(block.matvec(self.null_vectors.T))
+        departures = np.abs(
+            block.matvec(self.null_vectors.T) - (0 if self.null_levels is None else self.null_levels[:, None])
+        )
         return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
 
     def of_new_levels(self) -> "Predictor":
@@ -210,9 +227,23 @@ class Predictor:
     def _predictor(self, values: Array, block: Block, rows: Rows) -> Array:
         return with_offset(self.family, self.layout.predictors(block, values), rows.offset)
 
+    def _allowing(self, spread: Spread, unseen: Array, block: Block) -> tuple[Array | float, Array]:
+        """Each row's critical value, and the covariance that its new levels add."""
+        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
+        of_levels = np.eye(self.layout.n_predictors)[..., None] * unseen
+        if spread.group_roots:  # they hold their own allowance, and must not get the coefficients' too
+            of_levels *= np.nan_to_num(ndtri((1 - spread.level) / 2) / critical, nan=1) ** 2
+        return critical, of_levels
+
+    def _doubt(self, values: Array, spread: Spread, unseen: Array, block: Block) -> Doubt:
+        """Of what the coefficients' errors add to the products with these columns."""
+        centres = values[None] if spread.centres is None else spread.centres
+        critical, of_levels = self._allowing(spread, unseen, block)
+        return Doubt(list(block.matvec(centres - values)), spread.variances(block) + of_levels, critical)
+
     @np.errstate(all="ignore")
     def _predicted(
-        self, values: Array, spread: Spread | None, curves: Curves | None, job: tuple[Rows, Array]
+        self, values: Array, spread: Spread | None, curves: Curves | HazardCurves | None, job: tuple[Rows, Array]
     ) -> tuple[Array, BoolArray]:
         rows, unseen = job
         family = self.family.given(rows.strength)
@@ -220,13 +251,12 @@ class Predictor:
         eta = self._predictor(values, block, rows)
         doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
+        if isinstance(curves, HazardCurves):
+            return curves(eta, block, rows.strata, spread and partial(self._doubt, values, spread, unseen[1])), doubtful
         mean = mean_over_levels(family, eta, np.nan_to_num(unseen[0]))
         if spread is None:
             return curves(eta, None, unseen[0]) if curves else mean[None], doubtful
-        critical = spread.critical if spread.allowance is None else spread.allowance.criticals(block, spread.level)
-        of_levels = np.eye(self.layout.n_predictors)[..., None] * unseen[1]
-        if spread.group_roots:  # they hold their own allowance, and must not get the coefficients' too
-            of_levels *= np.nan_to_num(ndtri((1 - spread.level) / 2) / critical, nan=1) ** 2
+        critical, of_levels = self._allowing(spread, unseen[1], block)
         variances = spread.variances(block) + of_levels
         if spread.dispersion is not None and not family.has_classes:
             if spread.allowance is not None:  # a sandwich's few degrees of freedom are not those of the noise

@@ -11,6 +11,7 @@ from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.result.group_display import group_facts, group_notes, group_tables, scale_rows
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.sets import with_sets
 from maxpost.regression.result.smooths import smooth_notes, smooth_tables
 from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
@@ -53,7 +54,8 @@ def describe(fit: RegressionRecord) -> Description:
     if learned and not stated_priors(fit._prior()):
         facts["Prior"] = f"flat, but on {' and '.join(learned)}"
     tables, notes = [*smooth_tables(fit), *group_tables(fit)], [*smooth_notes(fit), *group_notes(fit)]
-    return Description(_title(fit), facts, _noise(fit) | _bits(fit), tables, notes)
+    description = Description(_title(fit), facts, _noise(fit) | _bits(fit), tables, notes)
+    return with_sets(description, fit) if family.couples_rows else description
 
 
 def _time_units(fit: RegressionRecord) -> str:
@@ -115,7 +117,8 @@ def _bits(fit: RegressionRecord) -> dict[str, str]:
     lines = {"Cross-entropy": f"{number(own)} {unit}"}
     if math.isfinite(baseline):
         alone = "intercept and offset" if fit._predictor.has_offset else "intercept"
-        lines["Cross-entropy"] += f" ({number(baseline)} with the {alone} alone)"
+        others = "without the terms" if family.couples_rows else f"with the {alone} alone"
+        lines["Cross-entropy"] += f" ({number(baseline)} {others})"
         explained = 0.0 if math.isclose(baseline, own, rel_tol=1e-9) else baseline - own
         lines["Explained"] = f"{number(explained)} {unit}"
         # A density's cross-entropy has no natural zero, and so no shares.

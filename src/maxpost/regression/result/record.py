@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.families import Binomial
 from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.inference.auxiliary import GIVEN_POWER
+from maxpost.regression.inference.baseline import Baseline
 from maxpost.regression.inference.pivot import Pivot
+from maxpost.regression.inference.proportionality import ScoreTest
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.regression.result.prediction import Predictor
@@ -27,6 +29,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NOTHING: Lazy[Any] = known(None)
+
+
+class SetCounts(NamedTuple):
+    """The events or cases, and the strata or the matched sets that have both a case and a control."""
+
+    events: float
+    strata: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -58,6 +67,11 @@ class RegressionRecord(Estimate):
     _restricted_loglik: Lazy[float | None] = _NOTHING
     # By grouping, the root of a new level's covariance for limits, which allows for the doubt about the scales.
     _wide_roots: Lazy[Mapping[str, Array] | None] = _NOTHING
+    # Of a likelihood that compares rows within sets.
+    _set_counts: SetCounts | None = None
+    _concordance: Lazy[float] = field(default=known(np.nan))
+    _baseline: Lazy[Baseline | None] = field(default=known(None))
+    _proportionality: Lazy[Mapping[str, ScoreTest]] = field(default=known({}))
 
     @property
     def link(self) -> str:
@@ -127,6 +141,23 @@ class RegressionRecord(Estimate):
     def restricted_loglik(self) -> float | None:
         """What REML maximised, in nats; None for any other fit. It compares only fits with the same coefficients."""
         return self._restricted_loglik()
+
+    @property
+    def concordance(self) -> float | None:
+        """Harrell's: the share of the rows at risk that the fit ranks below the one with the event, or of a matched
+        set's controls below its cases. Equal ranks count a half. None for other families.
+        """
+        return None if self._set_counts is None else self._concordance()
+
+    @property
+    def proportional_hazards(self) -> pd.DataFrame:
+        """`statistic`, `df` and `p` of the test that a term's effect is the same at all times, as R's `cox.zph` gives
+        it. The last row tests all the terms together. Only a Cox model has rows.
+        """
+        import pandas as pd
+
+        rows = self._proportionality()
+        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), dtype=str), list(ScoreTest._fields), float)
 
     @property
     def classes(self) -> list[Any] | None:

@@ -23,6 +23,7 @@ from maxpost.regression.model.specification import FamilyChoice
 from maxpost.regression.result.groups import group_entries, read_groups
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.sets import read_null_levels, read_set_fields, set_entries
 from maxpost.regression.result.smooths import read_smooth_rows
 from maxpost.solvers.roots import Root
 
@@ -43,6 +44,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "smooths": {name: row._asdict() for name, row in fit._smooths().items()},
         **group_entries(fit),
         "user_family": base.signature if isinstance(base, UserFamily) else None,
+        "sets": set_entries(fit),
         "rows": fit.rows,
         "dropped": fit.dropped,
         "aliased": fit.aliased,
@@ -104,9 +106,11 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         prior |= {term: pooled(law) for term in variances if isinstance(law := prior.get(term), Normal | Laplace)}
     roots, of_groups = read_groups(saved, encoder)
     has_offset, averages = model.get("has_offset", bool), model.get("averages_levels", bool)
-    predictor = Predictor(encoder, family, has_offset, null_vectors, tolerances, variances, roots, averages)
+    levels = read_null_levels(saved.section("sets"), null_vectors) if family.couples_rows else None
+    predictor = Predictor(encoder, family, has_offset, null_vectors, tolerances, variances, roots, averages, levels)
     return {
         **of_groups,
+        **(read_set_fields(saved.section("sets"), width) if family.couples_rows else {}),
         **(_from_split_covariance(saved, size) if model.has("split_covariance") else {}),
         "_prior": known(prior),
         "family": choice.family,
