@@ -20,6 +20,7 @@ GROUPS = (
     "shapes",
     "panels",
     "smooths",
+    "cox",
     "information",
     "distributions",
     "measurements",

@@ -13,7 +13,8 @@ _COXPH = """
 X <- as.matrix(data[, grep("^x", names(data))])
 y <- if (is.null(data$entry)) Surv(data$time, data$event) else Surv(data$entry, data$time, data$event)
 routine <- if (is.null(data$entry)) coxph.fit else agreg.fit
-f <- routine(X, y, data$stratum, NULL, NULL, coxph.control(eps = tolerance, toler.chol = 1e-12), NULL, "efron", NULL, FALSE)
+control <- coxph.control(eps = tolerance, toler.chol = 1e-12)
+f <- routine(X, y, data$stratum, NULL, NULL, control, NULL, "efron", NULL, FALSE)
 sqrt(diag(f$var))
 f$coefficients
 """
