@@ -163,6 +163,19 @@ class Root:
         loadings = hstack([self.loadings, noise[:, ~is_own]], format="csr")
         return Root(core, loadings, own if self.own is None else hstack([self.own, own], format="csr"))
 
+    def plus_shared(self, noise: Array) -> "Root":
+        """With a few further sources that may move every parameter, as the columns of `noise` say."""
+        if self.loadings is None:
+            return Root(np.hstack([self.core, noise]))
+        from scipy.sparse import csr_array, hstack
+
+        count, links, bridge = noise.shape[1], self.links, self.bridge
+        if bridge is not None:
+            links = hstack([links, csr_array((links.shape[0], count))], format="csr")
+            bridge = np.pad(bridge, ((0, count), (0, 0)))
+        loadings = hstack([self.loadings, csr_array(noise)], format="csr")
+        return Root(block_diag(self.core, np.eye(count)), loadings, self.own, links, bridge)
+
     def extended(self, sd: Array) -> "Root":
         """With further parameters, independent of all. It has no links."""
         if self.loadings is None and len(sd) <= max(self.size, _FEW_ADDED):

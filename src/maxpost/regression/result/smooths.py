@@ -1,9 +1,12 @@
 """What a result says of its smooths: a line for each curve, which is saved with it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from maxpost.estimate.saved import Saved
 from maxpost.formula.encoder import Encoder
+from maxpost.regression.inference.clustered import OneWay, clustered
 from maxpost.regression.inference.covariance import Errors
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.result.record import RegressionRecord
@@ -18,12 +21,17 @@ def smooth_rows(refits: Refits, errors: Errors | None, df: float) -> dict[str, S
     layout, precision = solution.problem.basis.coefficients, refits.penalty.precision
     sandwich = errors.sandwich if errors else None
     is_tested = not refits.fitted.is_exact and (errors is None or errors.kind == "model" or sandwich is not None)
-    if sandwich and sandwich.clusters:
-        df = min(df, min(sandwich.clusters) - 1)
     iterate = refits.informed or solution.measured
     for curve in solution.problem.encoder.curves:
-        found = CurvePosterior.at(iterate, curve)
-        p = found.pvalue(solution.values, sandwich.root if sandwich else None, df) if is_tested else np.nan
+        found, p = CurvePosterior.at(iterate, curve), np.nan
+        if is_tested and sandwich and sandwich.clusters:
+            # A curve takes up part of the clusters' own effects, so their spread is measured without it.
+            without = clustered(replace(sandwich.bread, beta=solution.beta + found.removal(solution.values)))
+            p = found.pvalue(
+                solution.values, without.root, np.inf, without.scores if isinstance(without, OneWay) else None
+            )
+        elif is_tested:
+            p = found.pvalue(solution.values, sandwich.root if sandwich else None, df)
         rows[curve.name] = SmoothRow(found.edf, p, precision[layout.places(curve.columns)[: len(curve.columns)]])
     return rows
 

@@ -5,7 +5,7 @@ straight column, and one for each wave. The statistic is the likelihood ratio ov
 Its law is simulated from fixed draws (Crainiceanu and Ruppert 2004), so it pays for the choice of the strength.
 """
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +16,13 @@ from maxpost.arrays import Array
 from maxpost.formula.smooths.terms import SmoothCurve
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.posterior import Iterate
+from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
 # Quicker waves than so many never matter where there is no curve.
 _DRAWS, _DRAWN_WAVES = 10_000, 60
+# The sum of more than so many is normal enough.
+_FEW_CLUSTERS = 200
 # Beyond this many of the largest draws the tail is a χ² law's.
 _TAIL_DRAWS = 50
 # The waves' variances that are tried, in that of the best measured wave's estimate.
@@ -44,12 +47,14 @@ class CurvePosterior(NamedTuple):
     Attributes:
         directions: A row for each, over all the coefficients.
         recovery: The estimate's mean is this matrix times the truth.
+        moves: Each direction's covariances with the coordinates.
     """
 
     curve: SmoothCurve
     directions: Array
     covariance: Array
     recovery: Array
+    moves: Array
 
     @classmethod
     def at(cls, iterate: Iterate, curve: SmoothCurve) -> "CurvePosterior":
@@ -59,7 +64,7 @@ class CurvePosterior(NamedTuple):
         gradients = basis.pull_back(directions)
         solved = iterate.factor.solve(gradients.T).T
         products = np.array([iterate.information.product(basis.from_user(each)) for each in directions])
-        return cls(curve, directions, solved @ gradients.T, solved @ products.T / iterate.posterior.dispersion)
+        return cls(curve, directions, solved @ gradients.T, solved @ products.T / iterate.posterior.dispersion, solved)
 
     @classmethod
     def of(
@@ -67,16 +72,24 @@ class CurvePosterior(NamedTuple):
     ) -> "CurvePosterior":
         """From a posterior's covariance, where the earlier rows are gone."""
         directions = _directions(curve, layout, shifts)
-        covariance = directions @ root.times(directions.T)
+        moves = root.times(directions.T).T
+        covariance = moves @ directions.T
         recovery = np.eye(len(directions)) - covariance * np.resize(precision, len(directions))
-        return cls(curve, directions, covariance * (recovery.diagonal() > _SWAMPED), recovery)
+        return cls(curve, directions, covariance * (recovery.diagonal() > _SWAMPED), recovery, moves)
 
     @property
     def edf(self) -> float:
         return float(self.recovery.diagonal() @ (self.covariance.diagonal() > 0))
 
-    def pvalue(self, values: Array, sandwich: Root | None, df: float) -> float:
-        """`df` is that of the estimated noise, or of the sandwich."""
+    def removal(self, values: Array) -> Array:
+        """The step in the coordinates that takes the curve to 0, while the other terms make up for it."""
+        kept = self.covariance.diagonal() > 0
+        return np.asarray(-(self._precision(kept) @ (self.directions[kept] @ values)) @ self.moves[kept])
+
+    def pvalue(self, values: Array, sandwich: Root | None, df: float, clusters: Matrix = None) -> float:
+        """`df` is that of the estimated noise. With each of a few `clusters`' gradients in a row, the draws flip their
+        signs, as the wild bootstrap does (Kline and Santos 2012).
+        """
         kept = self.covariance.diagonal() > 0
         if not kept.any():
             return np.nan
@@ -87,23 +100,28 @@ class CurvePosterior(NamedTuple):
             variances, axes = np.linalg.eigh(standardising[:n_drawn] @ sandwich.times(standardising[:n_drawn].T))
             root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
             leading = np.sqrt(np.square(root[: n_straight + 2]).sum(axis=1).mean())
+            if clusters is not None and clusters.shape[0] <= _FEW_CLUSTERS:
+                draws, root = np.sign(_normals(clusters.shape[0])), clusters @ (scores[:n_drawn] @ self.moves[kept]).T
             observed, draws = observed[:n_drawn] / leading, draws @ root / leading
         statistic = float(_likelihood_ratios(observed[None], n_straight, strengths)[0])
         if np.isfinite(df):  # as Student's t becomes a normal score (Wallace 1959)
             statistic = max(df - 0.5, 0) * np.log1p(statistic / df)
         return _tail(statistic, np.sort(_likelihood_ratios(draws, n_straight, strengths)), n_straight + 1)
 
+    def _precision(self, kept: Array) -> Array:
+        sd = np.sqrt(self.covariance.diagonal()[kept])
+        return np.asarray(np.linalg.inv(self.covariance[np.ix_(kept, kept)] / np.outer(sd, sd)) / np.outer(sd, sd))
+
     def _scores(self, kept: Array) -> tuple[Array, int, Array]:
         """The matrix from the estimate to the scores, how many of them are straight, and what a wave's prior variance
         adds to the variance of each other one.
         """
-        sd = np.sqrt(self.covariance.diagonal()[kept])
-        precision = np.linalg.inv(self.covariance[np.ix_(kept, kept)] / np.outer(sd, sd)) / np.outer(sd, sd)
+        precision = self._precision(kept)
         information = precision @ self.recovery[np.ix_(kept, kept)]
         roughness = np.resize(self.curve.roughness.sum(axis=0), len(kept))[kept]
         least, rows, lines, waves = (
             _UNINFORMED * information.diagonal().max(),
-            np.eye(len(sd)),
+            np.eye(len(precision)),
             roughness == 0,
             roughness > 0,
         )
@@ -133,7 +151,7 @@ def _likelihood_ratios(scores: Array, n_straight: int, strengths: Array) -> Arra
     return np.asarray(squares[:, :n_straight].sum(axis=1) + by_variance.max(axis=1, initial=0))
 
 
-@cache
+@lru_cache(maxsize=2)
 def _normals(count: int) -> Array:
     return np.random.default_rng(0).standard_normal((count, _DRAWS)).T
 
