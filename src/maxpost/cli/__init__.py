@@ -22,6 +22,7 @@ app = typer.Typer(
 for _function in (
     models.fit,
     models.predict,
+    models.groups,
     models.score,
     models.update,
     columns.dist,

@@ -41,6 +41,14 @@ _FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
 _KINDS = ("mean", "observation", "none", "zero", "base", "scale")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
 
+_Output = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write.")
+]
+_Verbatim = Annotated[
+    bool, Option("--verbatim", help="Put no apostrophe before CSV cells that a spreadsheet would run.")
+]
+_JsonLines = Annotated[bool, Option("--json", help="Write JSON Lines.")]
+
 
 def _one_of(names: tuple[str, ...], remark: str) -> Any:
     return Option(metavar="NAME", help=f"{', '.join(names)}. {remark}", autocompletion=lambda: list(names))
@@ -78,6 +86,7 @@ def fit(
     theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
     power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
     df: Annotated[float | None, Option(metavar="NUMBER", help="Those of student_t noise, if known.")] = None,
+    reml: Annotated[bool, Option(help="Whether a gaussian fit learns its scales by REML.")] = True,
     intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
     level: Level = 0.95,
@@ -92,6 +101,7 @@ def fit(
       maxpost fit penguins.csv "body_mass_g ~ flipper_length_mm + species"
       maxpost fit penguins.csv "species ~ bill_length_mm + bill_depth_mm" --prior auto --save species.json
       maxpost fit "data/*.parquet" "n ~ age + town" --family poisson --offset "log(years)" --prior town=auto
+      maxpost fit trial.csv "score ~ visit + (1 + visit | patient)"
     """
     require_level(level)
     if "~" not in formula and formula.lower().endswith((".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")):
@@ -99,7 +109,7 @@ def fit(
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
     options: dict[str, Any] = {"family": family, "link": link, "prior": combined_prior(prior), "intercept": intercept}
     options |= {"cov": None if cov.lower() == "none" else cov}
-    options |= {"dispersion": dispersion, "theta": theta, "power": power, "df": df}
+    options |= {"dispersion": dispersion, "theta": theta, "power": power, "df": df, "reml": reml}
     options |= {"zero": zero, "hurdle": hurdle, "scale": scale}
     with progress("Fitting"), ExitStack() as connections:
         if scheduler is None:
@@ -118,10 +128,7 @@ def fit(
 def predict(
     model: Model,
     data: "File",
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write."),
-    ] = None,
+    output: _Output = None,
     kind: Annotated[str, _one_of(_KINDS, "What the interval covers. The last three are parts of a model.")] = "mean",
     quantile: Annotated[
         list[float] | None, Option(metavar="P", help="Give this quantile, such as 0.5, and not the mean. Repeatable.")
@@ -133,10 +140,9 @@ def predict(
     precision: Precision = None,
     trials: Trials = None,
     offset: Offset = None,
-    verbatim: Annotated[
-        bool, Option("--verbatim", help="Put no apostrophe before CSV cells that a spreadsheet would run.")
-    ] = False,
-    as_json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+    groups: Annotated[bool, Option(help="Without them, every row is of a new level.")] = True,
+    verbatim: _Verbatim = False,
+    as_json: _JsonLines = False,
 ) -> None:
     """Add the prediction and its interval to each row.
 
@@ -161,7 +167,7 @@ def predict(
     with progress("Predicting"):
         table = _opened(data)
         writer = choose_writer(output, table.file, as_json=as_json, verbatim=verbatim)
-        options = _row_options(table, precision=precision, trials=trials, offset=offset)
+        options = _row_options(table, precision=precision, trials=trials, offset=offset) | {"groups": groups}
         cells, has_limits = input_rows(table.file, typed=writer.is_typed), _gives_intervals(estimate, kind)
         if quantile or survival:
             if kind not in ("mean", "none") or precision or trials:
@@ -173,6 +179,26 @@ def predict(
             rows = beside_input(cells, estimate.predict_chunks(table, **options), meaning(estimate, kind))
         deliver = write_rows(rows, writer, output)
     deliver()
+
+
+def groups(
+    model: Model, output: _Output = None, level: Level = 0.95, verbatim: _Verbatim = False, as_json: _JsonLines = False
+) -> None:
+    """List the effects of every level of a model's groups, with their limits.
+
+    \b
+    Example:
+      maxpost groups schools.json -o schools.xlsx
+    """
+    from maxpost.cli.predictions import levels_of
+    from maxpost.cli.writers import choose_writer, write_rows
+
+    require_level(level)
+    output, estimate = None if output in ("-", "/dev/stdout") else output, _regression(model, "groups")
+    if not estimate.groups:
+        raise InputError(f'{model} has no groups. Fit it with a term such as "(1 | school)".')
+    results.check_outputs({"-o": output}, None, [model])
+    write_rows(levels_of(estimate, level), choose_writer(output, None, as_json=as_json, verbatim=verbatim), output)()
 
 
 def score(

@@ -37,6 +37,15 @@ def curves(
         yield pd.DataFrame(found.T.reshape(found.shape[-1], len(names)), columns=names)
 
 
+def levels_of(estimate: Any, level: float) -> Iterator[pa.Table]:
+    """For each grouping, a row for each effect of each level. A fit without a covariance has only the estimates."""
+    for name, group in estimate.groups.items():
+        table = group.effects.stack().to_frame("estimate") if estimate.cov_kind is None else group.table(level)
+        levels, effects = zip(*table.index, strict=True)
+        labels = {"grouping": [name] * len(table), "level": list(map(str, levels)), "effect": effects}
+        yield pa.table(labels | {heading: pa.array(own.to_numpy(), from_pandas=True) for heading, own in table.items()})
+
+
 def beside_input(
     cells: Iterator[pa.Table], predictions: Iterator[pd.DataFrame], meaning: str | None
 ) -> Iterator[pa.Table]:

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from maxpost.tables.files import File
 
 
-def check_outputs(outputs: Mapping[str, str | None], data: "File", models: Sequence[str] = ()) -> None:
+def check_outputs(outputs: Mapping[str, str | None], data: "File | None", models: Sequence[str] = ()) -> None:
     """Refuse, before the work begins, an output that could not be written or would replace an input."""
     inputs = []
-    for path in (*(stored.path for stored in data.stored), *models):
+    for path in (*(stored.path for stored in (data.stored if data else ())), *models):
         with suppress(OSError):
             inputs.append(os.stat(os.path.expanduser(path)))
     with suppress(OSError, ValueError):
-        inputs += [os.fstat(sys.stdin.fileno())] if data.path == "-" else []
+        inputs += [os.fstat(sys.stdin.fileno())] if data and data.path == "-" else []
     flags: dict[str, str] = {}
     for flag, given in outputs.items():
         if given is None:

@@ -42,7 +42,7 @@ class Writer(NamedTuple):
     is_typed: bool  # the format tells numbers from text
 
 
-def choose_writer(path: str | None, source: FileTable, *, as_json: bool, verbatim: bool) -> Writer:
+def choose_writer(path: str | None, source: FileTable | None, *, as_json: bool, verbatim: bool) -> Writer:
     """The format that the file's ending names. CSV keeps the input's separator and decimal mark."""
     ending = Path((path or "").lower().removesuffix(".gz")).suffix
     if as_json or ending in (".jsonl", ".ndjson"):
@@ -51,6 +51,8 @@ def choose_writer(path: str | None, source: FileTable, *, as_json: bool, verbati
         return Writer(_write_parquet if ending == ".parquet" else _write_workbook, True)
     if ending not in ("", ".csv", ".tsv", ".txt"):
         raise InputError(f"Cannot write a {ending} file. End its name in .csv, .tsv, .xlsx, .parquet or .jsonl.")
+    if source is None:
+        return Writer(_Delimited("\t" if ending == ".tsv" else ",", ".", verbatim, b"").write, False)
     first, file = source.sources[0], source.file
     sep = first.sep if first.sep not in (None, " ") else ","
     if ending == ".tsv":

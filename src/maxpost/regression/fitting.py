@@ -1,6 +1,7 @@
 """`mp.fit`: regression and classification."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
+from maxpost.regression.checks.groups import check_groups
 from maxpost.regression.hyper.fitted import fit_stated, with_constants_freed
 from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.posing import posed, working_on
@@ -26,6 +28,7 @@ from maxpost.regression.model.specification import (
 )
 from maxpost.regression.result.assembly import Request, assemble
 from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.groups import with_scales_of
 from maxpost.regression.result.new_data import levels_to_lend
 
 
@@ -137,6 +140,7 @@ def fit(
             from maxpost.regression.hyper.automatic import fit_automatic
             from maxpost.regression.smooths.growth import grown
 
+            check_groups(problem, plan, noise)
             fitted, chosen = fit_automatic(problem, plan, noise._replace(reml=reml))
             larger, notes = grown(learned, fitted)
             if larger is None:
@@ -144,13 +148,18 @@ def fit(
                 break
             learned = larger
         request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)
-        return assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
+        estimate = assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
+    return reduce(with_scales_of, _earlier_fits(prior).values(), estimate)
+
+
+def _earlier_fits(prior: object) -> dict[Any, RegressionEstimate]:
+    singles = prior if isinstance(prior, Mapping) else {"*": prior}
+    return {key: each for key, each in singles.items() if isinstance(each, RegressionEstimate)}
 
 
 def _with_earlier_fits(prior: object, encoder: Encoder) -> Prior:
     """The prior with each earlier regression checked against this model's columns; None if it holds none."""
-    singles = prior if isinstance(prior, Mapping) else {"*": prior}
-    earlier = {key: each._as_prior_of(encoder) for key, each in singles.items() if isinstance(each, RegressionEstimate)}
+    earlier = {key: each._as_prior_of(encoder) for key, each in _earlier_fits(prior).items()}
     if not earlier:
         return None
-    return parse_prior({**singles, **earlier}) if isinstance(prior, Mapping) else earlier["*"]
+    return parse_prior({**prior, **earlier}) if isinstance(prior, Mapping) else earlier["*"]

@@ -12,15 +12,20 @@ from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.refittable import Refittable
+from maxpost.priors.forms import Auto
+from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.checks.groups import check_groups
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.inverse import checked_solves
 from maxpost.regression.inference.retained import Watch
 from maxpost.regression.inference.variances import predictor_rows
+from maxpost.regression.model.grouping import places_of
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
+from maxpost.regression.model.specification import plan_prior
 from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.dual import same_span
 from maxpost.regression.solve.optimum import lowest_point
@@ -58,6 +63,14 @@ class Refits(Refittable):
     @property
     def learned(self) -> BoolArray:
         return self.penalty.covered & ~self.stated
+
+    @cached_property
+    def levels(self) -> BoolArray:
+        """The coefficients that are levels' effects, and were integrated out."""
+        levels, scales = np.zeros(len(self.stated), bool), self.fitted.scales
+        for term in scales.optimum.scales.terms if scales else ():
+            levels[term.places] |= isinstance(term, GroupCovariance)
+        return levels
 
     def effective_number(self) -> float:
         """How many coefficients the data determine."""
@@ -121,10 +134,13 @@ class Refits(Refittable):
     def _mle(self) -> tuple[Array, Array]:
         size, problem = len(self.solution.values), self.sum_to_zero(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
-        if not self.can_release(self.penalty.covered) or problem.basis.width > problem.totals.rows:
-            return nothing
         try:
-            flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
+            if problem.encoder.groups or self.levels.any():
+                flat = self._with_groups_alone()
+            elif self.can_release(self.penalty.covered) and problem.basis.width <= problem.totals.rows:
+                flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
+            else:
+                return nothing
         except Error:
             return nothing
         solution = flat.solution
@@ -138,6 +154,17 @@ class Refits(Refittable):
             places = basis.coefficients.places(tangled)
             values[places] = se[places] = np.nan
         return values, se
+
+    def _with_groups_alone(self) -> Fitted:
+        """Their law is part of the model, so it stays where the prior goes, and is learned again."""
+        from maxpost.regression.hyper.automatic import fit_automatic
+
+        whole, layout = self.whole, self.whole.basis.coefficients
+        pooled = (each for each in whole.encoder.pooled if self.levels[places_of(each, layout)].all())
+        plan = plan_prior({each.name: Auto() for each in pooled} or None, whole.encoder, whole.family)
+        problem = replace(whole, basis=replace(whole.basis, sum_to_zero=plan.sum_to_zero, turns=()))
+        check_groups(problem, plan, self.fitted.noise)
+        return fit_automatic(problem, plan, self.fitted.noise)[0]
 
     def can_release(self, released: BoolArray) -> bool:
         """Whether a fit without the prior on these coefficients is within reach, with the rank of its columns."""

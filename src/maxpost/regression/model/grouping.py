@@ -55,11 +55,19 @@ def of_scales(prior: Prior, encoder: Encoder) -> tuple[Prior, dict[str, SinglePr
     """
     if not isinstance(prior, dict) or not (encoder.groups or encoder.pooled):
         return prior, {}
-    own = {sd_name(group.name, effect) for group in (*encoder.groups, *encoder.pooled) for effect in group.effects}
-    own |= {group.name for group in encoder.groups}
+    own = {*scale_names(encoder), *(group.name for group in encoder.groups)}
     own -= {*encoder.fixed_names, *(term.name for term in encoder.terms)}
     on_scales = {key: single for key, single in prior.items() if isinstance(key, str) and key in own}
-    return {key: single for key, single in prior.items() if key not in on_scales}, on_scales
+    for key in prior.keys() - own - {*encoder.fixed_names, *(term.name for term in encoder.terms)}:
+        if isinstance(key, str) and key.startswith(("sd(", "cor(")):
+            raise InputError(
+                f"The prior names {key!r}. The scales that take a prior are {listed(scale_names(encoder))}."
+            )
+    return {key: single for key, single in prior.items() if key not in on_scales} or None, on_scales
+
+
+def scale_names(encoder: Encoder) -> list[str]:
+    return [sd_name(group.name, effect) for group in (*encoder.groups, *encoder.pooled) for effect in group.effects]
 
 
 def with_groups(

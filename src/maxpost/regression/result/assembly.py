@@ -28,6 +28,7 @@ from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.retained import Watch
 from maxpost.regression.model.names import coefficient_names, named_coefficients
+from maxpost.regression.result.integration import with_integrated_levels
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.remarks import remarks, vanishing_message
@@ -125,6 +126,8 @@ def assemble(
         _smooths=_smooths(refits, errors, residual_df),
         **_measures_of_fit(refits, measures),
     )
+    if fitted.scales is not None:
+        estimate = with_integrated_levels(estimate, refits, partial(_lazy, refits), _noise_parameters(fitted))
     for message in warnings:
         warn(message)
     if is_tested:
@@ -147,14 +150,12 @@ def _lazy(
 
 def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]:
     fitted, responses = refits.fitted, refits.watch.responses
-    noise_parameters = _estimates_dispersion(fitted) + len(fitted.noise.estimated)
-    noise_parameters += len(fitted.solution.problem.basis.frozen)  # a limit was estimated too
     return {
         "_loglik": Lazy(lambda: measures().loglik),
         "_cross_entropy": Lazy(lambda: measures().cross_entropy),
         "_fingerprint": _lazy(refits, lambda: replace(fitted.solution.problem, source=responses).fingerprint()),
         "_baseline_cross_entropy": _lazy(refits, lambda: baseline_cross_entropy(fitted, responses)),
-        "_effective_parameters": _lazy(refits, lambda: refits.effective_number() + noise_parameters),
+        "_effective_parameters": _lazy(refits, lambda: refits.effective_number() + _noise_parameters(fitted)),
         "_log_evidence": _lazy(refits, lambda: _log_evidence(refits, measures)),
     }
 
@@ -199,6 +200,11 @@ def _smooths(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[s
     return _lazy(
         refits, partial(smooth_rows, refits, errors, df), columns=reads_columns, otherwise=unknown_rows(encoder)
     )
+
+
+def _noise_parameters(fitted: Fitted) -> int:
+    limits = fitted.solution.problem.basis.frozen  # which were estimated too
+    return _estimates_dispersion(fitted) + len(fitted.noise.estimated) + len(limits)
 
 
 def _estimates_dispersion(fitted: Fitted) -> bool:

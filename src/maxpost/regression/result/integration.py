@@ -1,0 +1,65 @@
+"""What an estimate gains, and what changes in it, once the levels of its groups are integrated out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from maxpost.arrays import Array
+from maxpost.estimate.lazy import Lazy, known
+from maxpost.formula.encoder import GroupedTerm
+from maxpost.regression.hyper.scale_errors import LearnedScales
+from maxpost.regression.inference.refits import Refits
+from maxpost.regression.model.grouping import runs_of
+from maxpost.regression.result.groups import Record
+
+
+def with_integrated_levels(
+    fit: Record, refits: Refits, lazy: Callable[..., Lazy[Any]], noise_parameters: int
+) -> Record:
+    """`lazy` puts off work on the rows. A fit without groups is returned as it is."""
+    scales, encoder = refits.fitted.scales, fit._predictor.encoder
+    if scales is None or not (by_run := scales.roots()):
+        return fit
+    groups, values, reads = (*encoder.groups, *encoder.pooled), fit._values.copy(), scales.reads_rows
+    for run in runs_of(groups):
+        if run.name in by_run and not by_run[run.name].size:  # the search ends on a scale too small to matter
+            values[run.places(fit._predictor.layout)] = 0
+    has_likelihood, restricted = fit._predictor.family.has_likelihood, scales.restricted_loglik
+    is_plain = not (refits.penalty.covered & ~refits.levels).any()
+    return replace(
+        fit,
+        # The rows' spread about their levels' estimates is smaller than that of new rows.
+        _scoring_dispersion=known(fit.dispersion) if is_plain else fit._scoring_dispersion,
+        _values=values,
+        _predictor=replace(fit._predictor, group_roots=_by_group(groups, by_run)),
+        _method=scales.method,
+        _loglik=lazy(scales.loglik if scales.loglik and has_likelihood else lambda: np.nan, columns=reads),
+        _restricted_loglik=fit._restricted_loglik if restricted is None else lazy(restricted, otherwise=None),
+        _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
+        _counted_parameters=lazy(lambda: _unintegrated(refits, scales) + scales.count + noise_parameters),
+    )
+
+
+def _by_group(groups: Sequence[GroupedTerm], by_run: Mapping[str, Array]) -> dict[str, Array]:
+    """Each grouping's runs on the diagonal of a square matrix. A lower rank leaves columns of 0."""
+    roots: dict[str, Array] = {}
+    for run in (run for run in runs_of(groups) if run.name in by_run):
+        root, own = roots.setdefault(run.group.name, np.zeros((len(run.group.effects),) * 2)), by_run[run.name]
+        root[run.block.start : run.block.stop, run.block.start : run.block.start + own.shape[1]] = own
+    return roots
+
+
+def _unintegrated(refits: Refits, scales: LearnedScales) -> float:
+    """The effective number of the coefficients over which the marginal likelihood is maximised."""
+    integrated = refits.learned if scales.integrated is None else scales.integrated & refits.learned
+    own, others = refits.penalty.among(integrated), refits.penalty.among(~integrated)
+    spent = int(integrated.sum()) - own.nullity
+    if others.is_flat:
+        return refits.solution.problem.basis.n_free - spent
+    with refits.measured() as iterate:
+        count = len(iterate.beta) if iterate.active is None else int(iterate.active.sum())
+        addition = iterate.posterior.problem.basis.curvature(others.smooth(refits.solution.values)[2])
+        ranks = None if iterate.factor.is_direct else iterate.posterior.problem.signed_ranks
+        return count - spent - iterate.factor.trace(addition, ranks)
