@@ -42,6 +42,19 @@ class Dispersed(JointFamily):
         return self.base.is_discrete(y)
 
     @property
+    def has_information(self) -> bool:  # type: ignore[override]
+        """Tweedie's in the dispersion has no formula."""
+        return self.base.variance_power in (0, 2, 3)
+
+    def information(self, eta: Array) -> Array:
+        """The mean and the dispersion are orthogonal, and the deviance is expected to balance the floor's slope."""
+        mean, dispersion, information = self.mean(eta), self._dispersion(eta), np.zeros((2, *eta.shape))
+        information[0, 0] = self.base.terms(mean, eta[0]).expected / dispersion
+        _, first, second = self._perfect_fit(mean, dispersion / self.precision) / self.precision
+        information[1, 1] = self._power**2 * (first + second)
+        return information
+
+    @property
     def _power(self) -> int:
         return 2 if self.scale == "mean" else 1
 

@@ -39,7 +39,7 @@ class WithZeros(JointFamily):
     response_kind, requirement = map(delegated, ("response_kind", "requirement"))
     has_trials, has_precision, has_quantiles = map(delegated, ("has_trials", "has_precision", "has_quantiles"))
     held, limits, limit_note, trial_values = map(delegated, ("held", "limits", "limit_note", "trial_values"))
-    log_arrangements = delegated("log_arrangements")
+    log_arrangements, has_information = map(delegated, ("log_arrangements", "has_information"))
 
     @classmethod
     def around(cls, base: RowFamily) -> Self:
@@ -92,6 +92,24 @@ class WithZeros(JointFamily):
         curvatures[1, others] = curvatures[others, 1] = cross
         slopes[1], curvatures[1, 1] = slope / self.strength, curvature / self.strength
         return Terms(base.loss + loss / self.strength, slopes, curvatures, curvatures)
+
+    def information(self, eta: Array) -> Array:
+        """Above 0, a row's curvature is the base law's plus a part that does not depend on the response."""
+        zeros, of_base, own = np.zeros(eta.shape[1]), self.of_base(eta), np.ix_(*[np.r_[0, 2 : len(eta)]] * 2)
+        if isinstance(self.base, JointFamily):
+            expected = self.base.information(of_base)
+        else:
+            expected = self.base.terms(zeros, of_base).expected[None, None]
+        if has_zeros(self.base):
+            at_zero = self._base_terms(zeros, eta)
+            expected = expected - np.exp(-self.strength * at_zero.loss) * at_zero.observed
+        some, at_zero = _stand_ins(zeros), self._exact_terms(zeros, eta)
+        added = self._exact_terms(some, eta).observed
+        added[own] -= self._base_terms(some, eta).observed
+        surprise = self.strength * at_zero.loss
+        information: Array = np.exp(-surprise) * at_zero.observed - np.expm1(-surprise) * added
+        information[own] += self._share(eta) * expected
+        return information
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         raise NotImplementedError("The base law applies the link.")

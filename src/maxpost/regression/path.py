@@ -26,6 +26,7 @@ from maxpost.regression.model.posterior import Posterior, Preconditioner
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import FamilyChoice, Noise, plan_prior, respelt
 from maxpost.regression.solve.descent import certified, solve, solve_unscreened, takes_cheap_passes, walk
+from maxpost.regression.solve.limits import may_run, settled_again
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import (
     HOLDING_STRENGTH,
@@ -189,7 +190,7 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
     whole = null.problem if null.problem.basis.columns is None else null.problem.only(None)
     if not whole.strategy.is_screened(shape):
         posterior = replace(null.posterior, problem=whole, rank_checked=True)
-        return np.array([each.values for each in _steps(posterior, null, shape, strengths)])
+        return np.array([_shown(each) for each in _steps(posterior, null, shape, strengths)])
     rows: list[Array] = []
     if whole.strategy.is_swept(shape):
         posterior, beta = replace(null.posterior, problem=whole, rank_checked=True), on_all_columns(null)
@@ -212,11 +213,15 @@ def _along(null: Solution, shape: Penalty, strengths: Array) -> Array:
             if (ratios[~chosen] > 1).any():
                 chosen = widened(chosen, ratios, 100) & (solution is found[0])
                 break
-            rows.append(solution.values)
+            rows.append(_shown(solution))
             last = solution
         else:
             chosen[:] = False
     return np.array(rows)
+
+
+def _shown(solution: Solution) -> Array:
+    return solution.problem.basis.with_ends(solution.values)
 
 
 def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Array) -> list[Solution]:
@@ -236,7 +241,9 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
             posterior.problem, form, True
         ):
             preconditioner = Preconditioner(posterior.at(beta, form).information, posterior.problem, beta)
-        if posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
+        if may_run(posterior):  # a limit can come or go as the prior weakens
+            found.append(settled_again(posterior, beta))
+        elif posterior.problem.likelihood.constant_information and not posterior.problem.strategy.is_small:
             # The one step is exact.
             found.append(certified(walk(posterior, beta, form, tolerance=np.inf)))
         else:
@@ -246,6 +253,8 @@ def _steps(posterior: Posterior, last: Solution, shape: Penalty, strengths: Arra
                 )
             )
         beta = found[-1].beta
+        if may_run(posterior):
+            continue
         if found[-1].problem.basis is not posterior.problem.basis:  # it was certified in other coordinates
             return found + _steps(found[-1].posterior, found[-1], shape, strengths[number + 1 :])
         posterior = found[-1].posterior

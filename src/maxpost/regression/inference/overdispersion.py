@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
+from maxpost.families.zeros import WithZeros, without_zeros
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.solve.solution import Solution
 
@@ -15,6 +16,10 @@ WARNING_LEVEL = 0.01
 HARMFUL_RATIO = 1.33
 # This many rows show an excess that would widen the errors by a fiftieth.
 _TESTED_ROWS = 30_000
+# Zeros are worth a word if they are this many times the expected, and so many of their sds more.
+_MANY_ZEROS, _CLEAR_EXCESS = 1.2, 3.0
+# Under this, the higher moments of a count above 0 are rounding.
+_LEAST_VARIANCE = 1e-3
 
 
 class Overdispersion(NamedTuple):
@@ -22,12 +27,22 @@ class Overdispersion(NamedTuple):
     ratio: float
     """Pearson's χ² over its degrees of freedom."""
     pvalue: float
+    zeros: tuple[float, float] | None = None
+    """How many rows are 0 and how many the fit expects, where the former are clearly more."""
+    has_zero_part: bool = False
 
     @property
     def message(self) -> str:
         size = "p < 1e-06" if self.pvalue < 1e-6 else f"p = {self.pvalue:.2g}"
         others = {"poisson": "family='negative_binomial' or ", "binomial": "family='quasibinomial' or "}
+        if self.has_zero_part:  # which needs a likelihood
+            del others["binomial"]
         remedy = others.get(self.family, "") + "cov='robust'"
+        if self.zeros is not None:
+            remedy += (
+                f". And {self.zeros[0]:,.0f} rows are 0 where the fit expects {self.zeros[1]:,.0f}: if those have a "
+                "cause of their own, pass zero='~ 1' or hurdle='~ 1'"
+            )
         return (
             f"The counts are overdispersed: Pearson's chi-squared is {self.ratio:.3g} times its degrees of freedom "
             f"({size}). They vary more than the {self.family} family allows, so the standard errors and p-values "
@@ -38,6 +53,7 @@ class Overdispersion(NamedTuple):
 def can_be_overdispersed(solution: Solution) -> bool:
     """A row of one trial has no variance but that which its mean gives it."""
     family, totals = solution.problem.family, solution.problem.totals
+    family = without_zeros(family)
     if family.has_full_curvature or family.has_dispersion:
         return False
     return family.name == "poisson" or (family.has_trials and totals.outcomes > totals.n)
@@ -51,7 +67,11 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
     """
     problem = solution.problem
     sample = problem if problem.totals.rows <= 2 * _TESTED_ROWS else problem.sampled(_TESTED_ROWS)
-    rows, pearson, total, weight, second, third = sample.batches.total(partial(_moments, solution.beta))[0]
+    has_zero_part = isinstance(problem.family, WithZeros)
+    moments = partial(_moments_above_zero if has_zero_part else _moments, solution.beta)
+    rows, pearson, total, weight, second, third = sample.batches.total(moments)[0]
+    if has_zero_part:  # its coefficients take nothing from the rows above 0
+        parameters = min(parameters, problem.basis.coordinates.slices[0].stop)
     spent = parameters * sample.totals.n / problem.totals.n
     left = 1 - spent / rows if rows > 0 else 0
     if not left * rows >= 1 or not second > 0:
@@ -60,7 +80,59 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
     excess, second, third = total + spent * second / (2 * weight), second * left, third * left
     df = 8 * second**3 / max(third, 1e-3 * second**1.5) ** 2
     pvalue = float(chdtrc(df, max(df + excess * np.sqrt(2 * df / second), 0)))
-    return Overdispersion(problem.family.name, pearson / (left * rows), pvalue) if pvalue < WARNING_LEVEL else None
+    if not pvalue < WARNING_LEVEL:
+        return None
+    zeros = None if has_zero_part or problem.family.has_classes else _excess_zeros(solution)
+    return Overdispersion(problem.family.name, pearson / (left * rows), pvalue, zeros, has_zero_part)
+
+
+def _excess_zeros(solution: Solution) -> tuple[float, float] | None:
+    seen, expected = solution.problem.batches.total(partial(_zeros, solution.beta))
+    return (seen, expected) if seen > _MANY_ZEROS * expected + _CLEAR_EXCESS * np.sqrt(expected + 1) else None
+
+
+@np.errstate(all="ignore")
+def _zeros(beta: Array, batch: Batch) -> tuple[float, float]:
+    responses = batch.responses
+    chance = np.exp(-batch.family.loss(0 * responses.y, batch.predictor(beta)) / responses.dispersions(1))
+    return float(responses.count(1.0 * (responses.y == 0))), float(responses.count(chance))
+
+
+@np.errstate(all="ignore")
+def _moments_above_zero(beta: Array, batch: Batch) -> tuple[Array]:
+    """`_moments` of the rows above 0, whose law is the base law without its zeros, however those came about."""
+    family, responses = batch.family, batch.responses
+    assert isinstance(family, WithZeros)
+    eta, size = family.of_base(batch.predictor(beta)), 1 / responses.dispersions(1)
+    rate, at_zero = family.base.mean(eta), np.exp(-size * family.base.loss(0 * responses.y, eta))
+    chance, mean = rate * family.has_trials, size * rate
+    # The base law's cumulants, and then the moments about its mean that are left above 0.
+    spread, skew = chance * (1 - chance), 1 - 2 * chance
+    k2, k3, k4, k5, k6 = (
+        mean * (1 - chance) * each
+        for each in (1, skew, 1 - 6 * spread, skew * (1 - 12 * spread), 1 - 30 * spread + 120 * spread**2)
+    )
+    whole = 0, k2, k3, k4 + 3 * k2**2, k5 + 10 * k3 * k2, k6 + 15 * k4 * k2 + 10 * k3**2 + 15 * k2**3
+    m1, m2, m3, m4, m5, m6 = (
+        (each - at_zero * (-mean) ** power) / (1 - at_zero) for power, each in enumerate(whole, 1)
+    )
+    # Farrington's term is the quadratic r² − b·r − c that is uncorrelated with 1 and with r.
+    residual, variance = size * responses.y - mean, m2 - m1**2
+    b = (m3 - m1 * m2) / variance
+    c = m2 - b * m1
+    second = m4 - b * m3 - c * m2
+    third = m6 - 3 * b * m5 + 3 * (b * b - c) * m4 + (6 * b * c - b**3) * m3 + 3 * c * (c - b * b) * m2
+    third -= 3 * b * c * c * m1 + c**3
+    is_tested = (responses.y > 0) & (variance > _LEAST_VARIANCE) & ((size > 2) | (not family.has_trials))
+    terms = [
+        np.ones(len(mean)),
+        (residual - m1) ** 2 / variance,
+        (residual**2 - b * residual - c) / (1 + variance),
+        second / (2 * variance * (1 + variance)),
+        second / (1 + variance) ** 2,
+        third / (1 + variance) ** 3,
+    ]
+    return (np.array([responses.count(np.where(is_tested, term, 0)) for term in terms]),)
 
 
 @np.errstate(all="ignore")

@@ -24,7 +24,7 @@ from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import Form, block_information, summed_information
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
-from maxpost.regression.solve.descent import solve, solve_again, walk
+from maxpost.regression.solve.descent import solve_again, solve_unscreened, walk
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.addition import Addition, dense
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -69,11 +69,25 @@ def thawed(posterior: Posterior) -> Posterior:
     return replace(posterior, problem=replace(problem, basis=basis))
 
 
+def may_run(posterior: Posterior) -> bool:
+    """Jeffreys' prior vanishes where the information does."""
+    return bool(posterior.problem.encoder.submodels) and not posterior.penalty.information_power
+
+
 def settled(solution: Solution) -> Solution:
     """The same solution, or the limit to which it was running. Raises `SeparationError` if that is no answer."""
-    if not solution.problem.encoder.submodels or not _is_running(solution):
+    if not may_run(solution.posterior) or not _is_running(solution):
         return solution
     return limit_from(solution.posterior, solution.iterate.beta)
+
+
+def settled_again(posterior: Posterior, beta: Array) -> Solution:
+    """From an optimum or a limit under another prior."""
+    posterior = thawed(posterior)
+    try:
+        return settled(solve_unscreened(posterior, beta))
+    except StalledError as stalled:
+        return limit_from(posterior, beta if stalled.x is None else stalled.x)
 
 
 def limit_from(posterior: Posterior, beta: Array) -> Solution:
@@ -85,7 +99,7 @@ def limit_from(posterior: Posterior, beta: Array) -> Solution:
             found = _descended(posterior, beta, _DEEP)
             beta = found.iterate.beta
             if not _is_running(found):
-                return solve(posterior, beta)
+                return solve_unscreened(posterior, beta)
         except StalledError as stalled:
             beta = beta if stalled.x is None or len(stalled.x) != len(beta) else stalled.x
         value, ways = posterior.at(beta, None).value, _to_log_series(posterior, beta) or _ways(posterior, beta, np.inf)

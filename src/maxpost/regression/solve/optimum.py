@@ -27,7 +27,7 @@ from maxpost.regression.model.posterior import CollinearityError, Posterior
 from maxpost.regression.solve.backfitting import backfitted
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.joint import check_joint_optimum, joint_diagnosis, joint_ends, joint_start
-from maxpost.regression.solve.limits import limit_from, settled, short_of, singles_out_zeros, thawed
+from maxpost.regression.solve.limits import limit_from, may_run, settled, short_of, singles_out_zeros, thawed
 from maxpost.regression.solve.modes import best_of_jeffreys, better, improved, weakened_start
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start, least_squares_start, prior_start, sample_start
@@ -174,7 +174,7 @@ def _descended(posterior: Posterior, beta: Array, exact: bool, certify: bool) ->
         form = problem.strategy.exact_form(posterior.penalty) if posterior.penalty.information_power else None
         if not posterior.rank_checked and isfinite(posterior.at(beta, form).value):
             raise CollinearityError from None
-        if problem.encoder.submodels and stalled.x is not None and len(stalled.x) == len(beta):
+        if may_run(posterior) and stalled.x is not None and len(stalled.x) == len(beta):
             with suppress(StalledError):
                 return limit_from(posterior, stalled.x)
         if not (problem.family.is_convex or problem.family.has_full_curvature) and problem.family.scale != "mean":
