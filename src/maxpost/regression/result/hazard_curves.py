@@ -15,6 +15,7 @@ from maxpost.designs.parts import Dense
 from maxpost.errors import InputError, warn
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.regression.inference.baseline import Baseline
+from maxpost.regression.model.averaging import over_levels
 from maxpost.regression.result.curves import Doubt, Question
 from maxpost.regression.sets.times import rounded_up
 
@@ -23,9 +24,13 @@ _ROUNDING = 1e-12
 
 
 class _Rows(NamedTuple):
-    """Each has the event times from `first` to before `stop`. `doubt` is that of the product with other columns."""
+    """Each has the event times from `first` to before `stop`.
+
+    `unseen` is the variance that new levels add, and `doubt` that of the product with any columns.
+    """
 
     eta: Array
+    unseen: Array
     first: IntArray
     stop: IntArray
     windows: Array
@@ -46,7 +51,7 @@ class HazardCurves:
         return len(self.question.points) + (0 if self.baseline.means is None else self.baseline.means.shape[1])
 
     def __call__(
-        self, eta: Array, block: Block, strata: IntArray | None, doubt: Callable[[Block], Doubt] | None
+        self, eta: Array, unseen: Array, block: Block, strata: IntArray | None, doubt: Callable[[Block], Doubt] | None
     ) -> Array:
         """Shape (1 or 3, points, rows): with a `doubt`, the limits too."""
         baseline, strata = self.baseline, np.zeros(len(eta), np.intp) if strata is None else strata
@@ -57,7 +62,7 @@ class HazardCurves:
             )
         columns = None if doubt is None or baseline.means is None else block.to_dense()
         first, stop = baseline.bounds[strata], baseline.bounds[strata + 1]
-        rows = _Rows(eta, first, stop, baseline.windows[strata].T, columns, doubt)
+        rows = _Rows(eta, np.nan_to_num(unseen), first, stop, baseline.windows[strata].T, columns, doubt)
         answer = self._survival if self.question.kind == "survival" else self._quantile
         found = np.stack([answer(rows, point) for point in self.question.points], axis=1)
         if columns is None:
@@ -93,7 +98,9 @@ class HazardCurves:
     def _quantile(self, rows: _Rows, share: float) -> Array:
         """Infinite where a curve does not fall so far while any row is followed."""
         baseline, target = self.baseline, np.log(-np.log1p(-share)) - _ROUNDING
-        own = lower = upper = _first(rows.first, rows.stop, lambda places: baseline.logs[places] + rows.eta >= target)
+        own = lower = upper = _first(
+            rows.first, rows.stop, lambda places: _over_levels(baseline.logs[places] + rows.eta, rows.unseen) >= target
+        )
         if rows.columns is not None:
             lower = _first(rows.first, own, lambda places: self._band(rows, places)[2] >= target)
             upper = _first(own, rows.stop, lambda places: self._band(rows, places)[1] >= target)
@@ -107,13 +114,22 @@ class HazardCurves:
         """The logarithm of each row's cumulative hazard at one of the times, and its limits."""
         baseline, places = self.baseline, places.clip(0)
         logs = baseline.logs[places] + rows.eta
+        estimate = _over_levels(logs, rows.unseen)
         if rows.columns is None or rows.doubt is None or baseline.means is None:
-            return np.array([logs, logs, logs])
+            return np.array([estimate] * 3)
         departures = rows.columns - baseline.means[np.searchsorted(baseline.knots, places)]
         shifts, variances, critical = rows.doubt(Block(*departures.shape, ((slice(None), Dense(departures)),)))
         reach = critical * np.sqrt(variances[0, 0] + baseline.variances[places])
-        least, most = np.min(shifts, axis=0) - reach, np.max(shifts, axis=0) + reach
-        return np.asarray(logs + np.array([0 * logs, np.minimum(least, 0), np.maximum(most, 0)]))
+        least, most = logs + np.min(shifts, axis=0) - reach, logs + np.max(shifts, axis=0) + reach
+        return np.array([estimate, np.minimum(least, estimate), np.maximum(most, estimate)])
+
+
+def _over_levels(logs: Array, variances: Array) -> Array:
+    """The logarithm of the cumulative hazard that gives the mean survival over the new levels' law."""
+    if not variances.any():
+        return logs
+    gone = over_levels(lambda each: -np.expm1(-np.exp(each)), logs, variances)
+    return np.where(variances[0] > 0, np.log(-np.log1p(-gone.clip(max=1))), logs)
 
 
 def _first(low: IntArray, high: IntArray, holds: Callable[[IntArray], BoolArray]) -> IntArray:

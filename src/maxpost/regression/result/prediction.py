@@ -252,7 +252,8 @@ class Predictor:
         doubtful = self.unknowable(block) if self.null_tolerances.size else np.zeros(block.n_rows, bool)
         doubtful |= ~np.isfinite(np.atleast_2d(eta)).all(axis=0)
         if isinstance(curves, HazardCurves):
-            return curves(eta, block, rows.strata, spread and partial(self._doubt, values, spread, unseen[1])), doubtful
+            doubt = None if spread is None else partial(self._doubt, values, spread, unseen[1])
+            return curves(eta, unseen[0], block, rows.strata, doubt), doubtful
         mean = mean_over_levels(family, eta, np.nan_to_num(unseen[0]))
         if spread is None:
             return curves(eta, None, unseen[0]) if curves else mean[None], doubtful
