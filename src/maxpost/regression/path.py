@@ -119,7 +119,8 @@ def path(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, "cluster": None}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     parsed = parse_prior(_with_unit_scales(prior))
-    rule, further = choice.rule(trials is not None, hurdle is not None), further_formulas(zero, hurdle, scale)
+    rule = choice.rule(trials is not None, hurdle is not None, has_strata=strata is not None)
+    further = further_formulas(zero, hurdle, scale)
     learned = learn(X, y, intercept=intercept, extras=extras, rule=rule, further=further, every_level=lambda _: False)
     with working_on(learned):
         if learned.encoder.groups:
