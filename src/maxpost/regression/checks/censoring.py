@@ -21,9 +21,12 @@ from maxpost.regression.checks.existence import SeparationError, check_separatio
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.likelihood import Sums
 from maxpost.regression.model.posterior import Iterate, Posterior
+from maxpost.regression.model.problem import Problem
 
 # A row that escapes loses a few times the descent's gap. Without a row under these, a small fit is spared the check.
 _LOOSE_GAPS, _LOOSE_NATS = 1000, 1e-12
+# With fewer events a coefficient, a fit under a weak prior all but passes through them, and sigma collapses.
+_LEAST_EVENTS = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,20 @@ class _LocationAlone(RowFamily):
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         raise NotImplementedError("The base family applies the link.")
+
+
+def events_for_sigma(problem: Problem) -> float:
+    """About how many rows keep sigma from falling. Infinite unless it is a censored family's estimated constant."""
+    if not isinstance(problem.family, CensoredFamily) or not problem.basis.coefficients.constants:
+        return np.inf
+    if problem.totals.censoring is None:
+        return problem.totals.n
+    exact, above, below, between, _ = problem.totals.censoring
+    return float(exact + between + min(above, below))
+
+
+def lacks_events(problem: Problem) -> bool:
+    return events_for_sigma(problem) < _LEAST_EVENTS * problem.basis.coefficients.size
 
 
 def check_censoring(posterior: Posterior) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
-from maxpost.errors import Error, InputError
+from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError
 from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
+from maxpost.regression.checks.censoring import events_for_sigma, lacks_events
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
 from maxpost.regression.model.costs import MANY_LEVELS
@@ -44,6 +45,8 @@ class Conflict:
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
         refits = self.refits
+        if lacks_events(refits.whole):
+            return False
         return refits.can_release(refits.stated) and refits.penalty.has_normal_scores and not refits.fitted.is_exact
 
     def pvalue(self) -> float:
@@ -51,6 +54,10 @@ class Conflict:
             return self._pvalue() if self.can_test else np.nan
         except InputError:  # without the prior, too many columns are too nearly dependent
             return np.nan
+        except (ConvergenceError, NoEstimateError):
+            if not self.refits.whole.family.has_full_curvature:
+                raise
+            return np.nan  # without it a scale runs to an end
 
     def _pvalue(self) -> float:
         refits = self.refits
@@ -89,7 +96,8 @@ class Conflict:
         return mildest if is_sure or (is_ample and self._score.measured_fall() >= 0.8 * fall) else None
 
     def _tail(self, df: float, statistic: float) -> float:
-        return float(chdtrc(df, statistic / (1 + max(self.excess, 0) / df)))
+        bartlett = 1 - (self.refits.whole.basis.size - df / 2) / events_for_sigma(self.refits.whole)
+        return float(chdtrc(df, bartlett * statistic / (1 + max(self.excess, 0) / df)))
 
     @property
     def _has_few_events(self) -> bool:
