@@ -56,7 +56,16 @@ def test_a_gap_in_one_end_is_open_and_in_both_a_dropped_row(contain):
 
 @pytest.mark.parametrize(
     "event",
-    ["status == 2", "I(word == 'dead')", "word != 'alive'", PUMPS.failed, PUMPS.failed.to_numpy(bool), "flag"],
+    [
+        "status == 2",
+        "status=2",
+        "word=dead",
+        "I(word == 'dead')",
+        "word != 'alive'",
+        PUMPS.failed,
+        PUMPS.failed.to_numpy(bool),
+        "flag",
+    ],
 )
 def test_ways_to_give_the_event(event):
     table = PUMPS.assign(status=PUMPS.failed + 1, word=np.where(PUMPS.failed, "dead", "alive"))

@@ -24,6 +24,8 @@ from maxpost.tables.containers import computed, is_lazy
 from maxpost.tables.feeds import Feed
 
 _EXPRESSION = re.compile(r"[\w.]+\(.*\)|.*(?:[<>]|[=!]=| [-+*/] ).*")
+# As in `status=2`, which is how `maxpost dist` names an event.
+_CODE = re.compile(r"([^=<>!]+?) *= *([^=]+)")
 _COMPUTABLE = ("offset", *OF_RESPONSE)
 
 
@@ -105,6 +107,9 @@ def split_roles(roles: Mapping[str, object], feed: Feed, constants: Sequence[str
     for role, text in named.items():
         if role not in _COMPUTABLE or text in feed.names_as_in([text]):
             continue
+        if role == "event" and (code := _CODE.fullmatch(text)):
+            value = code[2] if re.fullmatch(r"-?[\d.]+|(['\"]).*\1", code[2]) else repr(code[2])
+            text = f"`{code[1].strip('`')}` == {value}"
         if _EXPRESSION.fullmatch(text):
             functions[role] = _of_one_row(role, parse_variable(text, constants))
         elif "(" in text:
