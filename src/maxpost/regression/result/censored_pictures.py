@@ -39,6 +39,8 @@ class _Rows(NamedTuple):
 def censored_panels(problem: Problem, beta: Array) -> list[Panel]:
     family, response = problem.family, problem.encoder.response
     assert isinstance(family, CensoredFamily)
+    if upper := problem.encoder.extra_columns.get("upper"):
+        response += f" to {upper}"
     (blocks,) = problem.sampled(_MOST_ROWS).batches.total(partial(_block_rows, beta))
     rows = _Rows(*(np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True)))
     if not len(rows.copies):

@@ -208,9 +208,11 @@ def extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array
         step = along(moved[0]) if len(moved) else 0 * centre
         values = [function(centre - step), function(centre + step)]
     else:
-        step = towards_the_top([function(centre + axis) - function(centre - axis) for axis in axes])
+        step = towards_the_top(rises := [function(centre + axis) - function(centre - axis) for axis in axes])
         step = np.where(step.any(axis=0), step, along(0))
         values = []
+        if not np.isfinite(rises).all():  # they hide the parameter that takes the function to infinity
+            values += [function(centre + side * along(axis)) for axis in moved for side in (-1, 1)]
         for side in (-1, 1):
             values.append(here := function(at := centre + side * step))
             values.append(
