@@ -20,6 +20,7 @@ GROUPS = (
     "shapes",
     "panels",
     "smooths",
+    "lifetimes",
     "cox",
     "information",
     "distributions",

@@ -19,7 +19,18 @@ from scipy.stats import binom
 
 import maxpost as mp
 
-GROUPS = ("regression", "families", "sandwiches", "panels", "priors", "smooths", "laws", "measurements", "information")
+GROUPS = (
+    "regression",
+    "families",
+    "sandwiches",
+    "panels",
+    "priors",
+    "smooths",
+    "lifetimes",
+    "laws",
+    "measurements",
+    "information",
+)
 COVERED = (0.91, 0.99)
 # A test at level α may fire between these multiples of α.
 FIRED = (0.4, 1.8)

@@ -1,0 +1,81 @@
+"""Lifetimes with covariates, and Tobit regression."""
+
+from functools import partial
+
+import numpy as np
+from scipy import stats
+
+import maxpost as mp
+from benchmarks.coverage.harness import covers, situation
+
+LAWS = {
+    "weibull": stats.gumbel_l,
+    "lognormal": stats.norm,
+    "loglogistic": stats.logistic,
+    "exponential": stats.gumbel_l,
+    "gaussian": stats.norm,
+}
+TRUTH, NEW = np.array([2, 0.5, 0]), np.array([[0, 0], [1, -1], [-1, 0.5]])
+
+
+def sigma_of(family):
+    return 1.0 if family == "exponential" else 0.6
+
+
+def at(family, X, standard):
+    """The response at that value of the standard law."""
+    value = TRUTH[0] + X @ TRUTH[1:] + sigma_of(family) * standard
+    return value if family == "gaussian" else np.exp(value)
+
+
+def drawn(rng, family, rows):
+    X = rng.normal(size=(rows, 2))
+    return X, at(family, X, LAWS[family].rvs(size=rows, random_state=rng))
+
+
+def covered(fit, family):
+    found = {"intercept": covers(fit.interval().iloc[0], TRUTH[0]), "slope": covers(fit.interval().iloc[1], TRUTH[1])}
+    if family != "exponential":
+        found["sigma"] = covers(fit.auxiliary.loc["sigma"], sigma_of(family))
+    quantiles = fit.quantile(NEW, [0.1, 0.5])
+    for place, (name, share) in enumerate({"first decile": 0.1, "median": 0.5}.items()):
+        found[name] = covers(quantiles.iloc[place::2], at(family, NEW, LAWS[family].ppf(share)))
+    time = at(family, NEW[0], LAWS[family].ppf(0.3))
+    shift = NEW @ TRUTH[1:] / sigma_of(family)
+    return found | {"survival": covers(fit.survival(NEW, time), LAWS[family].sf(LAWS[family].ppf(0.3) - shift))}
+
+
+def at_random(family, rng):
+    X, life = drawn(rng, family, 25)
+    watched = drawn(rng, family, 25)[1] * 1.5
+    return covered(mp.fit(X, mp.Censored.right(np.minimum(life, watched), life <= watched), family=family), family)
+
+
+def few_events(family, rng):
+    """The study ends for all rows at once."""
+    X, life = drawn(rng, family, 100)
+    end = at(family, NEW[0], LAWS[family].ppf(0.05))
+    return covered(mp.fit(X, mp.Censored.right(np.minimum(life, end), life <= end), family=family), family)
+
+
+for _family in LAWS:
+    _name = "Tobit" if _family == "gaussian" else _family
+    situation(f"{_name}, 25 rows, censored at random")(partial(at_random, _family))
+    situation(f"{_name}, 100 rows of which 6 to 11 are events")(partial(few_events, _family))
+
+
+@situation("weibull, 40 rows seen only at inspections")
+def _inspected(rng):
+    X, life = drawn(rng, "weibull", 40)
+    visits = np.array([0, 2, 4, 8, 16, np.inf])
+    last = visits.searchsorted(life)
+    return covered(mp.fit(X, mp.Censored(visits[last - 1], visits[last]), family="weibull"), "weibull")
+
+
+@situation("weibull, 60 rows that enter late")
+def _late(rng):
+    X, life = drawn(rng, "weibull", 200)
+    entry = rng.uniform(0, 5, 200)
+    X, life, entry = (each[life > entry][:60] for each in (X, life, entry))
+    y = mp.Censored.right(np.minimum(life, entry + 10), life <= entry + 10)
+    return covered(mp.fit(X, y, family="weibull", entry=entry), "weibull")
