@@ -1,12 +1,11 @@
 """Lifetimes with covariates, and Tobit regression."""
 
-from functools import partial
-
 import numpy as np
 from scipy import stats
+from scipy.special import gamma
 
 import maxpost as mp
-from benchmarks.coverage.harness import covers, situation
+from benchmarks.coverage.harness import covers, fires, situation
 
 LAWS = {
     "weibull": stats.gumbel_l,
@@ -45,23 +44,27 @@ def covered(fit, family):
     return found | {"survival": covers(fit.survival(NEW, time), LAWS[family].sf(LAWS[family].ppf(0.3) - shift))}
 
 
-def at_random(family, rng):
-    X, life = drawn(rng, family, 25)
-    watched = drawn(rng, family, 25)[1] * 1.5
-    return covered(mp.fit(X, mp.Censored.right(np.minimum(life, watched), life <= watched), family=family), family)
+def at_random(family, rng, rows=25, **options):
+    X, life = drawn(rng, family, rows)
+    watched = drawn(rng, family, rows)[1] * 1.5
+    return mp.fit(X, mp.Censored.right(np.minimum(life, watched), life <= watched), family=family, **options)
 
 
 def few_events(family, rng):
     """The study ends for all rows at once."""
     X, life = drawn(rng, family, 100)
     end = at(family, NEW[0], LAWS[family].ppf(0.05))
-    return covered(mp.fit(X, mp.Censored.right(np.minimum(life, end), life <= end), family=family), family)
+    return mp.fit(X, mp.Censored.right(np.minimum(life, end), life <= end), family=family)
+
+
+def studied(design, family):
+    return lambda rng: covered(design(family, rng), family)
 
 
 for _family in LAWS:
     _name = "Tobit" if _family == "gaussian" else _family
-    situation(f"{_name}, 25 rows, censored at random")(partial(at_random, _family))
-    situation(f"{_name}, 100 rows of which 6 to 11 are events")(partial(few_events, _family))
+    situation(f"{_name}, 25 rows, censored at random")(studied(at_random, _family))
+    situation(f"{_name}, 100 rows, with 6 to 11 events expected")(studied(few_events, _family))
 
 
 @situation("weibull, 40 rows seen only at inspections")
@@ -79,3 +82,37 @@ def _late(rng):
     X, life, entry = (each[life > entry][:60] for each in (X, life, entry))
     y = mp.Censored.right(np.minimum(life, entry + 10), life <= entry + 10)
     return covered(mp.fit(X, y, family="weibull", entry=entry), "weibull")
+
+
+@situation("weibull, 100 rows that were each inspected once")
+def _once(rng):
+    X, life = drawn(rng, "weibull", 100)
+    visit = drawn(rng, "weibull", 100)[1]
+    y = mp.Censored(np.where(life > visit, visit, 0), np.where(life > visit, np.inf, visit))
+    return covered(mp.fit(X, y, family="weibull"), "weibull")
+
+
+@situation("weibull, the mean and a new lifetime")
+def _means(rng):
+    found, means = {}, at("weibull", NEW, 0) * gamma(1 + sigma_of("weibull"))
+    for name, design in (("25 rows", at_random), ("few events", few_events)):
+        fit, (X, life) = design("weibull", rng), drawn(rng, "weibull", 20)
+        found[f"mean, {name}"] = covers(fit.predict_interval(NEW), means)
+        found[f"lifetime, {name}"] = covers(fit.predict_interval(X, kind="observation"), life)
+    return found
+
+
+@situation("weibull, 40 censored rows, robust errors")
+def _robust(rng):
+    return covered(at_random("weibull", rng, 40, cov="robust"), "weibull")
+
+
+@situation("weibull, 60 censored rows, under auto")
+def _automatic(rng):
+    return covered(at_random("weibull", rng, 60, prior="auto"), "weibull")
+
+
+@situation("weibull, the p-value of a null effect", alpha=0.05)
+def _null(rng):
+    designs = {"25 rows": at_random, "few events": few_events}
+    return {name: fires(design("weibull", rng).table().p.iloc[2], 0.05) for name, design in designs.items()}
