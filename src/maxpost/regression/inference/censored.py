@@ -13,6 +13,9 @@ from maxpost.regression.model.batch import Batch
 _NEGLIGIBLE_BIAS, _STEP = 0.05, 1e-3
 # In errors likewise. Past this the first-order expansion says nothing more.
 _MOST_BIAS = 3.0
+# Of the growth of the errors. With 6 events in 100 rows, a half makes a 5% test fire 1.3% of the time; with 13, none
+# covers 92%.
+_SHIFT_SHARE = 0.25
 
 
 class SigmaAllowance(NamedTuple):
@@ -26,7 +29,7 @@ class SigmaAllowance(NamedTuple):
 def sigma_allowance(refits: Refits, spent: float) -> SigmaAllowance | None:
     """For `spent` coefficients (Cox and Reid 1987). Censoring ties them to sigma, so they move with it.
 
-    The errors grow by the geometric mean of what the count of rows and what sigma's shift call for. The degrees of
+    The errors grow by a geometric mean of what the count of rows and what sigma's shift call for. The degrees of
     freedom are the information on log(sigma), which is about the number of events where those are few. For normal rows
     without censoring, the three give Student's interval.
     """
@@ -46,7 +49,7 @@ def sigma_allowance(refits: Refits, spent: float) -> SigmaAllowance | None:
         stretched = -n * np.log(max(1 - spent / n, 1 / n))
         bias = np.clip(np.nan_to_num(stretched / 2 * np.log(below / above) / (2 * _STEP)), 0, _MOST_BIAS)
     df = max(n - spent, 1)
-    widening = np.sqrt(np.sqrt(max(n / df, 1)) * np.exp(bias * se))
+    widening = max(n / df, 1) ** ((1 - _SHIFT_SHARE) / 2) * np.exp(_SHIFT_SHARE * bias * se)
     return SigmaAllowance(bias * problem.basis.to_user(along), float(widening), float(max(min(df, se**-2), 1)))
 
 
