@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.families import Family
+from maxpost.formula.requests import is_censored
 from maxpost.regression.fitting import fit
 from maxpost.regression.result.estimate import RegressionEstimate
 from maxpost.tables.columns import is_from, read_cells
@@ -44,7 +45,10 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
             table, response = self._table(X), "y"
             while response in table:
                 response += "_"
-            X, y = f"{response} ~ s(.)", table.assign(**{response: y})
+            ends = {response: y}
+            if is_censored(y):
+                ends, settings["upper"] = {response: y.lower}, y.upper
+            X, y = f"{response} ~ s(.)", table.assign(**ends)
         elif hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
             X = self._table(X)
         self.estimate_ = fit(
@@ -181,7 +185,9 @@ class MAPClassifier(ClassifierMixin, _MAPEstimator):  # type: ignore[misc]
 
 
 class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
-    """A generalised linear model under a prior. The arguments are those of `maxpost.fit`, and:
+    """A generalised linear model under a prior. `y` may be an `mp.Censored`.
+
+    The arguments are those of `maxpost.fit`, and:
 
     Args:
         smooth: Give each column with ten values or more a curve, as `y ~ s(.)` does.
@@ -225,10 +231,13 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         if self.family == "softmax":
             raise InputError("The softmax family predicts classes. Use MAPClassifier.")
         X, y, sample_weight = _paired(X, y, sample_weight)
-        X, y = validate_data(self, _times_as_numbers(X), y, y_numeric=True, **_MATRIX)
+        if is_censored(y):
+            X = validate_data(self, _times_as_numbers(X), **_MATRIX)
+        else:
+            X, y = validate_data(self, _times_as_numbers(X), y, y_numeric=True, **_MATRIX)
         family = self.family or "gaussian"  # a regressor must not turn 0 and 1 into classes
         settings = {"family": family, "dispersion": self.dispersion, "theta": self.theta, "power": self.power}
-        self._fit(X, y, _checked_weights(sample_weight, len(y)), df=self.df, **settings)
+        self._fit(X, y, _checked_weights(sample_weight, X.shape[0]), df=self.df, **settings)
         if not self.smooth:
             [values] = self._coefficients()
             self.intercept_, self.coef_ = float(values[0]), values[1:]
@@ -242,6 +251,8 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
+        if is_censored(y):
+            raise InputError("R² needs exact values. For censored ones, use estimate_.score(X, y).")
         return float(super().score(*_paired(X, y, sample_weight)))
 
 

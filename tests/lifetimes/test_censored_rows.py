@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import maxpost as mp
+from maxpost.sklearn import MAPRegressor
 from maxpost.tables.feeds import files as file_feed
 
 NAN = np.nan
@@ -115,3 +116,12 @@ def test_durations_from_dates_are_days_also_where_a_date_is_missing():
 def test_refusals(changes, options, message):
     with pytest.raises(mp.InputError, match=message):
         mp.fit("hours ~ 1", PUMPS.assign(**changes), **{"family": "weibull", "event": "failed"} | options)
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_censored_response_in_scikit_learn(smooth):
+    X, y = (PUMPS[["site"]] == "b").to_numpy(float), mp.Censored.right(PUMPS.hours, PUMPS.failed)
+    model = MAPRegressor("exponential", None, smooth=smooth).fit(X, y)
+    np.testing.assert_allclose(model.predict([[0], [1]]), [31 / 3, 28 / 2])
+    with pytest.raises(mp.InputError, match=r"estimate_\.score"):
+        model.score(X, y)
