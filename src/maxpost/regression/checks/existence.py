@@ -20,7 +20,7 @@ from maxpost.regression.checks.separation import FEW_DIRECTIONS, EvenRows, evene
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.information import Form, block_information, summed_information
-from maxpost.regression.model.names import class_labels, terms_of
+from maxpost.regression.model.names import class_labels, finite_priors, terms_of
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition, Matrix, dense
@@ -31,7 +31,6 @@ _RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
 _ANY_RESIDUAL = 1e100
 # In rows times directions. Past this, the levels that may escape are too many to try each one exactly.
 _MOST_TRIED = 2e7
-_PRIOR_ADVICE = "Pass a prior, such as prior='jeffreys' or prior='auto'"
 
 
 class SeparationError(NoEstimateError):
@@ -61,9 +60,10 @@ def check_response(posterior: Posterior) -> None:
     if family.has_classes:
         absent = [label for label, share in zip(class_labels(problem.encoder), mean, strict=True) if not share]
         cause = f"the classes {listed(absent)} of {response!r} never occur"
+    example = "{'Intercept': mp.Normal(0, 3)}" if problem.encoder.groups else "'jeffreys'"
     raise NoEstimateError(
         f"No finite estimate exists: {cause}, so the intercept grows without limit. Add rows with other "
-        "outcomes, or pass a prior that covers the intercept, such as prior='jeffreys'."
+        f"outcomes, or pass a prior that covers the intercept, such as prior={example}."
         + " If it is a measurement, pass family='gaussian'."
         * (problem.encoder.outcome.zero_one and family.has_trials),
         ["Intercept"],
@@ -224,7 +224,9 @@ def _separated(
     deed = f"predict {encoder.response!r} {'perfectly' if problem.family.has_trials else 'as exactly zero'}"
     if problem.family.predicts_classes:
         deed = f"rule out classes of {encoder.response!r} for certain"
-    advice = _PRIOR_ADVICE if problem.family.is_convex else "Use another link, or pass a prior such as 'auto'"
+    advice = f"Pass a prior, such as {finite_priors(encoder)}"
+    if not problem.family.is_convex:
+        advice = "Use another link, or pass a prior such as 'auto'"
     if problem.totals.censoring is not None:
         deed = f"put {encoder.response!r} ever further beyond its bound, as for a level without events,"
         advice = "Pass a prior, such as prior=mp.Normal(0, sd) or prior='auto'"

@@ -20,7 +20,7 @@ from maxpost.errors import listed
 from maxpost.families import Binomial, link_for
 from maxpost.families.partial import Cox
 from maxpost.regression.checks.separation import FEW_DIRECTIONS, EvenRows, separating_direction, undecided
-from maxpost.regression.model.names import terms_of
+from maxpost.regression.model.names import finite_priors, terms_of
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import dense
@@ -99,7 +99,7 @@ def monotone_message(problem: Problem, columns: IntArray) -> tuple[str, list[str
         deed = "no row at risk above the one that has the event, as where a level has no events"
     return (
         f"No finite estimate exists (monotone likelihood): {listed(terms)}{detail} can rank {deed}. So the "
-        "coefficients grow without limit. Pass prior='jeffreys' (Firth's correction) or prior='auto'; or drop the "
+        f"coefficients grow without limit. Pass {finite_priors(encoder)}; or drop the "
         "term, or merge its rare levels.",
         terms,
     )

@@ -29,13 +29,14 @@ class Overdispersion(NamedTuple):
     pvalue: float
     zeros: tuple[float, float] | None = None
     """How many rows are 0 and how many the fit expects, where the former are clearly more."""
-    has_zero_part: bool = False
+    needs_likelihood: bool = False
+    """As a zero part and groups do."""
 
     @property
     def message(self) -> str:
         size = "p < 1e-06" if self.pvalue < 1e-6 else f"p = {self.pvalue:.2g}"
         others = {"poisson": "family='negative_binomial' or ", "binomial": "family='quasibinomial' or "}
-        if self.has_zero_part:  # which needs a likelihood
+        if self.needs_likelihood:
             del others["binomial"]
         remedy = others.get(self.family, "") + "cov='robust'"
         if self.zeros is not None:
@@ -83,7 +84,8 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
     if not pvalue < WARNING_LEVEL:
         return None
     zeros = None if has_zero_part or problem.family.has_classes else _excess_zeros(solution)
-    return Overdispersion(problem.family.name, pearson / (left * rows), pvalue, zeros, has_zero_part)
+    needs_likelihood = has_zero_part or bool(problem.encoder.groups)
+    return Overdispersion(problem.family.name, pearson / (left * rows), pvalue, zeros, needs_likelihood)
 
 
 def _excess_zeros(solution: Solution) -> tuple[float, float] | None:

@@ -62,6 +62,12 @@ def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
     return list(dict.fromkeys(owner.get(column, encoder.names[column]) for column in others or found))
 
 
+def finite_priors(encoder: Encoder) -> str:
+    """For a message: priors under which every estimate is finite. Jeffreys' cannot stand beside a learned one."""
+    is_learned = encoder.groups or encoder.curves or any(term.every_level for term in encoder.terms)
+    return f"prior={'mp.Normal(0, 2.5)' if is_learned else repr('jeffreys')} or prior='auto'"
+
+
 def refuse_non_finite(design: Design, encoder: Encoder, first_row: int = 0) -> None:
     if (found := design.first_non_finite()) is not None:
         row, column, value = found

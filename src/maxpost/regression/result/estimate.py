@@ -317,6 +317,10 @@ class RegressionEstimate(RegressionRecord):
     def _profiles(self, level: float, se: Array) -> Array:
         """Each takes a dozen refits, so a category's many levels get none. Under a quadratic objective it is Wald's."""
         refits = with_rows(self._refittable, "A profile")
+        if self._method:  # what is integrated out has no profile, and keeps its default limits
+            return np.where(
+                refits.learned[:, None], self._limits(level), super()._profiles(level, se * ~refits.learned)
+            )
         spared = self._predictor.layout.spread(thin_columns(refits.whole), False) & (se > 0)
         if spared.sum() * max(self.rows, len(se)) <= _AFFORDABLE_PROFILES:
             return super()._profiles(level, se)
@@ -346,8 +350,22 @@ class RegressionEstimate(RegressionRecord):
             tested[each.places] = False
         return tested if tested[self._shown_places].any() else None
 
+    def _shows_prior_effect(self) -> bool:
+        """The groups' law is no prior that could be left out."""
+        if (refits := self._refittable) is None or not (self._method or self._predictor.encoder.groups):
+            return super()._shows_prior_effect()
+        others = (refits.penalty.covered & ~refits.levels)[self._named]
+        return bool(self._method and others.any()) and super()._shows_prior_effect()
+
     def _degrees(self) -> Array | None:
         return self._pivot_for("A table").degrees(self.residual_df) if self._groupings else None
+
+    def _profile_limits(self, level: float, se: Array) -> Array:
+        if not self._method:
+            return super()._profile_limits(level, se)
+        from maxpost.regression.inference.marginal_profile import marginal_limits
+
+        return marginal_limits(with_rows(self._refittable, "A profile"), se, level)
 
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)
