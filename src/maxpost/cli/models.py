@@ -84,7 +84,7 @@ def fit(
     cov: Annotated[str, _one_of(("model", "robust", "HC0", "none"), "The kind of errors; robust is HC3.")] = "model",
     dispersion: Annotated[float | None, Option(metavar="NUMBER", help="The noise variance, if known.")] = None,
     theta: Annotated[float | None, Option(metavar="NUMBER", help="The negative binomial's, if known.")] = None,
-    power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's power.")] = None,
+    power: Annotated[float | None, Option(metavar="NUMBER", help="The tweedie variance's, if known.")] = None,
     df: Annotated[float | None, Option(metavar="NUMBER", help="Those of student_t noise, if known.")] = None,
     reml: Annotated[bool, Option(help="Whether a gaussian fit learns its scales by REML.")] = True,
     intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,

@@ -55,6 +55,9 @@ class BetaFamily(JointFamily):
         phi = np.average(mean * (1 - mean), weights=weights) / variance - 1
         return np.nan_to_num([linked, np.log(np.maximum(phi, 0.1))], posinf=0, neginf=0)
 
+    def remedy_for_collapse(self, share: float) -> str:
+        return "Use family='quasibinomial', which can be exact."
+
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.betainc(*self._shapes(eta), y.clip(0, 1)))
 

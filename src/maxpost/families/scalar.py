@@ -286,7 +286,7 @@ class Tweedie(Positive):
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
-        if (power := options["power"]) is None or not 1 < checked_positive("power", power) < 2:
+        if not 1 < checked_positive("power", power := 1.5 if options["power"] is None else options["power"]) < 2:
             raise InputError(
                 f"The tweedie family needs a power between 1 and 2, such as power=1.5; got {power!r}. "
                 "Powers 0, 1 and 2 are the gaussian, poisson and gamma families."

@@ -107,9 +107,9 @@ class StudentFamily(JointFamily):
 
     def remedy_for_collapse(self, share: float) -> str:
         """The likelihood is bounded once df is over the odds of such a row."""
-        if share > _NEARLY_ALL:
+        if not 0 < share < _NEARLY_ALL:
             return "Use family='gaussian', which can be exact."
-        enough = np.ceil(2 * share / (1 - share))
+        enough = np.ceil(2 * share / (1 - share) - 1e-9)
         return f"State degrees of freedom that these rows cannot overcome, such as df={enough:g}."
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:

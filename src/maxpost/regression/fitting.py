@@ -91,7 +91,8 @@ def fit(
         intercept: Whether to add one to the mean's formula.
         dispersion: Of a family that has one, such as a gaussian fit's noise variance. Left out, it is estimated.
         theta: The negative binomial's variance is mean + mean²/theta. Left out, it is estimated.
-        power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2.
+        power: The tweedie variance is dispersion · mean**power, with a power between 1 and 2. Left out, it is
+            estimated.
         df: The degrees of freedom of student_t noise. Left out, they are estimated.
         reml: Whether a gaussian fit learns its scales by REML. False gives maximum likelihood, as other families use.
         cov: `"model"`, `"robust"` (the HC3 sandwich), `"HC0"`, or None to skip the covariance.

@@ -129,7 +129,7 @@ def _by_leaving_out(
         certify=is_chosen or pool.law == "laplace",  # the search for a normal prior's strength ends on a fit of its own
     )
     # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
-    is_separate = stated.is_flat and unknowns.least_dispersion is not None
+    is_separate = stated.is_flat and unknowns.least_dispersion is not None and not unknowns.auxiliary
     if not is_separate:
         solution = estimate_hyperparameters(solution, unknowns)[0]
     if not is_chosen:

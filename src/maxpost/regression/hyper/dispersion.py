@@ -8,6 +8,7 @@ import numpy as np
 from maxpost.arrays import EPSILON
 from maxpost.errors import InputError
 from maxpost.regression.hyper.auxiliary import with_auxiliary
+from maxpost.regression.hyper.power import with_power
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import certified, solve_again
@@ -91,6 +92,12 @@ def _with_auxiliary(solution: Solution, unknowns: Unknowns, exact: bool, certify
     def estimate_scales(held: Solution) -> Solution:
         return _at_fixed_point(held, unknowns, exact, certify)[0]
 
+    if solution.problem.family.has_dispersion:
+        solution, is_exact = _at_fixed_point(solution, unknowns, exact, certify)
+        is_stated = unknowns.least_dispersion is None
+        return solution if is_exact else with_power(
+            solution, estimate_scales, is_stated=is_stated, certify=certify
+        ), is_exact
     return with_auxiliary(
         solution, unknowns.auxiliary, estimate_scales if unknowns.search else None, certify=certify
     ), False

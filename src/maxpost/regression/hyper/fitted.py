@@ -77,7 +77,7 @@ def first_posterior(problem: Problem, penalty: Penalty, noise: Noise) -> tuple[P
             dispersion, least = flat, min(least, flat / 1000)
         else:
             dispersion = least = _EXACT_WORKING_SHARE * dispersion
-    return replace(posterior, dispersion=dispersion), Unknowns(least)
+    return replace(posterior, dispersion=dispersion), Unknowns(least, noise.estimated)
 
 
 def fit_stated(problem: Problem, penalty: Penalty, noise: Noise, *, exact: bool = False) -> Fitted:

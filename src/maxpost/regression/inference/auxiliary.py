@@ -12,6 +12,7 @@ from scipy.special import chdtri, ndtri, stdtrit
 from maxpost.arrays import Array
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
+from maxpost.families.scalar import InverseGaussian
 from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, hermite
 from maxpost.regression.hyper.power import Profile, terms_at
 from maxpost.regression.inference.keyed import KeyedRows, indicator
@@ -69,6 +70,9 @@ def dispersion_errors(solution: Solution, df: float, is_sandwich: bool) -> dict[
         allowance = _allowance(se**2 / variance, own_df)
     own_df = 2 / (variance * allowance)
     lower, upper = own_df / chdtri(own_df, np.array([_TAIL, 1 - _TAIL]))
+    if isinstance(problem.family, InverseGaussian) and not is_sandwich:  # its deviance is χ², and far steadier
+        ends = 2 * solution.loss / dispersion / chdtri(df, np.array([_TAIL, 1 - _TAIL]))
+        lower, upper = min(ends[0], 1), max(ends[1], 1)
     return dispersion_row(problem.family, Auxiliary(*(dispersion * np.array([1, se, lower, upper])).tolist()))
 
 

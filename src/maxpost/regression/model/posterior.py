@@ -55,6 +55,8 @@ class Posterior:
         """One pass. It makes the information in `form`; without one, `preconditioner` stands in for it."""
         if form is None and preconditioner is None and self.penalty.information_power:  # its value needs one
             form = self.problem.strategy.exact_form(self.penalty)
+        if form is None and self.penalty.information_power:  # the prior itself needs it
+            form = self.problem.strategy.exact_form(self.penalty)
         sums = self.problem.likelihood.sums(beta, form)
         return Iterate(self, beta, sums, preconditioner or sums.information, None if preconditioner else form)
 

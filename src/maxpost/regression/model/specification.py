@@ -116,7 +116,7 @@ class FamilyChoice:
                 raise InputError(f"Beside {option}= the dispersion is estimated with the coefficients. Leave it out.")
             family = extended(family, encoder, noise.estimated)
         for name in noise.estimated:
-            if family.shape and name in family.held and f"log({name})" in self.named:
+            if family.shape and name in family.held and (f"log({name})" in self.named or name not in family.limits):
                 family = family.freed(name)
         return family, noise._replace(estimated=tuple(name for name in noise.estimated if name in family.held))
 
@@ -150,7 +150,7 @@ class FamilyChoice:
         dispersion = None if self.dispersion is None else checked_positive("dispersion", self.dispersion)
         if dispersion is not None and "sigma" in kind.options:
             options["sigma"], dispersion = dispersion**0.5, None
-        estimated = tuple(name for name in kind.limits if options[name] is None)
+        estimated = tuple(name for name in kind.options if name != "sigma" and options[name] is None)
         return kind.stated(link, encoder.response, labels, options), Noise(dispersion, estimated)
 
     def _inferred(self, encoder: Encoder, has_trials: bool) -> str:

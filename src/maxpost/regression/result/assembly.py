@@ -19,7 +19,13 @@ from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import residual_df_of
 from maxpost.regression.hyper.fitted import Chosen, Fitted
-from maxpost.regression.inference.auxiliary import dispersion_errors, freed_errors, held_errors, known_without_rows
+from maxpost.regression.inference.auxiliary import (
+    dispersion_errors,
+    freed_errors,
+    held_errors,
+    known_without_rows,
+    power_errors,
+)
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.intervals import Earlier, Intervals
@@ -169,14 +175,15 @@ def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping
     def with_errors() -> Mapping[str, Auxiliary]:
         scales, left = _scale_rows(refits, df, may_refit=bool(cov_kind))
         found = estimates | scales
-        for name in fitted.noise.estimated if cov_kind else ():
+        for name in fitted.noise.estimated if cov_kind and not has_power else ():
             found |= held_errors(refits, name, is_sandwich)
         for name in fitted.noise.freed:
             found |= freed_errors(refits, name, errors.reported.se[-1], errors.model.se[-1]) if errors else {}
         if cov_kind and dispersion and np.isfinite(df):
             found |= dispersion_errors(fitted.solution, left, is_sandwich)
-        return found
+        return found | power_errors(refits, found, is_sandwich) if cov_kind and has_power else found
 
+    has_power = "power" in fitted.noise.estimated
     has_own = fitted.noise.estimated or fitted.noise.freed
     reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion)
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)

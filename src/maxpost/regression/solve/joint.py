@@ -198,7 +198,7 @@ def check_joint_optimum(solution: Solution) -> None:
         problem.family.verify(y, eta)
     if iterate.rounding > DROWNED:
         diagnose_censored(solution.posterior, iterate.beta)
-        raise _collapse(problem, _collapsed_share(solution.posterior, solution.beta))
+        raise _collapse(problem, _collapsed_share(solution.posterior, iterate.beta))
     is_sure = isinstance(problem.family, CensoredFamily) and check_censored_optimum(solution)
     step = solution.step if is_sure or solution.step.direction.any() else iterate.step()
     if step.gap > 0 and not is_sure:
