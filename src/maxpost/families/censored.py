@@ -15,6 +15,11 @@ from maxpost.families.scalar import Gaussian
 from maxpost.laws.censored import CensoredRows
 from maxpost.laws.shapes import GUMBEL_MIN, LOGISTIC, NORMAL, Shape
 
+INFINITE_MEAN = (
+    "The mean is infinite: a log-logistic law has a finite one only where sigma is under 1. For a typical lifetime, "
+    "use quantile(new, 0.5)."
+)
+
 
 @dataclass(frozen=True)
 class CensoredFamily(JointFamily):
@@ -56,6 +61,12 @@ class CensoredFamily(JointFamily):
             _, above, below = self.rows.one_valued
             ways[above], ways[below], ways[self.rows.since_entry] = 1, -1, -1
         return ways
+
+    def variance(self, values: Array) -> float:
+        """sigma², from the coefficients; 1 where each row has its own."""
+        if len(self.parameters) == 1:
+            return self.held["sigma"] ** 2
+        return float(np.exp(2 * values[-1])) if self.parameters[1].columns == () else 1.0
 
     def _log_sigma(self, eta: Array) -> Array:
         own = np.asarray(self._parameter(eta, 1) if len(eta) > 1 else np.log(self.held["sigma"]))

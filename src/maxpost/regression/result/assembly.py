@@ -14,7 +14,9 @@ from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.evidence import log_evidence
 from maxpost.estimate.lazy import Lazy, known
+from maxpost.families.censored import CensoredFamily
 from maxpost.formula.encoder import Encoder
+from maxpost.laws.censored import named_counts
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import residual_df_of
@@ -110,7 +112,8 @@ def assemble(
         residual_df=residual_df,
         notes=(*warnings, *notes, *([chosen.note] if chosen and chosen.note else [])),
         family=request.family,
-        dispersion=dispersion,
+        dispersion=(problem.family.variance(values) if isinstance(problem.family, CensoredFamily) else dispersion),
+        observations=None if problem.totals.censoring is None else named_counts(problem.totals.censoring),
         dropped=dropped,
         rows=problem.totals.rows,
         cov_kind=request.cov_kind,

@@ -52,7 +52,10 @@ class RegressionEstimate(RegressionRecord):
 
     Attributes:
         family: The family's name.
-        dispersion: As stated or estimated; 1 for the families that have none, and 0 for an exact fit.
+        dispersion: As stated or estimated; 1 for the families that have none, and 0 for an exact fit. For a lifetime
+            or a censored response it is sigma².
+        observations: How many rows, by their weights, are `"exact"`, `"right-censored"`, `"left-censored"` and
+            `"interval-censored"`. None where no row could be censored.
         dropped: How many rows were left out for a missing value.
         rows: How many rows were used, whatever their weights.
         cov_kind: `"model"`, `"robust"`, `"HC0"`, `"cluster"` or None.

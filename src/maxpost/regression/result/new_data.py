@@ -92,7 +92,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
             problem = replace(
                 problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
             )
-        fitted = fit_stated(problem, penalty, Noise(fit.dispersion), exact=True)
+        fitted = fit_stated(problem, penalty, Noise(fit.dispersion if family.has_dispersion else None), exact=True)
         request = Request(fit.family, prior, "model", predictor.has_offset, predictor.level_variances)
         updated = assemble(type(fit), fitted, request, learned.dropped, earlier=_earlier(fit, encoder, names))
     constants = {each.name for each in family.predictors}

@@ -15,9 +15,11 @@ from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
 from maxpost.errors import InputError, warn
 from maxpost.families import RowFamily
+from maxpost.families.censored import INFINITE_MEAN, LogLogisticFamily
 from maxpost.families.joint import JointFamily
 from maxpost.families.ordinal import Ordinal
 from maxpost.families.parts import LawPart
+from maxpost.families.zeros import without_zeros
 from maxpost.formula.encoder import Encoder
 from maxpost.regression.inference.inverse import centred
 from maxpost.regression.inference.variances import predictor_covariances, predictor_rows
@@ -140,7 +142,7 @@ class Predictor:
         """The mean, or with a `spread` the mean and its limits: shape (1 or 3, [classes,] rows). With `curves`, the
         same of each of their points.
         """
-        unknowable = outside = overflowed = first_row = 0
+        unknowable = outside = overflowed = endless = first_row = 0
         width = self.layout.n_predictors ** (1 if spread is None else 2) * (curves.width if curves else 1)
         for encoded in self.encoder.chunks(new, extras):
             blocks = split(encoded.rows, classes=width)
@@ -157,6 +159,8 @@ class Predictor:
                 outside += int(np.count_nonzero(self.family.invalid(result[0], None)))
             if self.family.couples_rows and not curves:
                 overflowed += int(np.count_nonzero((result[0] == 0) | (result[0] == np.inf)))
+            if isinstance(without_zeros(self.family), LogLogisticFamily) and not curves:
+                endless += int(np.count_nonzero(result[0] == np.inf))
             result[..., doubtful], unknowable = np.nan, unknowable + int(doubtful.sum())
             if encoded.kept is not None:
                 complete, result = result, np.full((*result.shape[:-1], len(encoded.kept)), np.nan)
@@ -169,6 +173,8 @@ class Predictor:
                 f"exp(eta) is 0 or infinite in {overflowed:,} rows, since a column lies far from 0, as a year does. "
                 "Only its ratios have a meaning, so fit center(x) in the place of such a column."
             )
+        if endless:
+            warn(INFINITE_MEAN)
         if outside:
             warn(
                 f"The {self.family.link.name} link puts the mean of {outside:,} rows outside the {self.family.name} "

@@ -9,6 +9,7 @@ from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.record import stated_priors
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
+from maxpost.regression.result.censored_summary import observation_facts, with_censoring
 from maxpost.regression.result.group_display import group_facts, group_notes, group_tables, scale_rows
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.sets import with_sets
@@ -42,6 +43,7 @@ def describe(fit: RegressionRecord) -> Description:
         facts["Rows"] += f" (their weights add up to {count(fit.n)})"
     if fit.dropped:
         facts["Rows"] += f", {fit.dropped:,} dropped for missing values"
+    facts |= observation_facts(fit)
     if fit._predictor.has_offset:
         facts["Offset"] = "an array"
     facts |= {role.capitalize(): column for role, column in encoder.extra_columns.items()}
@@ -55,7 +57,7 @@ def describe(fit: RegressionRecord) -> Description:
         facts["Prior"] = f"flat, but on {' and '.join(learned)}"
     tables, notes = [*smooth_tables(fit), *group_tables(fit)], [*smooth_notes(fit), *group_notes(fit)]
     description = Description(_title(fit), facts, _noise(fit) | _bits(fit), tables, notes)
-    return with_sets(description, fit) if family.couples_rows else description
+    return with_sets(description, fit) if family.couples_rows else with_censoring(fit, description)
 
 
 def _time_units(fit: RegressionRecord) -> str:

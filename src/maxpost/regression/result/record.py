@@ -42,6 +42,7 @@ class SetCounts(NamedTuple):
 class RegressionRecord(Estimate):
     family: str
     dispersion: float
+    observations: Mapping[str, float] | None
     dropped: int
     rows: int
     cov_kind: str | None

@@ -46,6 +46,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "user_family": base.signature if isinstance(base, UserFamily) else None,
         "sets": set_entries(fit),
         "rows": fit.rows,
+        "observations": fit.observations,
         "dropped": fit.dropped,
         "aliased": fit.aliased,
         "cov_kind": fit.cov_kind,
@@ -55,6 +56,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "model": {
             "encoder": encoder_to_dict(predictor.encoder),
             "has_offset": predictor.has_offset,
+            "stated_sigma": "sigma" in predictor.family.held and "sigma" in predictor.family.options,
             "every_class": predictor.family.is_shift_invariant,
             "levelled": fit._sum_to_zero,
             "level_variances": predictor.level_variances,
@@ -73,6 +75,8 @@ def fields_from(saved: Saved) -> dict[str, Any]:
     model = saved.section("model")
     encoder = encoder_from_dict(model.get("encoder", dict))
     held: dict[str, Any] = {name: saved.number(name) for name in _HELD if saved.has(name)}
+    if model.has("stated_sigma") and model.get("stated_sigma", bool):
+        held["dispersion"] = saved.number("dispersion")
     choice = FamilyChoice(
         saved.get("family", str), saved.get("link", str), **held, named=saved.section("params").entries
     )
@@ -117,6 +121,7 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "dispersion": saved.number("dispersion"),
         "dropped": saved.get("dropped", int),
         "rows": saved.get("rows", int),
+        "observations": saved.section("observations").numbers() if saved.has("observations") else None,
         "cov_kind": cov_kind,
         "clusters": _read_clusters(saved),
         "_pivot": known(_read_pivot(model.section("pivot"), size) if model.has("pivot") else None),
