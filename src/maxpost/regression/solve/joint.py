@@ -39,6 +39,8 @@ _CAUTIOUS_GAP, _SAMPLED_GAP = 0.01, 0.003
 _MOST_CAUTIOUS_STEPS = 60
 # In nats a row: a sample's mean loss misses that of all the rows by less, unless it has missed rows that matter.
 _SURPRISE = 0.1
+# In nats a row: no choice of units gives such a loss, but only a row far out in a light tail.
+_OVERFLOWING = 1e4
 # In log(sigma).
 _WIDENING = 1.5
 # The last step is stretched so many times at least, and until the objective should rise by so many promises.
@@ -91,6 +93,9 @@ def _has_one_optimum(posterior: Posterior) -> bool:
 
 def _descended(stages: list[tuple[Posterior, float]], beta: Array, form: Form) -> _End:
     """On each objective in turn, down to its gap."""
+    first = stages[0][0]
+    if not first.at(beta, form).sums.loss < _OVERFLOWING * first.problem.totals.n:  # the first step needs that pass too
+        beta = _widened(first, beta)
     for objective, gap in stages:
         try:
             found = walk(objective, beta, form, tolerance=gap, max_steps=_MOST_CAUTIOUS_STEPS)
