@@ -16,6 +16,7 @@ from maxpost.families import Family
 from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.checks.censoring import lacks_events
 from maxpost.regression.checks.collinearity import describe_aliasing
 from maxpost.regression.hyper.dispersion import estimate_hyperparameters
 from maxpost.regression.hyper.fitted import first_posterior, fit_stated
@@ -54,11 +55,13 @@ class Path:
 
     Attributes:
         scales: Ascending: a Laplace prior's scale, a normal prior's sd, or 1/l1 of an elastic net.
+        dispersion: For a lifetime or a censored response it is None, since each step has its own sigma. With fewer
+            than two events a coefficient, sigma is held as it is at the first step, and this is its square.
     """
 
     names: tuple[str, ...]
     scales: Array
-    dispersion: float
+    dispersion: float | None
     theta: float | None
     power: float | None
     df: float | None
@@ -132,7 +135,10 @@ def path(
             raise InputError(
                 "A path needs prior='laplace', prior='normal' or an ElasticNet, on at least one coefficient."
             )
-        null = _null_solution(posed(learned, plan), shape, noise)
+        null = _null_solution(problem := posed(learned, plan), shape, noise)
+        if lacks_events(problem) and not shape.covered[-1]:
+            shape, held = shape.trimmed(), problem.family.with_held(sigma=float(np.exp(null.values[-1])))
+            null = _null_solution(problem.with_family(held), shape, noise)
         strongest = _strongest(null, shape)
         strengths = strongest * ratio ** np.linspace(0, 1, steps)
         values = _along(null, shape, strengths)
@@ -143,7 +149,10 @@ def path(
     scales = 1 / (strengths * shape.rate.max()) if shape.has_kinks else (strengths * shape.precision.max()) ** -0.5
     theta, power, df = map(problem.family.held.get, ("theta", "power", "df"))
     names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.shown
-    return Path(names[shown], scales, null.posterior.dispersion, theta, power, df, values[:, shown])
+    common: float | None = null.posterior.dispersion
+    if "sigma" in problem.family.options:
+        common = problem.family.held["sigma"] ** 2 if "sigma" in problem.family.held else None
+    return Path(names[shown], scales, common, theta, power, df, values[:, shown])
 
 
 def _with_unit_scales(prior: object) -> object:

@@ -7,10 +7,15 @@ that belongs on its kink lands exactly on it.
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.solvers.dense import Cholesky
 from maxpost.solvers.descent import Step
 from maxpost.solvers.factors import Curvature, DenseCurvature
 
 _FEWEST_NEWCOMERS = 32
+
+
+class _IndefiniteError(Exception):
+    """A face of the model has no minimum."""
 
 
 def on_kink(x: Array, rate: Array, centre: Array) -> BoolArray:
@@ -18,8 +23,28 @@ def on_kink(x: Array, rate: Array, centre: Array) -> BoolArray:
     return (rate > 0) & (np.abs(x - centre) <= 4 * EPSILON * np.abs(centre))
 
 
+def mended_proximal_step(
+    x: Array, gradient: Array, hessian: Array, rate: Array, centre: Array, free: BoolArray | None
+) -> Step:
+    """For a Hessian that may be indefinite. Near an optimum it is positive on the faces that matter, and is used as it
+    is. Otherwise its size stands in for it.
+    """
+    try:
+        return proximal_step(x, gradient, hessian, rate, centre, free, is_doubtful=True)
+    except _IndefiniteError:
+        root = Cholesky.mended(hessian).upper
+        return proximal_step(x, gradient, root.T @ root, rate, centre, free)
+
+
 def proximal_step(
-    x: Array, gradient: Array, hessian: Array | Curvature, rate: Array, centre: Array, free: BoolArray | None = None
+    x: Array,
+    gradient: Array,
+    hessian: Array | Curvature,
+    rate: Array,
+    centre: Array,
+    free: BoolArray | None = None,
+    *,
+    is_doubtful: bool = False,
 ) -> Step:
     """Minimise `gradient·d + d·hessian·d/2 + Σ rate·|x + d − centre|` over d. The Hessian is not negative."""
     curvature = DenseCurvature(hessian) if isinstance(hessian, np.ndarray) else hessian
@@ -38,7 +63,7 @@ def proximal_step(
                 break
             signs[newcomers] = -np.sign(slope[newcomers])
             active |= newcomers
-        move = _face_step(curvature, slope + rate * signs, active, signs * (place == 0))
+        move = _face_step(curvature, slope + rate * signs, active, signs * (place == 0), is_doubtful)
         advance = _advance(curvature, place, slope, rate, signs, move)
         if advance is None:
             if has_converged:
@@ -62,10 +87,13 @@ def _newcomers(resting: BoolArray, slope: Array, rate: Array, diagonal: Array, n
     return eager
 
 
-def _face_step(curvature: Curvature, slope: Array, active: BoolArray, entering: Array) -> Array:
+def _face_step(curvature: Curvature, slope: Array, active: BoolArray, entering: Array, is_doubtful: bool) -> Array:
     """Newton's step on the active parameters, without newcomers that it would send the wrong way."""
     while True:
-        move = -curvature.factor(active).solve(slope)
+        factor = curvature.factor(active)
+        if is_doubtful and not factor.least_pivot:
+            raise _IndefiniteError
+        move = -factor.solve(slope)
         backwards = move * entering < 0
         if not backwards.any():
             return move

@@ -5,7 +5,8 @@ row's predictor. For a linear normal model this is exact. A row of weight 3 lose
 copies, and a row of ten trials loses one trial.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
+from maxpost.families import RowFamily
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.hyper.pools import Pool
 from maxpost.regression.model.batch import Batch
@@ -34,6 +36,8 @@ _PATIENCE = 5
 _MOST_EXACT = 2000
 _MOST_REMOVED = 20
 _WEAKEST_LASSO = 1e-6
+# In standard errors. A scale that collapses is stopped only by a far larger rounding of the predictors.
+_SOUND_ROUNDING = 1e-3
 _STRETCHES = np.logspace(-8, 0.5, 52)
 
 
@@ -56,15 +60,28 @@ def best_normal(solution: Solution, pool: Pool) -> Solution:
     while True:
         positions = [each for each in range(anchor - window, anchor + window + 1) if lowest <= each <= highest]
         ratios = {each: np.exp(_NORMAL_STEP * (each - anchor)) for each in positions if each not in losses}
-        losses |= {anchor: _wide_loss(solution)} if is_wide else _losses_around(solution, pool, ratios)
+        if anchor not in losses:
+            losses |= {anchor: _wide_loss(solution)} if is_wide else _losses_around(solution, pool, ratios)
         best = min(losses, key=lambda each: (losses[each], -each))
         untried = [each for each in (best - 1, best + 1) if lowest <= each <= highest and each not in losses]
         if not untried:
             break
         anchor = untried[0] if np.isfinite(losses[best]) else untried[-1]
-        solution = at(anchor)
+        if (found := _unless_collapsed(partial(at, anchor), problem.family)) is None:
+            losses[anchor] = np.inf
+        solution = found or solution
     below, above = (losses.get(best + side, np.inf) - losses[best] for side in (-1, 1))
     return at(best + ((below - above) / (2 * (below + above)) if 0 < below + above < np.inf else 0))
+
+
+def _unless_collapsed(solve: Callable[[], Solution], family: RowFamily) -> Solution | None:
+    """Under too weak a prior, the fit can pass through the rows, and a scale among the predictors falls to 0."""
+    if not family.has_full_curvature:
+        return solve()
+    with suppress(StalledError):
+        if (found := solve()).iterate.rounding < _SOUND_ROUNDING:
+            return found
+    return None
 
 
 def best_laplace(null: Solution, pool: Pool) -> Solution:
@@ -81,11 +98,17 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
             solution = solve_again(solution, penalty=pool.with_strength(penalty, strongest * share), exact=True)
         except StalledError:
             break  # too weak a prior to hold the fit, so not the best
-        iterate = solution.in_form(DENSE)
-        [loss] = _losses(iterate, solution.beta[None], _root(iterate), None)
-        if loss < least:
+        if (loss := loss_left_out(solution)) < least:
             best, least, best_step = solution, loss, step
     return best
+
+
+def loss_left_out(solution: Solution) -> float:
+    """The criterion at one fit."""
+    if solution.problem.basis.size > _MOST_EXACT and not solution.posterior.penalty.has_kinks:
+        return _wide_loss(solution)
+    iterate = solution.in_form(DENSE)
+    return _losses(iterate, solution.beta[None], _root(iterate), None)[0]
 
 
 def _losses_around(solution: Solution, pool: Pool, ratios: dict[int, float]) -> dict[int, float]:

@@ -19,9 +19,10 @@ from maxpost.solvers.dependence import RESOLUTION
 from maxpost.solvers.descent import Point, Step, newton_step
 from maxpost.solvers.factors import (
     Curvature,
+    DenseCurvature,
     Factor,
 )
-from maxpost.solvers.proximal import on_kink, proximal_step
+from maxpost.solvers.proximal import mended_proximal_step, on_kink, proximal_step
 from maxpost.solvers.secant import SecantMemory
 
 DOUBTFUL_PIVOT = 1e-5
@@ -153,6 +154,8 @@ class Iterate:
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
             curvature = self.convex_curvature() if penalty.is_nonquadratic else self.curvature
+            if self.posterior.problem.family.has_full_curvature and isinstance(curvature, DenseCurvature):
+                return mended_proximal_step(self.beta, self.gradient, curvature.matrix, rate, centre, basis.free)
             return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor
         if penalty.is_nonquadratic and factor.least_pivot == 0:
