@@ -1,12 +1,15 @@
 """The families that compare rows within sets. Their losses need all the rows at once: see `regression/sets`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
+from maxpost.errors import InputError, listed
 from maxpost.families.base import RowFamily, Terms
+from maxpost.families.links import Link
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Cox(PartialFamily):
     name = "cox"
     title = "Cox regression (Efron's ties)"
     links = convex_links = ("log",)
-    row_options = ("event", "entry", "strata")
+    row_options = ("event", "upper", "entry", "strata")
     least = 0.0
     requirement = "A time cannot be negative. Correct it, or count from an earlier origin."
 
@@ -77,6 +80,15 @@ class ConditionalLogistic(PartialFamily):
         "In matched sets each row is a case or a control. For several alike, give the cases and the controls a row "
         "each, with their numbers as weights=. For times, pass family='cox'."
     )
+
+    @classmethod
+    def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
+        if len(labels) > 2:
+            raise InputError(
+                f"Matched sets take two labels, for controls and cases, but {response!r} has {listed(labels)}. "
+                f"Name the cases, as in I({response} == {labels[-1]!r})."
+            )
+        return cls(link)
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:

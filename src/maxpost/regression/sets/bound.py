@@ -80,6 +80,11 @@ def sets_of(rows: Rows, family: RowFamily) -> Sets:
 
 def _risk_sets(rows: Rows, events: Array) -> RiskSets:
     is_event = events > 0
+    if rows.other_end is not None and (unordered := np.count_nonzero(~is_event & (rows.other_end < np.inf))):
+        raise InputError(
+            f"A Cox model needs the order of the events, but {unordered:,} of them are known only to lie below a time, "
+            "or in an interval. Fit a law, such as family='weibull'."
+        )
     if not is_event.any():
         raise NoEstimateError(
             "No row has an event, and a Cox model compares each event with the rows then at risk. Check that event= "
@@ -92,6 +97,11 @@ def _risk_sets(rows: Rows, events: Array) -> RiskSets:
             f"{len(empty):,} row{'s have' if len(empty) > 1 else ' has'} an event at the very time of entry=, such as "
             f"{time[empty[0]]:.15g}. A row is at risk only after its entry, so it cannot have an event then. Move "
             "such an entry a little earlier, or leave the row out."
+        )
+    if rows.strata is not None and (line.end - line.begin).sum() == len(line.times):
+        raise NoEstimateError(
+            "No event has another row at risk in its stratum, so there is nothing to compare. Check that strata= names "
+            "groups of rows, and not each row. For the rows of one person, use cluster=."
         )
     return RiskSets(line, events, rows.weights)
 

@@ -32,7 +32,7 @@ class RiskSets(Sets):
     def __init__(self, line: Timeline, events: Array, weights: Array | None) -> None:
         self.line, self.events, self.weights = line, events, weights
         count, is_used = len(line.times), line.end > line.begin
-        begin, end = line.begin * is_used, line.end * is_used
+        begin, end = (line.begin, line.end) if is_used.all() else (line.begin * is_used, line.end * is_used)
         self.own_times = Coded(end * (events > 0), count)
         self.totals = self.own_times.rmatvec(self.weighted(events))
         self.ties = ties = ties_of(self.totals)

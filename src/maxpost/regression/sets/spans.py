@@ -96,6 +96,8 @@ class Spans:
     @cached_property
     def entries(self) -> Coded | None:
         """Marks the time before each span, where that is in its segment; None if it never is."""
+        if not self.begin.any():
+            return None
         is_late = ~self.times.starts.take(self.begin)
         return Coded(self.begin * is_late, self._n_times) if is_late.any() else None
 
@@ -161,7 +163,7 @@ class Spans:
     @cached_property
     def _exits(self) -> Coded:
         """Marks the last time of each span, or past the times its tie."""
-        codes = np.where(self.tied > 0, self._n_times + self.tied, self.end) if len(self.ties) else self.end
+        codes = np.maximum(self.end, (self.tied > 0) * self._n_times + self.tied) if len(self.ties) else self.end
         return Coded(codes, self._n_times + len(self.ties))
 
     def _cut(self, is_lost: BoolArray, eta: Array) -> Self | None:

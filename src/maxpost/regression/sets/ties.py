@@ -15,6 +15,7 @@ from maxpost.regression.sets.spans import expanded
 # Gauss's rule with so many nodes sums a panel to 1e-14, if it ends at most so many times as far from the
 # logarithm's pole as it begins. A tie of a billion copies then takes 200 terms.
 _NODES, _GROWTH = 12, 3
+_SIZES_APART = 8
 # A smaller part of a copy is the rounding of the weights' sum.
 _WHOLE = 1e-9
 
@@ -50,9 +51,13 @@ def ties_of(events: Array) -> Ties:
 
 def _summation_rule(lengths: Array) -> tuple[IntArray, Array, Array]:
     """For sums over j = 0, …, length − 1 of a function that is smooth for j > −1: each node's sum, j and weight."""
+    # The far end is summed term by term, so that few sizes of panel need a rule.
+    owners, places = expanded(spare := (np.maximum(lengths - 2 * _NODES - 1, 0) % _SIZES_APART).astype(np.intp))
+    lengths = lengths - spare
+    rules = [(owners, lengths[owners] + places, np.ones(len(owners)))]
     direct = np.where(lengths <= 2 * _NODES, lengths, _NODES).astype(np.intp)
     owners, places = expanded(direct)
-    rules = [(owners, places.astype(float), np.ones(len(owners)))]
+    rules.append((owners, places.astype(float), np.ones(len(owners))))
     start, going = _NODES, np.flatnonzero(lengths > direct)
     while len(going):
         # A panel takes in a rest that would be too short for the nodes.
