@@ -60,14 +60,18 @@ def monotone_columns(iterate: Iterate, columns: IntArray) -> IntArray:
         return own
     table = Block.gather(batch.responses.rows.design.select(columns)).to_sparse()
 
-    def pairs(direction: Array) -> Any:
-        differences = table[batch.sets.weakest_rivals(table @ direction)] - table
+    def apart(events: IntArray, rows: IntArray) -> Any:
+        differences = table[events] - table[rows]
         return differences[np.diff(differences.indptr) > 0]
+
+    def pairs(direction: Array) -> Any:
+        return apart(batch.sets.weakest_rivals(table @ direction), np.arange(table.shape[0]))
 
     # The score at 0 is a sum over all the pairs, so a direction that any pair gains from raises it.
     slopes = batch.responses.weighted(batch.sets.at(np.zeros(batch.block.n_rows)).slope)
     score, size = -slopes @ table, np.abs(slopes) @ abs(table)
-    known = vstack([csr_array([score * (np.abs(score) > 1e-12 * size)]), pairs(values[columns])], format="csr")
+    first = csr_array([score * (np.abs(score) > 1e-12 * size)])
+    known = vstack([first, apart(*batch.sets.neighbours()), pairs(values[columns])], format="csr")
     for _ in range(_MAX_ROUNDS):
         even = _evened(problem, known)
         direction = separating_direction(even, dense(vectors).T, values[columns][own], np.zeros(len(own), bool))

@@ -74,6 +74,10 @@ class Sets(ABC):
     def weakest_rivals(self, change: Array) -> IntArray:
         """For each row, the event that a change raises least, among those chosen over it; itself if none was."""
 
+    def neighbours(self) -> tuple[IntArray, IntArray]:
+        """Events, and rows that they were chosen over, from which most other such pairs follow."""
+        return np.zeros(0, np.intp), np.zeros(0, np.intp)
+
     @cached_property
     def n_components(self) -> int:
         return int(self.components.max())

@@ -65,6 +65,14 @@ class RiskSets(Sets):
         """Likewise, of the further terms alone."""
         return Coded(self.ties.tie + 1, len(self.ties.times), self.ties.counts).rmatvec(values)
 
+    def neighbours(self) -> tuple[IntArray, IntArray]:
+        """Without late entry, all the others follow."""
+        begin, end, events = self.line.begin, self.line.end, np.flatnonzero(self.own_times.codes)
+        chosen = np.empty(len(self.totals) + 1, np.intp)
+        chosen[end[events]] = events
+        used, later = np.flatnonzero(end > begin), events[(end - begin)[events] > 1]
+        return np.r_[chosen[end[used]], chosen[end[later] - 1], events], np.r_[used, later, chosen[end[events]]]
+
     def weakest_rivals(self, change: Array) -> IntArray:
         """A range's minimum is that of two overlapping stretches whose length is a power of 2."""
         order, begin, end = np.argsort(change), self.line.begin, self.line.end
