@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _FAMILIES: tuple[str, ...] = ("gaussian", "student_t", "binomial", "quasibinomial", "beta", "softmax", "ordinal")
 _FAMILIES += ("poisson", "quasipoisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie")
-_FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential")
+_FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential", "cox")
 _KINDS = ("mean", "observation", "none", "zero", "base", "scale")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
 

@@ -69,7 +69,7 @@ def fit(
             Otherwise the response, which may be an `mp.Censored`.
         family: `gaussian`, `student_t`; `binomial`, `quasibinomial`, `beta`, `softmax`, `ordinal`; `poisson`,
             `quasipoisson`, `negative_binomial`; `gamma`, `inverse_gaussian`, `tweedie`; `weibull`, `lognormal`,
-            `loglogistic`, `exponential`; or a `Family`.
+            `loglogistic`, `exponential`, `cox`; or a `Family`.
             Left out, labels give `binomial` or `softmax`, a response of only 0 and 1 `binomial` (unless `dispersion`
             is stated), and other numbers `gaussian`. An earlier fit as the prior lends its family and link.
         link: `identity`, `logit`, `probit`, `cloglog`, `log` or `inverse`. The default is `identity` for
@@ -84,7 +84,8 @@ def fit(
             also be an expression, such as `"status == 2"`.
         upper: The value lies in (response, upper]. A gap in either is an open end, and equal ends are an exact value.
         entry: The row could not have been seen with a response below this.
-        strata: The sets of rows that each have a baseline of their own.
+        strata: The sets of rows that each have a baseline of their own: a hazard under `cox`, and under `binomial` an
+            intercept, which is conditioned out.
         zero: A formula such as `"~ x"` for the logit of a structural zero, beside those that the counts have by chance.
         hurdle: A formula for the logit of any zero. The other rows follow the family, given that they are not 0.
         scale: A formula for the logarithm of the sd, or of the family's theta, phi or dispersion.
@@ -110,7 +111,7 @@ def fit(
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
     extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
-    rule = choice.rule(trials is not None, hurdle is not None)
+    rule = choice.rule(trials is not None, hurdle is not None, has_strata=strata is not None)
     lent, every_level = (
         levels_to_lend(prior) if isinstance(prior, RegressionEstimate) else None,
         is_pooled(parsed, inherited),
