@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.design import Design
-from maxpost.designs.parts import Sparse
+from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import InMemory
+from maxpost.designs.sources import InMemory, spread_out
 from maxpost.errors import listed
 from maxpost.families import Binomial, link_for
 from maxpost.families.partial import Cox
@@ -27,6 +27,7 @@ from maxpost.solvers.addition import dense
 from maxpost.solvers.factors import DenseCurvature
 
 _MAX_ROUNDS = 100
+_GLIMPSED_ROWS, _GLIMPSED_PAIRS = 100, 200
 # Where a descent ends on its way to infinity, some column's variance times its squares is over a million.
 _HELD = 1e3
 # Among many columns, only those are tried that are open by this share of the most.
@@ -85,6 +86,29 @@ def monotone_columns(iterate: Iterate, columns: IntArray) -> IntArray:
     raise undecided()
 
 
+def ordering_columns(problem: Problem, is_flat: BoolArray) -> IntArray:
+    """The flat columns that each rank all the rows as their events do, as a copy of the time would.
+
+    A descent would follow one until its risks differ by a factor for every row. A few pairs rule out the others.
+    """
+    sets, design = problem.whole_batch.sets, problem.whole_batch.responses.rows.design
+    few = spread_out(min(_GLIMPSED_ROWS, design.n_rows), design.n_rows)
+    begin, end = sets.line.begin[few], sets.line.end[few]
+    is_chosen = (sets.events[few] > 0)[:, None] & (begin < end[:, None]) & (end[:, None] < end)
+    events, rivals = (each[:: is_chosen.sum() // _GLIMPSED_PAIRS + 1] for each in is_chosen.nonzero())
+    found = []
+    for span, part in zip(design.spans, design.parts, strict=True):
+        if isinstance(part, Dense) and len(events):
+            glimpsed = part.values[few].astype(float)
+            signs = np.sign(glimpsed[events] - glimpsed[rivals])
+            total = signs.sum(axis=0)
+            for own in np.flatnonzero((np.abs(total) == np.abs(signs).sum(axis=0)) & (total != 0) & is_flat[span]):
+                values = np.sign(total[own]) * part.values[:, own]
+                if (values[sets.weakest_rivals(values)] >= values).all():
+                    found.append(span.start + own)
+    return np.array(found, np.intp)
+
+
 def _evened(problem: Problem, differences: Any) -> EvenRows:
     count, width = differences.shape
     rows = Rows(Design(count, (Sparse(differences),), False), np.ones(count))
@@ -98,9 +122,9 @@ def monotone_message(problem: Problem, columns: IntArray) -> tuple[str, list[str
     encoder = problem.encoder
     terms, names = terms_of(encoder, columns), [encoder.names[column] for column in columns]
     detail = f" (through {listed(names, 4)})" * (names != terms)
-    deed = "no control above a case of its set"
+    deed = "every case of a set at least as high as its controls"
     if isinstance(problem.family, Cox):
-        deed = "no row at risk above the one that has the event, as where a level has no events"
+        deed = "every event at least as high as the rows then at risk, as where a level has no events"
     return (
         f"No finite estimate exists (monotone likelihood): {listed(terms)}{detail} can rank {deed}. So the "
         f"coefficients grow without limit. Pass {finite_priors(encoder)}; or drop the "

@@ -26,6 +26,9 @@ _AFFORDABLE_REFIT, _AFFORDABLE_DRAWS = 1e8, 2e10
 # The likelihood ratio is too large by about 1.5·p/events of itself, and its χ² law has a relative sd of √(2/p).
 # With this many events times p^1.5, that is a tenth of the sd.
 _AMPLE_EVENTS = 10
+# A Cox model has no law to draw from. By simulation, its statistic is too large by up to the first number times
+# p/events of itself. That holds well enough while p^1.5/events is under the second.
+_COUPLED_INFLATION, _MOST_INFLATED = 0.7, 3
 # Draws stop once this many reach the statistic. So many of the largest also give the slope of the tail.
 _EXCEEDANCES = 10
 _FEWEST_DRAWS, _MOST_DRAWS = 30, 100
@@ -45,7 +48,7 @@ class Conflict:
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
         refits = self.refits
-        if lacks_events(refits.whole):
+        if lacks_events(refits.whole) or self._has_too_few_compared:
             return False
         return refits.can_release(refits.stated) and refits.penalty.has_normal_scores and not refits.fitted.is_exact
 
@@ -97,7 +100,18 @@ class Conflict:
 
     def _tail(self, df: float, statistic: float) -> float:
         bartlett = 1 - (self.refits.whole.basis.size - df / 2) / events_for_sigma(self.refits.whole)
+        if self._is_inflated:
+            bartlett = 1 / (1 + _COUPLED_INFLATION * df / float(self.refits.whole.totals.y))
         return float(chdtrc(df, bartlett * statistic / (1 + max(self.excess, 0) / df)))
+
+    @property
+    def _is_inflated(self) -> bool:
+        return self.refits.whole.family.couples_rows and not self.refits.whole.whole_batch.sets.are_small
+
+    @property
+    def _has_too_few_compared(self) -> bool:
+        size = int(self.refits.stated.sum())
+        return self._is_inflated and bool(self.refits.whole.totals.y < max(2 * size, size**1.5 / _MOST_INFLATED))
 
     @property
     def _has_few_events(self) -> bool:

@@ -32,6 +32,8 @@ _CURVATURES = {False: 3.5, True: 1.3}
 _FACES = 5
 # Each entry of a prior's dense matrix, when it is added to a sparse one.
 _TIED_NS = 100.0
+# Where the likelihood couples the rows, a matrix over many levels may take this long. A search makes about twenty.
+_MOST_COUPLED_NS = 2e9
 # With more columns than this, a Laplace prior is solved on those that matter. Measured on logistic fits of 3,000 to
 # 60,000 rows: that takes 1.2 times as long at 100 columns, the same at 300, and at 1,000 from 1.4 times if all matter
 # to a seventh if few do. Among sparse columns it pays only once coordinate descent gives the start.
@@ -152,6 +154,8 @@ class Strategy:
         costs = self.costs
         if costs.basis.size <= MANY_LEVELS:
             return "dense", 0.0
+        if costs.family.couples_rows and costs.gram_ns > _MOST_COUPLED_NS and penalty.improper.sum() <= MANY_LEVELS:
+            return "product", np.inf
         tied = sum(len(tie.places) ** 2 for tie in penalty.typical_curvature.ties if not tie.is_sparse)
         blocked = costs.blocked_ns + _TIED_NS * tied
         # Without a determinant to be had, blocks repay their entries only by finding aliased columns.
