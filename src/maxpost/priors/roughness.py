@@ -1,6 +1,7 @@
 """The prior of a smooth's waves."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -41,6 +42,17 @@ class Roughness(LearnedTerm):
 
     def shares(self, logs: Array, x: Array) -> list[Array]:
         return list(self._fractions(logs) * x)
+
+    def variances(self, logs: Array) -> tuple[Array, Array]:
+        """Those of the slowest wave."""
+        variances = np.exp(logs) / self._slowest
+        return variances, np.diag(variances)
+
+    @cached_property
+    def _slowest(self) -> Array:
+        """Its roughness, judged from all the waves as if the rows were spread evenly, so no outlier decides it."""
+        levels = (np.unique(own[own > 0]) for own in self.roughness)
+        return np.array([np.median(own / (1 + np.arange(len(own)) / 1.5) ** 4) for own in levels])
 
     def _fractions(self, logs: Array) -> Array:
         parts: Array = np.exp(-logs)[:, None] * self.roughness

@@ -100,6 +100,15 @@ class Smooth:
             parts.append(Piecewise(margins, centre if len(margins) > 1 else None, scale, is_compiled))
         return [part for part in parts if part.n_columns]
 
+    def carried(self, curve: SmoothCurve, values: Array, other: "Smooth") -> Array:
+        """Each row of a curve's coefficients in the other's functions, which have an axis for each margin."""
+        table = np.zeros((len(values), *self.means.shape))
+        table[:, *curve.functions] = values
+        for own, theirs in zip(self.margins, other.margins, strict=True):
+            at_knots = Polynomials(*own.grid.locate(theirs.grid.knots[: theirs.grid.size]), own.table).to_dense()
+            table = np.tensordot(table, np.linalg.solve(theirs.values, at_knots), (1, 1))
+        return table
+
     def _labels(self, curve: SmoothCurve) -> list[list[int]]:
         """The functions' numbers, which for a cycle skip that of the line."""
         skips = np.array([[each.grid.axis.is_cyclic] for each in self.margins]) * (curve.functions > 0)

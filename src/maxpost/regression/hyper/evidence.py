@@ -15,12 +15,15 @@ from maxpost.families import RowFamily
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.penalty import Penalty
+from maxpost.priors.roughness import Roughness
 from maxpost.priors.terms import LOG_TWO_PI
+from maxpost.regression.hyper.approach import NO_START, Start, approached
 from maxpost.regression.hyper.axes import turned
-from maxpost.regression.hyper.dispersion import estimate_hyperparameters
+from maxpost.regression.hyper.dispersion import estimate_hyperparameters, pearson_dispersion
 from maxpost.regression.hyper.fitted import Fitted, first_posterior, fit_stated
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.pools import Pool
+from maxpost.regression.hyper.restraint import restrained
 from maxpost.regression.hyper.scale_errors import LearnedScales
 from maxpost.regression.hyper.scoring import Optimum
 from maxpost.regression.hyper.search import ScaleSearch
@@ -28,31 +31,53 @@ from maxpost.regression.hyper.standardising import Columns
 from maxpost.regression.model.batch import Responses
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise
+from maxpost.regression.solve.descent import solve_again
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.solution import Solution
+
+FIXED_POINT = "MacKay's fixed point"
 
 # Of REML's dispersion. Maximum likelihood's is lower only where it has no maximum.
 _LEAST_SHARE = 1e-9
 
 
 def by_evidence(
-    problem: Problem, stated: Penalty, terms: Sequence[LearnedTerm], noise: Noise, columns: Columns | None = None
+    problem: Problem,
+    stated: Penalty,
+    terms: Sequence[LearnedTerm],
+    noise: Noise,
+    columns: Columns | None = None,
+    start: Start = NO_START,
 ) -> tuple[Fitted, list[str]]:
     """The fit, and the scales with which the evidence rises without limit."""
     posterior, unknowns = first_posterior(problem, stated, noise)
     is_restricted = noise.reml or not problem.family.is_quadratic
-    marginal = Marginal(terms, unknowns.least_dispersion is not None, stated=stated, is_restricted=is_restricted)
-    logs = _first_logs(problem, marginal, posterior.dispersion, columns)
+    has_dispersion, terms = unknowns.least_dispersion is not None, restrained(problem, terms)
+    least_loss = _least_loss(problem, terms) if has_dispersion and stated.is_convex else None
+    marginal = Marginal(terms, has_dispersion, stated=stated, is_restricted=is_restricted, least_loss=least_loss)
+    logs = np.array([start.logs.get(name, np.nan) for name in [*marginal.names, *[""] * has_dispersion]])
+    if np.isnan(logs).any():
+        logs = np.where(np.isnan(logs), _first_logs(problem, marginal, posterior.dispersion, columns), logs)
+    if (near := approached(posterior, marginal, logs, start)) is not None:
+        logs, mode = near.logs, near.trial.solution
+        if start.is_guess:
+            return Fitted(mode, noise, scales=LearnedScales(near, mode, "", is_guess=True)), []
+        start = start._replace(values=mode.values)
     search, posterior = (
         ScaleSearch(marginal, logs),
         replace(posterior, problem=turned(posterior.problem, marginal, logs)),
     )
-    solution = find_optimum(marginal.posterior(posterior, logs), exact=True, certify=False)
+    solution = find_optimum(marginal.posterior(posterior, logs), exact=True, certify=False, start=start.values)
     unknowns = replace(unknowns, search=search, is_restricted=is_restricted)
     solution, is_exact = estimate_hyperparameters(solution, unknowns)
-    scales = LearnedScales(search.optimum, solution, "Laplace's approximation", is_open=search.is_open)
+    method = FIXED_POINT if search.is_rough and not search.unbounded.any() else "Laplace's approximation"
+    scales = LearnedScales(search.optimum, solution, method, is_open=search.is_open)
     if problem.family.is_quadratic:
         scales = _of_normal_model(scales, marginal, search.optimum.trial.solution, is_exact)
+    if least_loss is not None:  # the curves stay as they are, and their errors rest on Pearson's dispersion
+        logs = search.logs + log(pearson_dispersion(solution) / solution.posterior.dispersion)
+        final = marginal.posterior(solution.posterior, logs)
+        solution = solve_again(solution, dispersion=final.dispersion, penalty=final.penalty)
     fitted = Fitted(solution, noise, is_exact)
     if any(isinstance(term, Pool) and term.law == "laplace" for term in terms):
         fitted = fit_stated(problem, _with_kinks(marginal, search.logs), noise)
@@ -66,6 +91,21 @@ def _first_logs(problem: Problem, marginal: Marginal, dispersion: float, columns
         information = problem.basis.coefficients.spread(problem.typical_curvature * squares, problem.totals.weight)
     logs = [term.start(information[term.places], dispersion) for term in marginal.terms]
     return np.concatenate([*logs, [log(dispersion)] * marginal.has_dispersion])
+
+
+def _least_loss(problem: Problem, terms: Sequence[LearnedTerm]) -> float | None:
+    """That of a perfect fit, for smooths of amounts above 0. Pearson's χ² is ruled by a few of those, so the strengths
+    go by the deviance, which gives Laplace's approximation to the family's own likelihood.
+    """
+    family = problem.family
+    if family.scale != "log" or family.can_escape or not all(isinstance(term, Roughness) for term in terms):
+        return None
+    return problem.source.blocks().total(partial(_saturated_loss, family))[0]
+
+
+def _saturated_loss(family: RowFamily, rows: Rows) -> tuple[float]:
+    responses = Responses.of(rows, family)
+    return (float(responses.total(family.terms(responses.y, family.predictor(responses.y)).loss)),)
 
 
 def _with_kinks(marginal: Marginal, logs: Array) -> Penalty:

@@ -38,6 +38,8 @@ class Marginal(Scales):
 
     stated: Penalty = field(kw_only=True)
     is_restricted: bool = field(default=True, kw_only=True)
+    least_loss: float | None = field(default=None, kw_only=True)
+    """That of a perfect fit. Where it is given, the dispersion is the deviance's, and not Pearson's."""
 
     @cached_property
     def integrated(self) -> BoolArray | None:
@@ -67,8 +69,10 @@ class Evaluation(Trial):
             dispersion outside the linear normal model is Pearson's, and a kink has no curvature.
         squares: The sum of squares that goes with each variance. At a linear normal model's optimum it equals `df`.
         moves: How the mode's coordinates follow each entry of a change, a column for each.
+        skew: Among smooths, about the variance of the predictors of rows that are fitted almost perfectly.
     """
 
+    skew: float = 0.0
     on_accept: Callable[["Evaluation"], None] | None = None
 
     def __init__(
@@ -99,17 +103,24 @@ class Evaluation(Trial):
             from_prior = float((self.ranks - self.df)[is_variance].sum()) + traces.of(from_stated)
             self._add_dispersion(traces, count - from_prior)
         self.gradient, correction = (self.df - self.squares) / 2, 0.0
-        following = slice(0, len(products))  # Pearson's dispersion ignores how the curvature follows the mode
+        has_deviance = marginal.least_loss is not None
+        # Pearson's dispersion ignores how the curvature follows the mode.
+        following = slice(0, len(products) + has_deviance)
         if not problem.family.is_quadratic and not is_rough:
             slope = traces.curvature_slope() / posterior.dispersion
             self.gradient[following] += slope @ self.moves[:, following] / 2
             correction = float(slope @ solution.step.direction)
+            if problem.encoder.curves and problem.family.can_escape:
+                self.skew = float(slope @ traces.solve(slope[:, None])[:, 0]) / (1 + self.df.sum())
         if stated.is_nonquadratic:
             self.gradient[following] += [self._prior_slope(traces, move) / 2 for move in self.moves.T[following]]
 
-        is_pearsons = marginal.has_dispersion and not (problem.family.is_quadratic and stated.is_convex)
+        is_pearsons = marginal.has_dispersion and not (
+            (problem.family.is_quadratic or has_deviance) and stated.is_convex
+        )
         self.value = solution.value + (log_determinant + correction - sum(determinants)) / 2
         self.value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
+        self.value -= (marginal.least_loss or 0) / posterior.dispersion
         if is_pearsons or is_rough or (posterior.penalty.has_kinks and marginal.is_restricted):
             self.value = np.nan
         # The logarithm of a pivot loses as many digits as the pivot has cancelled.
@@ -124,6 +135,8 @@ class Evaluation(Trial):
     def running_away(self, share: float) -> BoolArray:
         """The scales that are pulled upwards although their sums of squares are under this share of `df`."""
         is_wide = (self.df > 0.5) & (self.squares < share * self.df)
+        for term, span in zip(self.marginal.terms, self.marginal.spans, strict=True):
+            is_wide[span] &= not term.scale_priors
         return np.asarray(self.marginal.is_variance & is_wide & (self.gradient < 0))
 
     @property
@@ -157,7 +170,8 @@ class Evaluation(Trial):
     def _add_dispersion(self, traces: Traces, effective: float) -> None:
         iterate, solution = self._iterate, self.solution
         n, dispersion = solution.problem.totals.n, solution.posterior.dispersion
-        pearson = max(2 * solution.loss, 0) if solution.problem.family.is_quadratic else iterate.sums.pearson
+        least = 0.0 if solution.problem.family.is_quadratic else self.marginal.least_loss
+        pearson = iterate.sums.pearson if least is None else max(2 * (solution.loss - least), 0)
         score = -(iterate.sums.gradient + iterate.information.product(solution.step.direction)) / dispersion
         squares = pearson / dispersion
         move = -traces.solve(score[:, None])

@@ -26,6 +26,7 @@ class LearnedScales:
         loglik: The greatest marginal likelihood, which beside REML takes a search of its own; None if it is not known.
         is_open: The scales of which the data say nothing; None for none.
         integrated: Which of the user's coefficients the objective integrates out; None for all, as REML does.
+        is_guess: They are only the start of a further fit.
     """
 
     optimum: Optimum[Any]
@@ -36,6 +37,7 @@ class LearnedScales:
     is_open: BoolArray | None = None
     integrated: BoolArray | None = None
     reads_rows: bool = True
+    is_guess: bool = False
 
     @property
     def count(self) -> int:

@@ -35,7 +35,7 @@ _FAR = 0.3
 # A secant says nothing where the log of the information changes by more than the first. It is taken to show at least
 # the second share of the curvature that was expected (Powell's damping).
 _LONGEST_SECANT, _LEAST_SECANT_SHARE = 1.0, 0.1
-# After so many steps, secants have done no better than differences of the gradient would have.
+# After so many steps, or one for each scale, secants have done no better than differences of the gradient would have.
 _PATIENCE = 8
 # In standard errors, for a rough gradient and for a precise one. A difference errs by less than this share.
 _DIFFERENCE_STEPS = {False: 1e-3, True: 1e-5}
@@ -124,7 +124,7 @@ def descend(
     for number in range(_MAX_STEPS):
         trial.accept()
         hessian = trial.hessian
-        if hessian is None and number >= _PATIENCE and not isnan(trial.value):
+        if hessian is None and number >= max(_PATIENCE, len(logs)) and not isnan(trial.value):
             hessian = _differenced(with_priors, scales, trial)
         elif hessian is None:
             hessian = _with_secants(scales, trial, earlier)

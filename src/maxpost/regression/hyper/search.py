@@ -29,6 +29,8 @@ _LONGEST_MOVE = 1.0
 # At a maximum, a term's sum of squares is seldom under a third of its effective number. A scale that still grows under
 # the first share is running away if its descent stalls, and under the second in any case.
 _RUNNING, _SURELY_RUNNING = 0.25, 0.02
+# A predictor with an sd of over 30 logits has nothing like a normal posterior.
+_MOST_SKEW = 1000.0
 # Probes start the search where a dense inverse costs this many iterated factors, and go on to so many nats.
 _COSTLY_INVERSE, _PROBED_NATS = 3, 1e-2
 # A term whose first effective number is under this share of its rank is explained by flat columns. It keeps the
@@ -44,13 +46,14 @@ class ScaleSearch:
 
     Where a term can fit every row's outcome, the evidence may rise with its scale for ever, as the flat coefficients
     get more room. `unbounded` marks such scales. All are then taken from MacKay's fixed point, which is finite.
+    So they are where a smooth is free to fit a far row perfectly: that row's curvature then rules the determinant.
     """
 
     def __init__(self, marginal: Marginal, logs: Array) -> None:
         self.marginal, self.logs = marginal, logs
         self._confounded: BoolArray | None = None
         self._optimum: Optimum[Evaluation] | None = None
-        self.unbounded = np.zeros(len(logs), bool)
+        self.unbounded, self.is_rough = np.zeros(len(logs), bool), False
 
     def __call__(self, solution: Solution, least_dispersion: float | None, certify: bool) -> Solution:
         """The mode at the best scales, from `solution`, the mode at `logs`."""
@@ -67,15 +70,16 @@ class ScaleSearch:
         try:
             if self._confounded is None:
                 self._start(objective, problem)
-            objective.is_rough = bool(self.unbounded.any())
+            objective.is_rough = self.is_rough
             while True:
                 self._optimum = objective.descend(self.logs, share * promise, promise / 100)
                 self.logs = self._optimum.trial.logs
                 if not objective.is_loose:
                     return self._optimum.trial.solution
         except StalledError as stalled:
-            if not self.unbounded.any() and objective.last and (found := objective.last).running_away(_RUNNING).any():
-                self.unbounded, self.logs = found.running_away(_RUNNING), first
+            found = None if self.is_rough else objective.last
+            if found and (found.running_away(_RUNNING).any() or found.skew):
+                self.unbounded, self.is_rough, self.logs = found.running_away(_RUNNING), True, first
                 return self(solution, least_dispersion, certify)
             raise unreached(self.marginal, stalled) from None
 
@@ -108,6 +112,13 @@ class ScaleSearch:
                 found = objective.descend(self.logs, _PROBED_NATS, _PROBED_NATS)
         if objective.is_probed or objective.is_rough:
             self.logs, objective.last, objective.is_probed, objective.is_rough = found.logs, None, False, False
+
+
+def rough_optimum(marginal: Marginal, first: Solution, logs: Array, tolerance: float) -> Optimum[Evaluation]:
+    """With the rows' curvatures taken as fixed. `first` is the mode at `logs`."""
+    objective = _Objective(marginal, first, 0.0, certify=False)
+    objective.is_rough = True
+    return objective.descend(logs, tolerance, tolerance)
 
 
 def unreached(marginal: Marginal, stalled: StalledError) -> ConvergenceError:
@@ -189,6 +200,8 @@ class _Objective:
         self.last, self._solution, self._moves = found, found.solution, (found.logs, found.moves)
         if found.running_away(_SURELY_RUNNING).any():
             raise StalledError("A scale grows without limit.")
+        if found.skew > _MOST_SKEW:
+            raise StalledError("Laplace's approximation fails.")
 
 
 def _unmixed(problem: Problem, marginal: Marginal) -> Problem:

@@ -24,6 +24,7 @@ from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.smooth_doubt import with_smooths
 from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.posterior import Iterate, Posterior
 
@@ -83,7 +84,7 @@ class Intervals:
             return wald
         if self.earlier is not None:
             return self._after(self.earlier)
-        found = self._under_the_prior(wald)
+        found = with_smooths(self._under_the_prior(wald), self.refits, self.covariance, self.errors)
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
@@ -109,12 +110,13 @@ class Intervals:
     def _released(self) -> BoolArray:
         """Under a learned prior, a category's levels are draws from it, but a numeric effect is any fixed number.
 
-        Coefficients that a matrix ties together keep their prior, as a smooth's do.
+        Coefficients that a matrix ties together keep their prior, as a smooth's waves do.
         """
         problem = self.refits.whole
         numeric = np.ones(problem.basis.width, bool)
         for term in problem.encoder.terms if self.refits.learned.any() else ():
-            numeric[term.columns] = not term.categorical and not term.smooth
+            numeric[term.columns] = not term.categorical
+            numeric[[column for curve in term.curves for column in curve.waves]] = False
         is_single = self.refits.penalty.precision + self.refits.penalty.rate > 0
         return np.asarray(self.refits.learned & is_single & problem.basis.coefficients.spread(numeric))
 

@@ -4,15 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from maxpost.errors import Error
 from maxpost.estimate.saved import Saved
 from maxpost.formula.encoder import Encoder
+from maxpost.formula.smooths.terms import SmoothCurve
 from maxpost.regression.inference.clustered import OneWay, clustered
 from maxpost.regression.inference.covariance import Errors
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.smooths.significance import CurvePosterior, SmoothRow
+from maxpost.regression.solve.solution import Solution
 from maxpost.report.numbers import MISSING, pvalue
 from maxpost.report.records import Table
+
+# A curve is steep if its root mean square is over so many logits. A p-value under the second needs no second test.
+_STEEP, _CLEAR = 3.0, 1e-10
+# For each row, a precision that holds a coefficient at 0.
+_HOLDING = 1e6
 
 
 def smooth_rows(refits: Refits, errors: Errors | None, df: float) -> dict[str, SmoothRow]:
@@ -32,8 +40,31 @@ def smooth_rows(refits: Refits, errors: Errors | None, df: float) -> dict[str, S
             )
         elif is_tested:
             p = found.pvalue(solution.values, sandwich.root if sandwich else None, df)
+            if not sandwich and _may_hide(refits, curve, p):
+                p = min(p, _score_test(refits, curve, df))
         rows[curve.name] = SmoothRow(found.edf, p, precision[layout.places(curve.columns)[: len(curve.columns)]])
     return rows
+
+
+def _may_hide(refits: Refits, curve: SmoothCurve, p: float) -> bool:
+    """A curve that all but separates the outcomes leaves no information at the estimate (Hauck and Donner 1977)."""
+    solution = refits.solution
+    own = solution.values[solution.problem.basis.coefficients.places(curve.columns)]
+    return bool(solution.problem.family.can_escape and p > _CLEAR and np.linalg.norm(own) > _STEEP)
+
+
+def _score_test(refits: Refits, curve: SmoothCurve, df: float) -> float:
+    """On the likelihood's parabola where the curve is 0."""
+    problem, penalty = refits.whole, refits.penalty
+    held = penalty.precision.copy()
+    held[problem.basis.coefficients.places(curve.columns)] += _HOLDING * problem.totals.weight
+    try:
+        values = refits.least(replace(penalty, precision=held), np.zeros(len(held)))[0]
+    except Error:
+        return 1.0
+    posterior = replace(refits.solution.posterior, problem=problem)
+    iterate = posterior.at(problem.basis.from_user(values), problem.strategy.exact_form(penalty))
+    return CurvePosterior.at(iterate, curve).pvalue(Solution(iterate, iterate.step()).values, None, df)
 
 
 def unknown_rows(encoder: Encoder) -> dict[str, SmoothRow]:

@@ -17,8 +17,10 @@ from maxpost.designs.sources import InMemory, Viewed
 from maxpost.formula.encoder import Learned, Term
 from maxpost.formula.smooths.learning import Plan, learn_smooths
 from maxpost.formula.smooths.terms import Smooth, SmoothCurve
+from maxpost.regression.hyper.approach import Start
 from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
 
 # For a curve and for a surface's margin: the share of its functions that a fit may use, the most knots, and how
@@ -34,21 +36,27 @@ _PRICE = 3.0
 _WAVE_PRECISION = 0.25
 # Of a bin. Evenly spaced values lie on the edges, and rounding must not decide their bin.
 _NUDGE = 1e-5
+# Of the effective numbers in a first guess.
+_SURE_SHARE = 0.98
 
 
 def grown(learned: Learned, fitted: Fitted) -> tuple[Learned | None, list[str]]:
-    """The same rows with more knots where a basis binds. If none may grow it is None, with notes on any that binds."""
-    wanted = _wanted_sizes(fitted)
-    notes = [
+    wanted = wanted_sizes(fitted)
+    return enlarged(learned, wanted, fitted), list(map(binding_note, wanted))
+
+
+def binding_note(name: str) -> str:
+    return (
         f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may "
         "share their noise, or the curve may jump. If it is truly that wavy, state k."
-        for name in wanted
-    ]
-    return _enlarged(learned, wanted, len(fitted.solution.values) / learned.encoder.n_columns), notes
+    )
 
 
-def _wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
-    """By term, the knots on each margin of each smooth that binds, as far as it has distinct values for them."""
+def wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
+    """By term, the knots on each margin of each smooth that binds, as far as it has distinct values for them.
+
+    A first guess asks only for what the exact fit would surely ask for too.
+    """
     solution = fitted.solution
     terms = [
         term for term in solution.problem.encoder.terms if term.smooth and _room(term.smooth) != _sizes(term.smooth)
@@ -58,20 +66,27 @@ def _wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
     shares, wanted = _effective_shares(solution), {}
     family = solution.problem.family
     has_fixed_noise = not family.has_dispersion and family.link.name not in ("identity", "inverse")
-    binned = solution.problem.batches.total(partial(_binned_scores, solution.beta, terms))
+    if fitted.scales and fitted.scales.is_guess:
+        shares, binned = shares * _SURE_SHARE, [()] * len(terms)
+    else:
+        binned = list(solution.problem.batches.total(partial(_binned_scores, solution.beta, terms)))
     for term, by_curve in zip(terms, binned, strict=True):
         assert term.smooth
         doublings = np.max([_crowded(term.smooth, curve, shares) for curve in term.curves], axis=0).astype(int)
-        doublings = np.maximum(doublings, max(_doublings_to_waves(*sums, has_fixed_noise) for sums in by_curve))
+        doublings = np.maximum(
+            doublings, max((_doublings_to_waves(*sums, has_fixed_noise) for sums in by_curve), default=0)
+        )
         sizes = tuple(np.minimum(np.array(_sizes(term.smooth)) * 2**doublings, _room(term.smooth)).tolist())
         if sizes != _sizes(term.smooth):
             wanted[term.name] = sizes
     return wanted
 
 
-def _enlarged(learned: Learned, wanted: dict[str, tuple[int, ...]], classes: float) -> Learned | None:
+def enlarged(learned: Learned, wanted: dict[str, tuple[int, ...]], fitted: Fitted) -> Learned | None:
     """The same rows with those knots, within the limits; None if no basis may grow."""
-    terms, sizes = [], []
+    if not wanted:
+        return None
+    terms, sizes, classes = [], [], len(fitted.solution.values) / learned.encoder.n_columns
     spare = _MOST_COEFFICIENTS / classes - sum(len(term.columns) for term in learned.encoder.terms if term.smooth)
     for term in (term for term in learned.encoder.terms if term.name in wanted):
         assert term.smooth
@@ -88,6 +103,29 @@ def _enlarged(learned: Learned, wanted: dict[str, tuple[int, ...]], classes: flo
     recode, source = partial(_recoded, terms, smooths), learned.source
     source = InMemory(recode(source.rows)) if isinstance(source, InMemory) else Viewed(source, recode)
     return learned._replace(encoder=encoder, source=source)
+
+
+def carried(fitted: Fitted, problem: Problem) -> Start:
+    """The fit's scales and curves, for a problem whose smooths may have more knots."""
+    assert fitted.scales is not None
+    optimum, earlier = fitted.scales.optimum, fitted.solution.problem
+    logs = dict(zip([*optimum.scales.names, ""], optimum.logs.tolist(), strict=False))
+    old, new = (each.basis.coefficients for each in (earlier, problem))
+    if old.n_predictors != new.n_predictors:
+        return Start(logs)
+    table, encoders = old.table(fitted.solution.values), (earlier.encoder, problem.encoder)
+    pieces, end = [], 0
+    for before, after in zip(*(each.terms for each in encoders), strict=True):
+        if before.smooth and after.smooth and before.smooth is not after.smooth:
+            pieces.append(table[:, end : before.columns.start])
+            for curve, larger in zip(before.curves, after.curves, strict=True):
+                own = before.smooth.carried(curve, table[:, curve.columns], after.smooth)
+                pieces.append(own[:, *larger.functions])
+            end = before.columns.stop
+            if not fitted.scales.is_guess:  # quick waves are found only from a start that lets them through
+                logs = {name: log for name, log in logs.items() if not name.startswith(before.name)}
+    values = new.flat(np.hstack([*pieces, table[:, end:]]), old.constants_in(fitted.solution.values))
+    return Start(logs, values)
 
 
 def _plan(smooth: Any) -> Plan:

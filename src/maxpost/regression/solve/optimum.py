@@ -43,7 +43,7 @@ def find_optimum(
 ) -> Solution:
     """Deal with dependent columns, descend from each start, and make sure that the optimum exists.
 
-    A `start`, in the user's coefficients, stands in for `joint_start`.
+    A `start`, in the user's coefficients, stands in for `joint_start`, and for a convex objective's own.
     """
     check_response(posterior)
     check_censoring(posterior)
@@ -124,9 +124,10 @@ def _hides_prior(solution: Solution) -> bool:
 def _best_of_starts(posterior: Posterior, exact: bool, certify: bool, start: Array | None) -> Solution:
     is_convex = posterior.problem.family.is_convex and not posterior.penalty.is_nonquadratic
     best, failure = None, None
-    for beta in _starts(posterior, start):
+    is_near = start is not None and is_convex and not posterior.problem.family.has_full_curvature
+    for beta in [posterior.problem.basis.from_user(np.asarray(start))] if is_near else _starts(posterior, start):
         try:
-            found = _descended(posterior, sample_start(posterior, beta, exact), exact, certify)
+            found = _descended(posterior, beta if is_near else sample_start(posterior, beta, exact), exact, certify)
         except (ConvergenceError, NoEstimateError) as error:
             failure = failure or error
             continue
