@@ -27,6 +27,7 @@ GROUPS = (
     "priors",
     "smooths",
     "lifetimes",
+    "cox",
     "laws",
     "measurements",
     "information",

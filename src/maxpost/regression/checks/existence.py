@@ -15,7 +15,7 @@ from maxpost.designs.sources import Least
 from maxpost.errors import NoEstimateError, listed
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.collinearity import flat_columns
-from maxpost.regression.checks.monotone import monotone_columns, monotone_message
+from maxpost.regression.checks.monotone import monotone_columns, monotone_message, ordering_columns
 from maxpost.regression.checks.separation import FEW_DIRECTIONS, EvenRows, evened, rows_moved, separating_direction
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.costs import MANY_LEVELS
@@ -31,6 +31,8 @@ _RUNAWAY_STEP, _SPENT_NATS = 0.02, 1e-4
 _ANY_RESIDUAL = 1e100
 # In rows times directions. Past this, the levels that may escape are too many to try each one exactly.
 _MOST_TRIED = 2e7
+# Up to so many rows, a descent soon shows that a column orders the events.
+_FEW_ORDERED = 1000
 
 
 class SeparationError(NoEstimateError):
@@ -85,7 +87,11 @@ def check_levels(posterior: Posterior) -> None:
     problem, family = posterior.problem, posterior.problem.family
     if posterior.penalty.information_power or not (family.can_escape and family.is_convex):
         return
-    if problem.basis.size <= MANY_LEVELS or problem.basis.columns is not None or family.couples_rows:
+    if family.couples_rows:
+        if problem.totals.rows > _FEW_ORDERED and len(found := ordering_columns(problem, ~_held(posterior.penalty))):
+            raise SeparationError(*monotone_message(problem, found))
+        return
+    if problem.basis.size <= MANY_LEVELS or problem.basis.columns is not None:
         return
     is_flat = np.asarray(problem.basis.coefficients.table(~_held(posterior.penalty)).all(axis=0))
     if not is_flat[1:].any():
