@@ -21,6 +21,7 @@ GROUPS = (
     "panels",
     "smooths",
     "lifetimes",
+    "families",
     "cox",
     "information",
     "distributions",
