@@ -10,6 +10,7 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.formula import limits
+from maxpost.tables.codes import factorize, without_unused
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,8 @@ class Cells:
         """From each category's level in some rows."""
         remedy = "Make one column that tells the groups apart, and write it after the bar."
         limits.enforce(prod(sizes), limits.COMBINATIONS, "The number of a grouping's possible levels", remedy)
-        keys = np.unique(np.ravel_multi_index(tuple(rows), sizes))
+        keys = np.ravel_multi_index(tuple(rows), sizes)
+        keys = np.sort(without_unused(*factorize(keys))[1]) if len(keys) else keys
         return cls(tuple(sizes), np.array(np.unravel_index(keys, sizes)))
 
     @cached_property
@@ -33,6 +35,11 @@ class Cells:
 
     def find(self, rows: Sequence[IntArray]) -> IntArray:
         """The cell of each row, or −1, which is also the place of a category's new level."""
-        keys = np.ravel_multi_index(tuple(rows), self.sizes, mode="clip")
+        if not len(rows[0]):
+            return rows[0]
+        codes, keys = factorize(np.ravel_multi_index(tuple(rows), self.sizes, mode="clip"))
         found = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-        return np.where((self._keys[found] == keys) & (np.min(rows, axis=0) >= 0), found, -1)
+        cells: IntArray = np.where(self._keys[found] == keys, found, -1).take(codes)
+        for own in (own for own in rows if own.min() < 0):
+            cells[own < 0] = -1
+        return cells

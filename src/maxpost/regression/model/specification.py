@@ -35,7 +35,7 @@ from maxpost.priors.roughness import Roughness
 from maxpost.priors.terms import Jeffreys, PenaltyTerm
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.further import extended
-from maxpost.regression.model.grouping import of_scales, with_groups
+from maxpost.regression.model.grouping import of_scales, scale_names, with_groups
 from maxpost.regression.model.names import class_labels, coefficient_names
 from maxpost.tables.chunks import CLUSTERS
 from maxpost.tables.containers import is_single
@@ -250,7 +250,7 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
     """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
     if not isinstance(prior, dict):
         return prior
-    names = {*encoder.fixed_names, *(term.name for term in encoder.terms)}
+    names = {*encoder.fixed_names, *(term.name for term in (*encoder.terms, *encoder.groups)), *scale_names(encoder)}
     spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
 
     def spelt(name: str) -> str:

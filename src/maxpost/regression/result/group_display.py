@@ -7,6 +7,7 @@ import numpy as np
 
 from maxpost.arrays import IntArray
 from maxpost.designs.sources import spread_out
+from maxpost.errors import listed
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.estimate.summaries import cells
@@ -14,7 +15,7 @@ from maxpost.formula.encoder import GroupedTerm
 from maxpost.formula.expressions import written
 from maxpost.formula.layout import Layout
 from maxpost.priors.grouped import correlation_name, sd_name
-from maxpost.regression.model.grouping import places_of, runs_of
+from maxpost.regression.model.grouping import places_of, runs_of, scale_names
 from maxpost.regression.result.groups import correlations_of, effect_places
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.numbers import number
@@ -64,9 +65,9 @@ def group_tables(fit: RegressionRecord) -> list[Table]:
 def group_notes(fit: RegressionRecord) -> list[str]:
     if not fit._groupings:
         return []
-    notes = [*_singular_notes(fit), *_identifier_notes(fit)]
-    if fit._restricted_loglik() is not None:
-        notes.append("The log-likelihood, AIC and BIC are at the maximum of the likelihood, so they compare any fits.")
+    notes = [*filter(None, [undetermined_note(fit)]), *_singular_notes(fit), *_identifier_notes(fit)]
+    if fit._method == "REML":
+        notes.append("The log-likelihood, AIC and BIC are not REML's, so they also compare fits with other terms.")
     if hidden := [each.name for each in fit._groupings if each.name not in _listed_groups(fit)]:
         notes.append(
             f"The levels' effects are in groups[{hidden[0]!r}].effects" + ", and so on" * (len(hidden) > 1) + "."
@@ -80,16 +81,31 @@ def _listed_groups(fit: RegressionRecord) -> set[str]:
 
 def unlisted_places(fit: RegressionRecord) -> IntArray:
     """Of the pooled levels that a summary and its picture leave out."""
-    listed, layout = _listed_groups(fit), fit._predictor.layout
-    places = [places_of(group, layout).ravel() for group in fit._groupings if group.name not in listed]
+    shown, layout = _listed_groups(fit), fit._predictor.layout
+    places = [places_of(group, layout).ravel() for group in fit._groupings if group.name not in shown]
     return np.concatenate([np.zeros(0, np.intp), *places])
+
+
+def undetermined_note(fit: RegressionRecord) -> str | None:
+    rows = fit._auxiliary()
+    names = [name for name in scale_names(fit._predictor.encoder) if name in rows and _is_open(rows[name])]
+    if not names:
+        return None
+    return (
+        f"The data do not determine {listed(names)}: other values fit equally well, as where the other terms explain "
+        "the same levels, or a level has no more rows than effects. Leave out one of those terms or effects."
+    )
+
+
+def _is_open(row: Auxiliary) -> bool:
+    return bool(np.isnan(row.se) and np.isnan(row.upper))
 
 
 def _singular_notes(fit: RegressionRecord) -> Iterator[str]:
     rows = fit._auxiliary()
     for run in runs_of(fit._groupings):
         name, root = run.group.name, fit._predictor.group_roots[run.group.name][run.block]
-        if (rank := int(root.any(axis=0).sum())) == len(root) or run.name not in rows:
+        if (rank := int(root.any(axis=0).sum())) == len(root) or run.name not in rows or _is_open(rows[run.name]):
             continue
         if rank == 0:
             scales = " and ".join(sd_name(name, effect) for effect in run.effects)

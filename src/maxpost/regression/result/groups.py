@@ -137,8 +137,9 @@ def read_groups(saved: Saved, encoder: Encoder) -> tuple[dict[str, Array], dict[
         {group.name: entries.section(group.name).matrix(key, len(group.effects)) for group in groups}
         for key in ("root", "wide_root")
     )
+    method = saved.get("method", str) if saved.has("method") else ""
     return roots, {
-        "_method": saved.get("method", str) if saved.has("method") else "",
-        "_restricted_loglik": known(saved.number("restricted_loglik") if saved.has("restricted_loglik") else None),
+        "_method": method,
+        "_restricted_loglik": known(saved.number("restricted_loglik") if method == "REML" else None),
         "_wide_roots": known(wide),
     }

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.errors import warn
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.hyper.scale_errors import LearnedScales
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.grouping import runs_of
+from maxpost.regression.result.group_display import undetermined_note
 from maxpost.regression.result.groups import Record
 
 
@@ -28,7 +30,7 @@ def with_integrated_levels(
             values[run.places(fit._predictor.layout)] = 0
     has_likelihood, restricted = fit._predictor.family.has_likelihood, scales.restricted_loglik
     is_plain = not (refits.penalty.covered & ~refits.levels).any()
-    return replace(
+    fit = replace(
         fit,
         # The rows' spread about their levels' estimates is smaller than that of new rows.
         _scoring_dispersion=known(fit.dispersion) if is_plain else fit._scoring_dispersion,
@@ -40,6 +42,16 @@ def with_integrated_levels(
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
         _counted_parameters=lazy(lambda: _unintegrated(refits, scales) + scales.count + noise_parameters),
     )
+    if _may_be_undetermined(encoder.groups, scales, fit.n) and (message := undetermined_note(fit)):
+        warn(message)
+    return fit
+
+
+def _may_be_undetermined(groups: Sequence[GroupedTerm], scales: LearnedScales, n_rows: float) -> bool:
+    """Whether it is worth finding the scales' errors at once."""
+    is_open = bool(groups) and scales.is_open is not None and scales.is_open.any()
+    are_alike = len({group.n_levels for group in groups}) < len(groups)
+    return bool(is_open or are_alike or any(len(group.columns) >= n_rows for group in groups))
 
 
 def _by_group(groups: Sequence[GroupedTerm], by_run: Mapping[str, Array]) -> dict[str, Array]:
