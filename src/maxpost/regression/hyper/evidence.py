@@ -21,6 +21,7 @@ from maxpost.regression.hyper.approach import NO_START, Start, approached
 from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.dispersion import estimate_hyperparameters, pearson_dispersion
 from maxpost.regression.hyper.fitted import Fitted, first_posterior, fit_stated
+from maxpost.regression.hyper.linear_search import linear_optimum
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.pools import Pool
 from maxpost.regression.hyper.restraint import restrained
@@ -29,6 +30,7 @@ from maxpost.regression.hyper.scoring import Optimum
 from maxpost.regression.hyper.search import ScaleSearch
 from maxpost.regression.hyper.standardising import Columns
 from maxpost.regression.model.batch import Responses
+from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise
 from maxpost.regression.solve.descent import solve_again
@@ -50,14 +52,14 @@ def by_evidence(
     start: Start = NO_START,
 ) -> tuple[Fitted, list[str]]:
     """The fit, and the scales with which the evidence rises without limit."""
+    if problem.family.is_quadratic and (fitted := _from_sums(problem, stated, terms, noise, start)) is not None:
+        return fitted, []
     posterior, unknowns = first_posterior(problem, stated, noise)
     is_restricted = noise.reml or not problem.family.is_quadratic
     has_dispersion, terms = unknowns.least_dispersion is not None, restrained(problem, terms)
     least_loss = _least_loss(problem, terms) if has_dispersion and stated.is_convex else None
     marginal = Marginal(terms, has_dispersion, stated=stated, is_restricted=is_restricted, least_loss=least_loss)
-    logs = np.array([start.logs.get(name, np.nan) for name in [*marginal.names, *[""] * has_dispersion]])
-    if np.isnan(logs).any():
-        logs = np.where(np.isnan(logs), _first_logs(problem, marginal, posterior.dispersion, columns), logs)
+    logs = _first_logs(marginal, _rough_information(problem, marginal, columns, start), posterior.dispersion, start)
     if (near := approached(posterior, marginal, logs, start)) is not None:
         logs, mode = near.logs, near.trial.solution
         if start.is_guess:
@@ -78,19 +80,56 @@ def by_evidence(
         logs = search.logs + log(pearson_dispersion(solution) / solution.posterior.dispersion)
         final = marginal.posterior(solution.posterior, logs)
         solution = solve_again(solution, dispersion=final.dispersion, penalty=final.penalty)
-    fitted = Fitted(solution, noise, is_exact)
-    if any(isinstance(term, Pool) and term.law == "laplace" for term in terms):
-        fitted = fit_stated(problem, _with_kinks(marginal, search.logs), noise)
-    return replace(fitted, scales=scales), list(compress(marginal.names, search.unbounded))
+    return _finished(Fitted(solution, noise, is_exact, scales=scales), marginal), list(
+        compress(marginal.names, search.unbounded)
+    )
 
 
-def _first_logs(problem: Problem, marginal: Marginal, dispersion: float, columns: Columns | None) -> Array:
-    information = np.zeros(len(marginal.stated.centre))
-    if not all(isinstance(term, GroupCovariance) for term in marginal.terms):
-        squares = problem.column_squares if columns is None else problem.totals.weight * columns.squares
-        information = problem.basis.coefficients.spread(problem.typical_curvature * squares, problem.totals.weight)
+def _from_sums(
+    problem: Problem, stated: Penalty, terms: Sequence[LearnedTerm], noise: Noise, start: Start
+) -> Fitted | None:
+    marginal = Marginal(terms, noise.dispersion is None, stated=stated, is_restricted=noise.reml)
+
+    def first(information: Array, mean_square: float) -> Array:
+        dispersion = noise.dispersion or mean_square
+        if marginal.has_dispersion and not stated.is_flat:
+            dispersion = first_posterior(problem, stated, noise)[0].dispersion
+        return _first_logs(marginal, information, dispersion, start)
+
+    if (found := linear_optimum(Posterior(problem, stated, noise.dispersion or 1.0), marginal, first)) is None:
+        return None
+    optimum, solution = found
+    scales = LearnedScales(optimum, solution, "", reads_rows=not problem.totals.is_plain)
+    return _finished(Fitted(solution, noise, scales=_of_normal_model(scales, marginal, solution, False)), marginal)
+
+
+def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:
+    """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
+    if not any(isinstance(term, Pool) and term.law == "laplace" for term in marginal.terms):
+        return fitted
+    assert fitted.scales is not None
+    penalty = marginal.stated
+    for term, own in marginal.by_term(fitted.scales.optimum.trial.logs):
+        if isinstance(term, Pool) and term.law == "laplace":
+            penalty = term.with_strength(penalty, np.sqrt(2 * np.exp(-own[0])))
+        else:
+            penalty = penalty.plus(term.places, term.prior(own))
+    return replace(fit_stated(fitted.solution.problem, penalty, fitted.noise), scales=fitted.scales)
+
+
+def _rough_information(problem: Problem, marginal: Marginal, columns: Columns | None, start: Start) -> Array:
+    """About each coefficient, if any term's start needs it."""
+    if all(isinstance(term, GroupCovariance) or term.names[0] in start.logs for term in marginal.terms):
+        return np.ones(len(marginal.stated.centre))
+    squares = problem.column_squares if columns is None else problem.totals.weight * columns.squares
+    return problem.basis.coefficients.spread(problem.typical_curvature * squares, problem.totals.weight)
+
+
+def _first_logs(marginal: Marginal, information: Array, dispersion: float, start: Start) -> Array:
     logs = [term.start(information[term.places], dispersion) for term in marginal.terms]
-    return np.concatenate([*logs, [log(dispersion)] * marginal.has_dispersion])
+    names = [*marginal.names, *[""] * marginal.has_dispersion]
+    own = np.concatenate([*logs, [log(dispersion)] * marginal.has_dispersion])
+    return np.array([start.logs.get(name, each) for name, each in zip(names, own.tolist(), strict=True)])
 
 
 def _least_loss(problem: Problem, terms: Sequence[LearnedTerm]) -> float | None:
@@ -108,17 +147,6 @@ def _saturated_loss(family: RowFamily, rows: Rows) -> tuple[float]:
     return (float(responses.total(family.terms(responses.y, family.predictor(responses.y)).loss)),)
 
 
-def _with_kinks(marginal: Marginal, logs: Array) -> Penalty:
-    """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
-    penalty = marginal.stated
-    for term, own in marginal.by_term(logs):
-        if isinstance(term, Pool) and term.law == "laplace":
-            penalty = term.with_strength(penalty, np.sqrt(2 * np.exp(-own[0])))
-        else:
-            penalty = penalty.plus(term.places, term.prior(own))
-    return penalty
-
-
 def _of_normal_model(scales: LearnedScales, marginal: Marginal, mode: Solution, is_exact: bool) -> LearnedScales:
     """With its likelihoods. `mode` is that of the search's last trial."""
 
@@ -126,7 +154,10 @@ def _of_normal_model(scales: LearnedScales, marginal: Marginal, mode: Solution, 
         if not marginal.is_restricted and not scales.optimum.trial.log_prior:
             return _loglik(marginal, scales.optimum, mode)
         terms = [replace(term, scale_priors={}) for term in marginal.terms]
-        search = ScaleSearch(replace(marginal, terms=terms, is_restricted=False), scales.optimum.trial.logs)
+        plain, logs = replace(marginal, terms=terms, is_restricted=False), scales.optimum.trial.logs
+        if (best := linear_optimum(mode.posterior, plain, lambda *_: logs, mode.iterate)) is not None:
+            return _loglik(plain, *best)
+        search = ScaleSearch(plain, logs)
         found = search(mode, _LEAST_SHARE * mode.posterior.dispersion if marginal.has_dispersion else None, False)
         return _loglik(search.marginal, search.optimum, found)
 

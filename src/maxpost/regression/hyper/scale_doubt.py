@@ -48,6 +48,7 @@ class Doubt:
     is_wanted: BoolArray
 
     @cached_property
+    @np.errstate(all="ignore")
     def _covariances(self) -> Array:
         """Of the change within each term, whose own variances of 0 count as unknown. NaN if it is not determined."""
         optimum, scales = self.optimum, self.optimum.scales
@@ -62,6 +63,7 @@ class Doubt:
         return found
 
     @cached_property
+    @np.errstate(all="ignore")
     def _axes(self) -> tuple[Array, Array, Array]:
         """Each variance plus the error variance; the degrees of freedom of that; and the factor that makes it
         unbiased. The last is under 1 where the levels vary less than their errors do.
@@ -80,6 +82,7 @@ class Doubt:
         return np.nan_to_num(totals * np.maximum(ratios - 1, 0))
 
     @cached_property
+    @np.errstate(all="ignore")
     def _stretch(self) -> Array:
         """By how much the errors are larger there."""
         totals, counts, ratios = self._axes
@@ -87,6 +90,7 @@ class Doubt:
         return np.asarray(np.sqrt(np.nan_to_num(growth, nan=1)[self.optimum.scales.cells].prod(axis=0)))
 
     @cached_property
+    @np.errstate(all="ignore")
     def covariance(self) -> Array:
         """Of the change, as Satterthwaite's degrees of freedom take it: a variance of 0 counts as known."""
         stretch = self._stretch if self.spent.any() else np.ones(len(self.spent))
@@ -100,6 +104,7 @@ class Doubt:
         return float(2 / self._covariances[-1, -1] / self._stretch[-1] ** 2 * (1 + self.bias[-1]) ** 2)
 
     @cached_property
+    @np.errstate(all="ignore")
     def widening(self) -> tuple[Array, Array]:
         """The change at which a new level's normal 95% limits are those of its mixture over the variance's posterior.
         And for each entry, the multiple of the coefficients' slope in it that is their spread under that posterior.
@@ -125,6 +130,12 @@ class Doubt:
         change[own] = np.maximum(upper[:, 0] - 1, 0)
         spreads[own] = np.sqrt(np.vecdot(weights, ((variances - 1) * totals / drawn) ** 2))
         return change, spreads
+
+    @cached_property
+    def wide_logs(self) -> Array:
+        """After that change. The dispersion's doubt is left to Student's t."""
+        change, count = self.widening[0], len(self.optimum.scales.names)
+        return self.optimum.scales.moved(self.optimum.trial.logs, np.r_[change[:count], self.bias[count:]])
 
     def rows(self, term: LearnedTerm, span: slice) -> dict[str, Auxiliary]:
         """Each sd and correlation with its error and its limits. One that is at an edge has no error."""

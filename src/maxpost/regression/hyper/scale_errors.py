@@ -51,19 +51,12 @@ class LearnedScales:
         is_kept = ~(self.optimum.is_zero | self._is_open & (self.optimum.trial.df < 0.5))
         return {
             term.names[0]: term.root(self.optimum.trial.logs[span])[:, is_kept[span][: term.order]]
-            for term, span in self._groups
+            for term, span in self.groups
         }
 
     def wide_roots(self) -> dict[str, Array]:
         """For the limits of a new level, which allow for the doubt about the scales."""
-        return {term.names[0]: term.root(self.wide_logs[span]) for term, span in self._groups}
-
-    @cached_property
-    @np.errstate(all="ignore")
-    def wide_logs(self) -> Array:
-        change = self.doubt.widening[0]
-        change[len(self.optimum.scales.names) :] = self.doubt.bias[len(self.optimum.scales.names) :]
-        return self.optimum.scales.moved(self.optimum.trial.logs, change)
+        return {term.names[0]: term.root(self.doubt.wide_logs[span]) for term, span in self.groups}
 
     @np.errstate(all="ignore")
     def rows(self, may_refit: bool = True) -> dict[str, Auxiliary]:
@@ -71,7 +64,7 @@ class LearnedScales:
         scales, found = self.optimum.scales, dict[str, Auxiliary]()
         for term, span in zip(scales.terms, scales.spans, strict=True):
             if term.is_reported and term.held is None:
-                found |= (self.doubt if may_refit else self._rough_doubt).rows(term, span)
+                found |= (self.doubt if may_refit else self.rough_doubt).rows(term, span)
         return found
 
     @np.errstate(all="ignore")
@@ -91,7 +84,8 @@ class LearnedScales:
         return self._doubt_under(optimum.hessian, spent)
 
     @cached_property
-    def _rough_doubt(self) -> Doubt:
+    def rough_doubt(self) -> Doubt:
+        """Which reads no rows."""
         trial = self.optimum.trial
         return self._doubt_under(trial.information if trial.hessian is None else trial.hessian, 0 * trial.df)
 
@@ -105,6 +99,6 @@ class LearnedScales:
         return np.zeros(len(self.optimum.change), bool) if self.is_open is None else self.is_open
 
     @property
-    def _groups(self) -> list[tuple[GroupCovariance, slice]]:
+    def groups(self) -> list[tuple[GroupCovariance, slice]]:
         placed = zip(self.optimum.scales.terms, self.optimum.scales.spans, strict=True)
         return [(term, span) for term, span in placed if isinstance(term, GroupCovariance)]

@@ -105,20 +105,23 @@ class _Step(NamedTuple):
 def descend(
     objective: Callable[[Array, float], Found],
     scales: Scales,
-    logs: Array,
+    start: Array | Found,
     tolerance: float,
     *,
     negligible: float = PROMISED_NATS / 100,
     least_dispersion: float = 0.0,
 ) -> Optimum[Found]:
-    """Until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly."""
+    """Until the gap is under `tolerance` nats, or is `negligible` and no longer falls quickly. `start` is the first
+    logs, or the trial there.
+    """
 
     def with_priors(logs: Array, slack: float) -> Found:
         found = objective(logs, slack)
         scales.with_priors(found)
         return found
 
-    trial, earlier, gaps = with_priors(logs, 0.0), list[Trial](), [inf, inf]
+    trial = objective(start, 0.0) if isinstance(start, np.ndarray) else start
+    logs, earlier, gaps = scales.with_priors(trial).logs, list[Trial](), [inf, inf]
     if not np.isfinite(trial.gradient).all():
         raise StalledError("The objective is not finite at the starting values.")
     for number in range(_MAX_STEPS):

@@ -35,7 +35,7 @@ _MOST_SKEW = 1000.0
 _COSTLY_INVERSE, _PROBED_NATS = 3, 1e-2
 # A term whose first effective number is under this share of its rank is explained by flat columns. It keeps the
 # second share of its variance.
-_CONFOUNDED, _KEPT = 1e-10, 2e-9
+CONFOUNDED, _KEPT = 1e-10, 2e-9
 # Below this pivot, a strong penalty matrix is about to round away what the data say along its null space.
 # The cure is a dense matrix over its columns.
 _ROUNDED_PIVOT, _MOST_REBASED = 1e-6, 1000
@@ -102,7 +102,7 @@ class ScaleSearch:
         objective.is_probed = _has_costly_inverse(problem)
         objective.is_rough = not objective.is_probed and not problem.family.is_quadratic
         found = objective.descend(self.logs, inf, 0)
-        self._confounded = (found.trial.df < _CONFOUNDED * found.trial.ranks) & marginal.is_variance & ~marginal.is_held
+        self._confounded = (found.trial.df < CONFOUNDED * found.trial.ranks) & marginal.is_variance & ~marginal.is_held
         self._confounded[len(marginal.names) :] = False
         if self._confounded.any():
             self.logs = marginal.moved(self.logs, (_KEPT - 1) * self._confounded)

@@ -24,6 +24,7 @@ from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.scale_allowance import ScaleAllowance, learned_groups
 from maxpost.regression.inference.smooth_doubt import with_smooths
 from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.posterior import Iterate, Posterior
@@ -84,7 +85,24 @@ class Intervals:
             return wald
         if self.earlier is not None:
             return self._after(self.earlier)
-        found = with_smooths(self._under_the_prior(wald), self.refits, self.covariance, self.errors)
+        found = self._allowing_for_the_scales(self._allowing_for_the_family(self._under_the_prior(wald)))
+        return with_smooths(found, self.refits, self.covariance, self.errors)
+
+    def _allowing_for_the_scales(self, pivot: Pivot) -> Pivot:
+        scales = self.refits.fitted.scales
+        if scales is None or not learned_groups(scales) or np.isnan(pivot.scale).all():
+            return pivot
+        penalty = self._fainter(_FAINT) if self._released.any() else self.refits.penalty
+        with self.refits.watch.reading(columns=False):
+            try:
+                with self.refits.watch.reading(columns=scales.reads_rows):
+                    doubt = scales.doubt
+            except ChangedDataError:
+                doubt = scales.rough_doubt
+            allowance = ScaleAllowance(scales, doubt, self._iterate)
+            return allowance.pivot(pivot, penalty, self.df, is_sandwich=self.errors is not None)
+
+    def _allowing_for_the_family(self, found: Pivot) -> Pivot:
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
@@ -113,7 +131,7 @@ class Intervals:
         Coefficients that a matrix ties together keep their prior, as a smooth's waves do.
         """
         problem = self.refits.whole
-        numeric = np.ones(problem.basis.width, bool)
+        numeric = np.arange(problem.basis.width) < problem.encoder.n_fixed
         for term in problem.encoder.terms if self.refits.learned.any() else ():
             numeric[term.columns] = not term.categorical
             numeric[[column for curve in term.curves for column in curve.waves]] = False
