@@ -14,7 +14,7 @@ from oracle import settings, with_ones
 from scipy import stats
 
 import maxpost as mp
-from maxpost.regression.hyper import scoring, search
+from maxpost.regression.hyper import evidence, scoring, search
 from maxpost.regression.hyper.marginal import Evaluation
 from maxpost.regression.model.strategy import Forced, Strategy, forcing
 from maxpost.regression.solve.descent import walk
@@ -59,7 +59,7 @@ def covariance(table, g, h, noise):
 
 @pytest.fixture
 def searches(monkeypatch):
-    """Each evaluation that a fit makes."""
+    """Each evaluation that a fit makes on its rows."""
     made = []
 
     class Noted(Evaluation):
@@ -68,6 +68,7 @@ def searches(monkeypatch):
             made.append(self)
 
     monkeypatch.setattr(search, "Evaluation", Noted)
+    monkeypatch.setattr(evidence, "linear_optimum", lambda *_: None)
     return made
 
 
@@ -286,7 +287,7 @@ def test_a_scale_of_0_is_an_answer():
     estimate, se, lower, upper = fit.auxiliary.loc["sd(C(g))"]
     assert (estimate, lower, np.isnan(se), 0.3 < upper < 2) == (0, 0, True, True)
     assert fit.dispersion == pytest.approx(y.var(ddof=1))
-    assert "'sd(C(g))' at 0" in " ".join(str(fit.summary()).split())
+    assert "is exactly 0" in " ".join(str(fit.summary()).split())
 
 
 def test_scales_that_the_data_cannot_tell_apart_have_no_errors():

@@ -93,7 +93,8 @@ class LinearObjective:
         turns = {turn.columns.start: np.linalg.inv(turn.axes) for turn in problem.basis.turns}
         grouped, others, tables, learned, k, count = [], [], list[IntArray](), list[IntArray](), 0, 0
         for number in split.grouped:
-            assert isinstance(term := terms[number], GroupCovariance)
+            term = terms[number]
+            assert isinstance(term, GroupCovariance)
             grouped.append((term, spans[number], slice(k, k := k + term.order), turns.get(int(term.places[0]))))
             tables.append(term.places.reshape(term.order, -1))
         for number in split.others:

@@ -7,6 +7,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.regression.hyper.axes import turned
+from maxpost.regression.hyper.dispersion import rounding_pearson
 from maxpost.regression.hyper.linear import LinearObjective, LinearTrial, Split
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.scoring import Optimum, descend
@@ -64,6 +65,8 @@ def linear_optimum(
         if problem is not earlier:
             beta = problem.basis.from_user(earlier.basis.to_user(beta))
         iterate = marginal.posterior(replace(posterior, problem=problem), logs).at(beta, form)
+        if 2 * iterate.sums.loss <= rounding_pearson(iterate):
+            return None
         if iterate.sums.loss > _LEAST_LEFT * loss:
             is_sound = trial.dispersion > least and trial.pivots.min(initial=1) > _SOUND_PIVOT
             return (optimum, Solution(iterate, Step(0 * beta, 0.0), bound=0.0, exists=True)) if is_sound else None

@@ -255,7 +255,7 @@ class RegressionEstimate(RegressionRecord):
         pivot = self._with_a_warning_if_changed(lambda fit: fit._pivot_for("An interval"))
         band, model = pivot.band, self._model_covariance() if self._model_covariance else covariance
         own_critical = critical if band.df is None else -float(stdtrit(band.df, (1 - level) / 2))
-        if band.root is not None and not of_observation:
+        if band.root is not None and (not of_observation or (band.centres is None and self.cov_kind == "model")):
             variances = self._predictor.variances(band.root)
         elif covariance.root is None:
             variances = self._solved_variances()
