@@ -31,6 +31,7 @@ from maxpost.formula.smooths.learning import (
     learn_smooths,
     omitted_kinds,
     plans_for,
+    with_gaps_shortened,
 )
 from maxpost.formula.smooths.terms import LINE
 from maxpost.formula.survey import (
@@ -122,6 +123,8 @@ def learn(
         plain, plans = _planned(typed, survey, held.chunks, states)
         layout = feed.width if feed.names is None else _layout(plain, survey, intercepts, every_level)
         if plans and isinstance(layout, Layout):
+            if _can_lie_on_a_bound(rule, survey):
+                plans = {key: with_gaps_shortened(plan) for key, plan in plans.items()}
             classes = max(len(survey.levels["y"] or ()) - 1, survey.y_width - 1, 1)
             layout = _with_smooths(layout, plans, classes, held.chunks, states)
         if isinstance(layout, Layout) and any(len(bar.grouping) > 1 for bar in formula.bars):
@@ -213,6 +216,13 @@ def _planned(
     terms = sorted(dict.fromkeys((*formula.terms, *plain)), key=len)
     terms.sort(key=lambda term: _PREDICTOR_ORDER.index(formula.variables[term[0]].predictor))
     return replace(formula, terms=tuple(terms)), plans
+
+
+def _can_lie_on_a_bound(rule: ResponseRule, survey: Survey) -> bool:
+    """Classes do, and so do the families that allow 0 and nothing below it."""
+    if survey.levels["y"] or survey.y_width or (rule.kind == "infer" and survey.y_zero_one):
+        return True
+    return rule.invalid is not None and rule.invalid(np.array([-1.0, 0.0]), None).tolist() == [True, False]
 
 
 def _with_smooths(

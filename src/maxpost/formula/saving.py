@@ -67,6 +67,7 @@ def _smooth_to_dict(smooth: Smooth) -> dict[str, Any]:
     margins = [
         {
             "range": [each.grid.axis.low, each.grid.axis.high],
+            "breaks": each.grid.axis.breaks and [own.tolist() for own in each.grid.axis.breaks],
             "knots": each.grid.knots.tolist(),
             "values": each.values.ravel().tolist(),
             "roughness": each.roughness.tolist(),
@@ -231,7 +232,13 @@ def _smooth(saved: Any, factors: list[TermFactor]) -> Smooth:
         (low, high), knots, values, roughness = (
             _finite(entries[key]) for key in ("range", "knots", "values", "roughness")
         )
-        grid, n_straight = Grid(Axis(low, high, period is not None), knots), 1 if period else 2
+        axis = Axis(low, high, period is not None)
+        if entries["breaks"] is not None:
+            points, heights = map(_finite, _typed(entries["breaks"], list))
+            _require(len(points) == len(heights) > 1, f"the gaps of {call.name} are incomplete")
+            _require(bool((np.diff([points, heights]) > 0).all()), f"the gaps of {call.name} are out of order")
+            axis = axis._replace(breaks=(points, heights))
+        grid, n_straight = Grid(axis, knots), 1 if period else 2
         is_ordered = low < high and grid.size > 1 and (np.diff(knots) > 0).all()
         _require(bool(is_ordered), f"the knots of {call.name} are out of order")
         is_complete = np.array_equal(np.sign(roughness), np.arange(grid.size) >= n_straight)

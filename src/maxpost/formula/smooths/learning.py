@@ -34,6 +34,8 @@ _FIRST_KNOTS, _USUAL_ROWS = (20, 8), 4000
 _FIRST_COEFFICIENTS, _USUAL_LEAST, _FEWEST_FIRST_KNOTS = (200, 1000), 6, 4
 # Values that differ by less than this share of themselves may as well be one.
 _ROUNDING = 1e-5
+# In interquartile ranges of the distinct values.
+_LONGEST_GAP = 10
 
 
 class Plan(NamedTuple):
@@ -68,6 +70,22 @@ def plans_for(calls: Sequence[SmoothCall], chunks: Blocks[Chunk], states: States
             raise InputError(f"In {plan.call.name}, all the rows lie at one place in the period. Check the period.")
     _refuse_far_values([plan for plan in plans if not plan.call.is_optional], chunks, states)
     return plans
+
+
+def with_gaps_shortened(plan: Plan) -> Plan:
+    """For a response that can lie on a bound, as a class or a count of 0 does.
+
+    Across a vast gap a curve is free, so it would fit such a row ever better, and the strength would hang on rounding.
+    """
+    axes, candidates = list(plan.axes), list(plan.candidates)
+    for at, (axis, own) in enumerate(zip(plan.axes, plan.candidates, strict=True)):
+        gaps, quarter = own[1:] - own[:-1], (len(own) - 1) // 4
+        longest = _LONGEST_GAP * (own[-1 - quarter] - own[quarter])
+        if not axis.is_cyclic and len(far := np.flatnonzero(gaps > longest)):
+            reached = np.append(0, np.minimum(gaps, longest).cumsum())
+            candidates[at], ends = reached / reached[-1], np.unique([0, *far, *far + 1, len(gaps)])
+            axes[at] = axis._replace(breaks=(axis.values(own[ends]), candidates[at][ends]))
+    return plan._replace(axes=tuple(axes), candidates=tuple(candidates))
 
 
 def chunk_reader(calls: Sequence[SmoothCall], axes: Sequence[Sequence[Axis]], states: States) -> Reader:

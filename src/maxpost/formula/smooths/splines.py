@@ -14,13 +14,24 @@ _BINS = 4096
 
 
 class Axis(NamedTuple):
-    """A position is 0 at `low` and 1 at `high`: the least and the greatest value, or the ends of the period."""
+    """A position is 0 at `low` and 1 at `high`: the least and the greatest value, or the ends of the period.
+
+    If gaps are shortened, `breaks` has the values at which the scale changes, with both ends, and their positions.
+    """
 
     low: float
     high: float
     is_cyclic: bool = False
+    breaks: tuple[Array, Array] | None = None
+
+    def values(self, positions: Array) -> Array:
+        if self.breaks is not None:
+            return _through(positions, *self.breaks[::-1])
+        return self.low + positions * (self.high - self.low)
 
     def positions(self, x: Array) -> Array:
+        if self.breaks is not None:
+            return _through(x, *self.breaks)
         positions = (x - self.low) / (self.high - self.low)
         return positions % 1 if self.is_cyclic else positions
 
@@ -79,6 +90,13 @@ class Grid:
             right[-1, 0] = 1
             left, right = left[:, :-1], right[:, :-1]
         return right - left, right + left
+
+
+def _through(x: Array, points: Array, heights: Array) -> Array:
+    """The broken line through those points, which goes on straight at both ends."""
+    slopes = np.diff(heights) / np.diff(points)
+    beyond = slopes[0] * np.minimum(x - points[0], 0) + slopes[-1] * np.maximum(x - points[-1], 0)
+    return np.asarray(np.interp(x, points, heights) + beyond)
 
 
 def _cells(knots: Array, positions: Array) -> IntArray:

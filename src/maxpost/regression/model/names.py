@@ -64,7 +64,9 @@ def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
 
 def finite_priors(encoder: Encoder) -> str:
     """For a message: priors under which every estimate is finite. Jeffreys' cannot stand beside a learned one."""
-    is_learned = encoder.groups or encoder.curves or any(term.every_level for term in encoder.terms)
+    if encoder.curves:  # a law falls on a smooth's line only by name
+        return "prior='auto'"
+    is_learned = encoder.groups or any(term.every_level for term in encoder.terms)
     return f"prior={'mp.Normal(0, 2.5)' if is_learned else repr('jeffreys')} or prior='auto'"
 
 

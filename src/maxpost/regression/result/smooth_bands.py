@@ -100,8 +100,7 @@ def _traced(fit: RegressionRecord, term: Term, spread: Spread | None) -> tuple[l
     assert smooth
     grids = [_positions(each.grid, is_alone=len(smooth.margins) == 1) for each in smooth.margins]
     for operand, spline, positions in zip(smooth.call.operands, smooth.margins, grids, strict=True):
-        axis, held = spline.grid.axis, encoder.times.get(operand.name)
-        values = axis.low + positions * (axis.high - axis.low)
+        values, held = spline.grid.axis.values(positions), encoder.times.get(operand.name)
         places.append(from_numbers(values, DATE).values if held and held.kind == "date" else values)
     mesh = [own.ravel() for own in np.meshgrid(*grids, indexing="ij")]
     parts = smooth.parts(mesh, [None] * len(term.curves), is_large=False)
