@@ -35,6 +35,8 @@ class LearnedTerm(ABC):
 
     is_reported: ClassVar[bool] = True
     """Whether a result lists its scales."""
+    is_graded: ClassVar[bool] = False
+    """Whether its directions are freed one after another, over many powers of ten of the variance."""
 
     @property
     def is_variance(self) -> BoolArray:

@@ -22,6 +22,7 @@ class Roughness(LearnedTerm):
     roughness: Array
 
     is_reported: ClassVar[bool] = False
+    is_graded: ClassVar[bool] = True
 
     def start(self, information: Array, dispersion: float) -> Array:
         typical = np.median(information) or 1

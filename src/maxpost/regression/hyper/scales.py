@@ -71,6 +71,10 @@ class Scales:
         return np.concatenate([*(term.is_variance for term in self.terms), [True] * self.has_dispersion]).astype(bool)
 
     @cached_property
+    def is_graded(self) -> BoolArray:
+        return np.array([term.is_graded for term in self.terms for _ in term.names] + [False] * self.has_dispersion)
+
+    @cached_property
     def is_held(self) -> BoolArray:
         held = [term.held is not None for term in self.terms for _ in term.names]
         return np.array(held + [False] * self.has_dispersion)

@@ -178,7 +178,9 @@ def _step(scales: Scales, trial: Trial, hessian: Array, least_dispersion: float)
     if scales.has_dispersion:
         floors[-1] = max(floors[-1], sizes[-1] * least_dispersion / np.exp(trial.logs[-1]) / 4)
     is_inside = scales.is_variance & (2 * gradient < sizes)
-    floors = np.where(4 * floors > sizes, sizes, np.maximum(floors, _APPROACH * sizes * is_inside))
+    # A leap to 0 from several free directions could pass over a better optimum.
+    is_slowed = is_inside | scales.is_graded & (trial.df > 1)
+    floors = np.where(4 * floors > sizes, sizes, np.maximum(floors, _APPROACH * sizes * is_slowed))
     reach = min(float((2 * np.abs(gradient) * is_inside / np.maximum(sizes, 1)).max()), 1)
 
     curvature = trial.information if reach > _FAR else hessian + np.diag((1 - signs) * trial.gradient)
