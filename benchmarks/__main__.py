@@ -19,6 +19,7 @@ GROUPS = (
     "priors",
     "shapes",
     "panels",
+    "mixed",
     "smooths",
     "lifetimes",
     "families",
