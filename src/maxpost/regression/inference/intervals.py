@@ -25,6 +25,7 @@ from maxpost.regression.inference.marginals import NormalPosterior, not_normal, 
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.scale_allowance import ScaleAllowance, learned_groups
+from maxpost.regression.inference.selection import crowding_of, selection_slope
 from maxpost.regression.inference.smooth_doubt import with_smooths
 from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.posterior import Iterate, Posterior
@@ -342,19 +343,21 @@ class Intervals:
         largest = np.fmax.reduce(np.abs(change) / self.covariance.se, initial=0)
         # The factor is at most these, for normal columns.
         most = size / max(2 * explained, 2 * iterate.information.diagonal[0] * problem.intercept, 1e-300)
-        if not most * largest > _NEGLIGIBLE_BIAS:
+        crowding = crowding_of(iterate)
+        if not (most + 2 * crowding) * largest > _NEGLIGIBLE_BIAS:
             return pivot
         with refits.watch.reading():
+            by_selection = crowding and crowding * selection_slope(iterate) / explained
             nearer = iterate.posterior.at(iterate.beta - _SLOPE_STEP * effects, iterate.form)
         fall = nearer.information.plus(1, iterate.addition).factor(iterate.active).log_determinant()
         fall -= iterate.factor.log_determinant()
         inflation = min(fall / (2 * _SLOPE_STEP * float(effects @ iterate.curvature.product(effects))), _MOST_INFLATION)
         # Inwards it is a share of the inflated estimate, at which the factor itself comes out too large.
-        outwards, inwards = (
-            max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change
-            for factor in (inflation, inflation / (1 + inflation) ** 2)
-        )
-        if not outwards.any():
+        share = inflation / (1 + inflation) ** 2
+        if crowding:  # by simulation, the higher orders divide the first by 1 − crowding
+            share = (inflation + by_selection) / (1 - crowding + inflation + by_selection)
+        outwards, inwards = (max(factor - _NEGLIGIBLE_BIAS / largest, 0) * change for factor in (inflation, share))
+        if not (outwards.any() or inwards.any()):
             return pivot
         # An intercept, and a prediction, go with most of the slopes.
         is_intercept = (np.arange(len(change)) % problem.basis.width == 0) & problem.intercept
