@@ -23,9 +23,9 @@ f <- clm.fit(factor(data$y, ordered = TRUE), X, link = "{link}", control = contr
 sqrt(diag(f$vcov))
 c(f$beta, f$alpha)
 """
-_MGCV = """
-f <- gam(reformulate(names(data)[-1], "y"), data = data, family = {family}, method = "ML")
-c(coef(f), {others})
+_TWEEDIE = """
+f <- gam(reformulate(names(data)[-1], "y"), data = data, family = tw(), method = "ML")
+c(coef(f), f$family$getTheta(TRUE))
 """
 
 
@@ -102,8 +102,7 @@ def student(rows: int, columns: int) -> Contest:
     def loss(answer: np.ndarray) -> float:
         return -float(stats.t.logpdf(table.y, answer[-1], X @ answer[:-2], answer[-2]).sum())
 
-    code = _MGCV.format(family="scat()", others="rev(f$family$getTheta(TRUE))")
-    peers = [Peer("statsmodels", statsmodels), in_r("mgcv `scat`", "mgcv", code, table)]
+    peers = [Peer("statsmodels", statsmodels)]
     return contest(table, peers, loss, "sigma", "df", family="student_t")
 
 
@@ -122,8 +121,7 @@ def tweedie(rows: int, columns: int) -> Contest:
         """At the likeliest dispersion, since the fits report different ones."""
         return optimize.minimize_scalar(at, (0.6, 0.8), args=(np.exp(X @ answer[:-1]), answer[-1]), tol=1e-5).fun
 
-    code = _MGCV.format(family="tw()", others="f$family$getTheta(TRUE)")
-    return contest(table, [in_r("mgcv `tw`", "mgcv", code, table)], loss, "power", family="tweedie")
+    return contest(table, [in_r("mgcv `tw`", "mgcv", _TWEEDIE, table)], loss, "power", family="tweedie")
 
 
 def dispersed(family: str, theirs: str, draw: Draw, half_deviance: Callable[..., np.ndarray]) -> Contest:

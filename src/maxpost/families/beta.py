@@ -25,7 +25,7 @@ class BetaFamily(JointFamily):
         "A beta response lies strictly between 0 and 1. For proportions that reach 0 or 1 use family='quasibinomial'; "
         "for percentages, write I(y / 100)."
     )
-    has_whole_loss = has_information = True
+    has_whole_loss = has_information = has_modes = True
 
     @classmethod
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:

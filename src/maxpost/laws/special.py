@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, zeta
 
 from maxpost.arrays import Array
 
@@ -15,6 +15,8 @@ LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 LOG_TWO = math.log(2)
 
 _STIRLING_FROM = 12.0
+# For fewer, a loop of NumPy calls costs more than SciPy's slower function.
+_FEW_VALUES = 100
 # Stirling's series is the sum of c / a**p. From a = 12 on, these terms reach rounding.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 _STIRLING_SLOPE = tuple(-(2 * place + 1) * term for place, term in enumerate(_STIRLING))
@@ -57,15 +59,21 @@ def stirling_error_derivatives(a: ArrayLike) -> tuple[Array, Array]:
     first = _polynomial(_STIRLING_SLOPE, square) * square
     if not small.any():
         return first, _stirling_curvature(inverse)
-    # The trigamma function by its recurrence, which takes a tenth of SciPy's time.
+    return (
+        _choose(small, digamma(a) - np.log(a) + inverse / 2, first),
+        _choose(small, _trigamma(a) - inverse - square / 2, _stirling_curvature(inverse)),
+    )
+
+
+def _trigamma(a: Array) -> Array:
+    """Of many values by its recurrence, which takes a tenth of SciPy's time."""
+    if a.size < _FEW_VALUES:
+        return np.asarray(zeta(2, a))
     far = 1 / (a + _STIRLING_FROM)
     trigamma = _stirling_curvature(far) + far + far * far / 2
     for step in range(int(_STIRLING_FROM)):
         trigamma += 1 / np.square(a + step)
-    return (
-        _choose(small, digamma(a) - np.log(a) + inverse / 2, first),
-        _choose(small, trigamma - inverse - square / 2, _stirling_curvature(inverse)),
-    )
+    return trigamma
 
 
 def _stirling_curvature(inverse: Array) -> Array:

@@ -32,7 +32,7 @@ def rival_notes(fitted: Fitted) -> list[str]:
     df = fitted.held_family.held.get("df", 1.0)
     if df > _HEAVY_DF or (cloud := Cloud.of(problem)) is None:
         return []
-    planes = cloud.planes(solution.beta[problem.basis.coordinates.slices[0]])
+    planes = cloud.planes(solution.beta[problem.basis.coordinates.slices[0]])[1:]
     share = _tied_share(cloud, planes, problem.intercept)
     if share > (1 - share) * (min(df, 1) if fitted.noise.freed else df):
         return [
@@ -47,7 +47,7 @@ def rival_notes(fitted: Fitted) -> list[str]:
 def _tied_share(cloud: Cloud, planes: list[Array], has_intercept: bool) -> float:
     """The most that share a value or lie on one of the planes; 0 if they are so few that some always would."""
     near = _ON_THE_PLANE * cloud.median(np.abs(cloud.y))
-    counts = [cloud.weights @ (np.abs(cloud.y - cloud.columns @ plane) <= near) for plane in planes]
+    counts = [cloud.weights @ (np.abs(cloud.residuals(plane)) <= near) for plane in planes]
     counts.append(np.bincount(np.unique(cloud.y, return_inverse=True)[1], cloud.weights).max() * has_intercept)
     return float(max(counts) / cloud.weights.sum()) if max(counts) > 2 * cloud.columns.shape[1] else 0.0
 

@@ -154,14 +154,18 @@ def _widened(posterior: Posterior, beta: Array) -> Array:
 def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator[Array]:
     """The law of the responses alone, and to its sides; planes that leave outliers out; and least squares."""
     layout = problem.basis.coordinates
-    yield (baseline := (prior_start if penalty.terms else baseline_start)(problem, penalty))
+    baseline = (prior_start if penalty.terms else baseline_start)(problem, penalty)
+    if family.has_modes and (cloud := Cloud.of(problem)) is not None:
+        is_enough = penalty.is_flat and not problem.encoder.submodels and family.link.is_direct(family.scale)
+        yield from (start_on(problem, baseline, plane) for plane in cloud.planes()[not is_enough :])
+        if is_enough:
+            return
+    yield baseline
     y, _, eta = problem.few_rows(baseline)
     for move in family.sideways(y, eta):
         beta = baseline.copy()
         beta[layout.intercepts[1:]] += move
         yield beta
-    if family.has_modes and (cloud := Cloud.of(problem)) is not None:
-        yield from (start_on(problem, baseline, plane) for plane in cloud.planes())
     if penalty.has_kinks or penalty.is_nonquadratic:
         return
     for fitted in least_squares_start(problem, penalty, own_share=1 if family.link.name == "identity" else 0.9):

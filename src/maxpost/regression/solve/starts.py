@@ -84,7 +84,11 @@ def sample_start(posterior: Posterior, beta: Array, exact: bool) -> Array:
     """The optimum of a sample of the rows, roughly; `beta` itself where a sample says too little."""
     problem = posterior.problem
     rows, form = problem.strategy.sample_size, problem.strategy.form(posterior.penalty)
-    if rows is None or form.kind != "dense" or not problem.family.is_convex:
+    # A sample's optimum must not put other rows outside the range of the mean.
+    is_safe = problem.family.is_convex or (
+        not problem.family.shape and problem.family.link.is_direct(problem.family.scale)
+    )
+    if rows is None or form.kind != "dense" or not is_safe:
         return beta
     is_preconditioned = takes_cheap_passes(problem, form, exact)
     if problem.family.is_quadratic and not is_preconditioned and not problem.strategy.is_costly:

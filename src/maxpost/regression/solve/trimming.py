@@ -4,7 +4,6 @@ Each is a few concentration steps of least trimmed squares (Rousseeuw and Van Dr
 the data define, and not at random ones, so the order of the rows does not matter.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,62 +41,53 @@ class Cloud(NamedTuple):
         rows = cls(*map(np.concatenate, sample.batches.total(_gathered)))
         return rows if len(rows.y) else None
 
-    def median(self, values: Array) -> float:
+    def median(self, values: Array) -> Array:
+        """Along the last axis, which it keeps."""
         order = np.argsort(values)
-        below = np.cumsum(self.weights[order])
-        return float(values[order[below.searchsorted(below[-1] / 2)]])
+        below = np.cumsum(self.weights[order], axis=-1)
+        middle = (below < below[..., -1:] / 2).sum(axis=-1, keepdims=True)
+        return np.take_along_axis(values, np.take_along_axis(order, middle, -1), -1)
 
-    def spread(self, plane: Array) -> float:
-        """A robust sd of the residuals."""
-        return self.median(np.abs(self.y - self.columns @ plane)) / _QUARTILE
-
-    def distance(self, plane: Array, other: Array) -> float:
-        return float(np.sqrt(np.average(np.square(self.columns @ (plane - other)), weights=self.weights)))
-
-    def fitted(self, chosen: BoolArray, start: Array) -> Array:
-        """Least squares on these rows."""
-        weighted = self.columns.T * (self.weights * (chosen + _OUTSIDE))
-        gram, moment = weighted @ self.columns, weighted @ ((self.y - self.columns @ start) * chosen)
-        sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-        steady = gram / sizes / sizes[:, None] + _OUTSIDE**1.5 * np.eye(len(sizes))
-        return np.asarray(start + np.linalg.solve(steady, moment / sizes) / sizes)
+    def residuals(self, planes: Array) -> Array:
+        return np.asarray(self.y - planes @ self.columns.T)
 
     def planes(self, known: Array | None = None) -> list[Array]:
-        """The closest few that differ from each other, and from a `known` one, by more than their spread. The default
-        is least squares.
+        """A `known` one, or else least squares; then the closest few that differ from those before them by more than
+        their spread.
         """
-        whole = self.fitted(np.ones(len(self.y), bool), np.zeros(self.columns.shape[1]))
-        found = [whole if known is None else known]
-        planes = [self._concentrated(half, whole) for half in self._halves(self.y - self.columns @ whole)]
-        spreads = np.array([self.spread(plane) for plane in planes])
-        for place in np.argsort(spreads):
-            is_new = min(self.distance(planes[place], other) for other in found) > spreads[place]
-            if is_new and spreads[place] <= _LOOSE * spreads.min():
-                found.append(planes[place])
-        return found[1 : 1 + _MOST_PLANES]
-
-    def _concentrated(self, half: BoolArray, plane: Array) -> Array:
+        [whole] = self._fitted(np.ones((1, len(self.y)), bool), np.zeros((1, self.columns.shape[1])))
+        halves, planes = self._halves(self.residuals(whole)), whole[None]
         for _ in range(_STEPS):
-            plane = self.fitted(half, plane)
-            half = self._least(np.abs(self.y - self.columns @ plane))
-        return plane
+            planes = self._fitted(halves, planes)
+            middles = self.median(distances := np.abs(self.residuals(planes)))
+            halves = distances <= middles
+        found, spreads = [whole if known is None else known], middles[:, 0] / _QUARTILE
+        for place in np.argsort(spreads):
+            gaps = np.square((planes[place] - found) @ self.columns.T) @ self.weights / self.weights.sum()
+            if spreads[place] < np.sqrt(gaps.min()) and spreads[place] <= _LOOSE * spreads.min():
+                found.append(planes[place])
+        return found[: 1 + _MOST_PLANES]
 
-    def _least(self, values: Array) -> BoolArray:
-        return values <= self.median(values)
+    def _fitted(self, halves: BoolArray, starts: Array) -> Array:
+        """Least squares on each of these sets of rows."""
+        grams = (self.columns.T * (self.weights * (halves + _OUTSIDE))[:, None]) @ self.columns
+        moments = (self.residuals(starts) * self.weights * halves) @ self.columns
+        squares = np.diagonal(grams, 0, 1, 2)
+        grams += np.where(squares > 0, _OUTSIDE**1.5 * squares, 1)[..., None] * np.eye(self.columns.shape[1])
+        return np.asarray(starts + np.linalg.solve(grams, moments[..., None])[..., 0])
 
-    def _halves(self, residuals: Array) -> Iterator[BoolArray]:
+    def _halves(self, residuals: Array) -> BoolArray:
         """The rows in the middle of the columns; in the middle of the responses; on each side of least squares; and on
         each of two planes that would cross.
         """
-        centred = self.columns - np.average(self.columns, axis=0, weights=self.weights)
-        sizes = np.average(np.abs(centred), axis=0, weights=self.weights)
+        shares = self.weights / self.weights.sum()
+        centred = self.columns - shares @ self.columns
+        sizes = shares @ np.abs(centred)
         scores = centred / np.where(sizes > _OUTSIDE * np.abs(self.columns).max(axis=0), sizes, np.inf)
-        yield self._least(np.square(scores).sum(axis=1))
-        yield self._least(np.abs(self.y - self.median(self.y)))
-        yield from (self._least(residuals), self._least(-residuals))
-        sizes = self.weights * (np.abs(residuals) - np.average(np.abs(residuals), weights=self.weights))
-        tilted = residuals * scores[:, np.argmax(sizes @ np.abs(scores))]
-        yield from (tilted <= 0, tilted >= 0)
+        ranked = np.array([np.square(scores).sum(axis=1), np.abs(self.y - self.median(self.y)), residuals, -residuals])
+        excess = shares * (np.abs(residuals) - shares @ np.abs(residuals))
+        tilted = residuals * scores[:, np.argmax(excess @ np.abs(scores))]
+        return np.vstack([ranked <= self.median(ranked), tilted <= 0, tilted >= 0])
 
 
 @np.errstate(all="ignore")
