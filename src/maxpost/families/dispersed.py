@@ -106,6 +106,9 @@ class Dispersed(JointFamily):
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self.base.cdf(y, eta[0], dispersion * self._dispersion(eta))
 
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self.base.survival(y, eta[0], dispersion * self._dispersion(eta))
+
     def outcome_at(self, score: Array, eta: Array) -> Array:
         return self.base.quantile(score, self.mean(eta), self._dispersion(eta) / self.precision)
 

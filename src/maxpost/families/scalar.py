@@ -88,6 +88,9 @@ class Gaussian(RowFamily):
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.ndtr((y - self.mean(eta)) / np.sqrt(dispersion)))
 
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(special.ndtr((self.mean(eta) - y) / np.sqrt(dispersion)))
+
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return mean + score * np.sqrt(dispersion)
 
@@ -195,6 +198,9 @@ class PoissonFamily(Positive):
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.where(y < 0, 0, special.pdtr(whole_part(y / dispersion), self.mean(eta) / dispersion))
 
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.where(y < 0, 1, special.pdtrc(whole_part(y / dispersion), self.mean(eta) / dispersion))
+
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return count_quantile(score, mean, 1 / dispersion, np.inf)
 
@@ -229,6 +235,9 @@ class GammaFamily(Positive):
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.gammainc(1 / dispersion, np.maximum(y, 0) / (dispersion * self.mean(eta))))
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(special.gammaincc(1 / dispersion, np.maximum(y, 0) / (dispersion * self.mean(eta))))
 
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return _gamma_quantile(score, mean, dispersion)

@@ -4,6 +4,7 @@ For z = (y − location) / scale, derivatives are in m, the location in units of
 Exact and one-sided rows have `Shape.density`, `above` and `below`, with `in_location_and_scale`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import iadd
 from typing import Self
@@ -94,7 +95,7 @@ class CensoredRows:
 
     values: Array
     exact: Array
-    one_valued: list[IntArray]
+    one_valued: Sequence[IntArray]
     intervals: IntArray
     widths: Array
     log_stretch: Array | float

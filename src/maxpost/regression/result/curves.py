@@ -6,7 +6,7 @@ in range, and the two kinds of band are one band, read in two ways.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -193,7 +193,7 @@ def extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array
     moved = np.flatnonzero(reaches.any(axis=1))
     axes = np.eye(len(centre))[moved, :, None] * reaches
 
-    def towards_the_top(rises: list[Array]) -> Array:
+    def towards_the_top(rises: Sequence[Array]) -> Array:
         slope = np.zeros(centre.shape)
         slope[moved] = np.nan_to_num(np.reshape(rises, reaches[moved].shape), posinf=0, neginf=0)
         slope = np.nan_to_num(slope / np.abs(slope).max(axis=0) / reaches, posinf=0, neginf=0)
@@ -206,13 +206,13 @@ def extremes(function: Callable[[Array], Array], centre: Array, ellipsoid: Array
 
     if len(moved) < 2:
         step = along(moved[0]) if len(moved) else 0 * centre
-        values = [function(centre - step), function(centre + step)]
+        values: list[Array] = [function(centre - step), function(centre + step)]
     else:
         step = towards_the_top(rises := [function(centre + axis) - function(centre - axis) for axis in axes])
         step = np.where(step.any(axis=0), step, along(0))
         values = []
         if not np.isfinite(rises).all():  # they hide the parameter that takes the function to infinity
-            values += [function(centre + side * along(axis)) for axis in moved for side in (-1, 1)]
+            values += [function(centre + side * along(axis)) for axis in moved.tolist() for side in (-1, 1)]
         for side in (-1, 1):
             values.append(here := function(at := centre + side * step))
             values.append(
