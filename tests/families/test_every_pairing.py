@@ -159,6 +159,7 @@ RULED_OUT = {
     "precision": (["beta", "ordinal"], "precision= belongs to"),
     "observation": (["softmax", "ordinal", *QUASI], "kind='mean'"),
     "quantile": (["binomial", "softmax", "ordinal", *QUASI], "predict_interval"),
+    "groups": (QUASI, "needs a likelihood"),
     "compare": (QUASI, "no AIC"),
     "sklearn": (["softmax"], "MAPClassifier"),
 }

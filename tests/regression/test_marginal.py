@@ -14,7 +14,7 @@ from oracle import settings, with_ones
 from scipy import stats
 
 import maxpost as mp
-from maxpost.regression.hyper import evidence, scoring, search
+from maxpost.regression.hyper import automatic, evidence, scoring, search
 from maxpost.regression.hyper.marginal import Evaluation
 from maxpost.regression.model.strategy import Forced, Strategy, forcing
 from maxpost.regression.solve.descent import walk
@@ -59,7 +59,7 @@ def covariance(table, g, h, noise):
 
 @pytest.fixture
 def searches(monkeypatch):
-    """Each evaluation that a fit makes on its rows."""
+    """Each evaluation that a fit makes on its rows, with the evidence over all coefficients as its objective."""
     made = []
 
     class Noted(Evaluation):
@@ -69,6 +69,7 @@ def searches(monkeypatch):
 
     monkeypatch.setattr(search, "Evaluation", Noted)
     monkeypatch.setattr(evidence, "linear_optimum", lambda *_: None)
+    monkeypatch.setattr(automatic, "fit_integrated", lambda *_: None)
     return made
 
 
@@ -128,7 +129,7 @@ def test_a_gaussian_fit_is_at_the_greatest_restricted_likelihood(seed, first, se
 
 
 @pytest.mark.parametrize(("family", "link"), [*MODELS, ("softmax", "log")])
-def test_other_families_are_at_the_greatest_laplace_approximation(family, link):
+def test_other_families_are_at_the_greatest_laplace_approximation(family, link, searches):
     table = crossed(family)
     fit = mp.fit("y ~ x + g + h", table, prior=BOTH, **settings(family, link))
     design, classes = (
@@ -150,7 +151,7 @@ def test_other_families_are_at_the_greatest_laplace_approximation(family, link):
 
 
 @pytest.mark.parametrize("link", ["logit", "probit"])
-def test_the_evidence_is_what_is_maximised(link):
+def test_the_evidence_is_what_is_maximised(link, searches):
     table = crossed("binomial")
     fit = mp.fit("y ~ g", table, link=link, prior="auto")
     for factor in (0.998, 1.002):
@@ -252,7 +253,7 @@ def test_the_limits_of_a_scale_are_exact_in_a_balanced_design():
     np.testing.assert_allclose(found.loc["sd(C(g))"], [sd, total * np.sqrt(2 / 7) / (2 * sd), *limits], rtol=1e-7)
 
 
-def test_the_error_of_a_scale_among_binary_rows_is_that_of_the_evidence():
+def test_the_error_of_a_scale_among_binary_rows_is_that_of_the_evidence(searches):
     table = crossed("binomial", 300, (60, 1), (1.2, 0))
     sd, se, *_ = mp.fit("y ~ g", table, prior="auto").auxiliary.loc["sd(g)"]
     design = with_ones(indicators(table.g))

@@ -28,6 +28,7 @@ from maxpost.regression.hyper.dispersion import (
 )
 from maxpost.regression.hyper.evidence import by_evidence
 from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior
+from maxpost.regression.hyper.integrated.fitting import fit_integrated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
 from maxpost.regression.hyper.pools import Pool, pools_of
 from maxpost.regression.hyper.scoring import Optimum
@@ -53,8 +54,10 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         fitted = _with_copies_together(problem, plan.penalty, pools[0], noise, columns)
         prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, {})
         return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
-    terms |= {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
-    fitted, unbounded = by_evidence(problem, plan.penalty, [*terms.values(), *pools], noise, columns)
+    groups = {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
+    terms = groups | {key: term for key, term in terms.items() if key not in groups}
+    model = problem, plan.penalty, [*terms.values(), *pools], noise, columns
+    fitted, unbounded = (found, []) if (found := fit_integrated(*model)) else by_evidence(*model)
     assert fitted.scales is not None
     optimum = fitted.scales.optimum
     placed = dict(zip(terms, optimum.scales.by_term(optimum.trial.logs), strict=False))

@@ -59,7 +59,7 @@ def by_evidence(
     has_dispersion, terms = unknowns.least_dispersion is not None, restrained(problem, terms)
     least_loss = _least_loss(problem, terms) if has_dispersion and stated.is_convex else None
     marginal = Marginal(terms, has_dispersion, stated=stated, is_restricted=is_restricted, least_loss=least_loss)
-    logs = _first_logs(marginal, _rough_information(problem, marginal, columns, start), posterior.dispersion, start)
+    logs = first_logs(marginal, rough_information(problem, marginal, columns, start), posterior.dispersion, start)
     if (near := approached(posterior, marginal, logs, start)) is not None:
         logs, mode = near.logs, near.trial.solution
         if start.is_guess:
@@ -94,7 +94,7 @@ def _from_sums(
         dispersion = noise.dispersion or mean_square
         if marginal.has_dispersion and not stated.is_flat:
             dispersion = first_posterior(problem, stated, noise)[0].dispersion
-        return _first_logs(marginal, information, dispersion, start)
+        return first_logs(marginal, information, dispersion, start)
 
     if (found := linear_optimum(Posterior(problem, stated, noise.dispersion or 1.0), marginal, first)) is None:
         return None
@@ -117,7 +117,7 @@ def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:
     return replace(fit_stated(fitted.solution.problem, penalty, fitted.noise), scales=fitted.scales)
 
 
-def _rough_information(problem: Problem, marginal: Marginal, columns: Columns | None, start: Start) -> Array:
+def rough_information(problem: Problem, marginal: Marginal, columns: Columns | None, start: Start) -> Array:
     """About each coefficient, if any term's start needs it."""
     if all(isinstance(term, GroupCovariance) or term.names[0] in start.logs for term in marginal.terms):
         return np.ones(len(marginal.stated.centre))
@@ -125,7 +125,7 @@ def _rough_information(problem: Problem, marginal: Marginal, columns: Columns | 
     return problem.basis.coefficients.spread(problem.typical_curvature * squares, problem.totals.weight)
 
 
-def _first_logs(marginal: Marginal, information: Array, dispersion: float, start: Start) -> Array:
+def first_logs(marginal: Marginal, information: Array, dispersion: float, start: Start) -> Array:
     logs = [term.start(information[term.places], dispersion) for term in marginal.terms]
     names = [*marginal.names, *[""] * marginal.has_dispersion]
     own = np.concatenate([*logs, [log(dispersion)] * marginal.has_dispersion])

@@ -10,6 +10,7 @@ from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.auxiliary import optimum_with_constant, with_constant
 from maxpost.regression.hyper.dispersion import Unknowns, estimate_hyperparameters
+from maxpost.regression.hyper.integral import Integral
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise
@@ -41,6 +42,8 @@ class Fitted:
     is_exact: bool = False
     reduced: Solution | None = None
     scales: "LearnedScales | None" = None
+    integral: Integral | None = None
+    """Where the coefficients maximise a likelihood with the levels integrated out, and so are not at the joint mode."""
 
     @property
     def held_family(self) -> RowFamily:

@@ -47,6 +47,10 @@ class Pool(LearnedTerm):
         values[self.places] = strength * (np.sqrt(self.units) if self.law == "laplace" else self.units)
         return replace(penalty, **{part: values})
 
+    def with_variance(self, penalty: Penalty, logs: Array) -> Penalty:
+        """For a Laplace law."""
+        return self.with_strength(penalty, np.sqrt(2 * np.exp(-logs[0])))
+
     def laws(self, penalty: Penalty, names: Sequence[str]) -> dict[str, SinglePrior]:
         """As a stated prior: a law for the categorical term, or for each numeric column."""
         strength = self.strength_in(penalty)

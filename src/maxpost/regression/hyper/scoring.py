@@ -44,8 +44,9 @@ _AMPLE_SIZE = 30
 # No eigenvalue of the curvature, in standard errors, is under this times the longest step that a variance would take
 # alone (Levenberg and Marquardt). Scales that the data cannot tell apart then stay as they are, and no other is slowed.
 _DAMPING, _LEAST_DAMPING = 0.015, 1e-10
-# An inner solve may fall short by this share of what the last step expected to gain.
-_SLACK_SHARE = 1e-4
+
+SLACK_SHARE = 1e-4
+"""An inner solve may fall short by this share of what the last step expected to gain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +214,7 @@ def _line_search(
     for _ in range(_MAX_BACKTRACKS):
         logs = scales.moved(trial.logs, step.relative(length))
         try:
-            found = objective(logs, _SLACK_SHARE * step.gap) if np.isfinite(logs).all() else None
+            found = objective(logs, SLACK_SHARE * step.gap) if np.isfinite(logs).all() else None
         except StalledError:
             found = None
         rise = np.nan if found is None else _rise(scales, trial, found) - noise - found.noise

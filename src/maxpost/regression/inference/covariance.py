@@ -8,10 +8,13 @@ import numpy as np
 
 from maxpost.arrays import BoolArray
 from maxpost.estimate.covariance import Covariance
+from maxpost.regression.hyper.integral import Integral
+from maxpost.regression.hyper.scale_errors import LearnedScales
 from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.clustered import clustered
 from maxpost.regression.inference.coupled import CoupledRobust
 from maxpost.regression.inference.inverse import Inverse, centred, sd_by_kernel
+from maxpost.regression.inference.marginal_errors import MarginalInverse, group_sandwich
 from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
@@ -45,16 +48,22 @@ class Errors:
     Attributes:
         informed: The result of `informed_iterate`.
         kind: `"model"`, or that of a sandwich.
+        integral: As in `Fitted`, like `scales`.
     """
 
     solution: Solution
     informed: Iterate | None
     kind: str = "model"
     is_exact: bool = False
+    integral: Integral | None = None
+    scales: LearnedScales | None = None
 
     @cached_property
     def inverse(self) -> Inverse | None:
         """Of the expected information plus the prior's curvature; None if that is singular."""
+        if self.integral is not None:
+            iterate = self.informed or self.solution.iterate
+            return None if self.integral.is_singular else MarginalInverse(iterate, self.integral)
         if self.informed is None:
             return Inverse(self.solution.measured)  # whose solves are checked
         iterate, last = self.informed, self.solution.iterate.form
@@ -76,16 +85,20 @@ class Errors:
 
     @cached_property
     def sandwich(self) -> Sandwich | None:
-        if self.kind == "model" or self.inverse is None:
+        if self.kind == "model" or (inverse := self.inverse) is None:
             return None
-        return sandwich(Bread(self.inverse, self.solution.beta, self.solution.step.gap), self.kind)
+        if isinstance(inverse, MarginalInverse) and self.scales:
+            if (found := group_sandwich(inverse, self.scales, self.kind)) is not None:
+                return found
+            inverse = Inverse(inverse.iterate)
+        return sandwich(Bread(inverse, self.solution.beta, self.solution.step.gap), self.kind)
 
     @cached_property
     def model(self) -> Covariance:
         if self.inverse is None:
             size = len(self.solution.values)
             return Covariance.of(Root(np.zeros((size, 0))), np.ones(size, bool))
-        if self.informed is None and (se := sd_by_kernel(self.inverse.iterate)) is not None:
+        if self.informed is None and not self.integral and (se := sd_by_kernel(self.inverse.iterate)) is not None:
             note = f"{_UNFACTORED}, so there are standard errors and no covariances."
             return Covariance(np.where(self._undefined, np.nan, se), None, note)
         return self._with_gaps(self.inverse, self.inverse.user_root)

@@ -9,15 +9,15 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import Blocks, Source
+from maxpost.designs.sources import Source
 from maxpost.errors import Error, NoEstimateError
 from maxpost.families import RowFamily, link_for
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import Fitted, fit_stated
-from maxpost.regression.model.averaging import log_mean_over_levels
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.scores import Scores, scores
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.dense import dense_point
@@ -36,18 +36,6 @@ class Measures(NamedTuple):
     dispersion: float
     fitted_loglik: float
     """At the dispersion that the fit used, which is not the likeliest where it was estimated."""
-
-
-class Scores(NamedTuple):
-    log_probability: Array
-    """For each dispersion asked for."""
-    log_arrangements: float
-    outcomes: float
-    """Rows or trials."""
-
-
-def scores(batches: Blocks[Batch], beta: Array, dispersions: list[float]) -> Scores:
-    return batches.total(partial(_block_scores, beta, dispersions))
 
 
 def measure(fitted: Fitted, responses: Source | None = None) -> Measures:
@@ -144,23 +132,3 @@ def _likeliest_dispersion(solution: Solution, at: Callable[[list[float]], Scores
     except StalledError as stalled:  # at a tiny dispersion, the differences drown in the density's rounding
         return pearson / problem.totals.n if stalled.x is None else float(np.exp(stalled.x[0]))
     return float(np.exp(optimum.x + optimum.step.direction)[0])
-
-
-def _block_scores(beta: Array, dispersions: list[float], batch: Batch) -> Scores:
-    family, responses = batch.family, batch.responses
-    y, trials, eta = responses.y, responses.trials, batch.predictor(beta)
-    with np.errstate(all="ignore"):
-        totals, unseen = [], responses.rows.unseen
-        if family.couples_rows and unseen is not None:  # a new level has its mean hazard, as in a prediction
-            eta, unseen = eta + np.nan_to_num(unseen[:, 0]) / 2, None
-        for dispersion in dispersions:
-            logs = partial(family.log_probability, y, dispersion=responses.dispersions(dispersion))
-            totals.append(
-                responses.count(
-                    logs(eta) if unseen is None else log_mean_over_levels(logs, eta, np.nan_to_num(unseen.T))
-                )
-            )
-        strength = responses.strength if family.has_trials else None
-        arrangements = 0.0 if strength is None else responses.count(family.log_arrangements(y, strength))
-    outcomes = responses.count(np.ones(y.shape[-1]) if trials is None else trials)
-    return Scores(np.array(totals), float(arrangements), float(outcomes))

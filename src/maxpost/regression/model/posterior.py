@@ -42,6 +42,8 @@ class Posterior:
     dispersion: float = 1.0
     rank_checked: bool = True
     """Whether the problem's basis has dealt with any dependent columns."""
+    tilt: Array | None = None
+    """A slope in all the coordinates, which moves the optimum to that of a likelihood with levels integrated out."""
 
     @property
     def is_convex(self) -> bool:
@@ -80,6 +82,10 @@ class Iterate:
         self._information = information
         self.value, self.gradient = sums.loss / posterior.dispersion, sums.gradient / posterior.dispersion
         self.addition: Addition | None = None
+        if posterior.tilt is not None:
+            tilt = posterior.tilt[posterior.problem.basis.places]
+            self.value += float(tilt @ beta)
+            self.gradient += tilt
         if not posterior.penalty.is_flat:
             value, gradient, self.addition = posterior.prior_terms(beta)
             self.value += value

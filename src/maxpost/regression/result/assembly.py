@@ -31,6 +31,7 @@ from maxpost.regression.inference.auxiliary import (
 from maxpost.regression.inference.conflict import Conflict
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.intervals import Earlier, Intervals
+from maxpost.regression.inference.marginal_errors import constant_errors
 from maxpost.regression.inference.measures import Measures, baseline_cross_entropy, measure
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.refits import Refits
@@ -80,7 +81,9 @@ def assemble(
     residual_df, dispersion = df if df > 1e-6 else np.inf, 0.0 if fitted.is_exact else solution.posterior.dispersion
     measures = _lazy(refits, lambda: measure(fitted, refits.watch.responses if refits.watch.is_shared else None))
 
-    errors = Errors(solution, refits.informed, request.cov_kind, fitted.is_exact) if request.cov_kind else None
+    errors = None
+    if request.cov_kind:
+        errors = Errors(solution, refits.informed, request.cov_kind, fitted.is_exact, fitted.integral, fitted.scales)
     sandwich, covariance, model_covariance = errors.sandwich if errors else None, None, None
     warnings, notes = remarks(refits, errors)
     pivot: Lazy[Pivot | None] = known(None)
@@ -178,6 +181,8 @@ def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping
     def with_errors() -> Mapping[str, Auxiliary]:
         scales, left = _scale_rows(refits, df, may_refit=bool(cov_kind))
         found = estimates | scales
+        if fitted.integral is not None and errors is not None:
+            return found | _beside_levels(refits, errors)
         for name in fitted.noise.estimated if cov_kind and not has_power else ():
             found |= held_errors(refits, name, is_sandwich)
         for name in fitted.noise.freed:
@@ -190,6 +195,18 @@ def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping
     has_own = fitted.noise.estimated or fitted.noise.freed
     reads_columns = bool(cov_kind and has_own) or bool(is_sandwich and dispersion)
     return _lazy(refits, with_errors, columns=reads_columns, otherwise=estimates)
+
+
+def _beside_levels(refits: Refits, errors: Errors) -> dict[str, Auxiliary]:
+    """The family's own parameters, where they were estimated in a marginal likelihood."""
+    fitted, problem, found = refits.fitted, refits.solution.problem, dict[str, Auxiliary]()
+    for name in filter(problem.family.is_at_limit, fitted.noise.estimated):
+        found |= held_errors(refits, name, errors.kind != "model")
+    if fitted.integral is None or fitted.integral.is_singular:
+        return found
+    return found | constant_errors(
+        fitted.integral, problem, errors.sandwich, problem.totals.n - refits.effective_number()
+    )
 
 
 def _scale_rows(refits: Refits, df: float, *, may_refit: bool) -> tuple[dict[str, Auxiliary], float]:

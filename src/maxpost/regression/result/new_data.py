@@ -20,7 +20,6 @@ from maxpost.priors.forms import JointNormal
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.inference.intervals import Earlier
-from maxpost.regression.inference.measures import scores
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
@@ -28,6 +27,7 @@ from maxpost.regression.model.further import placed
 from maxpost.regression.model.grouping import places_of
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.posing import posed, working_on
+from maxpost.regression.model.scores import scores
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
 from maxpost.regression.result.assembly import Record, Request, assemble
 from maxpost.regression.result.groups import with_scales_of

@@ -87,6 +87,11 @@ class BlockedCurvature(Arrow, Curvature):
     def weak_directions(self, free: BoolArray) -> tuple[IntArray, Any]:
         return weak_directions(self, free)
 
+    def columns(self, places: IntArray) -> Array:
+        if ((own := self.position[places] - len(self.border)) < 0).any():
+            return np.asarray(self.to_sparse()[places].toarray().T)
+        return np.vstack([self.border[:, own], self.corner[:, own]]).take(self.position, 0)
+
     def to_dense(self) -> Array:
         return np.asarray(self.to_sparse().toarray())
 

@@ -187,6 +187,13 @@ class Curvature(ABC):
             return free
         return free & ~np.isin(np.arange(len(free)), self.weak_directions(free)[0])
 
+    def columns(self, places: IntArray) -> Array:
+        """Shape (parameters, places)."""
+        if self.is_explicit:
+            return self.to_dense()[:, places]
+        units = np.asarray(np.arange(size := len(self.diagonal)) == places[:, None], float)
+        return np.array([self.product(unit) for unit in units]).reshape(-1, size).T
+
     def to_dense(self) -> Array:
         return np.array([self.product(unit) for unit in np.eye(len(self.diagonal))])
 

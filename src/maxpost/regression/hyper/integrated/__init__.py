@@ -1,0 +1,1 @@
+"""The likelihood with the groups' levels integrated out, outside the linear normal model."""
