@@ -1,20 +1,21 @@
 """What smooths learn from the rows, in three passes: the ranges, the distinct values, and sums between the knots."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import product, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.blocks import row_blocks
 from maxpost.designs.groups import MaybeSums
 from maxpost.designs.sources import Blocks, Least
 from maxpost.errors import InputError
 from maxpost.formula.evaluation import States, numbers
 from maxpost.formula.smooths.calls import SmoothCall
 from maxpost.formula.smooths.knots import Distinct, knots_among, stiffness
-from maxpost.formula.smooths.splines import Axis, Grid, Spline
+from maxpost.formula.smooths.splines import CACHED_ROWS, Axis, Grid, Spline
 from maxpost.formula.smooths.terms import COMPILED_ROWS, LINE, WAVES, Smooth
 from maxpost.tables.chunks import Chunk
 from maxpost.threads import map_threads
@@ -215,10 +216,14 @@ def _moments(grids: Sequence[Sequence[Grid]], read: Reader, block: Any) -> tuple
     positions, weights = read(block)
 
     def of_smooth(margins: Sequence[Grid], own: list[Array]) -> Array:
+        return reduce(np.add, (of_rows(margins, own, rows) for rows in row_blocks(len(own[0]), CACHED_ROWS)))
+
+    def of_rows(margins: Sequence[Grid], own: list[Array], rows: slice) -> Array:
         """The weighted sums of the offsets' powers, with an axis of cells and one of powers for each margin."""
-        located, counts = list(map(Grid.locate, margins, own)), [len(grid.knots) + 1 for grid in margins]
+        located = [grid.locate(each[rows]) for grid, each in zip(margins, own, strict=True)]
+        counts = [len(grid.knots) + 1 for grid in margins]
         cells = located[0][0] if len(margins) == 1 else located[0][0] * counts[1] + located[1][0]
-        terms = [np.ones(len(cells)) if weights is None else weights]
+        terms = [np.ones(len(cells)) if weights is None else weights[rows]]
         for _, offsets in located:
             terms = [power for term in terms for power in _times_powers(term, offsets)]
         sums = np.array([np.bincount(cells, term, int(np.prod(counts))) for term in terms])
@@ -232,7 +237,7 @@ def _times_powers(term: Array, offsets: Array) -> list[Array]:
 
 
 def _for_each(function: Callable[[Any, Any], Any], smooths: Sequence[Any], positions: Any) -> tuple[MaybeSums]:
-    if not positions:
+    if not positions or not len(positions[0][0]):
         return (MaybeSums(),)
     pairs = list(zip(smooths, positions, strict=True))
     if len(positions[0][0]) <= COMPILED_ROWS:  # too few to wake the threads for

@@ -7,6 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from maxpost.arrays import EPSILON, Array, IntArray
+from maxpost.blocks import row_blocks
+
+CACHED_ROWS = 2**15
+"""The temporaries of so many rows stay in the cache."""
 
 # The share of the weight that is spread evenly over the knots, so that one without rows has some.
 _EVEN_SHARE = 0.01
@@ -54,10 +58,29 @@ class Grid:
 
     def locate(self, positions: Array) -> tuple[IntArray, Array]:
         """Each row's cell, and the share of the way through it."""
-        if self.axis.is_cyclic:
-            positions = positions + (positions < self.knots[0])
-        cells, (starts, widths) = _cells(self.knots, positions), self._starts_and_widths
-        return cells, (positions - starts.take(cells)) / widths.take(cells)
+        cells, offsets = np.empty(len(positions), np.intp), np.empty(len(positions))
+        starts, widths = self._starts_and_widths
+        for rows in row_blocks(len(positions), CACHED_ROWS):
+            own = positions[rows] + (positions[rows] < self.knots[0]) if self.axis.is_cyclic else positions[rows]
+            cells[rows] = self._cells(own)
+            np.divide(own - starts.take(cells[rows]), widths.take(cells[rows]), out=offsets[rows])
+        return cells, offsets
+
+    def _cells(self, positions: Array) -> IntArray:
+        """Of many rows, only those in a bin that holds a knot are searched for."""
+        if len(positions) < _BINS:
+            return self.knots.searchsorted(positions, "right")
+        cells = self._cell_by_bin.take((positions.clip(0, 1) * _BINS).astype(np.intp), mode="clip")
+        open_rows = np.flatnonzero(cells < 0)
+        cells[open_rows] = self.knots.searchsorted(positions[open_rows], "right")
+        return cells
+
+    @cached_property
+    def _cell_by_bin(self) -> IntArray:
+        at_edges = self.knots.searchsorted(np.arange(_BINS + 1) / _BINS, "right")
+        by_bin = np.where(at_edges[:-1] == at_edges[1:], at_edges[:-1], -1)
+        by_bin[[0, -1]] = -1  # these also take the rows beyond the ends
+        return by_bin
 
     def positions(self, cells: IntArray, offsets: Array) -> Array:
         """The inverse of `locate`."""
@@ -97,19 +120,6 @@ def _through(x: Array, points: Array, heights: Array) -> Array:
     slopes = np.diff(heights) / np.diff(points)
     beyond = slopes[0] * np.minimum(x - points[0], 0) + slopes[-1] * np.maximum(x - points[-1], 0)
     return np.asarray(np.interp(x, points, heights) + beyond)
-
-
-def _cells(knots: Array, positions: Array) -> IntArray:
-    """Of many rows, only those in a bin that holds a knot are searched for."""
-    if len(positions) < _BINS:
-        return knots.searchsorted(positions, "right")
-    at_edges = knots.searchsorted(np.arange(_BINS + 1) / _BINS, "right")
-    by_bin = np.where(at_edges[:-1] == at_edges[1:], at_edges[:-1], -1)
-    by_bin[[0, -1]] = -1  # these also take the rows beyond the ends
-    cells = by_bin.take((positions.clip(0, 1) * _BINS).astype(np.intp), mode="clip")
-    open_rows = np.flatnonzero(cells < 0)
-    cells[open_rows] = knots.searchsorted(positions[open_rows], "right")
-    return cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,8 @@ _NO_CURVATURE = 1e-88
 class DenseFactor(Factor):
     """Pivots count as shares of `diagonal`: the matrix's own, unless it is what an elimination left of another."""
 
+    _columns_asked = 0
+
     def __init__(self, matrix: Array, free: BoolArray | None = None, diagonal: Array | None = None) -> None:
         self.size = len(matrix)
         self._places = None if free is None or free.all() else np.flatnonzero(free)
@@ -61,7 +63,8 @@ class DenseFactor(Factor):
         return self._spread(self._cholesky.inverse_root())
 
     def inverse_columns(self, places: IntArray) -> Array:
-        is_few = 3 * len(places) < self.size and "_inverse" not in vars(self)
+        self._columns_asked += len(places)
+        is_few = 3 * self._columns_asked < self.size and "_inverse" not in vars(self)
         return super().inverse_columns(places) if is_few else self._inverse[places].T
 
     def inverse_entries(self, rows: IntArray, columns: IntArray) -> Array:
