@@ -302,3 +302,14 @@ def test_a_lasso_path_where_the_curvature_is_indefinite_or_sigma_would_collapse(
         fit = mp.fit(*wide(columns), family="weibull", prior=mp.Laplace(0, path.scales[4]), dispersion=path.dispersion)
     np.testing.assert_allclose(path.params.iloc[4], fit.params, atol=1e-3)
     assert (fit.params.iloc[1:4] > 0.1).all()
+
+
+@pytest.mark.parametrize(("prior", "columns"), [("auto", 30), ("auto", 100), ("auto(laplace)", 100)])
+def test_auto_with_fewer_events_than_it_takes_to_estimate_sigma(prior, columns, tmp_path):
+    X, y = wide(columns)
+    fit = mp.fit(X, y, family="weibull", prior=prior)
+    assert "So was sigma" in str(fit.summary())
+    assert (fit.params.iloc[1:4] > 0.1).all()
+    assert 0.25 < fit.sigma < 1.1  # the truth is 0.5, and the responses alone give 1.2
+    fit.save(tmp_path / "fit.json")
+    np.testing.assert_allclose(mp.load(tmp_path / "fit.json").quantile(X[:2], 0.9), fit.quantile(X[:2], 0.9))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.errors import listed
+from maxpost.errors import NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import RowFamily
 from maxpost.formula.encoder import Encoder
@@ -19,6 +19,7 @@ from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.checks.censoring import lacks_events
 from maxpost.regression.hyper.axes import standardised
 from maxpost.regression.hyper.copies import with_copies_merged
 from maxpost.regression.hyper.dispersion import (
@@ -28,6 +29,7 @@ from maxpost.regression.hyper.dispersion import (
 )
 from maxpost.regression.hyper.evidence import by_evidence
 from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior
+from maxpost.regression.hyper.held_sigma import HELD_SIGMA, at_best_sigma
 from maxpost.regression.hyper.integrated.fitting import fit_integrated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
 from maxpost.regression.hyper.pools import Pool, pools_of
@@ -43,6 +45,8 @@ from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import HOLDING_STRENGTH
 
 _NOTE = "The prior's scales were chosen by {}. Standard errors take them as given."
+# Among many columns a scale can fall to 0 under the first prior that is tried, and stay under a stronger one.
+_STRENGTHENINGS = (1, 30, 1000)
 
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
@@ -51,9 +55,15 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
     pools = [] if columns is None else pools_of(problem, plan.automatic, columns)
     terms = {key: prior for key, _, prior in plan.automatic if isinstance(prior, LearnedTerm)}
     if columns and len(pools) == 1 and not terms and pools[0].term is None and _can_leave_out(problem, pools[0]):
-        fitted = _with_copies_together(problem, plan.penalty, pools[0], noise, columns)
+        fit = partial(_with_copies_together, pool=pools[0], noise=noise, columns=columns)
+        stated, note = plan.penalty, _NOTE.format("approximate leave-one-out cross-entropy")
+        if lacks_events(problem) and not stated.covered[-1]:
+            stated, note = stated.trimmed(), f"{note} {HELD_SIGMA}"
+            fitted = at_best_sigma(problem, partial(fit, stated=stated))
+        else:
+            fitted = fit(problem, stated)
         prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, {})
-        return fitted, Chosen(prior, _NOTE.format("approximate leave-one-out cross-entropy"), plan.penalty.covered)
+        return fitted, Chosen(prior, note, stated.covered)
     groups = {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     terms = groups | {key: term for key, term in terms.items() if key not in groups}
     model = problem, plan.penalty, [*terms.values(), *pools], noise, columns
@@ -126,11 +136,15 @@ def _by_leaving_out(
 ) -> Fitted:
     posterior, unknowns = first_posterior(problem, stated, noise)
     strength = HOLDING_STRENGTH if pool.law == "laplace" and not is_chosen else first / posterior.dispersion
-    solution = find_optimum(
-        replace(posterior, penalty=pool.with_strength(stated, strength)),
-        exact=True,
-        certify=is_chosen or pool.law == "laplace",  # the search for a normal prior's strength ends on a fit of its own
-    )
+    is_final = is_chosen or pool.law == "laplace"  # the search for a normal prior's strength ends on a fit of its own
+    for factor in _STRENGTHENINGS:
+        try:
+            penalty = pool.with_strength(stated, strength * factor)
+            solution = find_optimum(replace(posterior, penalty=penalty), exact=True, certify=is_final)
+            break
+        except NoEstimateError:
+            if is_final or not problem.family.has_full_curvature or factor == _STRENGTHENINGS[-1]:
+                raise
     # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
     is_separate = stated.is_flat and unknowns.least_dispersion is not None and not unknowns.auxiliary
     if not is_separate:
