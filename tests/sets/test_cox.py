@@ -166,11 +166,17 @@ def test_a_frailty_is_at_the_top_of_laplaces_approximation(formula):
         for _ in range(6):
             loss, gradient, hessian = efron(X, data, beta)
             beta = beta - np.linalg.solve(hessian + precision, gradient + precision @ beta)
-        return loss + beta @ precision @ beta / 2 + np.linalg.slogdet(hessian + precision)[1] / 2 + 6 * np.log(sd)
+        return (
+            loss
+            + beta @ precision @ beta / 2
+            + np.linalg.slogdet((hessian + precision)[1:, 1:])[1] / 2
+            + 6 * np.log(sd)
+        )
 
     [sd] = fit.auxiliary.estimate
     below, here, above = (objective(sd * np.exp(step)) for step in (-0.01, 0, 0.01))
     assert (above - below) ** 2 / (8 * (above + below - 2 * here)) < 1e-6
+    assert fit.loglik == pytest.approx(-here, abs=1e-6)
 
 
 def test_a_path_is_the_fits_at_its_scales():

@@ -55,7 +55,8 @@ def by_evidence(
     if problem.family.is_quadratic and (fitted := _from_sums(problem, stated, terms, noise, start)) is not None:
         return fitted, []
     posterior, unknowns = first_posterior(problem, stated, noise)
-    is_restricted = noise.reml or not problem.family.is_quadratic
+    has_frailty = problem.family.couples_rows and any(isinstance(term, GroupCovariance) for term in terms)
+    is_restricted = (noise.reml or not problem.family.is_quadratic) and not has_frailty
     has_dispersion, terms = unknowns.least_dispersion is not None, restrained(problem, terms)
     least_loss = _least_loss(problem, terms) if has_dispersion and stated.is_convex else None
     marginal = Marginal(terms, has_dispersion, stated=stated, is_restricted=is_restricted, least_loss=least_loss)
@@ -76,6 +77,8 @@ def by_evidence(
     scales = LearnedScales(search.optimum, solution, method, is_open=search.is_open)
     if problem.family.is_quadratic:
         scales = _of_normal_model(scales, marginal, search.optimum.trial.solution, is_exact)
+    if has_frailty:
+        scales = _of_frailties(scales, marginal)
     if least_loss is not None:  # the curves stay as they are, and their errors rest on Pearson's dispersion
         logs = search.logs + log(pearson_dispersion(solution) / solution.posterior.dispersion)
         final = marginal.posterior(solution.posterior, logs)
@@ -169,6 +172,14 @@ def _of_normal_model(scales: LearnedScales, marginal: Marginal, mode: Solution, 
         restricted_loglik=None if not marginal.is_restricted else (lambda: inf) if is_exact else restricted,
         integrated=marginal.integrated,
     )
+
+
+def _of_frailties(scales: LearnedScales, marginal: Marginal) -> LearnedScales:
+    """With the integrated partial likelihood (Ripatti and Palmgren 2000), which is NaN without a direct factor."""
+    trial = scales.optimum.trial
+    unpenalised = sum(len(term.places) for term in marginal.terms) - trial.ranks.sum()
+    loglik = marginal.stated.value(trial.solution.values) - trial.value - trial.log_prior + unpenalised * LOG_TWO_PI / 2
+    return replace(scales, loglik=lambda: float(loglik), integrated=marginal.integrated)
 
 
 def _loglik(marginal: Marginal, optimum: Optimum[Any], mode: Solution) -> float:

@@ -28,12 +28,14 @@ _LEAST_DF_SHARE = 1e-14
 _KINK_DISTANCE = 1e-12
 # As a share of the mode's move with a log scale.
 _DIFFERENCE_STEP = 1e-4
+# Of a residual. The moves make only a small part of the gradient.
+_MOVE_ACCURACY = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Marginal(Scales):
     """Unless it `is_restricted`, only the learned terms' coefficients are integrated out, and the others are at their
-    best. That is maximum likelihood, and is for a linear normal model.
+    best. That is maximum likelihood, and is for a linear normal model and for frailties.
     """
 
     stated: Penalty = field(kw_only=True)
@@ -108,6 +110,8 @@ class Evaluation(Trial):
         following = slice(0, len(products) + has_deviance)
         if not problem.family.is_quadratic and not is_rough:
             slope = traces.curvature_slope() / posterior.dispersion
+            if not marginal.is_restricted:  # the other coefficients move the curvature too
+                self.moves = iterate.factor.solve(np.array(products).T, _MOVE_ACCURACY)
             self.gradient[following] += slope @ self.moves[:, following] / 2
             correction = float(slope @ solution.step.direction)
             if problem.encoder.curves and problem.family.can_escape:

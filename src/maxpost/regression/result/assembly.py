@@ -41,6 +41,7 @@ from maxpost.regression.result.integration import with_integrated_levels
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.remarks import remarks, vanishing_message
+from maxpost.regression.result.sets import set_fields, set_notes, with_null_levels
 from maxpost.regression.result.smooths import smooth_rows, unknown_rows
 from maxpost.regression.smooths.significance import SmoothRow
 from maxpost.regression.solve.solution import Solution
@@ -109,6 +110,11 @@ def assemble(
             reason = "a term that is given by its derivatives alone has no known tails"
         notes.append(f"The prior is not tested for conflict: {reason}.")
 
+    of_sets = {}
+    if problem.family.couples_rows:
+        of_sets = set_fields(refits, partial(_lazy, refits, columns=True), has_limits=errors is not None)
+        notes += set_notes(problem)
+
     estimate = result(
         names=names,
         n=problem.totals.n,
@@ -137,6 +143,7 @@ def assemble(
         _auxiliary=_auxiliary(refits, errors, residual_df),
         _smooths=_smooths(refits, errors, residual_df),
         **_measures_of_fit(refits, measures),
+        **of_sets,
     )
     if fitted.scales is not None:
         estimate = with_integrated_levels(estimate, refits, partial(_lazy, refits), _noise_parameters(fitted))
@@ -240,7 +247,7 @@ def _estimates_dispersion(fitted: Fitted) -> bool:
 
 def _predictor(solution: Solution, request: Request) -> Predictor:
     problem = solution.problem
-    return Predictor(
+    predictor = Predictor(
         problem.encoder,
         problem.family,
         request.has_offset,
@@ -248,6 +255,7 @@ def _predictor(solution: Solution, request: Request) -> Predictor:
         np.zeros(0) if problem.null_tolerances is None else problem.null_tolerances,
         _level_variances(problem.encoder, solution.posterior.penalty, request.inherited_variances),
     )
+    return with_null_levels(predictor, problem) if problem.family.couples_rows else predictor
 
 
 def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str, float]) -> dict[str, float]:
