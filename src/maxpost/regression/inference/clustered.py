@@ -20,10 +20,10 @@ from maxpost.solvers.factors.sparse import stored_whole
 from maxpost.solvers.roots import Root
 
 # Where residuals show less than this of a variance, the rest would be a guess.
-_LEAST_VISIBLE = 0.25
+LEAST_VISIBLE = 0.25
 # The difference can vanish by chance. With 3 or 4 clusters in one way, a floor of 0.5 of the larger one-way variance
 # lets 95% limits cover 90%, and one of 1 (MacKinnon, Nielsen and Webb 2024) over 99%.
-_LEAST_OF_ONE_WAY = 0.8
+LEAST_OF_ONE_WAY = 0.8
 _NEGLIGIBLE = 1e-12
 
 
@@ -31,10 +31,10 @@ class OneWay(Sandwich):
     """`way` says which of the rows' clusters, or `BOTH_WAYS` for the cells in which they cross."""
 
     def __init__(self, bread: Bread, way: int, sums: tuple[KeyedRows, KeyedEntries], spread: Array) -> None:
-        self.bread, self._way, self._entries, self.spread = bread, way, sums[1], spread
-        self._keys, self._rows = sums[0].merged()
-        self.clusters = (len(self._keys),)
-        if len(self._keys) < 2:
+        self.bread, self.way, self._entries, self.spread = bread, way, sums[1], spread
+        self.keys, self._rows = sums[0].merged()
+        self.clusters = (len(self.keys),)
+        if len(self.keys) < 2:
             name = "cluster" if way == 0 else "The second cluster"
             raise InputError(f"{name} has a single value. Clustered errors need several clusters, and best many.")
 
@@ -44,7 +44,7 @@ class OneWay(Sandwich):
         bread, factor = self.bread, np.sqrt(self._correction) / self.bread.dispersion
         if not bread.thin.any():
             return factor * self._rows
-        sparse, iterate = self._entries.merged(self._keys), bread.inverse.iterate
+        sparse, iterate = self._entries.merged(self.keys), bread.inverse.iterate
         if not iterate.posterior.penalty.information_power:
             # At the optimum, a flat level's scores add up to 0. In one cluster, they hold only the last of the descent.
             is_lone = np.bincount(sparse.indices, minlength=sparse.shape[1]) == 1
@@ -67,7 +67,7 @@ class OneWay(Sandwich):
         return self.bread.vanishing(self.root, self.spread)
 
     def allowance(self) -> Allowance:
-        return self.bread.allowance(*self.noise(nested_coefficients(self.bread.problem, self._way)))
+        return self.bread.allowance(*self.noise(nested_coefficients(self.bread.problem, self.way)))
 
     def noise(self, skipped: BoolArray) -> tuple[Array, Array]:
         """The rows' part of each variance over the model's, freed of its bias, and its degrees of freedom.
@@ -76,19 +76,19 @@ class OneWay(Sandwich):
         """
         bread, from_rows = self.bread, self.bread.from_rows
         visibility = CoupledVisibility if bread.problem.family.couples_rows else Visibility
-        visible, df = visibility(bread, self._way, self._keys).measured(skipped)
-        is_spared = self._way == BOTH_WAYS and skipped[bread.levels.places].all()
+        visible, df = visibility(bread, self.way, self.keys).measured(skipped)
+        is_spared = self.way == BOTH_WAYS and skipped[bread.levels.places].all()
         relative = self._relative_of_followed() if is_spared else self._relative
         # Where the prior has most of the variance, as beside pooled clusters, the model's word on the rest will do.
-        unseen = np.where((1 - visible) * from_rows < 1 - _LEAST_VISIBLE, from_rows, np.nan)
-        return np.where(visible > _LEAST_VISIBLE, relative / visible, unseen), np.minimum(df, len(self._keys) - 1)
+        unseen = np.where((1 - visible) * from_rows < 1 - LEAST_VISIBLE, from_rows, np.nan)
+        return np.where(visible > LEAST_VISIBLE, relative / visible, unseen), np.minimum(df, len(self.keys) - 1)
 
     def conflict_excess(self) -> float:
         return _conflict_excess(self.bread, self._relative)
 
     @property
     def _correction(self) -> float:
-        return len(self._keys) / (len(self._keys) - 1)
+        return len(self.keys) / (len(self.keys) - 1)
 
     @cached_property
     def _relative(self) -> Array:
@@ -106,7 +106,7 @@ class TwoWay(Sandwich):
     """V₁ + V₂ − V₁₂, as far as that is a covariance."""
 
     def __init__(self, first: OneWay, second: OneWay, both: OneWay) -> None:
-        self.bread, self._ways, self.clusters = first.bread, (first, second, both), first.clusters + second.clusters
+        self.bread, self.ways, self.clusters = first.bread, (first, second, both), first.clusters + second.clusters
 
     @cached_property
     def root(self) -> Root:
@@ -127,15 +127,15 @@ class TwoWay(Sandwich):
 
     @cached_property
     def vanishing(self) -> BoolArray:
-        return self.bread.vanishing(self.band_root, self._ways[0].spread)
+        return self.bread.vanishing(self.band_root, self.ways[0].spread)
 
     def allowance(self) -> Allowance:
         """Satterthwaite's rule joins the two ways' degrees of freedom. A way of few clusters may show little by chance,
         so there it counts as one standard error larger.
         """
         skipped = nested_coefficients(self.bread.problem, 0) | nested_coefficients(self.bread.problem, 1)
-        noises, dfs = (np.array(part) for part in zip(*(way.noise(skipped) for way in self._ways), strict=True))
-        total = np.maximum(noises[0] + noises[1] - noises[2], _LEAST_OF_ONE_WAY * noises[:2].max(axis=0))
+        noises, dfs = (np.array(part) for part in zip(*(way.noise(skipped) for way in self.ways), strict=True))
+        total = np.maximum(noises[0] + noises[1] - noises[2], LEAST_OF_ONE_WAY * noises[:2].max(axis=0))
         dfs = np.maximum(dfs, 1)
         parts = np.minimum(noises[:2] * (1 + np.sqrt(2 / dfs[:2])), total)
         df = total**2 / (parts**2 / dfs[:2]).sum(axis=0)
@@ -146,11 +146,11 @@ class TwoWay(Sandwich):
 
     @property
     def lone(self) -> BoolArray:
-        return self._ways[0].lone | self._ways[1].lone
+        return self.ways[0].lone | self.ways[1].lone
 
     @cached_property
     def _sum(self) -> Root:
-        scores = [way.scores for way in self._ways[:2]]
+        scores = [way.scores for way in self.ways[:2]]
         if isinstance(scores[0], np.ndarray):
             return self.bread.inverse.root.sandwiched(np.vstack(scores))
         from scipy.sparse import vstack
@@ -179,7 +179,7 @@ class TwoWay(Sandwich):
         model, units = self.bread.inverse.root, np.asarray(np.arange(root.size)[:, None] == places, float)
         axes, upper = np.linalg.qr(model.whitened(units))
         influence, whitener = model.apply(axes), solve_triangular(upper, np.eye(len(places)), check_finite=False)
-        first, second, both = (moves.T @ moves for moves in (way.scores @ influence for way in self._ways))
+        first, second, both = (moves.T @ moves for moves in (way.scores @ influence for way in self.ways))
         sizes, directions = np.linalg.eigh(first + second - both)
         floor = _NEGLIGIBLE * np.trace(first + second)
         is_mended = bool(sizes[0] < -floor)

@@ -14,6 +14,7 @@ from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.clustered import clustered
 from maxpost.regression.inference.coupled import CoupledRobust
 from maxpost.regression.inference.inverse import Inverse, centred, sd_by_kernel
+from maxpost.regression.inference.level_sandwich import LevelSandwich
 from maxpost.regression.inference.marginal_errors import MarginalInverse, group_sandwich
 from maxpost.regression.inference.robust import Robust
 from maxpost.regression.model.posterior import Iterate
@@ -91,7 +92,9 @@ class Errors:
             if (found := group_sandwich(inverse, self.scales, self.kind)) is not None:
                 return found
             inverse = Inverse(inverse.iterate)
-        return sandwich(Bread(inverse, self.solution.beta, self.solution.step.gap), self.kind)
+        of_rows = sandwich(Bread(inverse, self.solution.beta, self.solution.step.gap), self.kind)
+        terms = [term for term, _ in self.scales.groups] if self.scales and inverse.solved is None else []
+        return LevelSandwich(of_rows, terms) if of_rows and terms else of_rows
 
     @cached_property
     def model(self) -> Covariance:

@@ -31,11 +31,15 @@ def cluster_keys(rows: Rows, way: int) -> IntArray:
 
 def nested_coefficients(problem: Problem, way: int) -> BoolArray:
     """Those of levels that lie within one cluster, which a panel has thousands of."""
-    is_nested = np.zeros(problem.basis.width, bool)
-    if any(isinstance(part, Coded) for part in problem.glimpse.skeleton.parts):
-        lowest, highest = problem.source.blocks().total(partial(_cluster_ranges, way))
-        is_nested = lowest.value == -highest.value
-    return problem.basis.coefficients.spread(is_nested, False)
+    return problem.basis.coefficients.spread(owning_clusters(problem, way) >= 0, False)
+
+
+def owning_clusters(problem: Problem, way: int) -> IntArray:
+    """For each column that is a level within one cluster, that cluster's key; else −1."""
+    if not any(isinstance(part, Coded) for part in problem.glimpse.skeleton.parts):
+        return np.full(problem.basis.width, -1)
+    lowest, highest = problem.source.blocks().total(partial(_cluster_ranges, way))
+    return np.where(lowest.value == -highest.value, lowest.value, -1).astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)
