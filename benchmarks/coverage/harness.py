@@ -22,6 +22,7 @@ import maxpost as mp
 GROUPS = (
     "regression",
     "families",
+    "responses",
     "sandwiches",
     "panels",
     "priors",

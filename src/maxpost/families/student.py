@@ -47,6 +47,12 @@ class StudentFamily(JointFamily):
     def is_discrete(self, y: Array) -> bool:
         return False
 
+    @property
+    def curvature_variation(self) -> float:
+        """The variance of a row's curvature in the mean, over its squared mean, where df is held."""
+        one, two, three, four = np.cumprod(1 - 1 / (self.held.get("df", np.inf) + np.arange(1, 8, 2)))
+        return float((4 * four - 4 * three + two) / (2 * two - one) ** 2 - 1)
+
     def _df(self, eta: Array) -> Any:
         return self.held["df"] if "df" in self.held else np.exp(self._parameter(eta, 2))
 

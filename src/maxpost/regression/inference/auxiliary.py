@@ -12,6 +12,7 @@ from scipy.special import chdtri, ndtri, stdtrit
 from maxpost.arrays import Array
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
+from maxpost.families.links import POWER_LINK
 from maxpost.families.scalar import InverseGaussian
 from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, hermite
 from maxpost.regression.hyper.power import Profile, terms_at
@@ -113,7 +114,12 @@ def power_errors(refits: Refits, found: Mapping[str, Auxiliary], is_sandwich: bo
     is_at_limit, rise = problem.family.is_at_limit("power"), allowance * ndtri(_TAIL) ** 2
     slope = abs(profile.slope) * is_at_limit
     reach = rise / (slope + np.sqrt(slope**2 + rise * max(profile.curvature, 0)))
-    rows = {"power": Auxiliary(power, nan if is_at_limit else se, max(power - reach, 1.0), min(power + reach, 2.0))}
+    ends = np.clip(power + np.array([-reach, reach]), 1, 2)
+    if not is_at_limit:  # the likelihood falls ever faster towards an end that the rows rule out
+        linked = POWER_LINK.of_mean(np.array(power))
+        skewed = POWER_LINK.mean(linked + np.array([-reach, reach]) / POWER_LINK.jet(linked, "mean").first)
+        ends = np.array([min(ends[0], skewed[0]), max(ends[1], skewed[1])])
+    rows = {"power": Auxiliary(power, nan if is_at_limit else se, *ends.tolist())}
     if given is None or not isfinite(given.se):
         return rows
     own = np.abs(np.log(np.array([given.lower, given.upper]) / given.estimate))

@@ -181,7 +181,8 @@ def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]
 
 def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[str, Auxiliary]]:
     fitted, cov_kind = refits.fitted, errors and errors.kind
-    is_sandwich = cov_kind not in (None, "model")
+    # Without a likelihood, only the rows can say how much their squared residuals vary.
+    is_sandwich = bool(cov_kind) and (cov_kind != "model" or not fitted.solution.problem.family.has_likelihood)
     dispersion = (not fitted.is_exact) * fitted.solution.posterior.dispersion if _estimates_dispersion(fitted) else None
     estimates = known_without_rows(fitted.solution, fitted.noise.estimated, dispersion)
 
