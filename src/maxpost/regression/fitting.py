@@ -9,15 +9,18 @@ import numpy as np
 from maxpost.errors import InputError
 from maxpost.families import Family
 from maxpost.formula.encoder import Encoder
-from maxpost.formula.learning import learn
+from maxpost.formula.learning import Learned, learn
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.checks.groups import check_groups
 from maxpost.regression.hyper.fitted import fit_stated, with_constants_freed
 from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.posing import posed, working_on
+from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import (
     FamilyChoice,
+    Noise,
+    PriorPlan,
     cluster_roles,
     covariance_kind,
     is_pooled,
@@ -128,28 +131,25 @@ def fit(
         lent_levels=lent,
         tied_levels=tied_levels(parsed),
     )
+
+    def pose(rows: Learned) -> tuple[Problem, PriorPlan, Noise]:
+        likelihood, noise = choice.resolved(rows.encoder, extras)
+        plan = plan_prior(parsed, rows.encoder, likelihood)
+        return posed(rows, plan), plan, noise._replace(reml=reml) if plan.automatic else noise
+
     with working_on(learned):
         parsed = respelt(_with_earlier_fits(prior, learned.encoder) or parsed, learned.encoder)
-        while True:
-            likelihood, noise = choice.resolved(learned.encoder, extras)
-            plan = plan_prior(parsed, learned.encoder, likelihood)
-            problem = posed(learned, plan)
-            if not plan.automatic:
-                # A stream's evidence and effective number are computed at once, and need the exact information too.
-                exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
-                fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
-                break
-            from maxpost.regression.hyper.automatic import fit_automatic
-            from maxpost.regression.smooths.growth import grown
+        problem, plan, noise = first = pose(learned)
+        if plan.automatic:
+            from maxpost.regression.smooths.fitting import fit_growing
 
-            check_groups(problem, plan, noise)
-            fitted, chosen = fit_automatic(problem, plan, noise._replace(reml=reml))
-            larger, notes = grown(learned, fitted)
-            if larger is None:
-                chosen = chosen._replace(note=" ".join([chosen.note, *notes]).strip())
-                break
-            learned = larger
-        request = Request(choice.name(likelihood), parsed, cov_kind, offset is not None, inherited)
+            check_groups(*first)
+            fitted, chosen = fit_growing(learned, first, pose)
+        else:
+            # A stream's evidence and effective number are computed at once, and need the exact information too.
+            exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
+            fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
+        request = Request(choice.name(plan.family), parsed, cov_kind, offset is not None, inherited)
         estimate = assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
     return reduce(with_scales_of, _earlier_fits(prior).values(), estimate)
 

@@ -25,8 +25,8 @@ _MANY_ROWS, _ROWS_A_COEFFICIENT = 20_000, 40
 _MOST_PASSES = 6
 # A parabola holds well enough for a first guess while its step gains under this many nats for a row of curvature 1.
 _NEAR = 0.01
-# In nats: the search on a parabola, for a first guess and for a start; and the last parabola's gain.
-_TOLERANCES, _LAST_GAIN = {True: 1e-2, False: 1e-9}, 3.0
+# In nats: of the search on a parabola, and the last parabola's gain.
+_TOLERANCE, _LAST_GAIN = 1e-9, 3.0
 
 
 class Start(NamedTuple):
@@ -80,7 +80,7 @@ def approached(posterior: Posterior, marginal: Marginal, logs: Array, start: Sta
         expanded = _Expanded(**{name: getattr(problem, name) for name in own}, likelihood=_Parabola(iterate))
         first = replace(iterate.posterior, problem=expanded).at(iterate.beta, iterate.form)
         try:
-            found = rough_optimum(marginal, Solution(first, first.step()), logs, _TOLERANCES[start.is_guess])
+            found = rough_optimum(marginal, Solution(first, first.step()), logs, _TOLERANCE)
         except StalledError:
             return None
         logs, mode = found.logs, found.trial.solution

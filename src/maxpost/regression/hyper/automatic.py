@@ -20,6 +20,7 @@ from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.censoring import lacks_events
+from maxpost.regression.hyper.approach import NO_START, Start
 from maxpost.regression.hyper.axes import standardised
 from maxpost.regression.hyper.copies import with_copies_merged
 from maxpost.regression.hyper.dispersion import (
@@ -49,7 +50,7 @@ _NOTE = "The prior's scales were chosen by {}. Standard errors take them as give
 _STRENGTHENINGS = (1, 30, 1000)
 
 
-def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitted, Chosen]:
+def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start = NO_START) -> tuple[Fitted, Chosen]:
     problem = calibrated(problem)
     columns = columns_of(problem) if any(isinstance(each.prior, Auto) for each in plan.automatic) else None
     pools = [] if columns is None else pools_of(problem, plan.automatic, columns)
@@ -66,7 +67,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise) -> tuple[Fitt
         return fitted, Chosen(prior, note, stated.covered)
     groups = {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     terms = groups | {key: term for key, term in terms.items() if key not in groups}
-    model = problem, plan.penalty, [*terms.values(), *pools], noise, columns
+    model = problem, plan.penalty, [*terms.values(), *pools], noise, columns, start
     fitted, unbounded = (found, []) if (found := fit_integrated(*model)) else by_evidence(*model)
     assert fitted.scales is not None
     optimum = fitted.scales.optimum

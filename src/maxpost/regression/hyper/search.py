@@ -111,7 +111,8 @@ class ScaleSearch:
             with suppress(StalledError):
                 found = objective.descend(self.logs, _PROBED_NATS, _PROBED_NATS)
         if objective.is_probed or objective.is_rough:
-            self.logs, objective.last, objective.is_probed, objective.is_rough = found.logs, None, False, False
+            self.logs = found.logs if found.gap > PROMISED_NATS else found.trial.logs
+            objective.last, objective.is_probed, objective.is_rough = None, False, False
 
 
 def rough_optimum(marginal: Marginal, first: Solution, logs: Array, tolerance: float) -> Optimum[Evaluation]:
@@ -171,7 +172,7 @@ class _Objective:
             change = marginal.change(origin, logs)
             change = np.where(marginal.is_variance, 2 * change / (2 + change), change)
             beta = beta + moves @ np.clip(change, -_LONGEST_MOVE, _LONGEST_MOVE)
-        if self._moves is None and earlier.preconditioner is None:
+        if (self._moves is None or np.array_equal(logs, self._moves[0])) and earlier.preconditioner is None:
             beta = earlier.iterate.beta  # whose pass is still known
         if (problem := turned(_unmixed(earlier.problem, marginal), marginal, logs)) is not earlier.problem:
             beta = problem.basis.from_user(earlier.problem.basis.to_user(beta))

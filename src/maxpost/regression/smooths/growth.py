@@ -40,11 +40,6 @@ _NUDGE = 1e-5
 _SURE_SHARE = 0.98
 
 
-def grown(learned: Learned, fitted: Fitted) -> tuple[Learned | None, list[str]]:
-    wanted = wanted_sizes(fitted)
-    return enlarged(learned, wanted, fitted), list(map(binding_note, wanted))
-
-
 def binding_note(name: str) -> str:
     return (
         f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may "

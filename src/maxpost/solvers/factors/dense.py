@@ -200,7 +200,8 @@ class ShiftInvariantCurvature(_Matrix):
 class _DifferenceFactor(DenseFactor):
     def __init__(self, matrix: Array, addition: Array, sets: int, free: BoolArray | None) -> None:
         self._sets, width = sets, len(matrix) // sets
-        turned = self._gathered(self._gathered(addition).T)
+        turned = self._gathered(addition)
+        turned[:, :width] = turned.reshape(len(turned), sets, width).sum(axis=1)
         turned[width:, width:] += matrix[width:, width:]
         super().__init__(turned, free)
 

@@ -1,0 +1,35 @@
+"""Fits with learned scales, on more knots each time until no basis binds."""
+
+from collections.abc import Callable
+
+from maxpost.formula.encoder import Learned
+from maxpost.regression.hyper.approach import Start
+from maxpost.regression.hyper.automatic import fit_automatic
+from maxpost.regression.hyper.evidence import FIXED_POINT
+from maxpost.regression.hyper.fitted import Chosen, Fitted
+from maxpost.regression.model.problem import Problem
+from maxpost.regression.model.specification import Noise, PriorPlan
+from maxpost.regression.smooths.growth import binding_note, carried, enlarged, wanted_sizes
+
+Posed = tuple[Problem, PriorPlan, Noise]
+
+_FAR_ROWS = (
+    "Some rows are fitted almost perfectly, as a far value or separation allows. Laplace's approximation fails there, "
+    f"so the strengths are those of {FIXED_POINT}."
+)
+
+
+def fit_growing(learned: Learned, posed: Posed, pose: Callable[[Learned], Posed]) -> tuple[Fitted, Chosen]:
+    """Among many rows, first guesses settle the knots as far as they can."""
+    start = Start(is_guess=True)
+    while True:
+        fitted, chosen = fit_automatic(*posed, start)
+        wanted, is_guess = wanted_sizes(fitted), bool(fitted.scales and fitted.scales.is_guess)
+        larger = enlarged(learned, wanted, fitted)
+        if larger is None and not is_guess:
+            notes = [chosen.note, *map(binding_note, wanted)]
+            notes += [_FAR_ROWS] if fitted.scales and fitted.scales.method == FIXED_POINT else []
+            return fitted, chosen._replace(note=" ".join(notes).strip())
+        if larger is not None:
+            learned, posed = larger, pose(larger)
+        start = carried(fitted, posed[0])._replace(is_guess=is_guess and larger is not None)
