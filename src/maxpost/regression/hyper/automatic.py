@@ -48,6 +48,8 @@ from maxpost.regression.solve.screening import HOLDING_STRENGTH
 _NOTE = "The prior's scales were chosen by {}. Standard errors take them as given."
 # Among many columns a scale can fall to 0 under the first prior that is tried, and stay under a stronger one.
 _STRENGTHENINGS = (1, 30, 1000)
+# With so many, a level's posterior is nearly normal.
+_ROWS_A_LEVEL = 15
 
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start = NO_START) -> tuple[Fitted, Chosen]:
@@ -68,12 +70,23 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start 
     groups = {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     terms = groups | {key: term for key, term in terms.items() if key not in groups}
     model = problem, plan.penalty, [*terms.values(), *pools], noise, columns, start
-    fitted, unbounded = (found, []) if (found := fit_integrated(*model)) else by_evidence(*model)
+    found = None if _is_additive(problem, pools) else fit_integrated(*model)
+    fitted, unbounded = (found, []) if found else by_evidence(*model)
     assert fitted.scales is not None
     optimum = fitted.scales.optimum
     placed = dict(zip(terms, optimum.scales.by_term(optimum.trial.logs), strict=False))
     prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, placed)
     return fitted, Chosen(prior, _note(optimum, unbounded), plan.penalty.covered)
+
+
+def _is_additive(problem: Problem, pools: Sequence[Pool]) -> bool:
+    """Whether "auto" is on the lines of smooths, beside categories whose levels are well known. Nearly every
+    coefficient then has a learned prior, and one evidence over all of them is the quickest and the soundest.
+    """
+    encoder, most_levels = problem.encoder, problem.totals.n / _ROWS_A_LEVEL
+    if not encoder.curves or encoder.groups or not any(pool.term is None for pool in pools):
+        return False
+    return all(len(each.columns) <= most_levels for each in encoder.pooled)
 
 
 def _note(optimum: Optimum[Any], unbounded: Sequence[str]) -> str:
