@@ -92,6 +92,24 @@ class Zeros(NamedTuple):
         return self.rest() * self.base.mean()
 
 
+class Hazards(NamedTuple):
+    """Cox's model, with a constant baseline. No two events are tied."""
+
+    eta: np.ndarray
+
+    def rvs(self, random_state):
+        return random_state.exponential(np.exp(-self.eta))
+
+    def logpdf(self, y):
+        return self.eta - np.log((y >= y[:, None]) @ self.mean())
+
+    def logsf(self, y):
+        return 0 * y
+
+    def mean(self):
+        return np.exp(self.eta)
+
+
 def log_density(law, y):
     return (law.logpdf if hasattr(getattr(law, "dist", law), "logpdf") else law.logpmf)(y)
 
@@ -139,6 +157,7 @@ MODELS = {
     "loglogistic": model("loglogistic", lifetime(stats.fisk), {"sigma": 0.3}, event="seen"),
     "lognormal": model("lognormal", lambda eta, sigma: stats.lognorm(sigma, scale=np.exp(eta)), SIGMA, event="seen"),
     "exponential": model("exponential", lambda eta: stats.expon(scale=np.exp(eta)), event="seen"),
+    "cox": model("cox", Hazards, event="seen"),
     "Tobit": model("gaussian", lambda eta, sigma: stats.norm(eta, sigma), SIGMA, event="seen"),
     "zero=": model(
         "negative_binomial",
@@ -154,13 +173,13 @@ MODELS = {
 CENSORED = [name for name, each in MODELS.items() if "event" in each.options]
 QUASI = ["quasibinomial", "quasipoisson"]
 RULED_OUT = {
-    "jeffreys": (CENSORED, "expected information"),
+    "jeffreys": ([name for name in CENSORED if name != "cox"], "expected information"),
     "offset": (["softmax"], "offset= belongs to"),
-    "precision": (["beta", "ordinal"], "precision= belongs to"),
-    "observation": (["softmax", "ordinal", *QUASI], "kind='mean'"),
+    "precision": (["beta", "ordinal", "cox"], "precision= belongs to"),
+    "observation": (["softmax", "ordinal", "cox", *QUASI], "kind='mean'"),
     "quantile": (["binomial", "softmax", "ordinal", *QUASI], "predict_interval"),
-    "groups": (QUASI, "needs a likelihood"),
     "compare": (QUASI, "no AIC"),
+    "groups": (QUASI, "needs a likelihood"),
     "sklearn": (["softmax"], "MAPClassifier"),
 }
 
@@ -171,6 +190,7 @@ def table(name, kind="plain"):
     x, z, g = rng.normal(size=ROWS), rng.normal(size=ROWS), np.arange(ROWS) % LEVELS
     effects = GROUP_SD * rng.permutation(stats.norm.ppf((np.arange(LEVELS) + 0.5) / LEVELS))
     truth = 0.8 + SLOPE * x + {"plain": 0, "groups": effects[g], "smooth": 1.2 * np.cos(2 * z) - 0.6}[kind]
+    truth -= (name == "cox") * np.mean(truth - SLOPE * x)  # its baseline holds the intercept
     y, seen = own.law(truth, **own.truth).rvs(random_state=rng), np.ones(ROWS, bool)
     if "event" in own.options:
         watched = np.quantile(y, rng.uniform(0.5, 1, ROWS))
@@ -310,7 +330,14 @@ def groups(name, folder):
     assert 0.4 < found.groups["g"].sd.max() / GROUP_SD < 2
     assert effects.corrwith(truth.set_axis(effects.index)).max() > 0.6
     assert abs(slopes(found)[0] - SLOPE) < 0.5
-    assert found.cross_entropy < fit(name, FORMULA, data, cov="HC0").cross_entropy
+    assert found.loglik > fit(name, FORMULA, data, cov=None).loglik
+    if name not in ("gaussian", "softmax", "cox"):  # which have REML, two effects a level, and no sum over the levels
+        shares = stats.norm.pdf(nodes := np.linspace(-5.5, 5.5, 90))
+        grid = data.loc[np.tile(data.index, len(nodes))]
+        grid = grid.assign(z=grid.z + nodes.repeat(ROWS) * found.groups["g"].sd.item() / found.params["z"])
+        by_level = losses(name, found, grid).reshape(len(nodes), -1, LEVELS).sum(axis=1)
+        loglik = logsumexp(-by_level, axis=0, b=shares[:, None] / shares.sum()).sum()
+        assert found.loglik == pytest.approx(loglik, abs=1e-3)
     found.save(folder / "model.json")
     new = data[:5].assign(g=[0, 1, 2, 99, 99])
     pd.testing.assert_frame_equal(mp.load(folder / "model.json").predict_interval(new), found.predict_interval(new))
@@ -475,7 +502,7 @@ def stream(name, folder):
         patch.setattr(files, "MEMORY_BYTES", 1000)
         patch.setattr(files, "CHUNK_BYTES", 4000)
         found = fit(name, data=folder / "rows.parquet")
-    assert found._refittable is None
+    assert (found._refittable is None) != (name == "cox")  # which gathers the rows
     assert_same(found, plain(name), 1e-3)
 
 
