@@ -108,6 +108,16 @@ def proportional_hazards(rng):
     }
 
 
+@situation("Cox, the test of a true prior", alpha=0.05)
+def conflict(rng):
+    def pvalue(rows, columns):
+        X = rng.normal(size=(rows, columns))
+        time = rng.exponential(size=rows) / np.exp(X @ rng.normal(0, 0.3, columns))
+        return mp.fit(X, time, family="cox", prior=mp.Normal(0, 0.3)).prior_conflict
+
+    return {f"{rows} × {columns}": fires(pvalue(rows, columns), 0.05) for rows, columns in ((30, 3), (60, 20))}
+
+
 def matched(rng, sets, size, **options):
     """Each set has an intercept of its own, which goes with its rows' columns."""
     level = rng.normal(size=sets).repeat(size)

@@ -179,6 +179,15 @@ def test_a_frailty_is_at_the_top_of_laplaces_approximation(formula):
     assert fit.loglik == pytest.approx(-here, abs=1e-6)
 
 
+def test_too_many_frailties_for_a_matrix_still_give_the_slope_and_the_scale():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(24_000) // 6, "x": rng.normal(size=24_000), "event": True})
+    data["time"] = rng.exponential(size=24_000) / np.exp(0.5 * data.x + rng.normal(0, 0.5, 4000)[data.g])
+    fit = cox(data, "time ~ x + (1 | g)")
+    assert [fit.params.x, fit.auxiliary.estimate["sd(g)"]] == pytest.approx([0.5, 0.5], abs=0.03)  # 3 errors
+    assert "no log-likelihood" in " ".join(fit.summary().split())
+
+
 def test_a_path_is_the_fits_at_its_scales():
     path = mp.path(FORMULA, DATA, family="cox", event="event", strata="site", steps=4, ratio=0.002)
     assert not path.params.iloc[0].any()

@@ -10,6 +10,7 @@ from sets_oracle import FORMULA, columns, cox, efron, gap, lifetimes
 
 import maxpost as mp
 from maxpost.regression.sets import gathering
+from maxpost.regression.solve import optimum
 
 DATA = lifetimes()
 
@@ -30,6 +31,13 @@ def test_columns_that_order_the_events_only_together_are_named(rows):
     with pytest.raises(mp.NoEstimateError, match="monotone") as raised:
         cox(data)
     assert {"x", "z"} <= set(raised.value.columns)
+
+
+def test_a_copy_of_the_time_is_named_before_any_descent(monkeypatch):
+    monkeypatch.setattr(optimum, "solve", None)
+    with pytest.raises(mp.NoEstimateError, match="monotone") as raised:
+        cox(lifetimes(1, 2000).assign(left=lambda each: 2000 + each.time), "time ~ x + left")
+    assert raised.value.columns == ["left"]
 
 
 @settings(max_examples=60)

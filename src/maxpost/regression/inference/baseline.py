@@ -33,6 +33,7 @@ class Baseline:
         knots: The places of the times that have `means`. Each stratum's last is among them.
         means: How `logs` fall with each coefficient, shape (knots, coefficients); None for a fit without limits.
         windows: For each stratum, when its first row entered and its last one left.
+        df: Of the variances, where they come from clusters.
     """
 
     times: Array
@@ -42,6 +43,7 @@ class Baseline:
     knots: IntArray
     means: Array | None
     windows: Array
+    df: float
 
     @classmethod
     def of(cls, solution: Solution, *, has_limits: bool) -> Self:
@@ -57,6 +59,7 @@ class Baseline:
         totals = strata.running(steps.copy())
         variances = strata.running(variances * steps**2) / totals**2
         logs, knots, means = np.log(totals) + peaks - centre @ solution.values, np.arange(len(logs)), None
+        df = np.inf
         if len(knots) * basis.width > _MOST_MEANS:
             is_new = strata.starts | (np.diff(np.floor(logs / _GROWTH), prepend=0) != 0)
             knots = np.flatnonzero(np.append(is_new[1:], True))
@@ -65,9 +68,10 @@ class Baseline:
             for some in stacks(basis.width, max(len(logs) // 8, 1)):
                 own = hazards.step_means(batch.block.select(np.arange(basis.width)[some]))
                 means[:, some] = (strata.running(own * steps)[:, knots] / totals[knots]).T + centre[some]
-            if batch.responses.rows.cluster is not None:
+            if (clusters := batch.responses.rows.cluster) is not None:
                 variances *= _design_effects(batch, hazards, strata, steps, variances * totals**2)
-        return cls(line.times, line.strata, logs, variances, knots, means, _windows(batch.responses.rows))
+                df = min(len(indicator(way)[0]) for way in clusters.T) - 1.0
+        return cls(line.times, line.strata, logs, variances, knots, means, _windows(batch.responses.rows), df)
 
     @cached_property
     def bounds(self) -> IntArray:

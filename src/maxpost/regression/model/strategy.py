@@ -17,6 +17,7 @@ from maxpost.regression.model.costs import MANY_LEVELS, Costs
 from maxpost.regression.model.information import Form, Kind
 from maxpost.regression.sets.gathering import Gathered
 from maxpost.solvers.descent import PROMISED_NATS, TO_ROUNDING
+from maxpost.solvers.factors.sparse import cholesky_ns
 
 # In stored entries times predictors. Up to this another pass takes a millisecond or two, so a fit goes further.
 _MEDIUM_CELLS = 1_000_000
@@ -32,8 +33,9 @@ _CURVATURES = {False: 3.5, True: 1.3}
 _FACES = 5
 # Each entry of a prior's dense matrix, when it is added to a sparse one.
 _TIED_NS = 100.0
-# Where the likelihood couples the rows, a matrix over many levels may take this long. A search makes about twenty.
-_MOST_COUPLED_NS = 2e9
+# Where the likelihood couples the rows, a matrix over many levels may take this long, with so many factors and
+# inverses of it. A search then takes about 15 s.
+_MOST_COUPLED_NS, _COUPLED_FACTORS = 8e8, 3
 # With more columns than this, a Laplace prior is solved on those that matter. Measured on logistic fits of 3,000 to
 # 60,000 rows: that takes 1.2 times as long at 100 columns, the same at 300, and at 1,000 from 1.4 times if all matter
 # to a seventh if few do. Among sparse columns it pays only once coordinate descent gives the start.
@@ -154,7 +156,11 @@ class Strategy:
         costs = self.costs
         if costs.basis.size <= MANY_LEVELS:
             return "dense", 0.0
-        if costs.family.couples_rows and costs.gram_ns > _MOST_COUPLED_NS and penalty.improper.sum() <= MANY_LEVELS:
+        is_slow = (
+            costs.family.couples_rows
+            and costs.gram_ns + _COUPLED_FACTORS * cholesky_ns(costs.basis.size) > _MOST_COUPLED_NS
+        )
+        if is_slow and penalty.improper.sum() <= MANY_LEVELS:
             return "product", np.inf
         tied = sum(len(tie.places) ** 2 for tie in penalty.typical_curvature.ties if not tie.is_sparse)
         blocked = costs.blocked_ns + _TIED_NS * tied

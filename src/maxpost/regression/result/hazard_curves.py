@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
@@ -119,7 +120,8 @@ class HazardCurves:
             return np.array([estimate] * 3)
         departures = rows.columns - baseline.means[np.searchsorted(baseline.knots, places)]
         shifts, variances, critical = rows.doubt(Block(*departures.shape, ((slice(None), Dense(departures)),)))
-        reach = critical * np.sqrt(variances[0, 0] + baseline.variances[places])
+        own_critical = stdtrit(baseline.df, (1 - self.level) / 2)
+        reach = np.sqrt(critical**2 * variances[0, 0] + own_critical**2 * baseline.variances[places])
         least, most = logs + np.min(shifts, axis=0) - reach, logs + np.max(shifts, axis=0) + reach
         return np.array([estimate, np.minimum(least, estimate), np.maximum(most, estimate)])
 

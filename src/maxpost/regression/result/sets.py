@@ -114,7 +114,9 @@ def _read_baseline(saved: Saved, width: int) -> Baseline:
     if not (len(knots) and knots[0] >= 0 and knots[-1] == len(times) - 1 and (np.diff(knots) > 0).all()):
         raise saved.wrong("knots")
     means = saved.matrix("means", len(knots), width) if saved.has("means") else None
-    return Baseline(times, strata.astype(np.intp), logs, variances, knots.astype(np.intp), means, windows)
+    return Baseline(
+        times, strata.astype(np.intp), logs, variances, knots.astype(np.intp), means, windows, saved.number("df")
+    )
 
 
 def with_sets(description: Description, fit: RegressionRecord) -> Description:
@@ -128,12 +130,18 @@ def with_sets(description: Description, fit: RegressionRecord) -> Description:
     elif strata:
         facts["Strata"] = f"{strata:,}{by}, each with its own baseline hazard"
     measures = {} if np.isnan(value := fit._concordance()) else {"Concordance": f"{value:.4f} (0.5 is chance)"}
+    notes = _proportionality_notes(tests)
+    if np.isnan(fit.loglik):
+        notes.append(
+            "The levels are too many for the determinant in their likelihood, so there is no log-likelihood and no "
+            "test of proportional hazards, and the scales rest on estimated traces."
+        )
     return Description(
         family.title,
         facts,
         {**measures, **description.measures},
         [*description.tables, *_proportionality_tables(tests)],
-        [*description.notes, *_proportionality_notes(tests)],
+        [*description.notes, *notes],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.parts import is_dense
 from maxpost.regression.sets.interface import Local, Sets
@@ -23,26 +23,31 @@ _ROUNDING = 1e-14
 
 def coupled_information(sets: Sets, local: Any, block: Block, dtype: type = float) -> Array:
     """By sums over the risk sets where those are few enough, and else by the product with each column."""
-    matrix, doubtful = np.empty((block.n_columns,) * 2), np.arange(block.n_columns)
+    weights = sets.weighted(local.diagonal)
     if isinstance(local, Hazards) and _has_few_sums(block, len(sets.line.times)):
-        gram, (first, second) = block.gram(sets.weighted(local.diagonal), dtype), local.roots(block)
-        matrix = gram - first @ first.T - second @ second.T
-        doubtful = np.flatnonzero(matrix.diagonal() < _LEAST_KEPT * gram.diagonal())
-    if not len(doubtful):
-        return matrix
+        gram, (first, second) = block.gram(weights, dtype), local.roots(block)
+        matrix, squares = gram - first @ first.T - second @ second.T, gram.diagonal()
+    else:
+        matrix, squares = np.empty((block.n_columns,) * 2), block.squared().rmatvec(weights)
+        for places, values in columns_of(block):
+            matrix[places] = block.rmatvec(sets.weighted(local.product(values)))
+    if len(doubtful := np.flatnonzero(matrix.diagonal() < _LEAST_KEPT * squares)):
+        _mend(matrix, doubtful, squares, sets, local, block)
+    return matrix
+
+
+def _mend(matrix: Array, doubtful: IntArray, squares: Array, sets: Sets, local: Local, block: Block) -> None:
+    """Make these columns' entries again from what is left within the components, and exactly 0 if nothing is."""
     weights, is_constant = sets.weighted(local.diagonal), np.zeros(block.n_columns, bool)
     for places, values in columns_of(block.select(doubtful)):
-        within, own = sets.centred(values, weights), doubtful[places]
-        squares, sizes = (np.einsum("kn,kn,n->k", each, each, weights) for each in (within, values))
-        if (squares < _LEAST_KEPT * sizes).any():  # once more, for the rounding of the first means
-            within = sets.centred(within, weights)
-            squares = np.einsum("kn,kn,n->k", within, within, weights)
-        is_constant[own], products = squares <= _ROUNDING**2 * sizes, sets.weighted(local.product(within))
+        # The second means take out the rounding of the first.
+        within, own = sets.centred(sets.centred(values, weights), weights), doubtful[places]
+        is_constant[own] = np.square(within) @ weights <= _ROUNDING**2 * squares[own]
+        products = sets.weighted(local.product(within))
         matrix[own] = block.rmatvec(products)
         matrix[own[:, None], own] = within @ products.T
         matrix[:, own] = matrix[own].T
     matrix[is_constant] = matrix[:, is_constant] = 0
-    return matrix
 
 
 def coupled_gram(sets: Sets, block: Block) -> Array:
