@@ -14,6 +14,9 @@ from maxpost.families.joint import JointFamily
 from maxpost.families.links import Link
 from maxpost.laws.shapes import StudentShape, student
 
+ON_THE_PLANE = 1e-12
+"""Of the responses' size: a smaller residual is rounding."""
+
 _TRIAL_DFS = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e6, 1e9])
 _FIRST_DFS = (1.0, 4.0)
 _NEARLY_ALL = 0.999

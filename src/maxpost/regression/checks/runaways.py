@@ -6,6 +6,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.errors import NoEstimateError, listed
+from maxpost.families.student import ON_THE_PLANE, StudentFamily
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.checks.existence import SeparationError
 from maxpost.regression.model.batch import Batch
@@ -47,7 +48,11 @@ def collapsed_share(problem: Problem, start: Array, beta: Array) -> float:
 @np.errstate(all="ignore")
 def _collapsed_rows(start: Array, beta: Array, batch: Batch) -> tuple[Array]:
     gains = (batch.terms(start).loss - batch.terms(beta).loss) / batch.responses.dispersions(1)
-    return (batch.responses.count(1.0 * (gains > _COLLAPSED_NATS)),)
+    is_on = gains > _COLLAPSED_NATS
+    if isinstance(batch.family, StudentFamily):  # its heavy tails let go of rows that are off by their rounding alone
+        y = batch.responses.y
+        is_on |= np.abs(batch.family.mean(batch.predictor(beta)) - y) <= ON_THE_PLANE * np.abs(y).max(initial=0)
+    return (batch.responses.count(1.0 * is_on),)
 
 
 def check_some_above_zero(posterior: Posterior) -> None:

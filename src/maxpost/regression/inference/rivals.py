@@ -7,7 +7,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import Error
-from maxpost.families.student import StudentFamily
+from maxpost.families.student import ON_THE_PLANE, StudentFamily
 from maxpost.regression.hyper.fitted import Fitted
 from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.solve.descent import solve
@@ -21,8 +21,6 @@ _HEAVY_DF = 10.0
 _RIVAL_NATS = 3.0
 # In errors, summed over the coefficients: a nearer optimum is the same one.
 _DISTINCT = 0.5
-# Of the responses' size.
-_ON_THE_PLANE = 1e-12
 
 
 def rival_notes(fitted: Fitted) -> list[str]:
@@ -46,7 +44,7 @@ def rival_notes(fitted: Fitted) -> list[str]:
 
 def _tied_share(cloud: Cloud, planes: list[Array], has_intercept: bool) -> float:
     """The most that share a value or lie on one of the planes; 0 if they are so few that some always would."""
-    near = _ON_THE_PLANE * cloud.median(np.abs(cloud.y))
+    near = ON_THE_PLANE * cloud.median(np.abs(cloud.y))
     counts = [cloud.weights @ (np.abs(cloud.residuals(plane)) <= near) for plane in planes]
     counts.append(np.bincount(np.unique(cloud.y, return_inverse=True)[1], cloud.weights).max() * has_intercept)
     return float(max(counts) / cloud.weights.sum()) if max(counts) > 2 * cloud.columns.shape[1] else 0.0
