@@ -28,10 +28,10 @@ from maxpost.formula.smooths.learning import (
     Plan,
     chunk_reader,
     first_sizes,
+    for_bounded_response,
     learn_smooths,
     omitted_kinds,
     plans_for,
-    with_gaps_shortened,
 )
 from maxpost.formula.smooths.terms import LINE
 from maxpost.formula.survey import (
@@ -124,7 +124,7 @@ def learn(
         layout = feed.width if feed.names is None else _layout(plain, survey, intercepts, every_level)
         if plans and isinstance(layout, Layout):
             if _can_lie_on_a_bound(rule, survey):
-                plans = {key: with_gaps_shortened(plan) for key, plan in plans.items()}
+                plans = {key: for_bounded_response(plan) for key, plan in plans.items()}
             classes = max(len(survey.levels["y"] or ()) - 1, survey.y_width - 1, 1)
             layout = _with_smooths(layout, plans, classes, held.chunks, states)
         if isinstance(layout, Layout) and any(len(bar.grouping) > 1 for bar in formula.bars):

@@ -16,8 +16,6 @@ _TIE_BREAK = 1e-5
 _BY_RANK = 0.5
 # Skew is judged on so many cells with equal numbers of values, and at least so many.
 _JUDGING_CELLS, _VALUES_A_CELL = 20, 5
-# Ordinary columns have cells up to about this many times as wide as their narrowest.
-_ORDINARY_SKEW = 50
 # A cell this many times as wide as the next is the gap to an outlier, and no part of a tail.
 _STEEPEST_TAIL = 4.0
 
@@ -70,18 +68,19 @@ def knots_among(positions: Array, count: int) -> Array:
     return positions[np.unique(np.concatenate([[0], inner, [len(positions) - 1]]))]
 
 
-def stiffness(positions: Array, knots: Array) -> Array:
+def stiffness(positions: Array, knots: Array, ordinary: float) -> Array:
     """For each cell, what its squared second derivative is multiplied by. It is 1 but in the tail of a skewed column.
 
     There it grows with the cube of the values' spacing, as a difference penalty on their quantiles would. Else a curve
-    such as log(x), which bends where the rows are dense, would be free to chase each row of the tail.
+    such as log(x), which bends where the rows are dense, would be free to chase each row of the tail. The tail
+    begins where the spacing is `ordinary` times the least.
     """
     count = max(min(_JUDGING_CELLS, len(positions) // _VALUES_A_CELL), 1)
     judging = np.interp(np.arange(count + 1) * ((len(positions) - 1) / count), np.arange(len(positions)), positions)
     widths = judging[1:] - judging[:-1]
-    if widths.max() <= _ORDINARY_SKEW * widths.min():
+    if widths.max() <= ordinary * widths.min():
         return np.ones(len(knots) - 1)
     cells = np.arange(len(widths))
     skews = (widths * _STEEPEST_TAIL ** np.abs(cells - cells[:, None])).min(axis=1) / widths.min()
-    logs = np.log(np.maximum(skews / _ORDINARY_SKEW, 1))
+    logs = np.log(np.maximum(skews / ordinary, 1))
     return np.exp(3 * np.interp(knots[1:] + knots[:-1], judging[1:] + judging[:-1], logs))

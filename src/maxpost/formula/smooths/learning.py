@@ -37,6 +37,8 @@ _FIRST_COEFFICIENTS, _USUAL_LEAST, _FEWEST_FIRST_KNOTS = (200, 1000), 6, 4
 _ROUNDING = 1e-5
 # In interquartile ranges of the distinct values.
 _LONGEST_GAP = 10
+# That of a normal column.
+_ORDINARY_SKEW = 10.0
 
 
 class Plan(NamedTuple):
@@ -73,13 +75,14 @@ def plans_for(calls: Sequence[SmoothCall], chunks: Blocks[Chunk], states: States
     return plans
 
 
-def with_gaps_shortened(plan: Plan) -> Plan:
+def for_bounded_response(plan: Plan) -> Plan:
     """For a response that can lie on a bound, as a class or a count of 0 does.
 
     Across a vast gap a curve is free, so it would fit such a row ever better, and the strength would hang on rounding.
+    In a thin tail it would do much the same.
     """
-    axes, candidates = list(plan.axes), list(plan.candidates)
-    for at, (axis, own) in enumerate(zip(plan.axes, plan.candidates, strict=True)):
+    axes, candidates = [axis._replace(ordinary_skew=_ORDINARY_SKEW) for axis in plan.axes], list(plan.candidates)
+    for at, (axis, own) in enumerate(zip(axes, plan.candidates, strict=True)):
         gaps, quarter = own[1:] - own[:-1], (len(own) - 1) // 4
         longest = _LONGEST_GAP * (own[-1 - quarter] - own[quarter])
         if not axis.is_cyclic and len(far := np.flatnonzero(gaps > longest)):
@@ -208,7 +211,7 @@ def _grid(axis: Axis, candidates: Array, size: int) -> Grid:
 
 
 def _spline(grid: Grid, moments: Array, candidates: Array) -> Spline:
-    weights = np.ones(grid.size) if grid.axis.is_cyclic else stiffness(candidates, grid.knots)
+    weights = np.ones(grid.size) if grid.axis.is_cyclic else stiffness(candidates, grid.knots, grid.axis.ordinary_skew)
     return Spline.on(grid, moments, weights)
 
 

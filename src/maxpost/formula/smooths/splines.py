@@ -27,6 +27,8 @@ class Axis(NamedTuple):
     high: float
     is_cyclic: bool = False
     breaks: tuple[Array, Array] | None = None
+    ordinary_skew: float = 50.0
+    """For `stiffness`. Incomes and the like stay under this."""
 
     def values(self, positions: Array) -> Array:
         if self.breaks is not None:
