@@ -34,6 +34,20 @@ def test_a_pooled_category_is_a_grouped_term_whose_levels_are_parameters(family,
     assert "g[g03]" not in pooled.summary()
 
 
+@pytest.mark.parametrize(("terms", "prior"), [("(1 | g)", None), ("C(g)", {"g": "auto"})])
+def test_an_update_integrates_its_new_levels_out(terms, prior):
+    """At their modes, these levels would move the slope by over an error."""
+    rng, level = np.random.default_rng(0), np.repeat(np.arange(500), 3)
+    table = pd.DataFrame({"g": level, "x": rng.normal(size=1500)})
+    table["y"] = table.x - 1 + rng.normal(0, 2.5, 500)[level] + rng.logistic(size=1500) > 0
+    first = mp.fit(f"y ~ x + {terms}", table[:600], prior=prior)
+    [group] = first.groups.values()
+    whole = mp.fit("y ~ x + (1 | g)", table, prior={"g": mp.Normal(0, group.sd.Intercept)})
+    for later in (first.update(table[600:]), mp.fit(f"y ~ x + {terms}", table[600:], prior=first)):
+        assert (abs(later.params[:2] - whole.params) < 0.2 * whole.se).all()
+        assert next(iter(later.groups.values())).sd.Intercept == group.sd.Intercept
+
+
 def test_whole_numbers_that_are_pooled_by_name_are_levels():
     fit, expected = mp.fit("gaussian ~ x + id", TABLE, prior={"id": "auto"}), mp.fit("gaussian ~ x + (1 | id)", TABLE)
     np.testing.assert_allclose(fit.predict(TABLE), expected.predict(TABLE), atol=1e-5)

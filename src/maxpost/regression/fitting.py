@@ -10,10 +10,10 @@ from maxpost.errors import InputError
 from maxpost.families import Family
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.learning import Learned, learn
-from maxpost.priors.forms import Prior
+from maxpost.priors.forms import JointNormal, Prior
 from maxpost.priors.parsing import parse_prior
 from maxpost.regression.checks.groups import check_groups
-from maxpost.regression.hyper.fitted import fit_stated, with_constants_freed
+from maxpost.regression.hyper.fitted import Chosen, Fitted, fit_stated, with_constants_freed
 from maxpost.regression.model.further import further_formulas
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.problem import Problem
@@ -31,8 +31,8 @@ from maxpost.regression.model.specification import (
 )
 from maxpost.regression.result.assembly import Request, assemble
 from maxpost.regression.result.estimate import RegressionEstimate
-from maxpost.regression.result.groups import with_scales_of
 from maxpost.regression.result.new_data import levels_to_lend
+from maxpost.regression.result.new_levels import fit_with_new_levels, with_scales_of
 
 
 def fit(
@@ -145,6 +145,8 @@ def fit(
 
             check_groups(*first)
             fitted, chosen = fit_growing(learned, first, pose)
+        elif integrated := _after(prior, parsed, problem, noise):
+            fitted, chosen = integrated
         else:
             # A stream's evidence and effective number are computed at once, and need the exact information too.
             exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
@@ -152,6 +154,13 @@ def fit(
         request = Request(choice.name(plan.family), parsed, cov_kind, offset is not None, inherited)
         estimate = assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
     return reduce(with_scales_of, _earlier_fits(prior).values(), estimate)
+
+
+def _after(prior: object, parsed: Prior, problem: Problem, noise: Noise) -> tuple[Fitted, Chosen] | None:
+    """Where the whole prior is an earlier fit whose groups have new levels here."""
+    if not (isinstance(prior, RegressionEstimate) and isinstance(parsed, JointNormal)):
+        return None
+    return fit_with_new_levels(problem, parsed, noise, prior._predictor)
 
 
 def _earlier_fits(prior: object) -> dict[Any, RegressionEstimate]:

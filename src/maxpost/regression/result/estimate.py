@@ -27,7 +27,8 @@ from maxpost.regression.result.curves import LIMITS, Curves, Question
 from maxpost.regression.result.group_display import group_sections, unlisted_places
 from maxpost.regression.result.groups import Group
 from maxpost.regression.result.hazard_curves import HazardCurves
-from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update, with_new_levels
+from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update
+from maxpost.regression.result.new_levels import with_new_levels
 from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Variances
 from maxpost.regression.result.presentation import describe

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -99,17 +99,6 @@ def correlations_of(group: GroupedTerm, root: Array) -> Array:
         matrix[np.ix_(block, block)] = (own @ own.T).clip(-1, 1)
     np.fill_diagonal(matrix, 1)
     return matrix
-
-
-def with_scales_of(fit: Record, earlier: RegressionRecord) -> Record:
-    """A grouping whose levels the earlier fit's posterior covered keeps that fit's scales."""
-    encoder, own = fit._predictor.encoder, fit._predictor.group_roots
-    present = {group.name for group in (*encoder.groups, *encoder.pooled)} - own.keys()
-    if not (roots := {name: root for name, root in earlier._predictor.group_roots.items() if name in present}):
-        return fit
-    wide = earlier._even_if_changed(lambda each: each._wide_roots()) or roots
-    wide = {**{name: wide[name] for name in roots}, **(fit._wide_roots() or own)}
-    return replace(fit, _predictor=replace(fit._predictor, group_roots={**roots, **own}), _wide_roots=known(wide))
 
 
 def group_entries(fit: RegressionRecord) -> dict[str, object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
@@ -22,15 +22,13 @@ from maxpost.regression.hyper.fitted import fit_stated
 from maxpost.regression.inference.intervals import Earlier
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.further import placed
-from maxpost.regression.model.grouping import places_of
 from maxpost.regression.model.names import class_labels, coefficient_names, search_non_finite
 from maxpost.regression.model.posing import posed, working_on
 from maxpost.regression.model.scores import scores
 from maxpost.regression.model.specification import Noise, PriorPlan, response_rule
 from maxpost.regression.result.assembly import Record, Request, assemble
-from maxpost.regression.result.groups import with_scales_of
+from maxpost.regression.result.new_levels import fit_with_new_levels, with_new_levels, with_scales_of
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import updated_rows
@@ -42,8 +40,6 @@ from maxpost.solvers.roots import Root
 _SHIFT_SHARE = 1e-3
 # A dense prior on so many coefficients costs a fraction of a second.
 _FEW_TO_TIE = 1000
-# Of a level's standard error.
-_TRACE = 1e-4
 
 
 def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
@@ -92,9 +88,11 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
             problem = replace(
                 problem, basis=basis, null_vectors=null_vectors, null_tolerances=predictor.null_tolerances
             )
-        fitted = fit_stated(problem, penalty, Noise(fit.dispersion if family.has_dispersion else None), exact=True)
+        noise = Noise(fit.dispersion if family.has_dispersion else None)
+        integrated = fit_with_new_levels(problem, prior, noise, fit._predictor)
+        fitted, chosen = integrated or (fit_stated(problem, penalty, noise, exact=True), None)
         request = Request(fit.family, prior, "model", predictor.has_offset, predictor.level_variances)
-        updated = assemble(type(fit), fitted, request, learned.dropped, earlier=_earlier(fit, encoder, names))
+        updated = assemble(type(fit), fitted, request, learned.dropped, chosen, _earlier(fit, encoder, names))
     constants = {each.name for each in family.predictors}
     held = fit._even_if_changed(
         lambda each: {name: row for name, row in each._auxiliary().items() if name not in constants}
@@ -205,63 +203,6 @@ def check_same_meaning(earlier: Encoder, later: Encoder) -> None:
             f"The earlier estimate's coefficients mean something else here: {causes[0]}. "
             "Use earlier.update(table), which keeps the levels and transforms."
         )
-
-
-def with_new_levels(posterior: JointNormal, earlier: Predictor, encoder: Encoder) -> JointNormal:
-    """The posterior, and independent of it the pooled prior of each level that the earlier fit never saw."""
-    respelt = earlier.encoder.spelt_as(encoder)
-    renamed = dict(zip(*(coefficient_names(each, earlier.family) for each in (earlier.encoder, respelt)), strict=True))
-    posterior = JointNormal(tuple(renamed[name] for name in posterior.names), posterior.mean, posterior.root)
-    known, variances = set(respelt.names), np.zeros(encoder.n_columns)
-    for term in encoder.terms:
-        new = [column for column in term.columns if encoder.names[column] not in known]
-        variances[new] = earlier.level_variances.get(term.name, 0)
-        if np.isnan(variances[new]).any():
-            raise InputError(
-                f"The penalty matrix of {term.name!r} has no row for {listed(encoder.names[each] for each in new)}. "
-                "Declare every level in the first fit, by C(g, levels=…), or fit all the rows together."
-            )
-    groups = [group for group in encoder.groups if any(each.name == group.name for each in respelt.groups)]
-    if not variances.any() and not groups:
-        return posterior
-    family = placed(earlier.family, encoder) if earlier.encoder.submodels else earlier.family
-    layout, names = Coefficients.of(family, len(variances)), np.array(coefficient_names(encoder, family), object)
-    added = np.flatnonzero(variances := layout.spread(variances))
-    posterior = _extended(posterior, names[added], np.sqrt(variances[added]))
-    for group in groups:
-        is_new = np.array([encoder.names[column] not in known for column in group.table[0]])
-        if is_new.any():
-            places = places_of(group, layout)[..., is_new].reshape(len(group.effects), -1)
-            root = _of_full_rank(replace(earlier, encoder=respelt), group.name, posterior)
-            posterior = _with_new_effects(posterior, names[places], root)
-    return posterior
-
-
-def _of_full_rank(earlier: Predictor, name: str, posterior: JointNormal) -> Array:
-    """A grouping's root, with a trace of every effect: a prior needs some variance even where a scale is 0."""
-    [group] = (each for each in earlier.encoder.groups if each.name == name)
-    names = coefficient_names(earlier.encoder, earlier.family)
-    first = [posterior.names.index(names[place]) for place in places_of(group, earlier.layout)[:, 0, 0]]
-    return np.hstack([earlier.group_roots[name], _TRACE * np.diag(posterior.root.take(np.array(first)).sd())])
-
-
-def _extended(posterior: JointNormal, names: Any, sd: Array) -> JointNormal:
-    if not len(sd):
-        return posterior
-    return JointNormal(
-        (*posterior.names, *names), np.r_[posterior.mean, np.zeros(len(sd))], posterior.root.extended(sd)
-    )
-
-
-def _with_new_effects(posterior: JointNormal, names: Any, root: Array) -> JointNormal:
-    """`names` has the shape (effects, levels), and `root` is that of one level's covariance."""
-    from scipy.sparse import block_diag, eye_array, kron
-
-    # Upper triangular, like the levels' own part of a posterior's root.
-    upper = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
-    mixing = block_diag([eye_array(len(posterior.names)), kron(upper, eye_array(names.shape[1]))], format="csr")
-    whole = _extended(posterior, names.ravel(), np.ones(names.size))
-    return replace(whole, root=whole.root.mapped(mixing))
 
 
 def _count_unknowable(predictor: Predictor, source: Source) -> int:
