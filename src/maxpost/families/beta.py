@@ -23,7 +23,7 @@ class BetaFamily(JointFamily):
     links = ("logit", "probit", "cloglog")
     requirement = (
         "A beta response lies strictly between 0 and 1. For proportions that reach 0 or 1 use family='quasibinomial'; "
-        "for percentages, write I(y / 100)."
+        "for percentages, write I(y / 100). For zeros with a cause of their own, add hurdle='~ 1'."
     )
     has_whole_loss = has_information = has_modes = True
 

@@ -158,7 +158,7 @@ class _Lifetime(CensoredFamily):
     least = 0.0
     requirement = (
         "A lifetime must be above 0. Correct or leave out such rows. If one ended before the first unit of time, give "
-        "it that unit as its upper end, with upper=."
+        "it that unit as its upper end, with upper=. For amounts with exact zeros, add hurdle='~ 1'."
     )
 
     @staticmethod

@@ -211,7 +211,7 @@ class PoissonFamily(Positive):
 @dataclass(frozen=True)
 class GammaFamily(Positive):
     name = "gamma"
-    requirement = "A gamma response must be above 0. For amounts with exact zeros use family='tweedie'."
+    requirement = "A gamma response must be above 0. For exact zeros add hurdle='~ 1', or use family='tweedie'."
     has_dispersion = True
 
     @property
@@ -249,7 +249,9 @@ class InverseGaussian(Positive):
 
     name = "inverse_gaussian"
     convex_links = ()
-    requirement = "An inverse gaussian response must be above 0. For amounts with exact zeros use family='tweedie'."
+    requirement = (
+        "An inverse gaussian response must be above 0. For exact zeros add hurdle='~ 1', or use family='tweedie'."
+    )
     has_dispersion = True
 
     @property

@@ -19,6 +19,8 @@ HURDLE_REQUIREMENT = "Beside hurdle= a response is 0, or else above 0 and one th
 _LEAST_START = 0.02
 # In logits: how far to each side of the first start the others lie.
 _SIDEWAYS = 2.0
+# A count with this chance of being above 0 has, given that, the law of its limit to six digits.
+_LEAST_TAIL = 1e-7
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class WithZeros(JointFamily):
         if start and added:
             values = np.array([each.link.of_mean(np.array(self.held[each.name])) for each in added])
             start += tuple(np.nan_to_num(values, posinf=0).tolist())
-        return replace(self, parameters=kept + added, base=base, start=start)
+        is_informed = self.is_informed and base.has_information
+        return replace(self, parameters=kept + added, base=base, start=start, is_informed=is_informed)
 
     def with_held(self, **values: float) -> Self:
         return self._with_base(self.base.with_held(**values))
@@ -226,6 +229,21 @@ class Hurdle(WithZeros):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         of_base = self.base.log_probability(_stand_ins(y), self.of_base(eta), dispersion)
         return np.where(y == 0, log_expit(eta[1]), log_expit(-eta[1]) + of_base - np.log(self._above_zero(eta)))
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return super().survival(y, self._lifted(eta), dispersion)
+
+    def outcome_at(self, score: Array, eta: Array) -> Array:
+        return super().outcome_at(score, self._lifted(eta))
+
+    def _lifted(self, eta: Array) -> Array:
+        """Where a count is all but surely 0, its tail has too few digits. Above 0 its law is the same with a larger
+        mean, if theta grows with it.
+        """
+        if self.link.name != "log" or self.has_trials or not np.all(self.base.is_discrete(np.ones(1))):
+            return eta
+        lift = np.log(np.maximum(_LEAST_TAIL / self._above_zero(eta), 1))
+        return eta + np.outer([1, 0, *(each.name == "theta" for each in self.parameters[2:])], lift)
 
     def _above_zero(self, eta: Array) -> Array | float:
         """The base law's own chance of that."""

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.errors import NoEstimateError, listed
+from maxpost.errors import InputError, NoEstimateError, listed
 from maxpost.families.student import ON_THE_PLANE, StudentFamily
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.checks.existence import SeparationError
@@ -56,8 +56,17 @@ def _collapsed_rows(start: Array, beta: Array, batch: Batch) -> tuple[Array]:
 
 
 def check_some_above_zero(posterior: Posterior) -> None:
+    """Raise if no row could tell the zero part from the rest."""
     problem = posterior.problem
-    if isinstance(problem.family, WithZeros) and not problem.totals.y and not posterior.penalty.covered.all():
+    if not isinstance(problem.family, WithZeros) or posterior.penalty.covered.all():
+        return
+    if problem.family.has_trials and problem.totals.weight <= problem.totals.n:
+        option = problem.encoder.submodels[1].option
+        raise InputError(
+            f"One trial cannot tell the zeros of {option}= from the binomial's own. Pass the successes with their "
+            f"trials=, or leave out {option}=."
+        )
+    if not problem.totals.y:
         raise NoEstimateError(
             f"No finite estimate exists: {problem.encoder.response!r} is 0 in every row, which says nothing of the "
             f"{problem.family.name} part. Add rows above 0.",

@@ -90,7 +90,11 @@ def overdispersion(solution: Solution, parameters: float) -> Overdispersion | No
 
 def _excess_zeros(solution: Solution) -> tuple[float, float] | None:
     seen, expected = solution.problem.batches.total(partial(_zeros, solution.beta))
-    return (seen, expected) if seen > _MANY_ZEROS * expected + _CLEAR_EXCESS * np.sqrt(expected + 1) else None
+    return (
+        (seen, expected)
+        if seen > max(_MANY_ZEROS * expected, expected + _CLEAR_EXCESS * np.sqrt(expected + 1))
+        else None
+    )
 
 
 @np.errstate(all="ignore")

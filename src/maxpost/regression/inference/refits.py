@@ -153,7 +153,7 @@ class Refits(Refittable):
             tangled[basis.aliased] = True
             places = basis.coefficients.places(tangled)
             values[places] = se[places] = np.nan
-        return values, se
+        return values[:size], se[:size]  # a parameter that this fit holds may have become a constant
 
     def _with_groups_alone(self) -> Fitted:
         """Their law is part of the model, so it stays where the prior goes, and is learned again."""

@@ -26,6 +26,11 @@ def extended(family: RowFamily, encoder: Encoder, estimated: tuple[str, ...]) ->
     options = [each.option for each in encoder.submodels[1:]]
     if family.has_classes or (encoder.labels and not family.has_trials):
         raise InputError(f"{options[0]}= needs the likelihood of a count or an amount, which {family.name} is not.")
+    if not family.has_likelihood:
+        raise InputError(
+            f"{options[0]}= needs a likelihood, which {family.name} lacks. Use family='negative_binomial' for counts, "
+            "and 'binomial' or 'beta' for proportions."
+        )
     if family.has_dispersion:
         family = Dispersed.around(family)
     if "scale" in options:

@@ -14,6 +14,7 @@ from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
 from maxpost.families.partial import Cox
+from maxpost.families.parts import LawPart
 from maxpost.families.zeros import Hurdle, has_zeros
 from maxpost.formula.requests import is_censored
 from maxpost.laws import Law
@@ -425,7 +426,10 @@ class RegressionEstimate(RegressionRecord):
             if predictor.family.has_trials and others["trials"] is None:
                 raise InputError("A hurdle's mean depends on the trials. Use predict_interval(new, trials=…).")
         extras = {"offset": self._extras(offset=offset, **others)["offset"], **others}
-        return predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
+        chunks = predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
+        if isinstance(predictor.family, LawPart) and self._endless is not None:
+            return map(predictor.family.at_its_ends, chunks)
+        return chunks
 
     def _extras(self, **given: Any) -> dict[str, Any]:
         named = self._predictor.encoder.extra_columns
