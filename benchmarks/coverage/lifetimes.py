@@ -1,6 +1,7 @@
 """Lifetimes with covariates, and Tobit regression."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import gamma
 
@@ -110,6 +111,17 @@ def _robust(rng):
 @situation("weibull, 60 censored rows, under auto")
 def _automatic(rng):
     return covered(at_random("weibull", rng, 60, prior="auto"), "weibull")
+
+
+@situation("weibull, a frailty in 20 groups of 5 censored rows")
+def _frailty(rng):
+    (X, life), site = drawn(rng, "weibull", 100), np.arange(100) // 5
+    life, watched = life * rng.lognormal(0, 0.6, 20)[site], rng.exponential(15, 100)
+    table = {"time": np.minimum(life, watched), "failed": life <= watched, "x": X[:, 0], "site": site}
+    fit = mp.fit("time ~ x + (1 | site)", table, family="weibull", event="failed")
+    truths = {"Intercept": TRUTH[0], "x": TRUTH[1], "sigma": sigma_of("weibull"), "sd(site)": 0.6}
+    limits = pd.concat([fit.interval(), fit.auxiliary])
+    return {name: covers(limits.loc[name], truth) for name, truth in truths.items()}
 
 
 @situation("weibull, the p-value of a null effect", alpha=0.05)

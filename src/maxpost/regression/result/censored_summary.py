@@ -26,7 +26,7 @@ def with_censoring(fit: RegressionRecord, description: Description) -> Descripti
     if isinstance(family, Tobit):
         title = f"Tobit regression (gaussian, {fit.link} link)"
     if fit.sigma is not None and family.options:
-        measures = {"sigma": f"{number(fit.sigma)} (stated)"} | measures
+        measures = {"sigma": f"{number(fit.sigma)}; held fixed"} | measures
         if isinstance(family, WeibullFamily):
             value, *errors = measures["sigma"].split(";")
             measures["sigma"] = ";".join([f"{value} (shape = 1 / sigma = {number(1 / fit.sigma)})", *errors])
