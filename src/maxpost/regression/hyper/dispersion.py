@@ -50,6 +50,8 @@ def effective_df(iterate: Iterate) -> float:
 
 
 def residual_df_of(solution: Solution) -> float:
+    if solution.residual_df is not None:
+        return solution.residual_df
     iterate, problem = solution.iterate, solution.problem
     # Among this many rows, an error in the effective number does not show.
     is_ample = (

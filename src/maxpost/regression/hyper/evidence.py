@@ -22,7 +22,7 @@ from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.dispersion import estimate_hyperparameters, pearson_dispersion
 from maxpost.regression.hyper.fitted import Fitted, first_posterior, fit_stated
 from maxpost.regression.hyper.linear_search import linear_optimum
-from maxpost.regression.hyper.marginal import Marginal
+from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.pools import Pool
 from maxpost.regression.hyper.restraint import restrained
 from maxpost.regression.hyper.scale_errors import LearnedScales
@@ -108,16 +108,19 @@ def _from_sums(
 
 def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:
     """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
-    if not any(isinstance(term, Pool) and term.law == "laplace" for term in marginal.terms):
-        return fitted
     assert fitted.scales is not None
+    trial, solution = fitted.scales.optimum.trial, fitted.solution
+    if not any(isinstance(term, Pool) and term.law == "laplace" for term in marginal.terms):
+        if trial.is_precise and marginal.is_restricted and marginal.has_dispersion and not fitted.is_exact:
+            return replace(fitted, solution=replace(solution, residual_df=float(trial.df[-1])))
+        return fitted
     penalty = marginal.stated
-    for term, own in marginal.by_term(fitted.scales.optimum.trial.logs):
+    for term, own in marginal.by_term(trial.logs):
         if isinstance(term, Pool) and term.law == "laplace":
             penalty = term.with_strength(penalty, np.sqrt(2 * np.exp(-own[0])))
         else:
             penalty = penalty.plus(term.places, term.prior(own))
-    return replace(fit_stated(fitted.solution.problem, penalty, fitted.noise), scales=fitted.scales)
+    return replace(fit_stated(solution.problem, penalty, fitted.noise), scales=fitted.scales)
 
 
 def rough_information(problem: Problem, marginal: Marginal, columns: Columns | None, start: Start) -> Array:
@@ -185,7 +188,8 @@ def _of_frailties(scales: LearnedScales, marginal: Marginal) -> LearnedScales:
 def _loglik(marginal: Marginal, optimum: Optimum[Any], mode: Solution) -> float:
     """With all its constants, and without the priors of what is not integrated out. A flat prior counts as 1."""
     problem, stated, trial = mode.problem, marginal.stated, optimum.trial
-    loglik = -trial.value - trial.log_prior + stated.value(mode.values) - problem.totals.n * LOG_TWO_PI / 2
+    value = trial.whole_value() if isinstance(trial, Evaluation) else trial.value + trial.log_prior
+    loglik = -value + stated.value(mode.values) - problem.totals.n * LOG_TWO_PI / 2
     loglik -= (not marginal.has_dispersion) * problem.totals.n * log(mode.posterior.dispersion) / 2
     if not problem.totals.is_plain:
         loglik += problem.source.blocks().total(partial(_log_precisions, problem.family))[0] / 2

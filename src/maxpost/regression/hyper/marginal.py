@@ -10,7 +10,7 @@ The gradient is exact (Wood 2011): it follows the mode, and the rows' curvatures
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import refuse_too_few_rows
 from maxpost.regression.hyper.scales import Scales, Trial
-from maxpost.regression.hyper.traces import ExactTraces, ProbedTraces, Traces, factor_among
+from maxpost.regression.hyper.traces import ExactTraces, LevelTraces, ProbedTraces, Traces, factor_among
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.solution import Solution
 
@@ -64,7 +64,8 @@ class Marginal(Scales):
 class Evaluation(Trial):
     """At the `solution` for these `logs`, whose iterate has the exact observed curvature.
 
-    For a start, `is_rough` takes the rows' curvatures as fixed, and `is_probed` asks for no inverse.
+    For a start, `is_rough` takes the rows' curvatures as fixed, and `is_probed` asks for no inverse. A number of
+    `probes` asks for `LevelTraces`, which may serve to the end.
 
     Attributes:
         value: NaN where the determinant is not known, or where the gradient is not quite that of one function: a
@@ -78,7 +79,14 @@ class Evaluation(Trial):
     on_accept: Callable[["Evaluation"], None] | None = None
 
     def __init__(
-        self, marginal: Marginal, logs: Array, solution: Solution, *, is_rough: bool = False, is_probed: bool = False
+        self,
+        marginal: Marginal,
+        logs: Array,
+        solution: Solution,
+        *,
+        is_rough: bool = False,
+        is_probed: bool = False,
+        probes: int = 0,
     ) -> None:
         self.marginal, self.logs, self.solution = marginal, logs, solution
         self._iterate = iterate = _without_kinks(solution) if marginal.is_restricted else solution.iterate
@@ -87,8 +95,10 @@ class Evaluation(Trial):
         stated = stated if marginal.is_restricted else Penalty.flat(len(stated.centre))
         factor, count = factor_among(iterate, marginal.integrated)
         from_stated = problem.basis.curvature(stated.smooth(solution.values)[2])
-        log_determinant = np.nan if is_probed else factor.log_determinant()
-        kind = ProbedTraces if np.isnan(log_determinant) else ExactTraces
+        log_determinant = np.nan if is_probed or probes else factor.log_determinant()
+        kind = (
+            partial(LevelTraces, count=probes) if probes else ProbedTraces if np.isnan(log_determinant) else ExactTraces
+        )
         traces: Traces = kind(iterate, factor, terms, from_stated)
         determinants, ranks = zip(*(term.log_determinant(own) for term, own in terms), strict=True)
         self.ranks, self.df = np.concatenate(ranks), traces.effective_numbers(np.concatenate(ranks))
@@ -122,15 +132,28 @@ class Evaluation(Trial):
         is_pearsons = marginal.has_dispersion and not (
             (problem.family.is_quadratic or has_deviance) and stated.is_convex
         )
-        self.value = solution.value + (log_determinant + correction - sum(determinants)) / 2
-        self.value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
-        self.value -= (marginal.least_loss or 0) / posterior.dispersion
+        value = solution.value + (correction - sum(determinants)) / 2
+        value += marginal.has_dispersion * problem.totals.n * logs[-1] / 2
+        value -= (marginal.least_loss or 0) / posterior.dispersion
         if is_pearsons or is_rough or (posterior.penalty.has_kinks and marginal.is_restricted):
-            self.value = np.nan
+            value = np.nan
+        self._factor, self._without_determinant, self.value = factor, value, value + log_determinant / 2
         # The logarithm of a pivot loses as many digits as the pivot has cancelled.
-        lost = EPSILON * (len(iterate.beta) + 16 / iterate.factor.least_pivot) if iterate.factor.least_pivot else 0
+        pivot = 0 if probes else iterate.factor.least_pivot
+        lost = EPSILON * (len(iterate.beta) + 16 / pivot) if pivot else 0
         self.noise = iterate.noise() + lost + solution.step.gap + 16 * EPSILON * sum(map(abs, determinants))
-        self.is_precise, self.information = problem.family.is_quadratic, self._average_information()
+        self.is_precise = problem.family.is_quadratic and not posterior.penalty.has_kinks and kind is not ProbedTraces
+        self.information, self._variances = self._average_information(), traces.variances
+
+    def whole_value(self) -> float:
+        """Without the priors on scales, and with a determinant that the search did without. NaN if there is none."""
+        return float(self._without_determinant + self._factor.log_determinant() / 2)
+
+    def probe_nats(self, is_free: BoolArray) -> float:
+        """What the probes' noise is expected to cost at an optimum where these scales are free to move."""
+        assert self._variances is not None
+        variances = np.r_[self._variances, [self._variances.sum()] * self.marginal.has_dispersion]
+        return float((variances / self.information.diagonal())[is_free].sum() / 8)
 
     def accept(self) -> None:
         if self.on_accept is not None:

@@ -73,7 +73,7 @@ class Optimum(Generic[Found]):
     def hessian(self) -> Array:
         """It may take a trial for each scale."""
         trial = self.trial
-        if trial.hessian is not None or isnan(trial.value):
+        if trial.hessian is not None or (isnan(trial.value) and not trial.is_precise):
             return trial.information if trial.hessian is None else trial.hessian
         return _differenced(self.objective, self.scales, trial, _AMPLE_SIZE if trial.is_precise else inf)
 
@@ -279,7 +279,9 @@ def _differenced(objective: Objective, scales: Scales, trial: Trial, ample: floa
         return trial.information
     is_alone = np.bincount(scales.cells.ravel(), minlength=len(units)) == 2
     is_skipped = _is_lost(scales, trial) | (signs < 0) | (_is_zero(scales, trial) & is_alone)
-    steps = _DIFFERENCE_STEPS[trial.is_precise and trial.noise < _ZERO_NATS] / np.where(units > 0, units, 1)
+    steps = _DIFFERENCE_STEPS[trial.is_precise and trial.noise < _ZERO_NATS and isfinite(trial.value)] / np.where(
+        units > 0, units, 1
+    )
     changes = np.diag(steps)
     for ends in (first, second):
         changes[ends, np.arange(len(steps))] = steps[ends]

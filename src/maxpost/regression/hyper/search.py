@@ -12,12 +12,13 @@ from maxpost.regression.checks.collinearity import rank_rechecked
 from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scoring import Optimum, descend
+from maxpost.regression.hyper.traces import LevelTraces
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve, walk
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.descent import PROMISED_NATS, StalledError
+from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step
 from maxpost.solvers.factors.cholesky import MOST_DENSE
 from maxpost.solvers.factors.sparse import cholesky_ns
 from maxpost.solvers.level_tie import LevelTie
@@ -33,6 +34,13 @@ _RUNNING, _SURELY_RUNNING = 0.25, 0.02
 _MOST_SKEW = 1000.0
 # Probes start the search where a dense inverse costs this many iterated factors, and go on to so many nats.
 _COSTLY_INVERSE, _PROBED_NATS = 3, 1e-2
+# Among crossed levels: the first number of probes, and the most numbers that they may hold. Their noise is expected to
+# cost at most the share of the promise, and so all of it hardly ever.
+_FIRST_PROBES, _MOST_PROBED_CELLS, _PROBE_SHARE = 8, 4_000_000, 0.05
+# The calls around the probes; and one probe, for each entry that links two levels.
+_PROBES_NS, _PROBE_NS = 5e6, 10.0
+# A linear model's mode is one step away. After a gain of more nats than this, that step's rounding is worth another.
+_LONG_STEP_NATS = 1e4
 # A term whose first effective number is under this share of its rank is explained by flat columns. It keeps the
 # second share of its variance.
 CONFOUNDED, _KEPT = 1e-10, 2e-9
@@ -53,6 +61,7 @@ class ScaleSearch:
         self.marginal, self.logs = marginal, logs
         self._confounded: BoolArray | None = None
         self._optimum: Optimum[Evaluation] | None = None
+        self._probes: int | None = None
         self.unbounded, self.is_rough = np.zeros(len(logs), bool), False
 
     def __call__(self, solution: Solution, least_dispersion: float | None, certify: bool) -> Solution:
@@ -68,8 +77,13 @@ class ScaleSearch:
         promise, first = PROMISED_NATS * problem.lightness, self.logs
         objective = _Objective(self.marginal, solution, least_dispersion or 0.0, certify)
         try:
+            if self._probes is None:
+                self._probes = _FIRST_PROBES * _is_worth_probes(solution.posterior, _FIRST_PROBES)
+            objective.probes = self._probes
             if self._confounded is None:
                 self._start(objective, problem)
+            if self._probes and self._by_probes(objective, solution.posterior, share * promise):
+                return self.optimum.trial.solution
             objective.is_rough = self.is_rough
             while True:
                 self._optimum = objective.descend(self.logs, share * promise, promise / 100)
@@ -94,12 +108,36 @@ class ScaleSearch:
         assert self._confounded is not None
         return self._confounded | self.unbounded
 
+    def _by_probes(self, objective: "_Objective", posterior: Posterior, tolerance: float) -> bool:
+        """Whether probes, as many as their own noise calls for, reach the optimum more cheaply than an inverse."""
+        most = max(_MOST_PROBED_CELLS // posterior.problem.basis.size, _FIRST_PROBES)
+        allowed, scales = _PROBE_SHARE * PROMISED_NATS * posterior.problem.lightness, self.marginal
+        while objective.probes:
+            try:
+                found = objective.descend(self.logs, tolerance / 2, tolerance)
+            except StalledError:
+                if objective.last is None or not objective.last.solution.iterate.factor.is_direct:
+                    raise
+                self.logs, count = objective.last.logs, 0
+            else:
+                self._optimum, self.logs = found, found.trial.logs
+                excess = found.trial.probe_nats(~(found.is_zero | scales.is_held | self.is_open)) / allowed
+                is_direct, count = found.trial.solution.iterate.factor.is_direct, 2 * objective.probes * excess
+                if not excess > 1 or (objective.probes == most and not is_direct):
+                    return True
+                count = (
+                    0 if is_direct and (count > most or not _is_worth_probes(posterior, count)) else min(count, most)
+                )
+            self._probes = objective.probes = int(count)
+            objective.last = None
+        return False
+
     def _start(self, objective: "_Objective", problem: Problem) -> None:
         """The first step is MacKay's: it takes the rows' curvatures as fixed, which saves a pass. Where an inverse
         costs far more than a solve, the steps go on with probes for as long as those can tell.
         """
         marginal = self.marginal
-        objective.is_probed = _has_costly_inverse(problem)
+        objective.is_probed = not objective.probes and _has_costly_inverse(problem)
         objective.is_rough = not objective.is_probed and not problem.family.is_quadratic
         found = objective.descend(self.logs, inf, 0)
         self._confounded = (found.trial.df < CONFOUNDED * found.trial.ranks) & marginal.is_variance & ~marginal.is_held
@@ -131,6 +169,15 @@ def unreached(marginal: Marginal, stalled: StalledError) -> ConvergenceError:
     )
 
 
+def _is_worth_probes(posterior: Posterior, count: float) -> bool:
+    problem, costs = posterior.problem, posterior.problem.costs
+    if not LevelTraces.suit(problem, posterior.penalty) or costs.partition is None:
+        return False
+    rest = problem.basis.size - len(problem.basis.coordinates.places(costs.partition.grouping))
+    entries = costs.rows * len(costs.partition.further) * costs.partition.order
+    return rest > MOST_DENSE or 3 * cholesky_ns(rest) > _PROBES_NS + _PROBE_NS * count * entries
+
+
 def _has_costly_inverse(problem: Problem) -> bool:
     """As among crossed levels, whose rest is solved by iteration but inverted as a dense matrix."""
     costs, basis = problem.costs, problem.basis
@@ -149,7 +196,7 @@ class _Objective:
         self.is_rough = self.is_probed = False
         self.last: Evaluation | None = None
         self._moves: tuple[Array, Array] | None = None
-        self._slack = 0.0
+        self._slack, self.probes = 0.0, 0
 
     def descend(self, logs: Array, tolerance: float, negligible: float) -> Optimum[Evaluation]:
         self.last = None if self.is_loose else self.last
@@ -182,8 +229,10 @@ class _Objective:
             solution = self._mode(
                 replace(solution.posterior, problem=rebased), rebased.basis.from_user(solution.values)
             )
-        found = Evaluation(marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed)
-        if found.is_singular and not np.isnan(found.value):
+        found = Evaluation(
+            marginal, logs, solution, is_rough=self.is_rough, is_probed=self.is_probed, probes=self.probes
+        )
+        if not np.isnan(found.value) and found.is_singular:
             raise StalledError("The curvature of the coefficients is singular.")
         found.on_accept = self._accepted
         return found
@@ -195,6 +244,11 @@ class _Objective:
             found = solve(posterior, beta, certify=self._certify)
             iterate = found.in_form(found.posterior.observed_form)
             return found if iterate is found.iterate else Solution(iterate, iterate.step())
+        if posterior.problem.family.is_quadratic and not posterior.problem.is_small:
+            found = walk(posterior, beta, form, tolerance=_LONG_STEP_NATS)
+            iterate = posterior.at(found.beta, form)
+            iterate.curvature, iterate.factor = found.iterate.curvature, found.iterate.factor
+            return Solution(iterate, Step(0 * beta, 0.0))
         return walk(posterior, beta, form, tolerance=max(posterior.problem.strategy.tolerance, self._slack))
 
     def _accepted(self, found: Evaluation) -> None:

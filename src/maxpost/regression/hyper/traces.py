@@ -9,17 +9,24 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.priors.learned import LearnedTerm
+from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.scales import Scales
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.posterior import Iterate
+from maxpost.regression.model.problem import Problem
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.factors import Factor
+from maxpost.solvers.factors.cholesky import BlockedFactor
+from maxpost.solvers.factors.probed import ProbedInverse
+from maxpost.solvers.level_tie import LevelTie
 
 # A longer probe averages out more of its own noise.
 _PROBES, _PROBED_ENTRIES = (2, 8), 100_000
 # Of a residual. What is estimated from a solve has the square of that error, or is a small part of the gradient.
 _ACCURACY = 1e-4
+# Each takes a solve.
+_MOST_DENSE_COLUMNS = 60
 
 
 def slopes_in(basis: Basis, terms: Sequence[tuple[LearnedTerm, Array]]) -> list[Addition]:
@@ -56,6 +63,9 @@ class Traces(ABC):
 
     `factor` is that of A, among the coefficients that are integrated out.
     """
+
+    variances: Array | None = None
+    """Of the effective numbers, where they are estimates whose error is known."""
 
     def __init__(
         self, iterate: Iterate, factor: Factor, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition
@@ -123,6 +133,37 @@ class ExactTraces(Traces):
         return self._problem.batches.total(partial(_exact_slope, self._iterate.beta, self._factor))[0]
 
 
+class LevelTraces(ExactTraces):
+    """For a linear normal model with crossed levels: exact but for a remainder, which so many probes estimate."""
+
+    def __init__(
+        self, iterate: Iterate, factor: Factor, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition, count: int
+    ) -> None:
+        super().__init__(iterate, factor, terms, stated)
+        assert isinstance(factor, BlockedFactor)
+        assert iterate.form is not None
+        assert iterate.form.partition is not None
+        parts = iterate.form.partition.columns(self._problem.basis.n_columns)[0][1:]
+        self._inverse = ProbedInverse(factor, _signs(self._problem, count), parts)
+
+    @staticmethod
+    def suit(problem: Problem, penalty: Penalty) -> bool:
+        partition = problem.strategy.exact_form(penalty).partition
+        if not problem.family.is_quadratic or partition is None or not partition.further or penalty.has_kinks:
+            return False
+        others, ties = partition.columns(problem.basis.width)[1], penalty.typical_curvature.ties
+        are_apart = all(isinstance(tie, LevelTie) or np.isin(tie.places, others).all() for tie in ties)
+        return are_apart and len(others) <= _MOST_DENSE_COLUMNS and problem.basis.corrections is None
+
+    def of(self, addition: Addition) -> float:
+        return 0.0 if addition.is_zero else float(self._inverse.traces(addition).mean())
+
+    def effective_numbers(self, ranks: Array) -> Array:
+        traces = np.array([self._inverse.traces(slope) for slope in self.slopes])
+        self.variances = traces.var(axis=1, ddof=1) / traces.shape[1]
+        return np.asarray(ranks - traces.mean(axis=1))
+
+
 class ProbedTraces(Traces):
     """Hutchinson's estimates. The probes' signs are dealt by a rank that no order of rows or columns changes."""
 
@@ -150,10 +191,8 @@ class ProbedTraces(Traces):
     @cached_property
     def _signs(self) -> Array:
         """For each of the user's coefficients."""
-        ranks = self._problem.only(None).signed_ranks
-        count = int(np.clip(_PROBED_ENTRIES // len(ranks), *_PROBES))
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), count))
-        return np.asarray(signs[np.abs(ranks) - 1] * np.sign(ranks)[:, None])
+        size = self._problem.basis.coefficients.size
+        return _signs(self._problem, int(np.clip(_PROBED_ENTRIES // size, *_PROBES)))
 
     @cached_property
     def _solved(self) -> tuple[Array, Array]:
@@ -163,6 +202,13 @@ class ProbedTraces(Traces):
             self._signs[self._problem.basis.places],
         )
         return np.divide(signs, sizes, out=np.zeros_like(signs), where=sizes > 0), self.solve(signs * sizes)
+
+
+def _signs(problem: Problem, count: int) -> Array:
+    """A column for each probe, and a row for each of the user's coefficients."""
+    ranks = problem.only(None).signed_ranks
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ranks), count))
+    return np.asarray(signs[np.abs(ranks) - 1] * np.sign(ranks)[:, None])
 
 
 @np.errstate(all="ignore")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.errors import warn
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import GroupedTerm
@@ -15,6 +15,8 @@ from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.grouping import runs_of
 from maxpost.regression.result.group_display import undetermined_note
 from maxpost.regression.result.groups import Record
+
+_FEW_NAMED = 60
 
 
 def with_integrated_levels(
@@ -42,9 +44,28 @@ def with_integrated_levels(
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
         _counted_parameters=lazy(lambda: _unintegrated(refits, scales) + scales.count + noise_parameters),
     )
+    if _has_few_named(fit, refits):
+        fit = replace(fit, _named_errors=lazy(lambda: _named_errors(refits, fit._named), otherwise=None))
     if _may_be_undetermined(encoder.groups, scales, fit.n) and (message := undetermined_note(fit)):
         warn(message)
     return fit
+
+
+def _has_few_named(fit: Record, refits: Refits) -> bool:
+    """Whether their errors are the model's own, and a solve for each is the quickest way to them."""
+    fitted, problem = refits.fitted, refits.solution.problem
+    is_plain = fit.cov_kind == "model" and not (fitted.integral or fitted.is_exact or refits.penalty.has_kinks)
+    is_few = len(fit.names) <= _FEW_NAMED and not problem.is_small and not problem.encoder.pooled
+    return is_plain and is_few and problem.family.is_quadratic and refits.informed is not None
+
+
+def _named_errors(refits: Refits, named: IntArray) -> Array | None:
+    assert refits.informed is not None
+    basis, factor = refits.solution.problem.basis, refits.informed.factor
+    errors = np.zeros(basis.coefficients.size)
+    errors[named] = np.sqrt(factor.variances(basis.rows(named)))
+    errors[basis.unestimated] = np.nan
+    return errors if factor.least_pivot else None
 
 
 def _may_be_undetermined(groups: Sequence[GroupedTerm], scales: LearnedScales, n_rows: float) -> bool:

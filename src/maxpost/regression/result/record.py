@@ -68,11 +68,18 @@ class RegressionRecord(Estimate):
     _restricted_loglik: Lazy[float | None] = _NOTHING
     # By grouping, the root of a new level's covariance for limits, which allows for the doubt about the scales.
     _wide_roots: Lazy[Mapping[str, Array] | None] = _NOTHING
+    # Those of the named coefficients, where the covariance of all the levels beside them would cost far more.
+    _named_errors: Lazy[Array | None] = _NOTHING
     # Of a likelihood that compares rows within sets.
     _set_counts: SetCounts | None = None
     _concordance: Lazy[float] = field(default=known(np.nan))
     _baseline: Lazy[Baseline | None] = field(default=known(None))
     _proportionality: Lazy[Mapping[str, ScoreTest]] = field(default=known({}))
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard errors, by name. NaN where the normal approximation does not hold."""
+        return super().se if (errors := self._named_errors()) is None else self._series(errors, "se")
 
     @property
     def link(self) -> str:

@@ -23,6 +23,7 @@ class Solution:
         preconditioner: What stood in for the information, if anything did.
         bound: How many nats above the optimum `beta` is at most; infinite until it is certified.
         exists: Whether the certificate also shows that the optimum exists.
+        residual_df: The rows less the effective number of coefficients, where a search has found that.
     """
 
     iterate: Iterate
@@ -30,6 +31,7 @@ class Solution:
     preconditioner: Preconditioner | None = None
     bound: float = inf
     exists: bool = False
+    residual_df: float | None = None
 
     @property
     def posterior(self) -> Posterior:

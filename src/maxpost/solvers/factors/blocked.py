@@ -39,12 +39,16 @@ class BlockedCurvature(Arrow, Curvature):
         groups = own.reshape(blocks.shape[:2])
         is_wide = [self.position[tie.places].min() < len(border) for tie in addition.ties]
         few = tuple(tie for tie, wide in zip(addition.ties, is_wide, strict=True) if not wide)
-        blocks = blocks + addition.diagonal[groups][:, None] * np.eye(groups.shape[1])
+        blocks = blocks.copy() if scale == 1 else blocks
+        np.einsum("ijj->ij", blocks)[...] += addition.diagonal[groups]
         if len(further):
             among = among + diags_array(addition.diagonal[further], format="csr")
         corner = Addition(addition.diagonal, few).only(others).added_to(corner.copy())
         total = type(self)(self.order, blocks, links, among, border, corner)
         for tie in (tie for tie, wide in zip(addition.ties, is_wide, strict=True) if wide):
+            if isinstance(tie, LevelTie) and np.array_equal(tie.table, groups.T):
+                np.add(total.blocks, tie.block, out=total.blocks)
+                continue
             if isinstance(tie, LevelTie) and (cells := self._cells_of(tie)) is not None:
                 total.blocks[cells] += tie.block[:, :, None]
                 continue

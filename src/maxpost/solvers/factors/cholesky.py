@@ -36,98 +36,98 @@ class BlockedFactor(Factor):
     """`patience` is how many products the rest may take before it is thinned by another round of elimination."""
 
     def __init__(self, arrow: Arrow, free: BoolArray, diagonal: Array, patience: int = _THIN_PRODUCTS) -> None:
-        self.size, self._order, self._position = len(arrow.order), arrow.order, arrow.position
+        self.size, self.order, self.position = len(arrow.order), arrow.order, arrow.position
         self._count, self._edge = arrow.links.shape[0], len(arrow.border)
-        self._free, self._diagonal, self._scale = free, diagonal, 1.0
+        self.free, self._diagonal, self.scale = free, diagonal, 1.0
         free, diagonal = free[arrow.order], diagonal[arrow.order]
-        self._first = Elimination(arrow, free, diagonal)
-        schur, rest = self._first.schur, slice(self._count, None)
-        self._rest: Factor
+        self.first = Elimination(arrow, free, diagonal)
+        schur, rest = self.first.schur, slice(self._count, None)
+        self.rest: Factor
         if is_dense_at_once(schur):
-            self._rest = DenseFactor(schur.to_dense(), free[rest], diagonal[rest])
+            self.rest = DenseFactor(schur.to_dense(), free[rest], diagonal[rest])
         else:
-            self._rest = SchurFactor(schur, free[rest], diagonal[rest], patience)
+            self.rest = SchurFactor(schur, free[rest], diagonal[rest], patience)
 
     def scaled(self, scale: float) -> Self:
         """The factor of a positive multiple of the curvature."""
         other = copy(self)
-        other._scale *= scale
+        other.scale *= scale
         vars(other).pop("_inverse_diagonal", None)
         return other
 
     @property
     def is_direct(self) -> bool:
-        return self._rest.is_direct
+        return self.rest.is_direct
 
     @property
     def least_pivot(self) -> float:
-        return self._first.least_pivot and min(self._first.least_pivot, self._rest.least_pivot)
+        return self.first.least_pivot and min(self.first.least_pivot, self.rest.least_pivot)
 
     def least_eigenvalue(self) -> float:
-        return self._first.least_pivot and min(self._first.least_pivot, self._rest.least_eigenvalue())
+        return self.first.least_pivot and min(self.first.least_pivot, self.rest.least_eigenvalue())
 
     def solve(self, vectors: Array, accuracy: float | None = None) -> Array:
-        own, rest = self._first.forward(vectors.take(self._order, 0))
-        return self._first.backward(own, self._rest.solve(rest, accuracy)).take(self._position, 0) / self._scale
+        own, rest = self.first.forward(vectors.take(self.order, 0))
+        return self.first.backward(own, self.rest.solve(rest, accuracy)).take(self.position, 0) / self.scale
 
     def log_determinant(self) -> float:
-        return self._first.log_determinant + self._rest.log_determinant() + int(self._free.sum()) * log(self._scale)
+        return self.first.log_determinant + self.rest.log_determinant() + int(self.free.sum()) * log(self.scale)
 
     def draw(self, normals: Array) -> Array:
         own, rest = normals[: self._count], normals[self._count :]
-        return self._first.backward(own, self._rest.draw(rest)).take(self._position, 0) / sqrt(self._scale)
+        return self.first.backward(own, self.rest.draw(rest)).take(self.position, 0) / sqrt(self.scale)
 
     def inverse_parts(self) -> tuple[Array, Any, Any]:
         from scipy.sparse import csr_array, eye_array, hstack, vstack
 
-        (core, inner, later), first, shape = self._rest.inverse_parts(), self._first, (self.size, self._rest.size)
+        (core, inner, later), first, shape = self.rest.inverse_parts(), self.first, (self.size, self.rest.size)
         links, border = (block_product(-first.roots, each) for each in (first.links, first.border))
         # One sum in the whole shape is quicker than joining the parts side by side.
         starts = np.pad(links.indptr, (0, shape[1]), "edge")
         others = sparse.stored_whole(border, np.arange(links.shape[1], shape[1]), shape[1])
         others = vstack([others, eye_array(shape[1], format="csr")], format="csr")
         loadings = csr_array((links.data, links.indices, starts), shape) + others
-        own = vstack([block_diagonal(self._first.roots), csr_array((self._rest.size, self._count))], format="csr")
+        own = vstack([block_diagonal(self.first.roots), csr_array((self.rest.size, self._count))], format="csr")
         if inner is not None:
             loadings, own = loadings @ inner, hstack([own, loadings @ later], format="csr")
         own.eliminate_zeros()
-        return core / sqrt(self._scale), loadings[self._position], own[self._position] / sqrt(self._scale)
+        return core / sqrt(self.scale), loadings[self.position], own[self.position] / sqrt(self.scale)
 
     def inverse_columns(self, places: IntArray) -> Array:
-        if (self._position[places] < self._edge).any():
+        if (self.position[places] < self._edge).any():
             return super().inverse_columns(places)
-        return self._last_columns[:, self._position[places] - self._edge].take(self._position, 0) / self._scale
+        return self.last_columns[:, self.position[places] - self._edge].take(self.position, 0) / self.scale
 
     def inverse_entries(self, rows: IntArray, columns: IntArray) -> Array:
         """By Takahashi's recurrence, which asks the rest only for entries where its own curvature has them."""
-        rows, columns = self._position[rows], self._position[columns]
+        rows, columns = self.position[rows], self.position[columns]
         first, second, entries = np.minimum(rows, columns), np.maximum(rows, columns), np.empty(len(rows))
         is_last = second >= self._edge
-        entries[is_last] = self._last_columns[first[is_last], second[is_last] - self._edge] / self._scale
+        entries[is_last] = self.last_columns[first[is_last], second[is_last] - self._edge] / self.scale
         if is_last.all():
             return entries
         levels = np.flatnonzero(~is_last)
         if not self.is_direct:
-            entries[levels] = super().inverse_entries(self._order[first[levels]], self._order[second[levels]])
+            entries[levels] = super().inverse_entries(self.order[first[levels]], self.order[second[levels]])
             return entries
         keys, which = np.unique(first[levels] * self._edge + second[levels], return_inverse=True)
-        entries[levels] = self._level_entries(*np.divmod(keys, self._edge))[which] / self._scale
+        entries[levels] = self._level_entries(*np.divmod(keys, self._edge))[which] / self.scale
         return entries
 
     @cached_property
-    def _last_columns(self) -> Array:
+    def last_columns(self) -> Array:
         """Of the inverse, for the dense corner, in the arrow's order."""
-        rest = self._rest.inverse_columns(np.arange(self._edge, self.size) - self._count)
-        return self._first.backward(np.zeros((self._count, rest.shape[1])), rest)
+        rest = self.rest.inverse_columns(np.arange(self._edge, self.size) - self._count)
+        return self.first.backward(np.zeros((self._count, rest.shape[1])), rest)
 
     @cached_property
-    def _carried(self) -> tuple[Any, Array]:
+    def carried(self) -> tuple[Any, Array]:
         """D⁻¹B: what the groups' parameters give way to the further levels, and to the others."""
-        return block_product(self._first.roots, self._first.links), block_product(self._first.roots, self._first.border)
+        return block_product(self.first.roots, self.first.links), block_product(self.first.roots, self.first.border)
 
     def _level_entries(self, first: IntArray, second: IntArray) -> Array:
         """For ascending pairs of places in the arrow's order, neither of which is in the corner."""
-        count, (links, _), roots = self._count, self._carried, self._first.roots
+        count, (links, _), roots = self._count, self.carried, self.first.roots
         k, entries = roots.shape[1], np.empty(len(first))
         is_own, is_further = second < count, first >= count
         is_mixed = ~(is_own | is_further)
@@ -145,18 +145,18 @@ class BlockedFactor(Factor):
 
     def _mixed_entries(self, rows: IntArray, columns: IntArray, *among: IntArray) -> tuple[Array, Array]:
         """Between the grouping and the further levels; and those `among` the latter, which share one request."""
-        links, by_others = self._carried[0], self._by_others(rows, columns + self._count)
-        if (inverse := self._rest.dense_inverse()) is not None:
+        links, by_others = self.carried[0], self._by_others(rows, columns + self._count)
+        if (inverse := self.rest.dense_inverse()) is not None:
             return -sparse.product_entries(links, inverse, rows, columns) - by_others, inverse[among]
         which, further, shares = sparse.expanded(links, rows)
-        found = self._rest.inverse_entries(np.r_[further, among[0]], np.r_[columns[which], among[1]])
+        found = self.rest.inverse_entries(np.r_[further, among[0]], np.r_[columns[which], among[1]])
         return -np.bincount(which, shares * found[: len(which)], len(rows)) - by_others, found[len(which) :]
 
     def _by_others(self, own: IntArray, places: IntArray) -> Array:
-        return _paired_dots(self._carried[1], own, self._last_columns, places)
+        return _paired_dots(self.carried[1], own, self.last_columns, places)
 
     def _sizes(self) -> Array:
-        sizes: Array = np.sqrt(np.abs(self._diagonal)) * self._free
+        sizes: Array = np.sqrt(np.abs(self._diagonal)) * self.free
         return sizes
 
 

@@ -1,7 +1,7 @@
 """A curvature in blocks, and the elimination of its first grouping (as in MixedModels.jl's blocked Cholesky factor)."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from maxpost.solvers.factors import sparse
 from maxpost.solvers.factors.schur import Schur
 
 _LEAST_INVERTIBLE = 1e-300
+# NumPy takes 20 ns for each small product, so among many blocks a call for each entry is quicker.
+_FEW_EFFECTS, _FEW_CELLS, _MANY_BLOCKS = 2, 6, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +115,16 @@ def block_product(blocks: Array, values: Any) -> Any:
     """A block-diagonal matrix times a vector, or a dense or CSR array."""
     count, k, _ = blocks.shape
     if not isinstance(values, np.ndarray):
+        if not values.shape[1]:
+            return values
         return sparse.scaled(values, blocks.ravel()) if k == 1 else block_diagonal(blocks) @ values
     columns = values.reshape(count, k, values.shape[1] if values.ndim > 1 else 1)
-    return (blocks * columns if k == 1 else blocks @ columns).reshape(values.shape)
+    if k > _FEW_EFFECTS or k * columns.shape[2] > _FEW_CELLS or count < _MANY_BLOCKS:
+        return (blocks * columns if k == 1 else blocks @ columns).reshape(values.shape)
+    product = np.empty(columns.shape)
+    for row, column in np.ndindex(*columns.shape[1:]):
+        product[:, row, column] = reduce(np.add, (blocks[:, row, own] * columns[:, own, column] for own in range(k)))
+    return product.reshape(values.shape)
 
 
 def block_diagonal(blocks: Array) -> Any:
