@@ -26,6 +26,7 @@ GROUPS = (
     "sandwiches",
     "panels",
     "priors",
+    "mixed",
     "smooths",
     "lifetimes",
     "cox",

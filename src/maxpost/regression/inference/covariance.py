@@ -17,6 +17,7 @@ from maxpost.regression.inference.inverse import Inverse, centred, sd_by_kernel
 from maxpost.regression.inference.level_sandwich import LevelSandwich
 from maxpost.regression.inference.marginal_errors import MarginalInverse, group_sandwich
 from maxpost.regression.inference.robust import Robust
+from maxpost.regression.inference.scale_allowance import with_errors_at_zero
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.roots import Root
@@ -104,7 +105,8 @@ class Errors:
         if self.informed is None and not self.integral and (se := sd_by_kernel(self.inverse.iterate)) is not None:
             note = f"{_UNFACTORED}, so there are standard errors and no covariances."
             return Covariance(np.where(self._undefined, np.nan, se), None, note)
-        return self._with_gaps(self.inverse, self.inverse.user_root)
+        found = self._with_gaps(self.inverse, self.inverse.user_root)
+        return with_errors_at_zero(found, self.scales) if self.solution.problem.encoder.pooled else found
 
     @cached_property
     def reported(self) -> Covariance:
