@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
+from table_helpers import all_rows, learned
 
 import maxpost as mp
+from maxpost.designs import block
 from maxpost.formula import layout
 from maxpost.regression.hyper import approach
+from maxpost.solvers.factors.dense import DenseFactor
+from maxpost.solvers.factors.rows import row_covariances
 
 
 def drawn(rows=300, seed=0):
@@ -199,12 +203,30 @@ def test_units_do_not_matter(seed, unit, terms):
     assert_same(mp.fit(f"y ~ {terms}", table), mp.fit(f"y ~ {terms}", other), table, other, abs(unit))
 
 
+@pytest.mark.parametrize(
+    "terms", ["s(x) + s(z)", "te(x, z) + s(noise)", "te(x, z, by=g, k=4) + g", "te(x, z, by=noise)"]
+)
+def test_compiled_columns_multiply_as_dense_ones(terms, monkeypatch):
+    monkeypatch.setattr(layout, "COMPILED_ROWS", 0)
+    monkeypatch.setattr(block, "TINY_CELLS", 0)
+    rows, rng = block.Block.gather(all_rows(learned(f"y ~ {terms}", drawn())).design), np.random.default_rng(0)
+    dense, weights, beta = rows.to_dense(), rng.random(300), rng.normal(size=(2, rows.n_columns))
+    gram, places = dense.T * weights @ dense, np.arange(rows.n_columns)
+    np.testing.assert_allclose(rows.matvec(beta), beta @ dense.T, atol=1e-9)
+    np.testing.assert_allclose(rows.rmatvec(weights), weights @ dense, atol=1e-9)
+    np.testing.assert_allclose(rows.gram(weights), gram, atol=1e-8)
+    np.testing.assert_allclose(rows.squared().rmatvec(weights), gram.diagonal(), atol=1e-8)
+    curvature = gram + np.eye(len(gram))
+    variances = np.vecdot(dense, np.linalg.solve(curvature, dense.T).T)
+    np.testing.assert_allclose(row_covariances(DenseFactor(curvature), rows, places), variances, atol=1e-9)
+
+
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "softmax"])
 def test_the_short_cuts_for_many_rows_change_nothing(family, monkeypatch):
     table = drawn(2500).assign(y=lambda t: t.y + np.sin(30 * t.z) * (t.g == "a") + t.noise)
     if family != "gaussian":
         table["y"] = np.digitize(table.y, [0] if family == "binomial" else [0, 1])
-    formula = "y ~ s(x) + s(z, by=g) + g + chance" if family != "softmax" else "y ~ s(x) + s(z) + g"
+    formula = "y ~ s(x) + s(z, by=g) + g + chance" if family != "softmax" else "y ~ te(x, z, k=5) + g"
     plain = mp.fit(formula, table, family=family)
     monkeypatch.setattr(layout, "COMPILED_ROWS", 0)
     monkeypatch.setattr(approach, "_MANY_ROWS", 0)

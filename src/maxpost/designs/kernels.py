@@ -66,29 +66,41 @@ def piecewise_moments(cells: IntArray, offsets: Array, values: Array, sums: Arra
 
 @compiled
 def paired_moments(
-    cells: IntArray, offsets: Array, others: IntArray, shifts: Array, weights: Array, sums: Array
+    cells: IntArray,
+    offsets: Array,
+    others: IntArray,
+    shifts: Array,
+    weights: Array,
+    sums: Array,
+    powers: tuple[int, ...],
 ) -> None:
-    """Adds weight · offset**a · shift**b to `sums[cell, other, a, b]`, for powers up to 3."""
-    flat, width = sums.reshape(-1), sums.shape[1]
+    """Adds weight · offset**a · shift**b to `sums[cell, other, a, b]`. `powers` counts only by its length, which is
+    known when the loop is compiled.
+    """
+    flat, width, order = sums.reshape(-1), sums.shape[1], len(powers)
     for row in range(len(cells)):
-        t, term = shifts[row], weights[row]
-        first, powers = np.uintp(16 * (cells[row] * width + others[row])), (1.0, t, t * t, t * t * t)
-        for a in range(4):
-            for b in range(4):
-                flat[first + np.uintp(4 * a + b)] += term * powers[b]
-            term *= offsets[row]
+        t, term, first = shifts[row], weights[row], np.uintp(order * order * (cells[row] * width + others[row]))
+        offset = offsets[row]
+        for a in range(order):
+            power = 1.0
+            for b in range(order):
+                flat[first + np.uintp(order * a + b)] += term * power
+                power *= t
+            term *= offset
 
 
 @compiled
-def paired_values(cells: IntArray, offsets: Array, others: IntArray, shifts: Array, table: Array) -> Array:
+def paired_values(
+    cells: IntArray, offsets: Array, others: IntArray, shifts: Array, table: Array, powers: tuple[int, ...]
+) -> Array:
     """The transpose of `paired_moments`."""
-    values, flat, width = np.empty(len(cells)), table.reshape(-1), table.shape[1]
+    values, flat, width, order = np.empty(len(cells)), table.reshape(-1), table.shape[1], len(powers)
     for row in range(len(cells)):
-        first, total = np.uintp(16 * (cells[row] * width + others[row])), 0.0
-        for b in range(3, -1, -1):
+        first, total = np.uintp(order * order * (cells[row] * width + others[row])), 0.0
+        for b in range(order - 1, -1, -1):
             inner = 0.0
-            for a in range(3, -1, -1):
-                inner = inner * offsets[row] + flat[first + np.uintp(4 * a + b)]
+            for a in range(order - 1, -1, -1):
+                inner = inner * offsets[row] + flat[first + np.uintp(order * a + b)]
             total = total * shifts[row] + inner
         values[row] = total
     return values

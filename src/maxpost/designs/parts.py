@@ -286,7 +286,7 @@ def cross_gram(left: Part, right: Part, weights: Array) -> Array:
 def _against_cells(left: Piecewise, right: Any, weights: Array) -> Array:
     """Against a category or sparse columns: by the smooth's cells if those hold many rows of each column."""
     cells, offsets, table = left.margins[0]
-    if not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
+    if left.mixing is not None or not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
         return cross_gram(Dense(left.to_dense()), right, weights)
     pairs = Polynomials(right.codes * len(table) + cells, offsets, table)
     moments = pairs.moments(left.scaled(right.scaled(weights))[None], (right.n_columns + 1) * len(table))

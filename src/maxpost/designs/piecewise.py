@@ -45,39 +45,40 @@ class Polynomials(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Piecewise:
-    """Each column is the product of one function from each of `margins`, less `centre`, times each row's `scale`.
+    """The columns are the functions of one margin. With two, they are the products of a function from each, times the
+    matrix `mixing`. Each row is multiplied by its `scale`.
 
-    A block makes these columns dense, unless they are `compiled`: cubics of one variable without a centre, whose
-    products then take a few multiplications a row, however many the columns are.
+    A block makes these columns dense, unless they are `compiled`. Their products then take a few multiplications a row,
+    however many the columns are.
     """
 
     margins: tuple[Polynomials, ...]
-    centre: Array | None = None
+    mixing: Array | None = None
     scale: Array | None = None
     compiled: bool = False
 
     @property
     def n_columns(self) -> int:
-        return int(self.margins[0].table.shape[2])
+        return int((self.margins[0].table if self.mixing is None else self.mixing).shape[-1])
 
     @property
     def row_bytes(self) -> float:
-        return 16 + 8 * (self.scale is not None) if self.compiled else 8 * self.n_columns
+        return 16 * len(self.margins) + 8 * (self.scale is not None) if self.compiled else 8 * self.n_columns
 
     def take(self, rows: slice | IntArray) -> Self:
         margins = tuple(Polynomials(cells[rows], offsets[rows], table) for cells, offsets, table in self.margins)
-        return type(self)(margins, self.centre, None if self.scale is None else self.scale[rows], self.compiled)
+        return type(self)(margins, self.mixing, None if self.scale is None else self.scale[rows], self.compiled)
 
     def select(self, columns: IntArray) -> Self:
-        margins = tuple(margin._replace(table=margin.table[..., columns]) for margin in self.margins)
-        return replace(self, margins=margins, centre=None if self.centre is None else self.centre[columns])
+        if self.mixing is not None:
+            return replace(self, mixing=self.mixing[:, columns])
+        return replace(self, margins=(self.margins[0]._replace(table=self.margins[0].table[..., columns]),))
 
     def to_dense(self) -> Array:
         values = self.margins[0].to_dense()
-        for margin in self.margins[1:]:
-            values *= margin.to_dense()
-        if self.centre is not None:
-            values -= self.centre
+        if self.mixing is not None:
+            products = values[:, :, None] * self.margins[1].to_dense()[:, None]
+            values = products.reshape(len(values), len(self.mixing)) @ self.mixing
         if self.scale is not None:
             values *= self.scale[:, None]
         return values
@@ -86,52 +87,110 @@ class Piecewise:
         return values if self.scale is None else values * self.scale
 
     def matvec(self, coefficients: Array) -> Array:
-        table = self.margins[0].table
-        by_cell = np.atleast_2d(coefficients) @ table.reshape(-1, self.n_columns).T
-        product = self.margins[0].at(by_cell.reshape(-1, *table.shape[:2]))
+        first, sets = self.margins[0], np.atleast_2d(coefficients)
+        if self.mixing is None:
+            product = first.at((sets @ _flat(first.table).T).reshape(-1, *first.table.shape[:2]))
+        else:
+            matrices = (sets @ self.mixing.T).reshape(len(sets), first.table.shape[2], -1)
+            product = np.array([_paired_values(first, self.margins[1], matrix) for matrix in matrices])
         return self.scaled(product[0] if coefficients.ndim == 1 else product)
 
     def rmatvec(self, values: Array) -> Array:
-        table = self.margins[0].table
-        moments = self.margins[0].moments(np.atleast_2d(self.scaled(values)))
-        product: Array = moments.reshape(*values.shape[:-1], table[..., 0].size) @ table.reshape(-1, self.n_columns)
+        first, sets = self.margins[0], np.atleast_2d(self.scaled(values))
+        if self.mixing is None:
+            sums, table = first.moments(sets), _flat(first.table)
+        else:
+            sums, table = np.array([_paired_sums(first, self.margins[1], each) for each in sets]), self.mixing
+        product: Array = sums.reshape(*values.shape[:-1], len(table)) @ table
         return product
 
     def squared(self) -> Self:
-        """Only for `matvec` and `rmatvec`."""
-        cells, offsets, table = self.margins[0]
-        squares = _by_degree(table[:, :, None] * table[:, None])
+        """Only for `matvec` and `rmatvec`. A surface's column must be one product less a constant."""
         scale = None if self.scale is None else np.square(self.scale)
-        return replace(self, margins=(Polynomials(cells, offsets, squares),), scale=scale)
+        squares = [
+            each._replace(table=_by_degree(each.table[:, :, None] * each.table[:, None])) for each in self.margins
+        ]
+        if self.mixing is None:
+            return replace(self, margins=tuple(squares), scale=scale)
+        # (u + c)² = u² + 2cu + c², where each margin has its functions and then their squares.
+        margins = tuple(
+            own._replace(table=np.concatenate([np.pad(each.table, ((0, 0), (0, 3), (0, 0))), own.table], axis=2))
+            for each, own in zip(self.margins, squares, strict=True)
+        )
+        across, up = (each.table.shape[2] for each in self.margins)
+        own, mixing = self.mixing.reshape(across, up, -1), np.zeros((2 * across, 2 * up, self.n_columns))
+        mixing[:across, :up], mixing[across:, up:] = 2 * own[0, 0] * own, np.square(own)
+        mixing[0, 0] = 0
+        return replace(self, margins=margins, mixing=mixing.reshape(4 * across * up, -1), scale=scale)
 
     def gram(self, other: "Piecewise", weights: Array) -> Array:
         """selfᵀ · diag(weights) · other."""
-        (cells, offsets, table), (other_cells, other_offsets, other_table) = self.margins[0], other.margins[0]
-        weights, powers = self.scaled(other.scaled(weights)), np.arange(table.shape[1])
-        if offsets is other_offsets:
-            moments = self.margins[0].moments(weights[None], order=2 * len(powers) - 1)[0]
-            right = moments[:, powers[:, None] + powers] @ other_table
-        else:
-            from maxpost.designs.kernels import paired_moments
-
-            sums = np.zeros((len(table), len(other_table), len(powers), len(powers)))
-            paired_moments(cells, offsets, other_cells, other_offsets, np.ascontiguousarray(weights), sums)
-            right = sums.swapaxes(1, 2).reshape(table[..., 0].size, -1) @ other_table.reshape(-1, other.n_columns)
-        gram: Array = table.reshape(-1, self.n_columns).T @ right.reshape(-1, other.n_columns)
-        return gram
+        first, second, scaled = self.margins[0], other.margins[0], self.scaled(other.scaled(weights))
+        if self.mixing is None and other.mixing is None:
+            if first.offsets is not second.offsets:
+                return _paired_sums(first, second, scaled)
+            powers = np.arange(first.table.shape[1])
+            moments = first.moments(scaled[None], order=2 * len(powers) - 1)[0]
+            return np.asarray(_flat(first.table).T @ _flat(moments[:, powers[:, None] + powers] @ second.table))
+        if self.mixing is not None and other.mixing is not None and first.offsets is second.offsets:
+            sums = _paired_sums(*self._pairs(), scaled)
+            across, up = (each.table.shape[2] for each in self.margins)
+            whole = sums.reshape(across, across, up, up).swapaxes(1, 2).reshape(across * up, -1)
+            return np.asarray(self.mixing.T @ whole @ other.mixing)
+        if self.n_columns > other.n_columns:
+            return other.gram(self, weights).T
+        return other.rmatvec(np.multiply(self.to_dense().T, weights, order="C"))
 
     def forms(self, matrix: Array, other: "Piecewise") -> Array:
         """xᵀ · matrix · z for each row, where x has these columns and z the other's."""
-        (cells, offsets, table), (other_cells, other_offsets, other_table) = self.margins[0], other.margins[0]
-        left = table @ matrix
-        if offsets is other_offsets:
-            forms = self.margins[0].at(_by_degree(left @ other_table.swapaxes(1, 2))[None])[0]
+        first, second = self.margins[0], other.margins[0]
+        if self.mixing is None and other.mixing is None:
+            if first.offsets is second.offsets:
+                forms = first.at(_by_degree(first.table @ matrix @ second.table.swapaxes(1, 2))[None])[0]
+            else:
+                forms = _paired_values(first, second, matrix)
+        elif self.mixing is not None and other.mixing is not None and first.offsets is second.offsets:
+            across, up = (each.table.shape[2] for each in self.margins)
+            whole = (self.mixing @ matrix @ other.mixing.T).reshape(across, up, across, up)
+            forms = _paired_values(*self._pairs(), whole.swapaxes(1, 2).reshape(across**2, -1))
+        elif self.n_columns > other.n_columns:
+            return other.forms(matrix.T, self)
         else:
-            from maxpost.designs.kernels import paired_values
-
-            by_pair = np.ascontiguousarray(np.tensordot(left, other_table, (2, 2)).swapaxes(1, 2))
-            forms = paired_values(cells, offsets, other_cells, other_offsets, by_pair)
+            return np.asarray(np.einsum("jn,nj->n", other.matvec(matrix), self.to_dense()))
         return self.scaled(other.scaled(forms))
+
+    def _pairs(self) -> tuple[Polynomials, Polynomials]:
+        """On each of two margins, the products of every two functions."""
+        products = (each.table[:, :, None, :, None] * each.table[:, None, :, None] for each in self.margins)
+        first, second = (
+            each._replace(table=_by_degree(own.reshape(*own.shape[:3], -1)))
+            for each, own in zip(self.margins, products, strict=True)
+        )
+        return first, second
+
+
+def _flat(table: Array) -> Array:
+    return table.reshape(table.shape[0] * table.shape[1], -1)
+
+
+def _paired_sums(first: Polynomials, second: Polynomials, weights: Array) -> Array:
+    """firstᵀ · diag(weights) · second, for polynomials of one order."""
+    from maxpost.designs.kernels import paired_moments
+
+    order = first.table.shape[1]
+    sums = np.zeros((len(first.table), len(second.table), order, order))
+    paired_moments(*first[:2], *second[:2], np.ascontiguousarray(weights, float), sums, (0,) * order)
+    by_cell = sums.swapaxes(1, 2).reshape(order * len(sums), -1)
+    return np.asarray(_flat(first.table).T @ (by_cell @ _flat(second.table)))
+
+
+def _paired_values(first: Polynomials, second: Polynomials, matrix: Array) -> Array:
+    """The transpose of `_paired_sums`."""
+    from maxpost.designs.kernels import paired_values
+
+    order, by_cell = first.table.shape[1], _flat(first.table) @ matrix @ _flat(second.table).T
+    table = np.ascontiguousarray(by_cell.reshape(len(first.table), order, -1, order).swapaxes(1, 2))
+    return paired_values(*first[:2], *second[:2], table, (0,) * order)
 
 
 def _by_degree(products: Array) -> Array:

@@ -90,14 +90,18 @@ class Smooth:
     def parts(self, positions: Sequence[Array], scales: Sequence[Array | None], is_large: bool) -> list[Piecewise]:
         """One for each curve that has columns, from each margin's positions and what multiplies each curve."""
         located = [each.grid.locate(own) for each, own in zip(self.margins, positions, strict=True)]
-        parts, is_compiled = [], is_large and len(self.margins) == 1 and self.means.size >= _COMPILED_FUNCTIONS
+        parts, is_compiled = [], is_large and self.means.size >= _COMPILED_FUNCTIONS
         for functions, scale in zip(self.functions, scales, strict=True):
-            tables = [each.table.take(own, axis=2) for each, own in zip(self.margins, functions, strict=True)]
+            tables, mixing = [each.table for each in self.margins], None
             centre = self.means[tuple(functions)] * functions.any(axis=0)  # a numeric `by` keeps its constant
-            margins = tuple(Polynomials(*own, table) for own, table in zip(located, tables, strict=True))
-            if len(margins) == 1:
+            if len(tables) == 1:
+                tables = [tables[0].take(functions[0], axis=2)]
                 tables[0][:, 0] -= centre
-            parts.append(Piecewise(margins, centre if len(margins) > 1 else None, scale, is_compiled))
+            else:
+                mixing = np.eye(self.means.size).take(np.ravel_multi_index(tuple(functions), self.means.shape), axis=1)
+                mixing[0] -= centre
+            margins = tuple(Polynomials(*own, table) for own, table in zip(located, tables, strict=True))
+            parts.append(Piecewise(margins, mixing, scale, is_compiled))
         return [part for part in parts if part.n_columns]
 
     def carried(self, curve: SmoothCurve, values: Array, other: "Smooth") -> Array:

@@ -21,7 +21,7 @@ from maxpost.regression.solve.starts import baseline_start, sample_start
 from maxpost.solvers.descent import StalledError
 
 # With fewer rows in all, or for each coefficient, a pass costs little beside a trial's own algebra.
-_MANY_ROWS, _ROWS_A_COEFFICIENT = 20_000, 40
+_MANY_ROWS, _ROWS_A_COEFFICIENT = 5000, 40
 _MOST_PASSES = 6
 # A parabola holds well enough for a first guess while its step gains under this many nats for a row of curvature 1.
 _NEAR = 0.01

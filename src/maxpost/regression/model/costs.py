@@ -47,6 +47,8 @@ _MOST_NESTED = 4
 # How many numbers a blocked curvature may hold, if the design itself has fewer.
 _MOST_CELLS = 5e7
 _KEPT_BYTES = 2**24
+# A smooth's dense columns cost more to make than a curvature does, and a search takes dozens of passes.
+_KEPT_SMOOTH_BYTES = 2**28
 # Each block turns the sums in the cells of each pair of smooths into a Gram matrix, which costs as much as 20,000 rows.
 _ROWS_AMONG_CELLS = 60_000
 
@@ -212,4 +214,6 @@ class Costs:
         stored = self.row_bytes * self.rows
         if self.basis.columns is not None:
             return max(2 * _KEPT_BYTES, stored / 5)
+        if any(isinstance(part, Piecewise) for part in self.skeleton.parts):
+            return _KEPT_SMOOTH_BYTES
         return stored / 8 if self.is_all_dense else _KEPT_BYTES

@@ -52,7 +52,7 @@ def _smooth_forms(matrix: Array, left: Piecewise, right: Thin) -> Array:
     if isinstance(right, Piecewise):
         return left.forms(matrix, right)
     cells, offsets, table = left.margins[0]
-    if not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
+    if left.mixing is not None or not isinstance(right, Coded) or len(table) * right.n_columns > len(cells):
         return np.asarray(np.einsum("jn,nj->n", right.matvec(matrix), left.to_dense()))
     by_level = np.pad(np.moveaxis(table @ matrix, 2, 0), ((1, 0), (0, 0), (0, 0))).reshape(1, -1, table.shape[1])
     return left.scaled(right.scaled(Polynomials(right.codes * len(table) + cells, offsets, table).at(by_level)[0]))
