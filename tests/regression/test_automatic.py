@@ -122,9 +122,11 @@ def test_a_new_level_is_predicted_at_the_centre_and_can_be_learned():
     fit, new = (mp.fit("y ~ x + store", table, prior={"store": "auto"}, dispersion=1), {"store": ["new"], "x": [0]})
     limits = fit.predict_interval(new).iloc[0]
     assert limits.estimate == pytest.approx(fit.params["Intercept"])
-    assert limits.upper - limits.estimate == pytest.approx(
+    at_known_sd = mp.fit("y ~ x + store", table, prior=fit.prior, dispersion=1).predict_interval(new).iloc[0]
+    assert at_known_sd.upper - limits.estimate == pytest.approx(
         1.959964 * np.hypot(fit.se["Intercept"], fit.prior["store"].sd)
     )
+    assert limits.upper > at_known_sd.upper
     extra = pd.DataFrame({"store": ["new", "s1"], "x": [0.0, 1], "y": [2.5, 2]})
     joint = mp.fit("y ~ x + store", pd.concat([table, extra]), prior=fit.prior, dispersion=1)
     np.testing.assert_allclose(fit.update(extra).params, joint.params, rtol=1e-7)
@@ -245,7 +247,9 @@ def test_a_lasso_favours_none_of_an_even_number_of_classes(classes):
 
 def test_intervals_among_thousands_of_pooled_levels(tmp_path):
     y = np.random.default_rng(0).normal(size=(5100, 3)) + np.random.default_rng(1).normal(size=(5100, 1))
-    fit = mp.fit("y ~ C(g)", {"g": np.repeat(np.arange(5100), 3), "y": y.ravel()}, prior="auto", dispersion=1)
+    table = {"g": np.repeat(np.arange(5100), 3), "y": y.ravel()}
+    learned = mp.fit("y ~ C(g)", table, prior="auto", dispersion=1)
+    fit = mp.fit("y ~ C(g)", table, prior=learned.prior, dispersion=1)  # whose limits take the scale as known
     fit.save(tmp_path / "model.json")
     between = fit.prior["C(g)"].sd ** 2
     of_mean, shrunk = (between + 1 / 3) / 5100, 1 / (1 + 3 * between)

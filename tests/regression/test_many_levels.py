@@ -273,7 +273,7 @@ def test_all_but_the_dense_matrix_works_in_little_memory(options, tmp_path):
     try:
         fit = mp.fit(FORMULA, data, **options)
         assert np.isfinite(fit.table().loc[["x", "z", "year[T.000005]"]]).all(axis=None)
-        assert len(fit.summary().splitlines()) < 70
+        assert len(fit.summary().splitlines()) < 100  # beside pooled firms, it has room for every year
         assert fit.sample(3, seed=0).shape == (3, len(fit.names))
         fit.save(tmp_path / "fit.json")
         loaded = mp.load(tmp_path / "fit.json")

@@ -32,7 +32,8 @@ _COMPACT = (",", ":")
 
 def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
     covariance, limits = estimate._covariance and estimate._covariance(), estimate._limits_to_save()
-    by_parameter = {"params": estimate._estimates, "se": covariance and covariance.se, "limits": limits}
+    se = None if estimate._covariance is None else estimate._covariance().se
+    by_parameter = {"params": estimate._estimates, "se": se, "limits": limits}
 
     def by_name(values: Array | None) -> ByName | None:
         return None if values is None else ByName(estimate.names, values[estimate._named])
@@ -55,7 +56,7 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
         "prior_conflict": estimate.prior_conflict,
         "notes": estimate.notes,
     }
-    internal = {
+    internal: dict[str, object] = {
         "prior_effect": mle,
         "prior_is_tested": estimate.prior_conflict is not None,
         "covariance_root": covariance and covariance.root,

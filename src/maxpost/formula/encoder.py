@@ -92,8 +92,8 @@ class Encoder:
             for each in self.submodels:
                 owned[each.predictor] += range(start, start := start + len(each.repeats))
         else:
-            coded = (*self.layout.coded_terms, *self.layout.coded_groups)
-            for term, own in zip((*self.terms, *self.groups), coded, strict=True):
+            coded = self.layout.coded_terms + self.layout.coded_groups
+            for term, own in zip(self.terms + self.groups, coded, strict=True):
                 owned[self.layout.predictor_of(own.factors)] += term.columns
         return tuple(map(tuple, owned.values()))
 

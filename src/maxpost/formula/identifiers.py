@@ -53,7 +53,7 @@ def with_identifiers(formula: Formula, chunks: Blocks[Chunk], survey: Survey, na
 
 def _whole_values(variables: Sequence[Variable], chunk: Chunk) -> tuple[list[list[Array]]]:
     """A few of each column's values, NaN if it has fractions, and nothing if it holds no numbers."""
-    found = []
+    found: list[Array] = []
     for variable in variables:
         column = evaluate(variable.expression, chunk, {}) if chunk.n_rows else None
         if not isinstance(column, np.ndarray):

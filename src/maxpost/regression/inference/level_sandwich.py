@@ -98,7 +98,7 @@ class LevelSandwich(Sandwich):
     @cached_property
     def _moves(self) -> Array:
         """The influence in the user's terms: each row is a coefficient's covariances, over its error."""
-        return self.bread.problem.basis.to_user(self._influence) * np.sqrt(self.bread.dispersion)
+        return np.asarray(self.bread.problem.basis.to_user(self._influence) * np.sqrt(self.bread.dispersion))
 
     @cached_property
     def _correlation(self) -> Array:

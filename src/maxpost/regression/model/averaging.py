@@ -67,7 +67,7 @@ def log_mean_over_levels(log_density: Callable[[Array], Array], eta: Array, vari
         if not ((np.abs(shift) > 0.5) | (np.abs(np.log(ratio)) > 0.3))[:, np.isfinite(peak)].any():
             break
         centre, spread = centre + spread * shift, spread * ratio
-    return np.where(np.isfinite(peak), peak + np.log(total), peak)
+    return np.asarray(np.where(np.isfinite(peak), peak + np.log(total), peak))
 
 
 def _rule(sd: Array, width: float) -> tuple[Array, Array]:
@@ -90,4 +90,4 @@ def _quasi_random(dimensions: int) -> Array:
     from scipy.stats.qmc import Sobol
 
     half = ndtri(Sobol(dimensions, seed=0).random(_QUASI_RANDOM_PAIRS))
-    return np.vstack([half, -half]) / np.sqrt(np.mean(half**2, axis=0))
+    return np.asarray(np.vstack([half, -half]) / np.sqrt(np.mean(half**2, axis=0)))

@@ -56,7 +56,7 @@ def named_coefficients(encoder: Encoder, family: RowFamily) -> tuple[tuple[str, 
 
 def terms_of(encoder: Encoder, columns: Iterable[int]) -> list[str]:
     """The terms that hold these columns, each once. The intercept is named only if it is alone."""
-    owner = {column: term.name for term in (*encoder.terms, *encoder.groups) for column in term.columns}
+    owner = {column: term.name for term in encoder.terms + encoder.groups for column in term.columns}
     found = [int(column) for column in columns]
     others = [column for column in found if column or not encoder.intercept]
     return list(dict.fromkeys(owner.get(column, encoder.names[column]) for column in others or found))

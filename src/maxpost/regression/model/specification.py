@@ -250,7 +250,7 @@ def respelt(prior: Prior, encoder: Encoder) -> Prior:
     """With a dict's keys as the terms are named: `I(x**2)` is `I(x ** 2)`, `g` is `C(g)`, and `g:x` is `x:g`."""
     if not isinstance(prior, dict):
         return prior
-    names = {*encoder.fixed_names, *(term.name for term in (*encoder.terms, *encoder.groups)), *scale_names(encoder)}
+    names = {*encoder.fixed_names, *(term.name for term in encoder.terms + encoder.groups), *scale_names(encoder)}
     spellings = {} if names >= prior.keys() - {"*"} else {_bare(name): name for name in names}
 
     def spelt(name: str) -> str:

@@ -29,7 +29,7 @@ _NAMED_LEVELS, _DRAWN_LEVELS, _MOST_PANELS = 25, 150, 6
 
 def scale_rows(fit: RegressionRecord) -> dict[str, Auxiliary]:
     """Every scale of every grouping, also those that were stated."""
-    rows, known = {}, fit._auxiliary()
+    rows, known = dict[str, Auxiliary](), fit._auxiliary()
     for group in fit._groupings:
         root = fit._predictor.group_roots[group.name]
         sds, correlations = np.linalg.norm(root, axis=1), correlations_of(group, root)

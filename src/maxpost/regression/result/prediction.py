@@ -219,7 +219,7 @@ class Predictor:
     def unseen_variances(self, unseen: Mapping[str, Array], n_rows: int, roots: Mapping[str, Array]) -> Array:
         """What new levels add to each predictor, shape (predictors, rows). `unseen` is from the encoder."""
         variances = np.zeros((self.layout.n_predictors, n_rows))
-        for term in (term for term in (*self.encoder.terms, *self.encoder.groups) if term.name in unseen):
+        for term in (term for term in self.encoder.terms + self.encoder.groups if term.name in unseen):
             entries = unseen[term.name]
             if entries.ndim == 2:
                 variance = np.square(entries @ roots[term.name]).sum(axis=1)
