@@ -17,4 +17,4 @@ def test_the_guide(run):
         outcome = run(*arguments, status=int(stated[1]) if stated else 0)
         assert outcome.out or stated or "-o" in arguments
         commands.add(arguments[0])
-    assert commands == {"fit", "predict", "score", "update", "dist", "fuse", "info", "compare"}
+    assert commands == {"fit", "predict", "groups", "score", "update", "dist", "fuse", "info", "compare"}
