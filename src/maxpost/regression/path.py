@@ -13,6 +13,8 @@ import numpy as np
 from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError, NoEstimateError, warn
 from maxpost.families import Family
+from maxpost.families.beta import BetaFamily
+from maxpost.families.student import StudentFamily
 from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
@@ -56,7 +58,8 @@ class Path:
     Attributes:
         scales: Ascending: a Laplace prior's scale, a normal prior's sd, or 1/l1 of an elastic net.
         dispersion: For a lifetime or a censored response it is None, since each step has its own sigma. With fewer
-            than two events a coefficient, sigma is held as it is at the first step, and this is its square.
+            than two events a coefficient, sigma is held as it is at the first step, and this is its square. It is None
+            for `student_t` and `beta` too, whose sigma or phi is so held with up to two rows a coefficient.
     """
 
     names: tuple[str, ...]
@@ -139,6 +142,8 @@ def path(
         if lacks_events(problem) and not shape.covered[-1]:
             shape, held = shape.trimmed(), problem.family.with_held(sigma=float(np.exp(null.values[-1])))
             null = _null_solution(problem.with_family(held), shape, noise)
+        elif _could_pass_through_the_rows(null.problem):
+            null = _with_constants_held(null)
         strongest = _strongest(null, shape)
         strengths = strongest * ratio ** np.linspace(0, 1, steps)
         values = _along(null, shape, strengths)
@@ -150,9 +155,21 @@ def path(
     theta, power, df = map(problem.family.held.get, ("theta", "power", "df"))
     names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.shown
     common: float | None = null.posterior.dispersion
-    if "sigma" in problem.family.options:
+    if "sigma" in problem.family.options or isinstance(problem.family, StudentFamily | BetaFamily):
         common = problem.family.held["sigma"] ** 2 if "sigma" in problem.family.held else None
     return Path(names[shown], scales, common, theta, power, df, values[:, shown])
+
+
+def _could_pass_through_the_rows(problem: Problem) -> bool:
+    """Then a weak prior would let a scale among the predictors fall to 0."""
+    has_scale = isinstance(problem.family, StudentFamily | BetaFamily) and not problem.encoder.submodels
+    return has_scale and problem.totals.n <= 2 * problem.basis.coefficients.size
+
+
+def _with_constants_held(null: Solution) -> Solution:
+    problem, layout = null.problem, null.problem.basis.coefficients
+    held = replace(problem, basis=replace(problem.basis, frozen=layout.constants_in(np.arange(layout.size))))
+    return solve(replace(null.posterior, problem=held), null.beta)
 
 
 def _with_unit_scales(prior: object) -> object:

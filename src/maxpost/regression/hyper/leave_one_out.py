@@ -95,9 +95,13 @@ def best_laplace(null: Solution, pool: Pool) -> Solution:
         if step > best_step + _PATIENCE or share < _WEAKEST_LASSO or strongest == 0:
             break
         try:
-            solution = solve_again(solution, penalty=pool.with_strength(penalty, strongest * share), exact=True)
+            weaker = partial(solve_again, solution, penalty=pool.with_strength(penalty, strongest * share), exact=True)
+            found = _unless_collapsed(weaker, null.problem.family)
         except StalledError:
+            found = None
+        if found is None:
             break  # too weak a prior to hold the fit, so not the best
+        solution = found
         if (loss := loss_left_out(solution)) < least:
             best, least, best_step = solution, loss, step
     return best

@@ -160,7 +160,7 @@ class Iterate:
         if penalty.has_kinks:
             rate, centre = penalty.rate[basis.places], penalty.centre[basis.places]
             curvature = self.convex_curvature() if penalty.is_nonquadratic else self.curvature
-            if self.posterior.problem.family.has_full_curvature and isinstance(curvature, DenseCurvature):
+            if not self.posterior.problem.family.is_convex and isinstance(curvature, DenseCurvature):
                 return mended_proximal_step(self.beta, self.gradient, curvature.matrix, rate, centre, basis.free)
             return proximal_step(self.beta, self.gradient, curvature, rate, centre, basis.free)
         factor = self.factor

@@ -134,7 +134,10 @@ class Strategy:
     def form(self, penalty: Penalty) -> Form:
         """The cheapest curvature with which to take exact Newton steps."""
         kind = self.kind or (self.forced and self.forced.kind) or self._cheapest(penalty)
-        return self._form(kind, observed=not self.costs.family.is_canonical)
+        family = self.costs.family
+        # Products cannot mend an observed curvature that is indefinite, and a step across kinks needs a minimum.
+        needs_positive = kind == "product" and penalty.has_kinks and not family.is_convex
+        return self._form(kind, observed=not (family.is_canonical or needs_positive))
 
     def exact_form(self, penalty: Penalty) -> Form:
         """The expected information, in a form that gives exact traces and determinants if any can."""

@@ -189,7 +189,8 @@ def _from_inside(posterior: Posterior, beta: Array, stalled: StalledError) -> So
     try:
         for softening in _SOFTENINGS:
             softened = replace(posterior, problem=replace(problem, softening=softening), rank_checked=True)
-            beta = solve(softened, beta).iterate.beta
+            found, beta = solve(softened, beta), np.zeros(problem.basis.coefficients.size)
+            beta[found.problem.basis.places] = found.iterate.beta
     except StalledError:
         raise _diagnosis(posterior, stalled) from None
     try:
