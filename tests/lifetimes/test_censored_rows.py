@@ -125,3 +125,9 @@ def test_a_censored_response_in_scikit_learn(smooth):
     np.testing.assert_allclose(model.predict([[0], [1]]), [31 / 3, 28 / 2])
     with pytest.raises(mp.InputError, match=r"estimate_\.score"):
         model.score(X, y)
+
+
+def test_a_least_squares_fit_takes_no_censored_rows_later():
+    with pytest.raises(mp.InputError, match="event=True"):
+        mp.fit("hours ~ 1", PUMPS).score(PUMPS, event="failed")
+    assert np.isfinite(mp.fit("hours ~ 1", PUMPS, family="gaussian", event=True).score(PUMPS, event="failed"))

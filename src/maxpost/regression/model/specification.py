@@ -178,6 +178,8 @@ def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
                 (each.name for each in (*FAMILIES.values(), *_VARIANTS) if role in each.row_options), len(FAMILIES)
             )
             given = "upper=, like an mp.Censored," if role == "upper" else f"{role}="
+            if kind is Gaussian and role in Tobit.row_options:
+                raise InputError(f"{given} needs a Tobit fit. Fit the first rows with family='gaussian', event=True.")
             if kind is RowFamily:
                 raise InputError(f"{given} needs a family. Pass one of {takers} as family=.")
             raise InputError(f"{given} belongs to the families {takers}. Leave it out, or change the family.")
