@@ -93,6 +93,16 @@ def test_every_sandwich_keeps_the_part_of_the_error_that_is_the_levels(fit, erro
     np.testing.assert_allclose(mp.fit(FORMULA, TABLE, **errors).se, fit.se, rtol=0.3)
 
 
+def test_a_prediction_can_keep_some_groupings_and_needs_only_their_columns():
+    nested = mp.fit("y ~ 1 + (1 | g/I(x > 0))", TABLE)
+    expected = nested.params.Intercept + nested.groups["g"].effects.Intercept[TABLE.g]
+    assert nested.groups["g:I(x > 0)"].sd.Intercept > 0
+    np.testing.assert_allclose(nested.predict(TABLE[["g"]], groups=["g"]), expected)
+    for wrong, message in ((["h"], "no grouping 'h'"), (None, "True, False or a list")):
+        with pytest.raises(mp.InputError, match=message):
+            nested.predict(TABLE, groups=wrong)
+
+
 def test_a_grouping_is_a_category_in_any_type(fit):
     days = pd.to_datetime("2024-01-01") + pd.to_timedelta(TABLE.g, "D")
     for column in (days, TABLE.g + 0.5, TABLE.g.map("{:02}".format).astype("category")):

@@ -31,7 +31,7 @@ from maxpost.regression.result.hazard_curves import HazardCurves
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update
 from maxpost.regression.result.new_levels import with_new_levels
 from maxpost.regression.result.pictures import panels
-from maxpost.regression.result.prediction import PARTS, RowAllowance, Spread, Variances
+from maxpost.regression.result.prediction import PARTS, GroupChoice, RowAllowance, Spread, Variances
 from maxpost.regression.result.presentation import describe
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.saving import fields_from, state_of
@@ -72,7 +72,7 @@ class RegressionEstimate(RegressionRecord):
         """By grouping, such as `"subject"`: its `sd`, `correlation`, `effects`, `effects_se` and `table()`."""
         return {each.name: Group(self, each) for each in self._groupings}
 
-    def predict(self, new: Any, offset: Any = None, *, kind: str = "mean", groups: bool = True) -> Array:
+    def predict(self, new: Any, offset: Any = None, *, kind: str = "mean", groups: GroupChoice = True) -> Array:
         """The mean of each new row: shape (rows,), or (rows, classes) for classes. NaN for an incomplete row.
 
         With further formulas, `kind` can ask for one part instead: `"zero"`, the probability that `zero=` or `hurdle=`
@@ -80,6 +80,7 @@ class RegressionEstimate(RegressionRecord):
 
         A known level of a grouping has its own effects, and a new one gets the mean over the levels' law.
         With `groups=False` every row is of a new level, and the groupings' columns are not needed.
+        A list of groupings keeps only their levels.
         """
         if kind != "mean" and kind not in PARTS:
             raise unknown("kind", kind, ("mean", *PARTS))
@@ -95,7 +96,7 @@ class RegressionEstimate(RegressionRecord):
         offset: Any = None,
         trials: Any = None,
         precision: Any = None,
-        groups: bool = True,
+        groups: GroupChoice = True,
     ) -> pd.DataFrame:
         """`estimate`, `lower` and `upper` of each new row; for softmax and ordinal, under each class.
 
@@ -118,7 +119,7 @@ class RegressionEstimate(RegressionRecord):
         offset: Any = None,
         trials: Any = None,
         precision: Any = None,
-        groups: bool = True,
+        groups: GroupChoice = True,
     ) -> Iterator[pd.DataFrame]:
         """`predict_interval` piece by piece, for a file too large to hold. `level=None` leaves out the limits."""
         import pandas as pd
@@ -144,7 +145,14 @@ class RegressionEstimate(RegressionRecord):
             yield pd.DataFrame(chunk.T.reshape(chunk.shape[-1], len(headings)), columns=headings)
 
     def quantile(
-        self, new: Any, p: Any, level: float = 0.95, *, offset: Any = None, strata: Any = None, groups: bool = True
+        self,
+        new: Any,
+        p: Any,
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        groups: GroupChoice = True,
     ) -> pd.DataFrame:
         """The response below which a share `p` of rows like each new one lie, such as 0.5 for the median lifetime.
 
@@ -154,7 +162,14 @@ class RegressionEstimate(RegressionRecord):
         return question.table(self._curves(new, question, level, offset=offset, strata=strata, groups=groups), new)
 
     def survival(
-        self, new: Any, times: Any, level: float = 0.95, *, offset: Any = None, strata: Any = None, groups: bool = True
+        self,
+        new: Any,
+        times: Any,
+        level: float = 0.95,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        groups: GroupChoice = True,
     ) -> pd.DataFrame:
         """The probability that each new row's response is above each of `times`, in the response's units.
 
@@ -216,7 +231,14 @@ class RegressionEstimate(RegressionRecord):
         return update(self, X, y, extras)
 
     def _curves(
-        self, new: Any, question: Question, level: float, *, offset: Any = None, strata: Any = None, groups: bool = True
+        self,
+        new: Any,
+        question: Question,
+        level: float,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        groups: GroupChoice = True,
     ) -> Iterator[Array]:
         """Chunks of shape (3, points, rows). A fit without a covariance has NaN for its limits."""
         family, auxiliary = self._predictor.family, self._with_a_warning_if_changed(lambda fit: fit._auxiliary())
@@ -411,12 +433,12 @@ class RegressionEstimate(RegressionRecord):
         curves: Curves | HazardCurves | None = None,
         *,
         kind: str = "mean",
-        groups: bool = True,
+        groups: GroupChoice = True,
         offset: Any,
         **others: Any,
     ) -> Iterator[Array]:
         predictor = self._predictor.of_part(kind) if kind in PARTS else self._predictor
-        predictor = predictor if groups else predictor.of_new_levels()
+        predictor = predictor.knowing(groups)
         if spread and predictor.group_roots:
             wide = self._with_a_warning_if_changed(lambda fit: fit._wide_roots())
             spread = spread._replace(group_roots=wide or predictor.group_roots)

@@ -1,6 +1,6 @@
 """From new rows to predictions. It holds all that a fit needs for that, and none of the fit's rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -13,7 +13,7 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
-from maxpost.errors import InputError, warn
+from maxpost.errors import InputError, unknown, warn
 from maxpost.families import RowFamily
 from maxpost.families.censored import INFINITE_MEAN, LogLogisticFamily
 from maxpost.families.joint import JointFamily
@@ -45,6 +45,8 @@ _MOST_WIDENING = 1e4
 _FEW_CORRELATIONS = 30_000_000
 
 
+GroupChoice = bool | str | Sequence[str]
+"""Whether new rows keep their levels' effects, or in which groupings."""
 Variances = Callable[[Block], Array]
 """The covariances of each row's predictors, shape (predictors, predictors, rows)."""
 
@@ -211,10 +213,19 @@ class Predictor:
         )
         return np.asarray((departures > self.null_tolerances[:, None]).any(axis=0))
 
-    def of_new_levels(self) -> "Predictor":
-        """For which every row is of a new level, in each grouping and each pooled term."""
+    def knowing(self, groups: GroupChoice) -> "Predictor":
+        """For which every row is of a new level in the groupings and pooled terms, but for these."""
+        if isinstance(groups, bool | np.bool_) and groups:
+            return self
         pooled = [name for name, variance in self.level_variances.items() if not np.isnan(variance)]
-        return replace(self, encoder=self.encoder.forgetting([*pooled, *self.group_roots]))
+        names, kept = dict.fromkeys([*self.group_roots, *pooled]), [groups] if isinstance(groups, str) else groups
+        if isinstance(kept, bool | np.bool_):
+            kept = []
+        if not isinstance(kept, list | tuple):
+            raise InputError(f"groups must be True, False or a list of groupings; got {groups!r}.")
+        for name in (name for name in kept if str(name) not in names):
+            raise unknown("grouping", name, names)
+        return replace(self, encoder=self.encoder.forgetting(names.keys() - set(kept)))
 
     def unseen_variances(self, unseen: Mapping[str, Array], n_rows: int, roots: Mapping[str, Array]) -> Array:
         """What new levels add to each predictor, shape (predictors, rows). `unseen` is from the encoder."""
