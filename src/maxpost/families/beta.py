@@ -47,9 +47,8 @@ class BetaFamily(JointFamily):
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         """By the first two moments."""
-        linked = self.link.of_mean(np.average(y, weights=weights)) - self.link.of_mean(
-            np.average(self.link.mean(offset), weights=weights)
-        )
+        own, shifted = self.link.of_mean(np.average([y, self.link.mean(offset)], axis=1, weights=weights))
+        linked = own - shifted
         mean = self.link.mean(linked + offset)
         variance = np.average(np.square(y - mean), weights=weights)
         phi = np.average(mean * (1 - mean), weights=weights) / variance - 1

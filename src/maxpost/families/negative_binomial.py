@@ -148,7 +148,7 @@ class FreeTheta(JointFamily, Positive):
 
     def _by_row(self, eta: Array) -> RowFamily:
         """With each row's theta held."""
-        return NegativeBinomialFamily(self.link, np.exp(eta[1]))  # type: ignore[arg-type]
+        return NegativeBinomialFamily(self.link, np.exp(eta[1]))
 
 
 def _log_ratio(own: Array, other: Array, excess: Array, logit: Array) -> Array:

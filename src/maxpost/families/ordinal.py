@@ -63,7 +63,8 @@ class Ordinal(RowFamily):
         terms = self._observed(y, eta)
         if not self.is_informed:
             return terms
-        return terms._replace(expected=sum(np.exp(-each.loss) * each.observed for each in self._by_class(eta)))
+        expected = sum(np.exp(-each.loss) * each.observed for each in self._by_class(eta))
+        return terms._replace(expected=np.asarray(expected))
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         raise NotImplementedError("The link applies to each cut less η.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -160,7 +160,7 @@ class Binomial(RowFamily):
 class Positive(RowFamily):
     scale = "log"
     links = ("log", "identity", "inverse")
-    convex_links = ("log",)
+    convex_links: ClassVar[tuple[str, ...]] = ("log",)
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:

@@ -70,7 +70,7 @@ def _trigamma(a: Array) -> Array:
     if a.size < _FEW_VALUES:
         return np.asarray(zeta(2, a))
     far = 1 / (a + _STIRLING_FROM)
-    trigamma = _stirling_curvature(far) + far + far * far / 2
+    trigamma: Array = _stirling_curvature(far) + far + far * far / 2
     for step in range(int(_STIRLING_FROM)):
         trigamma += 1 / np.square(a + step)
     return trigamma

@@ -44,7 +44,7 @@ def fits_of_prior_draws(solution: Solution, problem: Problem, count: int) -> Ite
             continue
         rows = Rows(design, family.drawn(generator, mean, weights).T, weights, offset=offset if offset.any() else None)
         if family.has_cuts:  # a row for each class that was drawn
-            (own, classes), shares = np.nonzero(rows.y), np.asarray(rows.y)
+            own, classes = np.nonzero(shares := np.asarray(rows.y))
             rows = replace(rows.take(own), y=classes, weights=weights[own] * shares[own, classes])
         drawn = Problem.of(InMemory(rows), problem.encoder, family)
         basis = replace(drawn.basis, aliased=problem.basis.aliased, sum_to_zero=problem.basis.sum_to_zero)
