@@ -20,6 +20,7 @@ GROUPS = (
     "shapes",
     "panels",
     "mixed",
+    "marginal",
     "smooths",
     "lifetimes",
     "families",

@@ -27,6 +27,7 @@ GROUPS = (
     "panels",
     "priors",
     "mixed",
+    "marginal",
     "smooths",
     "lifetimes",
     "cox",

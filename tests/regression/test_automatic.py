@@ -197,7 +197,7 @@ def test_a_path_refuses_what_it_cannot_do(options):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_several_weak_pools_reach_the_greatest_evidence(seed, monkeypatch):
-    monkeypatch.setattr("maxpost.regression.hyper.automatic.fit_integrated", lambda *_: None)
+    monkeypatch.setattr("maxpost.regression.hyper.automatic.fit_integrated", lambda *_: "")
     rng = np.random.default_rng(seed)
     table = {"a": rng.normal(size=70), "g": rng.choice(list("pqr"), 70), "h": rng.choice(list("uvw"), 70)}
     y = rng.logistic(size=70) < 0.4 * table["a"] + 0.5 * (table["g"] == "p")

@@ -69,7 +69,7 @@ def searches(monkeypatch):
 
     monkeypatch.setattr(search, "Evaluation", Noted)
     monkeypatch.setattr(evidence, "linear_optimum", lambda *_: None)
-    monkeypatch.setattr(automatic, "fit_integrated", lambda *_: None)
+    monkeypatch.setattr(automatic, "fit_integrated", lambda *_: "")
     return made
 
 

@@ -110,9 +110,9 @@ class UserFamily(JointFamily):
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
         if self.writes("derivatives"):
             return super()._exact_terms(y, eta)
-        return differenced(self.loss, y, eta, self._steps(y, eta)[:, 0])
+        return differenced(self.loss, y, eta, self.steps(y, eta)[:, 0])
 
-    def _steps(self, y: Array, eta: Array) -> Array:
+    def steps(self, y: Array, eta: Array) -> Array:
         steps = steps_for(self.loss, y, eta, np.array([each.link.scale == "mean" for each in self.parameters]))
         return np.broadcast_to(steps[:, None], eta.shape)
 
@@ -165,13 +165,13 @@ class UserFamily(JointFamily):
         is_signed = np.array([each.link.name == "identity" for each in self.parameters[1:]])
         if not is_signed.any():
             return super().sideways(y, eta)
-        return np.outer([-_SIDEWAYS, _SIDEWAYS], is_signed * self._steps(y, eta)[1:, 0])
+        return np.outer([-_SIDEWAYS, _SIDEWAYS], is_signed * self.steps(y, eta)[1:, 0])
 
     def _refuse_kink(self, y: Array, eta: Array) -> None:
         """Where the first parameter meets the response, as in |y − mean|. No curvature would show its information."""
         met = np.vstack([self.link.of_mean(y), eta[1:]])
         if len(rows := np.flatnonzero(np.isfinite(met[0]) & np.isfinite(self.loss(y, met)))):
-            slope = differenced(self.loss, y[rows], met[:, rows], self._steps(y, eta)[:, 0]).slope
+            slope = differenced(self.loss, y[rows], met[:, rows], self.steps(y, eta)[:, 0]).slope
             if np.isnan(slope[0]).mean() > 0.5:
                 raise InputError(
                     f"{self.name}.log_probability has a kink or an edge where {self.parameters[0].name!r} equals the "
@@ -225,7 +225,7 @@ class UserFamily(JointFamily):
     def verify(self, y: Array, eta: Array) -> None:
         if not self.writes("derivatives"):
             return
-        steps = self._steps(y, eta)
+        steps = self.steps(y, eta)
         y, eta = np.tile(y, 2), np.hstack([eta, eta + _STRAY * steps * np.sin(np.arange(eta.size)).reshape(eta.shape)])
         written, found = self._exact_terms(y, eta), differenced(self.loss, y, eta, steps[:, 0])
         known = np.isfinite(found.slope).all(axis=0) & np.isfinite(found.observed).all(axis=(0, 1))

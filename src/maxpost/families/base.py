@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,12 @@ DIFFERENCE_STEP = 1e-3
 
 # Beyond this normal score a probability is 1 to the last digit.
 _LARGEST_SCORE, _SCORE_ERROR = 8.0, 1e-11
+
+
+def slope_at_zero(function: Callable[[Array], Array], step: Array) -> Array:
+    """By a five-point difference."""
+    near, far = (function(size * step) - function(-size * step) for size in (1, 2))
+    return (8 * near - far) / (12 * step)
 
 
 class LinearPredictor(NamedTuple):
@@ -197,6 +203,12 @@ class RowFamily(ABC):
         return self.link.name in self.convex_links
 
     @property
+    def has_edge(self) -> bool:
+        """Whether some values of the first predictor give no mean, or one outside the family's range."""
+        is_wider = self.link.scale != self.scale and self.link.scale != "logit" and self.scale != "mean"
+        return is_wider or self.link.name == "inverse"
+
+    @property
     def can_escape(self) -> bool:
         """Whether some response is fitted best by an infinite predictor."""
         return self.link.to_zero != 0
@@ -262,20 +274,18 @@ class RowFamily(ABC):
         """The same for the observed curvature: the loss's third derivatives, summed against `variances`."""
         if self.is_canonical:
             return self.information_slope(eta, variances)
-        return self._trace_slope(lambda moved: self.terms(y, moved).observed, eta, self._steps(y, eta), variances)
 
-    def _trace_slope(self, curvature: Callable[[Array], Array], eta: Array, steps: Array, variances: Array) -> Array:
-        def trace(move: Array) -> Array:
-            found = curvature(eta + move.reshape(eta.shape))
-            return np.asarray(sum(self.hessian_product(found, row)[own] for own, row in enumerate(variances)))
+        def product(axis: int, move: Array) -> Array:
+            moved = np.array(eta, ndmin=2)
+            moved[axis] += move
+            observed = self.terms(y, moved.reshape(eta.shape)).observed
+            return self.hessian_product(observed, variances[axis].reshape(eta.shape))
 
-        slopes = []
-        for axis, step in zip(np.eye(len(variances)), np.atleast_2d(steps), strict=True):
-            near, far = (trace(np.outer(axis, size * step)) - trace(np.outer(axis, -size * step)) for size in (1, 2))
-            slopes.append((8 * near - far) / (12 * step))
-        return np.reshape(slopes, eta.shape)
+        # Their order does not matter, so only the predictors that vary need be moved.
+        steps, axes = np.atleast_2d(self.steps(y, eta)), np.flatnonzero(variances.any(axis=(1, 2))).tolist()
+        return sum((slope_at_zero(partial(product, axis), steps[axis]) for axis in axes), np.zeros(eta.shape))
 
-    def _steps(self, y: Array, eta: Array) -> Array:
+    def steps(self, y: Array, eta: Array) -> Array:
         """For differences in each predictor. One on the mean's own scale has units, and a pole or an edge at 0."""
         if self.link.scale != "mean" and (self.link.scale != "log" or self.scale != "logit"):
             return np.full(eta.shape, DIFFERENCE_STEP)

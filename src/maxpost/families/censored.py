@@ -103,7 +103,7 @@ class CensoredFamily(JointFamily):
             terms.observed[0, 1] = terms.observed[1, 0]
         return terms
 
-    def _steps(self, y: Array, eta: Array) -> Array:
+    def steps(self, y: Array, eta: Array) -> Array:
         steps = np.full(eta.shape, DIFFERENCE_STEP)
         steps[0] *= np.exp(self._log_sigma(eta)) / np.abs(self.link.jet(eta[0], self.scale).first)
         return steps

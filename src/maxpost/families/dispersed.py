@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from maxpost.arrays import Array, BoolArray
-from maxpost.families.base import Ends, LinearPredictor, RowFamily, Terms, constant
+from maxpost.families.base import DIFFERENCE_STEP, Ends, LinearPredictor, RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily, delegated, through_links
 from maxpost.families.links import POWER_LINK, Jet
 from maxpost.laws import densities
@@ -22,6 +22,8 @@ class Dispersed(JointFamily):
 
     base: RowFamily
     precision: Array | float = field(default=1.0, compare=False)
+    last_floor: list[Any] | None = field(default=None, kw_only=True, compare=False, repr=False)
+    """In one block, Tweedie's series and what it was summed for. An integral over the mean asks for it many times."""
 
     name, scale, links, requirement, invalid = map(delegated, ("name", "scale", "links", "requirement", "invalid"))
     has_precision = True
@@ -36,7 +38,7 @@ class Dispersed(JointFamily):
         return FreePower(self.link, (*self.parameters, LinearPredictor(name, POWER_LINK, ())), self.base, start=start)
 
     def given(self, strength: Array | None, ends: Ends | None = None) -> Self:
-        return self if strength is None else replace(self, precision=strength)
+        return replace(self, precision=self.precision if strength is None else strength, last_floor=[])
 
     def is_discrete(self, y: Array) -> bool | BoolArray:
         return self.base.is_discrete(y)
@@ -91,7 +93,22 @@ class Dispersed(JointFamily):
             shape = 1 / (dispersion[:1] if dispersion.min() == dispersion.max() else dispersion)
             first, second = densities.gamma_log_peak_derivatives(shape)
             return np.array([-densities.gamma_log_peak(shape), shape * first, -shape * (first + shape * second)])
-        return tweedie_floor(y, np.log(dispersion), self.base.variance_power)[:3]
+        return self._floor(y, np.log(dispersion), self.base.variance_power)[:3]
+
+    def _floor(self, y: Array, log_dispersion: Array, power: Array | float) -> Array:
+        given, last = (y, log_dispersion, power), list(self.last_floor or ())
+        if last and all(map(np.array_equal, given, last)):
+            return np.asarray(last[-1])
+        found = tweedie_floor(*given)
+        if self.last_floor is not None:
+            self.last_floor[:] = *given, found
+        return found
+
+    def steps(self, y: Array, eta: Array) -> Array:
+        steps = np.full(eta.shape, DIFFERENCE_STEP)
+        is_normal = self.link.is_direct("mean") and self.scale == "mean"
+        steps[0] = steps[0] * np.exp(eta[1]) if is_normal else self.base.steps(y, eta[0])
+        return steps
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         mean = np.average(y, weights=weights)
@@ -131,7 +148,7 @@ class FreePower(Dispersed):
     def terms_in_power(self, y: Array, eta: Array, power: Array | float) -> Terms:
         """With the derivatives in the power itself, and not in its predictor."""
         inverse, log_mean = np.exp(-eta[1]), self.link.jet(eta[0], "log").value
-        floor = tweedie_floor(y, eta[1] - np.log(self.precision), power)
+        floor = self._floor(y, eta[1] - np.log(self.precision), power)
         loss, slope, _, among = self._held_at(power)._above_floor(y, eta, floor[:3])
         _, first, second = tweedie_deviance(y, log_mean, power, 2) * inverse
         own, mixed, bend = floor[3:] / self.precision

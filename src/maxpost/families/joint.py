@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant
+from maxpost.families.base import LinearPredictor, RowFamily, Terms, constant, slope_at_zero
 from maxpost.families.links import Jet, Scale
 
 FAR = 40.0
@@ -185,7 +186,11 @@ class JointFamily(RowFamily):
         raise NotImplementedError
 
     def information_slope(self, eta: Array, variances: Array) -> Array:
-        return self._trace_slope(self.information, eta, self._steps(eta[0], eta), variances)
+        def trace(axis: Array, move: Array) -> Array:
+            return np.asarray(np.einsum("kln,kln->n", self.information(eta + np.outer(axis, move)), variances))
+
+        steps = zip(np.eye(len(eta)), self.steps(eta[0], eta), strict=True)
+        return np.array([slope_at_zero(partial(trace, axis), step) for axis, step in steps])
 
     def _parameter(self, eta: Array, place: int) -> Array:
         """That predictor: one number if it is a constant, which spares its functions the rows."""

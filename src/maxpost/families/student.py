@@ -109,7 +109,7 @@ class StudentFamily(JointFamily):
         df = max(_FIRST_DFS, key=lambda each: weights @ StudentShape(each).density(distances / sigma)[0])
         return np.array([centre, np.log(sigma), np.log(df)])[: len(self.parameters)]
 
-    def _steps(self, y: Array, eta: Array) -> Array:
+    def steps(self, y: Array, eta: Array) -> Array:
         steps = np.full(eta.shape, DIFFERENCE_STEP)
         steps[0] *= self._sigma(eta) / np.abs(self.link.jet(eta[0], "mean").first)
         return steps

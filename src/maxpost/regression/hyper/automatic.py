@@ -67,16 +67,17 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start 
             fitted = fit(problem, stated)
         prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, {})
         return fitted, Chosen(prior, note, stated.covered)
-    groups = {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
-    terms = groups | {key: term for key, term in terms.items() if key not in groups}
+    terms |= {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     model = problem, plan.penalty, [*terms.values(), *pools], noise, columns, start
-    found = None if _is_additive(problem, pools) else fit_integrated(*model)
-    fitted, unbounded = (found, []) if found else by_evidence(*model)
+    found = "" if _is_additive(problem, pools) else fit_integrated(*model)
+    fitted, unbounded = by_evidence(*model) if isinstance(found, str) else (found, [])
     assert fitted.scales is not None
     optimum = fitted.scales.optimum
-    placed = dict(zip(terms, optimum.scales.by_term(optimum.trial.logs), strict=False))
+    by_names = {term.names: (term, own) for term, own in optimum.scales.by_term(optimum.trial.logs)}
+    placed = {key: by_names[term.names] for key, term in terms.items()}
     prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, placed)
-    return fitted, Chosen(prior, _note(optimum, unbounded), plan.penalty.covered)
+    note = f"{found if isinstance(found, str) and not unbounded else ''} {_note(optimum, unbounded)}".strip()
+    return fitted, Chosen(prior, note, plan.penalty.covered)
 
 
 def _is_additive(problem: Problem, pools: Sequence[Pool]) -> bool:

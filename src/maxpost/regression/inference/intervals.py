@@ -104,6 +104,8 @@ class Intervals:
             return allowance.pivot(pivot, penalty, self.df, is_sandwich=self.errors is not None)
 
     def _allowing_for_the_family(self, found: Pivot) -> Pivot:
+        if (integral := self.refits.fitted.integral) is not None:
+            return self._beside_levels(found, int((~integral.is_level).sum()))
         if self.errors is None:
             found = self._allowing_for_the_noise(found)
         try:
@@ -115,6 +117,17 @@ class Intervals:
         except ChangedDataError:
             note = "The data were changed in place after the fit, so the limits do not allow for its bias."
             return replace(found, notes=(*found.notes, note))
+
+    def _beside_levels(self, pivot: Pivot, count: int) -> Pivot:
+        """Levels that are integrated out bias nothing. A spread that is estimated takes no account of the `count` of
+        other coefficients, and is known only as well as the rows within the levels tell.
+        """
+        fitted, problem = self.refits.fitted, self.refits.whole
+        has_spread = fitted.noise.estimated or problem.family.has_full_curvature or np.isfinite(self.df)
+        if self.errors or not has_spread:
+            return pivot
+        df = max(problem.totals.n - self.refits.effective_number(), 1)
+        return _widened(pivot, sqrt(1 + min(count, self.refits.effective_number()) / df), df)
 
     def _after(self, earlier: Earlier) -> Pivot:
         if earlier.penalty is None:

@@ -9,20 +9,25 @@ import numpy as np
 from scipy.special import stdtrit
 
 from maxpost.arrays import Array, BoolArray, IntArray
+from maxpost.designs.parts import Coded
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Least
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
+from maxpost.priors.grouped import GroupCovariance
 from maxpost.regression.hyper.integral import Integral
 from maxpost.regression.hyper.integrated.panels import levels_in
 from maxpost.regression.hyper.scale_errors import LearnedScales
-from maxpost.regression.inference.bread import ROUNDING, Allowance, Bread, Sandwich
+from maxpost.regression.inference.bread import ROUNDING, Allowance, Bread, Sandwich, influences
 from maxpost.regression.inference.inverse import Inverse, in_user_terms
-from maxpost.regression.model.batch import Responses
+from maxpost.regression.inference.scale_allowance import ScaleAllowance
+from maxpost.regression.model.batch import Batch, Responses
 from maxpost.regression.model.problem import Problem
 from maxpost.solvers.roots import Root, semidefinite_root
 
 _TAIL = 0.025
+# With more, their degrees of freedom are not worth a pass.
+_MANY_CLUSTERS = 1000
 _NONE = np.iinfo(np.intp).max
 
 
@@ -50,6 +55,7 @@ class GroupSandwich(Sandwich):
         scores = inverse.integral.cluster_scores(owners, count) @ model
         self._meat = scores.T @ scores * count / (count - 1)
         self.parameter_root = model @ semidefinite_root(self._meat)
+        self._df = _carrying_clusters(inverse, owners, count) - 1
         if not is_stated:
             self.note = f"The sandwich takes the {count:,} outermost groups as its clusters."
 
@@ -69,18 +75,55 @@ class GroupSandwich(Sandwich):
         return np.asarray(self.bread.relative(self.band_root) < ROUNDING)
 
     def allowance(self) -> Allowance:
-        return self.rough_allowance(self.band_root.sd())
+        """The groups' residuals are too small as the scales' estimates are, and have their degrees of freedom."""
+        scale, count = self.band_root.sd(), self._count
+        df, places = np.full(len(scale), count - 1.0), np.flatnonzero(~self._integral.is_level & (scale > 0))
+        growth, own_df = ScaleAllowance(self._scales, self._scales.doubt, self.bread.inverse.iterate).satterthwaite(
+            places
+        )
+        scale[places] *= np.sqrt(np.maximum(growth * (count - 1) / count, 1))
+        df[places] = np.maximum(np.fmin(own_df, self._df[places]), 1)
+        return Allowance(scale, df)
 
     def rough_allowance(self, se: Array) -> Allowance:
         return Allowance(se, np.full(len(se), self._count - 1.0))
 
 
+def _carrying_clusters(inverse: MarginalInverse, owners: list[IntArray], count: int) -> Array:
+    """For each coefficient, how many equal clusters would share its variance as evenly as these do."""
+    bread, integral, iterate = Bread(Inverse(inverse.iterate), inverse.iterate.beta), inverse.integral, inverse.iterate
+    found, places = np.full(len(iterate.beta), float(count)), bread.followed[~integral.is_level[bread.followed]]
+    if count > _MANY_CLUSTERS or not len(places) or iterate.addition is None:
+        return found
+    influence, columns = bread.influence(places), _columns_of(inverse.problem, integral.terms[0])
+    shares = inverse.problem.batches.total(partial(_row_shares, iterate.beta, influence, columns, owners[0], count))[0]
+    for own, row in zip(shares, influence, strict=True):
+        by_level = row * iterate.addition.product(row) * bread.dispersion
+        for term, owner in zip(integral.terms, owners, strict=True):
+            own += np.bincount(owner, by_level[term.places].reshape(-1, len(owner)).sum(axis=0), count)
+    found[places] = shares.sum(axis=1) ** 2 / np.vecdot(shares, shares)
+    return found
+
+
+@np.errstate(all="ignore")
+def _row_shares(
+    beta: Array, influence: Array, columns: IntArray, owners: IntArray, count: int, batch: Batch
+) -> tuple[Array]:
+    clusters = Coded(owners[levels_in(batch.responses.rows, columns).codes - 1] + 1, count)
+    parts = (np.einsum("ckn,ckn->cn", *pair) for pair in influences(batch, batch.terms(beta).expected, influence))
+    return (np.vstack([clusters.rmatvec(batch.responses.weighted(part)) for part in parts]),)
+
+
+def _columns_of(problem: Problem, term: GroupCovariance) -> IntArray:
+    """Of its first effect."""
+    layout = problem.basis.coefficients
+    return np.unique(layout.spread(np.arange(layout.width))[term.places[: term.n_levels]])
+
+
 def group_sandwich(inverse: MarginalInverse, scales: LearnedScales, kind: str) -> GroupSandwich | None:
     """Over the stated clusters, or else the levels of the coarsest grouping. None unless every group lies in one."""
-    problem, terms = inverse.problem, inverse.integral.terms
-    layout = problem.basis.coefficients
-    by_place = layout.spread(np.arange(layout.width))
-    columns = [np.unique(by_place[term.places[: term.n_levels]]) for term in terms]
+    problem = inverse.problem
+    columns = [_columns_of(problem, term) for term in inverse.integral.terms]
     outermost = None if kind == "cluster" else min(columns, key=len)
     found = problem.source.blocks().total(partial(_cluster_ranges, problem.family, columns, outermost))
     lowest, highest = [each[0].value for each in found], [-each[1].value for each in found]

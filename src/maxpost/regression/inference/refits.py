@@ -119,6 +119,8 @@ class Refits(Refittable):
             return self._mle()
 
     def _least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
+        if (integral := self.fitted.integral) is not None:
+            return integral.least(self.penalty.among(self.learned) if penalty.is_flat else penalty, start)
         if penalty.is_flat and not self.penalty.is_flat:
             return start, self._unstated.value  # only the value is of use without the prior
         posterior = replace(self.solution.posterior, problem=self.whole, penalty=penalty, rank_checked=True)
@@ -145,7 +147,9 @@ class Refits(Refittable):
             return nothing
         solution = flat.solution
         values = solution.problem.basis.with_ends(solution.values.copy())
-        se = Errors(solution, informed_iterate(solution)).model.se * (np.nan if flat.is_exact else 1)
+        se = Errors(solution, informed_iterate(solution), integral=flat.integral).model.se * (
+            np.nan if flat.is_exact else 1
+        )
         # A coefficient that the data can trade against an aliased one has no estimate of its own.
         basis, vectors = solution.problem.basis, solution.problem.null_vectors
         if vectors is not None:

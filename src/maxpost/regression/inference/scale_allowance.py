@@ -52,7 +52,7 @@ class ScaleAllowance:
             is_level &= layout.spread(np.arange(layout.width) >= problem.encoder.n_fixed, False)
         else:
             places = self._affordable(~is_level & (scale > 0))
-            growth, own_df = self._satterthwaite(places)
+            growth, own_df = self.satterthwaite(places)
             scale[places] *= np.sqrt(growth)
             is_plain = problem.family.is_quadratic and not pivot.overrules
             df[places] = own_df if is_plain else np.fmin(own_df, df[places])
@@ -70,7 +70,7 @@ class ScaleAllowance:
             is_wanted = is_wanted & ~problem.basis.coefficients.spread(thin_columns(problem), False)
         return np.flatnonzero(is_wanted)[: None if is_direct else MOST_SOLVES]
 
-    def _satterthwaite(self, places: IntArray) -> tuple[Array, Array]:
+    def satterthwaite(self, places: IntArray) -> tuple[Array, Array]:
         """For each of these coefficients, its variance's growth at unbiased scales, and its degrees of freedom."""
         iterate, optimum = self.iterate, self.scales.optimum
         basis = iterate.posterior.problem.basis

@@ -208,8 +208,9 @@ def _auxiliary(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping
 def _beside_levels(refits: Refits, errors: Errors) -> dict[str, Auxiliary]:
     """The family's own parameters, where they were estimated in a marginal likelihood."""
     fitted, problem, found = refits.fitted, refits.solution.problem, dict[str, Auxiliary]()
+    is_sandwich = errors.kind != "model"
     for name in filter(problem.family.is_at_limit, fitted.noise.estimated):
-        found |= held_errors(refits, name, errors.kind != "model")
+        found |= power_errors(refits, {}, is_sandwich) if name == "power" else held_errors(refits, name, is_sandwich)
     if fitted.integral is None or fitted.integral.is_singular:
         return found
     return found | constant_errors(

@@ -106,7 +106,7 @@ def fit_with_new_levels(
     others = prior.marginal([place for place, name in enumerate(prior.names) if name not in new])
     stated = Penalty.of(assign(others, names), len(names))
     fitted = fit_integrated(problem, stated, terms, noise, None)
-    return None if fitted is None else (fitted, Chosen(lambda whole: whole, "", stated.covered))
+    return None if isinstance(fitted, str) else (fitted, Chosen(lambda whole: whole, "", stated.covered))
 
 
 def _terms_to_integrate(earlier: Predictor, encoder: Encoder, family: RowFamily) -> list[GroupCovariance]:

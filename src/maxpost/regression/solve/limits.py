@@ -20,6 +20,7 @@ from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families.joint import FAR, JointFamily
 from maxpost.families.zeros import Hurdle, ZeroInflated
 from maxpost.regression.checks.runaways import column_sizes, passed_over, runaway_error
+from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import Form, block_information, summed_information
 from maxpost.regression.model.posterior import Posterior
@@ -67,6 +68,15 @@ def thawed(posterior: Posterior) -> Posterior:
         return posterior
     basis = replace(problem.basis, frozen=problem.basis.frozen[:0], endless={})
     return replace(posterior, problem=replace(problem, basis=basis))
+
+
+def from_inside(problem: Problem, beta: Array) -> tuple[Problem, Array]:
+    """With no coefficient held at a limit, and a start from which a descent shows whether any is best there."""
+    if not problem.basis.endless:
+        return problem, beta
+    beta, places = beta.copy(), list(problem.basis.endless)
+    beta[places] *= _INSIDE
+    return replace(problem, basis=replace(problem.basis, frozen=problem.basis.frozen[:0], endless={})), beta
 
 
 def may_run(posterior: Posterior) -> bool:
@@ -121,6 +131,15 @@ def limit_from(posterior: Posterior, beta: Array) -> Solution:
     return found  # a far row moves far for no gain, also at an optimum
 
 
+def at_ends(posterior: Posterior, beta: Array) -> tuple[Basis, Array]:
+    """The limit at which another descent than this posterior's has all but arrived, if it has."""
+    if (ways := _to_log_series(posterior, beta) or _ways(posterior, beta, np.inf)).far.any():
+        return _held(posterior, ways).problem.basis, beta + ways.near + ways.far
+    if len(directions := _ways(posterior, beta, _ASTRAY).directions):
+        raise runaway_error(posterior.at(beta, None), _moved(posterior.problem, directions))
+    return posterior.problem.basis, beta
+
+
 def singles_out_zeros(problem: Problem, failure: NoEstimateError) -> bool:
     """Whether only the chance of a structural zero ran away."""
     return isinstance(problem.family, ZeroInflated) and all(name.startswith("zero:") for name in failure.columns)
@@ -159,8 +178,12 @@ def _is_running(solution: Solution) -> bool:
     if iterate.information.is_explicit and not solution.posterior.penalty.has_kinks and not iterate.factor.least_pivot:
         return True
     step = solution.step if solution.step.direction.any() else iterate.step()
-    [longest] = solution.problem.batches.total(partial(_longest_move, step.direction))
-    return not -longest.value <= _RUNAWAY_STEP or iterate.rounding > DROWNED
+    return moves_far(solution.problem, step.direction) or iterate.rounding > DROWNED
+
+
+def moves_far(problem: Problem, direction: Array) -> bool:
+    """Whether a last step, which gains nothing, is that of a runaway."""
+    return not -problem.batches.total(partial(_longest_move, direction))[0].value <= _RUNAWAY_STEP
 
 
 def _is_unitless(family: JointFamily) -> BoolArray:

@@ -15,14 +15,7 @@ from maxpost.regression.model.specification import Noise
 # On the scale of its link: a parameter that has gone so far towards its limit may be on its way there.
 _ASTRAY = 3.0
 # On that of a power's, how far inside its range the trial values lie.
-_INSIDE = np.array([3.0, 2, 1, 0])
-
-
-class LimitError(Exception):
-    """The last constant seems to be running to this `limit`."""
-
-    def __init__(self, limit: float) -> None:
-        self.limit = limit
+_INSIDE = np.arange(4.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +67,12 @@ class Constants:
         assert self.name
         return replace(self, problem=self.problem.with_family(self.problem.family.with_held(**{self.name: value})))
 
-    def watch(self, freed: RowFamily, first: float, value: float) -> None:
-        """Raise if the held parameter, which began at `first`, is astray at `value`. Both are on its link's scale."""
-        link, limits = freed.predictors[-1].link, self.problem.family.limits
-        if self.name not in limits:
-            if not POWERS[0] <= (power := float(link.mean(np.array(value)))) <= POWERS[1]:
-                raise LimitError(POWERS[power > POWERS[1]])
-        elif value > first + _ASTRAY:
-            raise LimitError(limits[self.name])
+    def limit_near(self, freed: RowFamily, first: float, value: float) -> float | None:
+        """That to which the held parameter seems to run, from `first` to `value` on the scale of its link."""
+        if self.name and self.name in (limits := self.problem.family.limits):
+            return limits[self.name] if value > first + _ASTRAY else None
+        power = float(freed.predictors[-1].link.mean(np.array(value)))
+        return None if POWERS[0] <= power <= POWERS[1] else POWERS[power > POWERS[1]]
 
     def trial_values(self) -> Array:
         """From all but the limit at which the parameter is held, inwards."""
@@ -91,4 +82,4 @@ class Constants:
             return family.trial_values(self.name, self.problem.totals.mean)[::-1]
         link = Dispersed.around(family).freed(self.name).predictors[-1].link
         end = link.of_mean(np.array(family.held[self.name]))
-        return link.mean(end - np.sign(end) * _INSIDE[::-1])
+        return link.mean(end - np.sign(end) * _INSIDE)

@@ -82,7 +82,7 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
     """
     batch, family, y = rows.batch, rows.batch.family, rows.batch.responses.y
     changes, at_levels = batch.changes(directions), rows.changes(np.vstack([adjoint, probes]))
-    steps = np.atleast_2d(family._steps(y, rows.eta))[rows.predictors]
+    steps = np.atleast_2d(family.steps(y, rows.eta))[rows.predictors]
     count = len(family.predictors)
 
     def curvature(numbers: list[int], sign: int) -> Array:
@@ -98,7 +98,8 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
             np.einsum("kln,pln->pkn", found, changes) if family.has_classes else family.hessian_product(found, changes)
         )
 
-    twice, bends, second, products = 2 * curvature([], 0), list[Array](), 0.0, 0.0
+    twice, bends = 2 * curvature([], 0), list[Array]()
+    second, products = np.zeros(twice.shape), np.zeros((len(changes), *at_levels[1:].shape))
     for own, step in enumerate(steps):
         ahead, behind = curvature([own], 1), curvature([own], -1)
         slope, bend = (ahead - behind) / (2 * step), ahead + behind - twice
@@ -108,7 +109,5 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
             second += rows.variances[own, other] / (step * steps[other]) * both
         bends.append(bend)
         products += times(slope)[:, None, rows.predictors] * at_levels[1:, own, None]
-    assert isinstance(second, np.ndarray)
-    assert isinstance(products, np.ndarray)
     hessian = times(batch.responses.weighted(second)).reshape(len(changes), -1) @ changes.reshape(len(changes), -1).T
     return hessian, rows.gradients(products.reshape(-1, *products.shape[2:])).reshape(*products.shape[:2], -1)

@@ -7,13 +7,15 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import NoEstimateError
 from maxpost.priors.grouped import GroupCovariance
-from maxpost.regression.hyper.integrated.levels import Levels
+from maxpost.regression.hyper.integrated.levels import Levels, predictor_of
 from maxpost.regression.model.problem import Problem
 
 # In logits or logarithms: effects this wide leave nearly every outcome certain, or span more than any data do.
-_ENDLESS_SD = 30.0
+_ENDLESS_SD, _ON_THE_WAY = 30.0, 1 / 3
 # A prior this wide, or the second over the root of the levels, holds the sd to about ten however many they are.
 _WIDEST_REMEDY, _REMEDY_SCALE = 2.5, 30.0
+# In the logarithm of a variance: the rows then differ from their levels only past the fifth digit.
+_VANISHED = 23.0
 
 
 class EndlessScaleError(NoEstimateError):
@@ -31,20 +33,43 @@ def check_levels_vary(problem: Problem, terms: list[GroupCovariance]) -> None:
             shares = outcomes if family.has_classes else np.array([outcomes, weights - outcomes])
             if span.start in starts[term.places[:: term.n_levels]] and (shares.max(axis=0) >= weights).all():
                 raise _endless(
-                    term, f"in each level of {term.group!r}, every row has the same {problem.encoder.response!r}"
+                    term,
+                    f"No finite estimate exists: in each level of {term.group!r}, every row has the same "
+                    f"{problem.encoder.response!r}, so the likelihood rises for ever with {term.names[0]}.",
                 )
 
 
-def check_sizes(levels: Levels, logs: Array) -> None:
-    """Raise if a search has come to scales from which there is no way back."""
+def too_wide(levels: Levels, logs: Array, factor: float = 1.0) -> GroupCovariance | None:
+    """A term whose scale is so many times past any from which a search comes back."""
+    for term, span in zip(levels.terms, levels.scales.spans, strict=True):
+        is_wide = term.principal(logs[span])[0].max() > factor * _ENDLESS_SD
+        if is_wide and _is_free(term) and predictor_of(levels.problem, term).link.scale != "mean":
+            return term
+    return None
+
+
+def check_sizes(levels: Levels, logs: Array, *, is_stuck: bool = False) -> None:
+    """Raise at such a scale, or on the way there if a search can go no further."""
+    if (term := too_wide(levels, logs, factor := _ON_THE_WAY if is_stuck else 1.0)) is not None:
+        response = levels.problem.encoder.response
+        raise _endless(
+            term,
+            f"No usable estimate exists: the effects of {term.group!r} can fit nearly every {response!r} exactly, and "
+            f"the likelihood still rises where they have an sd of {factor * _ENDLESS_SD:g}.",
+        )
+
+
+def check_spread(levels: Levels, first: Array, coefficients: Array) -> None:
+    """Raise if a search that began at the `first` has all but removed the rows' spread about their levels."""
     problem = levels.problem
-    for term, own in zip(levels.terms, (logs[span] for span in levels.scales.spans), strict=True):
-        predictor = problem.family.predictors[
-            problem.basis.coefficients.intercepts.searchsorted(term.places[0], "right") - 1
-        ]
-        if _is_free(term) and predictor.link.scale != "mean" and term.principal(own)[0].max() > _ENDLESS_SD:
-            raise _endless(
-                term, f"the effects of {term.group!r} can fit nearly every {problem.encoder.response!r} exactly"
+    for back, (name, link, columns) in enumerate(reversed(problem.family.predictors), 1):
+        is_spread = columns == () and link.name == "log" and name not in problem.family.limits
+        if is_spread and abs(coefficients[-back] - first[-back]) * (1 + (name == "sigma")) > _VANISHED:
+            raise NoEstimateError(
+                f"No finite estimate exists: with its levels' effects the fit passes through every "
+                f"{problem.encoder.response!r}, and leaves no spread from which to estimate {name}. Fit one row for "
+                "each level, without the grouped term.",
+                [levels.terms[0].group],
             )
 
 
@@ -57,7 +82,7 @@ def _endless(term: GroupCovariance, cause: str) -> EndlessScaleError:
     sizes = np.linalg.norm(term.axes, axis=1)
     laws = ", ".join(f"{name!r}: mp.Normal(0, {width * size:.2g})" for name, size in zip(names, sizes, strict=True))
     return EndlessScaleError(
-        f"No finite estimate exists: {cause}, so the likelihood rises for ever with {names[0]}. Pass a prior on the "
-        f"scale, such as prior={{{laws}}}; or fit one row for each level, without the grouped term.",
+        f"{cause} Pass a prior on the scale, such as prior={{{laws}}}; or fit one row for each level, without the "
+        "grouped term.",
         [term.group],
     )

@@ -27,6 +27,7 @@ from maxpost.regression.hyper.integrated.panels import levels_in
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
+from maxpost.solvers.factors import Factor
 
 # A term gets so many probes over the number of its levels: for a step, for standard errors, and in place of an inverse.
 _STEP_PROBES, _ERROR_PROBES, _INVERSE_PROBES = 30, 300, 100_000
@@ -115,13 +116,26 @@ class Laplace(Integrator):
         cells = self._cells(len(probes))
         affordable = _MOST_CELLS if self._evaluations > _PATIENCE else _FEW_CELLS
         is_exact = cells <= max(_CHEAP_A_ROW * self._n_rows, affordable)
-        curvature = self._curvature(motion, information, *([rows, slope, probes, solved] if is_exact else []))
+        curvature = _with_held_curvatures(motion, information)
+        if is_exact:
+            curvature += self._bends(motion, rows, slope, probes, solved)
         if not np.isfinite(gradient.sum() + curvature.sum()):
             raise StalledError("Laplace's approximation is not finite.")
         return _Laplace(
-            *(coefficients, logs, value, gradient, curvature, is_exact, motion.hessian[:count, :count]),
-            *(iterate.noise() + step.gap + lost, slack if is_early else _LEFT_OF_MODE * step.gap, information, df),
-            *(motion, rows, slope),
+            coefficients,
+            logs,
+            float(value),
+            gradient,
+            curvature,
+            is_exact,
+            working=motion.hessian[:count, :count],
+            noise=iterate.noise() + step.gap + lost,
+            slack=slack if is_early else _LEFT_OF_MODE * step.gap,
+            information=information,
+            df=df,
+            motion=motion,
+            rows=rows,
+            slope=slope,
         )
 
     def hessian(self, found: Expansion) -> Array:
@@ -132,8 +146,8 @@ class Laplace(Integrator):
         if is_known or self._is_estimated or self._cells(len(probes)) > _MOST_CELLS:
             return found.curvature
         solved = found.motion.covariance_times(probes)
-        information = _information(found.motion, probes, solved)
-        return self._curvature(found.motion, information, found.rows, found.slope, probes, solved)
+        curvature = _with_held_curvatures(found.motion, _information(found.motion, probes, solved))
+        return curvature + self._bends(found.motion, found.rows, found.slope, probes, solved)
 
     def scores(self, found: Expansion, owners: list[IntArray], count: int) -> Array:
         assert isinstance(found, _Laplace)
@@ -145,36 +159,24 @@ class Laplace(Integrator):
         for table, df, own in zip(motion.axes.tables, _df(motion), owners, strict=True):
             effects = motion.effects[table]
             for unit, each in zip(symmetric_units(len(table)), df.T, strict=True):
-                by_level = (each - np.vecdot(effects, unit @ effects, axis=0)) / 2
+                by_level = (each - (effects * (unit @ effects)).sum(axis=0)) / 2
                 scores[:, place] += np.bincount(np.tile(own, len(by_level) // len(own)), by_level, count)
                 place += 1
         return np.asarray(scores)
 
-    def _curvature(
-        self,
-        motion: Motion,
-        information: Array,
-        rows: Blocks[LevelRows] | None = None,
-        slope: Array | None = None,
-        probes: Array | None = None,
-        solved: Array | None = None,
-    ) -> Array:
-        """Without the `rows`, it is that of a model whose rows' curvatures stay as they are."""
+    def _bends(self, motion: Motion, rows: Blocks[LevelRows], slope: Array, probes: Array, solved: Array) -> Array:
+        """What the Hessian owes to the moves of the rows' curvatures."""
         count, axes, dispersion = len(self.levels.fixed), motion.axes, self.levels.dispersion
-        curvature = motion.hessian.copy()
-        curvature[count:, count:] -= information
-        if rows is None or slope is None or probes is None or solved is None:
-            return curvature
         adjoint = motion.covariance_times(axes.pulled(slope))
         vectors = axes.coloured(np.vstack([adjoint, probes, solved]))
         second, products = rows.total(partial(determinant_bends, motion.directions, vectors[0], vectors[1:]))
         products = axes.pulled(products) / dispersion
         right = motion.covariance_times(products[:, : len(probes)]).reshape(len(products), -1)
-        crossed = np.zeros(curvature.shape)
+        crossed = np.zeros(second.shape)
         crossed[count:] = axes.shares(adjoint) @ motion.turns.T
-        crossed[count:] += axes.shares(solved).reshape(len(information), -1) @ right.T
+        crossed[count:] += axes.shares(solved).reshape(len(second) - count, -1) @ right.T
         half = crossed + (second / dispersion - products[:, len(probes) :].reshape(len(right), -1) @ right.T) / 2
-        return np.asarray(curvature + (half + half.T) / 2)
+        return np.asarray((half + half.T) / 2)
 
     def _probes(self, resolution: float) -> Array:
         """Whitened. All the effects of a term have the same signs."""
@@ -217,8 +219,8 @@ class Laplace(Integrator):
 
 
 @np.errstate(all="ignore")
-def _at(beta: Array, inverse: object, rows: LevelRows) -> LevelRows:
-    return rows.at(beta, inverse)  # type: ignore[arg-type]
+def _at(beta: Array, inverse: Factor | tuple[Array, Array], rows: LevelRows) -> LevelRows:
+    return rows.at(beta, inverse)
 
 
 def _df(motion: Motion) -> list[Array]:
@@ -232,12 +234,19 @@ def _df(motion: Motion) -> list[Array]:
     return found
 
 
+def _with_held_curvatures(motion: Motion, information: Array) -> Array:
+    """The Hessian, were the rows' curvatures to stay as they are."""
+    hessian = motion.hessian.copy()
+    hessian[-len(information) :, -len(information) :] -= information
+    return hessian
+
+
 def _information(motion: Motion, probes: Array, solved: Array) -> Array:
     """Fisher's about the scales, ½·tr(P·Eₐ·P·Eᵦ). A probe times E is another probe, or 0."""
     taken = probes - solved
     mixes = motion.axes.shares(probes) @ probes.T / np.vecdot(probes, probes)
     information = np.tensordot(motion.axes.shares(taken) @ taken.T, mixes, ((1, 2), (1, 2)))
-    return np.asarray(information + information.T) / 4
+    return np.asarray((information + information.T) / 4)
 
 
 @np.errstate(all="ignore")
@@ -251,4 +260,4 @@ def _row_scores(
     scores = (batch.changes(directions) * np.atleast_2d(rows.curvature_slope())).sum(axis=1) / 2
     scores[: len(fixed)] += (batch.changes(own) * np.atleast_2d(batch.family.terms(responses.y, rows.eta).slope)).sum(1)
     clusters = owners[levels_in(responses.rows, columns).codes - 1]
-    return (np.array([np.bincount(clusters, each, count) for each in responses.weighted(scores)]).T,)
+    return (np.array([np.bincount(clusters, each, count) for each in responses.weighted(scores)], float).T,)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+from maxpost.families.base import LinearPredictor
 from maxpost.priors.grouped import GroupCovariance, symmetric_units
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.axes import turned
@@ -28,6 +29,13 @@ def level_columns(problem: Problem, terms: list[GroupCovariance]) -> IntArray:
     for term in terms:
         is_level[term.places] = True
     return np.flatnonzero(layout.table(is_level, False).any(axis=0))
+
+
+def predictor_of(problem: Problem, term: GroupCovariance) -> LinearPredictor:
+    """The first in which it has effects."""
+    return problem.family.predictors[
+        int(problem.basis.coefficients.intercepts.searchsorted(term.places[0], "right")) - 1
+    ]
 
 
 def without_levels(problem: Problem, terms: list[GroupCovariance]) -> Problem:
@@ -55,7 +63,7 @@ class Levels:
     @property
     def is_small(self) -> bool:
         """Whether a further pass takes no time to speak of."""
-        return self.problem.totals.rows * (len(self.fixed) + 1) <= _SMALL_CELLS and not self.problem.source.costly
+        return self.problem.totals.rows * (len(self.fixed) + 1) <= _SMALL_CELLS
 
     @property
     def is_one_grouping(self) -> bool:

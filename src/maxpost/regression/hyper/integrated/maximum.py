@@ -21,6 +21,9 @@ from maxpost.solvers.descent import PROMISED_NATS
 from maxpost.solvers.factors.sparse import stored_whole
 from maxpost.solvers.roots import Root, semidefinite_root
 
+# An effective number under this share of its rank is rounding.
+_UNSEEN_SHARE = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class _WithErrors(Optimum[Any]):
@@ -82,6 +85,12 @@ class Maximum:
         return self._trial.hessian
 
     @property
+    def is_open(self) -> BoolArray:
+        """The scales of which the data say nothing, as in a part of the law that is not needed."""
+        trial = self.optimum.trial
+        return np.asarray(np.abs(trial.df) < _UNSEEN_SHARE * trial.ranks)
+
+    @property
     def is_singular(self) -> bool:
         return not self._trial.solution.iterate.factor.least_pivot
 
@@ -95,8 +104,8 @@ class Maximum:
     @cached_property
     def parameter_root(self) -> Array:
         factor, moves = self._trial.solution.iterate.factor, self._trial.group_moves
-        count, is_open = moves.shape[1], np.zeros(len(self.optimum.change), bool)
-        of_scales = semidefinite_root(self.optimum.covariance(self.scale_hessian, is_open)[:count, :count])
+        count = moves.shape[1]
+        of_scales = semidefinite_root(self.optimum.covariance(self.scale_hessian, self.is_open)[:count, :count])
         own = factor.inverse_root()
         return np.block([[own, moves @ of_scales], [np.zeros((count, own.shape[1])), of_scales]])
 

@@ -7,7 +7,7 @@ marginal likelihood's quadratic model (Wood and Fasiolo 2017), in the same searc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf, isfinite, isnan, nan
 
 import numpy as np
@@ -16,6 +16,7 @@ from maxpost.arrays import Array
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.integrated.existence import too_wide
 from maxpost.regression.hyper.integrated.expansion import Expansion, Integrator
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scales import Scales, Trial
@@ -42,6 +43,10 @@ _MAX_STEPS, _MAX_ROUNDS = 100, 8
 _LEAST_LEFT = 0.05
 # In relative changes: how far the coefficients are expected to follow their slopes.
 _LONGEST_MOVE = 3.0
+# A scale that is so many times too wide is not worth its many nodes.
+_MOST_OVERSHOOT = 1.4
+# With this much information about every scale, Newton's method shrinks the gap as its last step foretells.
+_WELL_KNOWN = 20.0
 
 
 class Profiled(Trial):
@@ -150,19 +155,20 @@ class Profile:
 
     def optimum(self, logs: Array, *, is_near: bool = False) -> Optimum[Profiled]:
         """Raises `StalledError` unless it is reached."""
-        is_large = not (self.integrator.levels.is_small or self.others.terms or self.scales.matrices)
-        tolerance, best = _UNSEEN * self._promise if is_large else self._tolerance, inf
+        # A step turns a matrix's axes, in which the trial's derivatives are given.
+        may_foresee = not (self.integrator.levels.is_small or self.others.terms or self.scales.matrices)
+        tolerance, best = _UNSEEN * self._promise if may_foresee else self._tolerance, inf
         self._gain = self._promise / PROMISED_NATS if is_near else self._gain
-        for _ in range(_MAX_ROUNDS):
-            found = descend(self, self.scales, logs, tolerance, negligible=self._tolerance * 100)
-            trial, before = found.trial, self._gain
-            gap = found.gap + trial.solution.step.gap
-            is_foreseen = trial.expansion.is_exact and 3 * gap * gap <= before * self._promise / 2
-            if trial.expansion.slack <= self._tolerance and (
-                gap <= self._tolerance or (is_large and is_foreseen and gap <= tolerance)
-            ):
+        for number in range(_MAX_ROUNDS):
+            found = descend(self, self.scales, logs, tolerance, negligible=self._promise / 20)
+            trial, gap = found.trial, found.gap + found.trial.solution.step.gap
+            is_foreseen = may_foresee and trial.expansion.is_exact and 6 * gap * gap <= self._gain * self._promise
+            is_foreseen &= gap <= tolerance and trial.information.diagonal().min() > _WELL_KNOWN
+            # After a second round, it is rounding that hides the rest.
+            enough = self._promise / 10 if number else self._tolerance
+            if trial.expansion.slack <= self._tolerance and (gap <= enough or is_foreseen):
                 return found
-            if gap > best / 2 and gap <= max(self._promise, trial.noise):  # rounding hides the rest
+            if best / 2 < gap <= max(self._promise, trial.noise):
                 return found
             logs, best, self._gain = found.logs, min(best, gap), max(gap, self._tolerance)
             tolerance = tolerance if trial.expansion.is_exact and gap > tolerance else self._tolerance
@@ -175,13 +181,16 @@ class Profile:
 
     def __call__(self, logs: Array, slack: float) -> Profiled:
         last, count = self.last, len(self.group_ranks)
+        if too_wide(self.integrator.levels, logs, _MOST_OVERSHOOT):
+            raise StalledError("A scale grows without limit.")
         if slack and last is not None:
             self._gain = slack / SLACK_SHARE + last.solution.step.gap
         is_near = self._gain <= _NEAR * self._promise / PROMISED_NATS
         posterior = self.others.posterior(Posterior(self.integrator.levels.others, self.others.stated), logs[count:])
 
-        def at(coefficients: Array, gain: float = self._gain) -> Profiled:
-            nats = self._tolerance if is_near else _ROUGH_SHARE * gain
+        nats = self._tolerance if is_near else _ROUGH_SHARE * self._gain
+
+        def at(coefficients: Array) -> Profiled:
             return Profiled(self, logs, posterior, self.integrator.at(coefficients, logs[:count], nats))
 
         found = None
@@ -189,28 +198,22 @@ class Profile:
             with suppress(StalledError):
                 found = at(last.coefficients_at(logs))
         found = found or at(self._start if last is None else last.expansion.coefficients)
-        for _ in range(_MAX_STEPS):
-            enough = _SHARE_OF_GAIN * self._gain if slack or last is None else 0
-            if (
-                last is not None
-                and not self.others.terms
-                and (rise := found.height - last.height) > found.noise + last.noise
-            ):
-                enough = _SHARE_OF_GAIN * rise  # so that a step is refused only for a fault of the scales
-            if found.solution.step.gap <= max(enough, self._tolerance / 2) or (better := _stepped(at, found)) is None:
-                break
-            is_stuck = (
-                better.solution.step.gap > found.solution.step.gap / 2
-                and better.solution.step.gap < self._promise / 100
-            )
-            found = better
-            self._watch(found.expansion)
-            if is_stuck:
-                break
-        else:
-            raise StalledError("The coefficients did not settle.", found.expansion.coefficients)
+        found = self._nearer(at, found, _SHARE_OF_GAIN * self._gain if slack or last is None else 0)
         found.complete()
         return found
+
+    def _nearer(self, at: Callable[[Array], Profiled], found: Profiled, nats: float) -> Profiled:
+        """With the coefficients so near to their best, and so near that a rise is the fault of the scales."""
+        for _ in range(_MAX_STEPS):
+            last, gap, enough = self.last, found.solution.step.gap, nats
+            if last and not self.others.terms and found.height - last.height > found.noise + last.noise:
+                enough = _SHARE_OF_GAIN * (found.height - last.height)
+            if gap <= max(enough, self._tolerance / 2) or (better := _stepped(at, found)) is None:
+                return found
+            self._watch((found := better).expansion)
+            if gap / 2 < found.solution.step.gap < self._promise / 100:  # rounding hides the rest
+                return found
+        raise StalledError("The coefficients did not settle.")
 
 
 def _stepped(at: Callable[[Array], Profiled], origin: Profiled) -> Profiled | None:
@@ -221,8 +224,8 @@ def _stepped(at: Callable[[Array], Profiled], origin: Profiled) -> Profiled | No
         try:
             found.append(at(x))
         except StalledError:
-            return Point(nan, origin.solution.iterate.step)
-        return Point(_rise(origin, found[-1]) - found[-1].noise, partial(lambda: origin.solution.step))
+            return Point(nan, lambda: origin.solution.step)
+        return Point(_rise(origin, found[-1]) - found[-1].noise, lambda: origin.solution.step)
 
     accepted = line_search(objective, origin.expansion.coefficients, 0.0, origin.noise, origin.solution.step)
     return None if accepted is None else found[-1]

@@ -38,6 +38,14 @@ _MOST_MODE_STEPS = 100
 _ROUNDING = 16 * EPSILON
 # A group's error: the most that still leads the way, and the least that is asked for.
 _ROUGHEST, _FINEST = 3e-3, 1e-13
+# An error under this that twice the nodes do not halve is the rounding of the rows' terms.
+_NOISY = 1e-5
+# No rule converges quickly where the integrand is cut off. A search may stray so often to where none does at all.
+_MOST_BESIDE_AN_EDGE, _MOST_FAILURES = 100, 3
+
+
+class UnresolvedError(Exception):
+    """No rule that is worth its time gives some level's integral."""
 
 
 class _Integral(NamedTuple):
@@ -69,6 +77,7 @@ class Quadrature(Integrator):
         self._rows: Blocks[Rows] = earlier._rows if earlier else panels_of(problem, columns, max(length, 1))
         self._effects: Array = earlier._effects if earlier else np.zeros(len(term.places) + 1)
         self._rules: dict[int, tuple[int, float]] = {}
+        self._most_nodes, self._failures = _MOST_BESIDE_AN_EDGE if problem.family.has_edge else MOST_NODES, 0
         keeps = levels.others.costs.keeps_blocks and not problem.source.costly
         self._panels = self._rows.map(partial(Panel.of, problem.family, basis, columns, predictor), keep=keeps)
 
@@ -98,7 +107,7 @@ class Quadrature(Integrator):
         integral = self._integral(found.coefficients, found.logs, sqrt(found.slack / len(self._effects)))
         codes, scores = (np.concatenate(part, axis=-1) for part in zip(*integral.scores, strict=True))
         scores[-1] *= self._sd(found.logs) / 2
-        return np.array([np.bincount(owners[0][codes - 1], own, count) for own in scores]).T
+        return np.array([np.bincount(owners[0][codes - 1], own, count) for own in scores], float).T
 
     def _sd(self, logs: Array) -> float:
         return abs(float(self.levels.terms[0].root(logs)[0, 0]))
@@ -110,7 +119,9 @@ class Quadrature(Integrator):
         if not np.isfinite(found.value + found.hessian.sum()):
             raise StalledError("The marginal likelihood is not finite.")
         if not found.is_resolved.value:
-            raise StalledError(f"The integral over some level's effect is not resolved by {MOST_NODES:,} points.")
+            self._failures += 1
+            message = f"The integral over some level's effect is not resolved by {self._most_nodes:,} points."
+            raise (UnresolvedError if self._failures > _MOST_FAILURES or not self._rules else StalledError)(message)
         return found
 
     @np.errstate(all="ignore")
@@ -118,10 +129,15 @@ class Quadrature(Integrator):
         integrand = _Integrand(panel, panel.batch.predictor(beta), sd, self.levels.dispersion)
         centre, width = integrand.mode(self._effects[panel.levels] / sd)
         count, error = self._rules.get(key := int(panel.levels[0]), (FEWEST_NODES, tolerance))
+        fewer, earlier = 0, np.inf
         while True:
-            nodes = _Nodes(integrand, centre, width, count := enough_nodes(count, error, tolerance))
+            count = min(enough_nodes(count, error, tolerance), self._most_nodes)
+            nodes = _Nodes(integrand, centre, width, count)
             error = float(nodes.errors.mean())
-            if not error > tolerance or count == MOST_NODES:
+            if count >= 2 * fewer:
+                count, error = (fewer, tolerance) if earlier / 2 < error < _NOISY else (count, error)
+                fewer, earlier = count, error
+            if not error > tolerance or count == self._most_nodes:
                 break
         if error <= tolerance:
             self._effects[panel.levels], self._rules[key] = sd * centre, (count, error)
@@ -187,7 +203,7 @@ class _Nodes:
         if not (is_inside := (self._shares > EPSILON**2) & np.isfinite(self._pulls)).all():  # the others may overflow
             self._shares[~is_inside] = self._pulls[~is_inside] = 0
             far = np.flatnonzero(~is_inside.all(axis=1))
-            for number, is_outside in zip(far, panel.spread(~is_inside[far]), strict=True):
+            for number, is_outside in zip(far.tolist(), panel.spread(~is_inside[far]), strict=True):
                 for part in (self._slopes, self._curvatures):
                     np.copyto(part[number], 0, where=is_outside)
         total = self._shares.sum(axis=0)
@@ -235,6 +251,6 @@ class _Nodes:
         hessian[:-1, :-1] = block_hessian(batch, moments[0])
         hessian[-1, :-1] = hessian[:-1, -1] = by_column[..., 0] @ centre + by_column[..., 1] @ width
         hessian[-1, -1] = centre @ by_v + width @ (centre * first + width * second)
-        with_sd = ratio * by_v + np.vecdot(self._shares, self._pulls, axis=0)
+        with_sd = ratio * by_v + np.einsum("kg,kg->g", self._shares, self._pulls)
         bends = 1 + integrand.sd * ratio * plain
         return hessian / integrand.dispersion, np.vstack([ratio * by_column[..., 0], with_sd]), bends

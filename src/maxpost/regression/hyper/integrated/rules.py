@@ -36,4 +36,4 @@ def enough_nodes(count: int, error: float, tolerance: float) -> int:
     ratio = log(min(tolerance, 0.1)) / log(min(max(error, EPSILON), 0.1))
     if error <= tolerance:
         return max(int(np.ceil(count * ratio**_ERROR_POWER)), FEWEST_NODES)
-    return min(int(count * min(ratio ** (1 / _ERROR_POWER), _MOST_GROWTH)) + 1 + count // 10, MOST_NODES)
+    return int(count * min(ratio ** (1 / _ERROR_POWER), _MOST_GROWTH)) + 1 + count // 10
