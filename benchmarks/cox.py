@@ -113,7 +113,7 @@ def clogit(table: pd.DataFrame) -> Peer:
     return in_r("survival `clogit`", "survival", _CLOGIT, table, _TOLERANCES)
 
 
-@workload("cox", "Cox regression, 500,000 × 20, in whole days", target=6)
+@workload("cox-tied", "Cox regression, 500,000 × 20, in whole days", target=6)
 def tied() -> Contest:
     table = lifetimes(500_000, 20)
     slower = Peer("lifelines", lambda: lifelines(table), warm_up=lambda: lifelines(table[:1000]))

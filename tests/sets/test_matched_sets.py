@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from sets_oracle import clogit, conditional, gap, matched
 
 import maxpost as mp
+from maxpost.regression.model.strategy import Forced, forcing
 from maxpost.regression.sets import matched_sets
 
 DATA = matched()
@@ -62,6 +63,14 @@ def test_a_sandwich_takes_each_set_whole(one_case):
     scores = np.array([conditional(rows, beta)[1] for _, rows in data.groupby("set")])
     moves = scores @ np.linalg.inv(conditional(data, beta)[2])
     np.testing.assert_allclose([robust.se, clustered.se * np.sqrt(24 / 25)], [np.linalg.norm(moves, axis=0)] * 2)
+
+
+def test_a_sample_of_whole_sets_leads_to_the_same_optimum():
+    data = matched(3, 1500, 3, one_case=True)
+    with forcing(Forced(preconditioned=True, sample=0.3)):
+        fit = clogit(data)
+    exact = clogit(data)
+    assert (np.abs(fit.params - exact.params) < 0.0015 * exact.se).all()  # 1e-6 nats
 
 
 def test_jeffreys_prior_is_firths_correction():

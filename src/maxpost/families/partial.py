@@ -92,7 +92,7 @@ class ConditionalLogistic(PartialFamily):
 
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
-        return (y != 0) & (y != 1)
+        return np.asarray((y != 0) & (y != 1))
 
     def typical_curvature(self, mean: Array) -> float:
         return float(mean[0] * (1 - mean[0]))

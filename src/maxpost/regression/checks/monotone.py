@@ -27,7 +27,8 @@ from maxpost.solvers.addition import dense
 from maxpost.solvers.factors import DenseCurvature
 
 _MAX_ROUNDS = 100
-_GLIMPSED_ROWS, _GLIMPSED_PAIRS = 100, 200
+# So many rows give the pairs by which a column is suspected of ordering the events. Fewer pairs could agree by chance.
+_GLIMPSED_ROWS, _GLIMPSED_PAIRS, _FEWEST_PAIRS = 200, 400, 40
 # Where a descent ends on its way to infinity, some column's variance times its squares is over a million.
 _HELD = 1e3
 # Among many columns, only those are tried that are open by this share of the most.
@@ -82,7 +83,7 @@ def monotone_columns(iterate: Iterate, columns: IntArray) -> IntArray:
         known = vstack([known, latest[latest @ direction < 0]], format="csr")
         if _evened(problem, known).signs(direction[None])[0] > 0:
             sizes = even.sizes(direction)
-            return columns[sizes > _LEAST_NAMED * sizes.max()]
+            return np.asarray(columns[sizes > _LEAST_NAMED * sizes.max()])
     raise undecided()
 
 
@@ -98,11 +99,12 @@ def ordering_columns(problem: Problem, is_flat: BoolArray) -> IntArray:
     events, rivals = (each[:: is_chosen.sum() // _GLIMPSED_PAIRS + 1] for each in is_chosen.nonzero())
     found = []
     for span, part in zip(design.spans, design.parts, strict=True):
-        if isinstance(part, Dense) and len(events):
+        if isinstance(part, Dense):
             glimpsed = part.values[few].astype(float)
             signs = np.sign(glimpsed[events] - glimpsed[rivals])
             total = signs.sum(axis=0)
-            for own in np.flatnonzero((np.abs(total) == np.abs(signs).sum(axis=0)) & (total != 0) & is_flat[span]):
+            is_unanimous = np.abs(total) >= np.maximum(np.abs(signs).sum(axis=0), _FEWEST_PAIRS)
+            for own in np.flatnonzero(is_unanimous & is_flat[span]):
                 values = np.sign(total[own]) * part.values[:, own]
                 if (values[sets.weakest_rivals(values)] >= values).all():
                     found.append(span.start + own)

@@ -119,7 +119,9 @@ class HazardCurves:
         if rows.columns is None or rows.doubt is None or baseline.means is None:
             return np.array([estimate] * 3)
         departures = rows.columns - baseline.means[np.searchsorted(baseline.knots, places)]
-        shifts, variances, critical = rows.doubt(Block(*departures.shape, ((slice(None), Dense(departures)),)))
+        shifts, variances, critical = rows.doubt(
+            Block(len(logs), departures.shape[1], ((slice(None), Dense(departures)),))
+        )
         own_critical = stdtrit(baseline.df, (1 - self.level) / 2)
         reach = np.sqrt(critical**2 * variances[0, 0] + own_critical**2 * baseline.variances[places])
         least, most = logs + np.min(shifts, axis=0) - reach, logs + np.max(shifts, axis=0) + reach

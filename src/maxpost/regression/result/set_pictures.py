@@ -44,8 +44,8 @@ def _groups(values: Array, weights: Array, count: int) -> IntArray:
 def _survival(batch: Batch, hazards: Hazards, eta: Array, time: str) -> Panel:
     sets, pooled, weights = hazards.sets, pooled_timeline(batch), batch.sets.weighted(np.ones(len(eta)))
     risks = np.round(sets.centred(eta, weights), 9)
-    distinct, groups = np.unique(risks, return_inverse=True)
-    groups = groups if len(distinct) in _RISKS else _groups(risks, weights, max(_RISKS))
+    distinct, own = np.unique(risks, return_inverse=True)
+    groups = own if len(distinct) in _RISKS else _groups(risks, weights, max(_RISKS))
     places, layers = places_among(pooled, sets.line), []
     for number, label in enumerate(_RISKS[int(groups.max()) + 1]):
         is_own = 1.0 * (groups == number)

@@ -106,7 +106,7 @@ class Chances(Local):
     def product(self, changes: Array) -> Array:
         stack = np.atleast_2d(changes)
         across = self._spread(self._departures(stack))
-        return self._within * changes + across.reshape(changes.shape)
+        return np.asarray(self._within * changes + across.reshape(changes.shape))
 
     def trace_slope(self, changes: Array) -> Array:
         variances, squares, total = self._cases * self._controls, np.square(changes).sum(axis=0), 0.0
@@ -117,7 +117,7 @@ class Chances(Local):
         second = np.square(departures).sum(axis=0)
         second += self._sets.marks.rmatvec(spreads.real) + 1j * self._sets.marks.rmatvec(spreads.imag)
         within = (self._controls - self._cases) * spreads + variances * total
-        return self._mixed(within) + self._spread(second.reshape(1, -1))[0]
+        return np.asarray(self._mixed(within) + self._spread(second.reshape(1, -1))[0])
 
     def scores(self, changes: Array) -> Array:
         """The changes are taken to be centred within the sets."""

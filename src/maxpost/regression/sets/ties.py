@@ -54,7 +54,7 @@ def _summation_rule(lengths: Array) -> tuple[IntArray, Array, Array]:
     # The far end is summed term by term, so that few sizes of panel need a rule.
     owners, places = expanded(spare := (np.maximum(lengths - 2 * _NODES - 1, 0) % _SIZES_APART).astype(np.intp))
     lengths = lengths - spare
-    rules = [(owners, lengths[owners] + places, np.ones(len(owners)))]
+    rules: list[tuple[IntArray, Array, Array]] = [(owners, lengths[owners] + places, np.ones(len(owners)))]
     direct = np.where(lengths <= 2 * _NODES, lengths, _NODES).astype(np.intp)
     owners, places = expanded(direct)
     rules.append((owners, places.astype(float), np.ones(len(owners))))

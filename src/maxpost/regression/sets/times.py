@@ -1,6 +1,6 @@
 """From times and strata to the event times at which each row is at risk."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,10 +63,10 @@ def rounded_up(times: Array, known: Array) -> Array:
 
 def _tolerances(ordered: Array, times: Array | None = None) -> Array:
     sizes = np.abs(ordered[1:] if times is None else times)
-    return np.maximum(_SAME_TIME * np.minimum(sizes, ordered[-1] - ordered[0]), 16 * EPSILON * sizes)
+    return np.asarray(np.maximum(_SAME_TIME * np.minimum(sizes, ordered[-1] - ordered[0]), 16 * EPSILON * sizes))
 
 
-def _ranked(values: Array | IntArray) -> tuple[IntArray, Array]:
+def _ranked(values: Array | IntArray) -> tuple[IntArray, Any]:
     """Each value's place among the sorted distinct ones, and those. Some of them may be unused."""
     codes, distinct = factorize(values)
     if (distinct[1:] > distinct[:-1]).all():

@@ -11,6 +11,7 @@ from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import Form, block_hessian, dense_information
 from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Posterior, Preconditioner
+from maxpost.regression.sets.gathering import halves_of
 from maxpost.solvers.dense import Cholesky
 
 # The least share of the other half's curvature that each half of a steady sample has, in every direction.
@@ -48,5 +49,5 @@ def sampled_preconditioner(posterior: Posterior, beta: Array, form: Form, rows: 
 
 @np.errstate(all="ignore")
 def _half_hessians(family: RowFamily, basis: Basis, beta: Array, rows: Rows) -> tuple[Array, ...]:
-    halves = (Batch.of(rows.take(slice(first, None, 2)), family, basis) for first in (0, 1))
+    halves = (Batch.of(half, family, basis) for half in halves_of(rows))
     return tuple(block_hessian(half, half.terms(beta).observed, np.float32) for half in halves)
