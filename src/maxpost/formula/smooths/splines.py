@@ -60,12 +60,12 @@ class Grid:
 
     def locate(self, positions: Array) -> tuple[IntArray, Array]:
         """Each row's cell, and the share of the way through it."""
-        cells, offsets = np.empty(len(positions), np.intp), np.empty(len(positions))
+        cells, offsets = np.empty(len(positions), np.int16), np.empty(len(positions))
         starts, widths = self._starts_and_widths
         for rows in row_blocks(len(positions), CACHED_ROWS):
             own = positions[rows] + (positions[rows] < self.knots[0]) if self.axis.is_cyclic else positions[rows]
-            cells[rows] = self._cells(own)
-            np.divide(own - starts.take(cells[rows]), widths.take(cells[rows]), out=offsets[rows])
+            cells[rows] = found = self._cells(own)
+            np.divide(own - starts.take(found), widths.take(found), out=offsets[rows])
         return cells, offsets
 
     def _cells(self, positions: Array) -> IntArray:

@@ -22,9 +22,9 @@ _VARIANCES = np.geomspace(1e-3, 1e16, 153)
 _LEAST_INFORMATION = 1e-12
 # A direction whose variance would grow by a smaller share is left as it is.
 _LEAST_GROWTH = 0.01
-# A band under the best strength already covers a fixed smooth curve more often than it says, but where the rows are
-# few. With this share of the growth, the coverage study finds both cases nearest to 95%.
-_SHARE = 0.5
+# Where the data show a bend, the band under the best strength already covers a fixed curve about as often as it says.
+# It then takes this share of the growth, with which the coverage study comes nearest to 95%. A straight one takes all.
+_LEAST_SHARE = 0.5
 
 
 def with_smooths(pivot: Pivot, refits: Refits, covariance: Covariance, errors: Sandwich | None) -> Pivot:
@@ -70,5 +70,6 @@ class _Waves(NamedTuple):
         weights /= weights.sum()
         moves = (others * pulls - estimate) / np.sqrt(variances)
         growth, turn = np.linalg.eigh((moves.T * weights) @ moves + np.diag(weights @ others / variances - 1))
-        root = turn[:, growth > _LEAST_GROWTH] * np.sqrt(_SHARE * growth[growth > _LEAST_GROWTH])
+        share = max(1 - (1 - variances).sum() / 3, _LEAST_SHARE)
+        root = turn[:, growth > _LEAST_GROWTH] * np.sqrt(share * growth[growth > _LEAST_GROWTH])
         return np.asarray(self.columns @ (axes / np.sqrt(variances) @ root))

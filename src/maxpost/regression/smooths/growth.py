@@ -61,10 +61,11 @@ def wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
     shares, wanted = _effective_shares(solution), {}
     family = solution.problem.family
     has_fixed_noise = not family.has_dispersion and family.link.name not in ("identity", "inverse")
+    binned: Sequence[Sequence[tuple[Array, Array]]] = [()] * len(terms)
     if fitted.scales and fitted.scales.is_guess:
-        shares, binned = shares * _SURE_SHARE, [()] * len(terms)
+        shares *= _SURE_SHARE
     else:
-        binned = list(solution.problem.batches.total(partial(_binned_scores, solution.beta, terms)))
+        binned = solution.problem.batches.total(partial(_binned_scores, solution.beta, terms))
     for term, by_curve in zip(terms, binned, strict=True):
         assert term.smooth
         doublings = np.max([_crowded(term.smooth, curve, shares) for curve in term.curves], axis=0).astype(int)
@@ -81,7 +82,8 @@ def enlarged(learned: Learned, wanted: dict[str, tuple[int, ...]], fitted: Fitte
     """The same rows with those knots, within the limits; None if no basis may grow."""
     if not wanted:
         return None
-    terms, sizes, classes = [], [], len(fitted.solution.values) / learned.encoder.n_columns
+    terms, sizes = list[Term](), list[list[int]]()
+    classes = len(fitted.solution.values) / learned.encoder.n_columns
     spare = _MOST_COEFFICIENTS / classes - sum(len(term.columns) for term in learned.encoder.terms if term.smooth)
     for term in (term for term in learned.encoder.terms if term.name in wanted):
         assert term.smooth
@@ -219,7 +221,7 @@ def _read(terms: Sequence[Any], rows: Rows) -> tuple[list[list[Array]], Array | 
 
 
 def _recoded(terms: Sequence[Term], smooths: Sequence[Smooth], rows: Rows) -> Rows:
-    new = {}
+    new: dict[Any, Any] = {}
     for term, smooth, positions in zip(terms, smooths, _read(terms, rows)[0], strict=True):
         old = _parts_of(term, rows)
         new |= dict(zip(old, smooth.parts(positions, [part.scale for part in old], old[0].compiled), strict=True))
