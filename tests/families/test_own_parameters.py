@@ -165,6 +165,26 @@ def test_a_power_at_an_end_of_its_range_has_a_note(power, family):
     np.testing.assert_allclose(fit.params, mp.fit(x, y, family=family).params, atol=0.01)
 
 
+def test_a_power_at_an_end_has_limits_beside_groups_too():
+    rng, x, _ = rows(120)
+    table = {"x": x, "g": np.arange(120) % 8, "y": rng.wald(np.exp(x + np.arange(120) % 8 / 8), 5)}
+    with pytest.warns(mp.FitWarning, match="held at 1.99"):
+        fit = mp.fit("y ~ x + (1 | g)", table, family="tweedie")
+    assert 1.5 < fit.auxiliary.lower["power"] < 1.99
+
+
+@pytest.mark.parametrize("family", ["student_t", "beta", "inverse_gaussian"])
+def test_a_lasso_on_more_columns_than_rows_keeps_its_scale(family):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 60))
+    y = 2 * X[:, 0] + rng.standard_t(3, 40)
+    y = {"student_t": y, "beta": expit(y / 3), "inverse_gaussian": np.exp(y / 5)}[family]
+    kept = mp.path(X, y, family=family, steps=5, ratio=0.3).params.iloc[-1] != 0
+    assert kept["x0"]
+    assert kept.sum() < 20
+    assert 1e-3 < mp.fit(X, y, family=family, prior="auto(laplace)").auxiliary.estimate.iloc[0] < 1e3
+
+
 @settings(max_examples=5)
 @given(st.sampled_from(["student_t", "tweedie", "inverse_gaussian"]), st.integers(-8, 8), st.integers(0, 99))
 def test_units_and_row_order_do_not_matter(family, exponent, seed):

@@ -116,7 +116,7 @@ def cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
 
 def _measures(estimate: EstimateRecord) -> dict[str, str]:
     criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
-    measures = {"Log-likelihood": f"{estimate.loglik:z,.2f} nats"}
+    measures = {} if np.isnan(estimate.loglik) else {"Log-likelihood": f"{estimate.loglik:z,.2f} nats"}
     if known := {name: f"{value:z,.2f}" for name, value in criteria.items() if not np.isnan(value)}:
         counted = count(estimate._counted)
         noun = "effective parameter" if "." in counted else "parameter"

@@ -1,6 +1,6 @@
 """Ordered classes, with P(y ≤ k) = F(cutₖ − η) (McCullagh 1980)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -63,8 +63,9 @@ class Ordinal(RowFamily):
         terms = self._observed(y, eta)
         if not self.is_informed:
             return terms
-        expected = sum(np.exp(-each.loss) * each.observed for each in self._by_class(eta))
-        return terms._replace(expected=np.asarray(expected))
+        loss, _, weights = self._of_classes(eta)
+        of_upper, of_lower, of_gap = np.exp(-loss) * weights
+        return terms._replace(expected=np.vstack([of_upper[:-1] + of_lower[1:], of_gap[1:-1]]))
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         raise NotImplementedError("The link applies to each cut less η.")
@@ -94,8 +95,10 @@ class Ordinal(RowFamily):
         weights = [np.maximum(of_upper, 0), np.maximum(of_lower, 0), of_gap * up.first * down.first]
         return loss, [in_upper * up.first, in_lower * down.first], weights
 
-    def _by_class(self, eta: Array) -> Iterator[Terms]:
-        return (self._observed(np.full(eta.shape[1], float(each)), eta) for each in range(len(eta)))
+    def _of_classes(self, eta: Array) -> tuple[Array, list[Array], list[Array]]:
+        """`_between` for every class, each part of shape (classes, rows)."""
+        ends = np.pad(eta[1:] - eta[0], ((1, 1), (0, 0)))
+        return self._between(np.arange(float(len(eta)))[:, None], ends[1:], ends[:-1])
 
     def pair(self, curvature: Array, first: int, second: int) -> Array:
         (first, second), count = sorted((first, second)), len(self.cuts)
@@ -122,11 +125,13 @@ class Ordinal(RowFamily):
         return super().leverage(self.pair(curvature, 0, 0), variances[0])
 
     def information_slope(self, eta: Array, variances: Array) -> Array:
-        total = np.zeros(eta.shape)
-        for loss, slope, _, curvature in self._by_class(eta):
-            moved = np.einsum("kln,ln->kn", variances, slope)
-            total += np.exp(-loss) * (2 * self.hessian_product(curvature, moved) - slope * (slope * moved).sum(axis=0))
-        return total
+        loss, (upper, lower), (of_upper, of_lower, of_gap) = self._of_classes(eta)
+        up, down = _moves(variances, upper, lower)
+        square, gap = upper * up + lower * down, of_gap * (up - down)
+        in_upper = np.exp(-loss) * (2 * (of_upper * up + gap) - upper * square)
+        in_lower = np.exp(-loss) * (2 * (of_lower * down - gap) - lower * square)
+        in_cuts = in_upper[:-1] + in_lower[1:]
+        return np.vstack([-in_cuts.sum(axis=0), in_cuts])
 
     def curvature_slope(self, y: Array, eta: Array, variances: Array) -> Array:
         """By differences in the row's own two ends, over steps that keep them in order."""
@@ -154,12 +159,13 @@ class Ordinal(RowFamily):
         return np.pad(1.0 * (np.abs(terms.slope[1:]) > least), ((0, len(self.cuts) - 1), (0, 0)))
 
     def mean(self, eta: Array) -> Array:
-        return np.exp(-self.class_terms(eta)[0])
+        return np.asarray(np.exp(-self._of_classes(eta)[0]))
 
-    def class_terms(self, eta: Array) -> tuple[Array, list[Array]]:
-        """Each class's loss, shape (classes, rows), and its slopes in that class's upper and lower end."""
-        ends = np.pad(eta[1:] - eta[0], ((1, 1), (0, 0)))
-        return self._between(np.arange(float(len(eta)))[:, None], ends[1:], ends[:-1])[:2]
+    def class_losses(self, eta: Array, variances: Array) -> tuple[Array, Array]:
+        """Each class's, shape (classes, rows), and its error by the delta method."""
+        loss, (upper, lower), _ = self._of_classes(eta)
+        up, down = _moves(variances, upper, lower)
+        return loss, np.sqrt(np.maximum(upper * up + lower * down, 0))
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return -self._between(y, *_ends(eta, _lower_cells(y)))[0]
@@ -180,6 +186,16 @@ class Ordinal(RowFamily):
     def drawn(self, generator: np.random.Generator, mean: Array, size: Array) -> Array:
         trials = whole_trials(size)
         return generator.multinomial(trials, (mean / mean.sum(axis=0)).T).T / trials
+
+
+def _moves(variances: Array, upper: Array, lower: Array) -> tuple[Array, Array]:
+    """The covariance of each class's two ends, times these slopes in them."""
+    cuts = np.arange(1, len(variances))
+    own, shared = (
+        np.pad(variances[one, other] - variances[one, 0] - variances[0, other] + variances[0, 0], ((1, 1), (0, 0)))
+        for one, other in ((cuts, cuts), (cuts[:-1], cuts[1:]))
+    )
+    return own[1:] * upper + shared * lower, shared * upper + own[:-1] * lower
 
 
 def _lower_cells(y: Array) -> IntArray:

@@ -155,14 +155,20 @@ def predictor_variances(block: Block, layout: Coefficients, root: Array, spectra
     """
     spectra, count = np.ones((1, root.shape[1])) if spectra is None else spectra, layout.n_predictors
     variances = np.zeros((len(spectra), count, count, block.n_rows))
-    at_once = max(_CELLS_AT_ONCE // max(count * block.n_rows, 1), 16)
+    own, constants = len(layout.columns), layout.constants_in(root.T)
+    regressed = replace(layout, constants=0, shape=(own,)) if layout.constants else layout
+    at_once = max(_CELLS_AT_ONCE // max(own * block.n_rows, 1), 16)
     for start in range(0, root.shape[1], at_once):
         axes = slice(start, start + at_once)
-        vectors = np.ascontiguousarray(root.T[axes])
-        changes = layout.predictors(block, vectors).reshape(len(vectors), count, block.n_rows)
-        for first in range(count):
+        vectors = np.ascontiguousarray(root.T[axes, layout.regressed])
+        changes = regressed.predictors(block, vectors).reshape(len(vectors), own, block.n_rows)
+        for first in range(own):
             products = changes[:, first:] * changes[:, first, None]
-            variances[:, first, first:] += np.tensordot(spectra[:, axes], products, 1)
+            variances[:, first, first:own] += np.tensordot(spectra[:, axes], products, 1)
+            if layout.constants:
+                variances[:, first, own:] += (spectra[:, None, axes] * constants[axes].T) @ changes[:, first]
+    if layout.constants:  # they are the same in every row
+        variances[:, own:, own:] = ((spectra[:, None] * constants.T) @ constants)[..., None]
     upper = np.triu_indices(count, 1)
     variances[:, upper[1], upper[0]] = variances[:, upper[0], upper[1]]
     return variances

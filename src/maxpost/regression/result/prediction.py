@@ -341,11 +341,8 @@ def _class_limits(probabilities: Array, variances: Array, critical: Array | floa
 
 
 def _ordered_limits(family: Ordinal, eta: Array, variances: Array, critical: Array | float) -> Array:
-    """The same, from the covariances of the cuts less η, of which each class has two."""
-    losses, (upper, lower) = family.class_terms(eta)
-    ends = variances[1:, 1:] - variances[1:, :1] - variances[:1, 1:] + variances[0, 0]
-    own, shared = (np.pad(np.diagonal(ends, step).T, ((1, 1), (0, 0))) for step in (0, 1))
-    errors = np.sqrt(np.maximum(upper**2 * own[1:] + 2 * upper * lower * shared + lower**2 * own[:-1], 0))
+    """The same for ordered classes."""
+    losses, errors = family.class_losses(eta, variances)
     rest = np.maximum(-np.expm1(-losses), 1e-300)
     return np.asarray(expit(-losses - np.log(rest) + np.multiply.outer([-1, 1], critical * errors / rest)))
 

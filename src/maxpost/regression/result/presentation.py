@@ -7,6 +7,7 @@ import numpy as np
 from maxpost.errors import listed
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.record import stated_priors
+from maxpost.families import UserFamily
 from maxpost.families.zeros import WithZeros
 from maxpost.regression.inference.auxiliary import dispersion_row
 from maxpost.regression.result.censored_summary import observation_facts, with_censoring
@@ -18,6 +19,7 @@ from maxpost.report.numbers import count, number
 from maxpost.report.records import Description
 
 _ERRORS = {"robust": "robust (HC3 sandwich)", "HC0": "robust (HC0 sandwich)", "cluster": "clustered sandwich"}
+_SPELLINGS = {"student_t": "Student-t", "quasipoisson": "Quasi-Poisson", "quasibinomial": "Quasi-binomial"}
 _OF_ZEROS = {"zero": "the logit of a structural zero", "hurdle": "the logit of a zero"}
 
 
@@ -83,11 +85,13 @@ def _title(fit: RegressionRecord) -> str:
         return "Softmax regression"
     if (fit.family, fit.link) == ("binomial", "logit"):
         return "Logistic regression (binomial, logit link)"
-    if fit._predictor.family.has_full_curvature:
+    if isinstance(family, UserFamily):
         first = fit._predictor.family.predictors[0]
         return f"{fit.family} regression ({fit.link} link for {first.name})"
     power = "" if fit.power is None else f"power {fit.power:g}, "
-    return f"{fit.family.replace('_', ' ').capitalize()} regression ({power}{fit.link} link)"
+    return (
+        f"{_SPELLINGS.get(fit.family, fit.family.replace('_', ' ').capitalize())} regression ({power}{fit.link} link)"
+    )
 
 
 def _noise(fit: RegressionRecord) -> dict[str, str]:
