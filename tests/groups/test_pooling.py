@@ -46,6 +46,7 @@ def test_an_update_integrates_its_new_levels_out(terms, prior):
     for later in (first.update(table[600:]), mp.fit(f"y ~ x + {terms}", table[600:], prior=first)):
         assert (abs(later.params[:2] - whole.params) < 0.2 * whole.se).all()
         assert next(iter(later.groups.values())).sd.Intercept == group.sd.Intercept
+        assert np.isfinite(later.prior_effect().mle.x)
 
 
 def test_whole_numbers_that_are_pooled_by_name_are_levels():

@@ -164,7 +164,7 @@ class Refits(Refittable):
         from maxpost.regression.hyper.automatic import fit_automatic
 
         whole, layout = self.whole, self.whole.basis.coefficients
-        pooled = (each for each in whole.encoder.pooled if self.levels[places_of(each, layout)].all())
+        pooled = (each for each in whole.encoder.pooled if self.levels[places_of(each, layout)].any())
         plan = plan_prior({each.name: Auto() for each in pooled} or None, whole.encoder, whole.family)
         problem = replace(whole, basis=replace(whole.basis, sum_to_zero=plan.sum_to_zero, turns=()))
         check_groups(problem, plan, self.fitted.noise)
