@@ -29,6 +29,13 @@ def test_it_is_clogit_and_statsmodels():
     assert f"{DATA.set.nunique() - mixed.set.nunique()} sets have no case or no control" in fit.summary()
 
 
+def test_strata_alone_imply_the_family():
+    for y in (DATA.y, DATA.y == 1):
+        assert mp.fit("y ~ x + z", DATA.assign(y=y), strata="set").summary().count("Conditional logistic")
+    with pytest.raises(mp.InputError, match="family='cox'"):
+        mp.fit("x ~ z", DATA, strata="set")
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.booleans(), st.sampled_from([0, 1e3, 1e8]))
 def test_it_sums_over_every_choice_of_the_cases(seed, one_case, shift):

@@ -94,7 +94,7 @@ class FamilyChoice:
         return self.family if isinstance(self.family, str) else resolved.name
 
     def rule(self, has_trials: bool, has_hurdle: bool = False, *, has_strata: bool = False) -> ResponseRule:
-        if has_strata and self.family == Binomial.name:
+        if has_strata and self.family in (None, Binomial.name):
             if has_trials:
                 raise InputError(f"trials= does not go with strata=. {ConditionalLogistic.requirement}")
             return response_rule(ConditionalLogistic)
@@ -124,8 +124,9 @@ class FamilyChoice:
         """The family as it is without further formulas."""
         kind = family_named(self.family or self._inferred(encoder, extras.get("trials") is not None))
         kind = Tobit if kind is Gaussian and encoder.outcome.roles else kind
-        kind = ConditionalLogistic if kind is Binomial and "strata" in encoder.outcome.roles else kind
-        refuse_row_options(kind if self.family else RowFamily, encoder.outcome.roles)
+        is_matched = kind is Binomial if self.family else encoder.outcome.roles == ("strata",)
+        kind = ConditionalLogistic if is_matched and "strata" in encoder.outcome.roles else kind
+        refuse_row_options(kind if self.family or is_matched else RowFamily, encoder.outcome.roles)
         labels = class_labels(encoder)
         options = {"theta": self.theta, "power": self.power, "df": self.df}
         for name, value in options.items():
@@ -171,7 +172,7 @@ def _invalid_matrix(y: Array, trials: Array | None) -> BoolArray:
 
 
 def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
-    """A plain `RowFamily` stands for a family that was left out: these options never imply one."""
+    """A plain `RowFamily` stands for a family that was left out: only strata alone imply one."""
     for role in roles:
         if role not in kind.row_options:
             takers = listed(
