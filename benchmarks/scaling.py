@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import maxpost as mp
-from benchmarks import data
+from benchmarks import data, mixed
 from benchmarks.harness import least_time, traced_peak
 
 
@@ -32,6 +32,14 @@ def pooled(rows: int) -> Callable[[], object]:
     return partial(mp.fit, "y ~ x + store", table, family="poisson", prior={"store": "auto"})
 
 
+def random_slopes(rows: int) -> Callable[[], object]:
+    return partial(mixed.ours, "y ~ x + (1 + x | g)", mixed.slopes(rows, rows // 20))
+
+
+def crossed_groups(rows: int) -> Callable[[], object]:
+    return partial(mixed.ours, "y ~ x + (1 | g) + (1 | h)", mixed.crossed(rows, rows // 25, rows // 100))
+
+
 def weibull(rows: int) -> Callable[[], object]:
     return partial(mp.fit_distribution, np.random.default_rng(0).weibull(1.5, rows), "weibull")
 
@@ -41,6 +49,8 @@ JOBS = {
     'the same under `"auto"`': automatic,
     "the same under a Laplace prior": lasso,
     "Poisson, a pooled level for every ten rows": pooled,
+    "gaussian `(1 + x \\| g)`, a level for every 20 rows": random_slopes,
+    "gaussian, crossed levels for every 25 and 100 rows": crossed_groups,
     "Weibull": weibull,
 }
 

@@ -22,8 +22,8 @@ from maxpost.solvers.dense import Cholesky
 _SOUND_PIVOT, _MAX_PASSES = 1e-10, 3
 # An effect that the others explain but for this share of its size is theirs, but for rounding.
 _LEAST_OWN_SHARE = 1e-13
-# Below this pivot, a precision would cost the data's curvature beside it more than four digits.
-_TURNED_PIVOT = 1e-4
+# Below this pivot, a precision would cost the data's curvature beside it more than three digits.
+_TURNED_PIVOT = 1e-3
 
 
 def standardised(problem: Problem, term: GroupCovariance) -> GroupCovariance:

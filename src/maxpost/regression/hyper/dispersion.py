@@ -17,8 +17,8 @@ from maxpost.solvers.descent import PROMISED_NATS, StalledError
 from maxpost.solvers.fixed_point import NO_DF, noise_variance
 
 _MAX_DISPERSIONS = 10
-# At the least dispersion, the prior's pull alone leaves residuals with about 1e-9 of that variance.
-_SHRINKAGE = 1e-7
+# Residuals are noise if the last of so many fits leaves this share of their squares.
+_REFITS, _LASTING = 4, 0.9
 # Scales that were settled on coefficients this near to the optimum need not be settled again.
 _ROUGH_NATS = 2 * PROMISED_NATS
 
@@ -137,12 +137,19 @@ def _at_fixed_point(solution: Solution, unknowns: Unknowns, exact: bool, certify
 
 
 def _lower_floor(solution: Solution, least: float) -> float | None:
-    """For a dispersion that has ended on its floor, a lower one if the residuals show a noise, however small."""
-    n = solution.problem.totals.n
-    seen, rounding = 2 * solution.loss / n, rounding_pearson(solution.iterate) / n
-    if solution.posterior.dispersion > least or not solution.problem.family.is_quadratic:
+    """For a dispersion that has ended on its floor, a lower one if the residuals show a noise, however small.
+
+    What the prior's pull leaves of them fades as they are fitted again and again. A noise stays.
+    """
+    problem, dispersion, beta, losses = solution.problem, solution.posterior.dispersion, solution.beta, []
+    if dispersion > least or not problem.family.is_quadratic:
         return None
-    return max(min(seen, least) / 100, rounding) if seen > max(_SHRINKAGE * least, 100 * rounding) else None
+    for _ in range(_REFITS):
+        sums = problem.likelihood.sums(beta)
+        beta, losses = beta - solution.iterate.factor.solve(sums.gradient / dispersion), [*losses, sums.loss]
+    seen, rounding = 2 * losses[-1] / problem.totals.n, rounding_pearson(solution.iterate) / problem.totals.n
+    is_noise = losses[-1] > _LASTING * losses[-2] and seen > 100 * rounding
+    return max(min(seen, least) / 100, rounding) if is_noise else None
 
 
 def _negligible_change(count: float) -> float:

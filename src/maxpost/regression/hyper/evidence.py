@@ -33,7 +33,7 @@ from maxpost.regression.model.batch import Responses
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.specification import Noise
-from maxpost.regression.solve.descent import solve_again
+from maxpost.regression.solve.descent import certified, solve_again
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.solution import Solution
 
@@ -103,7 +103,10 @@ def _from_sums(
         return None
     optimum, solution = found
     scales = LearnedScales(optimum, solution, "", reads_rows=not problem.totals.is_plain)
-    return _finished(Fitted(solution, noise, scales=_of_normal_model(scales, marginal, solution, False)), marginal)
+    scales = _of_normal_model(scales, marginal, solution, False)
+    if solution.bound > 0:
+        solution = certified(Solution(solution.iterate, solution.iterate.step()))
+    return _finished(Fitted(solution, noise, scales=replace(scales, solution=solution)), marginal)
 
 
 def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:

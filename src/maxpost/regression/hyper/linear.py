@@ -132,7 +132,9 @@ class LinearObjective:
 
 
 class LinearTrial(Trial):
-    """`pivots` are the rest's, once the grouping is integrated out, as shares of their diagonal."""
+    """`pivots` are the rest's, once the grouping is integrated out, as shares of their diagonal, and
+    `precisions` the same in their own units.
+    """
 
     is_precise = True
 
@@ -160,6 +162,7 @@ class LinearTrial(Trial):
         pivots, axes = factor.upper.diagonal(), factor.inverse_root()
         axes[:, -1] *= pivots[-1]  # which makes it minus the coefficients, and 1
         self.pivots = np.square(pivots[:-1]) / gram.diagonal()[:-1]
+        self.precisions = np.square(pivots[:-1])
         self._step, total = -axes[:-1, -1], float(pivots[-1]) ** 2
         determinant += 2 * float(np.log(pivots[:c]).sum())
         self.value = (determinant + total + marginal.has_dispersion * n * log(dispersion)) / 2

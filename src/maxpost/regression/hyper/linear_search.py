@@ -24,6 +24,9 @@ _SMALL_SHARE, _LARGE_SHARE = 1e-7, 1e-3
 _LEAST_LEFT, _LEAST_DISPERSION_SHARE, _MAX_ROUNDS = 1e-4, 1e-9, 3
 # Below this pivot a solve needs the certificate's care.
 _SOUND_PIVOT = 1e-8
+# Where the levels leave a column less than this share of its information, the errors would have under four digits.
+# Such a mode is left uncertified, since the certificate finds better coordinates.
+_SOUND_SHARE = 1e-12
 
 Found = tuple[Optimum[LinearTrial], Solution]
 
@@ -68,8 +71,11 @@ def linear_optimum(
         if 2 * iterate.sums.loss <= rounding_pearson(iterate):
             return None
         if iterate.sums.loss > _LEAST_LEFT * loss:
-            is_sound = trial.dispersion > least and trial.pivots.min(initial=1) > _SOUND_PIVOT
-            return (optimum, Solution(iterate, Step(0 * beta, 0.0), bound=0.0, exists=True)) if is_sound else None
+            if trial.dispersion <= least or trial.pivots.min(initial=1) <= _SOUND_PIVOT:
+                return None
+            left = trial.precisions * trial.dispersion / iterate.information.diagonal[objective.sums.rest]
+            bound = 0.0 if left.min(initial=1) > _SOUND_SHARE else np.inf
+            return optimum, Solution(iterate, Step(0 * beta, 0.0), bound=bound, exists=True)
     return None
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, ndtr, ndtri, stdtrit
+from scipy.special import chdtrc, chdtri, ndtr, ndtri
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
@@ -172,15 +172,14 @@ class Doubt:
         if not np.isfinite(covariance).all():
             return np.full((len(logs) - order, 2), np.nan)
         first, second = self.optimum.scales.cells[:, span] - span.start
-        totals, counts, ratios = (each[span][:order] for each in self._axes)
+        totals, _, ratios = (each[span][:order] for each in self._axes)
         sizes, errors = np.sqrt(totals * np.maximum(ratios, 1)), np.sqrt(covariance.diagonal())
-        heaviness = np.sqrt(stdtrit(counts, _TAILS[0]) / ndtri(_TAILS[0])) / sizes
         # Drawn among the standardised effects, so that the signs of the principal axes change nothing.
         normals, axes = np.random.default_rng(0).standard_normal((_DRAWS // 2, order, order)), term.principal(logs)[1]
         normals = entries_of(axes.T @ normals @ axes) * np.sqrt(2 - term.is_variance)
         values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
         changes = normals @ (vectors * np.sqrt(np.abs(values))) @ vectors.T * errors
-        changes = np.vstack([changes, -changes]) * heaviness[first] * heaviness[second]
+        changes = np.vstack([changes, -changes]) / (sizes[first] * sizes[second])
         values, vectors = np.linalg.eigh(symmetric(changes, order))
         values, vectors = np.linalg.eigh(
             (vectors * np.exp(values)[:, None]) @ vectors.mT - np.diag((totals - 1) / sizes**2)

@@ -14,7 +14,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.priors.grouped import GroupCovariance, symmetric_units
-from maxpost.priors.learned import LearnedTerm
+from maxpost.priors.learned import LearnedTerm, SummedMatrices
 from maxpost.solvers.descent import StalledError
 
 
@@ -28,6 +28,7 @@ class Trial:
         noise: The rounding error of `value`.
         is_precise: Whether the gradient is right to rounding, and not only as far as an inner solve went.
         log_prior: That of the scales, which the search has taken from `value`.
+        is_fading: The variances that the search has seen to matter the less the more they grow.
         df: For each variance, the effective number of its coefficients; for the dispersion, the residual one.
         ranks: The most that each `df` can be.
     """
@@ -42,6 +43,7 @@ class Trial:
     noise: float = 0.0
     is_precise: bool = False
     log_prior: float = 0.0
+    is_fading: BoolArray | bool = False
 
     def accept(self) -> None:
         """The search has moved here. It may raise `StalledError`."""
@@ -78,6 +80,16 @@ class Scales:
     def is_held(self) -> BoolArray:
         held = [term.held is not None for term in self.terms for _ in term.names]
         return np.array(held + [False] * self.has_dispersion)
+
+    @cached_property
+    def is_summand(self) -> BoolArray:
+        """The variances of matrices that add up to one precision."""
+        summed = [isinstance(term, SummedMatrices) for term in self.terms for _ in term.names]
+        return np.array(summed + [False] * self.has_dispersion)
+
+    @cached_property
+    def has_sums(self) -> bool:
+        return any(isinstance(term, SummedMatrices) for term in self.terms)
 
     @cached_property
     def matrices(self) -> list[tuple[GroupCovariance, slice]]:

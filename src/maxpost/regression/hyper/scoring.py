@@ -35,6 +35,11 @@ _FAR = 0.3
 # A secant says nothing where the log of the information changes by more than the first. It is taken to show at least
 # the second share of the curvature that was expected (Powell's damping).
 _LONGEST_SECANT, _LEAST_SECANT_SHARE = 1.0, 0.1
+# A search that takes more steps than the first may be going round in leaps, and then changes no variance by more than
+# the factor.
+_BOLD_STEPS, _WARY_FACTOR = 40, 2.0
+# Of its rank: the effective number under which a growing variance is taken to fade.
+_FADED = 0.05
 # After so many steps, or one for each scale, secants have done no better than differences of the gradient would have.
 _PATIENCE = 8
 # In standard errors, for a rough gradient and for a precise one. A difference errs by less than this share.
@@ -82,8 +87,10 @@ class Optimum(Generic[Found]):
         first, second = self.scales.cells
         is_free = ~(self.is_zero[first] & self.is_zero[second] | self.scales.is_held | is_open[first] | is_open[second])
         # To turn towards such an axis, and stay singular, a covariance must grow along it.
-        pull = self.trial.gradient * self.is_zero
-        hessian = hessian + np.diag(2 * (pull[first] + pull[second]))
+        hessian, pulls = hessian.copy(), self.trial.gradient * self.is_zero[first] * self.is_zero[second]
+        for term, span in self.scales.matrices:
+            units, pull = symmetric_units(term.order), symmetric(pulls[span] * (1 + term.is_variance), term.order)
+            hessian[span, span] += np.einsum("iab,jcb,ac->ij", units * ~self.is_zero[span][: term.order], units, pull)
         sizes = np.sqrt(np.abs(hessian.diagonal()))
         weights = np.divide(is_free, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
         values, vectors = np.linalg.eigh(np.nan_to_num(hessian * np.outer(weights, weights)))
@@ -137,23 +144,36 @@ def descend(
             raise StalledError("The curvature of the objective gives no way down.")
         noise = trial.noise + 16 * EPSILON * (0 if isnan(trial.value) else abs(trial.value))
         is_done = step.gap <= tolerance or gaps[-2] / 10 < step.gap <= max(negligible, noise)
-        found = None if is_done else _line_search(with_priors, scales, trial, step, noise)
+        found = None if is_done else _line_search(with_priors, scales, trial, step, noise, number > _BOLD_STEPS)
         if found is None:
             if not is_done and step.gap > max(PROMISED_NATS, noise):
                 raise StalledError(f"No step gains anything, about {step.gap:.2g} nats from the optimum.")
             return Optimum(with_priors, scales, trial, step.relative(1), step.gap)
+        if scales.has_sums:
+            _mark_fading(scales, trial, found)
         earlier, gaps, trial = [trial, *earlier[: len(logs) - 1]], [gaps[-1], step.gap], found
     raise StalledError(f"About {gaps[-1]:.2g} nats remain after {_MAX_STEPS} steps.")
 
 
 def _signs(scales: Scales, trial: Trial) -> Array:
     """Of a sum of matrices, one that the others outweigh everywhere fades smoothly as its inverse variance does."""
-    return np.where(scales.is_variance & (trial.ranks < 0.5), -1.0, 1.0)
+    return np.where(scales.is_variance & ((trial.ranks < 0.5) | trial.is_fading), -1.0, 1.0)
+
+
+def _mark_fading(scales: Scales, origin: Trial, found: Trial) -> None:
+    """One of a sum of matrices keeps its rank along directions that flat columns explain, and fades all the same."""
+    has_faded = (found.logs > origin.logs + 1) & (found.df < origin.df / 2)
+    found.is_fading = scales.is_summand & (origin.is_fading | has_faded) & (found.df < _FADED * found.ranks)
 
 
 def _is_zero(scales: Scales, trial: Trial) -> BoolArray:
     """The variances that a step of their own would take to 0 or below."""
-    return np.asarray((trial.ranks >= 0.5) & (trial.gradient >= trial.information.diagonal()) & ~scales.is_held)
+    return np.asarray(
+        (trial.ranks >= 0.5)
+        & (_signs(scales, trial) > 0)
+        & (trial.gradient >= trial.information.diagonal())
+        & ~scales.is_held
+    )
 
 
 def _is_lost(scales: Scales, trial: Trial) -> BoolArray:
@@ -207,10 +227,13 @@ def _orthonormal_units(order: int) -> Array:
 
 
 def _line_search(
-    objective: Callable[[Array, float], Found], scales: Scales, trial: Trial, step: _Step, noise: float
+    objective: Callable[[Array, float], Found], scales: Scales, trial: Trial, step: _Step, noise: float, is_wary: bool
 ) -> Found | None:
     """A step that nearly ends on 0 is first cut by a little, since half of it would only halve the variance."""
     length, slope = 1.0, float((step.signs * trial.gradient) @ step.change)
+    if is_wary:
+        own = step.change[scales.is_variance]
+        length /= max(1, own.max() / (_WARY_FACTOR - 1), own.min() / (1 / _WARY_FACTOR - 1))
     for _ in range(_MAX_BACKTRACKS):
         logs = scales.moved(trial.logs, step.relative(length))
         try:
@@ -279,7 +302,8 @@ def _differenced(objective: Objective, scales: Scales, trial: Trial, ample: floa
         return trial.information
     is_alone = np.bincount(scales.cells.ravel(), minlength=len(units)) == 2
     is_skipped = _is_lost(scales, trial) | (signs < 0) | (_is_zero(scales, trial) & is_alone)
-    steps = _DIFFERENCE_STEPS[trial.is_precise and trial.noise < _ZERO_NATS and isfinite(trial.value)] / np.where(
+    is_precise = trial.is_precise and trial.noise < _ZERO_NATS and isfinite(trial.value)
+    steps = _DIFFERENCE_STEPS[is_precise and not (_is_zero(scales, trial) & ~is_alone).any()] / np.where(
         units > 0, units, 1
     )
     changes = np.diag(steps)

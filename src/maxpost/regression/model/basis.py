@@ -194,7 +194,7 @@ class Basis:
         if self.turns:
             for turn in self.turns:
                 addition = turn.curvature(addition, self.coefficients)
-            return self._unturned.curvature(addition)
+            return self.unturned.curvature(addition)
         diagonal, ties = addition.diagonal, [self._carried(tie) for tie in addition.ties]
         if len(mixed := self.mixed[diagonal[self.mixed] != 0]):
             rows, weights, diagonal = self.rows(mixed), diagonal[mixed], diagonal.copy()
@@ -203,7 +203,7 @@ class Basis:
         return Addition(diagonal[self.places], tuple(ties))
 
     @cached_property
-    def _unturned(self) -> Self:
+    def unturned(self) -> Self:
         return replace(self, turns=())
 
     def _carried(self, tie: Tie) -> Tie:

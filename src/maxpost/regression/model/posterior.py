@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.errors import InputError
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.information import DENSE, Form
 from maxpost.regression.model.likelihood import Sums
@@ -56,8 +57,6 @@ class Posterior:
 
     def at(self, beta: Array, form: Form | None, preconditioner: Curvature | None = None) -> "Iterate":
         """One pass. It makes the information in `form`; without one, `preconditioner` stands in for it."""
-        if form is None and preconditioner is None and self.penalty.information_power:  # its value needs one
-            form = self.problem.strategy.exact_form(self.penalty)
         if form is None and self.penalty.information_power:  # the prior itself needs it
             form = self.problem.strategy.exact_form(self.penalty)
         sums = self.problem.likelihood.sums(beta, form)
@@ -65,11 +64,21 @@ class Posterior:
 
     def prior_terms(self, beta: Array) -> tuple[float, Array, Addition]:
         """The penalty's value, and the gradient and curvature of its smooth part."""
-        basis, penalty = self.problem.basis, self.penalty
+        basis, penalty = self._past_the_turns if self.problem.basis.turns else (self.problem.basis, self.penalty)
         values = basis.to_user(beta)
         value, gradient, addition = penalty.smooth(values)
         kinks = penalty.kinks(values) if penalty.has_kinks else 0.0
         return value + kinks, basis.pull_back(gradient), basis.curvature(addition)
+
+    @cached_property
+    def _past_the_turns(self) -> tuple[Basis, Penalty]:
+        """In the user's coefficients, an effect along an axis of all but no variance would be rounded away."""
+        basis, penalty = self.problem.basis, self.penalty
+        for turn in basis.turns:
+            if (turned := turn.penalty(penalty, basis.coefficients)) is None:
+                return basis, self.penalty
+            penalty = turned
+        return basis.unturned, penalty
 
 
 class Iterate:

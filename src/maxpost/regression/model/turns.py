@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded
+from maxpost.priors.penalty import Penalty
+from maxpost.priors.terms import Quadratic
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.addition import Addition, Matrix, MatrixTie, Tie
 from maxpost.solvers.level_tie import LevelTie
@@ -58,9 +60,24 @@ class Turn(NamedTuple):
             diagonal[own] = 0
         return Addition(diagonal, tuple(self._tie(tie, layout) for tie in ties))
 
+    def penalty(self, penalty: Penalty, layout: Coefficients) -> Penalty | None:
+        """The same prior on the turned coefficients; None if it has more than a covariance on these columns."""
+        terms, is_turned = [], self._marks(layout)
+        for places, term in penalty.terms:
+            if is_turned[places].any():
+                if not (isinstance(term, Quadratic) and isinstance(term.tie, LevelTie)):
+                    return None
+                term = replace(term, tie=term.tie.turned(self.axes))
+            terms.append((places, term))
+        return None if (penalty.precision + penalty.rate)[is_turned].any() else replace(penalty, terms=tuple(terms))
+
+    def _marks(self, layout: Coefficients) -> BoolArray:
+        marks = np.zeros(layout.width, bool)
+        marks[self.columns] = True
+        return layout.spread(marks, False)
+
     def _tie(self, tie: Tie, layout: Coefficients) -> Tie:
-        columns = layout.spread(np.arange(layout.width), -1)[tie.places]
-        if not ((self.columns.start <= columns) & (columns < self.columns.stop)).any():
+        if not self._marks(layout)[tie.places].any():
             return tie
         if isinstance(tie, LevelTie):
             return tie.turned(self.axes)
