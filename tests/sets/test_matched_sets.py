@@ -31,7 +31,7 @@ def test_it_is_clogit_and_statsmodels():
 
 def test_strata_alone_imply_the_family():
     for y in (DATA.y, DATA.y == 1):
-        assert mp.fit("y ~ x + z", DATA.assign(y=y), strata="set").summary().count("Conditional logistic")
+        assert mp.fit("y ~ x + z", DATA.assign(y=y), strata="set").loglik == clogit(DATA).loglik
     with pytest.raises(mp.InputError, match="family='cox'"):
         mp.fit("x ~ z", DATA, strata="set")
 

@@ -85,8 +85,8 @@ class ConditionalLogistic(PartialFamily):
     def stated(cls, link: Link, response: str, labels: Sequence[object], options: Mapping[str, Any]) -> RowFamily:
         if len(labels) > 2:
             raise InputError(
-                f"Matched sets take two labels, for controls and cases, but {response!r} has {listed(labels)}. "
-                f"Name the cases, as in I({response} == {labels[-1]!r})."
+                f"Matched sets take two labels, for controls and cases, but {response!r} has {listed(labels, 4)}. "
+                f"Name the cases, as in I({response} == {labels[-1]!r}). For times, pass family='cox'."
             )
         return cls(link)
 
