@@ -143,7 +143,7 @@ def test_a_value_that_is_not_finite_is_located(value, prior, n, p, container):
         ([[0.5, 0.3], [1, 0], [0, 1]], {}, "sum to 1"),
         ([1, 2, 3], {"family": "poison"}, "Did you mean 'poisson'"),
         ([1, 2, 3], {"family": "poisson", "link": "logit"}, "no logit link"),
-        ([1, 2, 3], {"family": "tweedie"}, "power"),
+        ([1, 2, 3], {"family": "tweedie", "power": 2.5}, "power"),
         ([1, 2, 3], {"family": "poisson", "dispersion": 2}, "dispersion"),
         ([1, 2, 3], {"theta": 2}, "negative_binomial"),
         ([1, 2, 3], {"dispersion": -1}, "above 0"),

@@ -141,7 +141,7 @@ def test_overdispersion_and_its_remedies(rows):
     for remedy in ({"family": "negative_binomial"}, {"family": "poisson", "cov": "robust"}):
         assert mp.fit("k ~ x", data, **remedy).se["x"] == pytest.approx(np.sqrt((1 / 8 + 1 / 2) / rows), rel=0.35)
     counts = rng.multinomial(20, rng.dirichlet([2, 2, 2], rows))
-    with pytest.warns(mp.FitWarning, match="binomial family allows.*Use cov='robust'"):
+    with pytest.warns(mp.FitWarning, match="binomial family allows.*Use family='quasibinomial' or cov='robust'"):
         mp.fit(data.x, counts[:, 0], trials=20)
     with pytest.warns(mp.FitWarning, match="softmax family allows"):
         mp.fit(data.x, counts)

@@ -61,7 +61,7 @@ class Dispersed(JointFamily):
         return 2 if self.scale == "mean" else 1
 
     def _dispersion(self, eta: Array) -> Array:
-        return np.exp(self._power * eta[1])
+        return np.asarray(np.exp(self._power * eta[1]))
 
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
         return self._above_floor(y, eta, self._perfect_fit(y, self._dispersion(eta) / self.precision))
@@ -111,7 +111,7 @@ class Dispersed(JointFamily):
         return steps
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
-        mean = np.average(y, weights=weights)
+        mean = np.array(np.average(y, weights=weights))
         first = np.nan_to_num(self.link.of_mean(mean), posinf=0, neginf=0) - np.average(offset, weights=weights)
         halves = self.base.loss(y, first + offset) - self._least_loss(y)
         dispersion = 2 * np.average(halves, weights=weights)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class JointFamily(RowFamily):
     start: tuple[float, ...] = field(default=(), kw_only=True, compare=False)
     typical: float = field(default=1.0, kw_only=True, compare=False)
 
-    convex_links = ()
+    convex_links: ClassVar[tuple[str, ...]] = ()
     has_full_curvature = True
     has_precision = has_information = False
     has_modes: ClassVar[bool] = False
@@ -126,7 +126,7 @@ class JointFamily(RowFamily):
 
     def _start(self, y: Array, weights: Array, offset: Array) -> Array:
         """A finite value of each predictor."""
-        start = np.nan_to_num(self.predictor(np.average(y, weights=weights)[None])[:, 0], posinf=0, neginf=0)
+        start = np.nan_to_num(self.predictor(np.average(y, weights=weights, keepdims=True))[:, 0], posinf=0, neginf=0)
         start[0] -= np.average(offset, weights=weights)
         return start
 
@@ -195,7 +195,8 @@ class JointFamily(RowFamily):
     def _parameter(self, eta: Array, place: int) -> Array:
         """That predictor: one number if it is a constant, which spares its functions the rows."""
         own = eta[place]
-        return own[0] if len(own) and self.parameters[place].columns == () and (own == own[0]).all() else own
+        is_constant = len(own) and self.parameters[place].columns == () and (own == own[0]).all()
+        return cast("Array", own[0] if is_constant else own)
 
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta[0])

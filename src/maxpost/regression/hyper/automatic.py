@@ -1,10 +1,11 @@
 """Priors whose scales are chosen from the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -44,10 +45,16 @@ from maxpost.regression.solve.dual import Reduction
 from maxpost.regression.solve.joint import calibrated
 from maxpost.regression.solve.optimum import find_optimum
 from maxpost.regression.solve.screening import HOLDING_STRENGTH
+from maxpost.regression.solve.solution import Solution
+from maxpost.solvers.descent import StalledError
+
+Found = TypeVar("Found")
 
 _NOTE = "The prior's scales were chosen by {}. Standard errors take them as given."
 # Among many columns a scale can fall to 0 under the first prior that is tried, and stay under a stronger one.
 _STRENGTHENINGS = (1, 30, 1000)
+# It can also fall under the chosen prior, once df is estimated anew.
+_RETREATS = (1, 1.2, 1.5, 2, 4, 10)
 # With so many, a level's posterior is nearly normal.
 _ROWS_A_LEVEL = 15
 
@@ -146,29 +153,42 @@ def _can_leave_out(problem: Problem, pool: Pool) -> bool:
     return pool.law == "normal" or columns * len(problem.family.predictors) <= MAX_DENSE_PARAMETERS
 
 
+def _at_first_that_holds(fit: Callable[[float], Found], factors: Sequence[float]) -> Found:
+    """The fit under the first of these multiples of the prior's strength that leaves an optimum."""
+    for factor in factors[:-1]:
+        with suppress(NoEstimateError, StalledError):
+            return fit(factor)
+    return fit(factors[-1])
+
+
 def _by_leaving_out(
     problem: Problem, stated: Penalty, pool: Pool, noise: Noise, first: float, is_chosen: bool
 ) -> Fitted:
     posterior, unknowns = first_posterior(problem, stated, noise)
     strength = HOLDING_STRENGTH if pool.law == "laplace" and not is_chosen else first / posterior.dispersion
     is_final = is_chosen or pool.law == "laplace"  # the search for a normal prior's strength ends on a fit of its own
-    for factor in _STRENGTHENINGS:
-        try:
-            penalty = pool.with_strength(stated, strength * factor)
-            solution = find_optimum(replace(posterior, penalty=penalty), exact=True, certify=is_final)
-            break
-        except NoEstimateError:
-            if is_final or not problem.family.has_full_curvature or factor == _STRENGTHENINGS[-1]:
-                raise
     # With no other prior, only the product of strength and dispersion matters, so the dispersion can wait.
     is_separate = stated.is_flat and unknowns.least_dispersion is not None and not unknowns.auxiliary
-    if not is_separate:
-        solution = estimate_hyperparameters(solution, unknowns)[0]
+
+    def first_fit(factor: float) -> Solution:
+        penalty = pool.with_strength(stated, strength * factor)
+        found = find_optimum(replace(posterior, penalty=penalty), exact=True, certify=is_final)
+        return found if is_separate else estimate_hyperparameters(found, unknowns)[0]
+
+    may_collapse = problem.family.has_full_curvature and not is_chosen
+    solution = _at_first_that_holds(first_fit, _STRENGTHENINGS if may_collapse and not is_final else (1,))
     if not is_chosen:
         solution = (best_laplace if pool.law == "laplace" else best_normal)(solution, pool)
+
+    def last_fit(factor: float) -> Fitted:
+        penalty = pool.with_strength(stated, pool.strength_in(solution.posterior.penalty) * factor)
+        found, is_exact = estimate_hyperparameters(
+            solution if factor == 1 else solve_again(solution, penalty=penalty), unknowns
+        )
+        return Fitted(found, noise, is_exact)
+
     if not is_separate:
-        solution, is_exact = estimate_hyperparameters(solution, unknowns)
-        return Fitted(solution, noise, is_exact)
+        return _at_first_that_holds(last_fit, _RETREATS if may_collapse else (1,))
     iterate, dispersion = solution.iterate, pearson_dispersion(solution)
     strength = pool.strength_in(iterate.posterior.penalty) * iterate.posterior.dispersion / dispersion
     solution = solve_again(solution, dispersion=dispersion, penalty=pool.with_strength(stated, strength))
