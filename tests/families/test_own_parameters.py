@@ -173,6 +173,7 @@ def test_a_power_at_an_end_has_limits_beside_groups_too():
     assert 1.5 < fit.auxiliary.lower["power"] < 1.99
 
 
+@pytest.mark.filterwarnings("ignore:.*df is infinite")
 @pytest.mark.parametrize("family", ["student_t", "beta", "inverse_gaussian"])
 def test_a_lasso_on_more_columns_than_rows_keeps_its_scale(family):
     rng = np.random.default_rng(0)
