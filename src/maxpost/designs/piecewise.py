@@ -1,11 +1,15 @@
 """A smooth's columns, held as where each row lies between the knots. Shapes are as in `parts`."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+
+# Of the rows. Picking out more would cost as much as it saves.
+_FEW_SHARE = 0.4
 
 
 class Polynomials(NamedTuple):
@@ -23,7 +27,7 @@ class Polynomials(NamedTuple):
         places[:, 0] = order * self.cells
         for power in range(1, order):
             powers[:, power], places[:, power] = powers[:, power - 1] * self.offsets, places[:, 0] + power
-        entries = powers.ravel(), places.ravel(), np.arange(0, places.size + 1, order, np.int32)
+        entries = powers.ravel(), places.ravel(), np.arange(0, places.size + 1, order, dtype=np.int32)
         local = csr_array(entries, shape=(n_rows, n_cells * order))
         values: Array = local @ self.table.reshape(n_cells * order, width)
         return values
@@ -125,6 +129,12 @@ class Piecewise:
 
     def gram(self, other: "Piecewise", weights: Array) -> Array:
         """selfᵀ · diag(weights) · other."""
+        if (rows := self._shared_rows(other)) is not None:
+            zeros = np.zeros((self.n_columns, other.n_columns))
+            return Piecewise._gram(*self._taken_with(other, rows), weights[rows]) if len(rows) else zeros
+        return self._gram(other, weights)
+
+    def _gram(self, other: "Piecewise", weights: Array) -> Array:
         first, second, scaled = self.margins[0], other.margins[0], self.scaled(other.scaled(weights))
         if self.mixing is None and other.mixing is None:
             if first.offsets is not second.offsets:
@@ -138,11 +148,18 @@ class Piecewise:
             whole = sums.reshape(across, across, up, up).swapaxes(1, 2).reshape(across * up, -1)
             return np.asarray(self.mixing.T @ whole @ other.mixing)
         if self.n_columns > other.n_columns:
-            return other.gram(self, weights).T
+            return other._gram(self, weights).T
         return other.rmatvec(np.multiply(self.to_dense().T, weights, order="C"))
 
     def forms(self, matrix: Array, other: "Piecewise") -> Array:
         """xᵀ · matrix · z for each row, where x has these columns and z the other's."""
+        if (rows := self._shared_rows(other)) is None:
+            return self._forms(other, matrix)
+        forms = np.zeros(len(self.margins[0].cells))
+        forms[rows] = Piecewise._forms(*self._taken_with(other, rows), matrix) if len(rows) else 0
+        return forms
+
+    def _forms(self, other: "Piecewise", matrix: Array) -> Array:
         first, second = self.margins[0], other.margins[0]
         if self.mixing is None and other.mixing is None:
             if first.offsets is second.offsets:
@@ -154,10 +171,28 @@ class Piecewise:
             whole = (self.mixing @ matrix @ other.mixing.T).reshape(across, up, across, up)
             forms = _paired_values(*self._pairs(), whole.swapaxes(1, 2).reshape(across**2, -1))
         elif self.n_columns > other.n_columns:
-            return other.forms(matrix.T, self)
+            return other._forms(self, matrix.T)
         else:
             return np.asarray(np.einsum("jn,nj->n", other.matvec(matrix), self.to_dense()))
         return self.scaled(other.scaled(forms))
+
+    @cached_property
+    def _support(self) -> IntArray | None:
+        """The rows that are not 0, if they are few, as those of one level are."""
+        is_few = self.scale is not None and np.count_nonzero(self.scale) < _FEW_SHARE * len(self.scale)
+        return np.flatnonzero(np.asarray(self.scale)) if is_few else None
+
+    def _shared_rows(self, other: "Piecewise") -> IntArray | None:
+        rows, scale = (other._support, self.scale) if self._support is None else (self._support, other.scale)
+        return rows if rows is None or scale is None else rows[scale[rows] != 0]
+
+    def _taken_with(self, other: "Piecewise", rows: IntArray) -> tuple["Piecewise", "Piecewise"]:
+        """Margins that were the same stay so."""
+        own, others = self.take(rows), other.take(rows)
+        if self.margins[0].offsets is not other.margins[0].offsets:
+            return own, others
+        margins = (each._replace(table=theirs.table) for each, theirs in zip(own.margins, others.margins, strict=True))
+        return own, replace(others, margins=tuple(margins))
 
     def _pairs(self) -> tuple[Polynomials, Polynomials]:
         """On each of two margins, the products of every two functions."""

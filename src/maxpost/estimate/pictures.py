@@ -16,7 +16,8 @@ _SHARED_AXIS_RATIO = 40
 
 
 def sections(estimate: EstimateRecord) -> list[Section]:
-    found = [Section("Estimates", [_intervals(estimate)]), *estimate._sections()]
+    found = [Section("Estimates", [_intervals(estimate)])] if estimate._shown else []
+    found += estimate._sections()
     if own := estimate._panels():
         found.append(Section("The fit to the data", own))
     elif estimate._refittable is None:

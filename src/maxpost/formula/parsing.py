@@ -128,7 +128,7 @@ def parse_formula(text: str, columns: tuple[str, ...], reserved: tuple[str, ...]
 
     terms = renumbered(*products)
     bars = [bar._replace(terms=renumbered(*bar.terms), grouping=renumbered(bar.grouping)[0]) for bar in bars]
-    smoothed = tuple((call, *renumbered(tuple(places[each] for each in call.variables))) for call in calls)
+    smoothed = tuple((call, renumbered(tuple(places[each] for each in call.variables))[0]) for call in calls)
     return Formula(responses, tuple(variables[place] for place in used), terms, _ONE in products, tuple(bars), smoothed)
 
 

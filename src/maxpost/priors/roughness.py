@@ -56,5 +56,5 @@ class Roughness(LearnedTerm):
         return np.array([np.median(own / (1 + np.arange(len(own)) / 1.5) ** 4) for own in levels])
 
     def _fractions(self, logs: Array) -> Array:
-        parts: Array = np.exp(-logs)[:, None] * self.roughness
-        return parts / parts.sum(axis=0)
+        parts = np.exp(-logs)[:, None] * self.roughness
+        return np.asarray(parts / parts.sum(axis=0))

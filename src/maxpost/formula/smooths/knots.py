@@ -46,7 +46,7 @@ class Distinct:
 
     def positions(self) -> Array:
         steps = self.steps if self.dropped else self.steps[np.diff(self.steps, prepend=-2) > 1]
-        return steps * (2**self.dropped / _STEPS)
+        return np.asarray(steps * (2**self.dropped / _STEPS))
 
 
 def knots_among(positions: Array, count: int) -> Array:
@@ -65,7 +65,7 @@ def knots_among(positions: Array, count: int) -> Array:
     ends = np.minimum(lengths / spacing, 1) * (1 - _BY_RANK) + _BY_RANK * (count - 1) / len(lengths)
     middles, targets = ends.cumsum() - ends / 2, np.arange(1, count - 1)
     inner = middles.searchsorted(targets + np.copysign(_TIE_BREAK, (count - 1) / 2 - targets))
-    return positions[np.unique(np.concatenate([[0], inner, [len(positions) - 1]]))]
+    return positions.take(np.unique([0, *inner, len(positions) - 1]))
 
 
 def stiffness(positions: Array, knots: Array, ordinary: float) -> Array:
@@ -83,4 +83,4 @@ def stiffness(positions: Array, knots: Array, ordinary: float) -> Array:
     cells = np.arange(len(widths))
     skews = (widths * _STEEPEST_TAIL ** np.abs(cells - cells[:, None])).min(axis=1) / widths.min()
     logs = np.log(np.maximum(skews / ordinary, 1))
-    return np.exp(3 * np.interp(knots[1:] + knots[:-1], judging[1:] + judging[:-1], logs))
+    return np.asarray(np.exp(3 * np.interp(knots[1:] + knots[:-1], judging[1:] + judging[:-1], logs)))

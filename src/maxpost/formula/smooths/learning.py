@@ -162,8 +162,8 @@ def _refuse_far_values(plans: Sequence[Plan], chunks: Blocks[Chunk], states: Sta
             if not axis.is_cyclic and len(own) < FEWEST_VALUES:
                 doubtful.append((plan.call._replace(operands=(operand,)), axis, (own[1:] + own[:-1]) / 2))
     ends = chunks.total(partial(_cluster_ends, doubtful, states)) if doubtful else ()
-    for (call, axis, _), own in zip(doubtful, ends, strict=True):
-        lows, highs = own.value[0], -own.value[1]
+    for (call, axis, _), least in zip(doubtful, ends, strict=True):
+        lows, highs = least.value[0], -least.value[1]
         if (highs - lows > _ROUNDING * np.maximum(-lows, highs)).any():
             raise InputError(
                 f"In {call.name}, {call.operands[0].name} reaches {max(axis.low, axis.high, key=abs):.6g}, so far from "
@@ -229,7 +229,7 @@ def _moments(grids: Sequence[Sequence[Grid]], read: Reader, block: Any) -> tuple
         terms = [np.ones(len(cells)) if weights is None else weights[rows]]
         for _, offsets in located:
             terms = [power for term in terms for power in _times_powers(term, offsets)]
-        sums = np.array([np.bincount(cells, term, int(np.prod(counts))) for term in terms])
+        sums: Array = np.array([np.bincount(cells, term, int(np.prod(counts))) for term in terms])
         return sums.T if len(margins) == 1 else sums.reshape(4, 4, *counts).transpose(2, 0, 3, 1)
 
     return _for_each(of_smooth, grids, positions)

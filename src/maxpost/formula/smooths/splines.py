@@ -72,7 +72,7 @@ class Grid:
         """Of many rows, only those in a bin that holds a knot are searched for."""
         if len(positions) < _BINS:
             return self.knots.searchsorted(positions, "right")
-        cells = self._cell_by_bin.take((positions.clip(0, 1) * _BINS).astype(np.intp), mode="clip")
+        cells: IntArray = self._cell_by_bin.take((positions.clip(0, 1) * _BINS).astype(np.intp), mode="clip")
         open_rows = np.flatnonzero(cells < 0)
         cells[open_rows] = self.knots.searchsorted(positions[open_rows], "right")
         return cells
@@ -137,8 +137,8 @@ class Spline:
     @classmethod
     def on(cls, grid: Grid, moments: Array, stiffness: Array) -> Self:
         """Orthonormal over the rows, were each shared between its two knots. `moments` is by cell and power."""
-        masses = moments[:-1, 1] + moments[1:, 0] - moments[1:, 1]
-        masses = np.bincount(np.arange(len(masses)) % grid.size, masses / masses.sum())
+        shares = moments[:-1, 1] + moments[1:, 0] - moments[1:, 1]
+        masses = np.bincount(np.arange(len(shares)) % grid.size, shares / shares.sum())
         roots = np.sqrt((1 - _EVEN_SHARE) * masses + _EVEN_SHARE / grid.size)[:, None]
         n_flat = 2 - grid.axis.is_cyclic
         lines = roots * grid.knots[: grid.size, None] ** np.arange(n_flat)

@@ -107,7 +107,7 @@ def smooth_notes(fit: RegressionRecord) -> list[str]:
     if not encoder.curves:
         return []
     notes = ["edf is how many coefficients a smooth is worth, 1 for a straight line, and p tests that it is 0."]
-    present = {term.name for term in (*encoder.terms, *encoder.groups)}
+    present = {term.name for term in encoder.terms} | {group.name for group in encoder.groups}
     for term in encoder.terms:
         if term.smooth and term.smooth.call.by and len(term.curves) > 1:
             by, prefix = term.smooth.call.by.name, term.name.removesuffix(term.smooth.call.name)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import helmert
 from scipy.special import chdtrc
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, BoolArray
 from maxpost.formula.smooths.terms import SmoothCurve
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.regression.model.posterior import Iterate
@@ -108,11 +108,11 @@ class CurvePosterior(NamedTuple):
             statistic = max(df - 0.5, 0) * np.log1p(statistic / df)
         return _tail(statistic, np.sort(_likelihood_ratios(draws, n_straight, strengths)), n_straight + 1)
 
-    def _precision(self, kept: Array) -> Array:
+    def _precision(self, kept: BoolArray) -> Array:
         sd = np.sqrt(self.covariance.diagonal()[kept])
         return np.asarray(np.linalg.inv(self.covariance[np.ix_(kept, kept)] / np.outer(sd, sd)) / np.outer(sd, sd))
 
-    def _scores(self, kept: Array) -> tuple[Array, int, Array]:
+    def _scores(self, kept: BoolArray) -> tuple[Array, int, Array]:
         """The matrix from the estimate to the scores, how many of them are straight, and what a wave's prior variance
         adds to the variance of each other one.
         """
