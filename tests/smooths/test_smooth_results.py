@@ -147,6 +147,26 @@ def test_many_curves_on_few_rows_predict_better_than_lines():
     assert curved.score(table[150:]) < 0.8 * straight.score(table[150:])
 
 
+@pytest.mark.parametrize(("columns", "prior"), [(60, "auto"), (25, None)])
+def test_nearly_as_many_curves_as_rows_leave_the_noise(columns, prior):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(50, columns))).add_prefix("x")
+    fit = mp.fit("y ~ s(.)", table.assign(y=table.x0**2 + rng.normal(0, 0.7, 50)), prior=prior)
+    assert 0.35 < fit.sigma < 1.1
+    assert fit.smooths.edf.idxmax() == "s(x0)"
+
+
+def test_a_model_of_smooths_alone_has_no_picture_of_estimates(table):
+    fit = mp.fit("y ~ 0 + s(x)", table)
+    assert "s(x)" in str(fit)
+    assert sections(fit)[0].heading == "Smooths"
+
+
+def test_a_path_takes_no_smooth(table):
+    with pytest.raises(mp.InputError, match="smooth"):
+        mp.path("y ~ s(x) + z", table, prior="laplace")
+
+
 def test_compare_counts_the_effective_parameters(table):
     fits = {terms: mp.fit(f"y ~ {terms}", table) for terms in ("x + z", "s(x)", "s(x) + z")}
     ranked = mp.compare(fits)

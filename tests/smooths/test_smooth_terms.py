@@ -138,6 +138,15 @@ def test_a_far_row_leaves_the_curve_alone(far, family):
     assert (np.abs(with_far.predict(table) - band.estimate) < (band.upper - band.lower) / 2).all()
 
 
+def test_a_shortened_gap_is_saved(tmp_path):
+    table = drawn().assign(y=lambda t: t.chance < expit(t.y))
+    table.loc[0, "x"] = 99999
+    fit, new = mp.fit("y ~ s(x)", table), {"x": [-1, 0.5, 500, 2e5]}
+    fit.save(tmp_path / "fit.json")
+    np.testing.assert_array_equal(mp.load(tmp_path / "fit.json").predict(new), fit.predict(new))
+    assert fit.curve("s(x)").index[-1] == pytest.approx(99999)
+
+
 def test_a_value_too_far_to_resolve_the_others_is_refused():
     table = drawn()
     table.loc[0, "x"] = 1e20

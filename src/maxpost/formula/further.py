@@ -92,5 +92,5 @@ def _joined(formula: Formula, own: Formula, predictor: str) -> Formula:
             *formula.bars,
             *(bar._replace(grouping=moved(bar.grouping)[0], terms=moved(*bar.terms)) for bar in own.bars),
         ),
-        smooths=(*formula.smooths, *((call, *moved(places)) for call, places in own.smooths)),
+        smooths=(*formula.smooths, *((call, moved(places)[0]) for call, places in own.smooths)),
     )

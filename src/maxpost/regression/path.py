@@ -131,6 +131,8 @@ def path(
     with working_on(learned):
         if learned.encoder.groups:
             raise InputError("A path learns no scales, so it takes no grouped term. Call mp.fit for each strength.")
+        if learned.encoder.curves:
+            raise InputError("A path learns no scales, so it takes no smooth. Write bs(x, df=5), or call mp.fit.")
         likelihood, noise = choice.resolved(learned.encoder, extras)
         plan = plan_prior(respelt(parsed, learned.encoder), learned.encoder, likelihood)
         shape = plan.penalty

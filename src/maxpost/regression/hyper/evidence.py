@@ -52,12 +52,13 @@ def by_evidence(
     start: Start = NO_START,
 ) -> tuple[Fitted, list[str]]:
     """The fit, and the scales with which the evidence rises without limit."""
+    terms = restrained(problem, terms)
     if problem.family.is_quadratic and (fitted := _from_sums(problem, stated, terms, noise, start)) is not None:
         return fitted, []
     posterior, unknowns = first_posterior(problem, stated, noise)
     has_frailty = problem.family.couples_rows and any(isinstance(term, GroupCovariance) for term in terms)
     is_restricted = (noise.reml or not problem.family.is_quadratic) and not has_frailty
-    has_dispersion, terms = unknowns.least_dispersion is not None, restrained(problem, terms)
+    has_dispersion = unknowns.least_dispersion is not None
     least_loss = _least_loss(problem, terms) if has_dispersion and stated.is_convex else None
     marginal = Marginal(terms, has_dispersion, stated=stated, is_restricted=is_restricted, least_loss=least_loss)
     logs = first_logs(marginal, rough_information(problem, marginal, columns, start), posterior.dispersion, start)
