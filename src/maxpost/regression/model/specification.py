@@ -43,7 +43,7 @@ from maxpost.tables.containers import is_single
 # A list of no more texts than this names columns, and a longer one labels the rows.
 _MOST_NAMED_WAYS = 3
 # What row options make of the families of these names.
-_VARIANTS = (Tobit, ConditionalLogistic)
+_VARIANTS: tuple[type[RowFamily], ...] = (Tobit, ConditionalLogistic)
 
 
 class Noise(NamedTuple):
