@@ -24,6 +24,7 @@ GROUPS = (
     "smooths",
     "lifetimes",
     "families",
+    "zeros",
     "cox",
     "information",
     "distributions",

@@ -23,6 +23,7 @@ GROUPS = (
     "regression",
     "families",
     "responses",
+    "zeros",
     "sandwiches",
     "panels",
     "priors",

@@ -13,6 +13,7 @@ from scipy import sparse, stats
 from scipy.optimize import minimize
 
 import maxpost as mp
+from maxpost.cli import main
 from maxpost.regression.model.strategy import Forced, forcing
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data contradict the prior")
@@ -256,3 +257,23 @@ def test_a_zero_part_needs_rows_of_several_trials():
     for part in ("zero", "hurdle"):
         with pytest.raises(mp.InputError, match="trials="):
             mp.fit("y ~ x", table, family="binomial", **{part: "~ z"})
+
+
+def test_the_command_line_fits_and_predicts_a_part(tmp_path, capsys):
+    table, rows, model = ZINB.rows(), str(tmp_path / "rows.csv"), str(tmp_path / "fit.json")
+    table.to_csv(rows, index=False)
+    flags = ["--family", "negative_binomial", "--zero", "~ z", "--scale", "~ 1", "--save", model]
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", rows, "y ~ x", *flags])
+    assert "zero:z" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", model, rows, "--kind", "zero", "--out", str(tmp_path / "zeros.csv")])
+    found = pd.read_csv(tmp_path / "zeros.csv").filter(like="estimate").iloc[:, 0]
+    assert_allclose(found, ZINB.fit(table).predict(table, kind="zero"), rtol=1e-5)
+
+
+def test_a_constant_scale_has_about_the_limits_of_least_squares():
+    table = SCALED.rows(15)
+    limits, exact = SCALED.fit(table, scale="~ 1").interval(), mp.fit("y ~ x", table)
+    assert_allclose(limits[:2], exact.interval(), rtol=1e-6)
+    assert_allclose(np.exp(limits.iloc[2]), exact.auxiliary.loc["sigma", ["lower", "upper"]], rtol=0.1)

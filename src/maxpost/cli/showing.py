@@ -13,7 +13,7 @@ _LAW = r"mp\.\w+\([^()]*\)"
 _VALUE = rf"{_TEXT}|{_LAW}|True|False|None|-?\d+(?:\.\d+)?(?:e-?\d+)?"
 _KEYWORDS = (
     "prior|family|link|weights|precision|trials|offset|cluster|cov|dispersion|theta|power|df|intercept|"
-    "noise|fixed|level|kind|reml|groups"
+    "noise|fixed|level|kind|reml|groups|zero|hurdle|scale"
 )
 _COMMANDS = {
     "fit": "maxpost fit",

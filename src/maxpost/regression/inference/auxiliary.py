@@ -14,11 +14,14 @@ from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.families import RowFamily
 from maxpost.families.links import POWER_LINK
 from maxpost.families.scalar import InverseGaussian
+from maxpost.families.zeros import WithZeros
+from maxpost.laws.censored import named_counts
 from maxpost.regression.hyper.auxiliary import derivatives_at, freed_terms, hermite
 from maxpost.regression.hyper.power import Profile, terms_at
 from maxpost.regression.inference.keyed import KeyedRows, indicator
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.descent import solve
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -194,7 +197,7 @@ def _profile(
         start = solution.values[: len(penalty.centre)]
         with suppress(StalledError):  # a scale may collapse on the way, and that side then has no limit
             for value in side:
-                held = refits.whole.with_family(freed.with_held(**{name: float(link.mean(value))}))
+                held = refits.whole.with_family(problem.family.with_held(**{name: float(link.mean(value))}))
                 posterior = replace(solution.posterior, problem=held, penalty=penalty, rank_checked=True)
                 refit = solve(posterior, held.basis.from_user(start), certify=False)
                 at_value = partial(derivatives_at, freed, refit.beta, np.array([value]))
@@ -206,30 +209,60 @@ def _profile(
     return np.array(sorted(found)), np.array([found[value] for value in sorted(found)]).T
 
 
-def constants_bias(refits: Refits, spent: float) -> Array | None:
-    """What the same allowance for `spent` coefficients adds to the constants among the predictors, to first order."""
-    problem, iterate = refits.solution.problem, refits.informed
-    count = problem.basis.coefficients.constants
-    if not count or iterate is None or spent**2 < _NEGLIGIBLE_BIAS**2 * 2 * problem.totals.n:
+def constants_bias(refits: Refits, spent: float, n: float) -> Array | None:
+    """What the same allowance for `spent` coefficients among `n` rows adds to the constants among the predictors, and
+    to the level of a scale's formula, to first order.
+    """
+    problem, iterate, layout = refits.solution.problem, refits.informed, refits.solution.problem.basis.coefficients
+    if iterate is None or spent**2 < _NEGLIGIBLE_BIAS**2 * 2 * n:
         return None
     with refits.watch.reading():
-        information, slopes = problem.batches.total(partial(_information_slopes, refits.solution.beta))
-    gradient, shift = np.zeros(len(iterate.beta)), np.zeros(problem.basis.coefficients.size)
+        information, slopes, sums = problem.batches.total(partial(_information_slopes, refits.solution.beta))
     # For a normal law's scale, this makes the first order exact.
-    spent = -problem.totals.n * np.log(max(1 - spent / problem.totals.n, 1 / problem.totals.n))
-    gradient[-count:] = spent / 2 * slopes[-count:] / information
-    shift[-count:] = -iterate.factor.solve(gradient)[-count:]
+    spent = -n * np.log(max(1 - spent / n, 1 / n))
+    first = len(layout.columns) - (scale_slice(problem) is not None)
+    slopes[:first] = 0
+    by_predictor = np.repeat(slopes, [own.stop - own.start for own in problem.basis.coordinates.slices])
+    shift = problem.basis.to_user(
+        -iterate.factor.solve(spent / 2 * by_predictor / information * sums / problem.totals.weight)
+    )
+    shift[: layout.slices[first].start] = 0
     return np.nan_to_num(shift)
 
 
+def scale_slice(problem: Problem) -> slice | None:
+    """The coefficients of `scale=`, which are the last that have columns."""
+    submodels = problem.encoder.submodels
+    return (
+        problem.basis.coefficients.slices[len(submodels) - 1] if submodels and submodels[-1].option == "scale" else None
+    )
+
+
+def rows_of_the_spread(problem: Problem) -> float:
+    """A zero part leaves the spread only the rows above 0, and a row that is bounded on one side counts half."""
+    if isinstance(problem.family, WithZeros):
+        return float(problem.batches.total(_rows_above_zero)[0])
+    counts = {} if problem.totals.censoring is None else named_counts(problem.totals.censoring)
+    one_sided = counts.get("right-censored", 0) + counts.get("left-censored", 0)
+    return problem.totals.n - one_sided / 2
+
+
+def _rows_above_zero(batch: Batch) -> tuple[Array]:
+    return (batch.responses.count(1.0 * (batch.responses.y > 0)),)
+
+
 @np.errstate(all="ignore")
-def _information_slopes(beta: Array, batch: Batch) -> tuple[Array, Array]:
-    """The curvature in the first predictor, and its slope in each."""
+def _information_slopes(beta: Array, batch: Batch) -> tuple[Array, Array, Array]:
+    """The curvature in the first predictor, its slope in each, and the sum of each coordinate's column."""
     responses, eta = batch.responses, batch.predictor(beta)
     first = np.zeros((len(eta), *eta.shape))
     first[0, 0] = 1
     slopes = batch.family.curvature_slope(responses.y, eta, first)
-    return responses.total(batch.terms(beta).observed[0, 0]), responses.total(slopes)
+    return (
+        responses.total(batch.terms(beta).observed[0, 0]),
+        responses.total(slopes),
+        batch.gradient(np.ones(eta.shape)),
+    )
 
 
 def _allowance(ratio: float, df: float) -> float:

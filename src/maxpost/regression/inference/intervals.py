@@ -15,9 +15,10 @@ from maxpost.errors import ChangedDataError, ConvergenceError, listed
 from maxpost.estimate.covariance import Covariance
 from maxpost.families import link_for
 from maxpost.families.censored import CensoredFamily
+from maxpost.families.zeros import Hurdle, WithZeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
-from maxpost.regression.inference.auxiliary import constants_bias
+from maxpost.regression.inference.auxiliary import constants_bias, rows_of_the_spread, scale_slice
 from maxpost.regression.inference.bread import Bread, Sandwich
 from maxpost.regression.inference.censored import sigma_allowance
 from maxpost.regression.inference.covariance import sandwich
@@ -111,6 +112,9 @@ class Intervals:
         try:
             if self.refits.penalty.information_power:
                 return found if self.errors else self._with_likelihood_ratios(found)
+            whole = self.refits.whole
+            if scale_slice(whole) or (isinstance(whole.family, WithZeros) and whole.basis.coefficients.constants):
+                return self._allowing_for_the_spread(found)
             if self.refits.whole.basis.coefficients.constants and not self.refits.whole.family.has_cuts:
                 return self._allowing_for_constants(found)
             return self._allowing_for_inflation(found)
@@ -334,10 +338,34 @@ class Intervals:
         if isinstance(self.refits.whole.family, CensoredFamily) and (sigma := sigma_allowance(self.refits, spent)):
             pivot = replace(pivot, centre=pivot.centre + sigma.shift)
             return pivot if self.errors else _widened(pivot, sigma.widening, sigma.df)
-        if (bias := constants_bias(self.refits, spent)) is not None:
+        if (bias := constants_bias(self.refits, spent, n)) is not None:
             pivot = replace(pivot, centre=pivot.centre + bias)
         df = max(n - spent, 1)
         return pivot if self.errors else _widened(pivot, sqrt(max(n / df, 1)), df)
+
+    def _allowing_for_the_spread(self, pivot: Pivot) -> Pivot:
+        """The same beside further formulas. A scale's slope counts twice, since the rows' weights also rest on it
+        (Kackar and Harville 1984), and the same again as the fit's weights favour the rows that it is near. A hurdle's
+        own coefficients neither spend nor need any of it.
+        """
+        refits, problem = self.refits, self.refits.whole
+        layout, own = problem.basis.coefficients, scale_slice(problem)
+        share = max(refits.effective_number(), self._released.sum()) / layout.size
+        on_weights = 2 * share * (own.stop - own.start - 1) if own else 0
+        spent = share * layout.slices[0].stop + on_weights
+        with refits.watch.reading():
+            n = rows_of_the_spread(problem)
+        if (bias := constants_bias(refits, spent, max(n, 1))) is not None:
+            centres = np.nan_to_num(self.values)[None] if pivot.band.centres is None else pivot.band.centres
+            band = pivot.band._replace(centres=np.vstack([centres, centres[:1] + bias]))
+            pivot = replace(pivot, centre=pivot.centre + bias, band=band)
+        if self.errors:
+            return pivot
+        df = max(n - spent, 1)
+        widened = _widened(pivot, sqrt(max(n / df, 1) * (1 + 2 * on_weights / df)), df)
+        if isinstance(problem.family, Hurdle) and widened.df is not None:
+            widened.scale[layout.slices[1]], widened.df[layout.slices[1]] = pivot.scale[layout.slices[1]], np.inf
+        return widened
 
     def _allowing_for_inflation(self, pivot: Pivot) -> Pivot:
         """The information in binary rows falls as effects grow. So with many columns the MLE is too large by a

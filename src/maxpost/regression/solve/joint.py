@@ -17,7 +17,7 @@ from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError,
 from maxpost.families import UserFamily
 from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
-from maxpost.families.zeros import without_zeros
+from maxpost.families.zeros import WithZeros, without_zeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.runaways import collapsed_share, column_sizes
 from maxpost.regression.model.batch import Batch
@@ -37,6 +37,8 @@ from maxpost.solvers.descent import PROMISED_NATS, StalledError
 # In nats a coefficient: cautious steps end at the first, and Newton's on a sample at the second.
 _CAUTIOUS_GAP, _SAMPLED_GAP = 0.01, 0.003
 _MOST_CAUTIOUS_STEPS = 60
+# The mean, the zeros and theta explain the same rows, so steps that take each alone soon crawl.
+_BRIEF_STEPS = 3
 # In nats a row: a sample's mean loss misses that of all the rows by less, unless it has missed rows that matter.
 _SURPRISE = 0.1
 # In nats a row: no choice of units gives such a loss, but only a row far out in a light tail.
@@ -97,8 +99,11 @@ def _descended(stages: list[tuple[Posterior, float]], beta: Array, form: Form) -
     if not first.at(beta, form).sums.loss < _OVERFLOWING * first.problem.totals.n:  # the first step needs that pass too
         beta = _widened(first, beta)
     for objective, gap in stages:
+        is_brief = isinstance(objective.problem.family, WithZeros) and objective is not stages[-1][0]
         try:
-            found = walk(objective, beta, form, tolerance=gap, max_steps=_MOST_CAUTIOUS_STEPS)
+            found = walk(
+                objective, beta, form, tolerance=gap, max_steps=_BRIEF_STEPS if is_brief else _MOST_CAUTIOUS_STEPS
+            )
             value, is_lost = found.iterate.value, found.iterate.rounding > DROWNED
             # Only steps that are nearly Newton's are taken unseen. The other descents' last pass is used again.
             beta = found.beta if _has_one_optimum(objective) else found.iterate.beta
