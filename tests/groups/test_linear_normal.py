@@ -16,6 +16,7 @@ from benchmarks.mixed import crossed
 from benchmarks.mixed_judge import Judge, seeded
 from maxpost.regression.hyper import evidence, search
 from maxpost.regression.model.strategy import Forced, forcing
+from maxpost.solvers.factors import cholesky
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data contradict")
 SCHOOLS = {"y": [28, 8, -3, 7, -1, 1, 18, 12], "se": np.array([15, 10, 16, 11, 9, 11, 10, 18]), "g": range(8)}
@@ -177,6 +178,19 @@ def test_probes_among_crossed_levels_keep_the_promise(bars, monkeypatch):
     assert np.isnan(probed._refittable.fitted.scales.optimum.trial.value)
     assert probed.restricted_loglik == pytest.approx(exact.restricted_loglik, abs=1e-6)
     np.testing.assert_allclose(probed.se, np.sqrt(np.diag(exact.cov)), rtol=1e-4)
+
+
+def test_past_a_dense_factor_the_likelihood_and_the_levels_errors_are_as_near_as_the_note_says(monkeypatch):
+    table, formula = crossed(12_000, 900, 700), "y ~ x + (1 | g) + (1 | h)"
+    exact = mp.fit(formula, table)
+    loglik, errors = exact.loglik, [exact.groups[name].effects_se for name in "gh"]
+    for module in (search, cholesky):
+        monkeypatch.setattr(module, "MOST_DENSE", 300)
+    fit = mp.fit(formula, table)
+    assert "are estimates" in " ".join(fit.notes)
+    assert fit.loglik == pytest.approx(loglik, abs=0.3)
+    for name, expected in zip("gh", errors, strict=True):
+        np.testing.assert_allclose(fit.groups[name].effects_se, expected, rtol=0.01)
 
 
 def test_an_effect_that_repeats_another_is_named():

@@ -312,7 +312,7 @@ def test_a_stated_lasso_beside_a_learned_scale(seed):
     np.testing.assert_allclose(mp.fit("y ~ . - h", table, prior=fit.prior).params, fit.params, atol=1e-7)
 
 
-@pytest.mark.parametrize(("seed", "family"), [(94, "poisson"), (335, "softmax"), (541, "binomial")])
+@pytest.mark.parametrize(("seed", "family"), [(94, "poisson"), (140, "gaussian"), (335, "softmax"), (541, "binomial")])
 def test_summed_matrices_whose_search_once_ran_off_or_went_round(seed, family):
     rng = np.random.default_rng(seed)
     table = crossed(family, rng.choice([20, 60]), rng.choice([2, 5, 40], 2), rng.choice([0, 0.3, 2], 2), seed)

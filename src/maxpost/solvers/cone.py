@@ -50,7 +50,8 @@ def cone_step(x: Array, gradient: Array, curvature: Array, largest: float, parts
         slope = gradient + curvature @ step
         nearest, derivative = projected(x + step - rate * slope, parts)
         residual = x + step - nearest
-        return (gradient + slope) @ step / 2 - slope @ residual + residual @ residual / (2 * rate), residual, derivative
+        value = (gradient + slope) @ step / 2 - slope @ residual + residual @ residual / (2 * rate)
+        return float(value), residual, derivative
 
     step = projected(x + step, parts)[0] - x
     value, residual, derivative = envelope(step)

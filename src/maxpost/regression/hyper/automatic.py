@@ -34,6 +34,7 @@ from maxpost.regression.hyper.fitted import Chosen, Fitted, first_posterior
 from maxpost.regression.hyper.held_sigma import HELD_SIGMA, at_best_sigma
 from maxpost.regression.hyper.integrated.fitting import fit_integrated
 from maxpost.regression.hyper.leave_one_out import best_laplace, best_normal
+from maxpost.regression.hyper.marginal import Evaluation
 from maxpost.regression.hyper.pools import Pool, pools_of
 from maxpost.regression.hyper.scoring import Optimum
 from maxpost.regression.hyper.standardising import Columns, columns_of
@@ -107,6 +108,11 @@ def _note(optimum: Optimum[Any], unbounded: Sequence[str]) -> str:
     others = [term for term in optimum.scales.terms if not isinstance(term, GroupCovariance)]
     shown = {name for term in others if term.is_reported for name in term.names}
     note = _NOTE.format("the evidence") if others else ""
+    if isinstance(optimum.trial, Evaluation) and optimum.trial.is_estimated:
+        note += (
+            " The levels are too many to be factored, so the log-likelihoods are estimates that may be off by some "
+            "tenths of a nat, and so are the levels' errors and limits, by under 1%."
+        )
     if zero := [name for name in compress(optimum.scales.names, optimum.is_zero) if name in shown]:
         note += (
             f" It is greatest with {listed(zero, 4)} at 0: the data vary no more than the rest of the model explains."

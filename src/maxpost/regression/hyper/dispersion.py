@@ -141,7 +141,7 @@ def _lower_floor(solution: Solution, least: float) -> float | None:
 
     What the prior's pull leaves of them fades as they are fitted again and again. A noise stays.
     """
-    problem, dispersion, beta, losses = solution.problem, solution.posterior.dispersion, solution.beta, []
+    problem, dispersion, beta, losses = solution.problem, solution.posterior.dispersion, solution.beta, list[float]()
     if dispersion > least or not problem.family.is_quadratic:
         return None
     for _ in range(_REFITS):

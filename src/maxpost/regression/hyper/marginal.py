@@ -18,7 +18,7 @@ from maxpost.arrays import EPSILON, Array, BoolArray
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import refuse_too_few_rows
 from maxpost.regression.hyper.scales import Scales, Trial
-from maxpost.regression.hyper.traces import ExactTraces, LevelTraces, ProbedTraces, Traces, factor_among
+from maxpost.regression.hyper.traces import ExactTraces, LevelTraces, ProbedTraces, Traces, factor_among, probed_inverse
 from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.solution import Solution
 
@@ -146,8 +146,15 @@ class Evaluation(Trial):
         self.information, self._variances = self._average_information(), traces.variances
 
     def whole_value(self) -> float:
-        """Without the priors on scales, and with a determinant that the search did without. NaN if there is none."""
-        return float(self._without_determinant + self._factor.log_determinant() / 2)
+        """Without the priors on scales, and with a determinant that the search did without."""
+        if self.is_estimated:
+            return self._without_determinant + probed_inverse(self._iterate, self._factor).log_determinant() / 2
+        return self._without_determinant + self._factor.log_determinant() / 2
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether probes must stand in for the determinant and the levels' variances too."""
+        return self._variances is not None and not self._factor.is_direct
 
     def probe_nats(self, is_free: BoolArray) -> float:
         """What the probes' noise is expected to cost at an optimum where these scales are free to move."""

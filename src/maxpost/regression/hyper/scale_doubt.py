@@ -52,7 +52,7 @@ class Doubt:
     def _covariances(self) -> Array:
         """Of the change within each term, whose own variances of 0 count as unknown. NaN if it is not determined."""
         optimum, scales = self.optimum, self.optimum.scales
-        is_known = (optimum.is_zero | self.is_open | scales.is_held)[scales.cells].all(axis=0)
+        is_known = np.asarray((optimum.is_zero | self.is_open | scales.is_held)[scales.cells].all(axis=0))
         found = np.full(self.hessian.shape, np.nan)
         for span in (*scales.spans, slice(len(scales.names), len(found))):
             if self.is_wanted[span].any() and not (self.is_open | scales.is_held)[span].any():
@@ -199,5 +199,5 @@ def _among(information: Array, span: slice, is_unknown: BoolArray) -> Array:
     across = unit[own][:, others]
     left = unit[span, span] - across @ np.linalg.lstsq(unit[others][:, others], across.T, rcond=1e-10)[0]
     if not np.linalg.eigvalsh(left)[0] > _UNDETERMINED:
-        return left + np.nan
+        return np.full(left.shape, np.nan)
     return np.asarray(np.linalg.inv(left) / np.outer(sizes[own], sizes[own]))

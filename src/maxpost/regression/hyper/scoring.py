@@ -163,7 +163,8 @@ def _signs(scales: Scales, trial: Trial) -> Array:
 def _mark_fading(scales: Scales, origin: Trial, found: Trial) -> None:
     """One of a sum of matrices keeps its rank along directions that flat columns explain, and fades all the same."""
     has_faded = (found.logs > origin.logs + 1) & (found.df < origin.df / 2)
-    found.is_fading = scales.is_summand & (origin.is_fading | has_faded) & (found.df < _FADED * found.ranks)
+    is_faint = (found.df < _FADED * found.ranks) & (found.ranks < origin.ranks + 0.5)
+    found.is_fading = scales.is_summand & (origin.is_fading | has_faded) & is_faint
 
 
 def _is_zero(scales: Scales, trial: Trial) -> BoolArray:
@@ -268,8 +269,8 @@ def _rise(scales: Scales, origin: Trial, found: Trial) -> float:
 
 def _shares(origin: Trial, found: Trial, transport: Array) -> Array:
     """The information there, over that at the origin. A slope falls off with it, which no difference need learn."""
-    own, there = origin.information.diagonal(), np.vecdot(transport, found.information @ transport, axis=0)
-    return np.divide(there, own, out=np.ones(len(own)), where=(own > 0) & (there > 0))
+    own, there = origin.information.diagonal(), (transport * (found.information @ transport)).sum(axis=0)
+    return np.asarray(np.divide(there, own, out=np.ones(len(own)), where=(own > 0) & (there > 0)))
 
 
 def _with_secants(scales: Scales, trial: Trial, earlier: list[Trial]) -> Array:
@@ -316,4 +317,4 @@ def _differenced(objective: Objective, scales: Scales, trial: Trial, ample: floa
         turns[:, own] = (found.gradient @ transport - trial.gradient) / _shares(trial, found, transport)
     hessian = solve_triangular(changes, turns.T, trans="T", check_finite=False).T
     hessian = np.where(is_skipped, hessian.T, hessian)
-    return np.asarray(hessian + hessian.T) / 2
+    return np.asarray((hessian + hessian.T) / 2)

@@ -118,7 +118,7 @@ class ScaleSearch:
             except StalledError:
                 if objective.last is None or not objective.last.solution.iterate.factor.is_direct:
                     raise
-                self.logs, count = objective.last.logs, 0
+                self.logs, count = objective.last.logs, 0.0
             else:
                 self._optimum, self.logs = found, found.trial.logs
                 excess = found.trial.probe_nats(~(found.is_zero | scales.is_held | self.is_open)) / allowed

@@ -27,6 +27,8 @@ _PROBES, _PROBED_ENTRIES = (2, 8), 100_000
 _ACCURACY = 1e-4
 # Each takes a solve.
 _MOST_DENSE_COLUMNS = 60
+# For a determinant or the levels' errors.
+_REPORTED_PROBES = 48
 
 
 def slopes_in(basis: Basis, terms: Sequence[tuple[LearnedTerm, Array]]) -> list[Addition]:
@@ -56,6 +58,14 @@ def spent_by_others(iterate: Iterate, scales: Scales, logs: Array, integrated: B
         free = basis.n_free if iterate.active is None else int(iterate.active.sum())
         spent[len(scales.names) :] = max(free - count - spent.sum(), 0)
     return spent
+
+
+def probed_inverse(iterate: Iterate, factor: Factor, count: int = _REPORTED_PROBES) -> ProbedInverse:
+    """For a model that `LevelTraces` suit."""
+    problem, partition = iterate.posterior.problem, iterate.form and iterate.form.partition
+    assert isinstance(factor, BlockedFactor)
+    assert partition
+    return ProbedInverse(factor, _signs(problem, count), partition.columns(problem.basis.n_columns)[0][1:])
 
 
 class Traces(ABC):
@@ -140,11 +150,7 @@ class LevelTraces(ExactTraces):
         self, iterate: Iterate, factor: Factor, terms: Sequence[tuple[LearnedTerm, Array]], stated: Addition, count: int
     ) -> None:
         super().__init__(iterate, factor, terms, stated)
-        assert isinstance(factor, BlockedFactor)
-        assert iterate.form is not None
-        assert iterate.form.partition is not None
-        parts = iterate.form.partition.columns(self._problem.basis.n_columns)[0][1:]
-        self._inverse = ProbedInverse(factor, _signs(self._problem, count), parts)
+        self._inverse = probed_inverse(iterate, factor, count)
 
     @staticmethod
     def suit(problem: Problem, penalty: Penalty) -> bool:

@@ -13,9 +13,10 @@ from maxpost.blocks import row_blocks
 from maxpost.estimate.covariance import Covariance
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.penalty import Penalty
+from maxpost.regression.hyper.marginal import Evaluation
 from maxpost.regression.hyper.scale_doubt import Doubt
 from maxpost.regression.hyper.scale_errors import LearnedScales
-from maxpost.regression.hyper.traces import slopes_in
+from maxpost.regression.hyper.traces import probed_inverse, slopes_in
 from maxpost.regression.inference.inverse import MOST_SOLVES, SOLVE_ACCURACY, Inverse, thin_columns
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.model.posterior import Iterate
@@ -56,6 +57,9 @@ class ScaleAllowance:
             scale[places] *= np.sqrt(growth)
             is_plain = problem.family.is_quadratic and not pivot.overrules
             df[places] = own_df if is_plain else np.fmin(own_df, df[places])
+        trial = self.scales.optimum.trial
+        if isinstance(trial, Evaluation) and trial.is_estimated and not problem.basis.turns:
+            scale[is_level] = np.sqrt(probed_inverse(self.iterate, self.iterate.factor).diagonal()[is_level])
         is_wide = self.doubt.widening[0].max() > _NEGLIGIBLE_WIDENING
         if not (is_level.any() and (is_wide or is_sandwich) and self.iterate.factor.is_direct):
             return replace(pivot, scale=scale, df=df)

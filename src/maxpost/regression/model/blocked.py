@@ -9,7 +9,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.cells import Cells
-from maxpost.designs.parts import Coded, Dense, Ones, Part
+from maxpost.designs.parts import Coded, Dense, Ones, Part, mapped
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.factors import BlockedCurvature
@@ -81,7 +81,7 @@ def block_grams(partition: Partition, batch: Batch, pair: Callable[[int, int], A
 def _entrywise(left: Part, right: Part) -> Part:
     """The product of two effects' columns."""
     if left is right:
-        return left.mapped(np.square)
+        return mapped(left, np.square)
     if isinstance(left, Coded) and isinstance(right, Coded):
         return left if right.values is None else Coded(left.codes, left.n_columns, left.scaled(right.values))
     return Dense(left.to_dense() * right.to_dense())

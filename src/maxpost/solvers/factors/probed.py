@@ -6,15 +6,18 @@ traces, so Hutchinson's probes need estimate only the others. Their spread gives
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy.linalg import eigh_tridiagonal
 
 from maxpost.arrays import Array, IntArray
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.factors import sparse
-from maxpost.solvers.factors.cholesky import BlockedFactor
+from maxpost.solvers.factors.cholesky import MOST_PRODUCTS, BlockedFactor
 from maxpost.solvers.factors.elimination import block_diagonal
+from maxpost.solvers.factors.iterative import strides, tridiagonal
 from maxpost.solvers.roots import semidefinite_root
 
 # Of a residual that is itself of the second order.
@@ -69,9 +72,35 @@ class ProbedInverse:
             known += matrix[:start, :start].multiply(block_diagonal(roots @ roots.mT)).sum()
             matrix = matrix[:edge, :edge]
             own, pulled = own + self._moves.multiply(matrix @ self._moves).sum(axis=0), pulled + matrix @ self._right
-        own *= self._scale**2
+        own = own * self._scale**2
         forms = np.einsum("ij,ij->j", self._left, pulled) - own @ (self._vectors * self._once)
-        return np.asarray(known + own.sum() + forms[: self._exact].sum() + forms[self._exact :]) / factor.scale
+        return np.asarray((known + own.sum() + forms[: self._exact].sum() + forms[self._exact :]) / factor.scale)
+
+    def diagonal(self) -> Array:
+        factor, squares, scale = self._factor, self._moves.power(2), np.square(self._scale)
+        remainder = self._left * self._right - squares @ (scale[:, None] * self._vectors * self._once)
+        diagonal = np.vecdot(self._dense, self._dense)
+        diagonal[: self._edge] += squares @ scale + self._averaged(remainder)
+        diagonal[: len(factor.first.border)] += np.square(factor.first.roots).sum(axis=2).ravel()
+        return np.asarray(diagonal[factor.position] / factor.scale)
+
+    def log_determinant(self) -> float:
+        """That of I − E is from Lanczos quadrature (Ubaru, Chen and Saad 2017)."""
+        factor, forms = self._factor, np.einsum("ij,ij->j", self._vectors, self._once)
+        moves = strides(lambda vectors: vectors - self._linked(vectors), np.asarray, self._vectors, _ACCURACY)
+        numbers = np.array([(each.length, each.size) for each in islice(moves, MOST_PRODUCTS)])
+        for column, (lengths, sizes) in enumerate(numbers.T):
+            if count := np.count_nonzero(lengths):
+                values, vectors = eigh_tridiagonal(*tridiagonal(lengths[:count], sizes[:count]))
+                forms[column] += sizes[0] * np.square(vectors[0]) @ np.log(values)
+        is_free = factor.free[factor.order[self._edge :]]
+        others = np.linalg.slogdet(factor.last_columns[self._edge :][is_free][:, is_free])[1]
+        known = factor.first.log_determinant - 2 * np.log(self._scale[self._scale > 0]).sum() - others
+        return float(known + self._averaged(forms) + factor.free.sum() * np.log(factor.scale))
+
+    def _averaged(self, terms: Array) -> Array:
+        """The sum for the exact directions, and the mean for the probes."""
+        return np.asarray(terms[..., : self._exact].sum(axis=-1) + terms[..., self._exact :].mean(axis=-1))
 
     def _linked(self, vectors: Array) -> Array:
         """E times them."""
