@@ -289,14 +289,11 @@ class Judge:
         self.estimate = np.concatenate([fit.params[self.names], constants, *roots])
         self._cuts = np.cumsum([len(self.names), len(constants), *map(len, roots[:-1])])
         self._is_scalar = len(self._terms) == len(self._terms[0][1]) == 1
-        self._modes = np.concatenate(
-            [
-                np.linalg.lstsq(self._root(root), fit.groups[group].effects[effects].to_numpy().T, rcond=1e-6)[
-                    0
-                ].ravel()
-                for root, (group, effects) in zip(roots, self._terms, strict=True)
-            ]
+        modes = (fit.groups[group].effects.loc[np.unique(table[group]), effects].T for group, effects in self._terms)
+        whitened = (
+            np.linalg.lstsq(self._root(root), own, rcond=1e-6)[0] for root, own in zip(roots, modes, strict=True)
         )
+        self._modes = np.concatenate([each.ravel() for each in whitened])
 
     @staticmethod
     def _root(entries):

@@ -39,6 +39,9 @@ class Integral(Protocol):
     def root(self, parameter_root: Array) -> Root:
         """Of the covariance of the fit's coordinates. Each level has its own doubt, and follows the parameters."""
 
+    def errors(self, rows: Array) -> Array:
+        """Of these combinations of the fit's coordinates, which have no levels in them."""
+
     def cluster_scores(self, owners: list[IntArray], count: int) -> Array:
         """The gradient's part in each of `count` clusters. `owners` has, by term, the cluster of each level."""
 

@@ -48,6 +48,9 @@ if TYPE_CHECKING:
 # In rows times levels: about a minute.
 _AFFORDABLE_PROFILES = 5_000_000
 
+# With so many degrees of freedom, Student's 95% limits are the normal law's to a hundredth.
+_AS_GOOD_AS_NORMAL = 200
+
 
 class RegressionEstimate(RegressionRecord):
     """A fitted regression or classifier.
@@ -385,7 +388,11 @@ class RegressionEstimate(RegressionRecord):
         return bool(self._method and others.any()) and super()._shows_prior_effect()
 
     def _degrees(self) -> Array | None:
-        return self._pivot_for("A table").degrees(self.residual_df) if self._groupings else None
+        """More than there are rows say only that the scales hardly bear on a coefficient."""
+        if not self._groupings:
+            return None
+        df = self._pivot_for("A table").degrees(self.residual_df)
+        return np.where(df > max(self.n, _AS_GOOD_AS_NORMAL), np.inf, df)
 
     def _profile_limits(self, level: float, se: Array) -> Array:
         if not self._method:

@@ -68,6 +68,11 @@ def group_notes(fit: RegressionRecord) -> list[str]:
     notes = [*filter(None, [undetermined_note(fit)]), *_singular_notes(fit), *_identifier_notes(fit)]
     if fit._method == "REML":
         notes.append("The log-likelihood, AIC and BIC are not REML's, so they also compare fits with other terms.")
+    elif fit._method and fit._covariance is not None:
+        notes.append(
+            "Scales that maximise a likelihood are too small among few levels. The limits and p-values allow for "
+            "that, and so are a little wider than se and df alone would give."
+        )
     if hidden := [each.name for each in fit._groupings if each.name not in _listed_groups(fit)]:
         notes.append(
             f"The levels' effects are in groups[{hidden[0]!r}].effects" + ", and so on" * (len(hidden) > 1) + "."

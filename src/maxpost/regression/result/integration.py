@@ -54,18 +54,23 @@ def with_integrated_levels(
 def _has_few_named(fit: Record, refits: Refits) -> bool:
     """Whether their errors are the model's own, and a solve for each is the quickest way to them."""
     fitted, problem = refits.fitted, refits.solution.problem
-    is_plain = fit.cov_kind == "model" and not (fitted.integral or fitted.is_exact or refits.penalty.has_kinks)
+    is_plain = fit.cov_kind == "model" and not (problem.basis.endless or fitted.is_exact or refits.penalty.has_kinks)
     is_few = len(fit.names) <= _FEW_NAMED and not problem.is_small and not problem.encoder.pooled
-    return is_plain and is_few and problem.family.is_quadratic and refits.informed is not None
+    is_solved = fitted.integral is not None or (problem.family.is_quadratic and refits.informed is not None)
+    return is_plain and is_few and is_solved
 
 
 def _named_errors(refits: Refits, named: IntArray) -> Array | None:
-    assert refits.informed is not None
-    basis, factor = refits.solution.problem.basis, refits.informed.factor
+    basis, integral = refits.solution.problem.basis, refits.fitted.integral
     errors = np.zeros(basis.coefficients.size)
-    errors[named] = np.sqrt(factor.variances(basis.rows(named)))
+    if integral is not None:
+        errors[named], is_singular = integral.errors(basis.rows(named)), integral.is_singular
+    else:
+        assert refits.informed is not None
+        factor = refits.informed.factor
+        errors[named], is_singular = np.sqrt(factor.variances(basis.rows(named))), not factor.least_pivot
     errors[basis.unestimated] = np.nan
-    return errors if factor.least_pivot else None
+    return None if is_singular else errors
 
 
 def _may_be_undetermined(groups: Sequence[GroupedTerm], scales: LearnedScales, n_rows: float) -> bool:

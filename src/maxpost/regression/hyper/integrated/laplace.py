@@ -24,6 +24,7 @@ from maxpost.regression.hyper.integrated.derivatives import LevelRows, determina
 from maxpost.regression.hyper.integrated.expansion import Expansion, Integrator
 from maxpost.regression.hyper.integrated.levels import Levels, Motion
 from maxpost.regression.hyper.integrated.panels import levels_in
+from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import PROMISED_NATS, StalledError
@@ -93,7 +94,8 @@ class Laplace(Integrator):
         solution = self.mode(coefficients, logs, slack / _LEFT_OF_MODE)
         motion, iterate, step = Motion(levels, solution, logs), solution.iterate, solution.step
         # Among crossed levels an inverse costs several factors, and probes lead as well from afar.
-        is_early = slack > PROMISED_NATS and not levels.is_one_grouping and not levels.is_small
+        is_early = slack > PROMISED_NATS and not (levels.is_one_grouping or levels.is_small)
+        is_early &= solution.problem.basis.n_free > MANY_LEVELS
         self._is_estimated = not is_early and not iterate.factor.is_direct
         is_probed = is_early or self._is_estimated
         probes = self._probes(_INVERSE_PROBES if self._is_estimated else _STEP_PROBES)

@@ -148,6 +148,10 @@ class Maximum:
         own = enumerate(family.predictors[len(family.predictors) - added :], count - added)
         return [(place, each, float(self.coefficients[place])) for place, each in own]
 
+    def errors(self, rows: Array) -> Array:
+        own = rows[:, ~self.is_level]
+        return np.asarray(np.linalg.norm(own @ self.parameter_root[: own.shape[1]], axis=1))
+
     def cluster_scores(self, owners: list[IntArray], count: int) -> Array:
         return self.profile.integrator.scores(self.optimum.trial.expansion, owners, count)
 

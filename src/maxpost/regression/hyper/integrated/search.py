@@ -1,6 +1,7 @@
 """The descents that lead to the greatest marginal likelihood, with a family's parameters inside or at their limits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,9 @@ from maxpost.regression.model.posterior import Iterate, Posterior
 from maxpost.regression.solve.limits import at_ends, moves_far
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step
+
+# In the logarithm of a variance, for a second start.
+_NARROWER = 8.0
 
 
 class LimitError(Exception):
@@ -134,8 +138,20 @@ class Search:
             # A normal effect can take the mean out of its range, so there is no integral but near the mode.
             self.integrator = Laplace(levels, np.zeros(levels.problem.basis.size))
             return self._descend(frees_held, is_watched)
+        if family.has_edge and not self.learned:
+            self._try_narrow(start, watch)
         self.coefficients = self.optimum.trial.coefficients_at(self.optimum.logs)
         return moved(self.coefficients, self.optimum.logs)
+
+    def _try_narrow(self, start: Array, watch: Callable[[Expansion], None]) -> None:
+        """The rows near an edge can give the likelihood a second maximum, at wider scales than its best."""
+        first, integrator = self.profile, self.profile.integrator
+        other = Profile(integrator, first.others.stated, (), start, watch)
+        with suppress(StalledError, UnresolvedError):
+            found = other.optimum(self.logs - _NARROWER * (other.scales.is_variance & ~other.scales.is_held))
+            if found.trial.value < self.optimum.trial.value - PROMISED_NATS:
+                self.profile, self.optimum = other, found
+        integrator.accept(self.optimum.trial.expansion)
 
     def _better_inside(self) -> Constants | None:
         """With the held parameter at the first trial value that is past its best; None if that is its limit."""
