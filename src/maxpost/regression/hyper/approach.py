@@ -36,11 +36,13 @@ class Start(NamedTuple):
         logs: By the name of a scale; "" is the dispersion.
         values: The user's coefficients.
         is_guess: Whether a first guess is all that is wanted, if the rows are many.
+        shift: Added to the usual first logs of the smooths.
     """
 
     logs: Mapping[str, float] = {}
     values: Array | None = None
     is_guess: bool = False
+    shift: float = 0.0
 
 
 NO_START = Start()

@@ -136,7 +136,7 @@ def rough_information(problem: Problem, marginal: Marginal, columns: Columns | N
 
 
 def first_logs(marginal: Marginal, information: Array, dispersion: float, start: Start) -> Array:
-    logs = [term.start(information[term.places], dispersion) for term in marginal.terms]
+    logs = [term.start(information[term.places], dispersion) + start.shift * term.is_graded for term in marginal.terms]
     names = [*marginal.names, *[""] * marginal.has_dispersion]
     own = np.concatenate([*logs, [log(dispersion)] * marginal.has_dispersion])
     return np.array([start.logs.get(name, each) for name, each in zip(names, own.tolist(), strict=True)])

@@ -116,7 +116,7 @@ def with_errors_at_zero(covariance: Covariance, scales: LearnedScales | None) ->
     if not zero or scales is None:
         return covariance
     iterate, se, change = scales.solution.iterate, covariance.se.copy(), scales.rough_doubt.widening[0]
-    information = np.zeros(len(se))
+    information = np.zeros(len(scales.solution.values))  # without a constant that was freed afterwards
     information[iterate.posterior.problem.basis.places] = iterate.information.diagonal / iterate.posterior.dispersion
     for term, span in zero:
         if term.order == 1:

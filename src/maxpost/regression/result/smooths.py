@@ -14,6 +14,7 @@ from maxpost.regression.inference.refits import Refits
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.smooths.significance import CurvePosterior, SmoothRow
 from maxpost.regression.solve.solution import Solution
+from maxpost.regression.solve.starts import baseline_start
 from maxpost.report.numbers import MISSING, pvalue
 from maxpost.report.records import Table
 
@@ -58,12 +59,15 @@ def _score_test(refits: Refits, curve: SmoothCurve, df: float) -> float:
     problem, penalty = refits.whole, refits.penalty
     held = penalty.precision.copy()
     held[problem.basis.coefficients.places(curve.columns)] += _HOLDING * problem.totals.weight
+    start = problem.basis.to_user(baseline_start(problem, penalty))
     try:
-        values = refits.least(replace(penalty, precision=held), np.zeros(len(held)))[0]
+        values = refits.least(replace(penalty, precision=held), start)[0]
     except Error:
         return 1.0
     posterior = replace(refits.solution.posterior, problem=problem)
     iterate = posterior.at(problem.basis.from_user(values), problem.strategy.exact_form(penalty))
+    if not np.isfinite(iterate.value):
+        return 1.0
     return CurvePosterior.at(iterate, curve).pvalue(Solution(iterate, iterate.step()).values, None, df)
 
 

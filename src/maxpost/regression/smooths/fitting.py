@@ -1,6 +1,7 @@
 """Fits with learned scales, on more knots each time until no basis binds."""
 
 from collections.abc import Callable
+from math import log
 
 from maxpost.formula.encoder import Learned
 from maxpost.regression.hyper.approach import Start
@@ -13,6 +14,9 @@ from maxpost.regression.smooths.growth import binding_note, carried, enlarged, w
 
 Posed = tuple[Problem, PriorPlan, Noise]
 
+# The usual start frees a third of the waves. With fewer rows for each wave than this, it is made stiffer.
+_ROWS_A_WAVE = 2
+
 _FAR_ROWS = (
     "Some rows are fitted almost perfectly, as a far value or separation allows. Laplace's approximation fails there, "
     f"so the strengths are those of {FIXED_POINT}."
@@ -23,7 +27,7 @@ def fit_growing(learned: Learned, posed: Posed, pose: Callable[[Learned], Posed]
     """Among many rows, first guesses settle the knots as far as they can."""
     start = Start(is_guess=True)
     while True:
-        fitted, chosen = fit_automatic(*posed, start)
+        fitted, chosen = fit_automatic(*posed, start._replace(shift=_shift(posed[0])))
         wanted, is_guess = wanted_sizes(fitted), bool(fitted.scales and fitted.scales.is_guess)
         larger = enlarged(learned, wanted, fitted)
         if larger is None and not is_guess:
@@ -33,3 +37,11 @@ def fit_growing(learned: Learned, posed: Posed, pose: Callable[[Learned], Posed]
         if larger is not None:
             learned, posed = larger, pose(larger)
         start = carried(fitted, posed[0])._replace(is_guess=is_guess and larger is not None)
+
+
+def _shift(problem: Problem) -> float:
+    """Where the noise is a coefficient, a curve through all the rows takes it to 0, and the search cannot leave."""
+    waves = sum(len(curve.waves) for curve in problem.encoder.curves)
+    if not (waves and problem.family.has_full_curvature):
+        return 0.0
+    return 4 * log(min(problem.totals.n / (_ROWS_A_WAVE * waves), 1))  # the free waves go as the variance's fourth root

@@ -165,9 +165,11 @@ def _parts_of(term: Term, rows: Rows) -> list[Any]:
 def _binned_scores(beta: Array, terms: Sequence[Term], batch: Batch) -> tuple[tuple[tuple[Array, Array], ...], ...]:
     """For each curve, the sums of the slopes and of their variances, with an axis of fine bins for each margin."""
     found, layout = batch.terms(beta), batch.coordinates
+    # An observed curvature is no variance: that of an outlier may be 0.
+    least = np.square(found.slope) if batch.family.has_full_curvature else 0
     slopes, variances = (
         np.atleast_2d(batch.responses.weighted(each))
-        for each in (found.slope, np.maximum(batch.family.own_curvatures(found.expected), 0))
+        for each in (found.slope, np.maximum(batch.family.own_curvatures(found.expected), least))
     )
 
     def of_curve(part: Any, predictors: list[int]) -> tuple[Array, Array]:
