@@ -267,7 +267,7 @@ def test_the_command_line_fits_and_predicts_a_part(tmp_path, capsys):
         main(["fit", rows, "y ~ x", *flags])
     assert "zero:z" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="0"):
-        main(["predict", model, rows, "--kind", "zero", "--out", str(tmp_path / "zeros.csv")])
+        main(["predict", model, rows, "--kind", "zero", "--output", str(tmp_path / "zeros.csv")])
     found = pd.read_csv(tmp_path / "zeros.csv").filter(like="estimate").iloc[:, 0]
     assert_allclose(found, ZINB.fit(table).predict(table, kind="zero"), rtol=1e-5)
 
