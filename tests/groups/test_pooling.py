@@ -49,6 +49,18 @@ def test_an_update_integrates_its_new_levels_out(terms, prior):
         assert np.isfinite(later.prior_effect().mle.x)
 
 
+def test_a_pooled_product_of_categories_is_a_grouping_by_both():
+    table = TABLE.assign(pair=(TABLE.row // 3).astype(str))  # of the 450 combinations, 30 have rows
+    table["poisson"] *= 1 + 2 * (TABLE.row // 3 % 2)
+    grouped = mp.fit("poisson ~ x + (1 | g/pair)", table, family="negative_binomial")
+    pooled = mp.fit("poisson ~ x + g/pair", table, family="negative_binomial", prior={"g": "auto", "g:pair": "auto"})
+    assert (pooled.loglik, pooled.aic) == pytest.approx((grouped.loglik, grouped.aic), abs=1e-5)
+    expected, found = grouped.groups["g:pair"].effects, pooled.groups["g:pair"].effects
+    assert expected.std().Intercept > 0.01
+    np.testing.assert_allclose(found.loc[expected.index], expected, atol=1e-3)
+    assert found.Intercept["g03:7"] == pooled.params["g[g03]:pair[7]"]
+
+
 def test_whole_numbers_that_are_pooled_by_name_are_levels():
     fit, expected = mp.fit("gaussian ~ x + id", TABLE, prior={"id": "auto"}), mp.fit("gaussian ~ x + (1 | id)", TABLE)
     np.testing.assert_allclose(fit.predict(TABLE), expected.predict(TABLE), atol=1e-5)

@@ -34,6 +34,7 @@ class Estimate(EstimateRecord):
 
         A regression under a flat or Jeffreys prior also has `z` (or `t`) and its two-sided `p`. Under any
         other prior there are `mle` and `shift`, as in `prior_effect()`, for up to 200 parameters.
+        A fit with groups has `df`, and tests each coefficient that has no prior.
         """
         columns = self._even_if_changed(lambda estimate: summaries.columns(estimate, level))
         return self._frame(np.column_stack(list(columns.values())), tuple(columns))

@@ -116,12 +116,13 @@ class Encoder:
 
     @cached_property
     def pooled(self) -> tuple[GroupedTerm, ...]:
-        """The plain categories that have a column for every level, as the groupings that they amount to."""
-        coded = () if isinstance(self.layout, int) else self.layout.coded_terms
+        """The categories and their products that have a column for every level, as the groupings they amount to."""
+        if isinstance(layout := self.layout, int):
+            return ()
         return tuple(
             GroupedTerm(term.name, ("Intercept",), (range(1),), len(term.columns), term.columns)
-            for term, own in zip(self.terms, coded, strict=True)
-            if term.every_level and len(own.factors) == 1
+            for term, own in zip(self.terms, layout.coded_terms, strict=True)
+            if term.every_level and all(layout.factors[place].levels for place in own.factors)
         )
 
     @cached_property

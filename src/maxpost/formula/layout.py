@@ -216,9 +216,11 @@ class Layout:
         pooled = (CodedGroup(term.factors, ()) for term in self.coded_terms if term.every_level)
         group = next(each for each in (*self.coded_groups, *pooled) if self.name_of(each.factors) == name)
         levels = [self.factors[place].levels or () for place in group.factors]
-        if group.cells is None:
+        if len(levels) == 1:
             return levels[0]
-        texts = (np.array(list(map(str, own)), object)[at] for own, at in zip(levels, group.cells.places, strict=True))
+        # A pooled product has every combination, and its first category varies fastest.
+        places = group.cells.places if group.cells else np.indices(self._sizes(group)[::-1])[::-1]
+        texts = (np.array(list(map(str, own)), object)[at.ravel()] for own, at in zip(levels, places, strict=True))
         return list(map(":".join, zip(*texts, strict=True)))
 
     def cells_in(self, states: States, chunk: Chunk) -> tuple[list[list[IntArray]]]:

@@ -1,5 +1,7 @@
 """Groupings whose scales no data of their shape could tell."""
 
+import numpy as np
+
 from maxpost.errors import InputError
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.regression.model.grouping import runs_of
@@ -19,7 +21,9 @@ def check_groups(problem: Problem, plan: PriorPlan, noise: Noise) -> None:
             )
         # Weights are counts, so a row of weight 2 is two rows of its level.
         if n_levels >= totals.rows >= totals.outcomes and "Intercept" in run.effects:
-            _refuse_one_row_a_level(name, problem, noise)
+            columns = run.group.table[run.group.effects.index("Intercept")]
+            if np.count_nonzero(problem.column_squares[columns]) >= totals.rows:  # a pooled product has empty levels
+                _refuse_one_row_a_level(name, problem, noise)
 
 
 def _refuse_one_row_a_level(name: str, problem: Problem, noise: Noise) -> None:
