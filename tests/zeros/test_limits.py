@@ -192,3 +192,13 @@ def test_a_path_passes_into_a_limit():
     found = mp.path("y ~ x", table, family="poisson", zero="~ 1", steps=5).params["zero:Intercept"]
     assert np.isfinite(found[0])
     assert found[4] == -np.inf
+
+
+@pytest.mark.parametrize(("formula", "prior"), [("y ~ s(x)", None), ("y ~ x + z", "auto"), ("y ~ x + (1 | g)", None)])
+def test_learned_scales_reach_the_limit_too(formula, prior):
+    table = few_zeros()
+    with pytest.warns(mp.FitWarning, match="structural zero is 0 in every row"):
+        fit = mp.fit(formula, table, family="poisson", zero="~ 1", prior=prior)
+    assert fit.params["zero:Intercept"] == -np.inf
+    assert_allclose(fit.predict(table), mp.fit(formula, table, family="poisson", prior=prior).predict(table), rtol=0.03)
+    assert fit.summary()

@@ -42,6 +42,7 @@ class JointFamily(RowFamily):
     Attributes:
         is_cautious: The curvature is a positive stand-in, so that a step points downhill.
         is_informed: `Terms.expected` is the expected information after all.
+        tether: A row's loss has this curvature about 0 added in each predictor that has a far end.
         fixed: The names and values of the held parameters.
         start: A value of each predictor for which the rows are likely.
         typical: A row's curvature there, in the first.
@@ -50,6 +51,7 @@ class JointFamily(RowFamily):
     parameters: tuple[LinearPredictor, ...]
     is_cautious: bool = field(default=False, kw_only=True)
     is_informed: bool = field(default=False, kw_only=True)
+    tether: float = field(default=0.0, kw_only=True)
     fixed: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
     start: tuple[float, ...] = field(default=(), kw_only=True, compare=False)
     typical: float = field(default=1.0, kw_only=True, compare=False)
@@ -152,6 +154,10 @@ class JointFamily(RowFamily):
         if not eta.shape[1]:
             return Terms(eta[0], eta, *np.zeros((2, len(eta), *eta.shape)))
         terms = self._exact_terms(y, eta)
+        for place in self.far_ends if self.tether else ():
+            terms.loss[:] += self.tether / 2 * eta[place] ** 2
+            terms.slope[place] += self.tether * eta[place]
+            terms.observed[place, place] += self.tether
         if self.is_informed:
             return terms._replace(expected=self.information(eta))
         return self._cautious(terms, eta) if self.is_cautious else terms

@@ -12,6 +12,8 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
 from maxpost.families import RowFamily
+from maxpost.families.joint import JointFamily
+from maxpost.families.zeros import ZeroInflated
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.penalty import Penalty
@@ -41,6 +43,8 @@ FIXED_POINT = "MacKay's fixed point"
 
 # Of REML's dispersion. Maximum likelihood's is lower only where it has no maximum.
 _LEAST_SHARE = 1e-9
+# Summed over the rows: a logit or a log theta is expected within about five of 0.
+_TETHER = 1 / 5**2
 
 
 def by_evidence(
@@ -55,7 +59,7 @@ def by_evidence(
     terms = restrained(problem, terms)
     if problem.family.is_quadratic and (fitted := _from_sums(problem, stated, terms, noise, start)) is not None:
         return fitted, []
-    posterior, unknowns = first_posterior(problem, stated, noise)
+    posterior, unknowns = first_posterior(_tethered(problem, _TETHER / problem.totals.weight), stated, noise)
     has_frailty = problem.family.couples_rows and any(isinstance(term, GroupCovariance) for term in terms)
     is_restricted = (noise.reml or not problem.family.is_quadratic) and not has_frailty
     has_dispersion = unknowns.least_dispersion is not None
@@ -71,10 +75,12 @@ def by_evidence(
         ScaleSearch(marginal, logs),
         replace(posterior, problem=turned(posterior.problem, marginal, logs)),
     )
+    search.is_rough = has_folds = _has_folds(problem, terms)
     solution = find_optimum(marginal.posterior(posterior, logs), exact=True, certify=False, start=start.values)
     unknowns = replace(unknowns, search=search, is_restricted=is_restricted)
     solution, is_exact = estimate_hyperparameters(solution, unknowns)
     method = FIXED_POINT if search.is_rough and not search.unbounded.any() else "Laplace's approximation"
+    method = "the evidence of the likelihood's quadratic model" if has_folds else method
     scales = LearnedScales(search.optimum, solution, method, is_open=search.is_open)
     if problem.family.is_quadratic:
         scales = _of_normal_model(scales, marginal, search.optimum.trial.solution, is_exact)
@@ -87,6 +93,26 @@ def by_evidence(
     return _finished(Fitted(solution, noise, is_exact, scales=scales), marginal), list(
         compress(marginal.names, search.unbounded)
     )
+
+
+def _has_folds(problem: Problem, terms: Sequence[LearnedTerm]) -> bool:
+    """Whether a curve bears on the structural zeros. Its mode can vanish as its strength changes, and just before that
+    Laplace's approximation is infinite. So the rows' curvatures are taken as fixed (Wood and Fasiolo 2017).
+    """
+    if not isinstance(problem.family, ZeroInflated):
+        return False
+    own = problem.basis.coefficients.slices[1]
+    return any(isinstance(term, Roughness) and own.start <= term.places[0] < own.stop for term in terms)
+
+
+def _tethered(problem: Problem, tether: float) -> Problem:
+    """A zero part or a theta that runs away has no curvature, and Laplace's approximation would reward that without
+    limit. So the scales are searched under a faint prior on such predictors.
+    """
+    family = problem.family
+    if not isinstance(family, JointFamily) or not family.far_ends:
+        return problem
+    return problem.with_family(replace(family, tether=tether))
 
 
 def _from_sums(
@@ -111,10 +137,16 @@ def _from_sums(
 
 
 def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:
-    """Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of the best normal one."""
+    """Without a tether. And Laplace's approximation needs a smooth prior, so a Laplace prior takes the variance of
+    the best normal one.
+    """
     assert fitted.scales is not None
     trial, solution = fitted.scales.optimum.trial, fitted.solution
-    if not any(isinstance(term, Pool) and term.law == "laplace" for term in marginal.terms):
+    problem, has_kinks = (
+        _tethered(solution.problem, 0.0),
+        any(isinstance(term, Pool) and term.law == "laplace" for term in marginal.terms),
+    )
+    if problem is solution.problem and not has_kinks:
         if trial.is_precise and marginal.is_restricted and marginal.has_dispersion and not fitted.is_exact:
             return replace(fitted, solution=replace(solution, residual_df=float(trial.df[-1])))
         return fitted
@@ -124,7 +156,7 @@ def _finished(fitted: Fitted, marginal: Marginal) -> Fitted:
             penalty = term.with_strength(penalty, np.sqrt(2 * np.exp(-own[0])))
         else:
             penalty = penalty.plus(term.places, term.prior(own))
-    return replace(fit_stated(solution.problem, penalty, fitted.noise), scales=fitted.scales)
+    return replace(fit_stated(problem, penalty, fitted.noise), scales=fitted.scales)
 
 
 def rough_information(problem: Problem, marginal: Marginal, columns: Columns | None, start: Start) -> Array:
