@@ -30,6 +30,8 @@ GIVEN_POWER = "dispersion at this power"
 """A row that is not shown: a quantile depends on the dispersion and the power only together."""
 
 _TAIL = 0.025
+# Shares are bounded, so their kurtosis can lie this far under the normal law's. The rows then say if it is more.
+_BOUNDED = 0.5
 # On the scale of the link: with a smaller error the likelihood is a parabola, which a few values near the top show.
 _NEARLY_NORMAL = 0.03
 # The same where each value would take a fit.
@@ -66,7 +68,7 @@ def dispersion_errors(solution: Solution, df: float, is_sandwich: bool) -> dict[
     problem, dispersion = solution.problem, solution.posterior.dispersion
     power, strength = problem.family.variance_power, problem.totals.weight / problem.totals.n
     skew = power * (power - 1) * dispersion * float(problem.totals.mean) ** (power - 2) / strength if power else 0
-    variance = (2 + skew) / df
+    variance = (2 + skew - _BOUNDED * problem.family.has_trials) / df
     se, allowance = sqrt(variance), 1.0
     if is_sandwich:
         seen, own_df = _sandwich(solution, partial(_pearson_scores, dispersion * df / problem.totals.n))
@@ -106,7 +108,9 @@ def power_errors(refits: Refits, found: Mapping[str, Auxiliary], is_sandwich: bo
         return {}
     power, n = problem.family.held["power"], problem.totals.n
     profile = Profile(power, log(solution.posterior.dispersion))
-    profile = profile.moved(power, problem, solution.beta, is_stated=given is None, near=PROMISED_NATS)
+    profile = profile.moved(
+        power, problem, solution.beta, is_stated=refits.fitted.noise.dispersion is not None, near=PROMISED_NATS
+    )
     se = model_se = profile.curvature**-0.5 if profile.curvature > 0 else nan
     df = max(n - refits.effective_number(), 1)
     allowance = _allowance(n / df, df)
