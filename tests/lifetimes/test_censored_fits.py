@@ -313,3 +313,10 @@ def test_auto_with_fewer_events_than_it_takes_to_estimate_sigma(prior, columns, 
     assert 0.25 < fit.sigma < 1.1  # the truth is 0.5, and the responses alone give 1.2
     fit.save(tmp_path / "fit.json")
     np.testing.assert_allclose(mp.load(tmp_path / "fit.json").quantile(X[:2], 0.9), fit.quantile(X[:2], 0.9))
+
+
+def test_limits_under_a_lasso_so_strong_that_the_curvature_is_indefinite():
+    X, y = wide(40)
+    fit = mp.fit(X, y, family="weibull", prior=mp.Laplace(0, 0.05))
+    limits = pd.concat([fit.interval()[:1], np.log(fit.auxiliary), np.log(fit.quantile(X[:2], 0.5))])
+    assert (limits.upper - limits.lower < 4).all()  # the log times themselves span 6

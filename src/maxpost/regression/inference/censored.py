@@ -1,13 +1,16 @@
 """Limits from censored rows, whose few events tell less about sigma than their number of rows suggests."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.families.censored import CensoredFamily
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
+from maxpost.regression.model.posterior import Iterate
 
 # In errors of log(sigma): a bias that costs no coverage to speak of, and the step of a difference.
 _NEGLIGIBLE_BIAS, _STEP = 0.05, 1e-3
@@ -51,6 +54,20 @@ def sigma_allowance(refits: Refits, spent: float) -> SigmaAllowance | None:
     df = max(n - spent, 1)
     widening = max(n / df, 1) ** ((1 - _SHIFT_SHARE) / 2) * np.exp(_SHIFT_SHARE * bias * se)
     return SigmaAllowance(bias * problem.basis.to_user(along), float(widening), float(max(min(df, se**-2), 1)))
+
+
+def convex_model(refits: Refits, iterate: Iterate) -> Iterate:
+    """Where a strong prior holds the fit, the likelihood's own curvature may be indefinite, and its quadratic model
+    then says nothing of the posterior. That in the coordinates in which the loss is convex stands in.
+    """
+    problem, family = iterate.posterior.problem, iterate.posterior.problem.family
+    if not isinstance(family, CensoredFamily) or not family.has_one_optimum or refits.fitted.scales is not None:
+        return iterate
+    if not iterate.information.is_explicit or iterate.information.factor(problem.basis.free).least_pivot > 0:
+        return iterate
+    convex = replace(iterate.posterior, problem=problem.with_family(replace(family, is_cautious=True)))
+    with refits.watch.reading():
+        return convex.at(iterate.beta, iterate.form)
 
 
 @np.errstate(all="ignore")

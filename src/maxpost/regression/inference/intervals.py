@@ -20,7 +20,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias, rows_of_the_spread, scale_slice
 from maxpost.regression.inference.bread import Bread, Sandwich
-from maxpost.regression.inference.censored import sigma_allowance
+from maxpost.regression.inference.censored import convex_model, sigma_allowance
 from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
@@ -171,7 +171,8 @@ class Intervals:
                 "it, and these are too many"
             )
         penalty = self._fainter(_FAINT)
-        posterior, cavities = propagated(penalty, self._iterate, np.nan_to_num(self.values))
+        modelled = self._iterate if released.any() else convex_model(refits, self._iterate)
+        posterior, cavities = propagated(penalty, modelled, np.nan_to_num(self.values))
         is_open, first_mean = np.isnan(self.values + posterior.sd), posterior.mean
         if released.any():
             firmer = NormalPosterior.under(
