@@ -123,7 +123,6 @@ def test_a_sandwich_says_what_it_cannot_see():
         ({"time": np.arange(120)}, {"strata": "time"}, "nothing to compare"),
         ({}, {"precision": "w"}, "precision="),
         ({}, {"scale": "~ x"}, "only compares rows"),
-        ({}, {"formula": "time ~ 1"}, "has no intercept"),
         ({"x": DATA.x.where(DATA.index != 4, np.inf)}, {}, "'x'"),
     ],
 )

@@ -39,6 +39,14 @@ def test_before_the_first_event_the_limit_is_the_rule_of_three():
     np.testing.assert_allclose(found, [[1, 1, 1], [1, 0.025 ** (1 / 49.5), 1]], rtol=1e-4)
 
 
+def test_without_terms_each_stratum_has_nelson_and_aalens_curve():
+    data = pd.DataFrame({"time": [1, 2, 3, 4] * 2, "event": [1, 0, 1, 1] * 2, "site": [*"aaaabbbb"]})
+    fit, hazard = cox(data, "time ~ 1", strata="site"), 1 / 4 + 1 / 2
+    limits = hazard * np.exp(np.array([0, 1, -1]) * 1.959964 * np.sqrt(1 / 16 + 1 / 4) / hazard)
+    np.testing.assert_allclose(fit.survival(data[:1], 3).iloc[0], np.exp(-limits), rtol=1e-6)
+    assert [fit.loglik, fit.aic] == pytest.approx([-2 * np.log(8), 4 * np.log(8)])
+
+
 def test_past_the_last_row_the_curve_is_only_a_bound(fit):
     last = DATA.time[DATA.site == "n"].max()
     with pytest.warns(mp.FitWarning, match=f"followed past {last:g}"):

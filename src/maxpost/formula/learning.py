@@ -138,9 +138,9 @@ def learn(
         intercept &= not rule.absorbs_intercept
         encoder = Encoder(intercept, outcome, layout, text, extra_columns, states, survey.times, constants, several)
         _check_size(encoder, survey, in_memory=held.alone)
-        if not (encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names):
-            remedy = "a column: this likelihood has no" if rule.absorbs_intercept else "a column or an"
-            raise InputError(f"The model has no coefficients. Add {remedy} intercept.")
+        has_columns = encoder.n_columns if feed.names is None else encoder.groups or encoder.fixed_names
+        if not (has_columns or rule.absorbs_intercept):
+            raise InputError("The model has no coefficients. Add a column or an intercept.")
         for each, columns in zip(several, encoder.columns_by_submodel if several else (), strict=True):
             if not columns:
                 raise InputError(f"The {each.option} formula has no coefficients. Add a column or an intercept.")

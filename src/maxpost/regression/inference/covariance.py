@@ -132,7 +132,7 @@ class Errors:
             return False
         others, problem = self.vanishing.copy(), self.solution.problem
         others[levels := self.sandwich.bread.levels.places] = False
-        others[problem.basis.coefficients.places(0)] &= not problem.intercept
+        others[problem.basis.coefficients.places([0] * problem.intercept)] = False
         return bool(self.vanishing[levels].any() and not others.any())
 
     def _with_gaps(self, inverse: Inverse, root: Root) -> Covariance:

@@ -94,7 +94,7 @@ def _block_level_totals(family: RowFamily, chosen: list[int], rows: Rows) -> tup
 
 
 def glimpse_of(source: Source, n_columns: int, *, absorbs_centre: bool = False) -> Glimpse:
-    few = source.sampled(min(max(TINY_CELLS // n_columns, 64), 1024))
+    few = source.sampled(min(max(TINY_CELLS // max(n_columns, 1), 64), 1024))
     rows, sums, deviations, smallest, stored_bytes, (skeleton, *_) = few.blocks().total(
         partial(_glimpse, source.n_rows)
     )

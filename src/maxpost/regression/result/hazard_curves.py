@@ -122,6 +122,7 @@ class HazardCurves:
         shifts, variances, critical = rows.doubt(
             Block(len(logs), departures.shape[1], ((slice(None), Dense(departures)),))
         )
+        critical = critical if departures.shape[1] else 0.0  # without coefficients there is only the baseline
         own_critical = stdtrit(baseline.df, (1 - self.level) / 2)
         reach = np.sqrt(critical**2 * variances[0, 0] + own_critical**2 * baseline.variances[places])
         least, most = logs + np.min(shifts, axis=0) - reach, logs + np.max(shifts, axis=0) + reach

@@ -43,7 +43,7 @@ class Segments:
 
     def running(self, values: Array, *, backwards: bool = False) -> Array:
         """Sums along the last axis that start afresh in each segment. It may write to `values`."""
-        if self.count == len(self.starts):
+        if self.count == len(self.starts) or not values.size:  # LAPACK would write past an empty array
             return values
         if self.count == 1:
             ordered = values[..., ::-1] if backwards else values
