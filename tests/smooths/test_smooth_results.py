@@ -113,6 +113,21 @@ def test_beside_priors_and_sandwiches(options, table):
     assert_follows(mp.fit("y ~ s(x) + z + g", table, **options), "s(x)", wave)
 
 
+def test_the_estimate_without_a_stated_prior_keeps_the_smooths_own(table):
+    stated, plain = (mp.fit("y ~ s(x) + z", table, prior=prior) for prior in (mp.Normal(0, 1), None))
+    np.testing.assert_allclose(stated.prior_effect().mle, plain.params, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [("s(x) + s(z) + te(x, z)", {"family": "beta"}), ("s(x, k=5) + s(z, k=5)", {"family": "student_t", "df": 4})],
+)
+def test_few_rows_leave_a_family_its_noise(terms, options, table):
+    few = table[:40].assign(y=expit(table.y[:40]))
+    fit = mp.fit(f"y ~ {terms}", few, **options)
+    assert 0.02 < np.std(few.y - fit.predict(few)) < 0.1
+
+
 def test_an_offset_is_taken_from_the_response(table):
     offset, plain = mp.fit("y ~ s(x)", table, offset="z"), mp.fit("I(y - z) ~ s(x)", table)
     np.testing.assert_allclose(offset.curve("s(x)"), plain.curve("s(x)"), atol=1e-5)

@@ -164,6 +164,8 @@ def unreached(marginal: Marginal, stalled: StalledError) -> ConvergenceError:
     return ConvergenceError(
         f"The greatest marginal likelihood was not reached in {listed(marginal.names)}. {stalled} "
         "State these scales, or drop a term that the others explain."
+        + " A smooth cannot have its strength stated: give it fewer knots, as in s(x, k=5)."
+        * bool(marginal.is_graded.any())
         + " One with a level for nearly every row cannot be told from the noise: state the dispersion."
         * marginal.has_dispersion
     )

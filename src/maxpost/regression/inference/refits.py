@@ -137,8 +137,8 @@ class Refits(Refittable):
         size, problem = len(self.solution.values), self.sum_to_zero(self.penalty.covered)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         try:
-            if problem.encoder.groups or self.levels.any():
-                flat = self._with_groups_alone()
+            if problem.encoder.groups or self.levels.any() or any(len(each.waves) for each in problem.encoder.curves):
+                flat = self._with_groups_and_smooths()
             elif self.can_release(self.penalty.covered) and problem.basis.width <= problem.totals.rows:
                 flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
             else:
@@ -159,7 +159,7 @@ class Refits(Refittable):
             values[places] = se[places] = np.nan
         return values[:size], se[:size]  # a parameter that this fit holds may have become a constant
 
-    def _with_groups_alone(self) -> Fitted:
+    def _with_groups_and_smooths(self) -> Fitted:
         """Their law is part of the model, so it stays where the prior goes, and is learned again."""
         from maxpost.regression.hyper.automatic import fit_automatic
 
