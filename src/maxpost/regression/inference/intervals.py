@@ -15,6 +15,7 @@ from maxpost.errors import ChangedDataError, ConvergenceError, listed
 from maxpost.estimate.covariance import Covariance
 from maxpost.families import link_for
 from maxpost.families.censored import CensoredFamily
+from maxpost.families.student import StudentFamily
 from maxpost.families.zeros import Hurdle, WithZeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
@@ -341,8 +342,10 @@ class Intervals:
             return pivot if self.errors else _widened(pivot, sigma.widening, sigma.df)
         if (bias := constants_bias(self.refits, spent, n)) is not None:
             pivot = replace(pivot, centre=pivot.centre + bias)
-        df = max(n - spent, 1)
-        return pivot if self.errors else _widened(pivot, sqrt(max(n / df, 1)), df)
+        df, unevenness = max(n - spent, 1), 0.0
+        if isinstance(family := self.refits.fitted.held_family, StudentFamily):
+            unevenness = min(spent / n, 1) * family.curvature_variation  # Huber's (1973) correction
+        return pivot if self.errors else _widened(pivot, sqrt(max(n / df, 1)) * (1 + unevenness), df)
 
     def _allowing_for_the_spread(self, pivot: Pivot) -> Pivot:
         """The same beside further formulas. A scale's slope counts twice, since the rows' weights also rest on it
@@ -374,7 +377,8 @@ class Intervals:
         factor is the slope of half the log-determinant along the effects, over their own curvature.
         """
         refits, problem = self.refits, self.refits.whole
-        applies = (problem.family.has_trials or problem.family.couples_rows) and problem.family.is_convex
+        family = problem.family
+        applies = (family.has_trials or family.has_cuts or family.couples_rows) and family.is_convex
         if not applies or self._released.any() or self.covariance.root is None:
             return pivot
         iterate = refits.informed
@@ -402,7 +406,7 @@ class Intervals:
         if not (outwards.any() or inwards.any()):
             return pivot
         # An intercept, and a prediction, go with most of the slopes.
-        is_intercept = (np.arange(len(change)) % problem.basis.width == 0) & problem.intercept
+        is_intercept = problem.basis.coefficients.spread(np.arange(problem.basis.width) < problem.intercept, True)
         mostly_stated = 2 * refits.stated.sum() >= (~refits.learned & ~is_intercept).sum() > 0
         together = outwards if mostly_stated else -inwards
         shift = np.where(is_intercept, together, np.where(refits.stated, outwards, -inwards * ~refits.learned))
@@ -445,7 +449,11 @@ def _widened(pivot: Pivot, factor: float, df: float) -> Pivot:
 def _effects(iterate: Iterate) -> Array:
     """The coordinates of the predictors' departures from their means, weighted by the information."""
     problem, effects = iterate.posterior.problem, iterate.beta.copy()
-    if problem.intercept:
+    if problem.family.has_cuts:
+        together = problem.basis.coordinates.spread(np.zeros(problem.basis.n_columns), 1)
+        pull = iterate.information.product(together)
+        effects -= together * (pull @ effects) / (pull @ together)
+    elif problem.intercept:
         intercepts = np.arange(0, len(effects), problem.basis.n_columns)[int(problem.family.is_shift_invariant) :]
         columns = np.array([iterate.information.product(np.arange(len(effects)) == each) for each in intercepts])
         with suppress(np.linalg.LinAlgError):
