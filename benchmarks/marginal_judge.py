@@ -15,7 +15,7 @@ from scipy.special import expit, gammaln, log_expit, log_ndtr, logit, logsumexp
 
 import maxpost as mp
 
-_GRID = np.linspace(-8, 8, 401)
+_REACH, _FEWEST_POINTS = 8, 201
 _ROW_STEP = 0.02
 
 
@@ -294,6 +294,9 @@ class Judge:
             np.linalg.lstsq(self._root(root), own, rcond=1e-6)[0] for root, own in zip(roots, modes, strict=True)
         )
         self._modes = np.concatenate([each.ravel() for each in whitened])
+        self._grid, earlier = np.linspace(-_REACH, _REACH, _FEWEST_POINTS), np.inf
+        while self._is_scalar and abs(earlier - (earlier := self.loglik(self.estimate))) > 1e-5:  # its square is left
+            self._grid = np.linspace(-_REACH, _REACH, 2 * len(self._grid) - 1)
 
     @staticmethod
     def _root(entries):
@@ -316,9 +319,9 @@ class Judge:
             return self._law.logp(self._table, eta + changes, *constants)
 
         if self._is_scalar:
-            rows = np.nan_to_num(logp(np.outer(_GRID, Z.sum(axis=1))), nan=-1e300, neginf=-1e300)
-            by_group = rows @ (self._blocks[0][0] != 0) + _normal(_GRID)[:, None]
-            return float((logsumexp(by_group, 0) + np.log(_GRID[1] - _GRID[0])).sum())
+            rows = np.nan_to_num(logp(np.outer(self._grid, Z.sum(axis=1))), nan=-1e300, neginf=-1e300)
+            by_group = rows @ (self._blocks[0][0] != 0) + _normal(self._grid)[:, None]
+            return float((logsumexp(by_group, 0) + np.log(self._grid[1] - self._grid[0])).sum())
         v, stencil = self._modes, _ROW_STEP * np.arange(-3, 4)[:, None]
         for _ in range(50):
             around = logp(Z @ v + stencil)

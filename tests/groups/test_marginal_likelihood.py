@@ -252,3 +252,14 @@ def test_huge_counts_are_a_normal_model_of_their_logarithms():
 def test_too_many_other_coefficients_are_said(monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_COEFFICIENTS", 2)
     assert any("3 other coefficients are too many" in note for note in drawn("poisson").fit().notes)
+
+
+@pytest.mark.parametrize("design", ["intercept", "correlated"], ids=["singular", "regular"])
+def test_the_origin_of_a_slope_changes_nothing(design):
+    table = drawn("binary", design, 1 + 3 * (design == "correlated"), groups=30, size=12).table.round({"x": 3})
+    near, far = (mp.fit("y ~ x + (x | g)", table.assign(x=1000 * table.x + origin)) for origin in (0, 1.7e12))
+    assert far.loglik == pytest.approx(near.loglik, abs=1e-5)  # the columns keep seven digits
+    np.testing.assert_allclose(far.table().loc["x"].iloc[:2], near.table().loc["x"].iloc[:2], rtol=1e-4)
+    np.testing.assert_allclose(
+        far.predict(table.assign(x=1000 * table.x + 1.7e12)), near.predict(table.assign(x=1000 * table.x)), atol=1e-4
+    )

@@ -82,7 +82,9 @@ def fit_integrated(
     except SeparationError as separated:
         raise NoEstimateError(str(separated), separated.columns) from None
     except StalledError as stalled:
-        raise _not_reached(problem, groups, stalled) from None
+        if problem.encoder.groups:
+            raise _not_reached(problem, groups, stalled) from None
+        return f"No maximum of the likelihood was found with the levels integrated out. {_JOINT}."
 
 
 def _as_group(problem: Problem, term: LearnedTerm) -> LearnedTerm:

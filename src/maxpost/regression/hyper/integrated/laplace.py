@@ -188,12 +188,13 @@ class Laplace(Integrator):
             table, classes = term.places.reshape(term.order, -1), levels.n_classes(term)
             count = table.shape[1]
             colours = classes if levels.is_one_grouping else int(min(np.ceil(resolution / count), count))
-            if resolution == _INVERSE_PROBES:
+            if resolution == _INVERSE_PROBES:  # these move the estimate, so the levels' names must not move them
                 colours = min(colours, max(_MOST_INVERSE_PROBES, -(-_ERROR_PROBES // count)))
+                table = table[:, np.abs(levels.problem.signed_ranks[table[0]]).argsort()]
             # A level's classes, which are tied most closely, get different probes.
             own = np.arange(count).reshape(-1, classes).T.ravel() % colours
             probes = np.zeros((term.order, colours, size))
-            probes[np.arange(term.order)[:, None], own, table] = signs[table[0]]
+            probes[np.arange(term.order)[:, None], own, table] = signs[term.places[:count]]
             found.append(probes.reshape(-1, size))
         return np.vstack(found)
 

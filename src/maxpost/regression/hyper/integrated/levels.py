@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from maxpost.arrays import Array, IntArray
+from maxpost.designs.rows import Rows
+from maxpost.designs.sources import InMemory, Viewed
 from maxpost.families.base import LinearPredictor
 from maxpost.priors.grouped import GroupCovariance, symmetric_units
 from maxpost.priors.penalty import Penalty
@@ -14,6 +16,7 @@ from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.scales import Scales
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
+from maxpost.regression.model.turns import Turn
 from maxpost.regression.solve.descent import walk
 from maxpost.regression.solve.solution import Solution
 from maxpost.solvers.descent import StalledError
@@ -21,6 +24,8 @@ from maxpost.solvers.descent import StalledError
 # Of a residual, where the factor is iterated.
 _ACCURACY = 1e-7
 _SMALL_CELLS = 100_000
+# Effects whose axes have this condition number lose four digits of a curvature.
+_SKEWED = 100.0
 
 
 def level_columns(problem: Problem, terms: list[GroupCovariance]) -> IntArray:
@@ -49,6 +54,8 @@ class Levels:
         problem: With every coordinate frozen but the levels', which turn with their covariances.
         others: The problem without the levels' `columns`. Its coordinates are at `fixed` among all.
         predictors: Those that have levels.
+        inner: The terms as `problem` has them. Effects that are far from orthogonal, such as an intercept and a slope
+            on Unix times, are standardised in its rows once, so that no rounding changes with the scales.
     """
 
     def __init__(self, problem: Problem, terms: list[GroupCovariance], dispersion: float) -> None:
@@ -56,7 +63,12 @@ class Levels:
         self.columns, self.others = level_columns(problem, terms), without_levels(problem, terms)
         layout = problem.basis.coefficients
         self.fixed = np.arange(layout.size)[self.others.basis.places]
-        self.problem = replace(problem, basis=replace(problem.basis, frozen=self.fixed))
+        self._turns = {term.names: turn for term in terms if (turn := _standardising(problem, term))}
+        self.inner = Scales([_within(term, self._turns.get(term.names)) for term in terms])
+        source, recode = problem.source, partial(_turned_rows, list(self._turns.values()))
+        if self._turns:
+            source = InMemory(recode(source.rows)) if isinstance(source, InMemory) else Viewed(source, recode)
+        self.problem = replace(problem, source=source, basis=replace(problem.basis, frozen=self.fixed))
         owners = layout.intercepts.searchsorted(layout.places(self.columns), "right") - 1
         self.predictors: list[int] = np.flatnonzero(np.bincount(owners)).tolist()
 
@@ -80,9 +92,9 @@ class Levels:
 
     def mode(self, coefficients: Array, logs: Array, start: Array, tolerance: float | None = None) -> Solution:
         """From the user's `start`, which is 0 but for the levels. The objective lacks the coefficients' prior."""
-        self.problem = problem = turned(self.problem, self.scales, logs)
+        self.problem = problem = turned(self.problem, self.inner, logs)
         penalty = Penalty.flat(problem.basis.size)
-        for term, own in self.scales.by_term(logs):
+        for term, own in self.inner.by_term(logs):
             penalty = penalty.plus(term.places, term.prior(own))
         beta = problem.basis.from_user(start) if problem.basis.turns else start.copy()
         beta[self.fixed] = coefficients
@@ -92,6 +104,28 @@ class Levels:
         if solution.iterate.information.is_explicit and not solution.iterate.factor.least_pivot:
             raise StalledError("The levels have no distinct mode.")
         return solution
+
+    def turns(self, solution: Solution) -> tuple[Turn, ...]:
+        """From the coordinates of a mode to the user's effects."""
+        found = {turn.columns.start: turn for turn in solution.problem.basis.turns}
+        for columns, axes in self._turns.values():
+            found[columns.start] = Turn(columns, axes @ found[columns.start].axes if columns.start in found else axes)
+        return tuple(found.values())
+
+
+def _standardising(problem: Problem, term: GroupCovariance) -> Turn | None:
+    if term.order == 1 or np.linalg.cond(term.axes / np.linalg.norm(term.axes, axis=1, keepdims=True)) < _SKEWED:
+        return None
+    columns = level_columns(problem, [term])
+    return Turn(slice(int(columns[0]), int(columns[-1]) + 1), term.axes / np.exp(np.log(term.axes.diagonal()).mean()))
+
+
+def _within(term: GroupCovariance, turn: Turn | None) -> GroupCovariance:
+    return term if turn is None else replace(term, axes=term.axes[0, 0] / turn.axes[0, 0] * np.eye(term.order))
+
+
+def _turned_rows(turns: list[Turn], rows: Rows) -> Rows:
+    return replace(rows, design=reduce(lambda design, turn: turn.design(design), turns, rows.design))
 
 
 class Whitening:
@@ -103,7 +137,7 @@ class Whitening:
     def __init__(self, levels: Levels, solution: Solution, logs: Array) -> None:
         basis, self._terms = solution.problem.basis, levels.terms
         self.tables = [term.places.reshape(term.order, -1) for term in levels.terms]
-        self.roots = [term.root(logs[span]) for term, span in zip(levels.terms, levels.scales.spans, strict=True)]
+        self.roots = [term.root(own) for term, own in levels.inner.by_term(logs) if isinstance(term, GroupCovariance)]
         for table, root in zip(self.tables, self.roots, strict=True) if basis.turns else ():
             for column in root.T:
                 values = np.zeros(basis.size)

@@ -176,8 +176,8 @@ class Search:
         if constants.name and problem.family.shape and mode.problem.basis.size > size:  # it stays a constant
             problem, noise = constants.freed(True)[0], noise._replace(estimated=(), freed=noise.estimated)
             stated, size = stated.padded(1), size + 1
-        if mode.problem.basis.turns:
-            problem = replace(problem, basis=replace(problem.basis, turns=mode.problem.basis.turns))
+        if turns := integrator.levels.turns(mode):
+            problem = replace(problem, basis=replace(problem.basis, turns=turns))
         marginal = Marginal([*self.groups, *self.learned], stated=stated)
         posterior = marginal.posterior(Posterior(problem, stated, constants.dispersion), self.logs)
         iterate, step = mode.iterate, mode.step
