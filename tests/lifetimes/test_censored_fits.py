@@ -320,3 +320,10 @@ def test_limits_under_a_lasso_so_strong_that_the_curvature_is_indefinite():
     fit = mp.fit(X, y, family="weibull", prior=mp.Laplace(0, 0.05))
     limits = pd.concat([fit.interval()[:1], np.log(fit.auxiliary), np.log(fit.quantile(X[:2], 0.5))])
     assert (limits.upper - limits.lower < 4).all()  # the log times themselves span 6
+
+
+def test_the_limits_allow_for_the_intercepts_bias_among_many_columns():
+    """To first order an exponential law's is minus the slopes over twice the events."""
+    X, y = wide(10)
+    fit = mp.fit(X, y, family="exponential")
+    assert fit.interval().iloc[0].mean() - fit.params.iloc[0] == pytest.approx(10 / 2 / fit.observations["exact"])

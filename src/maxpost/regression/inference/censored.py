@@ -11,8 +11,9 @@ from maxpost.families.censored import CensoredFamily
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.posterior import Iterate
+from maxpost.regression.model.problem import Problem
 
-# In errors of log(sigma): a bias that costs no coverage to speak of, and the step of a difference.
+# In errors: a bias that costs no coverage to speak of, and the step of a difference.
 _NEGLIGIBLE_BIAS, _STEP = 0.05, 1e-3
 # In errors likewise. Past this the first-order expansion says nothing more.
 _MOST_BIAS = 3.0
@@ -53,7 +54,30 @@ def sigma_allowance(refits: Refits, spent: float) -> SigmaAllowance | None:
         bias = np.clip(np.nan_to_num(stretched / 2 * np.log(below / above) / (2 * _STEP)), 0, _MOST_BIAS)
     df = max(n - spent, 1)
     widening = max(n / df, 1) ** ((1 - _SHIFT_SHARE) / 2) * np.exp(_SHIFT_SHARE * bias * se)
-    return SigmaAllowance(bias * problem.basis.to_user(along), float(widening), float(max(min(df, se**-2), 1)))
+    shift = bias * problem.basis.to_user(along) + intercept_shift(refits, spent)
+    return SigmaAllowance(shift, float(widening), float(max(min(df, se**-2), 1)))
+
+
+def intercept_shift(refits: Refits, spent: float) -> Array:
+    """The same allowance in the location, at a given sigma. A skewed law biases the intercept with each slope that is
+    fitted: under Weibull's, by −sigma / 2 over the events.
+    """
+    iterate, problem = refits.informed, refits.solution.problem
+    nothing = np.zeros(len(refits.solution.values))
+    if iterate is None or not problem.intercept or refits.penalty.covered[0] or spent <= 1:
+        return nothing
+    # The shift is about (spent − 1) / 2 over the root of the events, in errors.
+    if (spent - 1) ** 2 < (2 * _NEGLIGIBLE_BIAS) ** 2 * _events(problem) or not iterate.information.diagonal[0] > 0:
+        return nothing
+    along = np.r_[iterate.information.diagonal[0] ** -0.5, np.zeros(len(iterate.beta) - 1)]
+    with refits.watch.reading():
+        below, above = problem.batches.total(partial(_informations, iterate.beta, _STEP * along))
+    bias = np.nan_to_num((spent - 1) / 2 * np.log(below / above) / (2 * _STEP))
+    return np.asarray(np.clip(bias, -_MOST_BIAS, _MOST_BIAS) * problem.basis.to_user(along))
+
+
+def _events(problem: Problem) -> float:
+    return problem.totals.n if problem.totals.censoring is None else float(problem.totals.censoring[0])
 
 
 def convex_model(refits: Refits, iterate: Iterate) -> Iterate:

@@ -21,7 +21,7 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias, rows_of_the_spread, scale_slice
 from maxpost.regression.inference.bread import Bread, Sandwich
-from maxpost.regression.inference.censored import convex_model, sigma_allowance
+from maxpost.regression.inference.censored import convex_model, intercept_shift, sigma_allowance
 from maxpost.regression.inference.covariance import sandwich
 from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
@@ -118,6 +118,9 @@ class Intervals:
                 return self._allowing_for_the_spread(found)
             if self.refits.whole.basis.coefficients.constants and not self.refits.whole.family.has_cuts:
                 return self._allowing_for_constants(found)
+            if isinstance(family := self.refits.whole.family, CensoredFamily) and "sigma" in family.held:
+                shift = intercept_shift(self.refits, self.refits.effective_number())
+                return replace(found, centre=found.centre + shift)
             return self._allowing_for_inflation(found)
         except ChangedDataError:
             note = "The data were changed in place after the fit, so the limits do not allow for its bias."
