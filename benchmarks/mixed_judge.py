@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
 
+# Multiples of the identity. The first is lme4's start.
+STARTS = (1.0, 0.1, 5.0)
 # The bars, and for each covariance its grouping and its effects.
 DESIGNS = {
     "(1 | g)": [("g", ["one"])],
@@ -80,8 +82,7 @@ class Judge:
             [(effects.T @ (slope * same) @ effects @ root)[cells] for (same, effects), root, cells in by_term]
         )
 
-    def greatest(self, starts: tuple[float, ...] = (1.0, 0.1, 5.0)) -> float:
-        """The first start is lme4's."""
+    def greatest(self, starts: tuple[float, ...] = STARTS) -> float:
         identity = np.concatenate([rows == columns for rows, columns in self.cells]).astype(float)
         options = {"ftol": 1e-14, "gtol": 1e-7, "maxcor": 30}
         found = (

@@ -18,6 +18,8 @@ Places: TypeAlias = slice | IntArray
 # Up to this many cells, the cost of a product is all in the call, so one plain matrix is quickest.
 TINY_CELLS = 2**16
 _KERNEL_COLUMNS = 1024
+# With more levels than this, a look at their coefficients costs nothing beside a product.
+_MANY_LEVELS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,8 @@ class Block:
     def matvec(self, coefficients: Array) -> Array:
         total = None
         for places, part in reversed(self.pieces):
+            if isinstance(part, Coded) and part.n_columns > _MANY_LEVELS and not coefficients[..., places].any():
+                continue  # as at a start
             product = part.matvec(coefficients[..., places])
             if total is None and not isinstance(part, Ones):
                 total = product

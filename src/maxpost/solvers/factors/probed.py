@@ -16,9 +16,9 @@ from maxpost.arrays import Array, IntArray
 from maxpost.solvers.addition import Addition
 from maxpost.solvers.factors import sparse
 from maxpost.solvers.factors.cholesky import MOST_PRODUCTS, BlockedFactor
+from maxpost.solvers.factors.dense import DenseFactor
 from maxpost.solvers.factors.elimination import block_diagonal
 from maxpost.solvers.factors.iterative import strides, tridiagonal
-from maxpost.solvers.roots import semidefinite_root
 
 # Of a residual that is itself of the second order.
 _ACCURACY = 1e-4
@@ -45,8 +45,8 @@ class ProbedInverse:
         probes = signs[factor.order[start : self._edge]] * is_used[:, None]
         self._vectors, self._exact = np.hstack([shifts, probes - shifts @ (shifts.T @ probes)]), len(parts)
 
-        columns = factor.last_columns
-        self._dense = columns @ np.linalg.pinv(semidefinite_root(columns[self._edge :])).T if columns.size else columns
+        columns, is_free = factor.last_columns, factor.free[factor.order[self._edge :]]
+        self._dense = columns @ DenseFactor(columns[self._edge :], is_free).inverse_root()
         self._once = self._linked(self._vectors)
         pulls = self._padded(self._linked(self._once) / np.where(is_used, self._scale, np.inf)[:, None])
         solved = factor.rest.solve(pulls, _ACCURACY) - self._dense[start:] @ (self._dense[start:].T @ pulls)
