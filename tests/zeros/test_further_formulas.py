@@ -277,3 +277,12 @@ def test_a_constant_scale_has_about_the_limits_of_least_squares():
     limits, exact = SCALED.fit(table, scale="~ 1").interval(), mp.fit("y ~ x", table)
     assert_allclose(limits[:2], exact.interval(), rtol=1e-6)
     assert_allclose(np.exp(limits.iloc[2]), exact.auxiliary.loc["sigma", ["lower", "upper"]], rtol=0.1)
+
+
+@pytest.mark.parametrize("zero", ["~ z", "~ z + g"])
+def test_a_pooled_category_without_effect_leaves_the_other_estimates(zero):
+    table = ZINB.rows()
+    pooled = dict.fromkeys(["g", "zero:g"] if "g" in zero else ["g"], "auto")
+    fit, plain = ZINB.fit(table, "y ~ x + g", zero=zero, prior=pooled | {"x": mp.Normal(0, 10)}), ZINB.fit(table)
+    assert_allclose(fit.prior_effect().mle[["x", "zero:z"]], plain.params[["x", "zero:z"]], atol=0.05)
+    assert "zero:z" in fit.summary()

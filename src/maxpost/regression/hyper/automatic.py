@@ -1,6 +1,6 @@
 """Priors whose scales are chosen from the data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from maxpost.arrays import Array
 from maxpost.errors import NoEstimateError, listed
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.families import RowFamily
+from maxpost.families.zeros import ZeroInflated
 from maxpost.formula.encoder import Encoder
 from maxpost.laws import Normal
 from maxpost.priors.forms import Auto, Key, Prior, SinglePrior, pooled
@@ -61,7 +62,8 @@ _ROWS_A_LEVEL = 15
 
 
 def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start = NO_START) -> tuple[Fitted, Chosen]:
-    problem = calibrated(problem)
+    # In a refit, a parameter that was freed is one of the family's constants already.
+    problem, noise = calibrated(problem), noise._replace(freed=())
     columns = columns_of(problem) if any(isinstance(each.prior, Auto) for each in plan.automatic) else None
     pools = [] if columns is None else pools_of(problem, plan.automatic, columns)
     terms = {key: prior for key, _, prior in plan.automatic if isinstance(prior, LearnedTerm)}
@@ -77,7 +79,11 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start 
         return fitted, Chosen(prior, note, stated.covered)
     terms |= {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     model = problem, plan.penalty, [*terms.values(), *pools], noise, columns, start
-    found = "" if _is_additive(problem, pools) else fit_integrated(*model)
+    found = (
+        ""
+        if _is_additive(problem, pools) or _pools_structural_zeros(problem, terms.values())
+        else fit_integrated(*model)
+    )
     fitted, unbounded = by_evidence(*model) if isinstance(found, str) else (found, [])
     assert fitted.scales is not None
     optimum = fitted.scales.optimum
@@ -86,6 +92,16 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start 
     prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, placed)
     note = f"{found if isinstance(found, str) and not unbounded else ''} {_note(optimum, unbounded)}".strip()
     return fitted, Chosen(prior, note, plan.penalty.covered)
+
+
+def _pools_structural_zeros(problem: Problem, terms: Iterable[LearnedTerm]) -> bool:
+    """Whether "auto" is on a category of `zero=`, in a model without a grouped term. Where those zeros are few, the
+    likelihood with the levels integrated out is all but flat in their mean and their sd together.
+    """
+    if problem.encoder.groups or not isinstance(problem.family, ZeroInflated):
+        return False
+    own = problem.basis.coefficients.slices[1]
+    return any(isinstance(term, GroupCovariance) and own.start <= term.places[0] < own.stop for term in terms)
 
 
 def _is_additive(problem: Problem, pools: Sequence[Pool]) -> bool:

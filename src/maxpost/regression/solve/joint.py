@@ -17,7 +17,7 @@ from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError,
 from maxpost.families import UserFamily
 from maxpost.families.censored import CensoredFamily
 from maxpost.families.joint import JointFamily
-from maxpost.families.zeros import WithZeros, without_zeros
+from maxpost.families.zeros import Hurdle, WithZeros, has_zeros, without_zeros
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.runaways import collapsed_share, column_sizes
 from maxpost.regression.model.batch import Batch
@@ -166,6 +166,8 @@ def _starts(problem: Problem, family: JointFamily, penalty: Penalty) -> Iterator
         if is_enough:
             return
     yield baseline
+    if isinstance(family, Hurdle) and has_zeros(family.base) and len(problem.encoder.submodels) == 2:
+        return  # each part has one optimum for a given theta
     y, _, eta = problem.few_rows(baseline)
     for move in family.sideways(y, eta):
         beta = baseline.copy()
