@@ -61,7 +61,9 @@ class ProbedInverse:
         factor, edge, roots = self._factor, self._edge, self._factor.first.roots
         diagonal, start = addition.diagonal[factor.order], roots[:, 0].size
         known = diagonal[:start] @ np.square(roots).sum(axis=2).ravel() + diagonal @ np.vecdot(self._dense, self._dense)
-        own = np.bincount(self._moves.indices, self._moves.data**2 * diagonal[sparse.owners(self._moves)], edge - start)
+        own: Any = np.bincount(
+            self._moves.indices, self._moves.data**2 * diagonal[sparse.owners(self._moves)], edge - start
+        )
         pulled = diagonal[:edge, None] * self._right
         for tie in addition.ties:
             entries, places = coo_array(tie.matrix), factor.position[tie.places]
