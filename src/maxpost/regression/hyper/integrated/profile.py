@@ -37,7 +37,7 @@ _ROUGH_SHARE = 1e-3
 # In promises: where a search ends. A small one may as well find every digit.
 _LARGE_SHARE, _SMALL_SHARE = 0.1, 1e-5
 # Newton's last step is taken unseen from a gap of so many promises, if the one before foretells that it is enough.
-_UNSEEN = 1e3
+_UNSEEN = 5e3
 _MAX_STEPS, _MAX_ROUNDS = 100, 8
 # Of the information about the scales, the coefficients leave at least this share. Less is the model's error.
 _LEAST_LEFT = 0.05
@@ -45,8 +45,9 @@ _LEAST_LEFT = 0.05
 _LONGEST_MOVE = 3.0
 # A scale that is so many times too wide is not worth its many nodes.
 _MOST_OVERSHOOT = 1.4
-# With this much information about every scale, Newton's method shrinks the gap as its last step foretells.
-_WELL_KNOWN = 20.0
+# Steps that leave the first share of the gap converge quadratically. From a gap of the second times the information,
+# no variance has a fifth of a percent to go, so the errors there are the optimum's.
+_QUICK, _STEADY = 0.01, 2e-6
 
 
 class Profiled(Trial):
@@ -162,8 +163,8 @@ class Profile:
         for number in range(_MAX_ROUNDS):
             found = descend(self, self.scales, logs, tolerance, negligible=self._promise / 20)
             trial, gap = found.trial, found.gap + found.trial.solution.step.gap
-            is_foreseen = may_foresee and trial.expansion.is_exact and 6 * gap * gap <= self._gain * self._promise
-            is_foreseen &= gap <= tolerance and trial.information.diagonal().min() > _WELL_KNOWN
+            is_foreseen = may_foresee and trial.expansion.is_exact and gap <= min(tolerance, _QUICK * self._gain)
+            is_foreseen &= gap <= _STEADY * trial.information.diagonal().min()
             # After a second round, it is rounding that hides the rest.
             enough = self._promise / 10 if number else self._tolerance
             if trial.expansion.slack <= self._tolerance and (gap <= enough or is_foreseen):
@@ -171,7 +172,7 @@ class Profile:
             if best / 2 < gap <= max(self._promise, trial.noise):
                 return found
             logs, best, self._gain = found.logs, min(best, gap), max(gap, self._tolerance)
-            tolerance = tolerance if trial.expansion.is_exact and gap > tolerance else self._tolerance
+            tolerance = tolerance if trial.expansion.is_exact and (gap > tolerance or not number) else self._tolerance
         raise StalledError(f"About {best:.2g} nats remain.")
 
     def accept(self, trial: Profiled) -> None:
@@ -198,7 +199,8 @@ class Profile:
             with suppress(StalledError):
                 found = at(last.coefficients_at(logs))
         found = found or at(self._start if last is None else last.expansion.coefficients)
-        found = self._nearer(at, found, _SHARE_OF_GAIN * self._gain if slack or last is None else 0)
+        is_loose = slack or last is None or (last.expansion.is_exact and self._gain > self._promise)
+        found = self._nearer(at, found, _SHARE_OF_GAIN * self._gain if is_loose else 0)
         found.complete()
         return found
 
