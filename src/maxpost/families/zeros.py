@@ -73,7 +73,7 @@ class WithZeros(JointFamily):
         return {1: -FAR} | {place + 1: end for place, end in of_base.items()}
 
     def is_discrete(self, y: Array) -> bool | BoolArray:
-        return self.base.is_discrete(y) | (y == 0)
+        return np.asarray(self.base.is_discrete(y) | (y == 0))
 
     def of_base(self, eta: Array) -> Array:
         """The base law's predictors."""
@@ -151,7 +151,7 @@ class WithZeros(JointFamily):
             return np.insert(self.base.start, 1, logit(zeros))
         counted = weights * (y > 0) if y.any() else weights
         mean = np.average(_stand_ins(y), weights=counted)
-        first = self.link.of_mean(np.minimum(mean, 1 - _LEAST_START) if self.has_trials else mean)
+        first = self.link.of_mean(np.asarray(np.minimum(mean, 1 - _LEAST_START) if self.has_trials else mean))
         return np.array([first - np.average(offset, weights=counted), logit(zeros)])
 
     def sideways(self, y: Array, eta: Array) -> Array:
@@ -193,7 +193,7 @@ class ZeroInflated(WithZeros):
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         of_base = log_expit(-eta[1]) + self.base.log_probability(y, self.of_base(eta), dispersion)
-        return np.where(y == 0, np.logaddexp(log_expit(eta[1]), of_base), of_base)
+        return np.asarray(np.where(y == 0, np.logaddexp(log_expit(eta[1]), of_base), of_base))
 
     def sideways(self, y: Array, eta: Array) -> Array:
         """The zeros may be explained by either part, and each account can have an optimum of its own."""
@@ -228,7 +228,9 @@ class Hurdle(WithZeros):
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         of_base = self.base.log_probability(_stand_ins(y), self.of_base(eta), dispersion)
-        return np.where(y == 0, log_expit(eta[1]), log_expit(-eta[1]) + of_base - np.log(self._above_zero(eta)))
+        return np.asarray(
+            np.where(y == 0, log_expit(eta[1]), log_expit(-eta[1]) + of_base - np.log(self._above_zero(eta)))
+        )
 
     def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return super().survival(y, self._lifted(eta), dispersion)
@@ -243,7 +245,7 @@ class Hurdle(WithZeros):
         if self.link.name != "log" or self.has_trials or not np.all(self.base.is_discrete(np.ones(1))):
             return eta
         lift = np.log(np.maximum(_LEAST_TAIL / self._above_zero(eta), 1))
-        return eta + np.outer([1, 0, *(each.name == "theta" for each in self.parameters[2:])], lift)
+        return np.asarray(eta + np.outer([1, 0, *(each.name == "theta" for each in self.parameters[2:])], lift))
 
     def _above_zero(self, eta: Array) -> Array | float:
         """The base law's own chance of that."""
@@ -269,7 +271,7 @@ def without_zeros(family: RowFamily) -> RowFamily:
 def invalid_unless_zero(
     invalid: Callable[[Array, Array | None], BoolArray], y: Array, trials: Array | None
 ) -> BoolArray:
-    return (invalid(y, trials) & (y != 0)) | (y < 0)
+    return np.asarray((invalid(y, trials) & (y != 0)) | (y < 0))
 
 
 def _stand_ins(y: Array) -> Array:

@@ -89,7 +89,7 @@ def runaway_error(iterate: Iterate, running: BoolArray) -> SeparationError:
             f"the zeros have anything to explain: fit family='binomial', without {encoder.submodels[1].option}=.",
             ["Intercept"],
         ).at(iterate)
-    priors = {}
+    priors: dict[str, str] = {}
     for owner in parts.tolist():
         own = places[owners == owner]
         for place in own[columns[own] >= encoder.intercept].tolist() or own.tolist():
