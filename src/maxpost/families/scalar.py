@@ -209,14 +209,10 @@ class PoissonFamily(Positive):
 
 
 @dataclass(frozen=True)
-class GammaFamily(Positive):
-    name = "gamma"
-    requirement = "A gamma response must be above 0. For exact zeros add hurdle='~ 1', or use family='tweedie'."
-    has_dispersion = True
+class Amount(Positive):
+    """A continuous response above 0."""
 
-    @property
-    def variance_power(self) -> float:
-        return 2.0
+    has_dispersion = True
 
     @property
     def can_escape(self) -> bool:
@@ -225,6 +221,16 @@ class GammaFamily(Positive):
     @staticmethod
     def invalid(y: Array, trials: Array | None) -> BoolArray:
         return y <= 0
+
+
+@dataclass(frozen=True)
+class GammaFamily(Amount):
+    name = "gamma"
+    requirement = "A gamma response must be above 0. For exact zeros add hurdle='~ 1', or use family='tweedie'."
+
+    @property
+    def variance_power(self) -> float:
+        return 2.0
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         ratio = y * np.exp(-value)
@@ -244,7 +250,7 @@ class GammaFamily(Positive):
 
 
 @dataclass(frozen=True)
-class InverseGaussian(Positive):
+class InverseGaussian(Amount):
     """Variance dispersion · mean³."""
 
     name = "inverse_gaussian"
@@ -252,19 +258,10 @@ class InverseGaussian(Positive):
     requirement = (
         "An inverse gaussian response must be above 0. For exact zeros add hurdle='~ 1', or use family='tweedie'."
     )
-    has_dispersion = True
 
     @property
     def variance_power(self) -> float:
         return 3.0
-
-    @property
-    def can_escape(self) -> bool:
-        return False
-
-    @staticmethod
-    def invalid(y: Array, trials: Array | None) -> BoolArray:
-        return y <= 0
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
         inverse = np.exp(-value)

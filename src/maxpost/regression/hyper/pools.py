@@ -120,8 +120,8 @@ def pools_of(problem: Problem, automatic: Sequence[Assignment], moments: Columns
                 chosen[places] = False
         for owner in np.unique(owners[chosen]):
             places, submodels = np.flatnonzero(chosen & (owners == owner)), problem.encoder.submodels
-            own = column_of[places]
-            variances, units = moments.variances[own] * (squares[own] > 0), moments.rare_units[own]
+            columns = column_of[places]
+            variances, units = moments.variances[columns] * (squares[columns] > 0), moments.rare_units[columns]
             if auto.units == "raw":
                 units = np.full(len(places), variances.mean() or 1)
             explained = (float(np.sum(variances / units)) or 1) / (1 if submodels else len(layout.columns))

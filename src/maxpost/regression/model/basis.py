@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.block import Block
@@ -102,7 +103,7 @@ class Basis:
         """The user's coefficients that stay 0: those of the aliased columns, and an intercept beside cuts."""
         return self.coefficients.places(np.r_[0, self.aliased] if self.coefficients.has_cuts else self.aliased)
 
-    def with_ends(self, values: Array, fill: float | None = None) -> Array:
+    def with_ends(self, values: NDArray[Any], fill: float | None = None) -> NDArray[Any]:
         """The user's coefficients with their limits, or `fill`, in the place of finite stand-ins."""
         if self.endless:
             values = values.copy()

@@ -191,7 +191,7 @@ class RegressionRecord(Estimate):
     @property
     def _shown(self) -> int:
         layout = self._predictor.layout
-        return len(self.names) - (layout.size - layout.shown.stop)
+        return len(self.names) - (layout.size - int(layout.shown.stop))
 
     @property
     def _groupings(self) -> tuple[GroupedTerm, ...]:
