@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import maxpost as mp
-from benchmarks import data, mixed
+from benchmarks import cox, data, marginal, mixed, smooths
 from benchmarks.harness import least_time, traced_peak
 
 
@@ -40,28 +40,50 @@ def crossed_groups(rows: int) -> Callable[[], object]:
     return partial(mixed.ours, "y ~ x + (1 | g) + (1 | h)", mixed.crossed(rows, rows // 25, rows // 100))
 
 
+def logistic_groups(rows: int) -> Callable[[], object]:
+    return partial(mixed.ours, "y ~ a + b + c + (1 | g)", marginal.visits(rows, g=(rows // 10, 1.0)))
+
+
+def logistic_crossed(rows: int) -> Callable[[], object]:
+    table = marginal.visits(rows, g=(rows // 25, 1.0), h=(rows * 3 // 500, 0.5))
+    return partial(mixed.ours, "y ~ a + b + c + (1 | g) + (1 | h)", table)
+
+
+def curves(rows: int) -> Callable[[], object]:
+    return partial(smooths.ours, smooths.additive(rows, "abcd", "binomial")[0], "binomial")
+
+
+def hazards(rows: int) -> Callable[[], object]:
+    return partial(cox.ours, cox.lifetimes(rows, 20))
+
+
 def weibull(rows: int) -> Callable[[], object]:
     return partial(mp.fit_distribution, np.random.default_rng(0).weibull(1.5, rows), "weibull")
 
 
 JOBS = {
-    "logistic, 20 columns, with standard errors": logistic,
-    'the same under `"auto"`': automatic,
-    "the same under a Laplace prior": lasso,
-    "Poisson, a pooled level for every ten rows": pooled,
-    "gaussian `(1 + x \\| g)`, a level for every 20 rows": random_slopes,
-    "gaussian, crossed levels for every 25 and 100 rows": crossed_groups,
-    "Weibull": weibull,
+    "logistic, 20 columns, with standard errors": (logistic, 10**6),
+    'the same under `"auto"`': (automatic, 10**6),
+    "the same under a Laplace prior": (lasso, 10**6),
+    "Poisson, a pooled level for every ten rows": (pooled, 10**6),
+    "`(1 + x \\| g)`, gaussian, a level for every 20 rows": (random_slopes, 200_000),
+    "crossed groups, gaussian, a level for every 25 and 100 rows": (crossed_groups, 10**5),
+    "`(1 \\| g)`, logistic, a level for every ten rows": (logistic_groups, 10**5),
+    "crossed groups, logistic, a level for every 25 and 167 rows": (logistic_crossed, 50_000),
+    "four smooths, logistic": (curves, 500_000),
+    "Cox regression, 20 columns": (hazards, 200_000),
+    "a Weibull law": (weibull, 10**6),
 }
 
 
 def main() -> None:
     warnings.simplefilter("ignore", mp.FitWarning)
-    print("| fit | 1e6 rows | 1e7 rows |\n|---|---|---|")
-    for title, prepare in JOBS.items():
-        calls = (prepare(rows) for rows in (10**6, 10**7))
-        cells = [f"{least_time(call):.3g} s, {traced_peak(call) / 1e6:,.0f} MB" for call in calls]
-        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    print("| fit | rows | there | at ten times the rows | ratio of times |\n|---|---|---|---|---|")
+    for title, (prepare, rows) in JOBS.items():
+        calls = (prepare(size) for size in (rows, 10 * rows))
+        usual, large = [(least_time(call), traced_peak(call) / 1e6) for call in calls]
+        cells = " | ".join(f"{seconds:.3g} s, {memory:,.0f} MB" for seconds, memory in (usual, large))
+        print(f"| {title} | {rows:,} | {cells} | {large[0] / usual[0]:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

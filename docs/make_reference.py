@@ -9,6 +9,7 @@ import maxpost as mp
 from maxpost import sklearn
 from maxpost.estimate.base import Estimate
 from maxpost.regression.path import Path as PriorPath
+from maxpost.regression.result.groups import Group
 
 TARGET = Path(__file__).with_name("reference.md")
 SECTIONS = {
@@ -68,7 +69,7 @@ def public_kinds(base):
 
 def reference():
     public = [getattr(mp, name) for name in mp.__all__] + [sklearn.MAPClassifier, sklearn.MAPRegressor]
-    results = [PriorPath, *public_kinds(Estimate)]
+    results = [PriorPath, Group, *public_kinds(Estimate)]
     sections = {title: [] for title in SECTIONS.values()}
     for thing in public + sorted(results, key=lambda kind: kind.__name__):
         is_made_for_you = thing in (*results, Estimate, mp.Law) or thing.__module__ == "maxpost.errors"
