@@ -16,6 +16,7 @@ from maxpost.families import Family
 from maxpost.formula.requests import is_censored
 from maxpost.regression.fitting import fit
 from maxpost.regression.result.estimate import RegressionEstimate
+from maxpost.regression.result.new_data import concordance_on
 from maxpost.tables.columns import is_from, read_cells
 from maxpost.tables.containers import as_table, computed, is_lazy
 from maxpost.tables.times import Times
@@ -244,20 +245,24 @@ class MAPRegressor(RegressorMixin, _MAPEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Array:
-        """The mean response. Ordered classes count as the numbers that they are."""
+        """The mean response. Ordered classes count as the numbers that they are. A Cox model gives the hazard ratio."""
         rows = self._new_rows(X)
         means = self.estimate_.predict(rows)
         return means if means.ndim == 1 else means @ np.array(self.estimate_.classes, float)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R²."""
-        if is_censored(y):
-            raise InputError("R² needs exact values. For censored ones, use estimate_.score(X, y).")
-        return float(super().score(*_paired(X, y, sample_weight)))
+        """R²; or Harrell's concordance, for a censored `y` or a Cox model."""
+        X, y, sample_weight = _paired(X, y, sample_weight)
+        if not (is_censored(y) or self.family == "cox"):
+            return float(super().score(X, y, sample_weight))
+        rows, extras = self._new_rows(X), {"weights": _checked_weights(sample_weight, len(y))}
+        return concordance_on(self.estimate_, rows, y if is_censored(y) else np.asarray(y), extras)
 
 
 def _paired(X: Any, y: Any, sample_weight: Any) -> Iterable[Any]:
     """scikit-learn computes each Dask collection alone, and a shuffle then gives each an order of its own."""
+    if is_censored(y):  # without its index: rows are paired by position, and X loses its own
+        y = type(y)(y.lower, y.upper)
     return computed({"X": X, "y": y, "sample_weight": sample_weight}).values()
 
 

@@ -30,7 +30,11 @@ class Censored:
 
     Equal ends mean an exact value. An infinite or missing end is open: `Censored(5, inf)` is "more than 5",
     and `Censored(-inf, 2)` is "at most 2". Each argument has shape `(n,)`, or is one number for every row.
+    A slice, a mask or an array of row numbers in brackets chooses rows.
     """
+
+    # It can be indexed, but is no sequence of numbers.
+    __iter__ = None
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
         lower, upper = computed({"lower": lower, "upper": upper}).values()
@@ -66,8 +70,19 @@ class Censored:
         """The upper ends, inf where open."""
         return self._upper
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(rows,), by which scikit-learn knows to split it as it does an array."""
+        return self._lower.shape
+
     def __len__(self) -> int:
         return len(self._lower)
+
+    def __getitem__(self, rows: Any) -> Self:
+        places = np.atleast_1d(np.arange(len(self))[rows])
+        chosen = type(self)(self._lower[places], self._upper[places])
+        chosen._index = None if self._index is None else self._index[places]
+        return chosen
 
     def __repr__(self) -> str:
         return f"<Censored: {len(self):,} rows, {np.count_nonzero(self._lower == self._upper):,} of them exact>"

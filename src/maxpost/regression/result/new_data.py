@@ -13,6 +13,8 @@ from maxpost.designs.sources import Source
 from maxpost.errors import InputError, listed
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.lazy import known
+from maxpost.families import link_for
+from maxpost.families.partial import Cox
 from maxpost.formula.encoder import Encoder
 from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import assign
@@ -32,6 +34,8 @@ from maxpost.regression.result.new_levels import fit_with_new_levels, with_new_l
 from maxpost.regression.result.prediction import Predictor, warn_of_unknowable
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.regression.result.smooths import updated_rows
+from maxpost.regression.sets.bound import sets_of
+from maxpost.regression.sets.concordance import concordance
 from maxpost.regression.sets.gathering import Gathered
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
@@ -62,6 +66,19 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
             total = -np.inf  # a mean outside the family's range
         warn_of_unknowable(unknowable := _count_unknowable(predictor, learned.source))
         return np.nan if unknowable else -total / found.outcomes
+
+
+def concordance_on(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
+    """Harrell's, of a Cox model or a regression of times, on other rows that are exact or right-censored."""
+    family, cox = fit._predictor.family, Cox(link_for(Cox, None))
+    rows = Gathered.of(fit._predictor.encoder.rows(data, y, extras, response_rule(family)).source).rows
+    eta = np.atleast_2d(Batch.of(rows, family, Basis(fit._predictor.layout)).predictor(np.nan_to_num(fit._values)))[0]
+    if rows.other_end is not None and ((rows.other_end != rows.y) & (rows.other_end < np.inf)).any():
+        raise InputError(
+            "Concordance needs the order of the events, which left or interval censoring hides. Use the "
+            "cross-entropy, as in scoring=lambda model, X, y: -model.estimate_.score(X, y)."
+        )
+    return concordance(sets_of(rows, cox), eta if family.couples_rows else -eta)
 
 
 def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
