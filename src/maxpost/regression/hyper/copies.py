@@ -12,6 +12,7 @@ import numpy as np
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.groups import stacked
 from maxpost.designs.sources import InMemory
+from maxpost.families.partial import ConditionalLogistic
 from maxpost.regression.hyper.standardising import Columns
 from maxpost.regression.model.batch import Batch, Responses
 from maxpost.regression.model.problem import Problem
@@ -32,7 +33,7 @@ def with_copies_merged(problem: Problem, columns: Columns) -> Problem | None:
     chance = np.prod(columns.moving**2 + (1 - columns.moving) ** 2)
     is_too_large = source.costly and totals.rows * problem.glimpse.row_bytes > _MOST_BYTES
     is_too_tall = totals.outcomes > _MOST_ROWS_EACH * problem.basis.size
-    if is_too_large or is_too_tall or chance > 0.1 or problem.family.couples_rows:
+    if is_too_large or is_too_tall or chance > 0.1 or isinstance(problem.family, ConditionalLogistic):
         return None
     mixes = np.random.default_rng(0).uniform(-1, 1, (2, problem.basis.width)) / np.sqrt(columns.variances)
     keys, y, copies, weight = map(partial(np.concatenate, axis=-1), problem.batches.total(partial(_marks, mixes)))
@@ -56,14 +57,16 @@ def with_copies_merged(problem: Problem, columns: Columns) -> Problem | None:
 
 
 def _marks(mixes: Array, batch: Batch) -> tuple[list[Array], ...]:
-    """Each row's mixes of its columns and its offset; its response; the copies that it counts; its weight."""
+    """Each row's mixes of its columns and its offset; its response, bounds and stratum; its copies; its weight."""
     responses, ones = batch.responses, np.ones(batch.block.n_rows)
     keys, offset = batch.block.matvec(mixes), responses.rows.offset
     copies = ones if responses.copies is None else np.where(responses.copies % 1 == 0, responses.copies, 1)
     copies = copies if responses.trials is None else copies * responses.trials
+    rows = responses.rows
+    y = rows.y if batch.family.couples_rows else responses.y  # the time, and not whether it is an event's
     return (
         [keys if offset is None else keys + offset],
-        [np.atleast_2d(responses.y)],
+        [np.vstack([part for part in (y, rows.other_end, rows.entry, rows.strata) if part is not None])],
         [copies],
         [responses.weighted(ones)],
     )

@@ -103,7 +103,10 @@ def _risk_sets(rows: Rows, events: Array) -> RiskSets:
             "No event has another row at risk in its stratum, so there is nothing to compare. Check that strata= names "
             "groups of rows, and not each row. For the rows of one person, use cluster=."
         )
-    return RiskSets(line, events, rows.weights)
+    if rows.precision is None:
+        return RiskSets(line, events, rows.weights)
+    # Only merged copies have a precision here. They are as many tied rows, which are left out together.
+    return RiskSets(line, events, rows.precision if rows.weights is None else rows.precision * rows.weights)
 
 
 def _matched_sets(rows: Rows, events: Array) -> Sets:
