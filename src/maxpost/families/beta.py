@@ -60,6 +60,9 @@ class BetaFamily(JointFamily):
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.betainc(*self._shapes(eta), y.clip(0, 1)))
 
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return np.asarray(special.betainc(*self._shapes(eta)[::-1], 1 - y.clip(0, 1)))
+
     def outcome_at(self, score: Array, eta: Array) -> Array:
         return np.asarray(special.betaincinv(*self._shapes(eta), special.ndtr(score)))
 

@@ -6,12 +6,13 @@ from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
+from scipy import special
 
 from maxpost.arrays import Array, checked_positive
 from maxpost.families.base import Ends, RowFamily, Terms, constant
 from maxpost.families.joint import JointFamily
 from maxpost.families.links import Link
-from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms
+from maxpost.families.scalar import PoissonFamily, Positive, count_quantile, drawn_rate, logistic_terms, whole_part
 from maxpost.laws import densities
 
 _TRIAL_THETAS = np.logspace(-3, 4, 8)
@@ -80,6 +81,15 @@ class NegativeBinomialFamily(_WithTheta):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return densities.negative_binomial_logpdf(y / dispersion, self.theta / dispersion, self.mean(eta) / dispersion)
 
+    def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return 1 - self.survival(y, eta, dispersion)
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        mean = self.mean(eta).clip(0)
+        theta = np.minimum(self.theta, _ALL_BUT_POISSON * (1 + mean))  # a row of `scale=` may be at its limit
+        above = special.betainc(whole_part(y / dispersion) + 1, theta / dispersion, 1 / (1 + theta / mean))
+        return np.where(y < 0, 1, np.where(y == np.inf, 0, above))
+
     def quantile(self, score: Array, mean: Array, dispersion: Array) -> Array:
         return count_quantile(score, mean, 1 / dispersion, self.theta)
 
@@ -142,6 +152,9 @@ class FreeTheta(JointFamily, Positive):
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self._by_row(eta).cdf(y, eta[0], dispersion)
+
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self._by_row(eta).survival(y, eta[0], dispersion)
 
     def outcome_at(self, score: Array, eta: Array) -> Array:
         return self._by_row(eta).outcome(score, eta[0], 1 / self.exposure)

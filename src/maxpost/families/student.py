@@ -124,6 +124,9 @@ class StudentFamily(JointFamily):
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.stdtr(self._df(eta), (y - self.mean(eta)) / self._sigma(eta)))
 
+    def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
+        return self.cdf(2 * self.mean(eta) - y, eta, dispersion)
+
     def outcome_at(self, score: Array, eta: Array) -> Array:
         distance = -special.stdtrit(self._df(eta), special.ndtr(-np.abs(score)))
         return np.asarray(self.mean(eta) + np.sign(score) * distance * self._sigma(eta))
