@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
 from maxpost.designs.sources import spread_out
+from maxpost.families import RowFamily
 from maxpost.families.censored import CensoredFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.result.censored_pictures import censored_panels
@@ -21,6 +22,8 @@ from maxpost.tables.times import DATE, from_numbers
 
 _SAMPLED_ROWS, _SAMPLED_CELLS, _MOST_POINTS = 100_000, 2_000_000, 1500
 _MOST_GROUPS, _ROWS_A_GROUP = 12, 15
+# About the least chance that can be told from 0 beside 1.
+_FAR = 1e-15
 _CRITICAL = float(ndtri(0.975))
 
 
@@ -32,7 +35,7 @@ class _Sample(NamedTuple):
     copies: Array
     strength: Array
     residual: Array
-    """Pearson's, at dispersion 1."""
+    """Pearson's, at dispersion 1; or for a law with several parameters the quantile residual."""
     years: Array
     """The dates that have a slope of their own, shape (dates, rows)."""
 
@@ -69,7 +72,8 @@ def _checks(sample: _Sample, fit: RegressionRecord) -> list[Panel]:
         return [_calibration(sample, "probability", some), _separation(sample, fit)]
     shown = spread_out(min(_MOST_POINTS, len(sample.y)), len(sample.y))
     shown = np.union1d(shown, np.argsort(-np.abs(sample.residual))[:20])  # thinning must not hide an outlier
-    residual = sample.residual / math.sqrt(fit.dispersion) if fit.dispersion else np.zeros(len(sample.y))
+    dispersion = 1 if fit._predictor.family.has_full_curvature else fit.dispersion
+    residual = sample.residual / math.sqrt(dispersion) if dispersion else np.zeros(len(sample.y))
     caption = "A curve or a funnel means that the mean or the variance is modelled wrongly."
     if len(shown) < fit.rows:
         caption += f" These are {len(shown):,} of the rows, with the largest residuals of {len(residual):,}."
@@ -77,8 +81,14 @@ def _checks(sample: _Sample, fit: RegressionRecord) -> list[Panel]:
     layers = (zero, Points(sample.mean[shown], residual[shown]))
     residuals = Panel("Residuals", "predicted mean", "standardised Pearson residual", layers, caption)
     if fit._predictor.family.has_full_curvature:  # its first parameter need not be the mean
-        first = fit._predictor.family.predictors[0].name
-        return [replace(residuals, x_label=f"predicted {first}", y_label="standardised score")]
+        residuals = replace(residuals, x_label=f"predicted {fit._predictor.family.predictors[0].name}")
+        if not fit._predictor.family.has_quantiles:
+            return [replace(residuals, y_label="standardised score")]
+        caption = "Each row's place in its own law, on the normal scale. Equal responses are spread at random."
+        residuals = replace(residuals, y_label="quantile residual", caption=f"{caption} {residuals.caption}")
+        caption = "If the law is right, the points lie near the line."
+        against_normal = _normal_quantiles(residual, sample.copies, shown)
+        return [residuals, replace(against_normal, y_label=residuals.y_label, caption=caption)]
     if fit.family == "gaussian":
         return [residuals, _normal_quantiles(residual, sample.copies, shown)]
     return [_calibration(sample, "mean", some), residuals]
@@ -91,6 +101,8 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
     residual = ones
     if family.has_cuts:
         y = 1.0 * (y == np.arange(len(mean))[:, None])
+    elif family.has_full_curvature and family.has_quantiles and not family.has_trials:
+        residual = _quantile_residuals(family, y, eta, 1 / strength)
     elif not family.has_trials:
         terms = family.terms(y, eta)
         slope = np.atleast_2d(terms.slope)[0]
@@ -99,6 +111,13 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
         residual = np.copysign(slope * np.sqrt(strength / variance), y - mean)
     years = Block.gather(responses.rows.design.select(np.array(dates, np.intp))).matvec(np.eye(len(dates)))
     return ([_Sample(y, mean, copies, strength, residual, years)],)
+
+
+def _quantile_residuals(family: RowFamily, y: Array, eta: Array, dispersion: Array) -> Array:
+    """Dunn and Smyth's (1996). A score would hide the rows that a heavy tail or a zero part lets go of."""
+    just_under = y - family.is_discrete(y) * dispersion / 2  # a rate moves in steps of its dispersion
+    below, up_to = (family.cdf(each, eta, dispersion) for each in (just_under, y))
+    return np.asarray(ndtri((below + np.random.default_rng(0).random(len(y)) * (up_to - below)).clip(_FAR, 1 - _FAR)))
 
 
 def _over_time(sample: _Sample, fit: RegressionRecord, name: str, years: Array) -> Panel:
