@@ -21,6 +21,7 @@ from maxpost.regression.model.specification import (
     FamilyChoice,
     Noise,
     PriorPlan,
+    checked_strata,
     cluster_roles,
     covariance_kind,
     is_pooled,
@@ -112,7 +113,7 @@ def fit(
     if not isinstance(reml, bool | np.bool_):
         raise InputError(f"reml must be True or False; got {reml!r}.")
     extras = {"weights": weights, "precision": precision, "trials": trials, "offset": offset, **cluster_roles(cluster)}
-    extras |= {"event": event, "upper": upper, "entry": entry, "strata": strata}
+    extras |= {"event": event, "upper": upper, "entry": entry, "strata": checked_strata(strata)}
     inherited = prior._predictor.level_variances if isinstance(prior, RegressionEstimate) else {}
     rule = choice.rule(trials is not None, hurdle is not None, has_strata=strata is not None)
     lent, every_level = (

@@ -18,6 +18,8 @@ from maxpost.regression.model.problem import Problem
 _WEAK_SD = 2.5
 # A row whose density has grown by this many nats lies on the fit: its scale has fallen by a factor of 100,000.
 _COLLAPSED_NATS = 12.0
+# Of the largest response: a descent towards an exact fit is given up only when it is nearer than this.
+_ALL_BUT_EXACT = 1e-9
 
 _CAUSES = {
     "mean": "the mean of some rows has no bound, as where {response} is only 0 in a level, or beside zeros only 1",
@@ -89,6 +91,13 @@ def runaway_error(iterate: Iterate, running: BoolArray) -> SeparationError:
             f"the zeros have anything to explain: fit family='binomial', without {encoder.submodels[1].option}=.",
             ["Intercept"],
         ).at(iterate)
+    is_scale = encoder.submodels[parts[-1]].option == "scale"
+    if is_scale and not problem.batches.total(partial(_missed_rows, iterate.beta))[0]:
+        return SeparationError(
+            f"No finite estimate exists: the fit passes through every {encoder.response!r}, so there is no spread to "
+            "explain. Leave out scale=.",
+            [names[layout.intercepts[parts[-1]]]],
+        ).at(iterate)
     priors: dict[str, str] = {}
     for owner in parts.tolist():
         own = places[owners == owner]
@@ -108,6 +117,13 @@ def runaway_error(iterate: Iterate, running: BoolArray) -> SeparationError:
         f"Pass prior={{{example}}}; or {fewer}.",
         list(priors),
     ).at(iterate)
+
+
+@np.errstate(all="ignore")
+def _missed_rows(beta: Array, batch: Batch) -> tuple[int]:
+    y = batch.responses.y
+    is_on = np.abs(batch.family.mean(batch.predictor(beta)) - y) <= _ALL_BUT_EXACT * np.abs(y).max(initial=0)
+    return (int(np.count_nonzero(~is_on)),)
 
 
 def _is_zero_or_one(problem: Problem) -> bool:

@@ -211,6 +211,20 @@ def cluster_roles(cluster: Any) -> dict[str, Any]:
     return dict(zip(CLUSTERS, ways, strict=False))
 
 
+def checked_strata(strata: Any) -> Any:
+    """A few different texts in a list are names of columns, since as labels they would leave nothing to compare."""
+    if not isinstance(strata, list | tuple) or not 0 < len(strata) <= _MOST_NAMED_WAYS:
+        return strata
+    if not all(isinstance(each, str) for each in strata) or len(set(strata)) < len(strata):
+        return strata
+    if len(strata) > 1:
+        raise InputError(
+            "strata= takes one column. Join these into one, as in pandas by "
+            f"table['stratum'] = table[{list(strata)!r}].astype(str).agg('/'.join, axis=1)."
+        )
+    return strata[0]
+
+
 def covariance_kind(cov: object, cluster: object) -> str | None:
     if cov is not None and (not isinstance(cov, str) or cov not in ("model", "robust", "HC0")):
         raise unknown("cov", cov, ("model", "robust", "HC0"))
