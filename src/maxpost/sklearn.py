@@ -63,7 +63,7 @@ class _MAPEstimator(BaseEstimator):  # type: ignore[misc]
             **settings,
         )
         for name in ("coef_", "intercept_"):  # an earlier fit's, which a smooth one would not replace
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _coefficients(self) -> Array:
         """A row for each set, with the intercept first."""

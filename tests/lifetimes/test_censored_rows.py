@@ -123,8 +123,8 @@ def test_a_censored_response_in_scikit_learn(smooth):
     X, y = (PUMPS[["site"]] == "b").to_numpy(float), mp.Censored.right(PUMPS.hours, PUMPS.failed)
     model = MAPRegressor("exponential", None, smooth=smooth).fit(X, y)
     np.testing.assert_allclose(model.predict([[0], [1]]), [31 / 3, 28 / 2])
-    with pytest.raises(mp.InputError, match=r"estimate_\.score"):
-        model.score(X, y)
+    pairs = PUMPS.failed.to_numpy(bool)[:, None] & (PUMPS.hours.to_numpy()[:, None] < PUMPS.hours.to_numpy())
+    assert model.score(X, y) == pytest.approx(((X.T - X + 1) / 2)[pairs].mean())
 
 
 def test_a_least_squares_fit_takes_no_censored_rows_later():

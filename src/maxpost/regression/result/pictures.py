@@ -98,7 +98,7 @@ def _sampled(beta: Array, dates: list[int], batch: Batch) -> tuple[list[_Sample]
     family, responses, eta = batch.family, batch.responses, batch.predictor(beta)
     y, mean, ones = responses.y, family.mean(eta), np.ones(eta.shape[-1])
     copies, strength = (ones if part is None else part for part in (responses.copies, responses.strength))
-    residual = ones
+    residual: Array = ones
     if family.has_cuts:
         y = 1.0 * (y == np.arange(len(mean))[:, None])
     elif family.has_full_curvature and family.has_quantiles and not family.has_trials:
