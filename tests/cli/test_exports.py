@@ -76,6 +76,8 @@ def test_zones_and_durations_in_info_and_dist(run):
         (["status ~ x"], "P(status=stayed)"),
         (["flag ~ x"], "P(flag=1)"),
         (["flag ~ x", "--family", "binomial", "--trials", "n"], "P(flag)"),
+        (["flag ~ x", "--strata", "n", "--prior", "jeffreys"], "odds ratio"),
+        (["n ~ x", "--family", "cox"], "hazard ratio"),
         (["log(n) ~ x"], "predicted log(n)"),
         (["n ~ x"], "upper"),
     ],

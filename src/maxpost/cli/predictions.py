@@ -18,6 +18,8 @@ def meaning(estimate: Any, kind: str) -> str | None:
     response = estimate._predictor.encoder.outcome
     if kind in PARTS:
         return f"{kind} part of {response.name}"
+    if estimate._predictor.family.couples_rows:
+        return "hazard ratio" if estimate.family == "cox" else "odds ratio"
     if estimate.family == "binomial":
         is_share = "trials" in estimate._predictor.encoder.extra_columns
         return f"P({response.name})" if is_share else f"P({response.name}={estimate.classes[-1]})"
