@@ -1,16 +1,13 @@
 """Limits from censored rows, whose few events tell less about sigma than their number of rows suggests."""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.families.censored import CensoredFamily
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.batch import Batch
-from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.model.problem import Problem
 
 # In errors: a bias that costs no coverage to speak of, and the step of a difference.
@@ -78,20 +75,6 @@ def intercept_shift(refits: Refits, spent: float) -> Array:
 
 def _events(problem: Problem) -> float:
     return problem.totals.n if problem.totals.censoring is None else float(problem.totals.censoring[0])
-
-
-def convex_model(refits: Refits, iterate: Iterate) -> Iterate:
-    """Where a strong prior holds the fit, the likelihood's own curvature may be indefinite, and its quadratic model
-    then says nothing of the posterior. That in the coordinates in which the loss is convex stands in.
-    """
-    problem, family = iterate.posterior.problem, iterate.posterior.problem.family
-    if not isinstance(family, CensoredFamily) or not family.has_one_optimum or refits.fitted.scales is not None:
-        return iterate
-    if not iterate.information.is_explicit or iterate.information.factor(problem.basis.free).least_pivot > 0:
-        return iterate
-    convex = replace(iterate.posterior, problem=problem.with_family(replace(family, is_cautious=True)))
-    with refits.watch.reading():
-        return convex.at(iterate.beta, iterate.form)
 
 
 @np.errstate(all="ignore")

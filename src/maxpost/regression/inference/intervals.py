@@ -21,9 +21,9 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.dispersion import effective_df
 from maxpost.regression.inference.auxiliary import constants_bias, rows_of_the_spread, scale_slice
 from maxpost.regression.inference.bread import Bread, Sandwich
-from maxpost.regression.inference.censored import convex_model, intercept_shift, sigma_allowance
+from maxpost.regression.inference.censored import intercept_shift, sigma_allowance
 from maxpost.regression.inference.covariance import sandwich
-from maxpost.regression.inference.marginals import NormalPosterior, not_normal, propagated
+from maxpost.regression.inference.marginals import NormalPosterior, convex_model, not_normal, propagated
 from maxpost.regression.inference.pivot import Band, Pivot
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.scale_allowance import ScaleAllowance, learned_groups
@@ -175,7 +175,10 @@ class Intervals:
                 "it, and these are too many"
             )
         penalty = self._fainter(_FAINT)
-        modelled = self._iterate if released.any() else convex_model(refits, self._iterate)
+        modelled = self._iterate
+        if not released.any() and refits.whole.family.has_full_curvature:
+            with suppress(ChangedDataError), refits.watch.reading():
+                modelled = convex_model(penalty, modelled, np.nan_to_num(self.values))
         posterior, cavities = propagated(penalty, modelled, np.nan_to_num(self.values))
         is_open, first_mean = np.isnan(self.values + posterior.sd), posterior.mean
         if released.any():

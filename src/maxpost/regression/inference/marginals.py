@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from maxpost.arrays import Array, IntArray
+from maxpost.families.joint import JointFamily
 from maxpost.priors.penalty import Penalty
 from maxpost.priors.terms import NORMAL_IQR
 from maxpost.regression.inference.inverse import SOLVE_ACCURACY, Inverse
@@ -23,6 +24,8 @@ _DAMPING = 0.7
 _GRIDS_AT_ONCE = 2000
 # A stand-in keeps this share of its first precision, so that the curvature stays positive.
 _LEAST_PRECISION = 1e-4
+# The observed curvature is nearly flat where it makes an error so many times that by the expected one.
+_MOST_WIDER = 2.0
 _SCORES = np.linspace(-6, 6, 121)
 
 
@@ -67,15 +70,11 @@ def not_normal(penalty: Penalty) -> IntArray:
 def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[NormalPosterior, Cavities]:
     """The posterior under the stand-ins, and the cavities of the coefficients that have one. `values` is the mode."""
     places = not_normal(penalty)
-    middle, spread = _middles_and_spreads(penalty, places)
-    # A mode far out in a prior's tail shows that the prior is wider there.
-    precision = 1 / (spread * np.maximum(spread, np.abs(values[places] - middle)))
+    middle, precision = _first_stand_ins(penalty, places, values)
     least, natural_mean = _LEAST_PRECISION * precision, np.zeros(len(places))
     sweeps = 1 if not len(places) or len(iterate.beta) > _MOST_SWEPT else _SWEEPS
     for sweep in range(sweeps):
-        normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy())
-        normal.centre[places], normal.precision[places] = middle + natural_mean / precision, precision
-        found = NormalPosterior.under(replace(normal, rate=0 * penalty.rate).without_laws(), iterate)
+        found = NormalPosterior.under(_normal(penalty, places, middle + natural_mean / precision, precision), iterate)
         mean, variance = found.mean[places] - middle, found.sd[places] ** 2
         outside = np.maximum(1 / variance - precision, 1e-9 / variance)
         cavities = Cavities(middle + mean + (precision * mean - natural_mean) / outside, outside**-0.5)
@@ -88,6 +87,41 @@ def propagated(penalty: Penalty, iterate: Iterate, values: Array) -> tuple[Norma
         natural_mean += _DAMPING * (wanted * mean + outside * (mean + middle - cavities.centre) - natural_mean)
         precision += _DAMPING * (wanted - precision)
     return found, cavities
+
+
+def convex_model(penalty: Penalty, iterate: Iterate, values: Array) -> Iterate:
+    """Where a strong prior holds the fit, a wide scale makes up for it. The likelihood's own curvature may then be
+    indefinite, or nearly flat in some direction, and its quadratic model says nothing of the posterior. The expected
+    information stands in, or in a family without one the curvature of its cautious steps.
+    """
+    problem, family, places = iterate.posterior.problem, iterate.posterior.problem.family, not_normal(penalty)
+    if not isinstance(family, JointFamily) or iterate.form is None or not iterate.information.is_explicit:
+        return iterate
+    middle, precision = _first_stand_ins(penalty, places, values)
+    loosest = _normal(penalty, places, middle, _LEAST_PRECISION * precision)
+    own = NormalPosterior.under(loosest, iterate)
+    is_positive = own.iterate.factor.least_pivot > 0
+    if is_positive and not (family.has_information or family.has_one_optimum):
+        return iterate  # cautious steps take each predictor alone, so theirs is no measure
+    convex = family.with_information() if family.has_information else replace(family, is_cautious=True)
+    posterior = replace(iterate.posterior, problem=problem.with_family(convex))
+    information = posterior.at(iterate.beta, iterate.form._replace(observed=False)).information
+    other = Iterate(iterate.posterior, iterate.beta, iterate.sums, information, iterate.form)
+    if is_positive and not (own.sd > _MOST_WIDER * NormalPosterior.under(loosest, other).sd)[places].any():
+        return iterate
+    return other
+
+
+def _first_stand_ins(penalty: Penalty, places: IntArray, values: Array) -> tuple[Array, Array]:
+    """Their centres and precisions. A mode far out in a prior's tail shows that the prior is wider there."""
+    middle, spread = _middles_and_spreads(penalty, places)
+    return middle, 1 / (spread * np.maximum(spread, np.abs(values[places] - middle)))
+
+
+def _normal(penalty: Penalty, places: IntArray, centre: Array, precision: Array) -> Penalty:
+    normal = replace(penalty, centre=penalty.centre.copy(), precision=penalty.precision.copy(), rate=0 * penalty.rate)
+    normal.centre[places], normal.precision[places] = centre, precision
+    return normal.without_laws()
 
 
 def posterior_limits(
