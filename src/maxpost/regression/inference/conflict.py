@@ -16,7 +16,7 @@ from maxpost.regression.inference.simulation import fits_of_prior_draws
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Iterate
 from maxpost.regression.solve.solution import Solution
-from maxpost.solvers.descent import Point, StalledError, minimise, newton_step
+from maxpost.solvers.descent import Point, StalledError, Step, minimise, newton_step
 
 # With this many rows a column the likelihood is quadratic enough to screen for conflict, and to measure it.
 _NEARLY_QUADRATIC_ROWS, _EXACTLY_QUADRATIC_ROWS = 200, 20_000
@@ -67,7 +67,7 @@ class Conflict:
         if refits.learned.any():
             return conflict_pvalue(refits, refits.solution.values, self._tail)
         if refits.whole.source.costly and self._is_quadratic(_EXACTLY_QUADRATIC_ROWS):
-            return self._score_pvalue(self._score.fall)
+            return self._score_pvalue(self._whole_score)
         if refits.whole.basis.size > MANY_LEVELS and self._least_pvalue > DOUBT:
             return self._least_pvalue  # the fit without the prior would be separated, and take a hundred steps
         pvalue = conflict_pvalue(refits, refits.solution.values, self._tail)
@@ -90,9 +90,9 @@ class Conflict:
             and problem.basis.width < problem.totals.rows
         ):
             most = min(most, 1.5 * fall)  # a doubt is not worth many times the fit's own time
-        if max(self._score_pvalue(most), self._least_pvalue) > 2 * WARNING_LEVEL:
+        if self._score_pvalue(self._score, most) > 2 * WARNING_LEVEL or self._least_pvalue > 2 * WARNING_LEVEL:
             return 1.0
-        mildest = self._score_pvalue(0.8 * fall, each_unseen=0)
+        mildest = self._score_pvalue(self._score, 0.8 * fall, each_unseen=0)
         if not mildest < 1e-12 or self._flat_factor_is_singular():
             return None
         # With fewer rows, one pass shows whether the quadratic model's fall is really there.
@@ -140,7 +140,7 @@ class Conflict:
     @property
     def _least_pvalue(self) -> float:
         """What no refit could lower, where the score statistic's χ² tail stands in for draws."""
-        return self._score_pvalue(self._score.fall) if not self._n_draws and self._has_few_events else 0.0
+        return self._score_pvalue(self._whole_score) if not self._n_draws and self._has_few_events else 0.0
 
     def _calibrated(self) -> float:
         """The score statistic, which is finite under separation, among those of data drawn from the prior.
@@ -148,15 +148,13 @@ class Conflict:
         It is a sequential Monte Carlo test (Besag and Clifford 1991), with an exponential tail beyond the draws.
         Where draws would take too long, its χ² tail stands, which errs on the side of no alarm.
         """
-        problem, by_chi2 = self.refits.whole, self._score_pvalue(self._score.fall)
+        problem, by_chi2 = self.refits.whole, self._score_pvalue(self._whole_score)
         if by_chi2 < _HOPELESS or not self._n_draws:
             return by_chi2
-        own, drawn = self._score.statistic, []
+        own, drawn = self._whole_score.statistic, []
         for solution in fits_of_prior_draws(self.refits.solution, problem, self._n_draws):
             try:
-                drawn.append(
-                    _Score(replace(self.refits, fitted=replace(self.refits.fitted, solution=solution))).statistic
-                )
+                drawn.append(_Score(self.refits, solution).statistic)
             except Error:
                 continue
             if np.count_nonzero(np.array(drawn) >= own - 1e-6) == _EXCEEDANCES:
@@ -169,7 +167,24 @@ class Conflict:
 
     @cached_property
     def _score(self) -> "_Score":
-        return _Score(self.refits)
+        return _Score(self.refits, self.refits.solution)
+
+    @cached_property
+    def _whole_score(self) -> "_Score":
+        """A working set holds the columns with the greatest scores, so its statistic only bounds that of them all.
+        And with few rows a column, the statistic has its χ² mean only under the expected information.
+        """
+        refits, whole = self.refits, self.refits.whole
+        is_observed = whole.family.has_cuts or not whole.family.is_canonical
+        is_informed = is_observed and self._has_few_events and not self._n_draws
+        if refits.solution.problem is whole and not is_informed:
+            return self._score
+        form = whole.strategy.form(refits.penalty.as_normal_scores())
+        beta = whole.basis.from_user(refits.solution.values)
+        if is_informed:
+            whole, form = whole.with_family(whole.family.with_information()), form._replace(observed=False)
+        iterate = replace(refits.solution.posterior, problem=whole).at(beta, form)
+        return _Score(refits, Solution(iterate, Step(0 * beta, 0.0)))
 
     def _is_quadratic(self, rows_a_column: int) -> bool:
         problem = self.refits.whole
@@ -183,7 +198,7 @@ class Conflict:
         information = refits.solution.iterate.information
         return basis.n_columns < refits.whole.totals.rows and information.factor(basis.free).least_pivot < 1e-9
 
-    def _score_pvalue(self, fall: float, each_unseen: float = 1.0) -> float:
+    def _score_pvalue(self, score: "_Score", fall: float | None = None, each_unseen: float = 1.0) -> float:
         """With a quadratic likelihood, which falls that far from the fit to its own optimum.
 
         A column outside a working set adds `each_unseen`. It was left out for its small score, so that is under 1.
@@ -193,8 +208,8 @@ class Conflict:
         ranks = [min(own.stop - own.start, problem.totals.rows) for own in layout.slices]
         rank = sum(ranks[problem.family.is_shift_invariant :]) - layout.has_cuts
         df = rank - refits.other_coordinates(refits.penalty.covered) - refits.penalty.nullity
-        unseen = max(df - refits.solution.problem.basis.size, 0)
-        return self._tail(df, 2 * max(self._score.with_prior + fall, 0) + each_unseen * unseen) if df > 0 else 1.0
+        unseen, fall = max(df - score.size, 0), score.fall if fall is None else fall
+        return self._tail(df, 2 * max(score.with_prior + fall, 0) + each_unseen * unseen) if df > 0 else 1.0
 
 
 class _Score:
@@ -202,8 +217,8 @@ class _Score:
     the least loss, both measured from the fit's own loss.
     """
 
-    def __init__(self, refits: Refits) -> None:
-        solution = refits.solution
+    def __init__(self, refits: Refits, solution: Solution) -> None:
+        self.size = solution.problem.basis.size
         iterate = (
             solution.measured if solution.preconditioner and solution.preconditioner.is_patchy else solution.iterate
         )
