@@ -251,6 +251,8 @@ class _Nodes:
         hessian[:-1, :-1] = block_hessian(batch, moments[0])
         hessian[-1, :-1] = hessian[:-1, -1] = by_column[..., 0] @ centre + by_column[..., 1] @ width
         hessian[-1, -1] = centre @ by_v + width @ (centre * first + width * second)
-        with_sd = ratio * by_v + np.einsum("kg,kg->g", self._shares, self._pulls)
         bends = 1 + integrand.sd * ratio * plain
+        # The mean of f′ is 0. Taking it away leaves pulls that hardly vary, so the shares' rounding does not matter.
+        pulls = self._pulls - ratio * plain / bends * self._slopes_in_v
+        with_sd = ratio * by_v + np.einsum("kg,kg->g", self._shares, pulls)
         return hessian / integrand.dispersion, np.vstack([ratio * by_column[..., 0], with_sd]), bends

@@ -171,7 +171,9 @@ class Search:
     def fitted(self) -> Fitted:
         assert self.integrator is not None
         integrator, constants, size = self.integrator, self.constants, len(self.beta)
-        mode, noise = integrator.mode(self.coefficients, self.logs[: self.n_scales]), constants.noise
+        # Derivatives are along the trial's axes. The last step turns those, which swamps an axis that has no variance.
+        logs = self.optimum.trial.logs if self.optimum.scales.matrices else self.logs
+        mode, noise = integrator.mode(self.coefficients, logs[: self.n_scales]), constants.noise
         problem, stated = constants.problem, self.stated
         if constants.name and problem.family.shape and mode.problem.basis.size > size:  # it stays a constant
             problem, noise = constants.freed(True)[0], noise._replace(estimated=(), freed=noise.estimated)
@@ -179,7 +181,7 @@ class Search:
         if turns := integrator.levels.turns(mode):
             problem = replace(problem, basis=replace(problem.basis, turns=turns))
         marginal = Marginal([*self.groups, *self.learned], stated=stated)
-        posterior = marginal.posterior(Posterior(problem, stated, constants.dispersion), self.logs)
+        posterior = marginal.posterior(Posterior(problem, stated, constants.dispersion), logs)
         iterate, step = mode.iterate, mode.step
         if size < mode.problem.basis.size:
             form = problem.strategy.exact_form(posterior.penalty)
