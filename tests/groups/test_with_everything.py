@@ -127,3 +127,34 @@ def test_the_command_line_fits_lists_and_predicts(tmp_path, monkeypatch, capsys)
     table[["x"]].to_csv("new.csv", index=False)
     predicted = pd.read_csv(io.StringIO(run("predict", "fit.json", "new.csv", "--no-groups")))
     np.testing.assert_allclose(predicted.iloc[:, 1:], expected.predict_interval(table, groups=False))
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_singular_covariance_keeps_the_limits_near_the_errors(seed):
+    """With 70 groups, Student's t and the allowance for the scales add only a little."""
+    rng = np.random.default_rng(seed)
+    g = rng.integers(0, 70, 400)
+    table = {"g": g, "x": rng.uniform(0, 10, 400), "y": rng.logistic(size=400) < rng.normal(0, 0.8, 70)[g]}
+    fit = mp.fit("y ~ x + (1 + x | g)", table)
+    assert abs(fit.groups["g"].correlation.iloc[0, 1]) == pytest.approx(1)
+    found = fit.table()
+    assert ((found.upper - found.lower) / (2 * 1.96 * found.se)).max() < 1.2
+    assert fit.groups["g"].effects_se["Intercept"].max() < 2
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_vast_counts_give_the_error_of_a_mean_of_known_levels(seed):
+    rng = np.random.default_rng(seed)
+    g = rng.integers(0, 70, 400)
+    fit = mp.fit("y ~ (1 | g)", {"g": g, "y": rng.poisson(1e9 * np.exp(rng.normal(size=70))[g])}, family="poisson")
+    assert fit.se["Intercept"] == pytest.approx(fit.groups["g"].sd["Intercept"] / np.sqrt(len(set(g))), rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"reml": False}, {"prior": "auto"}, {"family": "poisson"}])
+def test_an_idle_grouping_beside_a_smooth_costs_one_parameter(options):
+    rng = np.random.default_rng(0)
+    x = np.tile(rng.random(100), 3)
+    y = np.tile(rng.poisson(np.exp(2 + np.sin(12 * x[:100]))), 3)  # every group has the same rows
+    table = {"x": x, "y": y, "g": np.arange(3).repeat(100)}
+    plain, grouped = (mp.fit(f"y ~ s(x, k=15){term}", table, **options) for term in ("", " + (1 | g)"))
+    assert grouped.aic - plain.aic == pytest.approx(2, abs=0.2)

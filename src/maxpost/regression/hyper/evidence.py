@@ -190,13 +190,23 @@ def _saturated_loss(family: RowFamily, rows: Rows) -> tuple[float]:
 
 
 def _of_normal_model(scales: LearnedScales, marginal: Marginal, mode: Solution, is_exact: bool) -> LearnedScales:
-    """With its likelihoods. `mode` is that of the search's last trial."""
+    """With its likelihoods. `mode` is that of the search's last trial.
+
+    `loglik` integrates out the groups' levels alone. A smooth is then counted as it is in a fit without groups.
+    """
+    is_group = [isinstance(term, GroupCovariance) for term in marginal.terms]
 
     def greatest() -> float:
-        if not marginal.is_restricted and not scales.optimum.trial.log_prior:
+        logs, stated = scales.optimum.trial.logs, marginal.stated
+        if all(is_group) and not marginal.is_restricted and not scales.optimum.trial.log_prior:
             return _loglik(marginal, scales.optimum, mode)
-        terms = [replace(term, scale_priors={}) for term in marginal.terms]
-        plain, logs = replace(marginal, terms=terms, is_restricted=False), scales.optimum.trial.logs
+        for term, own in marginal.by_term(logs):
+            stated = stated if isinstance(term, GroupCovariance) else stated.plus(term.places, term.prior(own))
+        terms = [replace(term, scale_priors={}) for term in compress(marginal.terms, is_group)]
+        plain = replace(marginal, terms=terms, stated=stated, is_restricted=False)
+        logs = np.concatenate(
+            [*(logs[span] for span in compress(marginal.spans, is_group)), logs[len(marginal.names) :]]
+        )
         if (best := linear_optimum(mode.posterior, plain, lambda *_: logs, mode.iterate)) is not None:
             return _loglik(plain, *best)
         search = ScaleSearch(plain, logs)
@@ -218,7 +228,7 @@ def _of_frailties(scales: LearnedScales, marginal: Marginal) -> LearnedScales:
     trial = scales.optimum.trial
     unpenalised = sum(len(term.places) for term in marginal.terms) - trial.ranks.sum()
     loglik = marginal.stated.value(trial.solution.values) - trial.value - trial.log_prior + unpenalised * LOG_TWO_PI / 2
-    return replace(scales, loglik=lambda: float(loglik), integrated=marginal.integrated)
+    return replace(scales, loglik=lambda: float(loglik), integrated=marginal.integrated, integrates_smooths=True)
 
 
 def _loglik(marginal: Marginal, optimum: Optimum[Any], mode: Solution) -> float:

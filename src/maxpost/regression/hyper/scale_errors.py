@@ -1,6 +1,6 @@
 """The learned scales as a result knows them, whichever objective they were found on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.priors.grouped import GroupCovariance
+from maxpost.priors.learned import LearnedTerm
 from maxpost.regression.hyper.scale_doubt import Doubt
 from maxpost.regression.hyper.scoring import Optimum
 from maxpost.regression.hyper.traces import spent_by_others
@@ -26,6 +27,7 @@ class LearnedScales:
         loglik: The greatest marginal likelihood, which beside REML takes a search of its own; None if it is not known.
         is_open: The scales of which the data say nothing; None for none.
         integrated: Which of the user's coefficients the objective integrates out; None for all, as REML does.
+        integrates_smooths: Whether `loglik` integrates out every learned term, and not the groups' levels alone.
         is_guess: They are only the start of a further fit.
     """
 
@@ -36,13 +38,14 @@ class LearnedScales:
     restricted_loglik: Callable[[], float] | None = None
     is_open: BoolArray | None = None
     integrated: BoolArray | None = None
+    integrates_smooths: bool = False
     reads_rows: bool = True
     is_guess: bool = False
 
     @property
-    def count(self) -> int:
-        """How many scales and correlations were estimated, without the dispersion."""
-        return sum(len(term.names) for term in self.optimum.scales.terms if term.held is None)
+    def loglik_terms(self) -> Sequence[LearnedTerm]:
+        """Those whose coefficients `loglik` integrates out."""
+        return self.optimum.scales.terms if self.integrates_smooths else [term for term, _ in self.groups]
 
     def roots(self) -> dict[str, Array]:
         """By the name of its first scale, the root of the covariance of each run of correlated effects, shape

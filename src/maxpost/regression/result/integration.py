@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maxpost.arrays import Array, IntArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import warn
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import GroupedTerm
@@ -42,7 +42,7 @@ def with_integrated_levels(
         _loglik=lazy(scales.loglik if scales.loglik and has_likelihood else lambda: np.nan, columns=reads),
         _restricted_loglik=fit._restricted_loglik if restricted is None else lazy(restricted, otherwise=None),
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
-        _counted_parameters=lazy(lambda: _unintegrated(refits, scales) + scales.count + noise_parameters),
+        _counted_parameters=lazy(lambda: _counted(refits, scales) + noise_parameters),
     )
     if _has_few_named(fit, refits):
         fit = replace(fit, _named_errors=lazy(lambda: _named_errors(refits, fit._named), otherwise=None))
@@ -89,9 +89,15 @@ def _by_group(groups: Sequence[GroupedTerm], by_run: Mapping[str, Array]) -> dic
     return roots
 
 
-def _unintegrated(refits: Refits, scales: LearnedScales) -> float:
-    """The effective number of the coefficients over which the marginal likelihood is maximised."""
-    integrated = refits.learned if scales.integrated is None else scales.integrated & refits.learned
+def _counted(refits: Refits, scales: LearnedScales) -> float:
+    """The scales of what is integrated out, and the effective number of the other coefficients."""
+    integrated = np.zeros(len(refits.learned), bool)
+    for term in scales.loglik_terms:
+        integrated[term.places] = True
+    return _unintegrated(refits, integrated) + sum(len(term.names) for term in scales.loglik_terms if term.held is None)
+
+
+def _unintegrated(refits: Refits, integrated: BoolArray) -> float:
     own, others = refits.penalty.among(integrated), refits.penalty.among(~integrated)
     spent = int(integrated.sum()) - own.nullity
     if others.is_flat:
