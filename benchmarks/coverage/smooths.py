@@ -12,8 +12,6 @@ CURVES = {
     "a bump": lambda x: 2 * np.exp(-(((x - 0.3) / 0.1) ** 2)) - 0.5,
     "a slight bend": lambda x: x + 1.5 * (x - 0.5) ** 2,
 }
-# Few or binary rows barely resolve the bump, and its band then covers too little: see docs/smooths.md.
-BROAD = ("a wave", "a slight bend")
 
 
 def drawn(rng, eta, family):
@@ -46,12 +44,12 @@ def _gaussian(rng):
 
 @situation("a smooth's band, gaussian, 25 rows")
 def _few_rows(rng):
-    return {name: band(rng, 25, "gaussian", name) for name in BROAD}
+    return {name: band(rng, 25, "gaussian", name) for name in CURVES}
 
 
 @situation("a smooth's band, logistic, 400 rows")
 def _binary(rng):
-    return {name: band(rng, 400, "binomial", name) for name in BROAD}
+    return {name: band(rng, 400, "binomial", name) for name in CURVES}
 
 
 @situation("a smooth's band, a wave in 100 rows")
