@@ -14,6 +14,7 @@ from scipy.stats import t as student
 
 import maxpost as mp
 from maxpost.estimate.pictures import sections
+from maxpost.regression.smooths import fitting
 from maxpost.tables.files import storage
 
 ROWS = 500
@@ -255,3 +256,38 @@ def test_the_command_line_prints_the_smooths(table, tmp_path):
     assert ["s(x)", "20", f"{edf:.2f}", "<1e-16"] in map(
         str.split, subprocess.check_output(command, text=True).split("\n")
     )
+
+
+def test_a_curve_through_overdispersed_counts_warns_and_the_remedies_work():
+    rng = np.random.default_rng(0)
+    x = rng.random(60)
+    table = {"x": x, "y": rng.poisson(1e5 * np.exp(np.sin(6 * x) + rng.normal(0, 0.3, 60))), "row": np.arange(60)}
+    with pytest.warns(mp.FitWarning, match="follow nearly every row"):
+        mp.fit("y ~ s(x)", table, family="poisson")
+    assert mp.fit("y ~ s(x)", table, family="negative_binomial").smooths.edf.item() < 10
+    assert mp.fit("y ~ s(x) + (1 | row)", table, family="poisson").smooths.edf.item() < 10
+
+
+def test_knots_on_which_no_optimum_is_found_leave_the_fit_on_fewer(monkeypatch):
+    def failing(problem, *arguments):
+        if problem.encoder.n_columns > 30:
+            raise mp.ConvergenceError("None was found.")
+        return fit_automatic(problem, *arguments)
+
+    fit_automatic = fitting.fit_automatic
+    monkeypatch.setattr(fitting, "fit_automatic", failing)
+    x = np.linspace(0, 1, 300)
+    table = {"x": x, "y": np.sin(45 * x) + np.random.default_rng(0).normal(0, 0.1, 300)}
+    fit = mp.fit("y ~ s(x)", table)
+    assert "the data call for more" in " ".join(str(fit).split())
+    np.testing.assert_allclose(fit.predict(table), mp.fit("y ~ s(x, k=20)", table).predict(table), atol=1e-3)
+
+
+def test_a_period_of_a_date_in_days_warns_and_one_in_years_is_the_seasons():
+    days = np.arange(0, 1500, 5)
+    season = np.sin(2 * np.pi * days / 365.25)
+    table = pd.DataFrame({"day": pd.Timestamp("2015") + pd.to_timedelta(days, "D")})
+    table["y"] = season + np.random.default_rng(0).normal(0, 0.3, len(days))
+    with pytest.warns(mp.FitWarning, match="takes 365.25 years"):
+        mp.fit("y ~ s(day, period=365.25)", table)
+    assert np.abs(mp.fit("y ~ s(day, period=1)", table).predict(table) - season).max() < 0.2

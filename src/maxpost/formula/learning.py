@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.designs.sources import Blocks
-from maxpost.errors import InputError, listed
+from maxpost.errors import InputError, listed, warn
 from maxpost.formula import limits
 from maxpost.formula.coding import choose_codings
 from maxpost.formula.encoder import Encoder, Learned, encode_all
@@ -47,6 +47,8 @@ from maxpost.tables.feeds import Held, open_feed
 
 __all__ = ["Learned", "ResponseRule", "learn"]
 
+# In days, months, hours and weeks.
+_CALENDAR_PERIODS = (7, 12, 24, 52, 365, 365.25, 366)
 _PREDICTOR_ORDER = list(PREDICTORS.values())
 _NO_FORMULA = Formula((), (), (), True)
 
@@ -207,6 +209,8 @@ def _planned(
                 f"its effects, or s(x, by={name}) for a curve in each level."
             )
     found = plans_for([call for call, _ in numeric], chunks, states) if numeric else []
+    for plan in found:
+        _warn_of_period_in_days(plan, survey)
     plans = {
         (call.name, places): plan
         for (call, places), plan in zip(numeric, found, strict=True)
@@ -216,6 +220,19 @@ def _planned(
     terms = sorted(dict.fromkeys((*formula.terms, *plain)), key=len)
     terms.sort(key=lambda term: _PREDICTOR_ORDER.index(formula.variables[term[0]].predictor))
     return replace(formula, terms=tuple(terms)), plans
+
+
+def _warn_of_period_in_days(plan: Plan, survey: Survey) -> None:
+    """A date is a number of years, and a period of 7 or 365 is seldom meant so."""
+    for operand, axis in zip(plan.call.operands, plan.axes, strict=True):
+        held, length = survey.times.get(operand.name), axis.high - axis.low
+        if axis.is_cyclic and held and held.kind == "date" and np.isclose(length, _CALENDAR_PERIODS).any():
+            name = written(operand)
+            warn(
+                f"A date is a number of years, so the cycle of {plan.call.name} takes {length:g} years. For the "
+                f"seasons write s({name}, period=1), for the week s(weekday({name}), period=7), and for the day "
+                f"s(hour({name}), period=24)."
+            )
 
 
 def _can_lie_on_a_bound(rule: ResponseRule, survey: Survey) -> bool:

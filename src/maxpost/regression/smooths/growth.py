@@ -14,6 +14,7 @@ from scipy.special import fdtrc
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import InMemory, Viewed
+from maxpost.errors import warn
 from maxpost.formula.encoder import Learned, Term
 from maxpost.formula.smooths.learning import Plan, learn_smooths
 from maxpost.formula.smooths.terms import Smooth, SmoothCurve
@@ -38,6 +39,8 @@ _WAVE_PRECISION = 0.25
 _NUDGE = 1e-5
 # Of the effective numbers in a first guess.
 _SURE_SHARE = 0.98
+# Curves that are worth this share of the rows leave too few to show overdispersion. Under so many rows that is no sign.
+_INTERPOLATING_SHARE, _FEWEST_ROWS = 0.75, 30
 
 
 def binding_note(name: str) -> str:
@@ -45,6 +48,24 @@ def binding_note(name: str) -> str:
         f"{name} has all the knots that it is given by default, and the data call for more. Neighbouring rows may "
         "share their noise, or the curve may jump. If it is truly that wavy, state k."
     )
+
+
+def warn_of_interpolation(fitted: Fitted) -> None:
+    """Where the family fixes the noise, any more of it passes for waves, and no residuals are left to show that."""
+    solution, family = fitted.solution, fitted.solution.problem.family
+    n, columns = solution.problem.totals.n, [at for curve in solution.problem.encoder.curves for at in curve.columns]
+    if family.name not in ("poisson", "binomial") or n < _FEWEST_ROWS or len(columns) < _INTERPOLATING_SHARE * n:
+        return
+    if (
+        solution.measured.factor.is_direct
+        and (edf := _effective_shares(solution)[columns].sum()) > _INTERPOLATING_SHARE * n
+    ):
+        remedy = "quasibinomial" if family.has_trials else "negative_binomial"
+        warn(
+            f"The smooths are worth {edf:,.0f} coefficients for {n:,.0f} rows, so they follow nearly every row. If the "
+            f"counts vary more than the {family.name} family allows, that is noise and the bands are too narrow. Use "
+            f"family={remedy!r}, or a term (1 | row) for a column that numbers the rows."
+        )
 
 
 def wanted_sizes(fitted: Fitted) -> dict[str, tuple[int, ...]]:
