@@ -88,3 +88,12 @@ def test_strata_in_a_list_are_names():
     table["stratum"] = table[["a", "b"]].astype(str).agg("/".join, axis=1)
     joined, coded = (mp.fit("t ~ x", table, family="cox", strata=each) for each in ("stratum", 3 * table.a + table.b))
     assert joined.loglik == pytest.approx(coded.loglik)
+
+
+@pytest.mark.parametrize(
+    ("options", "common"), [({"family": "gamma"}, None), ({"family": "lognormal", "dispersion": 0.25}, 0.25)]
+)
+def test_a_hurdle_s_path_has_a_dispersion_only_if_its_steps_share_one(options, common):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=100), rng.gamma(4, 1, 100) * (rng.random(100) < 0.7)
+    assert mp.path(x, y, hurdle="~ 1", **options).dispersion == common

@@ -14,7 +14,9 @@ from maxpost.arrays import Array, checked_positive
 from maxpost.errors import InputError, NoEstimateError, warn
 from maxpost.families import Family
 from maxpost.families.beta import BetaFamily
+from maxpost.families.dispersed import Dispersed
 from maxpost.families.student import StudentFamily
+from maxpost.families.zeros import without_zeros
 from maxpost.formula.learning import learn
 from maxpost.priors.parsing import parse_prior
 from maxpost.priors.penalty import Penalty
@@ -157,7 +159,8 @@ def path(
     theta, power, df = map(problem.family.held.get, ("theta", "power", "df"))
     names, shown = coefficient_names(problem.encoder, problem.family), problem.basis.coefficients.shown
     common: float | None = null.posterior.dispersion
-    if "sigma" in problem.family.options or isinstance(problem.family, StudentFamily | BetaFamily):
+    base = without_zeros(problem.family)
+    if "sigma" in base.options or isinstance(base, StudentFamily | BetaFamily | Dispersed):
         common = problem.family.held["sigma"] ** 2 if "sigma" in problem.family.held else None
     return Path(names[shown], scales, common, theta, power, df, values[:, shown])
 
