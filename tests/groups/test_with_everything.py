@@ -158,3 +158,23 @@ def test_an_idle_grouping_beside_a_smooth_costs_one_parameter(options):
     table = {"x": x, "y": y, "g": np.arange(3).repeat(100)}
     plain, grouped = (mp.fit(f"y ~ s(x, k=15){term}", table, **options) for term in ("", " + (1 | g)"))
     assert grouped.aic - plain.aic == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weak_column_under_auto_has_about_the_limits_of_a_flat_one(family, seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(300, 3)), columns=["x", "z", "v"]).assign(g=rng.integers(0, 30, 300))
+    table["y"] = 1.0 * (rng.logistic(size=300) < 0.15 * table.x + rng.normal(size=30)[table.g])
+    flat, auto = (mp.fit("y ~ x + z + v + (1 | g)", table, family=family, prior=each) for each in (None, "auto"))
+    widths = [np.ptp(each.interval().loc["x"]) for each in (flat, auto)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.3)
+
+
+def test_the_correlation_of_well_measured_levels_has_fishers_limits():
+    rng = np.random.default_rng(0)
+    g, x = np.arange(10).repeat(20), rng.normal(size=200)
+    levels = rng.normal(size=(10, 2))
+    fit = mp.fit("y ~ x + (x | g)", {"g": g, "x": x, "y": levels[g, 0] + levels[g, 1] * x + rng.normal(0, 0.01, 200)})
+    found = fit.auxiliary.loc["cor(Intercept, x | g)", ["lower", "upper"]]
+    np.testing.assert_allclose(found, stats.pearsonr(*levels.T).confidence_interval(), atol=0.04)

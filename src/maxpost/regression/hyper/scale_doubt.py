@@ -172,7 +172,9 @@ class Doubt:
         if not np.isfinite(covariance).all():
             return np.full((len(logs) - order, 2), np.nan)
         first, second = self.optimum.scales.cells[:, span] - span.start
-        totals, _, ratios = (each[span][:order] for each in self._axes)
+        totals, counts, ratios = (each[span][:order] for each in self._axes)
+        # On so many degrees of freedom, the variance of z is not their inverse but that of two fewer.
+        covariance = covariance * counts.max() / max(counts.max() - 2, _LEAST_COUNT)
         sizes, errors = np.sqrt(totals * np.maximum(ratios, 1)), np.sqrt(covariance.diagonal())
         # Drawn among the standardised effects, so that the signs of the principal axes change nothing.
         normals, axes = np.random.default_rng(0).standard_normal((_DRAWS // 2, order, order)), term.principal(logs)[1]

@@ -53,8 +53,12 @@ def spent_by_others(iterate: Iterate, scales: Scales, logs: Array, integrated: B
     basis, spent = iterate.posterior.problem.basis, np.zeros(len(logs))
     if iterate.factor.is_direct:
         factor, count = factor_among(iterate, integrated)
+        # The evidence for a term that is not among them has all the coefficients integrated out already.
+        is_short = np.array([integrated[term.places].any() for term in scales.terms for _ in term.names])
         for own, slope in enumerate(slopes_in(basis, scales.by_term(logs))):
-            spent[own] = scales.is_variance[own] and max(iterate.factor.trace(slope) - factor.trace(slope), 0)
+            spent[own] = (
+                is_short[own] and scales.is_variance[own] and max(iterate.factor.trace(slope) - factor.trace(slope), 0)
+            )
         free = basis.n_free if iterate.active is None else int(iterate.active.sum())
         spent[len(scales.names) :] = max(free - count - spent.sum(), 0)
     return spent

@@ -14,6 +14,7 @@ from maxpost.estimate.covariance import Covariance
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.hyper.marginal import Evaluation
+from maxpost.regression.hyper.pools import Pool
 from maxpost.regression.hyper.scale_doubt import Doubt
 from maxpost.regression.hyper.scale_errors import LearnedScales
 from maxpost.regression.hyper.traces import probed_inverse, slopes_in
@@ -29,6 +30,8 @@ _NEGLIGIBLE_WIDENING = 0.02
 _MOST_SOLVED_CELLS = 10_000_000
 # Fewer would come only from a curvature that has lost its meaning, as beside an edge.
 _LEAST_DF = 1.0
+# A smaller share of a variance that is not the prior's may be the error of a solve.
+_LEAST_KEPT = 1e-4
 
 
 def learned_groups(scales: LearnedScales | None) -> list[tuple[GroupCovariance, slice]]:
@@ -89,6 +92,11 @@ class ScaleAllowance:
                 if optimum.scales.has_dispersion:
                     own[-1] = vector @ iterate.information.product(vector) / iterate.posterior.dispersion
         gradients /= np.where(variances > 0, variances, np.inf)[:, None]
+        for term, span in zip(optimum.scales.terms, optimum.scales.spans, strict=True):
+            if isinstance(term, Pool):  # its coefficients' limits undo the shrinkage, and do not rest on its scale
+                is_own = np.isin(places, term.places)
+                gradients[is_own] /= np.maximum(1 - gradients[is_own, span], _LEAST_KEPT)
+                gradients[is_own, span] = 0
         growth, spread = 1 + gradients @ self.doubt.bias, np.vecdot(gradients @ self.doubt.covariance, gradients)
         return growth, np.maximum(2 * growth**2 / spread, _LEAST_DF)
 
