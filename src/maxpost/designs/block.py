@@ -156,6 +156,10 @@ class Block:
         """These columns, which are among those of one of the design's parts."""
         if not len(columns):
             return Coded(np.zeros(self.n_rows, np.intp), 0)
+        span = _as_slice(columns)
+        for places, part in self.pieces:
+            if isinstance(places, slice) and isinstance(span, slice) and places == span:
+                return part
         [(_, part)] = self.select(columns).pieces
         return part
 

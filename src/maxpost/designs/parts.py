@@ -185,7 +185,9 @@ class Coded:
 
     def rmatvec(self, values: Array) -> Array:
         if values.ndim == 1:
-            return np.bincount(self.codes, self.scaled(values), self.n_columns + 1)[1:].astype(float, copy=False)
+            sums = np.zeros(self.n_columns + 1)
+            np.add.at(sums, self.codes, np.asarray(self.scaled(values), float))  # `bincount` would scan the codes first
+            return sums[1:]
         if 0 < len(values) <= _FEW_SETS or (values.strides[0] > values.strides[1] and values.size > _CACHED_CELLS):
             return np.array([self.rmatvec(row) for row in values])
         product: Array = (values @ self._with_unmarked_column())[:, 1:]

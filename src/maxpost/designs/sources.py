@@ -21,6 +21,8 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 BLOCK_BYTES = 2**22
 """A block stays in cache between its two products. Much smaller ones leave threads waiting on the GIL."""
 
+# Up to here, light work takes less time than handing its blocks to the threads.
+_LIGHT_ROWS = 2**18
 # The predictor, loss and derivatives of a row.
 _WORKING_BYTES_A_ROW, _WORKING_BYTES_A_CLASS = 64, 24
 # Shorter stretches of a column are read at a fraction of the memory's speed.
@@ -149,6 +151,13 @@ class Viewed:
 
     def sampled(self, n_rows: int) -> Source:
         return Viewed(self.source.sampled(n_rows), self.view)
+
+
+def light_total(source: Source, function: Callable[[Rows], Sums]) -> Sums:
+    """For work of a few operations a row."""
+    if isinstance(source, InMemory) and source.n_rows <= _LIGHT_ROWS:
+        return function(source.rows)
+    return source.blocks().total(function)
 
 
 def split(rows: Rows, least_rows: int = 1, classes: int | None = None) -> list[Rows]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import IntArray
+from maxpost.blocks import BLOCK, row_blocks
 
 FEW = 2048  # up to here sorting costs less than a call to Arrow
 
@@ -42,7 +43,10 @@ def factorize_objects(items: Collection[Any]) -> tuple[IntArray, list[Any]]:
 
 def are_used(codes: IntArray, size: int) -> NDArray[np.bool_]:
     used = np.zeros(size, bool)
-    used[codes] = True
+    for rows in row_blocks(len(codes), max(size, BLOCK)):
+        used[codes[rows].astype(np.intp, copy=False)] = True
+        if used.all():
+            break
     return used
 
 

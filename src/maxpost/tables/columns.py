@@ -60,9 +60,9 @@ class Labels:
 
     def used(self) -> dict[Any, None]:
         """A set that keeps the levels' order, since levels that came sorted take no time to sort again."""
-        if self.all_used:
+        if self.all_used or (used := are_used(self.codes, len(self.levels))).all():
             return dict.fromkeys(self.levels)
-        return dict.fromkeys(compress(self.levels, are_used(self.codes, len(self.levels)).tolist()))
+        return dict.fromkeys(compress(self.levels, used.tolist()))
 
     def lookup(self, index: dict[Any, int]) -> IntArray:
         """Each level's place in `index`, or −1."""
@@ -290,13 +290,14 @@ def _categories(codes: IntArray, distinct: MaskedColumn) -> MaskedColumn:
         present = (
             np.arange(len(column)) if absent is None else np.where(absent, np.argmin(absent), np.arange(len(column)))
         )
-        column = Labels(np.arange(len(column)), column[present].levels(), times=column[present])
-    elif not isinstance(column, Labels):
+        labels = Labels(codes, column[present].levels(), times=column[present])
+    elif isinstance(column, Labels):
+        levels = [column.levels[code] for code in column.codes.tolist()]
+        labels = Labels(codes, levels, times=column.times and column.times[column.codes])
+    else:
         absent = np.isnan(column) if absent is None else absent | np.isnan(column)
-        column = Labels(np.arange(len(column)), column.tolist())
-    missing = codes < 0 if absent is None else (codes < 0) | absent[codes]
-    levels = [column.levels[code] for code in column.codes.tolist()]
-    return MaskedColumn(Labels(codes, levels, times=column.times and column.times[column.codes]), missing)
+        labels = Labels(codes, column.tolist())
+    return MaskedColumn(labels, (codes < 0) | absent[codes] if absent is not None and absent.any() else codes < 0)
 
 
 def _from_distinct(codes: IntArray, distinct: list[Any], name: str) -> MaskedColumn:

@@ -8,6 +8,7 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.designs.rows import Rows
+from maxpost.designs.sources import light_total
 from maxpost.errors import InputError, listed
 from maxpost.families import RowFamily
 from maxpost.priors.grouped import GroupCovariance
@@ -36,7 +37,7 @@ def standardised(problem: Problem, term: GroupCovariance) -> GroupCovariance:
         return replace(term, first=strength)
     for number in range(_MAX_PASSES):
         moments = partial(_effect_moments, problem.family, parts, axes if number else None)
-        gram = problem.source.blocks().total(moments)[0] / problem.totals.weight
+        gram = light_total(problem.source, moments)[0] / problem.totals.weight
         sizes, factor = np.sqrt(gram.diagonal()) if sizes is None else sizes, Cholesky(gram)
         is_sound = factor.least_pivot > _SOUND_PIVOT
         axes = axes @ (factor if is_sound else Cholesky.mended(gram)).inverse_root()

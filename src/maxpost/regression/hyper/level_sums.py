@@ -15,6 +15,8 @@ from maxpost.solvers.factors import BlockedCurvature, Curvature
 
 # A smaller share of a sum of squares is what rounding leaves of a column that the level's own explain.
 _ROUNDING = 1e-12
+# BLAS first copies both factors of a matrix product, which for a few long rows takes several times their dot products.
+_FEW_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +51,18 @@ class LevelSums:
             row *= (row[step] > floors[step]) / np.sqrt(np.maximum(row[step], 1e-300))
             rows[step + 1 :] -= row[step + 1 : k, None] * row
         roots, between = rows[:, :k], rows[:, k:]
-        within = corner - (between @ between.mT).sum(axis=0)
+        within = corner - over_levels(between, between).sum(axis=0)
         is_left = within.diagonal() > _ROUNDING * corner.diagonal()
         if (effects := iterate.beta[own]).any():
             between[:, -1] += np.einsum("abm,bm->am", roots, effects)
         return cls(own, rest, iterate.beta, roots, between, within * is_left * is_left[:, None])
+
+
+def over_levels(left: Array, right: Array) -> Array:
+    """`left @ right.mT`, where the last axes are the levels."""
+    if left.shape[-2] <= _FEW_ROWS:
+        return np.asarray(np.vecdot(left[..., None, :], right[..., None, :, :]))
+    return left @ right.mT
 
 
 def _parts(information: Curvature, own: IntArray, rest: IntArray) -> tuple[Array, Array, Array]:

@@ -16,7 +16,7 @@ from maxpost.arrays import EPSILON, Array, IntArray
 from maxpost.priors.grouped import GroupCovariance, symmetric_units
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.terms import Ridge
-from maxpost.regression.hyper.level_sums import LevelSums
+from maxpost.regression.hyper.level_sums import LevelSums, over_levels
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.scales import Trial
 from maxpost.regression.model.information import Form
@@ -146,7 +146,7 @@ class LinearTrial(Trial):
         self.ranks, gram, determinant = np.zeros(objective.to_scales.shape[1]), sums.within, 0.0
         if k:
             whitened, determinant = self._whitened()
-            gram = gram + (whitened[:, k:] @ whitened[:, k:].mT).sum(axis=0)
+            gram = gram + over_levels(whitened[:, k:], whitened[:, k:]).sum(axis=0)
         gram = gram / dispersion
         if has_priors := len(objective.stated) > 0:
             precision, fractions = self._precisions()
@@ -237,14 +237,14 @@ class LinearTrial(Trial):
         products = np.einsum("bam,bcm->acm", whitened[:, :k], whitened)
         own, loadings, self._modes = products[:, :k], products[:, k:], products[:, -1]
         size, flat = loadings.shape[1], units.reshape(first, -1)
-        across = (loadings[:, None] @ loadings.mT).reshape(k * k, -1)
+        across = over_levels(loadings[:, None], loadings).reshape(k * k, -1)
         moments = (flat @ across).reshape(first, size, size)
         inner = moments[:, :c, :c].reshape(first, -1)
         outer = np.empty((2, k, k, count))
         np.subtract(own, 2 * np.einsum("acm,bcm->abm", loadings[:, :c], loadings[:, :c]), out=outer[0])
         np.multiply(self._modes[:, None], self._modes, out=outer[1])
         # The sum over the levels of tr(unit · own · other unit · outer).
-        fourth = (outer.reshape(2, k * k, count) @ own.reshape(k * k, count).T).reshape(2, k, k, k, k)
+        fourth = over_levels(outer.reshape(2, k * k, count), own.reshape(k * k, count)).reshape(2, k, k, k, k)
         pairs = flat @ fourth.swapaxes(2, 3).reshape(2, k * k, k * k) @ flat.T
         pairs[0] += inner @ inner.T
         traces = flat @ own.sum(axis=2).ravel() - inner[:, :: c + 1].sum(axis=1)

@@ -208,7 +208,9 @@ class Basis:
         return replace(self, turns=())
 
     def _carried(self, tie: Tie) -> Tie:
-        is_mixed = np.isin(tie.places, self.mixed)
+        is_mixed = np.zeros(self.coefficients.size, bool)
+        is_mixed[self.mixed] = True
+        is_mixed = is_mixed[tie.places]
         if self.columns is None and not is_mixed.any():
             return tie
         moved = np.full(self.coefficients.size, -1)

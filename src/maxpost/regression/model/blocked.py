@@ -1,7 +1,7 @@
 """The information of a design with many levels, summed block by block."""
 
 from collections.abc import Callable
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,11 @@ from maxpost.designs.parts import Coded, Dense, Ones, Part, mapped
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
 from maxpost.solvers.factors import BlockedCurvature
+
+# Among more dense columns, leaving one out would copy the others for longer than its sums take.
+_FEW_COLUMNS = 4
+# Most columns that differ do so within these.
+_FIRST_ROWS = 16
 
 
 class Partition(NamedTuple):
@@ -65,17 +70,41 @@ def block_grams(partition: Partition, batch: Batch, pair: Callable[[int, int], A
         ones = slice(len(others), len(others) + 1), Ones(block.n_rows)
         dense = Block(block.n_rows, len(others) + 1, (*dense.pieces, ones))
     grams, products = [], {cell: _entrywise(*(parts[own] for own in cell)) for cell in _pairs(order)}
+    twins = _twins(dense, parts[:order])
+    single = np.array([column for column in range(dense.n_columns) if column not in twins], np.intp)
+    beside = dense.select(single) if twins else dense
     for first, second in _pairs(layout.n_predictors):
         weights = batch.responses.weighted(pair(first, second))
         cells = tuple(
             Cells.crossed(parts[left], parts[right], weights) for left, right in _crossings(len(parts), order)
         )
-        borders = tuple(dense.cross(part, weights) for part in parts)
         shaft = np.empty((order, order, parts[0].n_columns))
         for (left, right), part in products.items():
             shaft[left, right] = shaft[right, left] = part.rmatvec(weights)
+        own = np.empty((order, dense.n_columns, parts[0].n_columns))
+        for border, part, within in zip(own, parts, shaft, strict=False):
+            border[single] = beside.cross(part, weights)
+            for column, effect in twins.items():
+                border[column] = within[effect]
+        borders = (*own, *(dense.cross(part, weights) for part in parts[order:]))
         grams.append(Gram(shaft, cells, borders, dense.gram(weights)))
     return tuple(grams)
+
+
+def _twins(dense: Block, effects: list[Part]) -> dict[int, int]:
+    """The dense columns that equal an effect, as both do in `y ~ x + (1 + x | g)`. Their sums are taken only once."""
+    twins, columns = {}, np.arange(dense.n_columns)
+    for (places, part), (number, effect) in product(dense.pieces, enumerate(effects)):
+        if not isinstance(effect, Coded):
+            continue
+        if effect.values is None and isinstance(part, Ones):
+            twins[int(columns[places][0])] = number
+        elif effect.values is not None and isinstance(part, Dense) and part.n_columns <= _FEW_COLUMNS:
+            is_alike = (part.values[:_FIRST_ROWS] == effect.values[:_FIRST_ROWS, None]).all(axis=0)
+            for own in np.flatnonzero(is_alike if part.centre is None else is_alike & (part.centre == 0)):
+                if np.array_equal(part.values[:, own], effect.values):
+                    twins[int(columns[places][own])] = number
+    return twins
 
 
 def _entrywise(left: Part, right: Part) -> Part:

@@ -11,7 +11,7 @@ from maxpost.designs.block import TINY_CELLS
 from maxpost.designs.design import Design
 from maxpost.designs.parts import Coded, Dense
 from maxpost.designs.rows import Rows
-from maxpost.designs.sources import InMemory, Least, Source
+from maxpost.designs.sources import InMemory, Least, Source, light_total
 from maxpost.estimate.fingerprint import censored_fingerprint, fingerprint
 from maxpost.families import RowFamily
 from maxpost.laws.censored import count_kinds
@@ -66,7 +66,8 @@ class Glimpse(NamedTuple):
 def totals_of(source: Source, family: RowFamily, *, identify: bool = False) -> Totals:
     if isinstance(source, InMemory):  # without their columns, the rows make a few long blocks
         source = InMemory(replace(source.rows, design=Design(source.n_rows, (), False)))
-    return source.blocks().total(partial(_block_totals, family, identify))
+    totals = partial(_block_totals, family, identify)
+    return source.blocks().total(totals) if identify or family.has_classes else light_total(source, totals)
 
 
 class LevelTotals(NamedTuple):
