@@ -133,7 +133,7 @@ class LinearObjective:
 
 class LinearTrial(Trial):
     """`pivots` are the rest's, once the grouping is integrated out, as shares of their diagonal, and
-    `precisions` the same in their own units.
+    `precisions` the same in their own units. `rest_root` is a root of their covariance.
     """
 
     is_precise = True
@@ -161,8 +161,8 @@ class LinearTrial(Trial):
             raise StalledError("The curvature of the coefficients is singular.")
         pivots, axes = factor.upper.diagonal(), factor.inverse_root()
         axes[:, -1] *= pivots[-1]  # which makes it minus the coefficients, and 1
-        self.pivots = np.square(pivots[:-1]) / gram.diagonal()[:-1]
-        self.precisions = np.square(pivots[:-1])
+        self.precisions, self.rest_root = np.square(pivots[:-1]), axes[:-1, :-1]
+        self.pivots = self.precisions / gram.diagonal()[:-1]
         self._step, total = -axes[:-1, -1], float(pivots[-1]) ** 2
         determinant += 2 * float(np.log(pivots[:c]).sum())
         self.value = (determinant + total + marginal.has_dispersion * n * log(dispersion)) / 2

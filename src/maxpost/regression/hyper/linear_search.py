@@ -12,7 +12,8 @@ from maxpost.regression.hyper.linear import LinearObjective, LinearTrial, Split
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.scoring import Optimum, descend
 from maxpost.regression.hyper.search import CONFOUNDED
-from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Iterate, Posterior
+from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Iterate, KnownMode, Posterior
+from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.descent import PROMISED_NATS, StalledError, Step
@@ -27,6 +28,9 @@ _SOUND_PIVOT = 1e-8
 # Where the levels leave a column less than this share of its information, the errors would have under four digits.
 # Such a mode is left uncertified, since the certificate finds better coordinates.
 _SOUND_SHARE = 1e-12
+# Above this share no factor of the whole curvature could be singular, so the last trial gives the errors of a few
+# columns, and that factor waits until the levels' own are asked for.
+_AMPLE_SHARE, _FEW_REST = 1e-6, 60
 
 Found = tuple[Optimum[LinearTrial], Solution]
 
@@ -67,16 +71,25 @@ def linear_optimum(
         earlier, problem, beta = problem, turned(problem, marginal, logs), trial.beta
         if problem is not earlier:
             beta = problem.basis.from_user(earlier.basis.to_user(beta))
-        iterate = marginal.posterior(replace(posterior, problem=problem), logs).at(beta, form)
+        iterate = KnownMode(marginal.posterior(replace(posterior, problem=problem), logs), beta, form)
         if 2 * iterate.sums.loss <= rounding_pearson(iterate):
             return None
         if iterate.sums.loss > _LEAST_LEFT * loss:
             if trial.dispersion <= least or trial.pivots.min(initial=1) <= _SOUND_PIVOT:
                 return None
-            left = trial.precisions * trial.dispersion / iterate.information.diagonal[objective.sums.rest]
-            bound = 0.0 if left.min(initial=1) > _SOUND_SHARE else np.inf
-            return optimum, Solution(iterate, Step(0 * beta, 0.0), bound=bound, exists=True)
+            rest = objective.sums.rest
+            left = (trial.precisions * trial.dispersion / iterate.information.diagonal[rest]).min(initial=1)
+            bound = 0.0 if left > _SOUND_SHARE else np.inf
+            has_root = left > _AMPLE_SHARE and len(rest) <= _FEW_REST and _are_named_among_rest(problem)
+            root = (rest, trial.rest_root) if has_root else None
+            return optimum, Solution(iterate, Step(0 * beta, 0.0), bound=bound, exists=True, root=root)
     return None
+
+
+def _are_named_among_rest(problem: Problem) -> bool:
+    """Whether every coefficient that a result names is estimated, and is none of the levels."""
+    basis = problem.basis
+    return bool(problem.encoder.groups) and not problem.encoder.pooled and basis.free is None and basis.columns is None
 
 
 def _is_degenerate(trial: LinearTrial) -> bool:

@@ -75,7 +75,7 @@ class Errors:
 
     @property
     def is_singular(self) -> bool:
-        return self.informed is not None and self.inverse is None
+        return self.informed is not None and self.solution.root is None and self.inverse is None
 
     @property
     def is_put_off(self) -> bool:
@@ -106,6 +106,8 @@ class Errors:
             note = f"{_UNFACTORED}, so there are standard errors and no covariances."
             return Covariance(np.where(self._undefined, np.nan, se), None, note)
         found = self._with_gaps(self.inverse, self.inverse.user_root)
+        if (known := self.solution.known_errors) is not None:  # so that they agree to the last digit
+            found = replace(found, se=np.where(np.isnan(known), found.se, known))
         return with_errors_at_zero(found, self.scales) if self.solution.problem.encoder.pooled else found
 
     @cached_property

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import isfinite, nan, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,6 +62,18 @@ class Posterior:
         sums = self.problem.likelihood.sums(beta, form)
         return Iterate(self, beta, sums, preconditioner or sums.information, None if preconditioner else form)
 
+    def terms(self, beta: Array, sums: Sums) -> tuple[float, Array, Addition | None]:
+        """The value and the gradient, but for Jeffreys' prior; and what the prior adds to the curvature."""
+        value, gradient = sums.loss / self.dispersion, sums.gradient / self.dispersion
+        if self.tilt is not None:
+            tilt = self.tilt[self.problem.basis.places]
+            value += float(tilt @ beta)
+            gradient += tilt
+        if self.penalty.is_flat:
+            return value, gradient, None
+        own, slope, addition = self.prior_terms(beta)
+        return value + own, gradient + slope, addition
+
     def prior_terms(self, beta: Array) -> tuple[float, Array, Addition]:
         """The penalty's value, and the gradient and curvature of its smooth part."""
         basis, penalty = self._past_the_turns if self.problem.basis.turns else (self.problem.basis, self.penalty)
@@ -89,16 +101,7 @@ class Iterate:
     ) -> None:
         self.posterior, self.beta, self.sums, self.form = posterior, beta, sums, form
         self._information = information
-        self.value, self.gradient = sums.loss / posterior.dispersion, sums.gradient / posterior.dispersion
-        self.addition: Addition | None = None
-        if posterior.tilt is not None:
-            tilt = posterior.tilt[posterior.problem.basis.places]
-            self.value += float(tilt @ beta)
-            self.gradient += tilt
-        if not posterior.penalty.is_flat:
-            value, gradient, self.addition = posterior.prior_terms(beta)
-            self.value += value
-            self.gradient += gradient
+        self.value, self.gradient, self.addition = posterior.terms(beta, sums)
         if (power := posterior.penalty.information_power) and isfinite(self.value):
             self._add_information(power)
 
@@ -197,6 +200,20 @@ class Iterate:
             self.gradient -= power * slope
         else:
             self.value = nan
+
+
+class KnownMode(Iterate):
+    """The mode under a normal prior, found by other means. No step is taken from it, so the prior's terms can wait."""
+
+    def __init__(self, posterior: Posterior, beta: Array, form: Form) -> None:
+        self.posterior, self.beta, self.form = posterior, beta, form
+        self.sums = posterior.problem.likelihood.sums(beta, form)
+        self._information = self.sums.information
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("value", "gradient", "addition"):
+            self.value, self.gradient, self.addition = self.posterior.terms(self.beta, self.sums)
+        return object.__getattribute__(self, name)
 
 
 class Preconditioner(NamedTuple):

@@ -72,7 +72,8 @@ def assemble(
     """Build a `result`, and issue its warnings."""
     solution, problem = fitted.solution, fitted.solution.problem
     solution.posterior.penalty.check(solution.values)
-    stated = np.pad(chosen.stated, (0, len(fitted.noise.freed))) if chosen else solution.posterior.penalty.covered
+    freed = np.zeros(len(fitted.noise.freed), bool)
+    stated = np.concatenate([chosen.stated, freed]) if chosen else solution.posterior.penalty.covered
     refits = Refits(
         fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
     )
@@ -132,6 +133,7 @@ def assemble(
         _latent=latent,
         _covariance=covariance,
         _model_covariance=model_covariance,
+        _named_errors=Lazy(lambda: solution.known_errors if request.cov_kind == "model" else None),
         _pivot=pivot,
         _sum_to_zero=tuple(problem.basis.sum_to_zero.tolist()),
         _predictor=_predictor(solution, request),
@@ -274,7 +276,7 @@ def _level_variances(encoder: Encoder, penalty: Penalty, inherited: Mapping[str,
 
 def _covariance(refits: Refits, compute: Callable[[], Covariance]) -> Lazy[Covariance]:
     """Only a curvature that is known by passes needs the columns again."""
-    if refits.informed is not None and refits.solution.problem.is_small:
+    if refits.informed is not None and refits.solution.problem.is_small and refits.solution.root is None:
         return known(compute())
     note = "The standard errors need the data as they were."
     otherwise = Covariance(np.full(len(refits.solution.values), np.nan), None, note)

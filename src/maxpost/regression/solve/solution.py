@@ -6,7 +6,7 @@ from math import inf
 
 import numpy as np
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.families.joint import JointFamily
 from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import Iterate, Posterior, Preconditioner
@@ -24,6 +24,8 @@ class Solution:
         bound: How many nats above the optimum `beta` is at most; infinite until it is certified.
         exists: Whether the certificate also shows that the optimum exists.
         residual_df: The rows less the effective number of coefficients, where a search has found that.
+        root: Some coordinates and a root of their covariance, where a search has found that. The whole curvature is
+            then far from singular.
     """
 
     iterate: Iterate
@@ -32,6 +34,7 @@ class Solution:
     bound: float = inf
     exists: bool = False
     residual_df: float | None = None
+    root: tuple[IntArray, Array] | None = None
 
     @property
     def posterior(self) -> Posterior:
@@ -60,6 +63,17 @@ class Solution:
             is_level = (rate > 0).all(axis=0) & (rate == rate[0]).all(axis=0) & ~precision.any(axis=0)
             values = values - np.tile(is_level * np.median(offsets, axis=0), len(rate))
         return np.where(on_kink(values, penalty.rate, penalty.centre), penalty.centre, values)
+
+    @cached_property
+    def known_errors(self) -> Array | None:
+        """The standard errors of the user's coefficients at the `root`'s places, and NaN at the others."""
+        if self.root is None:
+            return None
+        (places, root), basis = self.root, self.problem.basis
+        vectors, errors = np.zeros((len(places), basis.size)), np.full(basis.size, np.nan)
+        vectors[:, places] = root.T
+        errors[places] = np.sqrt(np.square(basis.to_user(vectors)[:, places]).sum(axis=0))
+        return errors
 
     @property
     def value(self) -> float:
