@@ -36,14 +36,24 @@ def symmetric_units(order: int) -> Array:
     return units
 
 
+@cache
+def _entry_of_cell(order: int) -> IntArray:
+    return np.asarray(symmetric_units(order).argmax(axis=0))
+
+
+@cache
+def _means_of_cells(order: int) -> Array:
+    units = symmetric_units(order).reshape(-1, order**2)
+    return np.asarray(units.T / units.sum(axis=1))
+
+
 def symmetric(entries: Array, order: int) -> Array:
-    return (entries @ symmetric_units(order).reshape(-1, order**2)).reshape(*entries.shape[:-1], order, order)
+    return entries.take(_entry_of_cell(order), -1)
 
 
 def entries_of(matrices: Array) -> Array:
     """The inverse of `symmetric`."""
-    units = symmetric_units(matrices.shape[-1]).reshape(-1, matrices.shape[-1] ** 2)
-    return np.asarray(matrices.reshape(*matrices.shape[:-2], -1) @ units.T / units.sum(axis=1))
+    return matrices.reshape(*matrices.shape[:-2], -1) @ _means_of_cells(matrices.shape[-1])
 
 
 def _logarithm(root: Array) -> Array:

@@ -124,6 +124,15 @@ class LinearObjective:
         return LinearTrial(self, logs)
 
     @cached_property
+    def identity(self) -> Array:
+        """Among a level's effects."""
+        return np.eye(len(self.sums.own))[:, :, None]
+
+    @cached_property
+    def grouped_ranks(self) -> Array:
+        return np.asarray(self.sums.own.shape[1] * self.units.trace(axis1=1, axis2=2))
+
+    @cached_property
     def prior_rows(self) -> Array:
         """At precision 1: each coefficient, and its prior's mean as the response."""
         places, rows = self.sums.rest[: len(self.stated)], np.eye(len(self.stated), len(self.sums.within))
@@ -189,13 +198,14 @@ class LinearTrial(Trial):
         singles[:, -1] = n + len(objective.stated) - c, total
         pairs[:, -1] = pairs[:, :, -1] = singles
         to_scales = objective.to_scales
-        (self.df, squares), (traces, forms) = singles @ to_scales.T, to_scales @ pairs @ to_scales.T
-        self.gradient, self.information, self.hessian = (self.df - squares) / 2, traces / 2, forms - traces / 2
+        singles, pairs = singles @ to_scales.T, to_scales @ pairs @ to_scales.T
+        self.df, self.information = singles[0], pairs[0] / 2
+        self.gradient, self.hessian = (self.df - singles[1]) / 2, pairs[1] - self.information
         if has_priors and fractions.max(axis=0).min() < 1:  # the variance under summed precisions is not linear
             shares = to_scales[: len(marginal.names), own] @ fractions
             pulled = shares * (left.diagonal() - rows[:, -1] ** 2)
             self.hessian[: len(shares), : len(shares)] += pulled @ shares.T - np.diag(pulled.sum(axis=1))
-        self.ranks[grouped] = sums.own.shape[1] * objective.units.trace(axis1=1, axis2=2)
+        self.ranks[grouped] = objective.grouped_ranks
         self.ranks[-1] = n + self.ranks.sum()
         self.ranks = to_scales @ self.ranks
 
@@ -220,9 +230,10 @@ class LinearTrial(Trial):
             self._root[effects, effects] = (
                 term.root(self.logs[span]) if turn is None else turn @ term.root(self.logs[span])
             )
-        rows[:, :k], rows[:, 2 * k :] = np.eye(k)[:, :, None], sums.between
+        rows[:, :k], rows[:, 2 * k :] = self.objective.identity, sums.between
         np.matmul(self._root.T / sqrt(self.dispersion), sums.roots, out=rows[:, k : 2 * k])
-        for step, row in enumerate(rows):
+        for step in range(k):
+            row = rows[step]
             products = np.einsum("acm,cm->am", rows[step:, : 2 * k], row[: 2 * k])
             if step + 1 < k:
                 rows[step + 1 :] -= (products[1:] / products[0])[:, None] * row
@@ -241,7 +252,9 @@ class LinearTrial(Trial):
         moments = (flat @ across).reshape(first, size, size)
         inner = moments[:, :c, :c].reshape(first, -1)
         outer = np.empty((2, k, k, count))
-        np.subtract(own, 2 * np.einsum("acm,bcm->abm", loadings[:, :c], loadings[:, :c]), out=outer[0])
+        np.einsum("acm,bcm->abm", loadings[:, :c], loadings[:, :c], out=outer[0])
+        outer[0] *= -2
+        outer[0] += own
         np.multiply(self._modes[:, None], self._modes, out=outer[1])
         # The sum over the levels of tr(unit · own · other unit · outer).
         fourth = over_levels(outer.reshape(2, k * k, count), own.reshape(k * k, count)).reshape(2, k, k, k, k)

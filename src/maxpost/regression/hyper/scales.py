@@ -7,7 +7,7 @@ likelihood is smooth in such a change all the way to 0, and to a correlation of 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -102,7 +102,7 @@ class Scales:
         """For each entry of a change, the two variances that it lies between; shape (2, entries)."""
         cells = np.arange(len(self.is_variance))[None].repeat(2, axis=0)
         for term, span in self.matrices:
-            cells[:, span] = span.start + np.array(np.triu(symmetric_units(term.order)).nonzero()[1:])
+            cells[:, span] = span.start + _cells_of(term.order)
         return cells
 
     def by_term(self, logs: Array) -> list[tuple[LearnedTerm, Array]]:
@@ -144,3 +144,8 @@ class Scales:
                 trial.information = trial.information + np.sign(curvature.trace()) * curvature
                 trial.hessian = None if trial.hessian is None else trial.hessian + curvature
         return trial
+
+
+@cache
+def _cells_of(order: int) -> IntArray:
+    return np.array(np.triu(symmetric_units(order)).nonzero()[1:])

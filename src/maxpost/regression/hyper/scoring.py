@@ -180,7 +180,7 @@ def _is_zero(scales: Scales, trial: Trial) -> BoolArray:
 def _is_lost(scales: Scales, trial: Trial) -> BoolArray:
     """The entries of a change that are held, or of which the data say nothing."""
     is_lost = scales.is_held | (np.abs(trial.df) < _CONFOUNDED * trial.ranks) | (trial.information.diagonal() <= 0)
-    return np.asarray(is_lost[scales.cells].any(axis=0))
+    return np.asarray(is_lost[scales.cells[0]] | is_lost[scales.cells[1]])
 
 
 def _errors(scales: Scales, trial: Trial) -> tuple[Array, Array]:
@@ -190,26 +190,29 @@ def _errors(scales: Scales, trial: Trial) -> tuple[Array, Array]:
 
 
 def _step(scales: Scales, trial: Trial, hessian: Array, least_dispersion: float) -> _Step:
-    signs, (sizes, units), (first, second) = _signs(scales, trial), _errors(scales, trial), scales.cells
-    is_lost = _is_lost(scales, trial)
+    signs, (sizes, units), is_lost = _signs(scales, trial), _errors(scales, trial), _is_lost(scales, trial)
     weights = np.where(is_lost, 0, signs / units)
     gradient = weights * trial.gradient
+    pulls = np.abs(gradient)
     # Rounding can grow on the way to 0, and must stay under what is left to gain.
     left = min(max(_ZERO_NATS, 10 * trial.noise), PROMISED_NATS / 4)
-    floors = np.maximum(left / np.maximum(np.abs(gradient), 1), _LEAST_SHARE * sizes)
+    floors = np.maximum(left / np.maximum(pulls, 1), _LEAST_SHARE * sizes)
     if scales.has_dispersion:
         floors[-1] = max(floors[-1], sizes[-1] * least_dispersion / np.exp(trial.logs[-1]) / 4)
     is_inside = scales.is_variance & (2 * gradient < sizes)
     # A leap to 0 from several free directions could pass over a better optimum.
     is_slowed = is_inside | scales.is_graded & (trial.df > 1)
     floors = np.where(4 * floors > sizes, sizes, np.maximum(floors, _APPROACH * sizes * is_slowed))
-    reach = min(float((2 * np.abs(gradient) * is_inside / np.maximum(sizes, 1)).max()), 1)
+    reach = min(2 * float((pulls * is_inside / np.maximum(sizes, 1)).max()), 1)
 
-    curvature = trial.information if reach > _FAR else hessian + np.diag((1 - signs) * trial.gradient)
-    # Beyond the edge the objective may bend any way. That must not show in the directions that can move.
-    is_edge = (floors == sizes) & ~is_inside
-    weights = weights * ~(is_edge[first] & is_edge[second]) if curvature is not trial.information else weights
-    curvature = curvature * weights * weights[:, None] + np.diag((weights == 0) / 2)
+    curvature = trial.information
+    if not reach > _FAR:
+        curvature = hessian + np.diag((1 - signs) * trial.gradient) if signs.min() < 0 else hessian
+        # Beyond the edge the objective may bend any way. That must not show in the directions that can move.
+        if np.count_nonzero(is_edge := (floors == sizes) & ~is_inside):
+            weights = weights * ~is_edge[scales.cells].all(axis=0)
+    curvature = curvature * weights * weights[:, None]
+    curvature.flat[:: len(weights) + 1] += (weights == 0) / 2
     values, vectors, _ = lapack.dsyev(curvature)
     values = np.maximum(np.abs(values), max(_DAMPING * reach, _LEAST_DAMPING))
     curvature, free = (vectors * values) @ vectors.T, -vectors @ (gradient @ vectors / values)

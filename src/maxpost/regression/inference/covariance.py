@@ -31,6 +31,8 @@ NO_LEVERAGES = f"{_UNFACTORED}, so there are no leverages and no robust errors. 
 
 def informed_iterate(solution: Solution) -> Iterate | None:
     """The optimum with its exact expected information; None if that is known only by passes over the rows."""
+    if solution.root is not None:
+        return solution.iterate
     form = solution.problem.strategy.exact_form(solution.posterior.penalty)
     return None if form.kind == "product" else solution.measured
 

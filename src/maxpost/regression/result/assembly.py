@@ -133,7 +133,6 @@ def assemble(
         _latent=latent,
         _covariance=covariance,
         _model_covariance=model_covariance,
-        _named_errors=Lazy(lambda: solution.known_errors if request.cov_kind == "model" else None),
         _pivot=pivot,
         _sum_to_zero=tuple(problem.basis.sum_to_zero.tolist()),
         _predictor=_predictor(solution, request),

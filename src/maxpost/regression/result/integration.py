@@ -44,7 +44,9 @@ def with_integrated_levels(
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
         _counted_parameters=lazy(lambda: _counted(refits, scales) + noise_parameters),
     )
-    if _has_few_named(fit, refits):
+    if fit.cov_kind == "model" and refits.solution.root is not None:
+        fit = replace(fit, _named_errors=Lazy(lambda: refits.solution.known_errors))
+    elif _has_few_named(fit, refits):
         fit = replace(fit, _named_errors=lazy(lambda: _named_errors(refits, fit._named), otherwise=None))
     if _may_be_undetermined(encoder.groups, scales, fit.n) and (message := undetermined_note(fit)):
         warn(message)

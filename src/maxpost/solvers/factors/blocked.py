@@ -23,9 +23,11 @@ class BlockedCurvature(Arrow, Curvature):
 
     def product(self, vector: Array) -> Array:
         own, further, others = (vector[self.order[run]] for run in self.runs)
-        levels = np.concatenate([block_product(self.blocks, own) + self.links @ further, own @ self.links])
-        levels[len(own) :] += self.among @ further
-        on_others = np.concatenate([own, further]) @ self.border + self.corner @ others
+        levels = block_product(self.blocks, own)
+        if len(further):
+            levels = np.concatenate([levels + self.links @ further, own @ self.links + self.among @ further])
+            own = np.concatenate([own, further])
+        on_others = own @ self.border + self.corner @ others
         return np.concatenate([levels + self.border @ others, on_others])[self.position]
 
     def plus(self, scale: float, addition: Addition | None) -> Self:
