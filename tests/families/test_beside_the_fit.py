@@ -78,6 +78,21 @@ def test_an_exact_fit_has_no_spread_to_explain(family, curve):
     np.testing.assert_allclose(mp.fit(x, curve(x), family=family).predict(x), curve(x), atol=1e-6)
 
 
+@pytest.mark.parametrize("family", ["gamma", "inverse_gaussian", "lognormal"])
+def test_the_dispersion_above_a_hurdle_is_an_attribute(family, tmp_path):
+    rng = np.random.default_rng(0)
+    table = {"y": rng.gamma(4, 1, 200) * (rng.random(200) < 0.7)}
+    above = table["y"][table["y"] > 0]
+    expected = {
+        "gamma": 1 / stats.gamma.fit(above, floc=0)[0],
+        "inverse_gaussian": np.mean(1 / above - 1 / above.mean()),
+        "lognormal": np.log(above).var(),
+    }
+    fit = mp.fit("y ~ 1", table, family=family, hurdle="~ 1")
+    fit.save(tmp_path / "fit.json")
+    assert fit.dispersion == mp.load(tmp_path / "fit.json").dispersion == pytest.approx(expected[family], rel=1e-4)
+
+
 def test_strata_in_a_list_are_names():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.integers(3, size=(90, 2)), columns=["a", "b"]).assign(x=rng.random(90), t=rng.random(90))
@@ -97,3 +112,12 @@ def test_a_hurdle_s_path_has_a_dispersion_only_if_its_steps_share_one(options, c
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=100), rng.gamma(4, 1, 100) * (rng.random(100) < 0.7)
     assert mp.path(x, y, hurdle="~ 1", **options).dispersion == common
+
+
+def test_a_stated_sigma_above_a_hurdle_is_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    table = {"y": rng.gamma(4, 1, 50) * (rng.random(50) < 0.7)}
+    mp.fit("y ~ 1", table, family="lognormal", hurdle="~ 1", dispersion=0.25).save(tmp_path / "fit.json")
+    above = table["y"][table["y"] > 0]
+    expected = len(above) / 50 * np.exp(np.log(above).mean() + 0.25 / 2)
+    np.testing.assert_allclose(mp.load(tmp_path / "fit.json").predict(table), expected, rtol=1e-4)

@@ -62,12 +62,6 @@ class CensoredFamily(JointFamily):
             ways[above], ways[below], ways[self.rows.since_entry] = 1, -1, -1
         return ways
 
-    def variance(self, values: Array) -> float:
-        """sigma², from the coefficients; 1 where each row has its own."""
-        if len(self.parameters) == 1:
-            return self.held["sigma"] ** 2
-        return float(np.exp(2 * values[-1])) if self.parameters[1].columns == () else 1.0
-
     def _log_sigma(self, eta: Array) -> Array:
         own = np.asarray(self._parameter(eta, 1) if len(eta) > 1 else np.log(self.held["sigma"]))
         return own if self.precision is None else own - np.log(self.precision) / 2

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from maxpost.arrays import Array
 from maxpost.errors import ChangedDataError, warn
 from maxpost.estimate.auxiliary import Auxiliary
 from maxpost.estimate.conflict import warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.evidence import log_evidence
 from maxpost.estimate.lazy import Lazy, known
+from maxpost.families import RowFamily
 from maxpost.families.censored import CensoredFamily
+from maxpost.families.zeros import WithZeros, without_zeros
 from maxpost.formula.encoder import Encoder
 from maxpost.laws.censored import named_counts
 from maxpost.priors.forms import Prior
@@ -39,7 +42,7 @@ from maxpost.regression.inference.retained import Watch
 from maxpost.regression.model.names import coefficient_names, named_coefficients
 from maxpost.regression.result.integration import with_integrated_levels
 from maxpost.regression.result.prediction import Predictor
-from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.record import RegressionRecord, own_parameter
 from maxpost.regression.result.remarks import remarks, vanishing_message
 from maxpost.regression.result.sets import set_fields, set_notes, with_null_levels
 from maxpost.regression.result.smooths import smooth_rows, unknown_rows
@@ -122,7 +125,7 @@ def assemble(
         residual_df=residual_df,
         notes=(*warnings, *notes, *([chosen.note] if chosen and chosen.note else [])),
         family=request.family,
-        dispersion=(problem.family.variance(values) if isinstance(problem.family, CensoredFamily) else dispersion),
+        dispersion=_own_dispersion(problem.family, values) or dispersion,
         observations=None if problem.totals.censoring is None else named_counts(problem.totals.censoring),
         dropped=dropped,
         rows=problem.totals.rows,
@@ -242,6 +245,13 @@ def _smooths(refits: Refits, errors: Errors | None, df: float) -> Lazy[Mapping[s
 def _noise_parameters(fitted: Fitted) -> int:
     limits = fitted.solution.problem.basis.frozen  # which were estimated too
     return _estimates_dispersion(fitted) + len(fitted.noise.estimated) + len(limits)
+
+
+def _own_dispersion(family: RowFamily, values: Array) -> float | None:
+    """Where it is fitted with the coefficients, and is one number."""
+    if isinstance(without_zeros(family), CensoredFamily):
+        return None if (sigma := own_parameter(family, values, "sigma")) is None else sigma**2
+    return own_parameter(family, values, "dispersion") if isinstance(family, WithZeros) else None
 
 
 def _estimates_dispersion(fitted: Fitted) -> bool:

@@ -58,7 +58,7 @@ class RegressionEstimate(RegressionRecord):
     Attributes:
         family: The family's name.
         dispersion: As stated or estimated; 1 for the families that have none, and 0 for an exact fit. For a lifetime
-            or a censored response it is sigma².
+            or a censored response it is sigma². With `scale=` it is 1, and `predict(kind="scale")` has each row's own.
         observations: How many rows, by their weights, are `"exact"`, `"right-censored"`, `"left-censored"` and
             `"interval-censored"`. None where no row could be censored.
         dropped: How many rows were left out for a missing value.

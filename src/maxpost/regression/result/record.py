@@ -14,7 +14,7 @@ from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.record import SAVED_LEVEL
-from maxpost.families import Binomial
+from maxpost.families import Binomial, RowFamily
 from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.inference.auxiliary import GIVEN_POWER
 from maxpost.regression.inference.baseline import Baseline
@@ -36,6 +36,14 @@ class SetCounts(NamedTuple):
 
     events: float
     strata: int
+
+
+def own_parameter(family: RowFamily, values: Array, name: str) -> float | None:
+    """Whether it is held or a constant among the predictors."""
+    for place, each in enumerate(family.predictors, -len(family.predictors)):
+        if each.name == name and each.columns == ():
+            return float(each.link.mean(values[place]))
+    return family.held.get(name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -117,12 +125,7 @@ class RegressionRecord(Estimate):
         return float(np.sqrt(self.dispersion)) if is_variance else self._own_parameter("sigma")
 
     def _own_parameter(self, name: str) -> float | None:
-        """Whether it is held or a constant among the predictors."""
-        predictors = self._predictor.family.predictors
-        for place, each in enumerate(predictors, -len(predictors)):
-            if each.name == name and each.columns == ():
-                return float(each.link.mean(self._estimates[place]))
-        return self._predictor.family.held.get(name)
+        return own_parameter(self._predictor.family, self._estimates, name)
 
     @property
     def auxiliary(self) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
         "model": {
             "encoder": encoder_to_dict(predictor.encoder),
             "has_offset": predictor.has_offset,
-            "stated_sigma": "sigma" in predictor.family.held and "sigma" in predictor.family.options,
+            "stated_sigma": "sigma" in predictor.family.held and "sigma" in base.options,
             "every_class": predictor.family.is_shift_invariant,
             "levelled": fit._sum_to_zero,
             "level_variances": predictor.level_variances,
