@@ -23,13 +23,15 @@ _ROW_STEP = 0.02
 class Law:
     """`draw(rng, eta)` gives the response's columns, and `logp(table, eta, *constants)` each row's log-probability.
 
-    `constants(fit)` reads the law's own parameters, on scales without bounds.
+    `constants(fit)` reads the law's own parameters, on scales without bounds. `information` takes what `logp`
+    does, and gives each row's expected information about eta.
     """
 
     options: dict
     draw: Callable
     logp: Callable
     constants: Callable = field(default=lambda fit: ())
+    information: Callable | None = None
 
 
 def logged(*names):
@@ -119,6 +121,12 @@ def _inflated(t, eta, zero):
     return np.where(t["y"] == 0, np.logaddexp(own, log_expit(zero)), own)
 
 
+def _inflated_information(t, eta, zero):
+    """A zero's score is the Poisson's, times the chance that it is not structural."""
+    mean, own = np.exp(eta), log_expit(-zero) - np.exp(eta)
+    return expit(-zero) * mean - np.exp(own) * expit(log_expit(zero) - own) * mean**2
+
+
 def _hurdle(t, eta, zero):
     return np.where(
         t["y"] == 0, log_expit(zero), log_expit(-zero) + _poisson(t["y"], eta) - np.log(-np.expm1(-np.exp(eta)))
@@ -194,6 +202,7 @@ LAWS = {
         lambda rng, eta: {"y": eta + rng.standard_t(5, len(eta))},
         _student,
         logged("sigma", "df"),
+        lambda t, eta, log_sigma, log_df: np.full(len(eta), (1 - 2 / (np.exp(log_df) + 3)) * np.exp(-2 * log_sigma)),
     ),
     "ordinal": Law(
         {"family": "ordinal"},
@@ -214,7 +223,11 @@ LAWS = {
         logged("sigma"),
     ),
     "zero-inflated": Law(
-        {"family": "poisson", "zero": "~ 1"}, _draw_counts, _inflated, lambda fit: [fit.params["zero:Intercept"]]
+        {"family": "poisson", "zero": "~ 1"},
+        _draw_counts,
+        _inflated,
+        lambda fit: [fit.params["zero:Intercept"]],
+        _inflated_information,
     ),
     "hurdle": Law(
         {"family": "poisson", "hurdle": "~ 1"}, _draw_counts, _hurdle, lambda fit: [fit.params["zero:Intercept"]]
@@ -279,6 +292,7 @@ class Judge:
         self._table = {name: table[name].to_numpy() for name in table}
         self.names = [name for name in ("Intercept", "x", "z") if name in fit.params.index]
         self._X, constants = table[self.names].to_numpy(), np.asarray(model.law.constants(fit), float)
+        self._is_expected = "expected information" in str(fit.summary())
         self._blocks, roots = [], []
         for group, effects in self._terms:
             marks = pd.get_dummies(table[group]).to_numpy(float)
@@ -332,6 +346,8 @@ class Judge:
             if np.abs(step).max() < 1e-10:
                 break
             v = v + step
+        if self._is_expected:
+            curvature = np.eye(len(v)) + Z.T * self._law.information(self._table, eta + Z @ v, *constants) @ Z
         return float(around[3].sum() - v @ v / 2 - np.linalg.slogdet(curvature)[1] / 2)
 
     def verdict(self, step: float = 2e-3) -> tuple[float, np.ndarray]:

@@ -19,7 +19,7 @@ from maxpost.regression.hyper.integrated import fitting, laplace, levels
 from maxpost.regression.model.strategy import Forced, forcing
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from benchmarks.marginal_convergence import judged
+from benchmarks.marginal_convergence import judged, ordinary
 from benchmarks.marginal_judge import LAWS, Judge, Model
 
 pytestmark = pytest.mark.filterwarnings("ignore:The counts are overdispersed")
@@ -263,3 +263,13 @@ def test_the_origin_of_a_slope_changes_nothing(design):
     np.testing.assert_allclose(
         far.predict(table.assign(x=1000 * table.x + 1.7e12)), near.predict(table.assign(x=1000 * table.x)), atol=1e-4
     )
+
+
+def test_where_a_level_has_two_modes_the_determinant_is_that_of_the_expected_information():
+    model = ordinary(95)[1]  # zero-inflated, with correlated slopes
+    judge = Judge(model, fit := model.fit())
+    gap, se = judge.verdict()
+    assert "Laplace's approximation on the expected information" in str(fit.summary())
+    assert gap < 1e-8
+    assert fit.loglik == pytest.approx(judge.loglik(judge.estimate), abs=1e-6)
+    np.testing.assert_allclose(fit.se[judge.names], se, rtol=1e-3)

@@ -8,6 +8,7 @@ import numpy as np
 
 from maxpost.arrays import Array, IntArray
 from maxpost.designs.block import Block
+from maxpost.families.joint import JointFamily
 from maxpost.regression.model.batch import Batch
 from maxpost.solvers.factors import Factor, row_covariances
 
@@ -18,6 +19,7 @@ class LevelRows:
 
     Attributes:
         variances: Of those predictors, given the rows and the coefficients; shape (predictors, predictors, rows).
+        is_expected: The determinant is that of the expected information.
     """
 
     batch: Batch
@@ -25,15 +27,16 @@ class LevelRows:
     sides: list[tuple[Block, IntArray]]
     eta: Array
     variances: Array
+    is_expected: bool
 
     @classmethod
-    def of(cls, columns: IntArray, predictors: list[int], batch: Batch) -> Self:
+    def of(cls, columns: IntArray, predictors: list[int], is_expected: bool, batch: Batch) -> Self:
         layout, sides, whole = batch.coordinates, [], batch.block.select(columns)
         for predictor in predictors:
             has = np.isin(own := layout.columns_of(predictor), columns, assume_unique=True)
             block = whole if has.sum() == len(columns) else batch.block.select(own[has])
             sides.append((block, layout.slices[predictor].start + np.flatnonzero(has)))
-        return cls(batch, predictors, sides, np.zeros(0), np.zeros(0))
+        return cls(batch, predictors, sides, np.zeros(0), np.zeros(0), is_expected)
 
     def at(self, beta: Array, inverse: Factor | tuple[Array, Array]) -> Self:
         """The levels' covariance is a factor's inverse, or the sum of the products of two stacks of vectors."""
@@ -64,6 +67,8 @@ class LevelRows:
         if (count := len(family.predictors)) > len(variances):
             variances = np.zeros((count, count, self.batch.block.n_rows))
             variances[np.ix_(self.predictors, self.predictors)] = self.variances
+        if self.is_expected:
+            return family.information_slope(self.eta, variances)
         return family.curvature_slope(self.batch.responses.y, self.eta, variances)
 
 
@@ -100,10 +105,15 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
 
     twice, bends = 2 * curvature([], 0), list[Array]()
     second, products = np.zeros(twice.shape), np.zeros((len(changes), *at_levels[1:].shape))
+    if rows.is_expected:
+        second, products = _information_bends(rows, changes, at_levels[1:])
     for own, step in enumerate(steps):
         ahead, behind = curvature([own], 1), curvature([own], -1)
         slope, bend = (ahead - behind) / (2 * step), ahead + behind - twice
-        second += rows.variances[own, own] / step**2 * bend - at_levels[0, own] * slope
+        second -= at_levels[0, own] * slope
+        if rows.is_expected:
+            continue
+        second += rows.variances[own, own] / step**2 * bend
         for other, others_bend in enumerate(bends):
             both = curvature([own, other], 1) + curvature([own, other], -1) - twice - bend - others_bend
             second += rows.variances[own, other] / (step * steps[other]) * both
@@ -111,3 +121,17 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
         products += times(slope)[:, None, rows.predictors] * at_levels[1:, own, None]
     hessian = times(batch.responses.weighted(second)).reshape(len(changes), -1) @ changes.reshape(len(changes), -1).T
     return hessian, rows.gradients(products.reshape(-1, *products.shape[2:])).reshape(*products.shape[:2], -1)
+
+
+def _information_bends(rows: LevelRows, changes: Array, probes: Array) -> tuple[Array, Array]:
+    """The same two, for each row, of the expected information. Its slopes lack the symmetry of a loss's third
+    derivatives, so every predictor must be moved.
+    """
+    family, among = rows.batch.family, np.ix_(rows.predictors, rows.predictors)
+    assert isinstance(family, JointFamily)
+    seconds, slopes = [], []
+    for axis, step in zip(np.eye(len(rows.eta)), family.steps(rows.batch.responses.y, rows.eta), strict=True):
+        ahead, behind = (replace(rows, eta=rows.eta + sign * np.outer(axis, step)) for sign in (1, -1))
+        seconds.append((ahead.curvature_slope() - behind.curvature_slope()) / (2 * step))
+        slopes.append((family.information(ahead.eta) - family.information(behind.eta))[among] / (2 * step))
+    return np.array(seconds), np.einsum("kabn,dkn,pbn->dpan", slopes, changes, probes, optimize=True)

@@ -68,13 +68,22 @@ def fit_integrated(
     for term, span in zip(groups, marginal.spans, strict=False):
         if predictor_of(problem, term).link.scale != "mean" and term.names[0] not in start.logs:
             logs[span] = term.start(logs, max(posterior.dispersion, _LEAST_FIRST_VARIANCE * term.first))
-    try:
-        check_levels_vary(problem, groups)
-        search = _started(posterior.problem, groups, others, logs, noise)
+
+    def searched(*, is_expected: bool) -> Fitted:
+        search = replace(_started(posterior.problem, groups, others, logs.copy(), noise), is_expected=is_expected)
         search.run()
         if search.states_kinks():
             search.run()
         return search.fitted()
+
+    try:
+        check_levels_vary(problem, groups)
+        try:
+            return searched(is_expected=False)
+        except StalledError:
+            if not (_may_fold(problem, groups) and family.has_full_curvature and family.has_information):
+                raise
+            return searched(is_expected=True)
     except EndlessScaleError as error:
         if any(group.name in error.columns for group in problem.encoder.groups):
             raise NoEstimateError(str(error), error.columns) from None
@@ -85,6 +94,12 @@ def fit_integrated(
         if problem.encoder.groups:
             raise _not_reached(problem, groups, stalled) from None
         return f"No maximum of the likelihood was found with the levels integrated out. {_JOINT}."
+
+
+def _may_fold(problem: Problem, groups: list[GroupCovariance]) -> bool:
+    """Whether the integral is Laplace's, in a family in which a level's effects can have two modes."""
+    family = problem.family
+    return sum(term.order for term in groups) > 1 and not (family.is_convex_in_mean or family.has_edge)
 
 
 def _as_group(problem: Problem, term: LearnedTerm) -> LearnedTerm:
@@ -136,7 +151,7 @@ def _not_reached(problem: Problem, groups: list[GroupCovariance], stalled: Stall
         remedy = (
             f"Under the {family.link.name} link a level's effect can leave the mean's range. Use {family.links[0]!r}."
         )
-    elif len(names) > 1 and not family.is_convex_in_mean:
+    elif _may_fold(problem, groups):
         remedy = (
             "In this family a level's effects can have two modes, and Laplace's approximation has no maximum where "
             f"they meet. Keep one term such as (1 | {groups[0].group}), which is integrated exactly"

@@ -9,9 +9,12 @@ Bₐ that of B, and P = I − C, twice the determinant's part of the Hessian is
 The first trace is a sum over the rows. The others are taken with probes, each of which has signs on some of one
 effect's levels (Tang and Saad 2012). That is exact for one grouping, or with a probe for each level, and otherwise errs
 by a small share of what is a small part of the Hessian. The value and the gradient need no probes.
+
+Where a level has two modes, I + B is singular at their meeting, and the approximation has no maximum. B can then be
+the rows' expected information, which is never negative.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, nan
 
@@ -46,9 +49,12 @@ _LONGEST_MOVE = 1.0
 
 @dataclass(frozen=True, eq=False)
 class _Laplace(Expansion):
-    """With what it was made from. `slope` is the log determinant's gradient in the coordinates."""
+    """With what it was made from. `spread` has the determinant's curvature, and `slope` is the log determinant's
+    gradient in the coordinates.
+    """
 
     motion: Motion
+    spread: Motion
     rows: Blocks[LevelRows]
     slope: Array
 
@@ -56,15 +62,16 @@ class _Laplace(Expansion):
 class Laplace(Integrator):
     """`start` has the user's values of the levels."""
 
-    def __init__(self, levels: Levels, start: Array) -> None:
-        self.levels, self._start, self._evaluations = levels, start, 0
+    def __init__(self, levels: Levels, start: Array, *, is_expected: bool = False) -> None:
+        self.levels, self._start, self._evaluations, self._is_expected = levels, start, 0, is_expected
         self._last: _Laplace | None = None
         self._rows: tuple[Problem, Blocks[LevelRows]] | None = None
         self._is_estimated = False
 
     @property
     def method(self) -> str:
-        return "Laplace's approximation" + ", with traces from probes" * self._is_estimated
+        basis = " on the expected information" * self._is_expected
+        return f"Laplace's approximation{basis}" + ", with traces from probes" * self._is_estimated
 
     def accept(self, found: Expansion) -> None:
         assert isinstance(found, _Laplace)
@@ -93,26 +100,28 @@ class Laplace(Integrator):
         levels, count, self._evaluations = self.levels, len(coefficients), self._evaluations + 1
         solution = self.mode(coefficients, logs, slack / _LEFT_OF_MODE)
         motion, iterate, step = Motion(levels, solution, logs), solution.iterate, solution.step
+        spread = Motion(levels, _informed(solution), logs) if self._is_expected else motion
+        factor = spread.solution.iterate.factor
         # Among crossed levels an inverse costs several factors, and probes lead as well from afar.
         is_early = slack > PROMISED_NATS and not (levels.is_one_grouping or levels.is_small)
         is_early &= solution.problem.basis.n_free > MANY_LEVELS
-        self._is_estimated = not is_early and not iterate.factor.is_direct
+        self._is_estimated = not is_early and not factor.is_direct
         is_probed = is_early or self._is_estimated
         probes = self._probes(_INVERSE_PROBES if self._is_estimated else _STEP_PROBES)
-        solved = motion.covariance_times(probes)
-        inverse = (motion.axes.coloured(probes), motion.axes.coloured(solved)) if is_probed else iterate.factor
-        rows = self._level_rows(solution.problem).map(partial(_at, iterate.beta, inverse), keep=True)
+        solved = spread.covariance_times(probes)
+        inverse = (motion.axes.coloured(probes), motion.axes.coloured(solved)) if is_probed else factor
+        rows = self._level_rows(spread.solution.problem).map(partial(_at, iterate.beta, inverse), keep=True)
         slope = rows.total(determinant_slope)[0] / levels.dispersion
         taken = motion.axes.shares(probes - solved)
-        df = np.tensordot(taken, probes) if is_probed else np.concatenate([each.sum(0) for each in _df(motion)])
+        df = np.tensordot(taken, probes) if is_probed else np.concatenate([each.sum(0) for each in _df(spread)])
 
         gradient = motion.directions @ slope / 2
         gradient[:count] += iterate.sums.gradient[levels.fixed] / levels.dispersion + step.direction @ motion.columns
         gradient[count:] += (df - motion.shares @ motion.effects) / 2
-        determinant = nan if is_probed else iterate.factor.log_determinant() + 2 * motion.axes.log_determinant
+        determinant = nan if is_probed else factor.log_determinant() + 2 * motion.axes.log_determinant
         value = solution.value + (determinant + slope @ step.direction) / 2
         # The logarithm of a pivot loses as many digits as the pivot has cancelled.
-        lost = 0 if is_probed else EPSILON * (16 / iterate.factor.least_pivot + 16 * abs(motion.axes.log_determinant))
+        lost = 0 if is_probed else EPSILON * (16 / factor.least_pivot + 16 * abs(motion.axes.log_determinant))
         information = _information(motion, probes, solved)
 
         cells = self._cells(len(probes))
@@ -120,7 +129,7 @@ class Laplace(Integrator):
         is_exact = cells <= max(_CHEAP_A_ROW * self._n_rows, affordable)
         curvature = _with_held_curvatures(motion, information)
         if is_exact:
-            curvature += self._bends(motion, rows, slope, probes, solved)
+            curvature += self._bends(motion, spread, rows, slope, probes, solved)
         if not np.isfinite(gradient.sum() + curvature.sum()):
             raise StalledError("Laplace's approximation is not finite.")
         return _Laplace(
@@ -136,6 +145,7 @@ class Laplace(Integrator):
             information=information,
             df=df,
             motion=motion,
+            spread=spread,
             rows=rows,
             slope=slope,
         )
@@ -147,9 +157,9 @@ class Laplace(Integrator):
         is_known = found.is_exact and len(probes) <= len(self._probes(_STEP_PROBES))
         if is_known or self._is_estimated or self._cells(len(probes)) > _MOST_CELLS:
             return found.curvature
-        solved = found.motion.covariance_times(probes)
+        solved = found.spread.covariance_times(probes)
         curvature = _with_held_curvatures(found.motion, _information(found.motion, probes, solved))
-        return curvature + self._bends(found.motion, found.rows, found.slope, probes, solved)
+        return curvature + self._bends(found.motion, found.spread, found.rows, found.slope, probes, solved)
 
     def scores(self, found: Expansion, owners: list[IntArray], count: int) -> Array:
         assert isinstance(found, _Laplace)
@@ -158,7 +168,7 @@ class Laplace(Integrator):
         columns = columns[first.places[: len(owners[0])]]
         by_rows = partial(_row_scores, motion.directions, levels.fixed, columns, owners[0], count)
         scores, place = found.rows.total(by_rows)[0] / levels.dispersion, len(levels.fixed)
-        for table, df, own in zip(motion.axes.tables, _df(motion), owners, strict=True):
+        for table, df, own in zip(motion.axes.tables, _df(found.spread), owners, strict=True):
             effects = motion.effects[table]
             for unit, each in zip(symmetric_units(len(table)), df.T, strict=True):
                 by_level = (each - (effects * (unit @ effects)).sum(axis=0)) / 2
@@ -166,14 +176,16 @@ class Laplace(Integrator):
                 place += 1
         return np.asarray(scores)
 
-    def _bends(self, motion: Motion, rows: Blocks[LevelRows], slope: Array, probes: Array, solved: Array) -> Array:
+    def _bends(
+        self, motion: Motion, spread: Motion, rows: Blocks[LevelRows], slope: Array, probes: Array, solved: Array
+    ) -> Array:
         """What the Hessian owes to the moves of the rows' curvatures."""
         count, axes, dispersion = len(self.levels.fixed), motion.axes, self.levels.dispersion
         adjoint = motion.covariance_times(axes.pulled(slope))
         vectors = axes.coloured(np.vstack([adjoint, probes, solved]))
         second, products = rows.total(partial(determinant_bends, motion.directions, vectors[0], vectors[1:]))
         products = axes.pulled(products) / dispersion
-        right = motion.covariance_times(products[:, : len(probes)]).reshape(len(products), -1)
+        right = spread.covariance_times(products[:, : len(probes)]).reshape(len(products), -1)
         crossed = np.zeros(second.shape)
         crossed[count:] = axes.shares(adjoint) @ motion.turns.T
         crossed[count:] += axes.shares(solved).reshape(len(second) - count, -1) @ right.T
@@ -211,7 +223,7 @@ class Laplace(Integrator):
 
     def _level_rows(self, problem: Problem) -> Blocks[LevelRows]:
         if self._rows is None or self._rows[0] is not problem:
-            prepare = partial(LevelRows.of, self.levels.columns, self.levels.predictors)
+            prepare = partial(LevelRows.of, self.levels.columns, self.levels.predictors, self._is_expected)
             self._rows = problem, problem.batches.map(prepare, keep=problem.costs.keeps_blocks)
         return self._rows[1]
 
@@ -219,6 +231,13 @@ class Laplace(Integrator):
         values = solution.problem.basis.to_user(beta) if solution.problem.basis.turns else beta.copy()
         values[self.levels.fixed] = 0
         return values
+
+
+def _informed(mode: Solution) -> Solution:
+    """With the expected information there."""
+    posterior, problem = mode.posterior, mode.problem
+    posterior = replace(posterior, problem=problem.with_family(problem.family.with_information()))
+    return Solution(posterior.at(mode.iterate.beta, problem.strategy.exact_form(posterior.penalty)), mode.step)
 
 
 @np.errstate(all="ignore")

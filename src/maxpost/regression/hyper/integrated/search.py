@@ -42,7 +42,10 @@ class LimitError(Exception):
 
 @dataclass(eq=False)
 class Search:
-    """Its state is where the last descent ended. `beta` has all the coordinates of the constants' problem."""
+    """Its state is where the last descent ended. `beta` has all the coordinates of the constants' problem.
+
+    `is_expected` puts Laplace's approximation on the expected information.
+    """
 
     groups: list[GroupCovariance]
     learned: Sequence[LearnedTerm]
@@ -51,6 +54,7 @@ class Search:
     beta: Array
     logs: Array
     integrator: Integrator | None = None
+    is_expected: bool = False
 
     @property
     def n_scales(self) -> int:
@@ -107,7 +111,7 @@ class Search:
             start = np.zeros(problem.basis.size)
             if isinstance(earlier, Laplace):
                 start[: len(self.beta)] = earlier.latest()[: len(self.beta)]
-            integrator = Laplace(levels, start)
+            integrator = Laplace(levels, start, is_expected=self.is_expected)
         return integrator, np.append(self.beta, values)[levels.fixed]
 
     def _descend(self, frees_held: bool, is_watched: bool) -> None:
