@@ -34,8 +34,7 @@ def test_mgcv(case):
     link = LINKS[fit.link]
     widths = (link(found.upper) - link(found.lower)) / (2 * 1.96) / (link(mean + 1e-6 * se) - link(mean)) * 1e-6
     assert 1 - SPREADS * case["spread_se"] < widths.min()
-    assert np.median(widths) < 1.25 + case["spread_se"]
-    assert widths.max() < 1.5  # at a peak, with the allowance for its bias
+    assert widths.max() < 1.25 + case["spread_se"]
 
 
 def kernel(a, b):

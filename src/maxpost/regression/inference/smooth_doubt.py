@@ -1,4 +1,4 @@
-"""What a band must add for its smooths: the doubt about each strength, and the bias of smoothing.
+"""What a band must add for its smooths: the doubt about each strength, and beside a sandwich the bias of smoothing.
 
 Along the principal axes of a curve's waves, the data are independent normal scores. That gives the posterior of the
 strength, and of the waves under each strength, in closed form. The other coefficients follow by regression.
@@ -25,11 +25,6 @@ _LEAST_GROWTH = 0.01
 # Where the data show a bend, the band under the best strength already covers a fixed curve about as often as it says.
 # It then takes this share of the growth, with which the coverage study comes nearest to 95%. A straight one takes all.
 _LEAST_SHARE = 0.5
-# The estimate's own bias shows only that of a curve which is smoothed already: half of the true one in a wave that is
-# halved, and all of it in one that is kept.
-_BIAS_MULTIPLE = 1.5
-# Along a curve with more effective waves the bias averages out as the posterior has it, and that allowance fades.
-_FEW_WAVES = 4.0
 
 
 def with_smooths(pivot: Pivot, refits: Refits, covariance: Covariance, errors: Sandwich | None) -> Pivot:
@@ -42,8 +37,7 @@ def with_smooths(pivot: Pivot, refits: Refits, covariance: Covariance, errors: S
     if band.widenings is not None:  # which hold the bias coefficient by coefficient, and so far too widely
         sd, root = root.sd(), root.plus_shared(np.hstack([each.columns for each in waves]))
         band = band._replace(widenings=band.widenings * np.where(sd > 0, sd / root.sd(), 1))
-    added = np.hstack([part for each in waves for part in (each.doubt(), each.bias())])
-    return replace(pivot, band=band._replace(root=root.plus_shared(added)))
+    return replace(pivot, band=band._replace(root=root.plus_shared(np.hstack([each.doubt() for each in waves]))))
 
 
 class _Waves(NamedTuple):
@@ -58,11 +52,6 @@ class _Waves(NamedTuple):
         units = np.sqrt(precision[places])
         columns = model.columns(places) * units
         return cls(values[places] * units, columns[places] * units[:, None], columns)
-
-    def bias(self) -> Array:
-        """As a column. The posterior spreads the bias evenly along a curve, and at a sharp feature it is larger."""
-        resolved = max(len(self.estimate) - self.covariance.trace(), _FEW_WAVES)
-        return np.asarray(_BIAS_MULTIPLE * (_FEW_WAVES / resolved) ** 2 * self.columns @ self.estimate[:, None])
 
     def doubt(self) -> Array:
         """A root of what the mean squared error over the strength's posterior adds to the coefficients' covariance."""
