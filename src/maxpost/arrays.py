@@ -132,3 +132,8 @@ def generator_for(n: int, seed: int | np.random.Generator | None) -> np.random.G
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
         raise InputError(f"seed must be a whole number of at least 0, or a Generator; got {seed!r}.") from None
+
+
+def made_finite(values: Array) -> Array:
+    """`np.nan_to_num`, without its copy and its several passes where there is nothing to replace."""
+    return values if np.isfinite(values).all() else np.nan_to_num(values)

@@ -74,7 +74,7 @@ class Encoder:
         """The number of `names`, without making them."""
         return self.groups[-1].columns.stop if self.groups else self.n_fixed
 
-    @property
+    @cached_property
     def n_fixed(self) -> int:
         """The number of columns before those of the grouped terms."""
         return self._n_own + sum(len(each.repeats) for each in self.submodels)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -84,7 +83,7 @@ class TermFactor:
         return self.levels is not None or (isinstance(expression, Transformed) and expression.transform.spans_intercept)
 
     def width(self, reduced: bool) -> int:
-        return 1 if self.fields is None else len(self.fields) - reduced
+        return 1 if (fields := self.fields) is None else len(fields) - reduced
 
     def names(self, reduced: bool) -> list[str]:
         if self.fields is None:
@@ -290,7 +289,9 @@ class Layout:
         A grouping has instead its effects' values, shape (rows, effects), which are 0 in the rows of known levels.
         Unless the chunk is `alone`, the parts are the same in number and kind for every chunk.
         """
-        new_level = _Levelled(np.broadcast_to(np.intp(0), chunk.n_rows), np.array([-1]))
+        new_level: Any = None
+        if self.forgotten:
+            new_level = _Levelled(np.broadcast_to(np.intp(0), chunk.n_rows), np.array([-1]))
         given: list[Any] = [new_level] * len(self.factors)
         for place in self.needed:
             given[place] = self._values(place, chunk, states)
@@ -346,7 +347,10 @@ class Layout:
         return term.smooth.width if term.smooth else sum(map(self._width, term.codings))
 
     def _width(self, coding: Coding) -> int:
-        return prod(self.factors[place].width(reduced) for place, reduced in coding)
+        width = 1
+        for place, reduced in coding:
+            width *= self.factors[place].width(reduced)
+        return width
 
     def _computed_width(self, coding: Coding) -> int:
         if len(coding) == 1 and not self.factors[coding[0][0]].variable.is_code:
@@ -391,6 +395,8 @@ class Layout:
     def _pieces(self, coding: Coding, values: list[Any], chunk: Chunk) -> list[Any]:
         """Parts for one run of columns. Dense ones are left as arrays, to be joined with their neighbours."""
         entries = self._entries(coding, values, chunk)
+        if not any(self.factors[place].levels is not None for place, _ in coding):
+            return [entries]
         codes: Any = None
         shifts, stride, category_stride = np.zeros(1, np.intp), 1, 0
         for place, reduced in coding:
@@ -407,8 +413,6 @@ class Layout:
                 codes = own if codes is None else codes + own
                 category_stride = stride * factor.width(reduced)
             stride *= factor.width(reduced)
-        if codes is None:
-            return [entries]
         if len(coding) > 1:
             np.maximum(codes, 0, out=codes)
         if entries is None:

@@ -1,9 +1,9 @@
 """One column of any container, as plain numbers, as times, or as codes into its labels."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import lru_cache
 from itertools import compress, pairwise, repeat
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -81,7 +81,13 @@ class MaskedColumn(NamedTuple):
 
 def is_from(library: str, value: object) -> bool:
     """Whether the value's class, or one of its bases, is that library's. It imports nothing."""
-    return library in sys.modules and any(base.__module__.partition(".")[0] == library for base in type(value).__mro__)
+    kind: type = type(value)
+    return library in _libraries_of(kind)
+
+
+@lru_cache(maxsize=256)
+def _libraries_of(kind: type) -> frozenset[str]:
+    return frozenset(base.__module__.partition(".")[0] for base in kind.__mro__)
 
 
 def read_cells(values: Any, name: str) -> MaskedColumn:

@@ -16,7 +16,7 @@ from maxpost.tables.time_columns import settle_times
 from maxpost.tables.times import Times
 from maxpost.threads import map_threads
 
-_CELLS_WORTH_THREADS = 200_000
+_CELLS_WORTH_THREADS, _NUMBERS_WORTH_THREADS = 200_000, 2_000_000
 _RANGES: dict[str, tuple[Callable[[Array], BoolArray], str]] = {
     "weights": (lambda values: values < 0, "Weights count rows, so they must be 0 or more."),
     "precision": (lambda values: values <= 0, "A precision must be above 0. Leave out such rows."),
@@ -91,7 +91,7 @@ def _read_columns(
 
     names = request.names
     items = [(name, table.column(name)) for name in names]
-    threaded = table.n_rows * len(items) > _CELLS_WORTH_THREADS and table.n_rows > 20_000
+    threaded = table.n_rows > 20_000 and _are_worth_threads([column for _, column in items], table.n_rows)
     cells = dict(zip(names, map_threads(read, items) if threaded else map(read, items), strict=True))
     chunk.columns = {name: cells[name].column for name in request.columns}
     chunk.roles = {role: cells[name].column for role, name in request.named.items()}
@@ -103,6 +103,12 @@ def _read_columns(
             chunk.blank += (name,) * bool(missing.all())
             gaps = _either(gaps, missing)
     return gaps
+
+
+def _are_worth_threads(columns: list[Any], n_rows: int) -> bool:
+    """NumPy's numbers are only looked over, and a single column of another kind cannot be shared out."""
+    others = sum(getattr(getattr(column, "dtype", None), "kind", "O") not in ("b", "i", "u", "f") for column in columns)
+    return n_rows * len(columns) > (_CELLS_WORTH_THREADS if others > 1 else _NUMBERS_WORTH_THREADS)
 
 
 def _either(gaps: BoolArray | None, missing: BoolArray) -> BoolArray:

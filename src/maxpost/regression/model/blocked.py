@@ -1,6 +1,7 @@
 """The information of a design with many levels, summed block by block."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
@@ -162,16 +163,21 @@ def blocked_information(partition: Partition, layout: Coefficients, grams: tuple
 
 def _sparse_blocks(gram: Gram, effects: int) -> tuple[Any, Any]:
     """From the grouping to the further levels, and among those."""
-    from scipy.sparse import csr_array
-
     if (count := len(gram.borders)) == effects:
-        return csr_array((gram.shaft[0].size, 0)), csr_array((0, 0))
+        return _no_links(gram.shaft[0].size)
     upper = dict(zip(_crossings(count, effects), (cells.to_sparse() for cells in gram.cells), strict=True))
     rows = [
         [upper[row, column] if row <= column else upper[column, row].T.tocsr() for column in range(effects, count)]
         for row in range(count)
     ]
     return _joined(rows[:effects]), _joined(rows[effects:])
+
+
+@lru_cache(maxsize=1)
+def _no_links(size: int) -> tuple[Any, Any]:
+    from scipy.sparse import csr_array
+
+    return csr_array((size, 0)), csr_array((0, 0))
 
 
 def _crossings(count: int, effects: int) -> list[tuple[int, int]]:

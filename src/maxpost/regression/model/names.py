@@ -43,10 +43,10 @@ def named_coefficients(encoder: Encoder, family: RowFamily) -> tuple[tuple[str, 
     """The names that a result has, and which coefficients are latent and have none: the levels of grouped terms,
     those of smooths, and an intercept beside cuts.
     """
+    if not (family.has_cuts or encoder.curves or encoder.groups):
+        return coefficient_names(encoder, family), None
     smooth = np.array([column for curve in encoder.curves for column in curve.columns], np.intp)
     columns = np.concatenate([np.arange(family.has_cuts), smooth, np.arange(encoder.n_fixed, encoder.n_columns)])
-    if not len(columns):
-        return coefficient_names(encoder, family), None
     layout = Coefficients.of(family, encoder.n_columns)
     latent = np.zeros(layout.size, bool)
     latent[layout.places(columns)] = True

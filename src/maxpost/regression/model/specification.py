@@ -82,7 +82,7 @@ class FamilyChoice:
             *(earlier.names[earlier._shown :] if is_earlier else ()),
         ]
         if self.family is not None or not is_earlier:
-            return replace(self, named=named)
+            return replace(self, named=named) if named or self.named else self
         family = earlier._predictor.family
         if isinstance(own := without_zeros(family), UserFamily):
             return replace(self, family=own.law)
@@ -186,6 +186,7 @@ def refuse_row_options(kind: type[RowFamily], roles: Sequence[str]) -> None:
             raise InputError(f"{given} belongs to the families {takers}. Leave it out, or change the family.")
 
 
+@cache
 @cache
 def _families_with(feature: str) -> str:
     return f"the families {listed((name for name, each in FAMILIES.items() if getattr(each, feature)), len(FAMILIES))}"

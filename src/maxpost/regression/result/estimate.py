@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import stdtrit
 
-from maxpost.arrays import Array, BoolArray, IntArray, checked_level
+from maxpost.arrays import Array, BoolArray, IntArray, checked_level, made_finite
 from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.refittable import with_rows
@@ -455,7 +455,7 @@ class RegressionEstimate(RegressionRecord):
             if predictor.family.has_trials and others["trials"] is None:
                 raise InputError("A hurdle's mean depends on the trials. Use predict_interval(new, trials=…).")
         extras = {"offset": self._extras(offset=offset, **others)["offset"], **others}
-        chunks = predictor.chunks(np.nan_to_num(self._values), new, extras, spread, curves)
+        chunks = predictor.chunks(made_finite(self._values), new, extras, spread, curves)
         if isinstance(predictor.family, LawPart) and self._endless is not None:
             return map(predictor.family.at_its_ends, chunks)
         return chunks

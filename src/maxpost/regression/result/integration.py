@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,14 @@ def with_integrated_levels(
             values[run.places(fit._predictor.layout)] = 0
     has_likelihood, restricted = fit._predictor.family.has_likelihood, scales.restricted_loglik
     is_plain = not (refits.penalty.covered & ~refits.levels).any()
+    named_errors = fit._named_errors
+    if fit.cov_kind == "model" and refits.solution.root is not None:
+        named_errors = Lazy(lambda: refits.solution.known_errors)
+    elif _has_few_named(fit, refits):
+        named_errors = lazy(partial(_named_errors, refits, fit._named), otherwise=None)
     fit = replace(
         fit,
+        _named_errors=named_errors,
         # The rows' spread about their levels' estimates is smaller than that of new rows.
         _scoring_dispersion=known(fit.dispersion) if is_plain else fit._scoring_dispersion,
         _values=values,
@@ -44,10 +51,6 @@ def with_integrated_levels(
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
         _counted_parameters=lazy(lambda: _counted(refits, scales) + noise_parameters),
     )
-    if fit.cov_kind == "model" and refits.solution.root is not None:
-        fit = replace(fit, _named_errors=Lazy(lambda: refits.solution.known_errors))
-    elif _has_few_named(fit, refits):
-        fit = replace(fit, _named_errors=lazy(lambda: _named_errors(refits, fit._named), otherwise=None))
     if _may_be_undetermined(encoder.groups, scales, fit.n) and (message := undetermined_note(fit)):
         warn(message)
     return fit

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit, ndtri, stdtrit
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, made_finite
 from maxpost.designs.block import Block
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import split
@@ -271,7 +271,7 @@ class Predictor:
         if isinstance(curves, HazardCurves):
             doubt = None if spread is None else partial(self._doubt, values, spread, unseen[1])
             return curves(eta, unseen[0], block, rows.strata, doubt), doubtful
-        mean = mean_over_levels(family, eta, np.nan_to_num(unseen[0]))
+        mean = mean_over_levels(family, eta, made_finite(unseen[0]))
         if spread is None:
             return curves(eta, None, unseen[0]) if curves else mean[None], doubtful
         critical, of_levels = self._allowing(spread, unseen[1], block)
