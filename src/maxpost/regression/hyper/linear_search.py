@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from maxpost.regression.hyper.linear import LinearObjective, LinearTrial, Split
 from maxpost.regression.hyper.marginal import Marginal
 from maxpost.regression.hyper.scoring import Optimum, descend
 from maxpost.regression.hyper.search import CONFOUNDED
+from maxpost.regression.hyper.second_start import best_of_two
 from maxpost.regression.model.posterior import DOUBTFUL_PIVOT, Iterate, KnownMode, Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.solution import Solution
@@ -64,9 +66,12 @@ def linear_optimum(
         try:
             if _is_degenerate(first := objective(logs)):
                 return None
-            optimum = descend(objective, marginal, first, tolerance, negligible=promise / 100, least_dispersion=least)
+            limits = {"tolerance": tolerance, "negligible": promise / 100, "least_dispersion": least}
+            optimum = descend(objective, marginal, first, **limits)
         except StalledError:
             return None
+        again = partial(descend, objective, marginal, **limits)
+        optimum = best_of_two(optimum, problem, optimum.trial.dispersion, again)
         trial, logs = optimum.trial, optimum.trial.logs
         earlier, problem, beta = problem, turned(problem, marginal, logs), trial.beta
         if problem is not earlier:

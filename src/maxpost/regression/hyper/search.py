@@ -12,6 +12,7 @@ from maxpost.regression.checks.collinearity import rank_rechecked
 from maxpost.regression.hyper.axes import turned
 from maxpost.regression.hyper.marginal import Evaluation, Marginal
 from maxpost.regression.hyper.scoring import Optimum, descend
+from maxpost.regression.hyper.second_start import best_of_two
 from maxpost.regression.hyper.traces import LevelTraces
 from maxpost.regression.model.costs import MANY_LEVELS
 from maxpost.regression.model.posterior import Posterior
@@ -89,13 +90,23 @@ class ScaleSearch:
                 self._optimum = objective.descend(self.logs, share * promise, promise / 100)
                 self.logs = self._optimum.trial.logs
                 if not objective.is_loose:
-                    return self._optimum.trial.solution
+                    break
         except StalledError as stalled:
             found = None if self.is_rough else objective.last
             if found and (found.running_away(_RUNNING).any() or found.skew):
                 self.unbounded, self.is_rough, self.logs = found.running_away(_RUNNING), True, first
                 return self(solution, least_dispersion, certify)
             raise unreached(self.marginal, stalled) from None
+        mode = self._optimum.trial.solution
+
+        def from_afar(logs: Array) -> Optimum[Evaluation]:
+            afresh = _Objective(self.marginal, mode, least_dispersion or 0.0, certify)
+            return afresh.descend(logs, share * promise, promise / 100)
+
+        if not self.is_open.any():
+            self._optimum = best_of_two(self._optimum, problem, mode.posterior.dispersion, from_afar)
+        self.logs = self._optimum.trial.logs
+        return self._optimum.trial.solution
 
     @property
     def optimum(self) -> Optimum[Evaluation]:
