@@ -73,8 +73,8 @@ def events_for_sigma(problem: Problem) -> float:
     return float(exact + between + min(above, below))
 
 
-def lacks_events(problem: Problem) -> bool:
-    return events_for_sigma(problem) < _LEAST_EVENTS * problem.basis.coefficients.size
+def lacks_events(problem: Problem, events: float | None = None) -> bool:
+    return (events_for_sigma(problem) if events is None else events) < _LEAST_EVENTS * problem.basis.coefficients.size
 
 
 def check_censoring(posterior: Posterior) -> None:

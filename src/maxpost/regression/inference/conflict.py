@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, Error, InputError, NoEstimateError
 from maxpost.estimate.conflict import DOUBT, WARNING_LEVEL, conflict_pvalue
+from maxpost.families.joint import JointFamily
 from maxpost.regression.checks.censoring import events_for_sigma, lacks_events
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.inference.simulation import fits_of_prior_draws
@@ -48,9 +49,21 @@ class Conflict:
     def can_test(self) -> bool:
         """Whether the fit without the stated prior is within reach."""
         refits = self.refits
-        if lacks_events(refits.whole) or self._has_too_few_compared:
+        if self.has_too_few_rows:
             return False
         return refits.can_release(refits.stated) and refits.penalty.has_normal_scores and not refits.fitted.is_exact
+
+    @property
+    def has_too_few_rows(self) -> bool:
+        """Whether the fit without the prior would lose its scale, or lie too far from the χ² law."""
+        return lacks_events(self.refits.whole, self._rows_for_the_scale) or self._has_too_few_compared
+
+    @property
+    def _rows_for_the_scale(self) -> float:
+        """Infinite unless a scale is among the coefficients, and so is estimated with no allowance for the others."""
+        problem = self.refits.whole
+        has_modes = isinstance(problem.family, JointFamily) and problem.family.has_modes
+        return problem.totals.n if has_modes else events_for_sigma(problem)
 
     def pvalue(self) -> float:
         try:
@@ -99,7 +112,7 @@ class Conflict:
         return mildest if is_sure or (is_ample and self._score.measured_fall() >= 0.8 * fall) else None
 
     def _tail(self, df: float, statistic: float) -> float:
-        bartlett = 1 - (self.refits.whole.basis.size - df / 2) / events_for_sigma(self.refits.whole)
+        bartlett = 1 - (self.refits.whole.basis.size - df / 2) / self._rows_for_the_scale
         if self._is_inflated:
             bartlett = 1 / (1 + _COUPLED_INFLATION * df / float(self.refits.whole.totals.y))
         return float(chdtrc(df, bartlett * statistic / (1 + max(self.excess, 0) / df)))
