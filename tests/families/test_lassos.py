@@ -1,11 +1,14 @@
 """Laplace priors that are very strong, or that cover nearly as many columns as there are rows."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, special, stats
 
 import maxpost as mp
+from maxpost.regression.model.posterior import Walk
 
 # Each has its options, and draws responses about a predictor.
 LAWS = {
@@ -69,3 +72,21 @@ def test_a_far_too_narrow_prior_on_as_many_is():
     rng, X, eta = scattered(1200, 0.5)
     with pytest.warns(mp.FitWarning, match="contradict the prior"):
         mp.fit(X, rng.poisson(np.exp(eta / 2)), family="poisson", prior=mp.Laplace(0, 0.02))
+
+
+def test_students_collapse_is_refused_in_few_steps(monkeypatch):
+    rng, X, eta = scattered(600, 0.3)
+    y, steps, step = eta + 0.3 * rng.standard_t(4, 600), [], Walk._step
+    monkeypatch.setattr(Walk, "_step", lambda *arguments: steps.append(1) or step(*arguments))
+    with pytest.raises(mp.NoEstimateError, match="a scale can fall to 0") as raised:
+        mp.fit(X, y, family="student_t", prior=mp.Laplace(0, 0.3))
+    assert len(steps) < 40  # sigma takes over 100 to reach the responses' rounding
+    df = float(re.findall(r"df=(\d+)", str(raised.value))[0])
+    assert 0.03 < mp.fit(X, y, family="student_t", df=df, prior=mp.Laplace(0, 0.3)).sigma < 0.6
+
+
+@pytest.mark.parametrize("law", ["student_t", "beta"])
+def test_a_true_prior_is_not_tested_where_the_fit_without_it_would_lose_its_scale(law):
+    fit = mp.fit(*dense(law, 60, 35), prior=mp.Laplace(0, 0.3), **LAWS[law][0])
+    assert np.isnan(fit.prior_conflict)
+    assert "not tested for conflict" in str(fit.summary())

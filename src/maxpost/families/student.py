@@ -122,7 +122,11 @@ class StudentFamily(JointFamily):
         return f"State degrees of freedom that these rows cannot overcome, such as df={enough:g}."
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return np.asarray(special.stdtr(self._df(eta), (y - self.mean(eta)) / self._sigma(eta)))
+        return np.asarray(special.stdtr(self._df(eta), self.standardised(y, eta)))
+
+    def standardised(self, y: Array, eta: Array) -> Array:
+        """The residuals, in sigmas."""
+        return np.asarray((y - self.mean(eta)) / self._sigma(eta))
 
     def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self.cdf(2 * self.mean(eta) - y, eta, dispersion)

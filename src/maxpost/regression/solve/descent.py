@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from maxpost.arrays import Array
+from maxpost.families.student import StudentFamily
 from maxpost.regression.model.information import Form
 from maxpost.regression.model.posterior import (
     DOUBTFUL_PIVOT,
@@ -19,6 +20,7 @@ from maxpost.regression.model.posterior import (
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve import careful
 from maxpost.regression.solve.certificate import Certificate, allowed_gap, certify
+from maxpost.regression.solve.collapse import CollapseError, StudentWalk
 from maxpost.regression.solve.sampling import sampled_preconditioner
 from maxpost.regression.solve.screening import working_sets
 from maxpost.regression.solve.solution import Solution
@@ -90,7 +92,9 @@ def walk(
     posterior: Posterior, beta: Array, form: Form | None, preconditioner: Curvature | None = None, **limits: Any
 ) -> Solution:
     """One run of the descent loop: Newton's method in `form`, or a quasi-Newton one with `preconditioner`."""
-    objective = Walk(posterior, form, preconditioner)
+    objective = (StudentWalk if isinstance(posterior.problem.family, StudentFamily) else Walk)(
+        posterior, form, preconditioner
+    )
     limits.setdefault("negligible", PROMISED_NATS / 100 * posterior.problem.lightness)
     optimum = minimise(objective, beta, is_convex=posterior.is_convex, **limits)
     assert objective.last is not None
@@ -221,6 +225,9 @@ def _finished(
     try:
         found = _descend(posterior, beta, preconditioner, exact, certify)
     except StalledError as stalled:
+        if _needs_matrix(posterior) and not isinstance(stalled, CollapseError):
+            dense = replace(posterior, problem=replace(posterior.problem, kind="dense"))
+            return _finished(dense, beta, None, exact, certify)
         if not posterior.is_convex or stalled.x is None:
             raise
         iterate = posterior.at(stalled.x, posterior.problem.strategy.form(posterior.penalty))
@@ -230,6 +237,13 @@ def _finished(
             raise CollinearityError from None
         return _carefully(iterate)
     return certified(found) if certify else found
+
+
+def _needs_matrix(posterior: Posterior) -> bool:
+    """A step across kinks needs a minimum, and only a matrix can mend a curvature that is indefinite."""
+    problem, penalty = posterior.problem, posterior.penalty
+    is_doubtful = problem.family.has_full_curvature and penalty.has_kinks
+    return is_doubtful and problem.strategy.form(penalty).kind == "product" and problem.costs.dense_ns < np.inf
 
 
 def certified(found: Solution) -> Solution:

@@ -26,6 +26,7 @@ from maxpost.regression.model.names import coefficient_names
 from maxpost.regression.model.posterior import Posterior
 from maxpost.regression.model.problem import Problem
 from maxpost.regression.solve.censored import check_censored_optimum, diagnose_censored
+from maxpost.regression.solve.collapse import CollapseError
 from maxpost.regression.solve.descent import SLOWEST_RATE, walk
 from maxpost.regression.solve.limits import DROWNED
 from maxpost.regression.solve.sampling import sampled_preconditioner
@@ -273,6 +274,8 @@ def _on_constants(problem: Problem) -> str:
 
 def joint_diagnosis(posterior: Posterior, stalled: StalledError) -> Error:
     problem, name = posterior.problem, posterior.problem.family.name
+    if isinstance(stalled, CollapseError):
+        return _collapse(problem, stalled.share)
     is_own = isinstance(without_zeros(problem.family), UserFamily)
     if stalled.x is not None and len(stalled.x) == problem.basis.size:
         if is_own and (fault := _fault_in_law(problem, stalled.x)) is not None:
