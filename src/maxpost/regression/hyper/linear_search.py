@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def linear_optimum(
         try:
             if _is_degenerate(first := objective(logs)):
                 return None
-            limits = {"tolerance": tolerance, "negligible": promise / 100, "least_dispersion": least}
+            limits: dict[str, Any] = {"tolerance": tolerance, "negligible": promise / 100, "least_dispersion": least}
             optimum = descend(objective, marginal, first, **limits)
         except StalledError:
             return None

@@ -52,4 +52,4 @@ def _near_rows(beta: Array, batch: Batch) -> tuple[int, Array]:
     """How many they are, and how many they count as."""
     assert isinstance(batch.family, StudentFamily)
     is_near = np.abs(batch.family.standardised(batch.responses.y, batch.predictor(beta))) < _FAR
-    return np.count_nonzero(is_near), batch.responses.count(1.0 * is_near)
+    return int(is_near.sum()), batch.responses.count(1.0 * is_near)

@@ -104,7 +104,8 @@ def determinant_bends(directions: Array, adjoint: Array, probes: Array, rows: Le
         )
 
     twice, bends = 2 * curvature([], 0), list[Array]()
-    second, products = np.zeros(twice.shape), np.zeros((len(changes), *at_levels[1:].shape))
+    second: Array = np.zeros(twice.shape)
+    products: Array = np.zeros((len(changes), *at_levels[1:].shape))
     if rows.is_expected:
         second, products = _information_bends(rows, changes, at_levels[1:])
     for own, step in enumerate(steps):
