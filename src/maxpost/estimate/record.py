@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from maxpost.arrays import Array, BoolArray, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
+from maxpost.estimate.delta import Derived, mapped, touches
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.ranges import Unbounded
 from maxpost.estimate.refittable import Refittable, with_rows
@@ -21,6 +22,7 @@ from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal, Prior
 from maxpost.priors.terms import Jeffreys
 from maxpost.report.records import Description, Panel, Section
+from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
 if TYPE_CHECKING:
@@ -223,6 +225,15 @@ class EstimateRecord:
     def _interval_notes(self) -> tuple[str, ...]:
         """What the summary says of the default limits, such as why some are NaN."""
         return ()
+
+    def _delta(self, estimate: Array, jacobian: Matrix) -> Derived:
+        """The delta method. The Jacobian is dense or CSR, with a row for each quantity and a column for each of
+        `_values`. A quantity has no error if it depends on a parameter that has none.
+        """
+        purpose = "The error of a derived quantity"
+        se = mapped(self._root(purpose), jacobian).sd()
+        is_open = touches(jacobian, np.isnan(self._uncertainty(purpose).se))
+        return Derived.plain(estimate, np.where(is_open, np.nan, se), self.residual_df)
 
     def _pvalues(self) -> Array:
         """Of "this parameter is 0", for a kind whose parameters are effects."""

@@ -25,6 +25,7 @@ from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
 from maxpost.regression.model.specification import PriorPlan, plan_prior, refuse_row_options
 from maxpost.regression.result.curves import LIMITS, Curves, Question
+from maxpost.regression.result.derived import combinations_of, derived
 from maxpost.regression.result.group_display import group_sections, unlisted_places
 from maxpost.regression.result.groups import Group
 from maxpost.regression.result.hazard_curves import HazardCurves
@@ -41,9 +42,11 @@ from maxpost.tables.feeds import open_feed
 if TYPE_CHECKING:
     import pandas as pd
 
+    from maxpost.estimate.delta import Derived
     from maxpost.estimate.saved import Saved
     from maxpost.formula.encoder import Encoder
     from maxpost.report.records import Description, Panel, Section
+    from maxpost.solvers.addition import Matrix
 
 # In rows times levels: about a minute.
 _AFFORDABLE_PROFILES = 5_000_000
@@ -400,6 +403,9 @@ class RegressionEstimate(RegressionRecord):
         from maxpost.regression.inference.marginal_profile import marginal_limits
 
         return marginal_limits(with_rows(self._refittable, "A profile"), se, level)
+
+    def _delta(self, estimate: Array, jacobian: Matrix) -> Derived:
+        return derived(self, combinations_of(self), estimate, jacobian)
 
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)
