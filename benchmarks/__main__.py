@@ -26,6 +26,7 @@ GROUPS = (
     "families",
     "zeros",
     "cox",
+    "questions",
     "information",
     "distributions",
     "measurements",

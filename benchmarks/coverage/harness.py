@@ -32,6 +32,7 @@ GROUPS = (
     "smooths",
     "lifetimes",
     "cox",
+    "questions",
     "laws",
     "measurements",
     "information",

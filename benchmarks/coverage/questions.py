@@ -1,0 +1,1 @@
+"""Tests of terms and restrictions, and the limits of derived quantities."""
