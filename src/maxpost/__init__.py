@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from maxpost.loading import load
     from maxpost.priors.forms import Auto, ElasticNet
     from maxpost.priors.matrices import PenaltyMatrix
+    from maxpost.priors.multivariate import MultivariateNormal
     from maxpost.priors.terms import PriorTerm
     from maxpost.regression.fitting import fit
     from maxpost.regression.path import path
@@ -70,6 +71,7 @@ _ROOMS = {
     "loading": "load",
     "priors.forms": "Auto ElasticNet",
     "priors.matrices": "PenaltyMatrix",
+    "priors.multivariate": "MultivariateNormal",
     "priors.terms": "PriorTerm",
     "regression.fitting": "fit",
     "regression.path": "path",
@@ -100,6 +102,7 @@ __all__ = [
     "LogNormal",
     "Logistic",
     "Logits",
+    "MultivariateNormal",
     "NegativeBinomial",
     "NoEstimateError",
     "Normal",

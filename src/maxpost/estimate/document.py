@@ -19,6 +19,7 @@ from maxpost.estimate.saved import ByName, Saved, plain
 from maxpost.laws import LAWS, Law
 from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Key, Prior, SinglePrior
 from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.multivariate import MultivariateNormal
 from maxpost.priors.supplied import Unsaved
 from maxpost.priors.terms import Jeffreys, PriorTerm
 
@@ -199,6 +200,8 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
             return {"form": "penalty_matrix", **prior.to_dict()}
         case PriorTerm():
             return {"form": "term", "name": prior.name if isinstance(prior, Unsaved) else type(prior).__name__}
+        case MultivariateNormal():
+            return {"form": "multivariate_normal", "names": prior.names, "mean": prior.mean, "cov": prior.cov}
         case JointNormal():
             return {"form": "joint_normal", "names": prior.names, "mean": prior.mean, "root": prior.root}
 
@@ -240,6 +243,10 @@ def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
             )
         case "term":
             return Unsaved(entry.get("name", str))
+        case "multivariate_normal":
+            mean = entry.vector("mean")
+            named = dict(zip(entry.texts("names"), mean.tolist(), strict=True)) if entry.has("names") else None
+            return MultivariateNormal(named or mean, entry.matrix("cov"))
         case "joint_normal":
             names = entry.texts("names")
             return JointNormal(names, entry.vector("mean", len(names)), entry.root("root", len(names)))

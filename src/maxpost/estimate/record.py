@@ -404,7 +404,11 @@ class EstimateRecord:
 
     def _prior_laws(self) -> list[tuple[IntArray, Law]]:
         """The laws in the prior, with the places of their parameters."""
-        assignments = assign(self._prior(), self.names)
+        prior = self._prior()
+        singles = prior if isinstance(prior, dict) else {"*": prior}
+        # The others may have been laid over fewer parameters, where some are fixed.
+        laws = {key: single if isinstance(single, Law) else None for key, single in singles.items()}
+        assignments = assign(laws, self.names)
         return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
 
     def _profile_limits(self, level: float, se: Array) -> Array:

@@ -11,6 +11,7 @@ from maxpost.errors import InputError, listed, unknown
 from maxpost.priors.forms import ElasticNet, JointNormal, Key, Prior, SinglePrior
 from maxpost.priors.learned import LearnedTerm
 from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.multivariate import MultivariateNormal
 from maxpost.priors.supplied import Supplied
 from maxpost.priors.terms import Jeffreys, PriorTerm
 
@@ -45,6 +46,8 @@ def assign(
     if "*" in by_key:
         owner[:], lone = keys.index("*"), by_key["*"]
         covers_all = isinstance(lone, PenaltyMatrix) and lone.size * classes[0] == len(names)
+        if isinstance(lone, MultivariateNormal):
+            covers_all = bool(lone.names) or len(names) in (len(lone.mean), len(lone.mean) * classes[0])
         if not covers_all and not isinstance(lone, JointNormal | Jeffreys):
             owner[list(spared)] = -1
     if set(keys) - {"*"}:
@@ -88,14 +91,32 @@ def _placed(assignment: Assignment, names: Sequence[str], classes: tuple[int, bo
     key, places, prior = assignment
     if isinstance(prior, JointNormal):
         return [Assignment(key, *_matched(prior, places, names))]
-    if not isinstance(prior, PenaltyMatrix | PriorTerm) or isinstance(prior, Jeffreys):
+    if isinstance(prior, MultivariateNormal) and (prior.names or len(prior.mean) == len(places)):
+        return [Assignment(key, _under(prior, places, names), prior._term())]
+    if not isinstance(prior, MultivariateNormal | PenaltyMatrix | PriorTerm) or isinstance(prior, Jeffreys):
         return [assignment]
     numbers = places // (len(names) // classes[0])
     by_class = [places[numbers == number] for number in np.unique(numbers)]
+    if isinstance(prior, MultivariateNormal):
+        return [Assignment(key, _under(prior, own, names), prior._term()) for own in by_class]
     if isinstance(prior, PriorTerm):
         return [Assignment(key, own, Supplied(prior, len(own), classes[1])) for own in by_class]
     term = prior.placed("coefficients" if key == "*" else key_text(key), by_class, names, classes[1])
     return [Assignment(key, term.places, term if prior.strength == "auto" else term.prior(prior.logs))]
+
+
+def _under(prior: MultivariateNormal, places: IntArray, names: Sequence[str]) -> IntArray:
+    """The places of its entries."""
+    by_name = {names[place]: place for place in places.tolist()}
+    if prior.names is None and len(prior.mean) != len(places):
+        raise InputError(
+            f"The MultivariateNormal prior has {len(prior.mean):,} entries, and falls on the {len(places):,} "
+            f"parameters {listed(by_name)}. Give it an entry for each, or name its own with a dict as its mean."
+        )
+    for name in prior.names or ():
+        if name not in by_name:
+            raise unknown("parameter for the MultivariateNormal prior named", name, by_name)
+    return places if prior.names is None else np.array([by_name[name] for name in prior.names])
 
 
 def _matched(joint: JointNormal, places: IntArray, names: Sequence[str]) -> tuple[IntArray, JointNormal]:

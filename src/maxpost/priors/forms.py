@@ -12,6 +12,7 @@ from maxpost.errors import InputError, unknown
 from maxpost.laws import Laplace, Law, Normal
 from maxpost.priors.joint import joint_term, marginal_root
 from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.multivariate import MultivariateNormal
 from maxpost.priors.terms import PenaltyTerm, PriorTerm
 from maxpost.solvers.roots import Root
 
@@ -86,7 +87,7 @@ class JointNormal:
         return f"an earlier posterior on {len(self.names):,} parameter{'s' * (len(self.names) != 1)}"
 
 
-SinglePrior: TypeAlias = Law | ElasticNet | Auto | JointNormal | PenaltyMatrix | PriorTerm | None
+SinglePrior: TypeAlias = Law | ElasticNet | Auto | JointNormal | MultivariateNormal | PenaltyMatrix | PriorTerm | None
 Key: TypeAlias = str | tuple[str, ...]
 """A name, or the names of the coefficients that one prior ties together, in its own order."""
 Prior: TypeAlias = SinglePrior | dict[Key, SinglePrior]

@@ -9,6 +9,7 @@ from maxpost.errors import InputError, unknown
 from maxpost.laws import LAWS, Law
 from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Key, Prior, SinglePrior
 from maxpost.priors.matrices import PenaltyMatrix
+from maxpost.priors.multivariate import MultivariateNormal
 from maxpost.priors.terms import Jeffreys, PriorTerm
 
 MAX_TEXT_LENGTH = 200
@@ -33,7 +34,9 @@ def parse_prior(prior: object) -> Prior:
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f"The keys of prior must be names, such as 'x0', or tuples of names; got {key!r}.")
         single = _parse_single(given)
-        for each in [key] if isinstance(single, JointNormal | PenaltyMatrix | PriorTerm) else names:
+        for each in (
+            [key] if isinstance(single, JointNormal | MultivariateNormal | PenaltyMatrix | PriorTerm) else names
+        ):
             if each in parsed:
                 raise InputError(f"The prior names {each!r} twice. Give it one prior.")
             parsed[each] = single
@@ -41,7 +44,7 @@ def parse_prior(prior: object) -> Prior:
 
 
 def _parse_single(prior: object) -> SinglePrior:
-    if prior is None or isinstance(prior, Law | ElasticNet | Auto | JointNormal | PenaltyMatrix):
+    if prior is None or isinstance(prior, Law | ElasticNet | Auto | JointNormal | MultivariateNormal | PenaltyMatrix):
         return prior
     if isinstance(prior, PriorTerm):
         return copy(prior)  # limits call it again, when a loop may have set its attributes anew

@@ -13,6 +13,7 @@ from maxpost.arrays import EPSILON, Array, finite_floats, floats, refuse_first
 from maxpost.errors import InputError, listed, unknown
 from maxpost.fusion.model.snapshot import snapshot
 from maxpost.priors.forms import JointNormal
+from maxpost.priors.multivariate import MultivariateNormal
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -39,8 +40,10 @@ def named_start(start: object, function: Callable[..., Any] | None = None) -> di
 
 
 def start_or_prior(start: object, prior: object, function: Callable[..., Any]) -> dict[str, float]:
-    """The start, which an earlier estimate supplies if it is the prior."""
-    if start is None and isinstance(prior, JointNormal):
+    """The start, which an earlier estimate or a multivariate normal law supplies if it is the prior."""
+    if start is None and isinstance(prior, MultivariateNormal) and prior.names is None:
+        start = prior.mean
+    if start is None and isinstance(prior, JointNormal | MultivariateNormal) and prior.names:
         taken = argument_names(function) or prior.names
         start = {name: mean for name, mean in zip(prior.names, prior.mean, strict=True) if name in taken}
     return named_start(start, function)
