@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maxpost.estimate import document, pictures, summaries
+from maxpost.estimate import document, summaries
 from maxpost.estimate.record import EstimateRecord
 from maxpost.report import html, text
-from maxpost.report.records import Summary
+from maxpost.report.records import Findings, Report, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,14 +44,15 @@ class Estimate(EstimateRecord):
         return text.render(self._summary(level))
 
     def plot(self) -> Figure:
-        """A matplotlib figure of the parameters, the fit to the data, and what the prior did."""
+        """The report's pictures, as one matplotlib figure."""
         from maxpost.report import figures
 
-        return figures.sheet(self._summary().title, self._even_if_changed(pictures.sections))
+        report = self._report()
+        return figures.sheet(report.summary.title, report.sections)
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the summary and the pictures as one HTML file that needs no other, and no network."""
-        html.write_page(path, self._summary(), self._even_if_changed(pictures.sections))
+        """Write what was found, with pictures and then the summary, as one HTML file that needs no network."""
+        html.write_page(path, self._report())
 
     def to_dict(self) -> dict[str, Any]:
         """All that `save` writes, in strict JSON's types: NaN is None, and infinity is `"Infinity"`."""
@@ -69,6 +70,17 @@ class Estimate(EstimateRecord):
 
     def _repr_html_(self) -> str:
         return html.fragment(self._summary())
+
+    def _findings(self) -> Findings:
+        """What a report opens with. A kind of estimate may say more than its parameters, also without the rows."""
+        from maxpost.estimate.findings import parameter_findings
+
+        return parameter_findings(self)
+
+    def _report(self) -> Report:
+        from maxpost.estimate.pictures import report
+
+        return self._even_if_changed(lambda estimate: report(estimate, estimate._findings(), estimate._summary()))
 
     def _summary(self, level: float = 0.95) -> Summary:
         return self._even_if_changed(lambda estimate: summaries.summarise(estimate, level))

@@ -12,7 +12,7 @@ from maxpost.priors.assignment import key_text
 from maxpost.priors.forms import Prior
 from maxpost.priors.terms import Jeffreys
 from maxpost.report.numbers import MISSING, count, number, pvalue, resolving_digits
-from maxpost.report.records import Summary, Table
+from maxpost.report.records import Legend, Summary, Table
 from maxpost.report.text import printable
 
 _FIRST_ROWS, _LAST_ROWS = 20, 10
@@ -136,15 +136,16 @@ def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> lis
     if shown < size:
         zeros = np.count_nonzero(estimate._values[estimate._named[estimate._listed]] == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""
-        notes.append(f"{shown} of {size:,} parameters are shown{reason}. table() has them all.")
+        notes.append(Legend(f"{shown} of {size:,} parameters are shown{reason}. table() has them all."))
     if estimate._covariance is not None:
         notes += filter(None, (estimate._covariance().note, *estimate._interval_notes()))
     else:
         notes.append("No standard errors are computed with cov=None.")
     if "mle" in table:
         mle = table["mle"][estimate._named]
-        notes.append(
+        text = (
             "mle is the estimate without the prior, and shift is how far the prior moved it, in the mle's "
             "standard errors." + " NaN: the data alone give no estimate." * bool(np.isnan(mle).any())
         )
+        notes.append(Legend(text))
     return notes

@@ -3,7 +3,6 @@
 import base64
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -11,23 +10,24 @@ from typing import TYPE_CHECKING
 
 from maxpost.atomic import replacing
 from maxpost.report.numbers import on_decimal_points
-from maxpost.report.records import Section, Summary
+from maxpost.report.records import Report, Summary
 from maxpost.report.text import printable
+from maxpost.report.wording import around_names, unmarked
 
 if TYPE_CHECKING:
-    from jinja2 import Environment
+    from jinja2 import Template
 
 
-def fragment(summary: Summary) -> str:
-    return _templates().get_template("summary.html").render(summary=summary)
+def fragment(summary: Summary, heading_level: int = 1) -> str:
+    return _template("summary.html").render(summary=summary, heading_level=heading_level)
 
 
-def write_page(path: str | os.PathLike[str], summary: Summary, sections: Sequence[Section]) -> None:
+def write_page(path: str | os.PathLike[str], report: Report) -> None:
     _import_matplotlib()
     from maxpost.report.figures import svg
 
-    page = _templates().get_template("page.html")
-    text = page.render(summary=summary, sections=sections, image=lambda panel: _address(svg(panel)))
+    page, in_full = _template("page.html"), fragment(report.summary, heading_level=3)
+    text = page.render(**vars(report), in_full=in_full, image=lambda panel: _address(svg(panel)))
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
@@ -48,16 +48,17 @@ def _address(svg: bytes) -> str:
 
 
 @cache
-def _templates() -> "Environment":
+def _template(name: str) -> "Template":
+    """The summary's text is made printable here, and the page's by the filters that find its names."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
         loader=PackageLoader("maxpost.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: printable(str(value)),
+        finalize=(lambda value: printable(str(value))) if name == "summary.html" else None,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["on_decimal_points"] = on_decimal_points
-    return templates
+    templates.filters |= {each.__name__: each for each in (on_decimal_points, around_names, unmarked)}
+    return templates.get_template(name)

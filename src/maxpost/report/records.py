@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from maxpost.arrays import Array
 
 
+class Legend(str):
+    """A note that only says how to read the summary. A report opens with all the other notes."""
+
+
 @dataclass(frozen=True)
 class Table:
     """`columns` maps a heading to a cell for each of `names`, which stand under the `title`."""
@@ -36,7 +40,10 @@ class Description:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """A line, within a band if `lower` and `upper` are given. A `guide` is a thin grey reference line."""
+    """A line, within a band if `lower` and `upper` are given. A `guide` is a thin grey reference line.
+
+    Layers of one `series` share a colour.
+    """
 
     x: Array
     y: Array
@@ -45,17 +52,25 @@ class Curve:
     upper: Array | None = None
     steps: bool = False
     guide: bool = False
+    series: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Markers, a few thousand at most, with vertical bars from `lower` to `upper` if these are given."""
+    """Markers, a few thousand at most, with vertical bars from `lower` to `upper` if these are given.
+
+    Those that `are_data` lie behind the estimates, in grey unless they belong to a `series`. A `bound` says that the
+    true values lie above (1) or below (−1) the marks.
+    """
 
     x: Array
     y: Array
     label: str = ""
     lower: Array | None = None
     upper: Array | None = None
+    series: int | None = None
+    are_data: bool = False
+    bound: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +86,7 @@ class Bars:
 class IntervalBars:
     """A row for each name, with its estimate and interval along the horizontal axis.
 
-    Where `captions` are given, the rows share only their zero, and these say what the axis cannot.
+    `captions` say what the axis cannot. Without a `common_scale` the rows share only their zero.
     """
 
     names: Sequence[str]
@@ -79,6 +94,7 @@ class IntervalBars:
     lower: Array
     upper: Array
     captions: Sequence[str] = ()
+    common_scale: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +114,8 @@ Layer = Curve | Points | Bars | IntervalBars | Surface
 class Panel:
     """One pair of axes. `caption` says in a sentence how to read it; `diagonal` adds the line y = x.
 
-    The `x` of its layers may be datetime64.
+    The `x` of its layers may be datetime64. `x_levels` name the places 0, 1, 2 and so on. An axis in `percent` takes
+    shares.
     """
 
     title: str
@@ -109,6 +126,9 @@ class Panel:
     diagonal: bool = False
     log_x: bool = False
     log_y: bool = False
+    x_percent: bool = False
+    y_percent: bool = False
+    x_levels: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -122,10 +142,55 @@ class Summary:
     notes: Sequence[str]
 
 
+@dataclass(frozen=True)
+class KeyFigure:
+    """A number that the page sets large."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Section:
-    """Panels under one heading. `caption` holds for all of them, or says why there are none."""
+    """What stands under one heading: sentences, key figures, tables and panels, in that order.
+
+    `caption` says how to read them, or why there are none. One that `is_technical` follows the summary.
+    """
 
     heading: str
     panels: Sequence[Panel]
     caption: str = ""
+    sentences: Sequence[str] = ()
+    figures: Sequence[KeyFigure] = ()
+    tables: Sequence[Table] = ()
+    is_technical: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What a report opens with. `wording.name` marks the user's names in its text.
+
+    Attributes:
+        sentences: The first is the headline.
+        subject: The page's heading, where there is a better one than the kind of model.
+        caveat: What the sentences do not claim.
+        sections: Those that show the findings at length, before any others.
+    """
+
+    sentences: Sequence[str]
+    figures: Sequence[KeyFigure] = ()
+    tables: Sequence[Table] = ()
+    subject: str = ""
+    caveat: str = ""
+    sections: Sequence[Section] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """`cautions` are what a reader must know before trusting the findings."""
+
+    findings: Findings
+    cautions: Sequence[str]
+    sections: Sequence[Section]
+    summary: Summary

@@ -19,7 +19,7 @@ from maxpost.regression.model.grouping import places_of, runs_of, scale_names
 from maxpost.regression.result.groups import correlations_of, effect_places
 from maxpost.regression.result.record import RegressionRecord
 from maxpost.report.numbers import number
-from maxpost.report.records import Curve, IntervalBars, Panel, Points, Section, Table
+from maxpost.report.records import Curve, IntervalBars, Legend, Panel, Points, Section, Table
 
 # A summary lists a pooled category's levels, which are among the parameters, if they are no more than this.
 _LISTED_LEVELS = 10
@@ -67,16 +67,18 @@ def group_notes(fit: RegressionRecord) -> list[str]:
         return []
     notes = [*filter(None, [undetermined_note(fit)]), *_singular_notes(fit), *_identifier_notes(fit)]
     if fit._method == "REML":
-        notes.append("The log-likelihood, AIC and BIC are not REML's, so they also compare fits with other terms.")
-    elif fit._method and fit._covariance is not None:
         notes.append(
+            Legend("The log-likelihood, AIC and BIC are not REML's, so they also compare fits with other terms.")
+        )
+    elif fit._method and fit._covariance is not None:
+        legend = (
             "Scales that maximise a likelihood are too small among few levels. The limits and p-values allow for "
             "that, and so are a little wider than se and df alone would give."
         )
+        notes.append(Legend(legend))
     if hidden := [each.name for each in fit._groupings if each.name not in _listed_groups(fit)]:
-        notes.append(
-            f"The levels' effects are in groups[{hidden[0]!r}].effects" + ", and so on" * (len(hidden) > 1) + "."
-        )
+        others = ", and so on" * (len(hidden) > 1)
+        notes.append(Legend(f"The levels' effects are in groups[{hidden[0]!r}].effects{others}."))
     return notes
 
 
@@ -148,7 +150,7 @@ def group_sections(fit: RegressionRecord) -> list[Section]:
     if not (groups := fit._groupings):
         return []
     panels = list(islice((panel for group in groups for panel in _panels(fit, group)), _MOST_PANELS + 1))
-    caption = "How far each level lies from the coefficients above, with its 95% limits. Few rows draw it towards 0."
+    caption = "How far each level lies from a typical one, with its 95% limits. Few rows draw it towards 0."
     if len(panels) > _MOST_PANELS:
         caption += f" These are the first {_MOST_PANELS} effects; groups has them all."
     return [Section("Groups", panels[:_MOST_PANELS], caption)]
@@ -158,16 +160,19 @@ def _panels(fit: RegressionRecord, group: GroupedTerm) -> Iterator[Panel]:
     """Named levels keep the order of the first effect, so that a correlation shows."""
     limits = np.full((len(fit._values), 2), np.nan) if fit._covariance is None else fit._limits(SAVED_LEVEL)
     names, places = effect_places(fit, group)
+    link = fit._predictor.family.link.name
+    unit = fit._predictor.encoder.response if link == "identity" else f"{link} scale"
     for effect, own in zip(names, places, strict=True):
         title = group.name if names == ["Intercept"] else f"{effect} | {group.name}"
+        label = f"difference{' in slope' * (effect != 'Intercept')} ({unit})"
         if group.n_levels <= _NAMED_LEVELS:
             order, levels = np.argsort(-fit._values[places[0]], kind="stable"), fit._predictor.encoder.levels_of(group)
             bars = IntervalBars([str(levels[at]) for at in order], fit._values[own[order]], *limits[own[order]].T)
-            yield Panel(title, "effect", "", [bars])
+            yield Panel(title, label, "", [bars])
             continue
         ranks = np.union1d(spread_out(min(_DRAWN_LEVELS, len(own)), len(own)), [0, len(own) - 1])
         drawn = own[np.argsort(fit._values[own], kind="stable")[ranks]]
         zero = Curve(np.array([1.0, len(own)]), np.zeros(2), guide=True)
         caption = f"These are {len(drawn)} of the {len(own):,} levels, evenly by rank." * (len(drawn) < len(own))
         points = Points(ranks + 1.0, fit._values[drawn], "", *limits[drawn].T)
-        yield Panel(title, "level, by rank", "effect", [zero, points], caption)
+        yield Panel(title, f"{group.name}, by rank", label, [zero, points], caption)

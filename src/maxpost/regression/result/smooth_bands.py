@@ -72,14 +72,18 @@ def smooth_sections(fit: RegressionRecord, spread: Spread | None) -> list[Sectio
     panels = list(islice((panel for term in terms for panel in _panels(fit, term, spread)), _MOST_PANELS + 1))
     if len(panels) > _MOST_PANELS:
         caption += f" Only {_MOST_PANELS} pictures are drawn. curve() has the numbers of each smooth."
-    return [Section("Smooths", panels[:_MOST_PANELS], caption)]
+    return [Section("Smooths", panels[:_MOST_PANELS], caption, is_technical=True)]
 
 
 def _panels(fit: RegressionRecord, term: Term, spread: Spread | None) -> Iterator[Panel]:
     assert term.smooth
     call, (places, bands) = term.smooth.call, _traced(fit, term, spread)
     if len(places) == 1:
-        effect = f"effect of a unit of {call.by.name}" if call.by and len(term.curves) == 1 else "effect"
+        effect = (
+            f"effect of a unit of {call.by.name}"
+            if call.by and len(term.curves) == 1
+            else "added to the linear predictor"
+        )
         for start in range(0, len(bands), _CURVES_A_PANEL):
             some = bands[start : start + _CURVES_A_PANEL]
             layers = [Curve(places[0], band.values[0], band.label, *band.values[1:]) for band in some]

@@ -16,7 +16,7 @@ from maxpost.regression.smooths.significance import CurvePosterior, SmoothRow
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start
 from maxpost.report.numbers import MISSING, pvalue
-from maxpost.report.records import Table
+from maxpost.report.records import Legend, Table
 
 # A curve is steep if its root mean square is over so many logits. A p-value under the second needs no second test.
 _STEEP, _CLEAR = 3.0, 1e-10
@@ -110,7 +110,8 @@ def smooth_notes(fit: RegressionRecord) -> list[str]:
     encoder = fit._predictor.encoder
     if not encoder.curves:
         return []
-    notes = ["edf is how many coefficients a smooth is worth, 1 for a straight line, and p tests that it is 0."]
+    legend = "edf is how many coefficients a smooth is worth, 1 for a straight line, and p tests that it is 0."
+    notes: list[str] = [Legend(legend)]
     present = {term.name for term in encoder.terms} | {group.name for group in encoder.groups}
     for term in encoder.terms:
         if term.smooth and term.smooth.call.by and len(term.curves) > 1:
