@@ -25,7 +25,7 @@ from maxpost.laws import LAWS, Law
 from maxpost.laws.base import Domain
 from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, resolving_digits
-from maxpost.report.records import Description, Panel
+from maxpost.report.records import Description, Findings, Panel
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -172,6 +172,15 @@ class DistributionEstimate(Estimate):
             quartiles = law.quantile([0.25, 0.5, 0.75]).tolist()
             measures["Quartiles"] = ", ".join(number(value, digits) for value in quartiles)
         return Description(f"{_TITLES.get(law.name, law.name.capitalize())} distribution", facts, measures)
+
+    def _findings(self) -> Findings:
+        from maxpost.distribution.inference.findings import law_findings
+        from maxpost.estimate.findings import parameter_intervals
+
+        found = law_findings(self.law, lambda q: self.quantile(q).to_numpy(), parameter_intervals(self))
+        if self._truncation == (-inf, inf):
+            return found
+        return replace(found, caveat=f"{found.caveat} They include the values that truncation kept from being seen.")
 
     def _panels(self) -> list[Panel]:
         from maxpost.distribution.inference.pictures import panels

@@ -78,7 +78,7 @@ def _drawn_rows(estimate: EstimateRecord, sizes: Array, *, in_errors: bool) -> t
         kept = np.array([not pattern.search(estimate.names[row]) for row in rows], bool)
         if kept.any() and not kept.all():
             rows, caption = rows[kept], f"{caption}{what} are left out. "
-    terms = {row: re.sub(r"\[.*\]", "", estimate.names[row]) for row in rows.tolist()}
+    terms = {row: re.sub(r"\[.*?\](?=:|$)", "", estimate.names[row]) for row in rows.tolist()}
     lengths, taken, chosen = Counter(terms.values()), Counter[str](), []
     for row in rows[np.argsort(-np.nan_to_num(sizes[rows]), kind="stable")].tolist():
         term = terms[row]

@@ -20,7 +20,7 @@ from maxpost.fusion.inference.retained import FittedReadings
 from maxpost.fusion.model.arguments import Bounds
 from maxpost.laws import Law
 from maxpost.report.numbers import count, number, pvalue
-from maxpost.report.records import Curve, Description, Panel, Points
+from maxpost.report.records import Curve, Description, Findings, Panel, Points
 
 _TITLES = {
     "quantity": "Fused readings of one quantity",
@@ -112,6 +112,11 @@ class Fusion(BoundedEstimate):
         rows = with_rows(self._refittable, purpose).rows
         assert rows is not None
         return rows
+
+    def _findings(self) -> Findings:
+        from maxpost.estimate.findings import readings_findings
+
+        return readings_findings(self, self.chi2_pvalue, of_one_quantity=self._form == "quantity")
 
     def _description(self) -> Description:
         if isinstance(self.noise, Law):

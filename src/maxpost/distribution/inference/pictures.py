@@ -52,8 +52,9 @@ def _histogram(law: Law, seen: Empirical, n: float) -> Panel:
     caption = "The law should follow the bars." + " It is scaled to the truncation." * (seen.window != (-inf, inf))
     if (outside := 1 - counted.sum()) > 1e-9:
         caption += f" Beyond the edges lie {100 * outside:.2g}% of the data."
+    quantity = "count" if law.discrete else "observation"
     layers = [Bars(edges, counted / np.diff(edges), "data"), layer]
-    return Panel("The law over the data", "value", "probability" if law.discrete else "density", layers, caption)
+    return Panel("The law over the data", quantity, "probability" if law.discrete else "density", layers, caption)
 
 
 def _survival(law: Law, band: Callable[[Array], pd.DataFrame], seen: Empirical) -> Panel:
@@ -73,7 +74,7 @@ def _survival(law: Law, band: Callable[[Array], pd.DataFrame], seen: Empirical) 
         fitted = Curve(x, 1 - seen.cdf_of(law, x), "fitted law")
         caption += " Both are for values within the truncation."
     layers = [fitted, Curve(ends, beyond, "data")]
-    return Panel("The law over the data", "value", "share above the value", layers, caption, log_x=logarithmic)
+    return Panel("The law over the data", "observation", "share that lies above", layers, caption, log_x=logarithmic)
 
 
 def _quantiles(law: Law, seen: Empirical) -> Panel:
