@@ -325,6 +325,10 @@ class RowFamily(ABC):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         """With all constants. `dispersion` is each row's own: the fit's, over its precision and trials."""
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        """Of the response, before any censoring; NaN where it is not known. `dispersion` is each row's own."""
+        return dispersion * self.link.jet(eta, "mean").first ** 2 / self.terms(self.mean(eta), eta).expected
+
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         """The probability of a response of at most `y`, in a family that `has_quantiles`. Unless a subclass has a
         formula, it is found by bisection among the quantiles.

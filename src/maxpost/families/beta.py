@@ -57,6 +57,10 @@ class BetaFamily(JointFamily):
     def remedy_for_collapse(self, share: float) -> str:
         return "Use family='quasibinomial', which can be exact."
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        first, second = self._shapes(eta)
+        return first * second / (first + second) ** 2 / (first + second + 1)
+
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.betainc(*self._shapes(eta), y.clip(0, 1)))
 

@@ -144,6 +144,9 @@ class Tobit(CensoredFamily):
 
     name, scale, links, standard = Gaussian.name, "mean", Gaussian.links, NORMAL
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        return np.exp(2 * self._log_sigma(eta)) + np.zeros(eta.shape[1])
+
 
 @dataclass(frozen=True)
 class _Lifetime(CensoredFamily):
@@ -161,6 +164,10 @@ class _Lifetime(CensoredFamily):
 
     def mean(self, eta: Array) -> Array:
         return np.asarray(np.exp(eta[0] + self._log_mean_factor(np.exp(self._log_sigma(eta)))))
+
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        sigma = np.exp(self._log_sigma(eta))
+        return self.mean(eta) ** 2 * np.expm1(self._log_mean_factor(2 * sigma) - 2 * self._log_mean_factor(sigma))
 
     def _log_mean_factor(self, sigma: Array) -> Array:
         """log E exp(sigma·ε)."""

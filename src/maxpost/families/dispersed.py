@@ -120,6 +120,9 @@ class Dispersed(JointFamily):
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self.base.log_probability(y, eta[0], dispersion * self._dispersion(eta))
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        return self.base.variance(eta[0], dispersion * self._dispersion(eta))
+
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self.base.cdf(y, eta[0], dispersion * self._dispersion(eta))
 
@@ -167,6 +170,9 @@ class FreePower(Dispersed):
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self._by_row(eta).log_probability(y, eta, dispersion)
+
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        return self._by_row(eta).variance(eta, dispersion)
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self._by_row(eta).cdf(y, eta, dispersion)

@@ -219,6 +219,9 @@ class JointFamily(RowFamily):
         """As it is in a family that `has_whole_loss`."""
         return -self.loss(y, eta) / dispersion
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        return np.full(eta.shape[1], np.nan)
+
     def hessian_product(self, curvature: Array, change: Array) -> Array:
         product: Array = np.einsum("kln,...ln->...kn", curvature, change)
         return product

@@ -121,6 +121,9 @@ class StudentFamily(JointFamily):
         enough = np.ceil(2 * share / (1 - share) - 1e-9)
         return f"State degrees of freedom that these rows cannot overcome, such as df={enough:g}."
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        return self._sigma(eta) ** 2 / np.maximum(1 - 2 / self._df(eta), 0)  # type: ignore[no-any-return]
+
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return np.asarray(special.stdtr(self._df(eta), self.standardised(y, eta)))
 

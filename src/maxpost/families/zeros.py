@@ -125,6 +125,10 @@ class WithZeros(JointFamily):
     def mean(self, eta: Array) -> Array:
         return self._share(eta) * self.base.mean(self.of_base(eta))
 
+    def variance(self, eta: Array, dispersion: Array | float) -> Array:
+        share, of_base = self._share(eta), self.of_base(eta)
+        return share * (self.base.variance(of_base, dispersion) + (1 - share) * self.base.mean(of_base) ** 2)
+
     def survival(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         above = np.where((y > 0) | has_zeros(self.base), self.base.survival(y, self.of_base(eta), dispersion), 1)
         return np.where(y < 0, 1, self._share(eta) * above)

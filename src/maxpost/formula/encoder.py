@@ -24,14 +24,23 @@ from maxpost.formula.smooths.terms import Smooth, SmoothCurve
 from maxpost.formula.survey import Survey, take_survey
 from maxpost.tables.chunks import CLUSTERS, Chunk, ChunkRequest, RowError
 from maxpost.tables.columns import Labels, is_from
-from maxpost.tables.containers import as_table, is_lazy, is_series
+from maxpost.tables.containers import as_table, is_lazy, is_series, shared_index
 from maxpost.tables.feeds import Feed, Held, open_feed
 from maxpost.tables.times import TimeType
 
-__all__ = ["Encoded", "Encoder", "GroupedTerm", "Learned", "ResponseRule", "Term"]
+__all__ = ["Encoded", "Encoder", "GroupedTerm", "Learned", "Origin", "ResponseRule", "Term"]
 
 OfUnseen: TypeAlias = Callable[[Mapping[str, Array], int], Array]
 """From `Encoded.unseen` and the number of rows to the transpose of `Rows.unseen`."""
+
+
+class Origin(NamedTuple):
+    """Which of the input's rows a source in memory has."""
+
+    index: Any = None
+    """The input's own labels; None if it has only positions."""
+    kept: BoolArray | None = None
+    """None for all."""
 
 
 class Learned(NamedTuple):
@@ -40,6 +49,7 @@ class Learned(NamedTuple):
     dropped: int
     close: Callable[[], None]
     """Frees temporary files and workers' memory. Rows in memory stay usable."""
+    origin: Origin = Origin()
 
 
 class Encoded(NamedTuple):
@@ -356,7 +366,8 @@ def encode_all(
             if strata := survey.levels.get("strata"):
                 groupings["strata"] = _with_new(encoder.outcome.strata or tuple(strata), list(strata))
             encode = partial(encoder._encode, rule, groupings, held.alone, of_unseen)
-            return Learned(encoder, held.source(encode), survey.dropped, held.close)
+            index = feed.index if feed.index is not None or not held.alone else shared_index(given.items())
+            return Learned(encoder, held.source(encode), survey.dropped, held.close, Origin(index, held.kept))
         except BaseException:
             held.close()
             raise

@@ -153,7 +153,7 @@ def fit(
             exact = bool(cov) or (problem.source.costly and not plan.penalty.is_flat)
             fitted, chosen = fit_stated(problem, plan.penalty, noise, exact=exact), None
         request = Request(choice.name(plan.family), parsed, cov_kind, offset is not None, inherited)
-        estimate = assemble(RegressionEstimate, with_constants_freed(fitted), request, learned.dropped, chosen)
+        estimate = assemble(RegressionEstimate, with_constants_freed(fitted), request, learned, chosen)
     return reduce(with_scales_of, _earlier_fits(prior).values(), estimate)
 
 

@@ -17,7 +17,9 @@ from maxpost.regression.hyper.fitted import Fitted, fit_stated
 from maxpost.regression.model.basis import Basis
 from maxpost.regression.model.batch import Batch
 from maxpost.regression.model.coefficients import Coefficients
+from maxpost.regression.model.problem import Problem
 from maxpost.regression.model.scores import Scores, scores
+from maxpost.regression.model.specification import Noise
 from maxpost.regression.solve.solution import Solution
 from maxpost.regression.solve.starts import baseline_start
 from maxpost.solvers.dense import dense_point
@@ -95,10 +97,9 @@ def _block_loss(beta: Array, batch: Batch) -> tuple[float]:
         return (float(batch.responses.total(batch.terms(beta).loss)),)
 
 
-def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
+def baseline_cross_entropy(problem: Problem, noise: Noise, responses: Source) -> float:
     """Of a fit with the intercept and the offset alone, and its own dispersion or theta if those are estimated."""
-    problem, family = fitted.solution.problem, fitted.solution.problem.family
-    totals = problem.totals
+    family, totals = problem.family, problem.totals
     if family.couples_rows:
         return replace(problem, source=responses).null_loss(with_offset=True) / totals.n
     if (family.has_trials or family.has_cuts) and not family.has_full_curvature and not totals.offset_square:
@@ -106,7 +107,7 @@ def baseline_cross_entropy(fitted: Fitted, responses: Source) -> float:
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     alone = problem.intercept_only(responses)
     try:
-        return measure(fit_stated(alone, Penalty.flat(alone.basis.size), fitted.noise)).cross_entropy
+        return measure(fit_stated(alone, Penalty.flat(alone.basis.size), noise)).cross_entropy
     except NoEstimateError:
         return 0.0 if family.is_convex else np.nan  # the same outcome in every row is predicted for certain
     except Error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from maxpost.designs.block import Block
 from maxpost.errors import ChangedDataError, Error
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.refittable import Refittable
+from maxpost.formula.encoder import Origin
 from maxpost.priors.forms import Auto
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.penalty import Penalty
@@ -45,6 +46,7 @@ class Refits(Refittable):
     watch: Watch
     informed: Iterate | None = None
     """The optimum with the exact information that the standard errors came from, if they did."""
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def solution(self) -> Solution:

@@ -10,6 +10,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.sources import add_up
+from maxpost.families import RowFamily
 from maxpost.regression.inference.bread import (
     LEAST_SHARE,
     ROUNDING,
@@ -28,8 +29,8 @@ from maxpost.solvers.addition import Matrix
 from maxpost.solvers.factors import Factor
 from maxpost.solvers.roots import Root, semidefinite_root
 
-# A row with a leverage this near 1 has a residual of nothing but rounding.
-_FULL_LEVERAGE = 1 - 1e-6
+FULL_LEVERAGE = 1 - 1e-6
+"""A row with a leverage this near 1 has a residual of nothing but rounding."""
 
 
 Pair = Callable[[int, int], Array]
@@ -139,8 +140,8 @@ def _row_sums(beta: Array, gram: Callable[[Batch, Pair], Any], levers: _Levers |
         # A row of less than one copy is left out whole.
         whole = 1.0 if responses.copies is None else np.minimum(responses.copies, 1)
         variances = batch.covariances(levers.factor) * (strength * whole / levers.dispersion)
-        slopes, leverage = _when_left_out(batch, slopes, terms.expected, variances)
-        if (is_full := leverage > _FULL_LEVERAGE).any():
+        slopes, leverage = when_left_out(family, slopes, terms.expected, variances)
+        if (is_full := leverage > FULL_LEVERAGE).any():
             unseen = _SparseSum(gram(batch, lambda k, m: family.pair(terms.expected, k, m) * is_full))
             slopes, leverage = np.where(is_full, 0, slopes), np.where(is_full, np.nan, leverage)
         if len(levers.influence) and len(rows := np.flatnonzero(leverage > LEAST_SHARE)):
@@ -172,17 +173,17 @@ def _turned_meat(axes: Array, batch: Batch, pair: Pair) -> Array:
     return np.tensordot(np.einsum("akn,kmn->amn", changes, weights), changes, ((1, 2), (1, 2)))
 
 
-def _when_left_out(batch: Batch, slopes: Array, curvature: Array, variances: Array) -> tuple[Array, Array]:
+def when_left_out(family: RowFamily, slopes: Array, curvature: Array, variances: Array) -> tuple[Array, Array]:
     """Each row's slopes at the fit without it, to first order, and its leverage."""
     if (sets := len(variances)) == 1:
-        leverage = batch.family.hessian_product(curvature, variances[0])[0]
+        leverage = family.hessian_product(curvature, variances[0])[0]
         return slopes / (1 - leverage), leverage
-    hats = np.array([batch.family.hessian_product(curvature, column) for column in variances]).T
+    hats = np.array([family.hessian_product(curvature, column) for column in variances]).T
     # The trace shares the leverage among the classes. Only where it is large can one of them have it all.
     traces = np.einsum("nkk->n", hats)
-    leverage, large = traces / (sets - batch.family.is_shift_invariant), traces > _FULL_LEVERAGE
+    leverage, large = traces / (sets - family.is_shift_invariant), traces > FULL_LEVERAGE
     leverage[large] = np.linalg.eigvals(hats[large]).real.max(axis=1)
-    hats[leverage > _FULL_LEVERAGE] = 0
+    hats[leverage > FULL_LEVERAGE] = 0
     return np.linalg.solve(np.eye(sets) - hats, slopes.T[..., None])[..., 0].T, leverage
 
 

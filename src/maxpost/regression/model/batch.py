@@ -72,7 +72,7 @@ class Responses:
         """The sum over the rows and their copies."""
         return _sum(values, self.copies)
 
-    def dispersions(self, dispersion: float) -> Array | float:
+    def dispersions(self, dispersion: Array | float) -> Array | float:
         return dispersion if self.strength is None else dispersion / self.strength
 
 
@@ -86,11 +86,9 @@ class Batch:
     @classmethod
     def of(cls, rows: Rows, family: RowFamily, basis: Basis) -> Self:
         responses = Responses.of(rows, family)
-        if family.couples_rows:
-            block = LongBlock.of(basis.block(responses.rows.design))
-            return cls(Bound(family.link, sets_of(rows, family)), responses, block, basis.coordinates)
-        family = family.given(responses.strength, responses.ends if family.row_options else None)
-        return cls(family, responses, basis.block(responses.rows.design), basis.coordinates)
+        block = basis.block(responses.rows.design)
+        block = LongBlock.of(block) if family.couples_rows else block
+        return cls(bound_to(rows, responses, family), responses, block, basis.coordinates)
 
     @property
     def sets(self) -> Sets:
@@ -139,6 +137,13 @@ class Batch:
         for first, second in combinations_with_replacement(range(len(sides)), 2):
             covariances[[first, second], [second, first]] = row_covariances(factor, *sides[first], *sides[second])
         return covariances
+
+
+def bound_to(rows: Rows, responses: Responses, family: RowFamily) -> RowFamily:
+    """The family with all that it needs of these rows, beside their responses."""
+    if family.couples_rows:
+        return Bound(family.link, sets_of(rows, family))
+    return family.given(responses.strength, responses.ends if family.row_options else None)
 
 
 def with_offset(family: RowFamily, eta: Array, offset: Array | None) -> Array:

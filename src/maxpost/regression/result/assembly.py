@@ -18,7 +18,7 @@ from maxpost.estimate.lazy import Lazy, known
 from maxpost.families import RowFamily
 from maxpost.families.censored import CensoredFamily
 from maxpost.families.zeros import WithZeros, without_zeros
-from maxpost.formula.encoder import Encoder
+from maxpost.formula.encoder import Encoder, Learned
 from maxpost.laws.censored import named_counts
 from maxpost.priors.forms import Prior
 from maxpost.priors.penalty import Penalty
@@ -68,7 +68,7 @@ def assemble(
     result: type[Record],
     fitted: Fitted,
     request: Request,
-    dropped: int,
+    learned: Learned,
     chosen: Chosen | None = None,
     earlier: Earlier | None = None,
 ) -> Record:
@@ -77,9 +77,8 @@ def assemble(
     solution.posterior.penalty.check(solution.values)
     freed = np.zeros(len(fitted.noise.freed), bool)
     stated = np.concatenate([chosen.stated, freed]) if chosen else solution.posterior.penalty.covered
-    refits = Refits(
-        fitted, stated, Watch.of(solution.iterate), informed_iterate(solution) if request.cov_kind else None
-    )
+    informed = informed_iterate(solution) if request.cov_kind else None
+    refits = Refits(fitted, stated, Watch.of(solution.iterate), informed, learned.origin)
     (names, latent), values = named_coefficients(problem.encoder, problem.family), solution.values.copy()
     values[problem.basis.unestimated] = np.nan
     df = residual_df_of(fitted.reduced or solution) if _estimates_dispersion(fitted) else np.inf
@@ -127,7 +126,7 @@ def assemble(
         family=request.family,
         dispersion=_own_dispersion(problem.family, values) or dispersion,
         observations=None if problem.totals.censoring is None else named_counts(problem.totals.censoring),
-        dropped=dropped,
+        dropped=learned.dropped,
         rows=problem.totals.rows,
         cov_kind=request.cov_kind,
         clusters=ways[0] if len(ways := sandwich.clusters if sandwich else ()) == 1 else ways or None,
@@ -143,7 +142,7 @@ def assemble(
         _prior_conflict=conflict,
         _refittable=None if problem.source.costly else refits,
         _outcome_dispersion=Lazy(lambda: _outcome_dispersion(fitted, measures, residual_df, dispersion)),
-        _scoring_dispersion=Lazy(lambda: _scoring_dispersion(fitted, measures, df)),
+        _scoring_dispersion=Lazy(lambda: scoring_dispersion(fitted, measures, df)),
         _auxiliary=_auxiliary(refits, errors, residual_df),
         _smooths=_smooths(refits, errors, residual_df),
         **_measures_of_fit(refits, measures),
@@ -172,12 +171,12 @@ def _lazy(
 
 
 def _measures_of_fit(refits: Refits, measures: Lazy[Measures]) -> dict[str, Any]:
-    fitted, responses = refits.fitted, refits.watch.responses
+    fitted, problem, responses = refits.fitted, refits.solution.problem, refits.watch.responses
     return {
         "_loglik": Lazy(lambda: measures().loglik),
         "_cross_entropy": Lazy(lambda: measures().cross_entropy),
-        "_fingerprint": _lazy(refits, lambda: replace(fitted.solution.problem, source=responses).fingerprint()),
-        "_baseline_cross_entropy": _lazy(refits, lambda: baseline_cross_entropy(fitted, responses)),
+        "_fingerprint": _lazy(refits, lambda: replace(problem, source=responses).fingerprint()),
+        "_baseline_cross_entropy": _lazy(refits, lambda: baseline_cross_entropy(problem, fitted.noise, responses)),
         "_effective_parameters": _lazy(refits, lambda: refits.effective_number() + _noise_parameters(fitted)),
         "_log_evidence": _lazy(refits, lambda: _log_evidence(refits, measures)),
     }
@@ -309,7 +308,7 @@ def _active_count(solution: Solution) -> int:
     return solution.problem.basis.size if solution.iterate.active is None else int(solution.iterate.active.sum())
 
 
-def _scoring_dispersion(fitted: Fitted, measures: Lazy[Measures], df: float) -> float:
+def scoring_dispersion(fitted: Fitted, measures: Callable[[], Measures], df: float) -> float:
     """A prior lets a fit all but pass through its rows. New ones then lie as far off as cross-validation says."""
     if not fitted.solution.problem.family.has_likelihood:
         return 1.0

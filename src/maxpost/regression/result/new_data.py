@@ -1,5 +1,7 @@
 """A fit meets new rows with their responses: it is scored on them, or updated by them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,25 +49,35 @@ _FEW_TO_TIE = 1000
 
 
 def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
-    predictor, dispersion = fit._predictor, fit._scoring_dispersion()
-    family, encoder = predictor.family, predictor.encoder
-    if dispersion == 0:
+    if fit._scoring_dispersion() == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
+    with rows_to_score(fit, data, y, extras) as source:
+        return cross_entropy_on(fit, source)
+
+
+@contextmanager
+def rows_to_score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> Iterator[Source]:
+    predictor = fit._predictor
     variances = partial(predictor.unseen_variances, roots=predictor.group_roots)
     takes_new_levels = predictor.averages_levels and bool(predictor.level_variances or predictor.group_roots)
-    learned = encoder.rows(data, y, extras, response_rule(family), variances if takes_new_levels else None)
+    rule = response_rule(predictor.family)
+    learned = predictor.encoder.rows(data, y, extras, rule, variances if takes_new_levels else None)
     with working_on(learned):
-        basis = Basis(predictor.layout)
-        source = Gathered.of(learned.source) if family.couples_rows else learned.source
-        batch = source.blocks().map(partial(Batch.of, family=family, basis=basis))
-        found = scores(batch, np.nan_to_num(fit._values), [dispersion])
-        if not found.outcomes:
-            raise InputError("No row has any trials or counts, so there is nothing to score.")
-        if np.isnan(total := float(found.log_probability[0])) or np.isinf(total):
-            search_non_finite(learned.source, encoder)
-            total = -np.inf  # a mean outside the family's range
-        warn_of_unknowable(unknowable := _count_unknowable(predictor, learned.source))
-        return np.nan if unknowable else -total / found.outcomes
+        yield Gathered.of(learned.source) if predictor.family.couples_rows else learned.source
+
+
+def cross_entropy_on(fit: RegressionRecord, source: Source) -> float:
+    """NaN, with a warning, if the fit cannot predict some of the rows."""
+    predictor = fit._predictor
+    batch = source.blocks().map(partial(Batch.of, family=predictor.family, basis=Basis(predictor.layout)))
+    found = scores(batch, np.nan_to_num(fit._values), [fit._scoring_dispersion()])
+    if not found.outcomes:
+        raise InputError("No row has any trials or counts, so there is nothing to score.")
+    if np.isnan(total := float(found.log_probability[0])) or np.isinf(total):
+        search_non_finite(source, predictor.encoder)
+        total = -np.inf  # a mean outside the family's range
+    warn_of_unknowable(unknowable := _count_unknowable(predictor, source))
+    return np.nan if unknowable else -total / found.outcomes
 
 
 def concordance_on(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> float:
@@ -109,7 +121,7 @@ def update(fit: Record, data: Any, y: Any, extras: dict[str, Any]) -> Record:
         integrated = fit_with_new_levels(problem, prior, noise, fit._predictor)
         fitted, chosen = integrated or (fit_stated(problem, penalty, noise, exact=True), None)
         request = Request(fit.family, prior, "model", predictor.has_offset, predictor.level_variances)
-        updated = assemble(type(fit), fitted, request, learned.dropped, chosen, _earlier(fit, encoder, names))
+        updated = assemble(type(fit), fitted, request, learned, chosen, _earlier(fit, encoder, names))
     constants = {each.name for each in family.predictors}
     held = fit._even_if_changed(
         lambda each: {name: row for name, row in each._auxiliary().items() if name not in constants}

@@ -162,6 +162,18 @@ class Hazards(Local):
         steps = self.sets.by_time(1 / self._sums)
         return np.log(steps) - self.risks.scales, self._moments[0] / steps**2
 
+    def drawn_hazards(self, generator: np.random.Generator) -> tuple[Array, Array]:
+        """Each row's cumulative hazard before its last event time and after it, under a baseline drawn from its law
+        given the order of the events. An event that is not tied comes at the end of its step.
+        """
+        sets, spans = self.sets, self.risks.spans
+        steps = sets.by_time(1 / self._sums) * generator.gamma(sets.totals) / sets.totals
+        after = spans.spread(self.risks.own, steps, np.zeros(len(sets.ties.times)))
+        tied = np.zeros(len(steps))
+        tied[sets.ties.times] = steps[sets.ties.times]
+        own = np.exp(self.eta - sets.own_times.matvec(self.risks.scales)) * sets.own_times.matvec(tied)
+        return after - np.where(sets.events > 0, own, 0), after
+
     def step_means(self, block: Block) -> Array:
         """How the first of those falls with each column's coefficient."""
         (squares, gone, _), (at_risk, of_events) = self._moments, self._column_sums(block)

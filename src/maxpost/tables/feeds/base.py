@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from maxpost.arrays import BoolArray
 from maxpost.designs.groups import StoredRows
 from maxpost.designs.parts import Dense, Sparse
 from maxpost.designs.rows import Rows
@@ -24,6 +25,8 @@ class Held(NamedTuple):
     """Encodes every chunk with the function given."""
     alone: bool = False
     close: Callable[[], None] = lambda: None
+    kept: BoolArray | None = None
+    """`Chunk.kept`, of one that is alone."""
 
 
 class Feed(ABC):
@@ -31,6 +34,8 @@ class Feed(ABC):
     """None for a matrix."""
     width: int
     index_names: Sequence[str] = ()
+    index: Any = None
+    """The labels that pandas has for the rows."""
     any_case = False
     """Whether a name also finds a column in another letter case."""
 
@@ -56,14 +61,14 @@ class Feed(ABC):
 
 class MemoryFeed(Feed):
     def __init__(self, data: Table | Dense | Sparse, index: Any = None) -> None:
-        self.data, self._index = data, index
+        self.data, self.index = data, data.index if isinstance(data, Table) else index
         self.names = data.names if isinstance(data, Table) else None
         self.index_names = data.index_names if isinstance(data, Table) else ()
         self.width = len(data.names) if isinstance(data, Table) else data.n_columns
 
     def chunks(self, request: ChunkRequest, given: Mapping[str, Any]) -> Iterator[Chunk]:
-        if self._index is not None:  # a Series without a name is a matrix, but has an index all the same
-            shared_index(given.items(), self._index)
+        if self.names is None and self.index is not None:  # a Series without a name is a matrix with an index
+            shared_index(given.items(), self.index)
         yield read_chunk(self.data, request, given)
 
     def describe(self, error: RowError) -> str:
@@ -75,7 +80,7 @@ class MemoryFeed(Feed):
 
 def held_alone(chunk: Chunk) -> Held:
     blocks: ThreadedBlocks[Chunk] = ThreadedBlocks([chunk])
-    return Held(blocks, lambda encode: InMemory(encode(chunk)), alone=True)
+    return Held(blocks, lambda encode: InMemory(encode(chunk)), alone=True, kept=chunk.kept)
 
 
 def held_on_disk(fill: Callable[["Spill"], Sequence["Record"]]) -> Held:
