@@ -5,6 +5,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -88,16 +89,22 @@ def mutual_information():
     return contest(lambda: mp.mutual_information(x, y), peers, parts[0] + parts[1] - parts[2], [x, y])
 
 
+def shifted_normals(shift):
+    """The information between a fair coin and a standard normal that it moves."""
+    from scipy import integrate, stats
+
+    grid = np.linspace(-10, 10 + shift, 2001)
+    density = (stats.norm.pdf(grid) + stats.norm.pdf(grid, shift)) / 2
+    return -integrate.simpson(density * np.log(density), x=grid) - stats.norm.entropy()
+
+
 @workload("measurement_and_label", "mutual information, 1e5 measurements and labels", target=5)
 def measurement_and_label():
-    from scipy import integrate, stats
     from sklearn.feature_selection import mutual_info_classif
 
     generator = np.random.default_rng(0)
     y = generator.integers(0, 2, 10**5)
-    x, grid = generator.normal(2 * y), np.linspace(-10, 12, 2001)
-    density = (stats.norm.pdf(grid) + stats.norm.pdf(grid, 2)) / 2
-    exact = -integrate.simpson(density * np.log(density), x=grid) - stats.norm.entropy()
+    x, exact = generator.normal(2 * y), shifted_normals(2)
     peers = {"scikit-learn": lambda: mutual_info_classif(x[:, None], y, random_state=0)}
     return contest(lambda: mp.mutual_information(x, y), peers, exact, allowed=SAMPLING_ERROR)
 
@@ -109,6 +116,69 @@ def two_measurements():
     x, y = np.random.default_rng(0).normal(size=(2, 10**5)).cumsum(axis=0)
     peers = {"scikit-learn": lambda: mutual_info_regression(x[:, None], y, random_state=0)}
     return contest(lambda: mp.mutual_information(x, y), peers, np.log(2) / 2, allowed=SAMPLING_ERROR)
+
+
+def features_contest(rows, columns, allowed):
+    """A fair coin moves each normal column, most of them a little. The gap is the worst column's error."""
+    from sklearn.feature_selection import mutual_info_classif
+
+    generator, shifts = np.random.default_rng(0), 2.0 / np.arange(1, columns + 1)
+    y = generator.integers(0, 2, rows)
+    X, exact = generator.normal(shifts * y[:, None]), np.array([shifted_normals(shift) for shift in shifts])
+    peers = {"scikit-learn": lambda: mutual_info_classif(X, y, random_state=0, n_jobs=-1)}
+    return contest(lambda: mp.feature_information(X, y), peers, exact, [X, y], allowed)
+
+
+@workload("features", "`feature_information`, 1e5 × 50", target=5)
+def features():
+    return features_contest(10**5, 50, SAMPLING_ERROR)
+
+
+@workload("features_small", "`feature_information`, 500 × 30", target=5)
+def features_small():
+    return features_contest(500, 30, SAMPLING_ERROR * np.sqrt(10**5 / 500))
+
+
+@workload("features_sparse", "`feature_information`, 20,000 × 2,000 sparse counts", target=5)
+def features_sparse():
+    from scipy import sparse
+    from sklearn.feature_selection import mutual_info_classif
+
+    generator = np.random.default_rng(0)
+    X = sparse.random_array((20_000, 2000), density=0.01, format="csr", rng=generator)
+    X.data, y = np.ceil(3 * X.data), generator.integers(0, 20, 20_000)
+    peers = {"scikit-learn": lambda: mutual_info_classif(X, y)}
+    return contest(lambda: mp.feature_information(X, y), peers, 0, allowed=SAMPLING_ERROR)
+
+
+@workload("token_loss", "`log_loss` of logits, 4 × 256 × 50,000 in float32, a quarter padding", target=1)
+def token_loss():
+    from scipy import special
+
+    generator = np.random.default_rng(0)
+    z, ids = 3 * generator.standard_normal((4, 256, 50_000), np.float32), generator.integers(0, 50_000, (4, 256))
+    ids[:, 192:] = -100
+
+    def by_scipy(dtype=np.float32):
+        rows, chosen = z[ids >= 0].astype(dtype, copy=False), ids[ids >= 0]
+        return np.mean(special.logsumexp(rows, axis=1) - rows[np.arange(len(rows)), chosen])
+
+    ours = partial(mp.log_loss, ids, mp.Logits(z), ignore=-100)
+    return contest(ours, {"SciPy": by_scipy}, by_scipy(float), [z], allowed=1e-5)
+
+
+@workload("calibrate", "`calibrate`, 20,000 × 1,000 in float32", target=1)
+def calibrate():
+    from scipy import optimize, special
+    from sklearn.calibration import _TemperatureScaling
+
+    generator = np.random.default_rng(0)
+    z = 5 * generator.standard_normal((20_000, 1000), np.float32)
+    y = (z / 2 + generator.gumbel(size=z.shape)).argmax(axis=1)
+    own = z[np.arange(len(y)), y].sum(dtype=float)
+    exact = optimize.brentq(lambda t: np.sum(special.softmax(z / np.float64(t), axis=1) * z) - own, 1.5, 2.5)
+    peers = {"scikit-learn": lambda: 1 / _TemperatureScaling().fit(z, y).beta_}
+    return contest(lambda: mp.calibrate(z, y).temperature, peers, exact, [z], allowed=1e-3)
 
 
 @workload("entropy_small", "entropy, 10 values", target=1)

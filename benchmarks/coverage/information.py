@@ -1,4 +1,4 @@
-"""`entropy_interval`, with the number of outcomes known and unknown."""
+"""`entropy_interval`, with the number of outcomes known and unknown, and the temperature of `calibrate`."""
 
 import numpy as np
 from scipy.stats import entropy
@@ -38,3 +38,16 @@ _register("Zipf on 10,000 outcomes", _zipf(10_000), 3000, is_known=False)
 _register("Zipf with power 1.5 on 1,000 outcomes", _zipf(1000, 1.5), 100)
 _register("One outcome of a half and 1,000 rare ones", np.r_[1000, np.ones(1000)], 10)
 _register("One outcome of a half and 1,000 rare ones", np.r_[1000, np.ones(1000)], 20)
+
+
+def _register_temperature(rows: int, classes: int, spread: float) -> None:
+    @situation(f"`calibrate`, {rows:,} rows of {classes} logits whose calibrated sd is {spread:g}")
+    def run(generator: np.random.Generator) -> dict[str, bool]:
+        z = generator.normal(0, spread, (rows, classes))
+        lower, upper = mp.calibrate(2 * z, (z + generator.gumbel(size=z.shape)).argmax(axis=1)).interval()
+        return {"temperature": lower <= 2 <= upper}
+
+
+_register_temperature(40, 2, 1)
+_register_temperature(100, 10, 10)
+_register_temperature(200, 100, 3)

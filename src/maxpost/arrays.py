@@ -37,6 +37,8 @@ def real_numbers(values: Any, name: str, advice: str = "") -> NDArray[Any]:
     """
     if hasattr(values, "toarray"):
         values = values.toarray()
+    if hasattr(values, "detach"):  # a tensor, which NumPy takes neither with a gradient nor in bfloat16
+        values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
     try:
         array = np.asarray(list(values) if isinstance(values, ValuesView | Iterator) else values)
         if array.dtype.kind == "O" and values is not None:

@@ -148,12 +148,13 @@ def as_array(labels: Any) -> NDArray[Any]:
     return labels if isinstance(labels, np.ndarray) else np.asarray(labels.to_numpy(zero_copy_only=False))
 
 
-def encode_rows(column: Any, rows: slice, name: str) -> tuple[IntArray, Any]:
-    """`encode` for a range of a user's column, which must have no missing value."""
+def encode_rows(column: Any, rows: slice, name: str, places: IntArray | None = None) -> tuple[IntArray, Any]:
+    """`encode` for a range of a user's column, or of its entries at `places`, which must have no missing value."""
     try:
         return encode(column[rows])
     except MissingValueError as error:
+        row = rows.start + error.args[0]
         raise InputError(
-            f"{name} has a missing value (None or NaN) at position {rows.start + error.args[0]:,}. "
+            f"{name} has a missing value (None or NaN) at position {row if places is None else places[row]:,}. "
             "Leave such observations out, or give them a label of their own."
         ) from None

@@ -36,7 +36,15 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
     if len(encoded) == 2:
         keys = np.multiply(keys, sizes[1], dtype=np.intp)
         keys += encoded[1][0]
-    if prod(sizes) <= 2 * len(keys) + FEW:
+    cells, counts = occupied(keys, prod(sizes), weights)
+    places: Any = np.divmod(cells, sizes[1]) if len(encoded) == 2 else [cells]
+    used = [without_unused(codes, labels) for codes, (_, labels) in zip(places, encoded, strict=True)]
+    return Tally([labels for _, labels in used], [codes for codes, _ in used], counts)
+
+
+def occupied(keys: IntArray, size: int, weights: IntArray | None) -> tuple[IntArray, IntArray]:
+    """The distinct keys, which are below `size`, in order and with their counts."""
+    if size <= 2 * len(keys) + FEW:
         counts = np.bincount(keys, weights)
         cells: IntArray = np.flatnonzero(counts)
         counts = counts[cells]
@@ -47,9 +55,7 @@ def count_cells(encoded: Sequence[tuple[IntArray, Any]], weights: IntArray | Non
         keys = keys[order]
         starts = np.flatnonzero(np.diff(keys, prepend=-1))
         cells, counts = keys[starts], np.add.reduceat(weights[order], starts)
-    places: Any = np.divmod(cells, sizes[1]) if len(encoded) == 2 else [cells]
-    used = [without_unused(codes, labels) for codes, (_, labels) in zip(places, encoded, strict=True)]
-    return Tally([labels for _, labels in used], [codes for codes, _ in used], counts.astype(np.int64, copy=False))
+    return cells, counts.astype(np.int64, copy=False)
 
 
 def merged(parts: Sequence[Tally]) -> Tally:
