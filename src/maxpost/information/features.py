@@ -2,13 +2,14 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
 from maxpost.blocks import BLOCK, map_blocks, row_blocks
+from maxpost.designs.parts import Sparse
 from maxpost.errors import InputError
 from maxpost.information.discrete.beyond_chance import Values, best_reading, classes_of
 from maxpost.information.inputs.alignment import in_order_of
@@ -83,7 +84,7 @@ class _Target:
         """By bins, whose noise is far less; and by neighbours too where bins would lose more than that."""
         nats, is_binned, is_target_binned = best_reading(values, self.classes)
         is_target_binned &= values.n < _ROWS_TO_A_CLASS * len(self.values.sizes)
-        for column in np.flatnonzero((nats > _STRONG) & (is_binned | is_target_binned)):
+        for column in np.flatnonzero((nats > _STRONG) & (is_binned | is_target_binned)).tolist():
             both = _codes(values, column), self._codes
             cells = count_cells([(codes, np.arange(codes.max() + 1)) for codes in both])
             sides = zip(cells.codes, cells.labels, (is_binned[column], is_target_binned[column]), strict=True)
@@ -166,7 +167,7 @@ def _of_table(table: Table, target: _Target) -> Array:
 
 def _of_sparse(X: Any, target: _Target) -> Array:
     """Only the stored entries are sorted and counted."""
-    matrix = as_matrix(X, may_densify=False).matrix.tocsc()
+    matrix = cast(Sparse, as_matrix(X, may_densify=False)).matrix.tocsc()
     matrix.eliminate_zeros()
     n, width = matrix.shape
 

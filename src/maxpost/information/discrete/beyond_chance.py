@@ -49,7 +49,8 @@ class Values(NamedTuple):
     def bins(self, count: int) -> IntArray:
         """Of each value, by the middle of its ranks. Tied rows stay together, and halving `count` merges pairs."""
         middles = 2 * (self.sizes.cumsum() - self.columns * self.n) - self.sizes
-        return middles * count // (2 * self.n)
+        places: IntArray = middles * count // (2 * self.n)
+        return places
 
 
 def _resolutions(finest: float) -> list[int]:
@@ -138,7 +139,7 @@ def _tables(values: Values, classes: Classes) -> Iterator[tuple[BoolArray, bool,
 
 
 def _changes(places: IntArray, columns: IntArray) -> BoolArray:
-    return np.r_[True, (places[1:] != places[:-1]) | (columns[1:] != columns[:-1])]
+    return np.concatenate([[True], (places[1:] != places[:-1]) | (columns[1:] != columns[:-1])])
 
 
 def _counted(values: Values, bin_of: IntArray, columns: IntArray, classes: Classes) -> _Table:
