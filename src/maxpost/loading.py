@@ -17,6 +17,7 @@ _MODULES = {
     "regression": "maxpost.regression.result.estimate",
     "distribution": "maxpost.distribution.estimate",
     "fusion": "maxpost.fusion.fusing",
+    "track": "maxpost.fusion.tracking",
     "likelihood": "maxpost.fusion.maximizing",
 }
 _AGAIN = "Restore the file from a copy, or fit and save the model again."

@@ -103,7 +103,7 @@ def common_fields(saved: Saved) -> dict[str, Any]:
     if saved.has("prior_effect"):
         effect = saved.section("prior_effect")
         mle = effect.vector("mle", size), effect.vector("se", size)
-    if saved.number("n") <= 0:
+    if saved.number("n") <= 0 and (saved.number("n"), saved.get("kind", str)) != (0, "track"):
         raise saved.wrong("n")
     values, endless = with_latent("params", np.array(list(params.values()))), None
     if saved.has("stand_ins"):

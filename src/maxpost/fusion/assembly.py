@@ -26,6 +26,7 @@ from maxpost.priors.parsing import parse_prior
 from maxpost.tables.containers import computed
 
 _LARGEST = 1e100  # squares and their ratios must fit in a float
+_MOST_CARRIED = 1000  # a track's sensors are fewer, and their covariance matrix takes 8 MB
 
 
 class _Problem(NamedTuple):
@@ -178,6 +179,7 @@ def _estimate(problem: _Problem, z: Array, prior: object, noise_df: float, state
         chi2_pvalue=verdict.pvalue,
         noise=sd if estimated else noise.stated,
         _form=problem.form,
+        _noise_array=noise.as_array() if len(z) <= _MOST_CARRIED else None,
         _noise_form="estimated"
         if estimated or noise_df < np.inf
         else "stated"

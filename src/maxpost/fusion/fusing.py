@@ -18,6 +18,8 @@ from maxpost.fusion.assembly import column_names, fusion_fields
 from maxpost.fusion.bounded import BoundedEstimate
 from maxpost.fusion.inference.retained import FittedReadings
 from maxpost.fusion.model.arguments import Bounds
+from maxpost.fusion.model.kalman import Belief
+from maxpost.fusion.tracking import Carried, Track, advanced
 from maxpost.laws import Law
 from maxpost.report.numbers import count, number, pvalue
 from maxpost.report.records import Curve, Description, Findings, Panel, Points
@@ -53,6 +55,8 @@ class Fusion(BoundedEstimate):
     _form: str
     _noise_form: str
     _information: str
+    # The sds or the covariance of a few readings, which a track goes on with.
+    _noise_array: Array | None = None
 
     @property
     def fitted(self) -> Array:
@@ -107,6 +111,17 @@ class Fusion(BoundedEstimate):
             noise_df=self.residual_df if noise is None else np.inf,
         )
         return Fusion(**fields)
+
+    def advance(self, F: ArrayLike, Q: ArrayLike, *, control: ArrayLike | None = None) -> Track:
+        """The parameters one step later: F·x + control + w, where w is normal with the covariance Q.
+
+        With `update` it is Kalman's filter. See `Track.advance`.
+        """
+        if bounded := self._named_bounds():
+            raise InputError(f"A track is normal, so it cannot keep the bounds of {listed(bounded)}. Fuse without.")
+        noise = self._noise_array if self.noise is None else self.noise or None
+        belief = Belief(self._values, self._root("A track").to_dense())
+        return advanced(belief, Carried(self.names, noise, self.residual_df), F, Q, control)
 
     def _rows(self, purpose: str) -> FittedReadings:
         rows = with_rows(self._refittable, purpose).rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from maxpost.arrays import Array, finite_floats, floats, generator_for, refuse_first
 from maxpost.errors import InputError, listed
+from maxpost.laws import Law
 from maxpost.priors.terms import LOG_TWO_PI, Quadratic
 from maxpost.solvers.roots import semidefinite_root
 
@@ -89,6 +91,18 @@ class MultivariateNormal:
         from scipy import stats
 
         return stats.multivariate_normal(self.mean, self.cov, allow_singular=self.root.shape[1] < len(self.mean))
+
+    def advance(self, F: ArrayLike, Q: ArrayLike, *, control: ArrayLike | None = None) -> Any:
+        """Begin a track with a step of its motion. See `Track.advance`."""
+        return self._track().advance(F, Q, control=control)
+
+    def update(self, z: ArrayLike | None, model: Any = None, noise: ArrayLike | Law | None = None) -> Any:
+        """Begin a track with readings. See `Track.update`."""
+        return self._track().update(z, model, noise)
+
+    def _track(self) -> Any:
+        """A result lives in a room above this one, so it is found by name when asked for, as in `load`."""
+        return import_module("maxpost.fusion.tracking").first_track(self)
 
     def _term(self) -> Quadratic:
         return Quadratic.whitened(self._whitener, self.mean)

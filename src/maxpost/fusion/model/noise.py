@@ -78,6 +78,13 @@ class ReadingNoise:
         """The degrees of freedom and the value of a χ² statistic, for the residuals of that many parameters."""
         return len(u) - fitted, float(u @ u)
 
+    def as_array(self) -> Array | None:
+        """The sd of each reading, or their covariance. None if `stated` says it all."""
+        if self.upper is None:
+            return self.scale if isinstance(self.scale, np.ndarray) and self.is_normal else None
+        root = self.upper * self.scale
+        return root.T @ root
+
     def as_normal(self) -> "ReadingNoise":
         return ReadingNoise(count=self.count, scale=self.scale, upper=self.upper, offset=self.offset)
 
