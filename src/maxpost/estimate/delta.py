@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from maxpost.arrays import Array, checked_level
+from maxpost.arrays import Array, BoolArray, checked_level
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
@@ -91,6 +91,6 @@ def mapped(root: Root, jacobian: Matrix) -> Root:
     return root.mapped(csr_array(jacobian))
 
 
-def touches(jacobian: Matrix, chosen: Array) -> Array:
+def touches(jacobian: Matrix, chosen: BoolArray) -> BoolArray:
     """Which quantities depend on any of the chosen parameters."""
     return np.asarray((jacobian[:, np.flatnonzero(chosen)] != 0).sum(axis=1) > 0)

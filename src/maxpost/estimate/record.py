@@ -407,8 +407,7 @@ class EstimateRecord:
         prior = self._prior()
         singles = prior if isinstance(prior, dict) else {"*": prior}
         # The others may have been laid over fewer parameters, where some are fixed.
-        laws = {key: single if isinstance(single, Law) else None for key, single in singles.items()}
-        assignments = assign(laws, self.names)
+        assignments = assign({key: law if isinstance(law, Law) else None for key, law in singles.items()}, self.names)
         return [(places, law) for _, places, law in assignments if isinstance(law, Law)]
 
     def _profile_limits(self, level: float, se: Array) -> Array:

@@ -132,7 +132,8 @@ def _measures(estimate: EstimateRecord) -> dict[str, str]:
 
 
 def _notes(estimate: EstimateRecord, table: dict[str, Array], shown: int) -> list[str]:
-    notes, size = [], len(estimate._listed)
+    notes: list[str] = []
+    size = len(estimate._listed)
     if shown < size:
         zeros = np.count_nonzero(estimate._values[estimate._named[estimate._listed]] == 0)
         reason = f", and {zeros:,} are exactly 0" if zeros else ""

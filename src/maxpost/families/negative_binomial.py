@@ -151,7 +151,7 @@ class FreeTheta(JointFamily, Positive):
         return self._by_row(eta).log_probability(y, eta[0], dispersion)
 
     def variance(self, eta: Array, dispersion: Array | float) -> Array:
-        return dispersion * self.mean(eta) * (1 + self.mean(eta) * np.exp(-eta[1]))
+        return np.asarray(dispersion * self.mean(eta) * (1 + self.mean(eta) * np.exp(-eta[1])))
 
     def cdf(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
         return self._by_row(eta).cdf(y, eta[0], dispersion)

@@ -177,9 +177,8 @@ def _draw_points(axes: Axes, points: Points, colour: str) -> Any:
     look: dict[str, Any] = {"color": colour, "alpha": opacity, "zorder": depth}
     if points.lower is not None and points.upper is not None:
         axes.vlines(points.x, points.lower, points.upper, linewidth=1.5 if crowd == 1 and depth > 1 else 1, **look)
-    if points.bound:
-        look |= {"markerfacecolor": "none", "markeredgewidth": 0.8}
-    return axes.plot(points.x, points.y, _MARKERS[points.bound], markersize=size, **{"markeredgewidth": 0} | look)[0]
+    look |= {"markerfacecolor": "none", "markeredgewidth": 0.8} if points.bound else {"markeredgewidth": 0}
+    return axes.plot(points.x, points.y, _MARKERS[points.bound], markersize=size, **look)[0]
 
 
 def _draw_intervals(axes: Axes, intervals: IntervalBars) -> None:

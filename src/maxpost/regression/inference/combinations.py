@@ -127,7 +127,7 @@ class Combinations:
             means = np.where(
                 seen >= (1 - _MOST_HIDDEN) * total, terms[:, is_seen] @ weights[:, is_seen].T / seen, np.nan
             )
-            found[:, block] = np.where(total > 0, means, [[1], [1 / self.residual_df]])
+            found[:, block] = np.where(total > 0, means, np.array([[1], [1 / self.residual_df]]))
         return np.sqrt(found[0]), 1 / found[1]
 
 
