@@ -74,19 +74,17 @@ def test_prior_likelihood_and_posterior_are_the_conjugate_ones(made):
         np.testing.assert_allclose(curves[label].y, bell, atol=1e-3)  # the grid may miss the very peak
 
 
-def test_calibration_shows_each_group_with_wilsons_interval():
-    fit = mp.fit("k ~ g", {"k": [5, 20, 45], "g": list("abc")}, family="binomial", trials=[50] * 3)
-    (points,) = panel(fit, "Calibration").layers
-    np.testing.assert_allclose([points.x, points.y], [[0.1, 0.4, 0.9]] * 2)
-    wilson = [stats.binomtest(k, 50).proportion_ci(method="wilson") for k in (5, 20, 45)]
-    np.testing.assert_allclose(np.transpose([points.lower, points.upper]), wilson)
+def test_the_residuals_of_a_quasi_likelihood_are_pearsons(table):
+    fit = mp.fit("k ~ x", table, family="quasipoisson")
+    points, mean = panel(fit, "Residuals").layers[1], fit.predict(table)
+    np.testing.assert_allclose(points.y, (table.k - mean) / np.sqrt(fit.dispersion * mean))
 
 
 @pytest.mark.filterwarnings("ignore:The counts are overdispersed")
-def test_residuals_are_pearsons(table):
+def test_a_counts_residual_lies_within_its_step_of_the_law(table):
     fit = mp.fit("k ~ x", table, family="poisson")
-    points, mean = panel(fit, "Residuals").layers[1], fit.predict(table)
-    np.testing.assert_allclose(points.y, (table.k - mean) / np.sqrt(mean))
+    law, shares = stats.poisson(fit.predict(table)), stats.norm.cdf(panel(fit, "Residuals").layers[1].y)
+    assert ((law.cdf(table.k - 1) - 1e-12 <= shares) & (shares <= law.cdf(table.k) + 1e-12)).all()
 
 
 def test_thinning_keeps_an_outlier():
@@ -107,7 +105,8 @@ def test_dates_are_shown_as_dates(step, tmp_path):
     np.testing.assert_array_equal(observed.y, sales[np.argsort(dates)])
     figure = fit.plot()
     figure.canvas.draw()
-    [axes] = (each for each in figure.axes if each.get_xlabel() == "when")
-    assert {"M": "2021", "h": "12:00"}[step] in [label.get_text() for label in axes.get_xticklabels()]
+    curve, over_time = (each for each in figure.axes if each.get_xlabel() == "when")
+    for axes in (curve, over_time):
+        assert {"M": "2021", "h": "12:00"}[step] in [label.get_text() for label in axes.get_xticklabels()]
     pyplot.close(figure)
     fit.report(tmp_path / "report.html")

@@ -531,3 +531,34 @@ def test_the_manual_lists_what_is_ruled_out(check):
     rows = re.findall(r"^\|.*", manual.partition("## What is ruled out")[2], re.MULTILINE)
     [row] = [row for row in rows if {"sklearn": "MAPRegressor"}.get(check, check) in row.split("|")[1]]
     assert all(name in row for name in RULED_OUT[check][0])
+
+
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
+@pytest.mark.parametrize("name", MODELS)
+def test_anova_is_the_loss_of_a_fit_without_each_term(name):
+    full, options = plain(name), {}
+    if full.power is not None:
+        options["power"] = full.power
+    found = full.anova()
+    for term, other in ("xz", "zx"):
+        if np.isinf(full.residual_df):
+            smaller = fit(name, f"y ~ {other}")
+            expected = 2 * (full.loglik - smaller.loglik)
+            assert (
+                0 <= mp.compare({"smaller": smaller, "full": full}).p["full"] == pytest.approx(found.p[term], rel=1e-3)
+            )
+        else:  # the deviance, from the likelihood at the full fit's dispersion or, for a quasi family, at 1
+            stated = {"family": name.removeprefix("quasi")} if name in QUASI else {"dispersion": full.dispersion}
+            larger, smaller = (fit(name, each, **options, **stated) for each in (FORMULA, f"y ~ {other}"))
+            expected = 2 * (larger.loglik - smaller.loglik) / (full.dispersion if name in QUASI else 1)
+        assert found.statistic[term] == pytest.approx(expected, abs=1e-5)
+    assert list(found.df) == [1 + (name == "softmax")] * 2
+    for other in (full.anova(method="wald"), fit(name, cov="robust").anova(), fit(name, prior="auto").anova()):
+        assert other.p["x"] < 0.02 < other.p["z"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_aliased_column_changes_no_other_coefficient(name):
+    with pytest.warns(mp.FitWarning, match="NaN"):
+        found = fit(name, f"{FORMULA} + I(2 * x)")
+    np.testing.assert_allclose(slopes(found), slopes(plain(name)), atol=1e-4)

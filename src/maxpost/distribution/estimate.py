@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from math import inf, isnan
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -30,6 +31,7 @@ from maxpost.report.records import Description, Findings, Panel
 if TYPE_CHECKING:
     import pandas as pd
 
+    from maxpost.estimate.posterior.target import Target
     from maxpost.estimate.saved import Saved
 
 Truncation = tuple[ArrayLike | None, ArrayLike | None]
@@ -104,6 +106,15 @@ class DistributionEstimate(Estimate):
     def _default_limits(self, level: float) -> Array:
         lower, upper = with_rows(self._refittable, "Limits").limits().of_parameters(self._critical(level)).T
         return np.column_stack([np.minimum(lower, self._values), np.maximum(upper, self._values)])
+
+    def _posterior_target(self, prior: object) -> Target:
+        from maxpost.estimate.posterior.defaults import TOWARDS_A_LIMIT, PositivePrior
+        from maxpost.parametric.target import ParametricTarget
+
+        fit = with_rows(self._refittable, "The posterior")
+        flat = compress(self.names, ~fit.penalty.covered & ~fit.held)
+        endless = [name for name in flat if inf in self._kind_of_law.domains[name].limits]
+        return ParametricTarget(fit, prior, [PositivePrior(name, TOWARDS_A_LIMIT[name]) for name in endless])
 
     def _range(self) -> tuple[Array, Array]:
         domains = self._kind_of_law.domains.values()

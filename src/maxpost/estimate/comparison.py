@@ -13,21 +13,28 @@ from maxpost.arrays import Array
 from maxpost.errors import InputError, listed, warn
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.fingerprint import same_measure, same_values
+from maxpost.estimate.likelihood_ratio import Nesting, normal_inflation
 from maxpost.report.numbers import count
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _COLUMNS = ("loglik", "effective_parameters", "aic", "bic", "log_evidence")
+# Of twice a difference in log-likelihood. Within the first, two optima are the same.
+_TIE, _MOST_SHORTFALL = 4e-6, 0.1
 
 
-def compare(fits: Mapping[str, Estimate]) -> pd.DataFrame:
+def compare(fits: Mapping[str, Estimate], *, nested: bool = False) -> pd.DataFrame:
     """Rank fits of the same observations by AIC, best first. They may be of different kinds, or loaded.
 
     The table is indexed by name, with `loglik`, `effective_parameters`, `aic`, `delta_aic` (above the best),
     `weight` (exp(−delta_aic/2), summing to 1), `bic` and `log_evidence`. If a fit has groups, whose levels are
     integrated out, `parameters` is what AIC and BIC count. Fits of other rows or of a transformed response are
     refused, and so is a density against a probability.
+
+    Where one fit is a special case of its neighbour in `fits`, the larger has `p`: the likelihood-ratio test of the
+    smaller. It is NaN for the others, and under priors, smooths or sandwich errors, where the ratio has no known law.
+    `nested=True` vouches that each fit is such a case of the next, where maxpost cannot see it, as of two curves.
     """
     import pandas as pd
 
@@ -49,7 +56,36 @@ def compare(fits: Mapping[str, Estimate]) -> pd.DataFrame:
     table.insert(4, "weight", akaike_weights(aic))
     if any(fit._counted_parameters for fit in fits.values()):
         table.insert(1, "parameters", [fit._counted for fit in fits.values()])
+    table["p"] = _pvalues(fits, nested)
     return table.sort_values("aic", kind="stable")
+
+
+def _pvalues(fits: Mapping[str, Estimate], is_vouched: bool) -> list[float]:
+    """A fit that is larger than both its neighbours is tested against the earlier."""
+    found = dict.fromkeys(fits, math.nan)
+    for pair in pairwise(fits):
+        (small, smaller), (name, larger) = sorted(
+            ((each, fits[each]) for each in pair), key=lambda own: own[1]._counted
+        )
+        df, statistic = larger._counted - smaller._counted, 2 * (larger.loglik - smaller.loglik)
+        is_testable = df > 0.5 and larger._has_plain_likelihood() and smaller._has_plain_likelihood()
+        nesting = larger._nesting(smaller) if is_testable else None
+        if is_vouched and (not is_testable or small != pair[0]):
+            raise InputError(
+                f"nested=True needs fewer parameters in {pair[0]!r} than in {pair[1]!r}, and both fitted by maximum "
+                "likelihood: no prior, smooth or sandwich. Put the smaller first, or leave nested out."
+            )
+        if is_vouched and nesting is None:
+            factor = normal_inflation(round(df), larger.residual_df, max(larger.n / larger.residual_df, 1))
+            nesting = Nesting(round(df), 0, factor)
+        if nesting is not None and statistic < -_MOST_SHORTFALL:
+            warn(
+                f"{name!r} holds {small!r} as a special case and fits worse, so it is at a local optimum, or is an "
+                "approximation. It has no p."
+            )
+        elif nesting is not None and math.isnan(found[name]):
+            found[name] = nesting.pvalue(statistic if statistic > _TIE else statistic * 0)
+    return list(found.values())
 
 
 def akaike_weights(aic: Array) -> Array:

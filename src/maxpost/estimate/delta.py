@@ -4,17 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from maxpost.arrays import Array, BoolArray, checked_level
+from maxpost.arrays import Array, BoolArray, IntArray, checked_level
 from maxpost.solvers.addition import Matrix
 from maxpost.solvers.roots import Root
 
 if TYPE_CHECKING:
     import pandas as pd
+
+MOST_FALSE_ALARMS = 0.065
+"""A textbook's test stands uncorrected while, at the level of 5%, it would fire no more often than this."""
+
+_MOST_DENSE_CELLS = 1_000_000
+
+
+class Roots(NamedTuple):
+    """Of the parameters' covariances, as some quantities need them together.
+
+    Attributes:
+        model: The posterior's own, also beside a sandwich.
+        reported: That of a plain statistic.
+        allowed: It has the correlations that go with the limits.
+        is_recentred: Whether the limits undo a prior's pull, so that a statistic must too.
+        joint_df: For a sandwich: from a Jacobian and its rows' usual degrees of freedom, those of all together.
+    """
+
+    model: Root
+    reported: Root
+    allowed: Root
+    is_recentred: bool = False
+    joint_df: Callable[[Matrix, float], float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +50,7 @@ class Derived:
     Attributes:
         known_limits: At a level, limits that overrule these, shape (quantities, 2); NaN where none do.
         known_pvalues: The same for the test of 0.
+        reach: No limit lies farther from 0.
     """
 
     estimate: Array
@@ -37,6 +61,7 @@ class Derived:
     shift: Array | float = 0.0
     known_limits: Callable[[float], Array] | None = None
     known_pvalues: Array | None = None
+    reach: Array | float = np.inf
 
     @classmethod
     def plain(cls, estimate: Array, se: Array, df: float) -> Self:
@@ -49,10 +74,10 @@ class Derived:
 
     def limits(self, level: float = 0.95, criticals: Array | None = None) -> Array:
         """Shape (quantities, 2). They hold the estimate. Other `criticals` give simultaneous limits."""
-        reach = (self.criticals(level) if criticals is None else criticals) * self.scale
-        lower = np.minimum(self.centre - reach + np.minimum(self.shift, 0), self.estimate)
-        upper = np.maximum(self.centre + reach + np.maximum(self.shift, 0), self.estimate)
-        limits = np.column_stack([lower, upper])
+        margin = (self.criticals(level) if criticals is None else criticals) * self.scale
+        lower = np.minimum(self.centre - margin + np.minimum(self.shift, 0), self.estimate)
+        upper = np.maximum(self.centre + margin + np.maximum(self.shift, 0), self.estimate)
+        limits = np.column_stack([np.maximum(lower, -self.reach), np.minimum(upper, self.reach)])
         if self.known_limits is None or criticals is not None:
             return limits
         return np.where(np.isnan(known := self.known_limits(level)), limits, known)
@@ -89,6 +114,18 @@ def mapped(root: Root, jacobian: Matrix) -> Root:
     from scipy.sparse import csr_array
 
     return root.mapped(csr_array(jacobian))
+
+
+def over_all(rows: Array, places: IntArray, size: int) -> Matrix:
+    """A Jacobian in `size` parameters, from its columns at `places`."""
+    if len(rows) * size <= _MOST_DENSE_CELLS:
+        jacobian = np.zeros((len(rows), size))
+        jacobian[:, places] = rows
+        return jacobian
+    from scipy.sparse import csr_array
+
+    own = csr_array(rows)
+    return csr_array((own.data, places[own.indices], own.indptr), (len(rows), size))
 
 
 def touches(jacobian: Matrix, chosen: BoolArray) -> BoolArray:

@@ -74,6 +74,12 @@ def to_dict(estimate: EstimateRecord) -> dict[str, Any]:
     return entries | {"checksum": checksum(entries)}
 
 
+def extended(document: dict[str, Any], further: dict[str, Any]) -> dict[str, Any]:
+    """With further entries, which `mp.load` passes over."""
+    entries = {key: value for key, value in document.items() if key != "checksum"} | plain(further)
+    return entries | {"checksum": checksum(entries)} if further else document
+
+
 def common_fields(saved: Saved) -> dict[str, Any]:
     """The fields of `Estimate` itself, from the entries that `to_dict` wrote."""
     params = saved.section("params").numbers()

@@ -19,11 +19,13 @@ _NO_EFFECTS = {
     "Intercepts": re.compile(r"(^|:)Intercept$|^cut\["),
     "The coefficients of splines and polynomials": re.compile(r"(^|:)(bs|cr|poly)\(.*\)\[\d+\]"),
 }
+# These notes say how an ordinary fit was made, and are no cause for care. A saved model has only their text.
+_ON_METHOD = ("The prior's scales were chosen", "A prior learned from the data draws")
 _CONFLICT = "The data contradict the prior, so the estimate is a compromise that neither supports. Check the prior."
 
 
 def report(estimate: EstimateRecord, findings: Findings, summary: Summary) -> Report:
-    cautions = [note for note in summary.notes if not isinstance(note, Legend)]
+    cautions = [note for note in summary.notes if not (isinstance(note, Legend) or note.startswith(_ON_METHOD))]
     if "Prior conflict" in summary.measures and (estimate.prior_conflict or 0) < WARNING_LEVEL:
         cautions.insert(0, _CONFLICT)
     found = sorted([*findings.sections, *sections(estimate)], key=lambda section: section.is_technical)
@@ -33,7 +35,7 @@ def report(estimate: EstimateRecord, findings: Findings, summary: Summary) -> Re
 def sections(estimate: EstimateRecord) -> list[Section]:
     found = estimate._sections()
     if own := estimate._panels():
-        found.append(Section("The fit to the data", own))
+        found.append(Section("The fit to the data", own, "These are the rows that it was fitted to."))
     elif estimate._refittable is None:
         reason = "These pictures need the rows, which a loaded or streamed estimate does not hold."
         found.append(Section("The fit to the data", [], reason))

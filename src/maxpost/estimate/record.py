@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -13,8 +13,10 @@ from scipy.special import stdtrit
 from maxpost.arrays import Array, BoolArray, IntArray, checked_level, generator_for
 from maxpost.errors import ChangedDataError, InputError, listed, unknown, warn
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS, Covariance
-from maxpost.estimate.delta import Derived, mapped, touches
+from maxpost.estimate.delta import Derived, Roots, mapped, touches
 from maxpost.estimate.lazy import Lazy, known
+from maxpost.estimate.likelihood_ratio import Nesting
+from maxpost.estimate.parameters import Links, vectors_among
 from maxpost.estimate.ranges import Unbounded
 from maxpost.estimate.refittable import Refittable, with_rows
 from maxpost.laws import Law
@@ -147,23 +149,32 @@ class EstimateRecord:
         """The p-value of "these data could have come from this prior"; None without a stated proper prior."""
         return self._prior_conflict()
 
-    def interval(self, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
-        """`lower` and `upper` limits of each parameter.
+    def interval(
+        self, level: float = 0.95, method: str = "auto", *, names: str | Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """`lower` and `upper` limits of each parameter, or of those in `names`, which saves the others' profiles.
 
         The default limits cover about as often as `level` says, also with few rows, and stay in the
         parameter's range. `"wald"` gives the estimate ± a multiple of `se`. `"profile"` follows the
-        objective's own shape, and is infinite where the data set no limit.
+        objective's own shape, and is infinite where the data set no limit. A name may be a whole term's or vector's.
         """
+        import pandas as pd
+
+        places = self._shown_places if names is None else self._chosen(names)
         if method == "auto":
-            limits = self._with_a_warning_if_changed(lambda estimate: estimate._limits(level)).copy()
-            return self._frame(limits, ("lower", "upper"))
-        if method == "wald":
-            return self._frame(self._wald_limits(level), ("lower", "upper"))
-        if method != "profile":
+            limits = self._with_a_warning_if_changed(lambda estimate: estimate._limits_of(level, places))
+        elif method == "wald":
+            limits = self._wald_limits(level)[places]
+        elif method == "profile":
+            limits = self._profiles_of(level, places)
+        else:
             raise unknown("method", method, ("auto", "wald", "profile"))
-        se = self._uncertainty("Intervals").se
-        se = se if self._latent is None else np.where(self._latent, np.nan, se)
-        return self._frame(self._profiles(level, se), ("lower", "upper"))
+        own = (
+            self.names[: self._shown]
+            if names is None
+            else map(self.names.__getitem__, self._named.searchsorted(places))
+        )
+        return pd.DataFrame(limits, index=_index(tuple(own)), columns=_index(("lower", "upper")))
 
     def prior_effect(self) -> pd.DataFrame:
         """`mle`, `map`, and `shift`: map − mle, in the MLE's standard errors. NaN where no MLE exists."""
@@ -211,6 +222,16 @@ class EstimateRecord:
         root = self._root("Sampling")
         return root.apply(generator.standard_normal((n, root.n_sources)).T).T
 
+    def _limits_of(self, level: float, places: IntArray) -> Array:
+        """The default limits of some of `_values`, shape (places, 2). A kind that walks to them may spare the rest."""
+        return self._limits(level)[places]
+
+    def _profiles_of(self, level: float, places: IntArray) -> Array:
+        """The same for `interval(method="profile")`."""
+        se = np.full(len(self._values), np.nan)
+        se[places] = self._uncertainty("Intervals").se[places]
+        return self._profiles(level, se)[places]
+
     def _profiles(self, level: float, se: Array) -> Array:
         """The limits of `interval(method="profile")`, for the parameters whose `se` is not NaN."""
         limits = self._profile_limits(level, se)
@@ -234,6 +255,28 @@ class EstimateRecord:
         se = mapped(self._root(purpose), jacobian).sd()
         is_open = touches(jacobian, np.isnan(self._uncertainty(purpose).se))
         return Derived.plain(estimate, np.where(is_open, np.nan, se), self.residual_df)
+
+    def _delta_roots(self, jacobian: Matrix) -> Roots:
+        """For the joint law of those quantities."""
+        root = self._root("A joint test or a derived quantity")
+        return Roots(root, root, root)
+
+    def _places_under(self, name: str) -> list[int]:
+        """Those of a parameter, or of all that have this name together. Empty for an unknown name."""
+        if name in self._places:
+            return [self._places[name]]
+        return self._vectors[name].ravel().tolist() if name in self._vectors else []
+
+    def _parameter_links(self) -> Links:
+        return {}
+
+    def _has_plain_likelihood(self) -> bool:
+        """Whether `loglik` is a maximum, so that a ratio of two has its usual law."""
+        return not stated_priors(self._prior())
+
+    def _nesting(self, smaller: EstimateRecord) -> Nesting | None:
+        """How a fit of the same observations, with fewer parameters, is a special case of this one, if it is."""
+        return None
 
     def _pvalues(self) -> Array:
         """Of "this parameter is 0", for a kind whose parameters are effects."""
@@ -301,6 +344,24 @@ class EstimateRecord:
     def _named(self) -> IntArray:
         """The places of `names` among `_values`."""
         return np.arange(len(self.names)) if self._latent is None else np.flatnonzero(~self._latent)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return dict(zip(self.names, self._named.tolist(), strict=True))
+
+    @cached_property
+    def _vectors(self) -> dict[str, IntArray]:
+        return vectors_among(self._places)
+
+    def _chosen(self, names: Any) -> IntArray:
+        """The places of some of `params`, in the order given."""
+        places: dict[int, None] = {}
+        for name in [names] if isinstance(names, str) or not np.iterable(names) else names:
+            own = self._places_under(name) if isinstance(name, str) else []
+            if not own or self._named.searchsorted(max(own)) >= self._shown:
+                raise unknown("parameter", name, self.names[: self._shown])
+            places |= dict.fromkeys(own)
+        return np.array(list(places), np.intp)
 
     @property
     def _shown_places(self) -> IntArray:

@@ -95,15 +95,16 @@ def _shown_rows(values: Array) -> IntArray:
 
 
 def cells(table: dict[str, Array], level: float) -> dict[str, list[str]]:
-    errors = table.get("se", table["estimate"])
-    digits = [resolving_digits(*pair) for pair in zip(table["estimate"], errors, strict=True)]
+    """The first column has the estimates."""
+    estimates = next(iter(table.values()))
+    digits = [resolving_digits(*pair) for pair in zip(estimates, table.get("se", estimates), strict=True)]
     headings = {"lower": f"{50 * (1 - level):.6g}%", "upper": f"{50 * (1 + level):.6g}%"}
 
     def cell(heading: str, value: float, digits: int) -> str:
         if np.isnan(value):
             return MISSING
-        if heading == "df":
-            return f"{value:,.1f}" if value < 1000 else f"{value:,.0f}"
+        if heading in ("df", "residual_df"):
+            return f"{value:,.1f}" if value < 1000 and (value % 1 or "se" in table) else f"{value:,.0f}"
         if heading in ("z", "t", "shift"):
             return f"{value:z.2f}" if abs(value) < 1e5 else f"{value:.1e}"
         return pvalue(value) if heading == "p" else number(value, 4 if heading == "se" else digits)

@@ -122,7 +122,7 @@ class FreeTheta(JointFamily, Positive):
         return self if strength is None else replace(self, exposure=strength)
 
     def _terms_on_scale(self, y: Array, value: Array) -> Terms:
-        logit, theta = value[0] - value[1], np.exp(value[1, 0] if self.parameters[1].columns == () else value[1])
+        logit, theta = value[0] - value[1], np.exp(self._parameter(value, 1))
         odds = np.exp(np.minimum(logit, _LARGEST_LOG))
         rest = 1 / (1 + odds)
         share = odds * rest

@@ -24,18 +24,29 @@ _MANY_EVENTS = 1e9
 
 def logistic_terms(y: Array, logit: Array) -> tuple[Array, Array, Array]:
     """Loss, slope and curvature of a share `y` of successes, to full relative accuracy in both tails."""
-    odds = np.abs(logit)
-    np.exp(np.negative(odds, out=odds), out=odds)
+    odds, miss = _odds_and_miss(y, logit)
     likelier = 1 / (1 + odds)
     rarer = odds * likelier
-    miss = np.copysign(0.5, logit)
-    miss += 0.5
-    miss -= y
-    loss = np.log1p(odds, out=odds)
-    loss += miss * logit
+    loss = _logistic_loss(odds, miss, logit)
     miss -= np.copysign(rarer, logit)
     rarer *= likelier
     return loss, miss, rarer
+
+
+def _odds_and_miss(y: Array, logit: Array) -> tuple[Array, Array]:
+    """The odds of the rarer outcome, and the likelier outcome less `y`."""
+    odds, miss = np.abs(logit), np.copysign(0.5, logit)
+    np.exp(np.negative(odds, out=odds), out=odds)
+    miss += 0.5
+    miss -= y
+    return odds, miss
+
+
+def _logistic_loss(odds: Array, miss: Array, logit: Array) -> Array:
+    """In the place of `odds`."""
+    np.log1p(odds, out=odds)
+    odds += miss * logit
+    return odds
 
 
 def _probability(score: Array) -> Array:
@@ -133,7 +144,8 @@ class Binomial(RowFamily):
         return super()._escape_ways(y) + self.link.to_one * (y >= 1)
 
     def log_probability(self, y: Array, eta: Array, dispersion: Array | float) -> Array:
-        return -self.terms(y, eta).loss / dispersion
+        is_direct = self.link.is_direct(self.scale)  # then the derivatives, which cost as much again, can be spared
+        return (_logistic_loss(*_odds_and_miss(y, eta), eta) if is_direct else self.loss(y, eta)) / -dispersion
 
     def log_arrangements(self, y: Array, trials: Array) -> Array:
         return log_multinomial(np.array([y, 1 - y]) * trials)

@@ -79,7 +79,7 @@ class WithZeros(JointFamily):
         """The base law's predictors."""
         return np.delete(eta, 1, axis=0) if self.base.shape else eta[0]
 
-    def _base_terms(self, y: Array, eta: Array) -> Terms:
+    def base_terms(self, y: Array, eta: Array) -> Terms:
         """With axes for the predictors, also where there is one."""
         loss, slope, _, curvature = self.base.terms(y, self.of_base(eta))
         if not self.base.shape:
@@ -104,11 +104,11 @@ class WithZeros(JointFamily):
         else:
             expected = self.base.terms(zeros, of_base).expected[None, None]
         if has_zeros(self.base):
-            at_zero = self._base_terms(zeros, eta)
+            at_zero = self.base_terms(zeros, eta)
             expected = expected - np.exp(-self.strength * at_zero.loss) * at_zero.observed
         some, at_zero = _stand_ins(zeros), self._exact_terms(zeros, eta)
         added = self._exact_terms(some, eta).observed
-        added[own] -= self._base_terms(some, eta).observed
+        added[own] -= self.base_terms(some, eta).observed
         surprise = self.strength * at_zero.loss
         information: Array = np.exp(-surprise) * at_zero.observed - np.expm1(-surprise) * added
         information[own] += self._share(eta) * expected
@@ -177,7 +177,7 @@ class ZeroInflated(WithZeros):
     invalid = delegated("invalid")
 
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
-        loss, slope, _, curvature = self._base_terms(y, eta)
+        loss, slope, _, curvature = self.base_terms(y, eta)
         is_zero = y == 0
         own_loss, own_slope, own_curvature = logistic_terms(is_zero, eta[1])
         # Once a zero is seen, its logit of being structural grows by the base law's surprise at it.
@@ -218,9 +218,9 @@ class Hurdle(WithZeros):
 
     def _exact_terms(self, y: Array, eta: Array) -> Terms:
         is_zero = y == 0
-        loss, slope, _, curvature = self._base_terms(_stand_ins(y), eta)
+        loss, slope, _, curvature = self.base_terms(_stand_ins(y), eta)
         if has_zeros(self.base):
-            at_zero = self._base_terms(np.zeros(len(y)), eta)
+            at_zero = self.base_terms(np.zeros(len(y)), eta)
             surprise = self.strength * at_zero.loss
             odds = 1 / np.expm1(surprise)
             pull = odds * at_zero.slope

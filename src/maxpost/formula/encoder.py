@@ -12,10 +12,11 @@ from maxpost.designs.design import Design
 from maxpost.designs.parts import StoredPart
 from maxpost.designs.rows import Rows
 from maxpost.designs.sources import Source
-from maxpost.errors import InputError, listed
+from maxpost.errors import InputError, listed, unknown
 from maxpost.formula.evaluation import States, labels
 from maxpost.formula.expressions import Name, column_variable, columns_used
 from maxpost.formula.further import Submodel, prefixed
+from maxpost.formula.kept import kept_columns
 from maxpost.formula.layout import CodedTerm, GroupedTerm, Layout, Term, TermFactor
 from maxpost.formula.levels import Levels, ordered_levels
 from maxpost.formula.requests import Roles, split_roles
@@ -23,7 +24,7 @@ from maxpost.formula.responses import Response, ResponseRule
 from maxpost.formula.smooths.terms import Smooth, SmoothCurve
 from maxpost.formula.survey import Survey, take_survey
 from maxpost.tables.chunks import CLUSTERS, Chunk, ChunkRequest, RowError
-from maxpost.tables.columns import Labels, is_from
+from maxpost.tables.columns import Column, Labels, is_from
 from maxpost.tables.containers import as_table, is_lazy, is_series, shared_index
 from maxpost.tables.feeds import Feed, Held, open_feed
 from maxpost.tables.times import TimeType
@@ -41,6 +42,8 @@ class Origin(NamedTuple):
     """The input's own labels; None if it has only positions."""
     kept: BoolArray | None = None
     """None for all."""
+    columns: Mapping[str, Column] | None = None
+    """What `kept_columns` gives, of a table."""
 
 
 class Learned(NamedTuple):
@@ -173,14 +176,27 @@ class Encoder:
 
     def chunks(self, data: Any, extras: Mapping[str, object]) -> Iterator[Encoded]:
         """Rows to predict, in the input's order: one chunk for data in memory, many for a large file."""
+        return (encoded for _, encoded in self.read(data, extras))
+
+    def read(
+        self, data: Any, extras: Mapping[str, object], further: Sequence[str] = ()
+    ) -> Iterator[tuple[Chunk, Encoded]]:
+        """The same with the columns that they came from, under the fit's names for them, and with `further` ones."""
         feed, matched = self._open(data)
+        if further and feed.names is None:
+            raise unknown("column", further[0], self.fixed_names[self.intercept :])
         roles = split_roles(extras, feed, self.constants)
         known = Levels(self.outcome.strata, "strata") if self.outcome.strata else None
+        request = matched._request(roles)
+        request = request._replace(in_order=True, columns=tuple(dict.fromkeys((*request.columns, *further))))
         try:
-            for chunk in feed.chunks(matched._request(roles)._replace(in_order=True), roles.given):
+            for chunk in feed.chunks(request, roles.given):
                 design, unseen = matched._design(chunk, alone=True)
                 strata = _codes(chunk, "strata", known) if known and "strata" in chunk.roles else None
-                yield Encoded(Rows(design, strata=strata, **chunk.numeric_roles()), chunk.kept, unseen)
+                if matched is not self and chunk.matrix is None:  # matched by position
+                    names = self.columns or _numbered(len(matched.columns), False)
+                    chunk.columns |= dict(zip(names, [chunk.columns[name] for name in matched.columns], strict=True))
+                yield chunk, Encoded(Rows(design, strata=strata, **chunk.numeric_roles()), chunk.kept, unseen)
         except RowError as error:
             raise InputError(feed.describe(error)) from None
 
@@ -301,7 +317,7 @@ class Encoder:
             stored = feed.index_columns
             names = own if set(own) <= set(feed.names) else [name for name in feed.names if name not in stored]
             if len(names) == width:
-                return feed, replace(self, layout=_plain_layout(names), from_matrix=isinstance(self.layout, int))
+                return feed, replace(self, layout=plain_layout(names), from_matrix=isinstance(self.layout, int))
         if feed.width != width:
             raise InputError(f"The new X has {feed.width:,} columns, but the model was fitted to {width:,}.")
         return feed, self if isinstance(self.layout, int) else replace(self, layout=width)
@@ -367,7 +383,10 @@ def encode_all(
                 groupings["strata"] = _with_new(encoder.outcome.strata or tuple(strata), list(strata))
             encode = partial(encoder._encode, rule, groupings, held.alone, of_unseen)
             index = feed.index if feed.index is not None or not held.alone else shared_index(given.items())
-            return Learned(encoder, held.source(encode), survey.dropped, held.close, Origin(index, held.kept))
+            source, origin = held.source(encode), Origin(index, held.kept)
+            if held.alone and isinstance(layout := encoder.layout, Layout) and not encoder.from_matrix:
+                origin = origin._replace(columns=held.chunks.total(lambda chunk: (kept_columns(layout, chunk),))[0])
+            return Learned(encoder, source, survey.dropped, held.close, origin)
         except BaseException:
             held.close()
             raise
@@ -402,6 +421,6 @@ def _numbered(width: int, intercept: bool) -> tuple[str, ...]:
     return ("Intercept",) * intercept + tuple(f"x{place}" for place in range(width))
 
 
-def _plain_layout(names: Sequence[str]) -> Layout:
+def plain_layout(names: Sequence[str]) -> Layout:
     terms = (CodedTerm((place,), (((place, False),),), False) for place in range(len(names)))
     return Layout(tuple(TermFactor(column_variable(name)) for name in names), tuple(terms))

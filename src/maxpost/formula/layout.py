@@ -10,6 +10,7 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.designs.parts import Coded, Sparse, StoredPart
+from maxpost.designs.piecewise import Piecewise
 from maxpost.errors import InputError, listed
 from maxpost.formula import limits
 from maxpost.formula.cells import Cells
@@ -140,7 +141,7 @@ class Layout:
         for term in self.coded_terms:
             total += term.smooth.width if term.smooth else 0
             for coding in term.codings:
-                total += self._width(coding)
+                total += self.coding_width(coding)
                 computed += self._computed_width(coding)
             if total > limits.COLUMNS or computed > limits.COMPUTED_COLUMNS:
                 what = f"With the term {self.name_of(term.factors)!r:.200}, the number of"
@@ -157,7 +158,7 @@ class Layout:
     @cached_property
     def width(self) -> int:
         """Without the grouped terms."""
-        return sum(map(self._term_width, self.coded_terms))
+        return sum(map(self.term_width, self.coded_terms))
 
     @property
     def computed_width(self) -> int:
@@ -177,7 +178,7 @@ class Layout:
     def terms(self, intercept: bool) -> tuple[Term, ...]:
         terms, start = [], int(intercept)
         for term in self.coded_terms:
-            columns = range(start, start := start + self._term_width(term))
+            columns = range(start, start := start + self.term_width(term))
             if term.smooth:
                 name, curves = self.smooth_name(term), self._curves(term, columns.start)
                 terms.append(Term(name, columns, False, False, term.smooth, curves))
@@ -226,7 +227,7 @@ class Layout:
         """For each grouping, its categories' levels in each combination that the chunk has."""
         found = []
         for group in self.coded_groups:
-            values: list[Any] = [self._values(place, chunk, states) for place in group.factors]
+            values: list[Any] = [self.values(place, chunk, states) for place in group.factors]
             found.append(Cells.among(self._sizes(group), [places.take(codes) for codes, places in values]).places)
         return ([found],)
 
@@ -294,7 +295,7 @@ class Layout:
             new_level = _Levelled(np.broadcast_to(np.intp(0), chunk.n_rows), np.array([-1]))
         given: list[Any] = [new_level] * len(self.factors)
         for place in self.needed:
-            given[place] = self._values(place, chunk, states)
+            given[place] = self.values(place, chunk, states)
         as_new = [new_level if isinstance(each, _Levelled) else each for each in given]
         pieces: list[Any] = []
         unseen = {}
@@ -302,16 +303,16 @@ class Layout:
             values = as_new if term.every_level and self.name_of(term.factors) in self.forgotten else given
             if term.smooth:
                 own = [values[place] for place in term.factors]
-                pieces += _smooth_parts(term.smooth, own, is_large=not alone or chunk.n_rows > COMPILED_ROWS)
+                pieces += smooth_parts(term.smooth, own, is_large=not alone or chunk.n_rows > COMPILED_ROWS)
             for coding in term.codings:
-                if self._width(coding):
-                    pieces += self._pieces(coding, values, chunk)
+                if self.coding_width(coding):
+                    pieces += self.pieces(coding, values, chunk)
             if term.every_level and (new := _new_rows([values[place] for place in term.factors])) is not None:
                 entries = self._entries(term.codings[0], values, chunk)
                 squares = 1.0 if entries is None else np.square(entries, dtype=float).sum(axis=1)
                 unseen[self.name_of(term.factors)] = new * squares
         for group in self.coded_groups:
-            codes = _level_codes(group, as_new if self.name_of(group.factors) in self.forgotten else given)
+            codes = level_codes(group, as_new if self.name_of(group.factors) in self.forgotten else given)
             effects = self._effects(group, given, chunk)
             pieces += (Coded(codes, self._n_levels(group), effect) for effect in effects)
             if not codes.all():
@@ -333,8 +334,8 @@ class Layout:
         effects: list[Array | None] = []
         for bar in group.bars:
             effects += [None] * bar.intercept
-            for coding in (coding for term in bar.terms for coding in term.codings if self._width(coding)):
-                for piece in self._pieces(coding, values, chunk):
+            for coding in (coding for term in bar.terms for coding in term.codings if self.coding_width(coding)):
+                for piece in self.pieces(coding, values, chunk):
                     dense = piece if isinstance(piece, np.ndarray) else piece.to_dense()
                     effects += (np.ascontiguousarray(column, float) for column in dense.T)
         return effects
@@ -343,10 +344,10 @@ class Layout:
         assert term.smooth
         return term.smooth.curves(self.smooth_name(term), self.factors[term.factors[-1]].levels, start)
 
-    def _term_width(self, term: CodedTerm) -> int:
-        return term.smooth.width if term.smooth else sum(map(self._width, term.codings))
+    def term_width(self, term: CodedTerm) -> int:
+        return term.smooth.width if term.smooth else sum(map(self.coding_width, term.codings))
 
-    def _width(self, coding: Coding) -> int:
+    def coding_width(self, coding: Coding) -> int:
         width = 1
         for place, reduced in coding:
             width *= self.factors[place].width(reduced)
@@ -355,9 +356,9 @@ class Layout:
     def _computed_width(self, coding: Coding) -> int:
         if len(coding) == 1 and not self.factors[coding[0][0]].variable.is_code:
             return 0
-        return self._width(tuple(item for item in coding if self.factors[item[0]].levels is None))
+        return self.coding_width(tuple(item for item in coding if self.factors[item[0]].levels is None))
 
-    def _values(self, place: int, chunk: Chunk, states: States) -> Array | _Levelled:
+    def values(self, place: int, chunk: Chunk, states: States) -> Array | _Levelled:
         factor = self.factors[place]
         name, expression = factor.variable.name, factor.variable.expression
         if not chunk.n_rows:
@@ -392,7 +393,7 @@ class Layout:
             raise chunk.fault(f"{name} overflows", np.argwhere(~np.isfinite(entries))[0, 1], ". Rescale it.")
         return entries.T
 
-    def _pieces(self, coding: Coding, values: list[Any], chunk: Chunk) -> list[Any]:
+    def pieces(self, coding: Coding, values: list[Any], chunk: Chunk) -> list[Any]:
         """Parts for one run of columns. Dense ones are left as arrays, to be joined with their neighbours."""
         entries = self._entries(coding, values, chunk)
         if not any(self.factors[place].levels is not None for place, _ in coding):
@@ -404,12 +405,12 @@ class Layout:
             if factor.levels is None:
                 shifts = (shifts + stride * np.arange(factor.width(reduced))[:, None]).ravel()
             else:
-                level_codes, places = values[place]
+                own_codes, places = values[place]
                 if reduced:
                     places = np.where(places == factor.reference, -1, places - (places > factor.reference))
                 # A row at a reference level or a new one gets a sum that no other factor can lift above 0.
                 by_level = np.where(places < 0, -limits.COLUMNS, places * stride + (codes is None))
-                own = (np.maximum(by_level, 0) if len(coding) == 1 else by_level).take(level_codes)
+                own = (np.maximum(by_level, 0) if len(coding) == 1 else by_level).take(own_codes)
                 codes = own if codes is None else codes + own
                 category_stride = stride * factor.width(reduced)
             stride *= factor.width(reduced)
@@ -423,7 +424,7 @@ class Layout:
         return [_interleaved(codes, shifts, entries, stride)]
 
 
-def _level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
+def level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
     """Each row's level, counted from 1. A new one is 0."""
     categories: list[_Levelled] = [values[place] for place in group.factors]
     if group.cells is not None:
@@ -433,7 +434,7 @@ def _level_codes(group: CodedGroup, values: list[Any]) -> IntArray:
     return np.add(codes, 1, dtype=np.intp) if is_in_order else (places + 1).take(codes)
 
 
-def _smooth_parts(smooth: Smooth, values: list[Any], *, is_large: bool) -> Sequence[StoredPart]:
+def smooth_parts(smooth: Smooth, values: list[Any], *, is_large: bool) -> Sequence[Piecewise]:
     margins = zip(smooth.margins, values, strict=False)
     positions = [each.grid.axis.positions(own[:, 0].astype(float, copy=False)) for each, own in margins]
     scales: list[Array | None] = [None]

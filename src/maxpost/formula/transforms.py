@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebder, chebpts1, chebvander
 
 from maxpost.arrays import EPSILON, Array
 from maxpost.designs.sources import Least
@@ -46,6 +47,15 @@ class Transform(ABC):
     @abstractmethod
     def apply(self, x: Array, state: State) -> Array: ...
 
+    @abstractmethod
+    def slope(self, x: Array, state: State) -> Array:
+        """The derivative of `apply`."""
+
+    @property
+    def has_slope(self) -> bool:
+        """Whether it is more than a row of steps."""
+        return True
+
     def domain(self, state: State) -> tuple[float, float]:
         return -np.inf, np.inf
 
@@ -80,6 +90,9 @@ class Scale(Transform):
 
     def apply(self, x: Array, state: State) -> Array:
         return (x - state["centre"][0]) / state["spread"][0]
+
+    def slope(self, x: Array, state: State) -> Array:
+        return np.full(len(x), 1 / state["spread"][0])
 
 
 @dataclass(frozen=True)
@@ -126,6 +139,15 @@ class Polynomial(Transform):
         if self.raw:
             return np.array([x**power for power in range(1, self.degree + 1)]).T
         return self._recurrence(x, state)[1:].T
+
+    def slope(self, x: Array, state: State) -> Array:
+        if self.raw:
+            return np.array([power * x ** (power - 1) for power in range(1, self.degree + 1)]).T
+        z, norms, values = (x - state["centre"][0]) / state["spread"][0], state["norms"], self._recurrence(x, state)
+        slopes = np.zeros(values.shape)
+        for k, shift in enumerate(state["shifts"]):
+            slopes[k + 1] = (values[k] + (z - shift) * slopes[k] - norms[k] * slopes[k - 1]) / norms[k + 1]
+        return np.asarray(slopes[1:].T / state["spread"][0])
 
     def _next_sums(self, state: State, x: Array, weights: Array) -> tuple[Any, Any]:
         squares = weights * np.square(self._recurrence(x, state)[-1])
@@ -174,6 +196,27 @@ class _Spline(Transform):
 
     def domain(self, state: State) -> tuple[float, float]:
         return (state["knots"][0], state["knots"][-1]) if self.extrapolation == "raise" else (-np.inf, np.inf)
+
+    def slope(self, x: Array, state: State) -> Array:
+        """Between two knots, and beyond each bound, a column is the polynomial through its values at a few points."""
+        knots = np.unique(state["knots"])
+        edges = np.r_[2 * knots[0] - knots[-1], knots, 2 * knots[-1] - knots[0]]
+        middles, reaches, points = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2, chebpts1(self._degree + 1)
+        values = self.apply((middles + reaches * points[:, None]).ravel(), state).reshape(len(points), len(middles), -1)
+        series = chebder(np.tensordot(np.linalg.inv(chebvander(points, self._degree)), values, 1)) / reaches[:, None]
+        if self.extrapolation != "extend":  # far out, the rounding of the higher terms would grow
+            series[1:, [0, -1]] = 0
+        cells = knots.searchsorted(x, "right") - (x == knots[-1])
+        powers = chebvander((x - middles[cells]) / reaches[cells], len(series) - 1)
+        return np.asarray(sum(own[cells] * power[:, None] for own, power in zip(series, powers.T, strict=True)))
+
+    @property
+    def _degree(self) -> int:
+        return 3
+
+    @property
+    def has_slope(self) -> bool:
+        return self._degree > 0
 
     def _learn_knots(self, quantiles: Callable[[Array, float, float], Lesson[Array]]) -> Lesson[list[float]]:
         _, _, low, high = yield from _overview()
@@ -230,6 +273,10 @@ class BasisSpline(_Spline):
     @property
     def spans_intercept(self) -> bool:
         return self.include_intercept
+
+    @property
+    def _degree(self) -> int:
+        return self.degree
 
     def learn(self) -> Lesson[State]:
         return {"knots": (yield from self._learn_knots(row_quantiles))}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maxpost.arrays import Array
 from maxpost.errors import InputError, listed
@@ -15,6 +15,9 @@ from maxpost.estimate.saved import Saved
 from maxpost.fusion.inference.limits import default_limits
 from maxpost.fusion.inference.retained import RetainedFit
 from maxpost.fusion.model.arguments import argument_names, named_start
+
+if TYPE_CHECKING:
+    from maxpost.estimate.posterior.target import Target
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -33,6 +36,15 @@ class BoundedEstimate(Estimate):
 
     def _default_limits(self, level: float) -> Array:
         return default_limits(with_rows(self._refittable, "Limits"), self._critical(level))
+
+    def _posterior_target(self, prior: object) -> Target:
+        from maxpost.fusion.inference.target import target_of
+
+        return target_of(with_rows(self._refittable, "The posterior").as_fitted(), prior, self._estimated_noise)
+
+    @property
+    def _estimated_noise(self) -> float | None:
+        return None
 
     def _range(self) -> tuple[Array, Array]:
         return self._bounds

@@ -128,6 +128,11 @@ class Fusion(BoundedEstimate):
         assert rows is not None
         return rows
 
+    @property
+    def _estimated_noise(self) -> float | None:
+        is_own = self._noise_form == "estimated" and with_rows(self._refittable, "The noise").noise_df == np.inf
+        return self.noise if is_own and isinstance(self.noise, float) else None
+
     def _findings(self) -> Findings:
         from maxpost.estimate.findings import readings_findings
 

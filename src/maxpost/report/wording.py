@@ -37,7 +37,7 @@ class Interval(NamedTuple):
 
     def texts(self, *, percent: bool = False, signed: bool = False, null: float = 0.0) -> list[str]:
         """All three, with the digits that the limits resolve. None of them is rounded onto `null`."""
-        values, null = [100 * each if percent else each for each in self], 100 * null if percent else null
+        values, null = [float(each) * (100 if percent else 1) for each in self], 100 * null if percent else null
         sizes = [abs(each) for each in values if math.isfinite(each)]
         reaches = [abs(each - values[0]) for each in values[1:] if 0 < abs(each - values[0]) < math.inf]
         size = max([*sizes[:1], min(reaches, default=0)]) or max(sizes, default=0) or 1
@@ -52,7 +52,7 @@ class Interval(NamedTuple):
 
     def figure(self, label: str, *, percent: bool = False, signed: bool = False, null: float = 0.0) -> KeyFigure:
         estimate, lower, upper = self.texts(percent=percent, signed=signed, null=null)
-        return KeyFigure(label, estimate, f"95% interval {lower} to {upper}" * self.has_limits)
+        return KeyFigure(label, estimate, f"95%: {lower} to {upper}" * self.has_limits)
 
 
 def with_limits(value: float, lower: float = math.nan, upper: float = math.nan, *, percent: bool = False) -> str:
@@ -114,8 +114,8 @@ def capitalised(text: str) -> str:
 
 
 def _place(value: float) -> int:
-    """Of the first digit."""
-    return math.floor(math.log10(abs(value)))
+    """Of the first digit, where 9.9999999 counts as 10."""
+    return math.floor(math.log10(abs(value)) + 1e-7)
 
 
 def _rounded(value: float, place: int, null: float, *, signed: bool) -> str:

@@ -41,6 +41,11 @@ class Axis(NamedTuple):
         positions = (x - self.low) / (self.high - self.low)
         return positions % 1 if self.is_cyclic else positions
 
+    def stretches(self, x: Array) -> Array:
+        """The derivative of `positions`."""
+        points, heights = self.breaks or (np.array([self.low, self.high]), np.arange(2.0))
+        return np.asarray((np.diff(heights) / np.diff(points))[points[1:-1].searchsorted(x, "right")])
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -57,6 +62,11 @@ class Grid:
     @cached_property
     def _starts_and_widths(self) -> tuple[Array, Array]:
         return np.concatenate([self.knots[:1], self.knots]), np.concatenate([[1], np.diff(self.knots), [1]])
+
+    @property
+    def widths(self) -> Array:
+        """Of the cells. An open one counts as 1."""
+        return self._starts_and_widths[1]
 
     def locate(self, positions: Array) -> tuple[IntArray, Array]:
         """Each row's cell, and the share of the way through it."""

@@ -76,7 +76,7 @@ def fit_automatic(problem: Problem, plan: PriorPlan, noise: Noise, start: Start 
         else:
             fitted = fit(problem, stated)
         prior = partial(_filled_in, problem.encoder, problem.family, pools, fitted.solution.posterior.penalty, {})
-        return fitted, Chosen(prior, note, stated.covered)
+        return replace(fitted, pool=pools[0]), Chosen(prior, note, stated.covered)
     terms |= {key: standardised(problem, term) for key, term in terms.items() if isinstance(term, GroupCovariance)}
     model = problem, plan.penalty, [*terms.values(), *pools], noise, columns, start
     found = (

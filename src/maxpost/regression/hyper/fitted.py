@@ -22,6 +22,7 @@ from maxpost.regression.solve.starts import baseline_start, flat_dispersion, rou
 from maxpost.solvers.descent import PROMISED_NATS
 
 if TYPE_CHECKING:
+    from maxpost.regression.hyper.pools import Pool
     from maxpost.regression.hyper.scale_errors import LearnedScales
 
 # Where more columns than rows leave no noise to see, the dispersion stops at this share of the response's.
@@ -44,6 +45,8 @@ class Fitted:
     scales: "LearnedScales | None" = None
     integral: Integral | None = None
     """Where the coefficients maximise a likelihood with the levels integrated out, and so are not at the joint mode."""
+    pool: "Pool | None" = None
+    """A lone learned term, whose scale was chosen by leaving rows out."""
 
     @property
     def held_family(self) -> RowFamily:

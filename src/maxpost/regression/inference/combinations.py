@@ -8,8 +8,9 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.blocks import row_blocks
 from maxpost.estimate.covariance import Covariance
-from maxpost.estimate.delta import Derived, mapped, touches
+from maxpost.estimate.delta import Derived, Roots, mapped, touches
 from maxpost.regression.inference.pivot import Pivot
+from maxpost.regression.inference.satterthwaite import VarianceForms
 from maxpost.solvers.addition import Matrix, dense
 from maxpost.solvers.factors.interface import CELLS_AT_ONCE
 from maxpost.solvers.roots import Root
@@ -28,6 +29,7 @@ class Combinations:
         model: The posterior's own root, where `covariance` is a sandwich.
         is_random: The levels of groups and the coefficients of smooths. A combination with any of these is a
             prediction, and has the band's allowance for the doubt about their scales.
+        forms: Beside groups, they give any other combination its own degrees of freedom.
     """
 
     values: Array
@@ -36,14 +38,15 @@ class Combinations:
     pivot: Pivot
     residual_df: float
     is_random: BoolArray
+    forms: VarianceForms | None = None
 
     @np.errstate(all="ignore")
     def derived(self, estimate: Array, jacobian: Matrix) -> Derived:
         assert self.covariance.root is not None
         pivot, se = self.pivot, mapped(self.covariance.root, jacobian).sd()
-        scale, df = self._allowance(jacobian, se)
         own, factors = lone_coefficients(jacobian)
         is_lone = (own >= 0) & ~self._is_tilted[own]
+        scale, df = self._allowance(jacobian, se, ~is_lone)
         scale[is_lone], df[is_lone] = np.abs(factors * pivot.scale[own])[is_lone], self._df[own][is_lone]
         se[own >= 0] = np.abs(factors * self.covariance.se[own])[own >= 0]
         if (is_open := np.isnan(self.covariance.se)).any():
@@ -54,6 +57,12 @@ class Combinations:
     def root(self, jacobian: Matrix) -> Root:
         """Which has the correlations that go with the limits of these combinations."""
         return self._band_root if touches(jacobian, self.is_random).any() else self._fixed_root
+
+    def roots(self, jacobian: Matrix) -> Roots:
+        is_recentred = self.pivot.band.centres is not None and self.pivot.band.root is not None
+        reported = self._fixed_root if is_recentred else self.covariance.root
+        assert reported is not None
+        return Roots(self.model or reported, reported, self.root(jacobian), is_recentred)
 
     @cached_property
     def _band_root(self) -> Root:
@@ -81,10 +90,10 @@ class Combinations:
         centre = np.where(self._is_tilted, self.values if centres is None else centres[0], self.pivot.centre)
         return np.nan_to_num(centre - self.values, posinf=0, neginf=0)
 
-    def _allowance(self, jacobian: Matrix, se: Array) -> tuple[Array, Array]:
+    def _allowance(self, jacobian: Matrix, se: Array, is_wanted: BoolArray) -> tuple[Array, Array]:
         band, scale, df = self.pivot.band, np.empty(len(se)), np.empty(len(se))
-        is_prediction = touches(jacobian, self.is_random)
-        for rows, root in ((is_prediction, self._band_root), (~is_prediction, self._fixed_root)):
+        is_prediction = touches(jacobian, self.is_random) & is_wanted
+        for rows, root in ((is_prediction, self._band_root), (is_wanted & ~is_prediction, self._fixed_root)):
             if not rows.any():
                 continue
             own = jacobian if rows.all() else jacobian[np.flatnonzero(rows)]
@@ -96,6 +105,8 @@ class Combinations:
             else:
                 widenings, df[rows] = np.array(band.widening), self.residual_df if band.df is None else band.df
             scale[rows] = sd * widenings
+            if rows is not is_prediction and self.forms is not None:
+                df[rows] = np.fmin(self.forms.df(own), np.inf if band.df is None else band.df)
         return scale, df
 
     @cached_property

@@ -106,6 +106,7 @@ def baseline_cross_entropy(problem: Problem, noise: Noise, responses: Source) ->
         shares = totals.mean if family.predicts_classes else np.array([totals.mean, 1 - totals.mean])
         return -float(shares @ np.log(np.where(shares > 0, shares, 1))) * totals.weight / totals.outcomes
     alone = problem.intercept_only(responses)
+    alone = alone if getattr(family, "start", True) else alone.started()
     try:
         return measure(fit_stated(alone, Penalty.flat(alone.basis.size), noise)).cross_entropy
     except NoEstimateError:

@@ -9,16 +9,16 @@ import numpy as np
 
 from maxpost.arrays import Array, BoolArray
 from maxpost.designs.block import Block
-from maxpost.errors import ChangedDataError, Error
+from maxpost.errors import ChangedDataError, Error, InputError
 from maxpost.estimate.covariance import MAX_DENSE_PARAMETERS
 from maxpost.estimate.refittable import Refittable
 from maxpost.formula.encoder import Origin
-from maxpost.priors.forms import Auto
+from maxpost.priors.forms import Auto, Prior
 from maxpost.priors.grouped import GroupCovariance
 from maxpost.priors.penalty import Penalty
 from maxpost.regression.checks.groups import check_groups
 from maxpost.regression.hyper.dispersion import effective_df
-from maxpost.regression.hyper.fitted import Fitted, fit_stated
+from maxpost.regression.hyper.fitted import Chosen, Fitted, fit_stated
 from maxpost.regression.inference.covariance import Errors, informed_iterate
 from maxpost.regression.inference.inverse import checked_solves
 from maxpost.regression.inference.retained import Watch
@@ -136,15 +136,10 @@ class Refits(Refittable):
         return found.values, found.value
 
     def _mle(self) -> tuple[Array, Array]:
-        size, problem = len(self.solution.values), self.sum_to_zero(self.penalty.covered)
+        size = len(self.solution.values)
         nothing = np.full(size, np.nan), np.full(size, np.nan)
         try:
-            if problem.encoder.groups or self.levels.any() or any(len(each.waves) for each in problem.encoder.curves):
-                flat = self._with_groups_and_smooths()
-            elif self.can_release(self.penalty.covered) and problem.basis.width <= problem.totals.rows:
-                flat = fit_stated(problem, Penalty.flat(size), self.fitted.noise, exact=True)
-            else:
-                return nothing
+            flat = self.unaided()[0]
         except Error:
             return nothing
         solution = flat.solution
@@ -161,16 +156,23 @@ class Refits(Refittable):
             values[places] = se[places] = np.nan
         return values[:size], se[:size]  # a parameter that this fit holds may have become a constant
 
-    def _with_groups_and_smooths(self) -> Fitted:
-        """Their law is part of the model, so it stays where the prior goes, and is learned again."""
+    def unaided(self, *, keeps_pooled: bool = True) -> tuple[Fitted, Prior, Chosen | None]:
+        """The fit without the prior. The law of groups and smooths is part of the model, so it is learned again."""
         from maxpost.regression.hyper.automatic import fit_automatic
 
-        whole, layout = self.whole, self.whole.basis.coefficients
-        pooled = (each for each in whole.encoder.pooled if self.levels[places_of(each, layout)].any())
-        plan = plan_prior({each.name: Auto() for each in pooled} or None, whole.encoder, whole.family)
+        whole, layout, noise = self.whole, self.whole.basis.coefficients, self.fitted.noise
+        pooled = [each for each in whole.encoder.pooled if keeps_pooled and self.levels[places_of(each, layout)].any()]
+        if not (whole.encoder.groups or pooled or any(len(each.waves) for each in whole.encoder.curves)):
+            if not self.can_release(self.penalty.covered) or whole.basis.width > whole.totals.rows:
+                raise InputError("The coefficients are too many to be fitted without their prior.")
+            problem = self.sum_to_zero(self.penalty.covered)
+            return fit_stated(problem, Penalty.flat(layout.size), noise, exact=True), None, None
+        prior: Prior = {each.name: Auto() for each in pooled} or None
+        plan = plan_prior(prior, whole.encoder, whole.family)
         problem = replace(whole, basis=replace(whole.basis, sum_to_zero=plan.sum_to_zero, turns=()))
-        check_groups(problem, plan, self.fitted.noise)
-        return fit_automatic(problem, plan, self.fitted.noise)[0]
+        check_groups(problem, plan, noise)
+        fitted, chosen = fit_automatic(problem, plan, noise)
+        return fitted, prior, chosen
 
     def can_release(self, released: BoolArray) -> bool:
         """Whether a fit without the prior on these coefficients is within reach, with the rank of its columns."""

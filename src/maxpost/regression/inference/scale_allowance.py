@@ -28,8 +28,8 @@ from maxpost.solvers.roots import Root
 _NEGLIGIBLE_WIDENING = 0.02
 # In coefficients times solves: about a second. Past it, a flat category's levels keep the residual degrees of freedom.
 _MOST_SOLVED_CELLS = 10_000_000
-# Fewer would come only from a curvature that has lost its meaning, as beside an edge.
-_LEAST_DF = 1.0
+LEAST_DF = 1.0
+"""Fewer would come only from a curvature that has lost its meaning, as beside an edge."""
 # A smaller share of a variance that is not the prior's may be the error of a solve.
 _LEAST_KEPT = 1e-4
 
@@ -98,7 +98,7 @@ class ScaleAllowance:
                 gradients[is_own] /= np.maximum(1 - gradients[is_own, span], _LEAST_KEPT)
                 gradients[is_own, span] = 0
         growth, spread = 1 + gradients @ self.doubt.bias, np.vecdot(gradients @ self.doubt.covariance, gradients)
-        return growth, np.maximum(2 * growth**2 / spread, _LEAST_DF)
+        return growth, np.maximum(2 * growth**2 / spread, LEAST_DF)
 
     def _wide_root(self, penalty: Penalty) -> Root:
         iterate, optimum, wide_logs, moves = self.iterate, self.scales.optimum, self.doubt.wide_logs, []

@@ -38,9 +38,14 @@ def mean_over_levels(family: RowFamily, eta: Array, variances: Array) -> Array:
 def over_levels(function: Callable[[Array], Array], eta: Array, variances: Array, unit: Array | float = 1) -> Array:
     """The mean of a function of each row's predictors, which is smooth over a change of one `unit`."""
     sd = np.sqrt(variances)
-    nodes, weights = _rule(sd, float(np.clip((sd / unit).max(), 1, _WIDEST)))
+    nodes, weights = rule_over_levels(sd, unit)
     values = (function(eta + (sd * node).reshape(eta.shape)) for node in nodes)
     return np.where(sd.any(axis=0), sum(map(np.multiply, weights, values)), function(eta))
+
+
+def rule_over_levels(sd: Array, unit: Array | float = 1) -> tuple[Array, Array]:
+    """Standard normal nodes, shape (nodes, predictors, 1), and their weights."""
+    return _rule(sd, float(np.clip((sd / unit).max(), 1, _WIDEST)))
 
 
 def log_mean_over_levels(log_density: Callable[[Array], Array], eta: Array, variances: Array) -> Array:

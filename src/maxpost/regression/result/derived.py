@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maxpost.arrays import Array
-from maxpost.estimate.delta import Derived
+from maxpost.estimate.delta import Derived, Roots
+from maxpost.estimate.parameters import Links
 from maxpost.regression.inference.combinations import Combinations, lone_coefficients
+from maxpost.regression.inference.overlap import joint_df
 from maxpost.regression.model.grouping import places_of
 from maxpost.regression.result.record import RegressionRecord
 
@@ -25,7 +28,16 @@ def combinations_of(fit: RegressionRecord) -> Combinations:
         is_random[places_of(grouping, layout)] = True
     pivot = fit._with_a_warning_if_changed(lambda each: each._pivot_for(purpose))
     model = fit._model_covariance().root if fit._model_covariance else None
-    return Combinations(fit._values, fit._uncertainty(purpose), model, pivot, fit.residual_df, is_random)
+    forms = fit._even_if_changed(lambda each: each._variance_forms())
+    return Combinations(fit._values, fit._uncertainty(purpose), model, pivot, fit.residual_df, is_random, forms)
+
+
+def delta_roots(fit: RegressionRecord, combinations: Combinations, jacobian: Matrix) -> Roots:
+    roots = combinations.roots(jacobian)
+    if fit.cov_kind == "model":
+        return roots
+    clusters = (fit.clusters,) if isinstance(fit.clusters, int) else fit.clusters or ()
+    return roots._replace(joint_df=partial(joint_df, fit._refittable, clusters))
 
 
 def _smooth_columns(fit: RegressionRecord) -> list[int]:
@@ -48,3 +60,18 @@ def derived(fit: RegressionRecord, combinations: Combinations, estimate: Array, 
     is_of_zero = np.abs(offsets) <= 1e-12 * np.abs(estimate)
     pvalues = None if pivot.pvalues is None else np.where(is_of_zero, pivot.pvalues[own], np.nan)
     return replace(found, known_limits=limits, known_pvalues=pvalues)
+
+
+def term_places(fit: RegressionRecord, name: str) -> list[int]:
+    """Those of a term's coefficients that have an estimate. Of a plain matrix under softmax, a column is a term."""
+    encoder = fit._predictor.encoder
+    columns = [column for term in encoder.terms if term.name == name and not term.smooth for column in term.columns]
+    columns = columns or [column for column, each in enumerate(encoder.fixed_names) if each == name]
+    places = np.intersect1d(fit._predictor.layout.places(columns), fit._named)
+    return list((places[~np.isnan(fit._values[places])] if np.isfinite(fit._values[places]).any() else places).tolist())
+
+
+def parameter_links(fit: RegressionRecord) -> Links:
+    predictors, size = fit._predictor.family.predictors, len(fit._values)
+    own = range(fit._shown - len(fit.names), 0)
+    return {predictors[place].name: (size + place, predictors[place].link.mean) for place in own}

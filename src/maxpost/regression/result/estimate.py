@@ -23,30 +23,31 @@ from maxpost.priors.penalty import Penalty
 from maxpost.regression.inference.baseline import Baseline
 from maxpost.regression.inference.inverse import MOST_SOLVES, thin_columns
 from maxpost.regression.inference.refits import Refits
-from maxpost.regression.model.specification import PriorPlan, plan_prior, refuse_row_options
+from maxpost.regression.model.specification import refuse_row_options
 from maxpost.regression.result.curves import LIMITS, Curves, Question
-from maxpost.regression.result.derived import combinations_of, derived
 from maxpost.regression.result.group_display import group_sections, unlisted_places
 from maxpost.regression.result.groups import Group
 from maxpost.regression.result.hazard_curves import HazardCurves
 from maxpost.regression.result.new_data import check_same_meaning, posterior_of, score, update
 from maxpost.regression.result.new_levels import with_new_levels
-from maxpost.regression.result.pictures import panels
 from maxpost.regression.result.prediction import PARTS, GroupChoice, RowAllowance, Spread, Variances
 from maxpost.regression.result.presentation import describe
-from maxpost.regression.result.record import RegressionRecord
+from maxpost.regression.result.questioned import Questioned
 from maxpost.regression.result.saving import fields_from, state_of
 from maxpost.regression.result.smooth_bands import smooth_sections, smooth_table
+from maxpost.report import html
 from maxpost.tables.feeds import open_feed
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import os
 
-    from maxpost.estimate.delta import Derived
+    import pandas as pd
+    from matplotlib.figure import Figure
+
     from maxpost.estimate.saved import Saved
     from maxpost.formula.encoder import Encoder
-    from maxpost.report.records import Description, Panel, Section
-    from maxpost.solvers.addition import Matrix
+    from maxpost.regression.result.findings.model import Model
+    from maxpost.report.records import Description, Findings, Panel, Section
 
 # In rows times levels: about a minute.
 _AFFORDABLE_PROFILES = 5_000_000
@@ -55,7 +56,7 @@ _AFFORDABLE_PROFILES = 5_000_000
 _AS_GOOD_AS_NORMAL = 200
 
 
-class RegressionEstimate(RegressionRecord):
+class RegressionEstimate(Questioned):
     """A fitted regression or classifier.
 
     Attributes:
@@ -210,9 +211,63 @@ class RegressionEstimate(RegressionRecord):
 
         Columns that the fit took by name, such as its trials, are taken from the table again; weights, if there.
         """
-        extras = self._extras(precision=precision, trials=trials, offset=offset)
-        extras |= self._response_extras(y, event=event, upper=upper, entry=entry, strata=strata)
-        return score(self, X, y, extras | self._where_present(X, weights=weights))
+        roles = {"weights": weights, "precision": precision, "trials": trials, "offset": offset}
+        return score(
+            self, X, y, self._scoring_extras(X, y, **roles, event=event, upper=upper, entry=entry, strata=strata)
+        )
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        precision: Any = None,
+        trials: Any = None,
+        offset: Any = None,
+        event: Any = None,
+        upper: Any = None,
+        entry: Any = None,
+        strata: Any = None,
+    ) -> pd.Series:
+        """How well the fit predicts other data, which it takes as `score` does.
+
+        It gives `cross_entropy`; `baseline_cross_entropy`, that of an intercept fitted to these rows; and whichever of
+        `accuracy`, `auc`, `brier`, `rmse`, `r2` and `concordance` suit the family.
+        """
+        import pandas as pd
+
+        from maxpost.regression.result.diagnostics.evaluation import evaluate
+
+        roles = {"weights": weights, "precision": precision, "trials": trials, "offset": offset}
+        extras = self._scoring_extras(X, y, **roles, event=event, upper=upper, entry=entry, strata=strata)
+        return pd.Series(evaluate(self, X, y, extras), dtype=float)
+
+    def plot(self, column: str | None = None, by: str | None = None, *, data: Any = None, y: Any = None) -> Figure:
+        """The report's pictures, as one matplotlib figure; or the response against one `column`, with its band and
+        the data, and a line for each level of `by`. `data` and `y` are as in `report`.
+        """
+        from maxpost.regression.result.findings.opening import column_panel
+        from maxpost.report import figures
+
+        if column is not None:
+            return figures.single(
+                self._with_a_warning_if_changed(lambda fit: column_panel(fit._model(data, y), column, by))
+            )
+        if by is not None:
+            raise InputError("by= needs a column to draw against, as in plot('age', by='sex').")
+        report = self._report(lambda fit: fit._findings(data, y))
+        return figures.sheet(report.summary.title, report.sections)
+
+    def report(self, path: str | os.PathLike[str], *, columns: Any = None, data: Any = None, y: Any = None) -> None:
+        """Write what was found, with pictures and then the summary, as one HTML file that needs no network.
+
+        Args:
+            columns: Those to speak of, the first in the headline. Left out, up to eight.
+            data: Rows to draw, to average over and to judge the predictions by, as `score` takes them with `y`. Left
+                out, the fit's own, each predicted as if it had been left out.
+        """
+        html.write_page(path, self._report(lambda fit: fit._findings(data, y, columns)))
 
     def update(
         self,
@@ -399,13 +454,12 @@ class RegressionEstimate(RegressionRecord):
 
     def _profile_limits(self, level: float, se: Array) -> Array:
         if not self._method:
-            return super()._profile_limits(level, se)
+            from maxpost.regression.inference.held import Held
+
+            return Held(with_rows(self._refittable, "A profile")).profile_limits(se, self._critical(level))
         from maxpost.regression.inference.marginal_profile import marginal_limits
 
         return marginal_limits(with_rows(self._refittable, "A profile"), se, level)
-
-    def _delta(self, estimate: Array, jacobian: Matrix) -> Derived:
-        return derived(self, combinations_of(self), estimate, jacobian)
 
     def _pvalues(self) -> Array:
         return self._pivot_for("A test").tests(self.residual_df)
@@ -435,9 +489,6 @@ class RegressionEstimate(RegressionRecord):
 
     def _penalty(self) -> Penalty:
         return self._plan().penalty
-
-    def _plan(self) -> PriorPlan:
-        return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family)
 
     def _chunks(
         self,
@@ -489,6 +540,12 @@ class RegressionEstimate(RegressionRecord):
             named = {role: name for role, name in named.items() if role not in ("event", "upper")}
         return named | stated
 
+    def _scoring_extras(self, table: Any, y: Any, **given: Any) -> dict[str, Any]:
+        """All that goes with the responses of rows that the fit is judged on."""
+        extras = self._extras(**{role: given.get(role) for role in ("precision", "trials", "offset")})
+        extras |= self._response_extras(y, **{role: given.get(role) for role in ("event", "upper", "entry", "strata")})
+        return extras | self._where_present(table, weights=given.get("weights"))
+
     def _where_present(self, table: Any, **given: Any) -> dict[str, Any]:
         """What is not given comes from the fit's own column, if the table has it."""
         named = self._predictor.encoder.extra_columns
@@ -518,11 +575,28 @@ class RegressionEstimate(RegressionRecord):
     def _description(self) -> Description:
         return describe(self)
 
+    def _findings(self, data: Any = None, y: Any = None, columns: Any = None) -> Findings:
+        from maxpost.regression.result.findings.opening import findings
+
+        return findings(self._model(data, y), columns)
+
+    def _model(self, data: Any, y: Any) -> Model:
+        from maxpost.regression.result.findings.cases import Cases
+        from maxpost.regression.result.findings.model import Model
+
+        if data is None and y is not None:
+            raise InputError("y= is the response of the rows in data=. Pass those too.")
+        if data is None:
+            return Model(self, None if self._refittable is None else Cases.own(self))
+        return Model(self, Cases.given(self, data, y, self._scoring_extras(data, y)))
+
     def _sections(self) -> list[Section]:
         smooths = smooth_sections(self, self._optional_spread(0.95)) if self._predictor.encoder.curves else []
         return [*smooths, *group_sections(self)]
 
     def _panels(self) -> list[Panel]:
+        from maxpost.regression.result.pictures import panels
+
         return panels(self)
 
     def _state(self) -> dict[str, object]:

@@ -164,7 +164,7 @@ def _panels(fit: RegressionRecord, group: GroupedTerm) -> Iterator[Panel]:
     unit = fit._predictor.encoder.response if link == "identity" else f"{link} scale"
     for effect, own in zip(names, places, strict=True):
         title = group.name if names == ["Intercept"] else f"{effect} | {group.name}"
-        label = f"difference{' in slope' * (effect != 'Intercept')} ({unit})"
+        label = f"difference{' in slope' * (not effect.endswith('Intercept'))} ({unit})"
         if group.n_levels <= _NAMED_LEVELS:
             order, levels = np.argsort(-fit._values[places[0]], kind="stable"), fit._predictor.encoder.levels_of(group)
             bars = IntervalBars([str(levels[at]) for at in order], fit._values[own[order]], *limits[own[order]].T)

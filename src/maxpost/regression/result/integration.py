@@ -12,7 +12,9 @@ from maxpost.errors import warn
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.hyper.scale_errors import LearnedScales
+from maxpost.regression.inference.level_law import level_law
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.satterthwaite import variance_forms
 from maxpost.regression.model.grouping import runs_of
 from maxpost.regression.result.group_display import undetermined_note
 from maxpost.regression.result.groups import Record
@@ -33,7 +35,8 @@ def with_integrated_levels(
             values[run.places(fit._predictor.layout)] = 0
     has_likelihood, restricted = fit._predictor.family.has_likelihood, scales.restricted_loglik
     is_plain = not (refits.penalty.covered & ~refits.levels).any()
-    named_errors = fit._named_errors
+    named_errors, forms = fit._named_errors, partial(variance_forms, refits, fit._named[~refits.levels[fit._named]])
+    has_noise = has_likelihood and fit._predictor.family.has_dispersion
     if fit.cov_kind == "model" and refits.solution.root is not None:
         named_errors = Lazy(lambda: refits.solution.known_errors)
     elif _has_few_named(fit, refits):
@@ -42,13 +45,15 @@ def with_integrated_levels(
         fit,
         _named_errors=named_errors,
         # The rows' spread about their levels' estimates is smaller than that of new rows.
-        _scoring_dispersion=known(fit.dispersion) if is_plain else fit._scoring_dispersion,
+        _scoring_dispersion=known(fit.dispersion) if is_plain and has_noise else fit._scoring_dispersion,
         _values=values,
         _predictor=replace(fit._predictor, group_roots=_by_group(groups, by_run)),
         _method=scales.method,
         _loglik=lazy(scales.loglik if scales.loglik and has_likelihood else lambda: np.nan, columns=reads),
         _restricted_loglik=fit._restricted_loglik if restricted is None else lazy(restricted, otherwise=None),
         _wide_roots=lazy(lambda: _by_group(groups, scales.wide_roots()), columns=reads, otherwise=None),
+        _variance_forms=lazy(forms, columns=reads, otherwise=None) if fit.cov_kind == "model" else fit._variance_forms,
+        _level_law=lazy(partial(level_law, refits), otherwise=None) if fit._covariance else fit._level_law,
         _counted_parameters=lazy(lambda: _counted(refits, scales) + noise_parameters),
     )
     if _may_be_undetermined(encoder.groups, scales, fit.n) and (message := undetermined_note(fit)):

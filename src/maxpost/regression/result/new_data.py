@@ -17,7 +17,7 @@ from maxpost.estimate.base import Estimate
 from maxpost.estimate.lazy import known
 from maxpost.families import link_for
 from maxpost.families.partial import Cox
-from maxpost.formula.encoder import Encoder
+from maxpost.formula.encoder import Encoder, Learned
 from maxpost.formula.layout import Layout
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import JointNormal
@@ -52,25 +52,28 @@ def score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> f
     if fit._scoring_dispersion() == 0:
         raise InputError("The fit is exact, so it gives other data no probability. State a dispersion, and refit.")
     with rows_to_score(fit, data, y, extras) as source:
-        return cross_entropy_on(fit, source)
+        return cross_entropy_on(fit, source, fit._scoring_dispersion())
 
 
-@contextmanager
-def rows_to_score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> Iterator[Source]:
+def learned_rows(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> Learned:
     predictor = fit._predictor
     variances = partial(predictor.unseen_variances, roots=predictor.group_roots)
     takes_new_levels = predictor.averages_levels and bool(predictor.level_variances or predictor.group_roots)
     rule = response_rule(predictor.family)
-    learned = predictor.encoder.rows(data, y, extras, rule, variances if takes_new_levels else None)
-    with working_on(learned):
-        yield Gathered.of(learned.source) if predictor.family.couples_rows else learned.source
+    return predictor.encoder.rows(data, y, extras, rule, variances if takes_new_levels else None)
 
 
-def cross_entropy_on(fit: RegressionRecord, source: Source) -> float:
+@contextmanager
+def rows_to_score(fit: RegressionRecord, data: Any, y: Any, extras: dict[str, Any]) -> Iterator[Source]:
+    with working_on(learned := learned_rows(fit, data, y, extras)):
+        yield Gathered.of(learned.source) if fit._predictor.family.couples_rows else learned.source
+
+
+def cross_entropy_on(fit: RegressionRecord, source: Source, dispersion: float) -> float:
     """NaN, with a warning, if the fit cannot predict some of the rows."""
     predictor = fit._predictor
     batch = source.blocks().map(partial(Batch.of, family=predictor.family, basis=Basis(predictor.layout)))
-    found = scores(batch, np.nan_to_num(fit._values), [fit._scoring_dispersion()])
+    found = scores(batch, np.nan_to_num(fit._values), [dispersion])
     if not found.outcomes:
         raise InputError("No row has any trials or counts, so there is nothing to score.")
     if np.isnan(total := float(found.log_probability[0])) or np.isinf(total):

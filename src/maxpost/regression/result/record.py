@@ -14,19 +14,25 @@ from maxpost.estimate.base import Estimate
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.record import SAVED_LEVEL
+from maxpost.estimate.refittable import with_rows
 from maxpost.families import Binomial, RowFamily
 from maxpost.formula.encoder import GroupedTerm
 from maxpost.regression.inference.auxiliary import GIVEN_POWER
 from maxpost.regression.inference.baseline import Baseline
+from maxpost.regression.inference.level_law import LevelLaw
 from maxpost.regression.inference.pivot import Pivot
 from maxpost.regression.inference.proportionality import ScoreTest
 from maxpost.regression.inference.refits import Refits
+from maxpost.regression.inference.satterthwaite import VarianceForms
 from maxpost.regression.model.names import class_labels, coefficient_names
+from maxpost.regression.model.specification import PriorPlan, plan_prior
 from maxpost.regression.result.prediction import Predictor
 from maxpost.regression.smooths.significance import SmoothRow
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from maxpost.estimate.posterior.target import Target
 
 _NOTHING: Lazy[Any] = known(None)
 
@@ -76,6 +82,8 @@ class RegressionRecord(Estimate):
     _restricted_loglik: Lazy[float | None] = _NOTHING
     # By grouping, the root of a new level's covariance for limits, which allows for the doubt about the scales.
     _wide_roots: Lazy[Mapping[str, Array] | None] = _NOTHING
+    _level_law: Lazy[LevelLaw | None] = _NOTHING
+    _variance_forms: Lazy[VarianceForms | None] = _NOTHING
     # Those of the named coefficients, where the covariance of all the levels beside them would cost far more.
     _named_errors: Lazy[Array | None] = _NOTHING
     # Of a likelihood that compares rows within sets.
@@ -201,6 +209,16 @@ class RegressionRecord(Estimate):
         """The grouped terms, and the pooled categories that amount to one."""
         encoder, roots = self._predictor.encoder, self._predictor.group_roots
         return tuple(each for each in (*encoder.groups, *encoder.pooled) if each.name in roots) if roots else ()
+
+    def _plan(self) -> PriorPlan:
+        return plan_prior(self._prior(), self._predictor.encoder, self._predictor.family)
+
+    def _posterior_target(self, prior: object) -> Target:
+        from maxpost.regression.posterior.target import RegressionTarget
+
+        refits = with_rows(self._refittable, "The posterior")
+        with refits.watch.reading():
+            return RegressionTarget(refits, prior, self.cov_kind)
 
     def _every_name(self) -> tuple[str, ...]:
         return coefficient_names(self._predictor.encoder, self._predictor.family)

@@ -16,7 +16,9 @@ from maxpost.formula.saving import encoder_from_dict, encoder_to_dict
 from maxpost.laws import Laplace, Normal
 from maxpost.priors.forms import pooled
 from maxpost.regression.inference.auxiliary import dispersion_row
+from maxpost.regression.inference.level_law import LevelLaw
 from maxpost.regression.inference.pivot import Band, Pivot
+from maxpost.regression.inference.satterthwaite import VarianceForms
 from maxpost.regression.model.further import extended
 from maxpost.regression.model.names import named_coefficients
 from maxpost.regression.model.specification import FamilyChoice
@@ -66,6 +68,8 @@ def state_of(fit: RegressionRecord) -> dict[str, object]:
             "scoring_dispersion": fit._scoring_dispersion(),
             "outcome_dispersion": fit._outcome_dispersion(),
             "pivot": _pivot_entries(fit._pivot()),
+            "variance_forms": (forms := fit._variance_forms()) and forms.entries(),
+            "level_law": (law := fit._level_law()) and law.entries(),
             "posterior_root": fit._model_covariance and fit._model_covariance().root,
         },
     }
@@ -125,6 +129,12 @@ def fields_from(saved: Saved) -> dict[str, Any]:
         "cov_kind": cov_kind,
         "clusters": _read_clusters(saved),
         "_pivot": known(_read_pivot(model.section("pivot"), size) if model.has("pivot") else None),
+        "_variance_forms": known(
+            VarianceForms.read(model.section("variance_forms"), size) if model.has("variance_forms") else None
+        ),
+        "_level_law": known(
+            LevelLaw.read(model.section("level_law"), encoder, size) if model.has("level_law") else None
+        ),
         "_outcome_dispersion": known(model.number("outcome_dispersion")),
         "_predictor": predictor,
         "_model_covariance": posterior,

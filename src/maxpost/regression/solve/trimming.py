@@ -39,6 +39,7 @@ class Cloud(NamedTuple):
             problem if problem.is_small and problem.totals.rows <= 4 * _SAMPLED_ROWS else problem.sampled(_SAMPLED_ROWS)
         )
         rows = cls(*map(np.concatenate, sample.batches.total(_gathered)))
+        rows.columns[:, np.isin(problem.basis.coordinates.columns_of(0), problem.basis.aliased)] = 0  # they stay at 0
         return rows if len(rows.y) else None
 
     def median(self, values: Array) -> Array:

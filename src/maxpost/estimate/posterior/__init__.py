@@ -1,0 +1,1 @@
+"""The posterior itself, by Pareto-smoothed adaptive importance sampling. Each kind of estimate gives a `Target`."""
