@@ -82,7 +82,12 @@ def test_score_and_update(run, line_model):
     Path("new.csv").write_text("x,y\n0,2\n3,8\n")
     # Both rows miss the line by 1, and the maximum-likelihood noise variance is 0.25.
     score = run("score", line_model, "new.csv", "--json").json
-    assert score == {"cross_entropy": pytest.approx(math.log(math.pi / 2) / 2 + 2), "unit": "nats"}
+    assert score.pop("unit") == "nats"
+    losses = {
+        "cross_entropy": math.log(math.pi / 2) / 2 + 2,
+        "baseline_cross_entropy": math.log(18 * math.pi) / 2 + 0.5,
+    }
+    assert score == pytest.approx(losses | {"rmse": 1, "r2": 8 / 9})
     run("update", line_model, "new.csv", "--save", "next.json")
     assert mp.load("next.json").params.to_dict() == pytest.approx({"Intercept": 4 / 3, "x": 2})
 

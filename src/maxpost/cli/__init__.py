@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import maxpost
-from maxpost.cli import columns, models
+from maxpost.cli import columns, laws, models
 from maxpost.cli.running import as_command
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for _function in (
     models.groups,
     models.score,
     models.update,
-    columns.dist,
+    laws.dist,
     columns.fuse,
     columns.info,
     models.compare,

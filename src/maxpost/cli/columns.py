@@ -1,6 +1,5 @@
-"""The commands that look at single columns: `dist`, `fuse` and `info`."""
+"""The commands that look at single columns: `fuse` and `info`."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -13,130 +12,18 @@ from maxpost.cli.arguments import (
     Level,
     Report,
     Save,
-    Weights,
     combined_prior,
     number_or_column,
     prior_files,
     require_level,
 )
 from maxpost.cli.progress import progress
-from maxpost.cli.showing import show, show_json, show_table
+from maxpost.cli.showing import show_json, show_table
 from maxpost.errors import InputError
 
 if TYPE_CHECKING:
-    from maxpost.cli.values import Values
     from maxpost.information.survey import TableInformation
     from maxpost.tables.files import File
-
-_KINDS = ("continuous", "discrete")
-
-
-def _law_names() -> list[str]:
-    from maxpost.laws import LAWS
-
-    return [*LAWS, *_KINDS]
-
-
-def dist(
-    data: "File",
-    column: Column,
-    law: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            autocompletion=_law_names,
-            help="normal, lognormal, student_t, laplace, logistic, gumbel, exponential, gamma, weibull, "
-            "loglogistic, beta, bernoulli, poisson, negative_binomial. Repeat it, or give continuous or "
-            "discrete, to rank several. By default all that suit are ranked.",
-        ),
-    ] = None,
-    weights: Weights = None,
-    censored: Annotated[
-        str | None, Option(metavar="COLUMN[=VALUE]", help="True where the value is a lower bound.")
-    ] = None,
-    event: Annotated[str | None, Option(metavar="COLUMN[=VALUE]", help="The opposite: true where it is exact.")] = None,
-    upper: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Each value lies above COLUMN and at most at this; empty is an open end."),
-    ] = None,
-    truncated_below: Annotated[float | None, Option(metavar="NUMBER", help="No smaller value could be seen.")] = None,
-    truncated_above: Annotated[float | None, Option(metavar="NUMBER", help="No larger value could be seen.")] = None,
-    fixed: Annotated[list[str] | None, Option(metavar="PARAMETER=NUMBER", help="Hold a parameter.")] = None,
-    prior: Annotated[
-        list[str] | None, Option(metavar="[PARAMETER=]PRIOR", help="Such as 'shape=gamma(2, 1)', or a MODEL.json.")
-    ] = None,
-    level: Level = 0.95,
-    save: Save = None,
-    report: Report = None,
-    as_json: Json = False,
-) -> None:
-    """Fit a distribution to a column, or rank those that suit it.
-
-    \b
-    Examples:
-      maxpost dist penguins.csv bill_length_mm
-      maxpost dist fans.csv hours --law weibull --event failed --report fans.html
-    """
-    from maxpost.cli.values import Values
-    from maxpost.tables.files import open_table
-
-    require_level(level)
-    laws = law or []
-    is_one_law = len(laws) == 1 and laws[0] not in _KINDS
-    if not is_one_law and (prior or fixed):
-        raise InputError("--prior and --fixed are about one law's parameters. Name it with --law.")
-    if sum(name is not None for name in (censored, event, upper)) > 1:
-        raise InputError("--censored, --event and --upper are three ways to say one thing. Give one of them.")
-    results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
-    stated = {"prior": combined_prior(prior), "fixed": _fixed(fixed or ())}
-    with progress("Fitting"):
-        values = Values(open_table(data), [column, upper, weights], flags=[censored, event])
-        values.drop_missing(None if upper else column, weights, censored, event)
-        if upper is not None:
-            values.drop_empty(column, upper)
-        if weights is not None:
-            values.require(weights, values[weights] >= 0, "Weights count rows, so none may be negative.")
-        options: dict[str, Any] = {"weights": values.get(weights)}
-        if truncated_below is not None or truncated_above is not None:
-            options["truncation"] = (truncated_below, truncated_above)
-        ranking = None
-        with values.naming_rows():
-            sample = _sample(values, column, censored, event, upper)
-            if not is_one_law:
-                ranking = mp.rank_distributions(sample, laws[0] if len(laws) == 1 else laws or None, **options)
-            estimate = mp.fit_distribution(
-                sample, laws[0] if ranking is None else ranking.index[0], **options, **stated
-            )
-        results.write(estimate, save, report)
-    if ranking is not None and as_json:
-        show_json(estimate.to_dict() | {"ranking": ranking.to_dict("index")})
-        return
-    if ranking is not None:
-        notes = ["Whole numbers are taken as counts. For measurements, pass --law continuous."]
-        is_guessed = not laws and estimate.law.discrete
-        results.show_ranking(f"Laws for {column} by AIC, best first", ranking, notes if is_guessed else ())
-        show("")
-    results.present(estimate, level, as_json=as_json)
-
-
-def _sample(values: "Values", column: str, censored: str | None, event: str | None, upper: str | None) -> Any:
-    import numpy as np
-
-    if upper is not None:
-        values.require(upper, ~(values[upper] < values[column]), f"It may not be less than {column!r}.")
-        return mp.Censored(values[column], values[upper])
-    if (flag := censored or event) is None:
-        return values[column]
-    is_exact = values[flag] == (censored is None)
-    return mp.Censored(values[column], np.where(is_exact, values[column], np.inf))
-
-
-def _fixed(texts: Sequence[str]) -> dict[str, float]:
-    pairs = [text.partition("=") for text in texts]
-    try:
-        return {name.strip(): float(value) for name, _, value in pairs}
-    except ValueError:
-        raise InputError("Write --fixed as PARAMETER=NUMBER, such as --fixed shape=1.5.") from None
 
 
 def fuse(

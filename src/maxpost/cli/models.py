@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import maxpost as mp
-from maxpost.cli import results
+from maxpost.cli import answers, results
 from maxpost.cli.arguments import (
     Entry,
     Event,
@@ -40,6 +40,8 @@ _FAMILIES += ("poisson", "quasipoisson", "negative_binomial", "gamma", "inverse_
 _FAMILIES += ("weibull", "lognormal", "loglogistic", "exponential", "cox")
 _KINDS = ("mean", "observation", "none", "zero", "base", "scale")
 _LINKS = ("logit", "probit", "cloglog", "log", "identity", "inverse")
+_MEASURES = {"accuracy": "Accuracy", "auc": "AUC", "brier": "Brier score"}
+_MEASURES |= {"rmse": "RMSE", "r2": "R2", "concordance": "Concordance"}
 
 _Output = Annotated[
     str | None, Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .jsonl file to write.")
@@ -89,6 +91,15 @@ def fit(
     reml: Annotated[bool, Option(help="Whether a gaussian fit learns its scales by REML.")] = True,
     intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
+    anova: Annotated[bool, Option("--anova", help="Also test each term as a whole.")] = False,
+    ratios: Annotated[bool, Option("--ratios", help="Also give odds, rate, hazard or time ratios.")] = False,
+    effects: Annotated[
+        bool, Option("--effects", help="Also give each column's average effect on the response.")
+    ] = False,
+    means: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Also give the mean at each level, and their differences.")
+    ] = None,
+    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Split --effects and --means by it.")] = None,
     level: Level = 0.95,
     save: Save = None,
     report: Report = None,
@@ -102,6 +113,7 @@ def fit(
       maxpost fit penguins.csv "species ~ bill_length_mm + bill_depth_mm" --prior auto --save species.json
       maxpost fit "data/*.parquet" "n ~ age + town" --family poisson --offset "log(years)" --prior town=auto
       maxpost fit trial.csv "score ~ visit + (1 + visit | patient)"
+      maxpost fit test.csv "bought ~ variant" --means variant --ratios --report test.html
     """
     require_level(level)
     if "~" not in formula and formula.lower().endswith((".csv", ".parquet", ".xlsx", ".tsv", ".gz", ".jsonl")):
@@ -121,8 +133,10 @@ def fit(
         options |= _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
         options |= _row_options(table, event=event, upper=upper, entry=entry, strata=strata)
         estimate = mp.fit(formula, table, cluster=_clusters(cluster, table), **options)
+        flags = {"anova": anova, "effects": effects, "ratios": ratios}
+        asked = list(answers.of_regression(estimate, table, level, means=means or (), by=by or (), **flags))
         results.write(estimate, save, report)
-    results.present(estimate, level, as_json=as_json)
+    results.present(estimate, level, asked, as_json=as_json)
 
 
 def predict(
@@ -214,7 +228,7 @@ def score(
     strata: Strata = None,
     as_json: Json = False,
 ) -> None:
-    """Print a model's cross-entropy on other data: less is better.
+    """Print how well a model predicts other data: its cross-entropy, and its accuracy or its error.
 
     \b
     Example:
@@ -228,12 +242,15 @@ def score(
         table = _opened(data)
         options = _row_options(table, weights=weights, precision=precision, trials=trials, offset=offset)
         options |= _row_options(table, event=event, upper=upper, entry=entry, strata=strata)
-        nats = estimate.score(table, **options)
+        measures = estimate.evaluate(table, **options).to_dict()
     if as_json:
-        show_json({"cross_entropy": nats, "unit": "nats"})
+        show_json(measures | {"unit": "nats"})
         return
-    for label, value in (("Cross-entropy", nats), ("On the fitted data", estimate.cross_entropy)):
+    losses = {"Cross-entropy": measures.pop("cross_entropy"), "On the fitted data": estimate.cross_entropy}
+    for label, value in (losses | {"Intercept alone": measures.pop("baseline_cross_entropy")}).items():
         show(f"{label:<20}{number(value, 6)} nats ({number(value / nats_per_unit(2), 6)} bits)")
+    for name, value in measures.items():
+        show(f"{_MEASURES[name]:<20}{number(value, 6)}")
 
 
 def update(
@@ -273,7 +290,7 @@ def update(
 def compare(
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Files that --save wrote.")], as_json: Json = False
 ) -> None:
-    """Rank saved models of the same observations by AIC.
+    """Rank saved models of the same observations by AIC, and test each that is nested in the next.
 
     \b
     Example:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from maxpost.atomic import replacing
+from maxpost.cli import answers
 from maxpost.cli.showing import show, show_json, show_table
 from maxpost.errors import InputError
 
@@ -50,18 +51,20 @@ def write(estimate: "Estimate", save: str | None, report: str | None) -> None:
             estimate.save(save)
 
 
-def present(estimate: "Estimate", level: float, *, as_json: bool) -> None:
+def present(estimate: "Estimate", level: float, asked: Sequence[answers.Answer] = (), *, as_json: bool) -> None:
     if as_json:
-        show_json(estimate.to_dict())
+        show_json(answers.as_json(estimate, asked))
     else:
         show(estimate.summary(level))
+        answers.show_after(asked, level)
 
 
 def show_ranking(title: str, ranking: "pd.DataFrame", notes: Sequence[str] = ()) -> None:
     """A table from `compare` or `rank_distributions`."""
-    from maxpost.report.numbers import count
+    from maxpost.report.numbers import count, pvalue
 
     formats = {"weight": "{:.3f}".format, "ks": "{:.4f}".format, "effective_parameters": count, "parameters": count}
+    formats["p"] = lambda value: pvalue(value) if value >= 0 else ""
     columns = {
         str(name): [formats.get(name, "{:,.2f}".format)(value) for value in values]
         for name, values in ranking.select_dtypes("number").dropna(axis="columns", how="all").items()

@@ -56,6 +56,7 @@ def show_table(
     names: Sequence[str],
     columns: Mapping[str, Sequence[str]],
     *,
+    heading: str = "",
     facts: Mapping[str, str] | None = None,
     notes: Sequence[str] = (),
 ) -> None:
@@ -63,7 +64,7 @@ def show_table(
     from maxpost.report import text
     from maxpost.report.records import Summary, Table
 
-    show(text.render(Summary(title, facts or {}, [Table("", names, columns)], {}, notes)))
+    show(text.render(Summary(title, facts or {}, [Table(heading, names, columns)], {}, notes)))
 
 
 def respelled(message: str) -> str:

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import Error, InputError, unknown, warn
 from maxpost.tables.files import FileTable
 
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f")
+# Each is a fit of its own, and some lines on the screen.
+_MOST_LEVELS = 1000
 
 
 class Values:
@@ -21,17 +25,41 @@ class Values:
     A flag is a column that says yes or no, or COLUMN=VALUE.
     """
 
-    def __init__(self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = ()) -> None:
+    def __init__(
+        self, table: FileTable, names: Sequence[str | None], flags: Sequence[str | None] = (), by: str | None = None
+    ) -> None:
         self._table = table
         numeric = [name for name in names if name is not None]
         flagged = {flag: flag if flag in table.columns else flag.partition("=")[0] for flag in flags if flag}
-        cells = table.read([*numeric, *flagged.values()])
+        cells = table.read([*numeric, *flagged.values(), *filter(None, [by])])
         self._columns = {name: self._as_numbers(name, cells[name]) for name in numeric}
         for flag, name in flagged.items():
             words = self._as_words(name, cells[name])
             says = self._says_yes(name, words) if flag == name else _equals(name, words, flag[len(name) + 1 :])
             self._columns[flag] = self._as_numbers(name, says)
-        self._rows = np.arange(len(cells))
+        self._rows, self._by = np.arange(len(cells)), by
+        self._labels = None if by is None else self._as_labels(by, cells[by])
+
+    def by_level(self) -> dict[Any, Self]:
+        """The rows at each level of the column `by`, in order."""
+        assert self._labels is not None
+        labels = self._labels.take(self._rows)
+        levels = labels.drop_null().unique().sort()
+        if not 0 < len(levels) <= _MOST_LEVELS:
+            raise InputError(
+                f"--by takes a column with 1 to {_MOST_LEVELS:,} levels; {self._by!r} has {len(levels):,}."
+            )
+        if labels.null_count:
+            warn(f"Left out {labels.null_count:,} of {len(labels):,} rows, which have no value in column {self._by!r}.")
+        codes = pc.index_in(labels, levels).fill_null(-1).to_numpy()
+        order = np.argsort(codes, kind="stable")
+        parts = np.split(order, np.searchsorted(codes[order], np.arange(len(levels))))[1:]
+        names = levels.cast(pa.string()).to_pylist()
+        return {name: copy(self)._keep(rows) for name, rows in zip(names, parts, strict=True)}
+
+    def _keep(self, rows: BoolArray | IntArray) -> Self:
+        self._rows, self._columns = self._rows[rows], {name: values[rows] for name, values in self._columns.items()}
+        return self
 
     def __getitem__(self, name: str) -> Array:
         return self._columns[name]
@@ -47,8 +75,7 @@ class Values:
             raise InputError(f"No row has a value in {what}.")
         if count := int(missing.sum()):
             warn(f"Left out {count:,} of {len(missing):,} rows, which have no value in {what}.")
-            self._rows = self._rows[~missing]
-            self._columns = {name: values[~missing] for name, values in self._columns.items()}
+            self._keep(~missing)
 
     def drop_missing(self, *names: str | None) -> None:
         for name in names:
@@ -85,6 +112,11 @@ class Values:
             raise InputError(f"Column {name!r} holds {held}. This needs a column of numbers.")
         values: Array = cells.cast(pa.float64(), safe=False).to_numpy()
         return values
+
+    def _as_labels(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Numbers stay numbers, so that they sort as such."""
+        is_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+        return pc.if_else(cells.is_null(nan_is_null=True), None, cells) if is_number else self._as_words(name, cells)
 
     def _as_words(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_nested(cells.type):
