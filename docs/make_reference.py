@@ -8,6 +8,8 @@ from pathlib import Path
 import maxpost as mp
 from maxpost import sklearn
 from maxpost.estimate.base import Estimate
+from maxpost.estimate.posterior.result import PosteriorSample
+from maxpost.estimate.wald import WaldTest
 from maxpost.regression.path import Path as PriorPath
 from maxpost.regression.result.groups import Group
 
@@ -43,7 +45,7 @@ def prose(docstring):
 
 
 def members(kind):
-    if kind.__base__.__name__.endswith("Record"):  # it holds the numbers of a result
+    if kind.__base__.__name__.endswith(("Record", "Diagnosed", "Questioned")):  # each is a part of one result
         yield from members(kind.__base__)
     for name, member in vars(kind).items():
         is_property = isinstance(member, property | cached_property)
@@ -69,7 +71,7 @@ def public_kinds(base):
 
 def reference():
     public = [getattr(mp, name) for name in mp.__all__] + [sklearn.MAPClassifier, sklearn.MAPRegressor]
-    results = [PriorPath, Group, *public_kinds(Estimate)]
+    results = [PriorPath, Group, PosteriorSample, WaldTest, *public_kinds(Estimate)]
     sections = {title: [] for title in SECTIONS.values()}
     for thing in public + sorted(results, key=lambda kind: kind.__name__):
         is_made_for_you = thing in (*results, Estimate, mp.Law) or thing.__module__ == "maxpost.errors"

@@ -2,5 +2,5 @@
 
 import maxpost as mp
 
-fit = mp.fit("sex ~ scale(body_mass_g) + species", "examples/penguins.csv", prior=mp.Normal(0, 4))
-fit.plot().savefig("docs/images/penguins.png", dpi=90)
+fit = mp.fit("body_mass_g ~ s(flipper_length_mm) + sex", "examples/penguins.csv")
+fit.plot("flipper_length_mm", by="sex").savefig("docs/images/penguins.png", dpi=90)
