@@ -88,9 +88,8 @@ def test_many_parameters_have_students_limits_for_few_evaluations():
         return -120 * np.log(sd) - np.square(y - matrix @ list(slopes.values())).sum() / 2 / sd**2
 
     fit = mp.maximize(loglik, {"sd": 1} | {f"b{place}": 0 for place in range(30)})
-    to_fit = len(calls)
     widths = np.diff(fit.interval())[1:, 0]
-    assert len(calls) < 3 * to_fit
+    assert len(calls) < 15 * 31**2  # a whole curvature at each step of each walk would take ten times as many
     variances = np.linalg.lstsq(matrix, y)[1] / 90 * np.linalg.inv(matrix.T @ matrix).diagonal()
     assert_allclose(widths, 2 * stats.t.ppf(0.975, 90) * np.sqrt(variances), rtol=0.02)  # Wald's are 15% short
 

@@ -10,6 +10,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from maxpost.errors import InputError
 from maxpost.estimate import document, summaries
@@ -70,6 +71,25 @@ class Estimate(EstimateRecord):
         from maxpost.estimate.functions import derive
 
         return self._with_a_warning_if_changed(lambda estimate: derive(estimate, function, level))
+
+    def profile(self, name: str, values: ArrayLike | None = None) -> pd.DataFrame:
+        """The profile of one parameter, with a row for each of its `values`: by default 41, which span its interval.
+
+        `rise` is how many nats worse than at the estimate the best fit is there. The other parameters follow it.
+        """
+        from maxpost.estimate import regions
+
+        return regions.profile(self, name, values)
+
+    def contour(self, a: str, b: str, level: float = 0.95, *, points: int = 100) -> pd.DataFrame:
+        """The outline of the joint profile region of two parameters: a column for each, and a closed loop of rows.
+
+        On it twice the `rise` is the quantile of χ² with two degrees of freedom, or twice F's if the noise is
+        estimated. It runs along any bound that cuts the region, and has a row of NaN where that is open.
+        """
+        from maxpost.estimate import regions
+
+        return regions.contour(self, (a, b), level, points)
 
     def summary(self, level: float = 0.95) -> str:
         """What was fitted, the parameters with intervals, what the prior did, and how well it all fits."""

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import Array
-from maxpost.errors import ConvergenceError
+from maxpost.arrays import Array, IntArray
+from maxpost.errors import ConvergenceError, warn
 from maxpost.priors.penalty import Penalty
 
 LONGEST_STEP = 1.0
@@ -76,7 +76,18 @@ class Profile(ABC):
 
         A limit is NaN if the likelihood becomes infinite, or is lost in rounding, on the way there.
         """
-        return [_limit(self, side, critical) for side in (-1, 1)]
+        return [self.limit(side, critical) for side in (-1, 1)]
+
+    def limit(self, side: int, critical: float) -> float:
+        return _limit(self, side, critical)
+
+
+class HeldFit(NamedTuple):
+    """`at` gives the least objective from a start, with a few parameters at the given values, within their `ends`."""
+
+    optimum: ProfilePoint
+    at: Callable[[Array, Array], ProfilePoint]
+    ends: Array
 
 
 Least = Callable[[Penalty, Array], tuple[Array, float]]
@@ -110,6 +121,31 @@ def penalised_limits(least: Least, penalty: Penalty, values: Array, se: Array, c
     for place in np.flatnonzero(se > 0).tolist():
         limits[place] = _Penalised(least, optimum, place, se[place], penalty).limits(critical)
     return limits
+
+
+def penalised_holding(least: Least, penalty: Penalty, optimum: Array, places: IntArray, units: Array) -> HeldFit:
+    """By the penalty method. `units` are the errors that each of the parameters has while the others are held."""
+
+    def at(start: Array, values: Array) -> ProfilePoint:
+        holding = penalty
+        for place, value, unit in zip(places.tolist(), values.tolist(), units.tolist(), strict=True):
+            holding = holding.anchored(place, value, _WIDTHS[1] * unit)
+        try:
+            return ProfilePoint(*least(holding, start))
+        except ConvergenceError:
+            return ProfilePoint(start, nan, "lost")
+
+    ends = np.outer([-inf, inf], np.ones(len(penalty.centre)))
+    for own, law in penalty.laws():
+        ends[:, own] = np.array(law.support)[:, None]
+    return HeldFit(ProfilePoint(*least(penalty, optimum)), at, ends[:, places])
+
+
+def warn_of_lost_limit(name: str) -> None:
+    warn(
+        f"A profile limit of {name!r} is NaN: on the way there the likelihood became infinite, or its optimum was "
+        "lost. A prior or a lower level may help."
+    )
 
 
 def _limit(profile: Profile, side: int, critical: float) -> float:

@@ -17,6 +17,7 @@ from maxpost.estimate.delta import Derived, Roots, mapped, touches
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.likelihood_ratio import Nesting
 from maxpost.estimate.parameters import Links, vectors_among
+from maxpost.estimate.profile import HeldFit
 from maxpost.estimate.ranges import Unbounded
 from maxpost.estimate.refittable import Refittable, with_rows
 from maxpost.laws import Law
@@ -242,6 +243,10 @@ class EstimateRecord:
                     "became infinite, or its optimum was lost. A prior or a lower level may help."
                 )
         return limits
+
+    def _holding(self, places: IntArray, units: Array) -> HeldFit:
+        """Refits with these parameters held. `units` are the errors that each has while the others among them are."""
+        return with_rows(self._refittable, "A profile").holding(self._values, places, units)
 
     def _interval_notes(self) -> tuple[str, ...]:
         """What the summary says of the default limits, such as why some are NaN."""

@@ -2,9 +2,9 @@
 
 from typing import Protocol, TypeVar
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import InputError
-from maxpost.estimate.profile import penalised_limits
+from maxpost.estimate.profile import HeldFit, penalised_holding, penalised_limits
 from maxpost.priors.penalty import Penalty
 
 
@@ -30,6 +30,10 @@ class Refittable(Protocol):
     def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
         """Shape (parameters, 2), from the estimates and their errors. NaN where there is no profile."""
         return penalised_limits(self.least, self.penalty, values, se, critical)
+
+    def holding(self, values: Array, places: IntArray, units: Array) -> HeldFit:
+        """From the estimates, the places to hold, and the error that each has while the others of them are held."""
+        return penalised_holding(self.least, self.penalty, values, places, units)
 
 
 Kind = TypeVar("Kind", bound=Refittable)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from maxpost.arrays import EPSILON, Array, BoolArray
+from maxpost.arrays import EPSILON, Array, BoolArray, IntArray
 from maxpost.errors import Error
 from maxpost.parametric import diagnosis
 from maxpost.parametric.modified_root import Expansion
@@ -63,7 +63,7 @@ class Failure(NamedTuple):
 
 
 class ParametricLikelihood(ABC):
-    """Subclasses set `names`, `lower` and `upper` (infinite for no bound), and give `at`.
+    """Subclasses set `names`, `lower` and `upper` (infinite for no bound, equal for a fixed value), and give `at`.
 
     They run with NumPy's floating-point warnings off. `at` is never called outside the bounds, but may be on one.
 
@@ -82,6 +82,16 @@ class ParametricLikelihood(ABC):
     tolerance: float = TO_ROUNDING
     nat: float = 1.0
     advice: str = "Give it a prior, or fix its value."
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether its searches may have ended on one, for want of an exact curvature."""
+        return False
+
+    @property
+    def fixed(self) -> Array:
+        """NaN for a parameter that may move."""
+        return np.where(self.lower == self.upper, self.lower, nan)
 
     @abstractmethod
     def at(self, x: Array) -> LocalModel:
@@ -133,9 +143,13 @@ class ParametricLikelihood(ABC):
         """For use after the fit. A user's function may have changed since, so callers check each in turn."""
         yield self
 
-    def near(self, x: Array, curvature: LocalCurvature) -> ParametricLikelihood:
+    def near(self, x: Array, curvature: LocalCurvature, penalty: Penalty) -> Near:
         """The same values, with derivatives that are good enough, and quick, around an optimum with this curvature."""
-        return self
+        return lambda held, measured: self
+
+
+# Gives the likelihood for one walk, from the parameters that it holds, and whether it needs a determinant.
+Near = Callable[[BoolArray, bool], ParametricLikelihood]
 
 
 class ParametricPosterior:
@@ -143,7 +157,7 @@ class ParametricPosterior:
 
     def __init__(self, likelihood: ParametricLikelihood, penalty: Penalty, fixed: Array | None = None) -> None:
         self.likelihood, self.penalty = likelihood, penalty
-        self.fixed = np.full(len(likelihood.names), nan) if fixed is None else fixed
+        self.fixed = likelihood.fixed if fixed is None else fixed
         self.held: BoolArray = self.fixed == self.fixed
         self._last: tuple[bytes, LocalModel] | None = None
 
@@ -151,7 +165,7 @@ class ParametricPosterior:
         """The same prior and fixed values, with another likelihood."""
         return ParametricPosterior(likelihood, self.penalty, self.fixed)
 
-    def holding(self, places: int | BoolArray, values: float | Array) -> ParametricPosterior:
+    def holding(self, places: int | IntArray | BoolArray, values: float | Array) -> ParametricPosterior:
         """The same objective with more parameters fixed."""
         fixed = self.fixed.copy()
         fixed[places] = values
@@ -243,6 +257,9 @@ class ParametricPosterior:
         x = self.projected(x)
         local = self.at(x)
         return Point(local.value, lambda: bounded_step(x, *local.derivatives(), self.constraints), local.noise)
+
+
+Search = Callable[[ParametricPosterior, Array], Descent]
 
 
 class Chart:

@@ -40,7 +40,7 @@ class ExactProfile(Profile):
 
     def conditional(self, start: Array, value: float) -> tuple[ProfilePoint, Chart]:
         """The point, and the same place as an optimum of the other parameters."""
-        objective, place = self.chart.objective.holding(self.place, value), self.place
+        objective, place = self._holding(value), self.place
         found = self._search(objective, start, value)
         if found.value == inf and any(isinstance(term, Supplied) for _, term in self.penalty.terms):
             # Its support may tie the parameters, so the others must make way as this one is drawn to the value.
@@ -60,6 +60,9 @@ class ExactProfile(Profile):
         root = modified_root(self._expansion(self.chart), here, place, reach, self.trust, self._opposite(distance))
         self.roots[value] = root
         return point._replace(root=root), chart
+
+    def _holding(self, value: float) -> ParametricPosterior:
+        return self.chart.objective.holding(self.place, value)
 
     def _search(self, objective: ParametricPosterior, start: Array, value: float) -> Descent:
         return objective.likelihood.search(objective, start)

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from maxpost.arrays import Array, BoolArray
+from maxpost.arrays import Array, BoolArray, IntArray
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError, listed
 from maxpost.estimate.conflict import conflict_pvalue, warn_of_conflict
 from maxpost.estimate.covariance import Covariance
 from maxpost.estimate.evidence import log_evidence
 from maxpost.estimate.lazy import Lazy, known
-from maxpost.estimate.profile import penalised_limits
-from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior, prior_centre
+from maxpost.estimate.profile import HeldFit, ProfilePoint, penalised_limits
+from maxpost.parametric.likelihood import Mode, ParametricLikelihood, ParametricPosterior, Search, prior_centre
 from maxpost.parametric.modes import best_mode
+from maxpost.parametric.vectors import vector_places
 from maxpost.priors.assignment import assign
 from maxpost.priors.forms import Prior
 from maxpost.priors.parsing import parse_prior
@@ -33,8 +35,15 @@ def stated_prior(prior: object, names: Sequence[str], fixed: Collection[str] = (
         if isinstance(parsed, dict) and parsed.get(name) is not None:
             raise InputError(f"{name} is fixed, so it cannot have a prior too. Leave it out of one of them.")
     estimated = np.flatnonzero([name not in fixed for name in names])
-    assignments = assign(parsed, [names[place] for place in estimated.tolist()])
+    own = [names[place] for place in estimated.tolist()]
+    assignments = assign(parsed, own, [vector_places(own)] if isinstance(parsed, dict) else ())
     return parsed, Penalty.of([each._replace(places=estimated[each.places]) for each in assignments], len(names))
+
+
+def prior_of(likelihood: ParametricLikelihood, prior: object, fixed: Array | None = None) -> tuple[Prior, Penalty]:
+    """`stated_prior`, for the parameters of a likelihood that are not fixed."""
+    values = likelihood.fixed if fixed is None else fixed
+    return stated_prior(prior, likelihood.names, set(compress(likelihood.names, values == values)))
 
 
 def solve(
@@ -45,8 +54,7 @@ def solve(
     `fixed` is NaN for the parameters to estimate.
     Raises `NoEstimateError`, with the parameters at fault in `.columns`, or `ConvergenceError`.
     """
-    held = [] if fixed is None else np.array(likelihood.names)[fixed == fixed].tolist()
-    parsed, penalty = stated_prior(prior, likelihood.names, held)
+    parsed, penalty = prior_of(likelihood, prior, fixed)
     with np.errstate(all="ignore"):
         objective = ParametricPosterior(likelihood, penalty, fixed)
         mode = best_mode(objective, _starts(objective, [np.array(start, float) for start in starts]))
@@ -152,6 +160,22 @@ class ParametricFit:
     def least(self, penalty: Penalty, start: Array) -> tuple[Array, float]:
         return least(self.likelihood, penalty, start, self.fixed)
 
+    def holding(self, values: Array, places: IntArray, units: Array) -> HeldFit:
+        return self._holding(places, self.objective(), self.likelihood.search)
+
+    def _holding(self, places: IntArray, objective: ParametricPosterior, search: Search) -> HeldFit:
+        def at(start: Array, values: Array) -> ProfilePoint:
+            held = objective.holding(places, values)
+            found = search(held, held.projected(start))
+            if not found.value < np.inf:  # the start may be impossible with these values, and the mode's others not
+                found = search(held, held.projected(self.mode.x))
+            return ProfilePoint(found.x, found.value, "lost" if found.trouble == "unbounded" else "found")
+
+        with np.errstate(all="ignore"):
+            return HeldFit(
+                ProfilePoint(self.mode.x, objective.at(self.mode.x).value), at, np.array(self.ends)[:, places]
+            )
+
     def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
         return penalised_limits(self.least, self.penalty, values, se, critical)
 
@@ -173,7 +197,8 @@ class ParametricFit:
                 return int(kept.sum())
             return int(kept.sum()) - int(among.flat_axes().shape[1])
 
-        return rank(np.ones_like(covered)) - (0 if covered.all() else rank(~covered))
+        rest = ~covered & ~self.held
+        return rank(~self.held) - (rank(rest) if rest.any() else 0)
 
     def _flat_mode(self) -> Mode:
         return best_mode(self.objective(Penalty.flat(len(self.fixed))), [self.mode.x])

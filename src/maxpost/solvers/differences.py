@@ -115,6 +115,8 @@ class Differences:
         return (4 * (near - values) - (far - values)) / (2 * step)
 
     def _tune(self, x: Array, values: Array, place: int, finest: bool = False) -> Array:
+        if self._lower[place] == self._upper[place]:
+            return np.zeros_like(values)
         size = abs(float(x[place]))
         first = self._first_step(size, place)
         slopes: dict[int, Array] = {}

@@ -5,8 +5,8 @@ correlated the steps follow the valley, so a weak direction is measured as well 
 """
 
 from collections.abc import Callable
-from math import inf, isfinite, sqrt
-from typing import NamedTuple
+from math import inf, isfinite, sqrt, ulp
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,17 @@ from maxpost.solvers.local import LocalCurvature
 
 _USUAL_NATS, _MOST_NATS = 1e-5, 0.5
 _MOST_TRIES, _MOST_TURNS = 60, 4
+# Axes are turned if one has less than this share of its curvature to itself.
+_COUPLED = 1e-2
+# A stated slope may miss by this share of itself or of a standard error, and a curvature by twenty times that.
+_MISMATCH = 1e-3
+
+
+class StatedGradient(Protocol):
+    def __call__(self, x: Array) -> Array: ...
+
+    def wrong(self, place: int, x: Array, stated: float, measured: float, of: str) -> Exception:
+        """The error for a slope or a curvature in that parameter which differences do not confirm."""
 
 
 class _Pattern:
@@ -54,16 +65,38 @@ class _Survey(NamedTuple):
     moves: Array
     lines: list[_Line]
     hessian: Array
+    crossed_at: Array
 
 
 class Stencil:
-    """Remembers its steps from one place to the next. The function is never called outside the bounds."""
+    """Remembers its steps from one place to the next. The function is never called outside the bounds.
 
-    def __init__(self, function: Callable[[Array], float], lower: Array, upper: Array, precision: float) -> None:
+    Args:
+        is_frugal: Takes one evaluation for each pair of parameters, and none again within a step of the last place.
+            That keeps four digits, on axes that are independent.
+        gradient: Stands in for the evaluations of pairs. It is checked against those of every axis.
+
+    Attributes:
+        guess: The root of a curvature by which a frugal survey turns its axes at once.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Array], float],
+        lower: Array,
+        upper: Array,
+        precision: float,
+        *,
+        is_frugal: bool = False,
+        gradient: StatedGradient | None = None,
+    ) -> None:
         self._function, self._lower, self._upper, self._precision = function, lower, upper, precision
+        self._is_frugal, self._gradient = is_frugal, gradient
+        self._is_open = not np.isfinite([lower, upper]).any()
         self.forget()
 
     def forget(self) -> None:
+        self.guess: Array | None = None
         self._steps: list[float] = []
         self._roughness = self._resolution = 0.0
         self._last: _Survey | None = None
@@ -87,13 +120,21 @@ class Stencil:
         curvature = _curvature(survey.hessian * np.outer(smooth, smooth), inverse_root(survey.moves))
         return curvature, corners
 
-    def _survey(self, x: Array, value: float) -> _Survey:
-        if self._last is not None and np.array_equal(self._last.x, x):
-            return self._last
-        if not self._steps:
-            self._steps = (1e-4 * np.where(x == 0, 1, np.abs(x))).tolist()
-        axes = np.eye(len(x))
-        lines = [self._line(x, value, axis, step) for axis, step in zip(axes, self._steps, strict=True)]
+    def diagonal(self, x: Array, value: float) -> Array:
+        """The size of each parameter's own curvature. It is positive: one without effect gets that of a first step."""
+        lines = self._along_parameters(x, value)
+        self._check_slopes(x, value, np.diag(self._steps), lines)
+        steps = np.where([any(line.rises) for line in lines], self._steps, _first_steps(x))
+        sizes: Array = np.fmax(np.abs([line.second_derivative for line in lines]), _USUAL_NATS / 10) / steps / steps
+        return sizes
+
+    def _along_parameters(self, x: Array, value: float) -> list[_Line]:
+        lines = [
+            self._line(x, value, axis, step) if moves else _Line(step, _CENTRAL, [0.0, 0.0], roughness=0.0, smooth=True)
+            for axis, step, moves in zip(
+                np.eye(len(x)), self._steps or _first_steps(x).tolist(), self._lower < self._upper, strict=True
+            )
+        ]
         self._steps = [line.step for line in lines]
         self._roughness = max((line.roughness for line in lines if line.smooth), default=0.0)
         # A parameter far from 0 cannot be placed more finely than its last digit.
@@ -106,41 +147,125 @@ class Stencil:
                 ]
             )
         )
-        survey = self._crossed(x, value, axes, lines)
-        turning = np.array([line.pattern is _CENTRAL and line.smooth for line in lines])
+        return lines
+
+    def _survey(self, x: Array, value: float) -> _Survey:
+        last = self._last
+        if last is not None and np.array_equal(last.x, x):
+            return last
+        if (
+            last is not None
+            and self._is_frugal
+            and np.linalg.norm(inverse_root(last.moves) @ (x - last.crossed_at)) < 1
+        ):
+            self._last = self._moved(last, x, value)
+        else:
+            self._last = self._surveyed(x, value)
+        return self._last
+
+    def _surveyed(self, x: Array, value: float) -> _Survey:
+        lines = self._along_parameters(x, value)
+        turning = np.array([line.pattern is _CENTRAL and line.smooth for line in lines]) & (self._lower < self._upper)
+        moves = np.diag(self._steps)
+        if self.guess is not None:
+            guess = self.guess * self._steps
+            if (turn := _conjugate(guess.T @ guess, turning & [any(line.rises) for line in lines], 1)) is not None:
+                turned = self._turned(x, value, moves @ turn, lines, turning)
+                if _are_smooth(turned[1], turning):
+                    moves, lines = turned
+        survey = self._crossed(x, value, moves, lines)
         for _ in range(_MOST_TURNS):
-            if (turn := _conjugate(survey.hessian, turning)) is None:
+            if (turn := _conjugate(survey.hessian, turning, _COUPLED)) is None:
                 break
-            axes = (survey.moves @ turn).T
-            lines = [
-                self._line(x, value, axis, 1.0) if turned else line._replace(step=1.0)
-                for axis, line, turned in zip(axes, lines, turning, strict=True)
-            ]
-            survey = self._crossed(x, value, axes, lines)
-            if not all(line.smooth for line, turned in zip(lines, turning, strict=True) if turned):
+            survey = self._crossed(x, value, *self._turned(x, value, survey.moves @ turn, survey.lines, turning))
+            if not _are_smooth(survey.lines, turning):
                 break
-        self._last = survey
         return survey
 
-    def _crossed(self, x: Array, value: float, axes: Array, lines: list[_Line]) -> _Survey:
-        moves = axes * np.array([line.step for line in lines])[:, None]
-        hessian = np.diag([line.second_derivative for line in lines])
-        for first, one in enumerate(lines):
-            for second, other in enumerate(lines[:first]):
-                estimates = []
-                for end in (0, 1):
-                    here, there = one.pattern.offsets[end], other.pattern.offsets[end]
-                    rise = self._rise(x + here * moves[first] + there * moves[second], value)
-                    estimates.append((rise - one.rises[end] - other.rises[end]) / (here * there))
-                finite = [estimate for estimate in estimates if isfinite(estimate)]
-                hessian[first, second] = hessian[second, first] = sum(finite) / max(len(finite), 1)
-        return _Survey(x, moves.T, lines, hessian)
+    def _turned(
+        self, x: Array, value: float, axes: Array, lines: list[_Line], turning: BoolArray
+    ) -> tuple[Array, list[_Line]]:
+        """The moves, as columns, and the lines, with those `turning` measured anew along these axes."""
+        lines = [
+            self._line(x, value, axis, 1.0) if turned else line._replace(step=1.0)
+            for axis, line, turned in zip(axes.T, lines, turning, strict=True)
+        ]
+        return axes * [line.step for line in lines], lines
+
+    def _moved(self, last: _Survey, x: Array, value: float) -> _Survey:
+        """New slopes on the same axes, whose couplings stay."""
+        moves, lines = self._turned(x, value, last.moves, last.lines, self._lower < self._upper)
+        steps = np.array([line.step for line in lines])
+        hessian = last.hessian * steps * steps[:, None]
+        np.fill_diagonal(hessian, [line.second_derivative for line in lines])
+        return _Survey(x, moves, lines, hessian, last.crossed_at)
+
+    def _crossed(self, x: Array, value: float, moves: Array, lines: list[_Line]) -> _Survey:
+        hessian = None if self._gradient is None else self._from_gradient(x, value, moves, lines)
+        if hessian is None:
+            hessian = self._from_pairs(x, value, moves.T, lines)
+        np.fill_diagonal(hessian, [line.second_derivative for line in lines])
+        return _Survey(x, moves, lines, hessian, x)
+
+    def _from_pairs(self, x: Array, value: float, moves: Array, lines: list[_Line]) -> Array:
+        moving = np.flatnonzero(self._lower < self._upper)
+        ends = np.array([lines[place].pattern.offsets[:2] for place in moving]).T
+        rises, moves = np.array([lines[place].rises[:2] for place in moving]).T, moves[moving]
+        # One side leaves an error in proportion to the step, which is shortened until rounding matters as much.
+        share = max((1e2 * self.noise(value)) ** (1 / 3) / sqrt(_USUAL_NATS), 0.03)
+        if self._is_frugal and share < 1:
+            ends = share * ends[:1]
+            rises = self._rises(x + ends.T * moves, value)[None]
+        estimates = np.zeros((len(ends), len(moving), len(moving)))
+        for estimate, offsets, own in zip(estimates, ends, rises, strict=True):
+            steps = offsets[:, None] * moves
+            for first in range(1, len(moving)):
+                estimate[first, :first] = (
+                    self._rises(x + steps[first] + steps[:first], value) - own[first] - own[:first]
+                )
+            estimate /= np.outer(offsets, offsets)
+        finite, hessian = np.isfinite(estimates), np.zeros((len(x), len(x)))
+        hessian[np.ix_(moving, moving)] = np.where(finite, estimates, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
+        return hessian + hessian.T
+
+    def _from_gradient(self, x: Array, value: float, moves: Array, lines: list[_Line]) -> Array | None:
+        """None where the gradient has no value."""
+        assert self._gradient is not None
+        self._check_slopes(x, value, moves, lines)
+        changes = np.zeros((len(x), len(x)))
+        for place, (move, line) in enumerate(zip(moves.T, lines, strict=True)):
+            if any(line.rises):
+                one, other = line.pattern.offsets[:2]
+                changes[place] = (self._gradient(x + one * move) - self._gradient(x + other * move)) / (one - other)
+        hessian = changes @ moves
+        for place, line in enumerate(lines):
+            stated, measured = hessian[place, place], line.second_derivative
+            allowed = 20 * (_MISMATCH * abs(measured) + line.roughness + self.noise(value))
+            if line.smooth and line.pattern is _CENTRAL and abs(stated - measured) > allowed:
+                size = moves[place, place] ** 2
+                raise self._gradient.wrong(place, x, stated / size, measured / size, "curvature")
+        return (hessian + hessian.T) / 2 if np.isfinite(hessian).all() else None
+
+    def _check_slopes(self, x: Array, value: float, moves: Array, lines: list[_Line]) -> None:
+        if self._gradient is None:
+            return
+        gradient = self._gradient(x)
+        for place, (stated, line) in enumerate(zip((gradient @ moves).tolist(), lines, strict=True)):
+            sizes = abs(line.slope) + sqrt(abs(line.second_derivative))
+            if line.smooth and abs(stated - line.slope) > _MISMATCH * sizes + 20 * (line.roughness + self.noise(value)):
+                measured = np.array([each.slope for each in lines]) @ inverse_root(moves)
+                raise self._gradient.wrong(place, x, gradient[place], measured[place], "slope")
 
     def _rise(self, place: Array, value: float) -> float:
         return self._function(place) - value if self._holds(place) else inf
 
+    def _rises(self, places: Array, value: float) -> Array:
+        if self._is_open or self._holds(places):
+            return np.asarray(np.fromiter(map(self._function, places), float, len(places)) - value)
+        return np.array([self._rise(place, value) for place in places])
+
     def _holds(self, place: Array) -> bool:
-        return bool(((place >= self._lower) & (place <= self._upper)).all())
+        return self._is_open or not (np.count_nonzero(place < self._lower) or np.count_nonzero(place > self._upper))
 
     def _line(self, x: Array, value: float, axis: Array, step: float) -> _Line:
         """A step on which the function is smooth: a curved valley needs shorter ones, rounding longer."""
@@ -163,12 +288,13 @@ class Stencil:
         """A step whose second difference is about `nats`, or whose first is already large."""
         short, long, found = 0.0, inf, _Line(step, _CENTRAL, [0.0, 0.0], roughness=0.0, smooth=True)
         steep = max(1e3 * nats, 1e-2 * abs(value))
-        moved = axis != 0
-        least = 4 * EPSILON * np.abs(x[moved] / axis[moved]).max()
+        moved = axis.nonzero()[0]
+        extent = max(map(abs, (x[moved] / axis[moved]).tolist()))
+        least = 4 * EPSILON * extent
         for _ in range(_MOST_TRIES):
             step = max(step, least)
-            if moved.sum() == 1:  # a step whose every offset the parameter's own digits can hold
-                resolution = 100 * float(np.spacing(abs(x[moved][0] / axis[moved][0]) + step))
+            if len(moved) == 1:  # a step whose every offset the parameter's own digits can hold
+                resolution = 100 * ulp(extent + step)
                 step = max(float(np.rint(step / resolution)), 1) * resolution
                 least = max(least, resolution) if step == resolution else least
             pattern = _FORWARD if self._holds(x + 2 * step * axis) else _BACKWARD
@@ -203,6 +329,14 @@ class Stencil:
         return _Line(found.step, found.pattern, rises, slope, 2 * half_second, abs(roughness), smooth)
 
 
+def _first_steps(x: Array) -> Array:
+    return 1e-4 * np.where(x == 0, 1, np.abs(x))
+
+
+def _are_smooth(lines: list[_Line], among: BoolArray) -> bool:
+    return all(line.smooth for line, is_among in zip(lines, among, strict=True) if is_among)
+
+
 def _is_corner(line: _Line) -> bool:
     """Whether the objective rises on both sides, and on one of them no faster than x², though it is no parabola."""
     if line.pattern is not _CENTRAL or len(line.rises) < 4:
@@ -211,13 +345,13 @@ def _is_corner(line: _Line) -> bool:
     return min(far) > 0 and (sum(far) < 3 * sum(near) or far[0] < 4 * near[0] or far[1] < 4 * near[1])
 
 
-def _conjugate(hessian: Array, turning: BoolArray) -> Array | None:
+def _conjugate(hessian: Array, turning: BoolArray, coupled: float) -> Array | None:
     """The triangular change of axes that uncouples those `turning`, or None if they are hardly coupled."""
     turning = turning & (hessian.diagonal() > 0)
     if turning.sum() < 2:
         return None
     block = hessian[turning][:, turning]
-    if Cholesky(block).least_pivot > 1e-2:
+    if Cholesky(block).least_pivot >= coupled:
         return None
     sizes = np.sqrt(block.diagonal())
     correlation = block / sizes / sizes[:, None]

@@ -8,13 +8,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import fdtrc
 
-from maxpost.arrays import Array
+from maxpost.arrays import Array, IntArray
 from maxpost.errors import ChangedDataError, ConvergenceError
+from maxpost.estimate.profile import HeldFit
+from maxpost.fusion.inference.profile import PlainProfile, Surface
+from maxpost.fusion.model.inputs import CurveModel
 from maxpost.parametric.likelihood import ParametricLikelihood
 from maxpost.parametric.solution import ParametricFit
 from maxpost.priors.penalty import Penalty
 
-_CHANGED = (
+CHANGED = (
     "The model no longer gives what it gave when it was fitted: an array or a variable that it uses has changed "
     "since. Fit again, or give it data of its own, as in `lambda a, t=t.copy(): …`."
 )
@@ -25,12 +28,17 @@ _UNTESTABLE = (
 
 
 class FittedReadings(NamedTuple):
-    """The readings, their predictions, the noise's scale, and the residuals on a standard normal scale."""
+    """The readings, their predictions, the noise's scale, and the residuals on a standard normal scale.
+
+    `label` is the readings' name, if they have one, and `curve` is the model, if it takes `x`.
+    """
 
     z: Array
     fitted: Array
     scale: Array | float
     scores: Array
+    label: str
+    curve: CurveModel | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +76,32 @@ class RetainedFit(ParametricFit):
             self._mle.append(super().mle())
         return self._mle[0]
 
-    def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
-        unit = np.where(np.isnan(se), self._strides(), se) if np.isnan(se).any() else se
-        return super().profile_limits(values, unit, critical)
+    @np.errstate(all="ignore")
+    def limits_of_profiles(self, places: IntArray, critical: float) -> Array:
+        """Shape (places, 2)."""
+        surface, x = self._surface(), self.mode.x
+        units = (
+            np.where(np.isnan(surface.se), self._strides(), surface.se) if np.isnan(surface.se).any() else surface.se
+        )
+        limits = [
+            PlainProfile(surface, place, unit if unit > 0 else max(abs(x[place]), 1)).limits(critical)
+            if unit
+            else [x[place]] * 2
+            for place, unit in zip(places.tolist(), units[places].tolist(), strict=True)
+        ]
+        return np.reshape(limits, (-1, 2))
 
     @np.errstate(all="ignore")
+    def holding(self, values: Array, places: IntArray, units: Array) -> HeldFit:
+        surface = self._surface()
+        return self._holding(places, surface.walker(np.isin(np.arange(len(self.fixed)), places)), surface.search)
+
+    def _surface(self) -> Surface:
+        self._check_unchanged()
+        return Surface(self.as_fitted())
+
     def _strides(self) -> Array:
         """About how far each parameter can move alone for one nat, also from a bound or a kink."""
-        self._check_unchanged()
         gradient, curvature = self.objective().at(self.mode.x).derivatives()
         steepness = np.abs(gradient) + self.penalty.rate + np.sqrt(np.abs(curvature.dense().diagonal()))
         return np.where(steepness > 0, 1 / steepness, np.nan)
@@ -97,12 +123,12 @@ class RetainedFit(ParametricFit):
         for version in self.likelihood.versions():
             if self._is_unchanged(version):
                 return replace(self, likelihood=version)
-        raise ChangedDataError(_CHANGED)
+        raise ChangedDataError(CHANGED)
 
     @np.errstate(all="ignore")
     def _check_unchanged(self) -> None:
         if not self._is_unchanged(self.likelihood):
-            raise ChangedDataError(_CHANGED)
+            raise ChangedDataError(CHANGED)
 
     def tail(self, df: float, statistic: float) -> float:
         if self.noise_df == inf:

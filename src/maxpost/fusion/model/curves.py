@@ -8,12 +8,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from maxpost.arrays import Array
-from maxpost.fusion.model.arguments import UserFunction
+from maxpost.fusion.model.function import UserFunction
+from maxpost.fusion.model.gradient import StatedJacobian, UserGradient
 from maxpost.fusion.model.noise import LaplaceNoise, ReadingNoise, UnknownNoise
 from maxpost.fusion.model.readings import Readings
 from maxpost.fusion.model.restarts import lowest, scattered, with_signs
 from maxpost.fusion.model.search import GaussNewton
-from maxpost.parametric.likelihood import Mode, ParametricPosterior
+from maxpost.parametric.likelihood import Mode, Near, ParametricPosterior
+from maxpost.priors.penalty import Penalty
 from maxpost.solvers.dense import Cholesky, inverse_root
 from maxpost.solvers.descent import StalledError
 from maxpost.solvers.differences import Differences
@@ -34,23 +36,34 @@ class CurveReadings(Readings):
     )
 
     def __init__(
-        self, z: Array, noise: ReadingNoise, function: UserFunction, bounds: tuple[Array, Array], observed: bool
+        self, z: Array, noise: ReadingNoise, function: UserFunction, gradient: UserGradient | None, observed: bool
     ) -> None:
-        self.z, self.noise, self.function, self.names = z, noise, function, function.names
-        self.lower, self.upper = bounds
-        self.observed = observed
-        self.differences = Differences(
-            function if function.shape == z.shape else self.predict, *bounds, function.precision
-        )
+        self.z, self.noise, self.function, self.names = z, noise, function, function.parameters.names
+        self.lower, self.upper = function.parameters.box
+        self.observed, self._gradient = observed, gradient
+        self._predicted: tuple[bytes, Array] | None = None
+        self.differences = self._differences()
         self.set_rounding(function.precision * np.abs(z))
         self._latest: tuple[Array, Array, Array] | None = None
         self._ended: Array | None = None
         self._jacobians, self._is_full_newton, self._least_pivot = 0, False, 1.0
         self._second_order: tuple[Array, Array, Array] | None = None
 
+    def _differences(self) -> Differences:
+        predict = self.function if self.function.shape == self.z.shape else self.predict
+        limits = self.lower, self.upper, self.function.precision
+        return (
+            Differences(predict, *limits)
+            if self._gradient is None
+            else StatedJacobian(self._gradient, predict, *limits)
+        )
+
     def predict(self, x: Array) -> Array:
-        values = self.function(x)
-        return values if values.shape == self.z.shape else np.resize(values, len(self.z))
+        """The last is remembered, since each stage of a fit begins where the one before it ended."""
+        if self._predicted is None or self._predicted[0] != x.tobytes():
+            values = self.function(x)
+            self._predicted = x.tobytes(), values if values.shape == self.z.shape else np.resize(values, len(self.z))
+        return self._predicted[1]
 
     def with_noise(self, noise: ReadingNoise) -> "CurveReadings":
         changed = super().with_noise(noise)
@@ -81,7 +94,8 @@ class CurveReadings(Readings):
         if isinstance(self.noise, UnknownNoise):
             # A fit that is exact but for the model's own rounding must not look rough.
             floor = len(self.z) * (1e3 * self._u_error) ** 2
-            if 10 * self.noise.floor < floor < np.inf and np.square(self.z - predicted).sum() < 1e4 * floor:
+            u = self.noise.standardised(self.z, predicted)
+            if 10 * self.noise.floor < floor < np.inf and u @ u < 1e4 * floor:
                 self.noise = replace(self.noise, floor=floor)
         return rows
 
@@ -123,7 +137,7 @@ class CurveReadings(Readings):
         self._is_full_newton = self.observed
         if self._has_moved(x, min(1e-7, self._least_pivot)):
             self._second_order = None
-        curvature = self.derivatives(x, predicted, self.noise.whiten(self.z - predicted), rows)[1]
+        curvature = self.curvature(x, predicted, rows)
         self._jacobians = 0
         return curvature
 
@@ -140,9 +154,13 @@ class CurveReadings(Readings):
         )
 
     def residual_curvature(self, x: Array, predicted: Array, psi: Array, frame: Array) -> Array:
-        axes = inverse_root(frame)
+        axes, moving = inverse_root(frame), self.lower < self.upper
         if self._second_order is None or self._has_moved(x, _SAME_PLACE):
-            self._second_order = x, frame, self._second_differences(x, predicted, psi, axes)
+            second = np.zeros_like(frame)
+            second[np.ix_(moving, moving)] = self._second_differences(
+                x, predicted, psi, (axes * moving[:, None])[:, moving]
+            )
+            self._second_order = x, frame, second
         change = self._second_order[1] @ axes
         return change.T @ self._second_order[2] @ change
 
@@ -156,7 +174,7 @@ class CurveReadings(Readings):
         moves = axes * lengths
         reach = 2 * np.abs(moves).max(axis=1)
         centre = np.clip(x, self.lower + reach, self.upper - reach)
-        if (shrink := ((self.upper - self.lower) / (2 * reach)).min()) < 1:
+        if (shrink := np.fmin.reduce((self.upper - self.lower) / (2 * reach))) < 1:
             moves, lengths, centre = moves * shrink, lengths * shrink, x
             centre = np.clip(x, self.lower + reach * shrink, self.upper - reach * shrink)
         middle = predicted if np.array_equal(centre, x) else self.predict(centre)
@@ -171,7 +189,7 @@ class CurveReadings(Readings):
         ahead = centre + moves.T
         rises = [rise(place) for place in ahead]
         hessian = np.diag([one + rise(place) for one, place in zip(rises, centre - moves.T, strict=True)])
-        for first in range(1, len(x)):
+        for first in range(1, len(lengths)):
             for second, place in enumerate(ahead[first] + moves.T[:first]):
                 hessian[first, second] = hessian[second, first] = rise(place) - rises[first] - rises[second]
         return np.where(np.isfinite(hessian), hessian / lengths / lengths[:, None], 0)
@@ -184,7 +202,7 @@ class CurveReadings(Readings):
             return
         search = self._search()
         linear = search.linear_parameters(start)
-        count = min(32 * int((~linear).sum()), max(_SCREENED_READINGS // len(self.z), 8))
+        count = min(32 * int((~linear & ~objective.held).sum()), max(_SCREENED_READINGS // len(self.z), 8))
         starts = np.where(linear, start, scattered(start, self.lower, self.upper, count, 3))
         starts = np.array([search.with_best(linear, x) for x in (start, *starts)])
         ranked = lowest(starts[1:], objective, 6)
@@ -194,15 +212,17 @@ class CurveReadings(Readings):
                 return
 
     def versions(self) -> Iterator["CurveReadings"]:
+        gradient = self._gradient if self._gradient and self._gradient.is_unchanged() else None
         for function in self.function.versions():
-            version = CurveReadings(self.z, self.noise, function, (self.lower, self.upper), self.observed)
+            version = CurveReadings(self.z, self.noise, function, gradient, self.observed)
+            version.cornered = self.cornered
             version.set_rounding(self.rounding)
             yield version
 
-    def near(self, x: Array, curvature: LocalCurvature) -> GaussNewton:
-        differences = Differences(self.predict, self.lower, self.upper, self.function.precision)
+    def near(self, x: Array, curvature: LocalCurvature, penalty: Penalty) -> Near:
+        differences = self._differences()
         differences.tuned(x, self.predict(x))
-        return GaussNewton(self, differences.forward, self.function.precision)
+        return lambda held, measured: GaussNewton(self, differences.forward, self.function.precision)
 
     def _search(self) -> GaussNewton:
         return GaussNewton(self, self.differences.forward, self.function.precision)
@@ -213,6 +233,8 @@ class CurveReadings(Readings):
             return False
         u = self.standardised(mode.x)
         if isinstance(self.noise, UnknownNoise):
-            return bool(u @ u <= self.noise.floor or u @ u < len(u) * np.var(self.z) / 2)
+            return bool(
+                u @ u <= self.noise.floor or 2 * u @ u < np.square(self.noise.whiten(self.z - self.z.mean())).sum()
+            )
         scores = self.noise.scores(u)
         return bool(chdtrc(max(len(u) - len(mode.x), 1), scores @ scores) > 0.01)

@@ -80,14 +80,15 @@ class LinearReadings(Readings):
             subsets = np.arange(len(z))[:: -(-len(z) // _SUBSETS), None]
         sizes = _column_sizes(matrix)
         fits = (np.linalg.pinv(matrix[subsets] / sizes) @ z[subsets, None])[:, :, 0] / sizes
-        losses = -self.noise.law.logpdf(self.noise.offset + z - fits @ matrix.T).sum(axis=1)
+        scale = np.broadcast_to(self.noise.scale, self.z.shape)[order]
+        losses = -self.noise.law.logpdf(self.noise.median + self.noise.unit * (z - fits @ matrix.T) / scale).sum(axis=1)
         if not penalty.is_flat:
             losses = losses * count / len(z) + [penalty.value(fit) for fit in fits]
         order = np.argsort(losses, kind="stable")
         yield from fits[order[: 3 if count <= _SCORED_READINGS else 1]]
         if count > _SCORED_READINGS and (found := best()) is not None:
             # Only all the readings can choose between two clusters that are close on the few.
-            apart = np.median(np.abs((fits - found.x) @ matrix.T), axis=1) > _APART * self.noise.scale
+            apart = np.median(np.abs((fits - found.x) @ matrix.T) / scale, axis=1) > _APART
             close = losses < losses.min() + _CLOSE_NATS * (len(z) if penalty.is_flat else count)
             yield from fits[order[(apart & close)[order]][:2]]
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf, log, pi, sqrt
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtr
 
-from maxpost.arrays import EPSILON, Array, finite_floats, refuse_first
+from maxpost.arrays import EPSILON, Array, BoolArray, finite_floats, refuse_first
 from maxpost.errors import InputError
 from maxpost.laws import Gumbel, Laplace, Law, Normal, StudentT
 from maxpost.priors.parsing import parse_prior_text
@@ -22,20 +22,20 @@ _GUMBEL_REACH = 20
 _SATURATION = 4  # by simulation, under Student's t and Laplace noise
 
 
-def _rounding(squared_slopes: float, count: int, u_error: float) -> float:
+def loss_rounding(squared_slopes: float, count: int, u_error: float) -> float:
     """The error of a sum of `count` losses with a curvature near 1, if each u is wrong by `u_error`."""
     return (4 * sqrt(squared_slopes) + count * u_error) * u_error
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReadingNoise:
-    """Normal noise. A residual is standardised as `whiten(z − offset − prediction)`.
+    """Normal noise. A reading's loss is a function of u, which is `whiten(z − offset − prediction)`.
 
     Attributes:
         scale: The standard deviation, one or one for each reading.
         upper: U, where UᵀU is the correlation matrix; None for independent readings.
         log_scales: Half the log-determinant of the covariance.
-        stated: The one number or law that describes it, if there is one.
+        stated: The one number, law or name that describes it, if there is one.
     """
 
     is_normal: ClassVar[bool] = True
@@ -44,9 +44,18 @@ class ReadingNoise:
     count: int
     scale: Array | float = 1.0
     upper: Array | None = None
-    offset: float = 0.0
+    offset: Array | float = 0.0
     log_scales: float = 0.0
-    stated: float | Law | None = None
+    stated: float | Law | str | None = None
+
+    def scaled(self, factors: Array) -> Self:
+        """With each reading's noise multiplied by its factor."""
+        offset, logs = self.offset * factors if np.any(self.offset) else 0.0, float(np.log(factors).sum())
+        return replace(self, scale=self.scale * factors, offset=offset, log_scales=self.log_scales + logs)
+
+    def standardised(self, z: Array, predicted: Array) -> Array:
+        """u, from the readings less the offset."""
+        return self.whiten(z - predicted)
 
     def whiten(self, values: Array) -> Array:
         """Standardise along the last axis."""
@@ -64,11 +73,23 @@ class ReadingNoise:
     def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         """The negative log-likelihood, and its error if each u is wrong by `u_error`."""
         squares = float(u @ u)
-        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, _rounding(squares, len(u), u_error)
+        return squares / 2 + self.log_scales + self.count * log(2 * pi) / 2, loss_rounding(squares, len(u), u_error)
 
     def derivatives(self, u: Array) -> tuple[Array, Array | float]:
         """The first two derivatives of the loss in each u: the ψ and ψ′ of M-estimation."""
         return u, 1.0
+
+    def expected_curvature(self, u: Array) -> Array | None:
+        """The mean of ψ′, where that depends on the prediction."""
+        return None
+
+    def coupling(self, psi: Array, rows: Array) -> Array | None:
+        """K, if the loss is no sum over the readings, and its curvature is less by K·Kᵀ. `rows` are whitened."""
+        return None
+
+    def impossible(self, u: Array) -> BoolArray:
+        """The readings that this noise could not have given, where `loss` only leads a search back."""
+        return np.zeros(len(u), bool)
 
     def scores(self, u: Array) -> Array:
         """The residuals on a standard normal scale."""
@@ -101,16 +122,20 @@ class UnknownNoise(ReadingNoise):
     def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         squares = float(u @ u)
         variance = (squares + self.floor) / self.count
-        return self.count * log(variance) / 2, _rounding(squares, self.count, u_error) / variance
+        return self.count * log(variance) / 2, loss_rounding(squares, self.count, u_error) / variance
 
-    def derivatives(self, u: Array) -> tuple[Array, float]:
+    def derivatives(self, u: Array) -> tuple[Array, Array | float]:
         precision = self.count / (float(u @ u) + self.floor)
         return u * precision, precision
+
+    def at_level(self, sd: float) -> ReadingNoise:
+        logs = self.log_scales + self.count * log(sd)
+        return ReadingNoise(count=self.count, scale=self.scale * sd, log_scales=logs, stated=sd)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LawNoise(ReadingNoise):
-    """Independent draws from a smooth law.
+    """Independent draws from a smooth law, each of which is `median + unit · u`.
 
     Past `edges`, beyond which no reading can lie, the loss goes on as a parabola, which leads the search back.
     """
@@ -118,6 +143,8 @@ class LawNoise(ReadingNoise):
     is_normal = False
 
     law: Law
+    median: float
+    unit: float
     edges: tuple[float, float] = (-inf, inf)
 
     def loss(self, u: Array, u_error: float) -> tuple[float, float]:
@@ -126,14 +153,14 @@ class LawNoise(ReadingNoise):
         if inside is not residuals:
             beyond, (first, second) = residuals - inside, self.law.logpdf_derivatives(inside)
             loss -= beyond @ (first + second * beyond / 2)
-        return float(loss), _rounding(len(u), len(u), u_error)
+        return float(loss) + self.log_scales, loss_rounding(len(u), len(u), u_error)
 
     def derivatives(self, u: Array) -> tuple[Array, Array]:
         residuals, inside = self._residuals(u)
         first, second = self.law.logpdf_derivatives(inside)
         if inside is not residuals:
             first = first + second * (residuals - inside)
-        return -first * self.scale, -second * self.scale * self.scale
+        return -first * self.unit, -second * self.unit * self.unit
 
     def scores(self, u: Array) -> Array:
         return NormalScores(self.law).scores(self._residuals(u)[0])
@@ -144,15 +171,15 @@ class LawNoise(ReadingNoise):
         Its mean falls by 1 for each of the first parameters, and is 0 with one for each reading.
         """
         peak, mean, variance = _deviance_moments(self.law)
-        deviance = 2 * (self.loss(u, 0)[0] + len(u) * peak)
+        deviance = 2 * (self.loss(u, 0)[0] - self.log_scales + len(u) * peak)
         expected, scale = (len(u) - fitted) * (mean + (mean - 1) * fitted / len(u)), variance / mean / 2
         return expected / scale, max(deviance, 0) / scale
 
-    def impossible(self, u: Array) -> Any:
-        return np.not_equal(*self._residuals(u))
+    def impossible(self, u: Array) -> BoolArray:
+        return np.asarray(np.not_equal(*self._residuals(u)))
 
     def _residuals(self, u: Array) -> tuple[Array, Array]:
-        residuals = self.offset + self.scale * u
+        residuals = self.median + self.unit * u
         return residuals, residuals if self.edges == (-inf, inf) else np.clip(residuals, *self.edges)
 
 
@@ -174,7 +201,7 @@ class LaplaceNoise(ReadingNoise):
 
     def loss(self, u: Array, u_error: float) -> tuple[float, float]:
         lengths = np.sqrt(u * u + self.rounded**2)
-        return float(lengths.sum()) + self.count * log(2 * float(self.scale)), _rounding(len(u), len(u), u_error)
+        return float(lengths.sum()) + self.count * log(2) + self.log_scales, loss_rounding(len(u), len(u), u_error)
 
     def derivatives(self, u: Array) -> tuple[Array, Array | float]:
         if not self.rounded:
@@ -248,7 +275,7 @@ def _law_from_text(text: str) -> Law:
             return law
     except InputError:
         pass
-    raise InputError(f"noise={text!r:.80} is not a law. Pass numbers, or text like 'student_t(4, 0, 0.5)'.")
+    raise InputError(f"noise={text!r:.80} is not a law. Pass numbers, 'poisson', or text like 'student_t(4, 0, 0.5)'.")
 
 
 def _from_covariance(matrix: Array) -> ReadingNoise:
@@ -270,11 +297,11 @@ def _from_covariance(matrix: Array) -> ReadingNoise:
 
 def _from_law(law: Law, count: int) -> ReadingNoise:
     if law.discrete:
-        raise InputError(f"noise={law!r} is a law of counts. For counts, use mp.fit or mp.maximize.")
+        raise InputError(f"noise={law!r} is a law of counts. If the model gives expected counts, pass noise='poisson'.")
     if isinstance(law, Normal):
         return replace(same_noise(law.sd, count), offset=law.mean, stated=law)
     if isinstance(law, Laplace):
-        return LaplaceNoise(count=count, scale=law.scale, offset=law.loc, stated=law)
+        return LaplaceNoise(count=count, scale=law.scale, offset=law.loc, log_scales=count * log(law.scale), stated=law)
     low, median, high = law.quantile([0.25, 0.5, 0.75]).tolist()
     edges = list(law.support)
     for side, level in enumerate((_EDGE_PROBABILITY, 1 - _EDGE_PROBABILITY)):
@@ -289,4 +316,13 @@ def _from_law(law: Law, count: int) -> ReadingNoise:
         edges[0] = law.loc - _GUMBEL_REACH * law.scale
     kind = StudentNoise if isinstance(law, StudentT) else LawNoise
     scale = (high - low) / NORMAL_IQR
-    return kind(count=count, scale=scale, offset=median, stated=law, law=law, edges=(edges[0], edges[1]))
+    return kind(
+        count=count,
+        scale=scale,
+        offset=median,
+        stated=law,
+        law=law,
+        median=median,
+        unit=scale,
+        edges=(edges[0], edges[1]),
+    )

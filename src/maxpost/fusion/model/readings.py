@@ -26,12 +26,14 @@ class Readings(ParametricLikelihood):
         z: The readings, less the noise's offset.
         rounding: The typical rounding error of a prediction, in the units of z.
         accuracy: The relative error of the Jacobian.
+        observed: Whether the errors come from the whole curvature, and not from the expected one.
     """
 
     z: Array
     noise: ReadingNoise
     rounding: Array | float = 0.0
     accuracy: float = 64 * EPSILON
+    observed: bool = True
     _u_error: float = 0.0
 
     @abstractmethod
@@ -52,11 +54,11 @@ class Readings(ParametricLikelihood):
         self.rounding, self._u_error = rounding, sqrt(np.mean(np.square(rounding / conditional)))
 
     def standardised(self, x: Array) -> Array:
-        return self.noise.whiten(self.z - self.predict(x))
+        return self.noise.standardised(self.z, self.predict(x))
 
     def at(self, x: Array) -> LocalModel:
         predicted = self.predict(x)
-        u = self.noise.whiten(self.z - predicted)
+        u = self.noise.standardised(self.z, predicted)
         value, noise = self.loss(u)
         return LocalModel(value, lambda: self.derivatives(x, predicted, u, self.jacobian(x, predicted)), noise)
 
@@ -72,21 +74,41 @@ class Readings(ParametricLikelihood):
         if not isinstance(psi_slope, float):
             floored = np.where(psi_slope < 0, psi_slope, np.maximum(psi_slope, 1e-8 * weights))
             weights, shortfall = (weights, floored - weights) if psi_slope.min() < 0 else (floored, None)
-        root = triangle((rows * np.sqrt(weights)).T)
-        plain = LocalCurvature(np.zeros((len(x), len(x))), root, self.accuracy)
-        if shortfall is None and self.is_gauss_newton():
+        plain = self._weighted(rows, weights)
+        coupling = self.noise.coupling(psi, rows)
+        if shortfall is None and coupling is None and self.is_gauss_newton():
             return -(rows @ psi), plain
         # The rest of the curvature is added in the frame where the root's own is 1, so no digits are lost.
-        exact = plain.upper()
-        frame = plain.convex_upper() if exact is None else exact
+        held = self.lower == self.upper
+        whole = plain.plus(held.astype(float), None) if held.any() else plain
+        exact = whole.upper()
+        frame = whole.convex_upper() if exact is None else exact
         rest = 0 * frame if self.is_gauss_newton() else self.residual_curvature(x, predicted, psi, frame)
         if shortfall is not None:
             framed = solve_triangular(frame, rows, trans="T", check_finite=False)
             rest = rest + framed * shortfall @ framed.T
+        if coupling is not None:
+            framed = solve_triangular(frame, coupling, trans="T", check_finite=False)
+            rest = rest - framed @ framed.T
         factor = Cholesky(np.eye(len(x)) + rest)
         if exact is not None and factor.least_pivot > 1e-12:
             return -(rows @ psi), plain._replace(root=factor.upper @ frame)
         return -(rows @ psi), plain._replace(hessian=frame.T @ rest @ frame)
+
+    def _weighted(self, rows: Array, weights: Array | float) -> LocalCurvature:
+        return LocalCurvature(np.zeros((len(rows), len(rows))), triangle((rows * np.sqrt(weights)).T), self.accuracy)
+
+    def information(self, x: Array, local: LocalModel) -> LocalCurvature:
+        if self.observed:
+            return super().information(x, local)
+        return self.curvature(x, predicted := self.predict(x), self.jacobian(x, predicted))
+
+    def curvature(self, x: Array, predicted: Array, jacobian: Array) -> LocalCurvature:
+        """The one behind the errors."""
+        u = self.noise.standardised(self.z, predicted)
+        if self.observed or (weights := self.noise.expected_curvature(u)) is None:
+            return self.derivatives(x, predicted, u, jacobian)[1]
+        return self._weighted(self.noise.whiten(jacobian), weights)
 
     def is_gauss_newton(self) -> bool:
         """Whether `residual_curvature` can be left out."""

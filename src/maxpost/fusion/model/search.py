@@ -25,7 +25,7 @@ class GaussNewton(ParametricLikelihood):
     def at(self, x: Array) -> LocalModel:
         readings, noise = self._readings, self._readings.noise
         predicted = readings.predict(x)
-        u = self._last_tried = noise.whiten(readings.z - predicted)
+        u = self._last_tried = noise.standardised(readings.z, predicted)
 
         def derivatives() -> Derivatives:
             rows = noise.whiten(self._jacobian(x, predicted))

@@ -7,9 +7,9 @@ import numpy as np
 
 from maxpost.arrays import Array
 from maxpost.errors import ConvergenceError, InputError, NoEstimateError
-from maxpost.fusion.model.noise import UnknownNoise, same_noise
+from maxpost.fusion.model.noise import UnknownNoise
 from maxpost.fusion.model.readings import Readings
-from maxpost.parametric.solution import ParametricFit, least, solve, stated_prior
+from maxpost.parametric.solution import ParametricFit, least, prior_of, solve
 from maxpost.priors.penalty import Penalty
 from maxpost.solvers.fixed_point import noise_variance
 
@@ -18,8 +18,11 @@ _TOLERANCE = 1e-11
 _FLOOR_ROUNDINGS, _EXACT_ROUNDINGS = 1000, 4
 
 
-def unknown_noise(z: Array, precision: float) -> UnknownNoise:
-    return UnknownNoise(count=len(z), floor=(_FLOOR_ROUNDINGS * precision) ** 2 * (float(z @ z) or 1.0))
+def unknown_noise(z: Array, precision: float, factors: Array | None) -> UnknownNoise:
+    """Times its factor for each reading, if there are any."""
+    sizes = z if factors is None else z / factors
+    noise = UnknownNoise(count=len(z), floor=(_FLOOR_ROUNDINGS * precision) ** 2 * (float(sizes @ sizes) or 1.0))
+    return noise if factors is None else noise.scaled(factors)
 
 
 def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> tuple[ParametricFit, float]:
@@ -28,9 +31,9 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
     The log-likelihood is the one at the maximum-likelihood sd. An exact fit has sd 0.
     """
     assert isinstance(readings.noise, UnknownNoise)
-    count, size, floor = readings.noise.count, len(readings.names), readings.noise.floor
+    count, size, floor = readings.noise.count, int((readings.lower < readings.upper).sum()), readings.noise.floor
     exact = (_EXACT_ROUNDINGS / _FLOOR_ROUNDINGS) ** 2 * floor
-    parsed, penalty = stated_prior(prior, readings.names)
+    parsed, penalty = prior_of(readings, prior)
     if count <= size:
         raise InputError(
             f"The noise cannot be estimated from {count:,} reading{'s' * (count > 1)} and {size:,} "
@@ -41,7 +44,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         squares = _squares(readings, solution.mode.x)
         sd = sqrt(squares / (count - size)) if squares > exact else 0.0
         root = solution.mode.root * (sd / sqrt((squares + readings.noise.floor) / count))
-        fixed = readings.with_noise(same_noise(sd or sqrt(floor / count), count))
+        fixed = readings.with_noise(readings.noise.at_level(sd or sqrt(floor / count)))
         solution = replace(solution, likelihood=fixed, mode=solution.mode._replace(root=root))
     else:
         # From the flat prior's value, so that a wrong prior shows as conflict and not as noise.
@@ -51,7 +54,7 @@ def solve_with_noise(readings: Readings, starts: list[Array], prior: object) -> 
         squares = _squares(readings, solution.mode.x)
         if squares <= exact:
             solution, sd = replace(solution, mode=solution.mode._replace(root=0 * solution.mode.root)), 0.0
-    loglik = -count * (log(2 * pi * squares / count) + 1) / 2 if sd else inf
+    loglik = -count * (log(2 * pi * squares / count) + 1) / 2 - readings.noise.log_scales if sd else inf
     return replace(solution, mode=solution.mode._replace(loglik=loglik)), sd
 
 
@@ -68,10 +71,12 @@ def _mle(readings: Readings, starts: list[Array]) -> Array:
 def _under_a_prior(
     readings: Readings, starts: list[Array], prior: object, start: float, floor: float
 ) -> tuple[ParametricFit, float]:
-    count, fits = readings.noise.count, list[ParametricFit]()
+    unknown = readings.noise
+    assert isinstance(unknown, UnknownNoise)
+    count, fits = unknown.count, list[ParametricFit]()
 
     def fit(variance: float) -> tuple[float, float]:
-        noisy = readings.with_noise(same_noise(sqrt(variance), count))
+        noisy = readings.with_noise(unknown.at_level(sqrt(variance)))
         fits[:] = [solve(noisy, [fits[0].mode.x] if fits else starts, prior)]
         return max(_squares(readings, fits[0].mode.x), floor), count - fits[0].effective_parameters()
 
