@@ -120,3 +120,11 @@ def test_levels_share_the_law_that_suits_them_all(run):
 def test_a_level_without_an_estimate_is_named(run, folder):
     Path("d.csv").write_text("t,g\n1.5,a\n2.5,a\n3.5,b\n")
     assert "Where 'g' is 'b'" in run("dist", "d.csv", "t", "--law", "normal", "--by", "g", status=3).err
+
+
+def test_dist_gives_return_levels_above_a_threshold(run, folder):
+    (folder / "d.csv").write_text("loss\n" + "\n".join(map(str, [1] * 16 + [2 * np.e] * 2 + [2 * np.e**2] * 2)))
+    found = run("dist", "d.csv", "loss", "--law", "pareto", "--threshold", "2", "--return-level", "50", "--json").json
+    # One row in five exceeds 2, by 1.5 in logarithms on average, and one in ten of those exceeds the level.
+    assert found["return_level"][0]["estimate"] == pytest.approx(2 * 10**1.5)
+    assert "--law" in run("dist", "d.csv", "loss", "--threshold", "2", status=2).err

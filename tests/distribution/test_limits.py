@@ -20,7 +20,7 @@ SIX_FAILURES = mp.Censored.right(np.minimum(LIVES, LIVES[5]), np.arange(50) < 6)
 TRUTHS = {law.name: law for law in (
     mp.Normal(1, 2), mp.LogNormal(0, 1), mp.StudentT(3, 0, 1), mp.Laplace(0, 1), mp.Logistic(0, 1), mp.Gumbel(0, 1),
     mp.Exponential(2), mp.Gamma(2, 1), mp.Weibull(1.5, 3), mp.LogLogistic(3, 1), mp.Beta(2, 3), mp.Bernoulli(0.3),
-    mp.Poisson(2), mp.NegativeBinomial(1, 4),
+    mp.Poisson(2), mp.NegativeBinomial(1, 4), mp.GEV(0, 1, 0.3), mp.GeneralisedPareto(1, 0.8), mp.Pareto(1, 2),
 )}  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore:The estimate of")
 

@@ -31,6 +31,12 @@ EXAMPLES = [
     mp.LogLogistic(30, 2),
     mp.Beta(0.7, 2.5),
     mp.Beta(30, 14),
+    mp.GEV(1, 2, 0.2),
+    mp.GEV(1, 2, -0.3),
+    mp.GEV(-4, 0.5, 0),
+    mp.GeneralisedPareto(2, 0.2, 5),
+    mp.GeneralisedPareto(2, -0.3),
+    mp.Pareto(3, 4.5),
     mp.Bernoulli(0.3),
     mp.Poisson(0.4),
     mp.Poisson(60),
@@ -45,14 +51,17 @@ continuous = pytest.mark.parametrize("law", [law for law in EXAMPLES if not law.
 discrete = pytest.mark.parametrize("law", [law for law in EXAMPLES if law.discrete], ids=repr)
 
 
-def test_the_examples_cover_all_fourteen_laws():
+def test_the_examples_cover_all_the_laws():
     assert {law.name for law in EXAMPLES} == set(LAWS)
-    assert len(LAWS) == 14
+    assert len(LAWS) == 17
 
 
 @every_law
 def test_agrees_with_scipy(law):
     peer = law.to_scipy()
+    if law.name == "pareto":  # SciPy's own loses digits at the lower end, and this is the same law
+        assert_allclose(peer.ppf(LEVELS), law.quantile(LEVELS))
+        peer = mp.GeneralisedPareto(law.scale / law.shape, 1 / law.shape, law.scale).to_scipy()
     x = peer.ppf(LEVELS)
     if law.name == "student_t":  # before SciPy 1.17 its quantile has ten digits, and its cdf all
         x -= (peer.cdf(x) - LEVELS) / peer.pdf(x)

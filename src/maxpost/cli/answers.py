@@ -66,11 +66,15 @@ def of_regression(
             yield Answer("contrasts", "Their differences", fit.contrasts(column, **asked), notes)
 
 
-def of_law(fit: Any, level: float, quantiles: Sequence[float], times: Sequence[float]) -> Iterator[Answer]:
+def of_law(
+    fit: Any, level: float, quantiles: Sequence[float], times: Sequence[float], periods: Sequence[float]
+) -> Iterator[Answer]:
     if quantiles:
         yield Answer("quantile", "Quantiles", fit.quantile(quantiles, level))
     if times:
         yield Answer("survival", "The chance of a value above x", fit.survival(times, level))
+    if periods:
+        yield Answer("return_level", "The value that one row in each period exceeds", fit.return_level(periods, level))
 
 
 def as_json(fit: Any, answers: Sequence[Answer], **further: Any) -> dict[str, Any]:

@@ -47,8 +47,9 @@ def dist(
             metavar="NAME",
             autocompletion=_law_names,
             help="normal, lognormal, student_t, laplace, logistic, gumbel, exponential, gamma, weibull, "
-            "loglogistic, beta, bernoulli, poisson, negative_binomial. Repeat it, or give continuous or "
-            "discrete, to rank several. By default all that suit are ranked.",
+            "loglogistic, beta, bernoulli, poisson, negative_binomial, gev, generalised_pareto, pareto, or one of "
+            "SciPy's, as scipy.skewnorm. Repeat it, or give continuous or discrete, to rank several. "
+            "By default all that suit are ranked.",
         ),
     ] = None,
     weights: Weights = None,
@@ -62,6 +63,9 @@ def dist(
     ] = None,
     truncated_below: Annotated[float | None, Option(metavar="NUMBER", help="No smaller value could be seen.")] = None,
     truncated_above: Annotated[float | None, Option(metavar="NUMBER", help="No larger value could be seen.")] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="NUMBER", help="Fit a generalised_pareto or pareto law to the values above it.")
+    ] = None,
     fixed: Annotated[list[str] | None, Option(metavar="PARAMETER=NUMBER", help="Hold a parameter.")] = None,
     prior: Annotated[
         list[str] | None, Option(metavar="[PARAMETER=]PRIOR", help="Such as 'shape=gamma(2, 1)', or a MODEL.json.")
@@ -72,6 +76,10 @@ def dist(
     ] = None,
     survival: Annotated[
         list[float] | None, Option(metavar="T", help="Also give the chance of a value above T. Repeatable.")
+    ] = None,
+    return_level: Annotated[
+        list[float] | None,
+        Option(metavar="ROWS", help="Also give the value that one row in so many exceeds. Repeatable."),
     ] = None,
     level: Level = 0.95,
     save: Save = None,
@@ -85,6 +93,7 @@ def dist(
       maxpost dist penguins.csv bill_length_mm
       maxpost dist fans.csv hours --law weibull --event failed --report fans.html
       maxpost dist fans.csv hours --law weibull --event failed --by maker --quantile 0.1 --survival 5000
+      maxpost dist river.csv yearly_peak --law gev --return-level 100
     """
     from maxpost.cli.values import Values
     from maxpost.tables.files import open_table
@@ -92,8 +101,8 @@ def dist(
     require_level(level)
     laws = law or []
     is_one_law = len(laws) == 1 and laws[0] not in _KINDS
-    if not is_one_law and (prior or fixed):
-        raise InputError("--prior and --fixed are about one law's parameters. Name it with --law.")
+    if not is_one_law and (prior or fixed or threshold is not None):
+        raise InputError("--prior, --fixed and --threshold are about one law's parameters. Name it with --law.")
     if sum(name is not None for name in (censored, event, upper)) > 1:
         raise InputError("--censored, --event and --upper are three ways to say one thing. Give one of them.")
     if by is not None and (save or report):
@@ -102,7 +111,7 @@ def dist(
             'maxpost fit DATA "COLUMN ~ GROUP" --family weibull --scale "~ GROUP".'
         )
     results.check_outputs({"--save": save, "--report": report}, data, prior_files(prior))
-    stated = {"prior": combined_prior(prior), "fixed": _fixed(fixed or ())}
+    stated = {"prior": combined_prior(prior), "fixed": _fixed(fixed or ()), "threshold": threshold}
     with progress("Fitting"):
         values = Values(open_table(data), [column, upper, weights], flags=[censored, event], by=by)
         values.drop_missing(None if upper else column, weights, censored, event)
@@ -132,7 +141,9 @@ def dist(
         for label, part in parts.items():
             with _naming(part, by, label):
                 fits[label] = mp.fit_distribution(law=chosen, **rows(part), **stated)
-                asked[label] = list(answers.of_law(fits[label], level, quantile or (), survival or ()))
+                asked[label] = list(
+                    answers.of_law(fits[label], level, quantile or (), survival or (), return_level or ())
+                )
         if by is None:
             results.write(fits[None], save, report)
     if as_json:
@@ -159,7 +170,7 @@ def dist(
 def _is_discrete(law: str) -> bool:
     from maxpost.laws import LAWS
 
-    return LAWS[law].discrete
+    return law in LAWS and LAWS[law].discrete
 
 
 @contextmanager

@@ -17,13 +17,15 @@ from maxpost.distribution.assembly import law_fields, law_named
 from maxpost.distribution.data.sample import Censored, column, read_sample
 from maxpost.distribution.fitted import FittedLaw
 from maxpost.distribution.inference.bands import outlined_band, quantile_band, survival_band
+from maxpost.distribution.thresholds import Exceedances, law_above, rows_above
 from maxpost.errors import InputError, unknown, warn
 from maxpost.estimate.base import Estimate
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.record import SAVED_LEVEL
 from maxpost.estimate.refittable import with_rows
 from maxpost.laws import LAWS, Law
-from maxpost.laws.base import Domain
+from maxpost.laws.base import Domain, LawKind
+from maxpost.laws.from_scipy import PREFIX, ScipyKind, saved_name
 from maxpost.priors.forms import JointNormal
 from maxpost.report.numbers import count, number, resolving_digits
 from maxpost.report.records import Description, Findings, Panel
@@ -41,6 +43,8 @@ _TITLES = {
     "loglogistic": "Log-logistic",
     "student_t": "Student's t",
     "negative_binomial": "Negative binomial",
+    "gev": "Generalised extreme-value",
+    "generalised_pareto": "Generalised Pareto",
 }
 
 
@@ -51,13 +55,14 @@ class DistributionEstimate(Estimate):
     kind: ClassVar[str] = "distribution"
 
     _refittable: FittedLaw | None = None
-    _kind_of_law: type[Law]
+    _kind_of_law: LawKind
     _fixed: tuple[str, ...]
     _counts: Lazy[dict[str, float]]
     # NaN for an end that differs from row to row.
     _truncation: tuple[float, float]
     # The outline at `SAVED_LEVEL`, of an estimate that no longer has its rows.
     _saved_outline: Array | None = None
+    _exceedances: Exceedances | None = None
 
     @property
     def law(self) -> Law:
@@ -91,17 +96,42 @@ class DistributionEstimate(Estimate):
             return _band(outlined_band(lambda law: law.sf(values), self.law, laws), values, "x")
         return _band(self._by_delta_method(survival_band, values, level), values, "x")
 
+    def return_level(self, period: ArrayLike, level: float = 0.95, method: str = "auto") -> pd.DataFrame:
+        """The value that one row in `period` exceeds: a table of `estimate`, `lower` and `upper`, indexed by period.
+
+        For yearly maxima the period is in years. With a threshold it counts all the rows, those below it too, and
+        the limits include the doubt about the share above. They are otherwise those of `quantile`.
+        """
+        periods, peaks = column(period, "period"), self._exceedances
+        self._critical(level)
+        if peaks and self._truncation != (-inf, inf):
+            raise InputError(
+                "Truncation hides how often the threshold is passed. Use quantile, for the values above it."
+            )
+        share, *ends = np.ones(3) if peaks is None else peaks.shares(level)
+        if (short := ~(periods * share > 1)).any():
+            reason = f", as one row in {1 / share:.4g} exceeds the threshold" * bool(share < 1)
+            raise InputError(f"A period must be more than {1 / share:.4g} rows{reason}; got {periods[short][0]:g}.")
+        band = self.quantile(1 - 1 / (periods * share), level, method).to_numpy(copy=True)
+        with np.errstate(invalid="ignore"):
+            for side, end in enumerate(ends if share < 1 else (), 1):
+                # The two doubts are independent, and add in squares on each side (Zou and Donner 2008).
+                moved = self.law.quantile(np.maximum(1 - 1 / (periods * end), 0)) - band[:, 0]
+                band[:, side] = band[:, 0] + (-1) ** side * np.hypot(band[:, side] - band[:, 0], np.nan_to_num(moved))
+        return _band(np.maximum(band, -inf if peaks is None else peaks.threshold), periods, "period")
+
     def update(
         self, x: ArrayLike | Censored, *, weights: ArrayLike | None = None, truncation: Truncation | None = None
     ) -> DistributionEstimate:
         """A fit to further rows, whose prior is this posterior's normal approximation.
 
-        The fixed parameters carry over, and so does the truncation unless another is given.
+        The fixed parameters and the threshold carry over, and so does the truncation unless another is given.
         """
         if truncation is None and any(map(isnan, self._truncation)):
             raise InputError("This fit had a truncation for each row. Pass that of the new rows as truncation=.")
         window = self._truncation if truncation is None else truncation
-        return fit_distribution(x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window)
+        stated = {"prior": self, "fixed": self.fixed, "threshold": self._exceedances and self._exceedances.threshold}
+        return fit_distribution(x, self._kind_of_law, weights=weights, truncation=window, **stated)  # type: ignore[arg-type]
 
     def _default_limits(self, level: float) -> Array:
         lower, upper = with_rows(self._refittable, "Limits").limits().of_parameters(self._critical(level)).T
@@ -174,6 +204,10 @@ class DistributionEstimate(Estimate):
         ]
         if ends:
             facts["Truncation"] = f"nothing {' or '.join(ends)} could be seen"
+        if peaks := self._exceedances:
+            facts["Threshold"] = (
+                f"{peaks.threshold:.12g}, which {count(peaks.above)} of {count(peaks.rows)} rows exceed"
+            )
         if self._fixed:
             facts["Fixed"] = ", ".join(f"{name} = {value:.12g}" for name, value in self.fixed.items())
         spread = law.variance**0.5
@@ -182,13 +216,17 @@ class DistributionEstimate(Estimate):
         if not law.discrete:
             quartiles = law.quantile([0.25, 0.5, 0.75]).tolist()
             measures["Quartiles"] = ", ".join(number(value, digits) for value in quartiles)
-        return Description(f"{_TITLES.get(law.name, law.name.capitalize())} distribution", facts, measures)
+        title = law.name.replace(PREFIX, "SciPy's ")
+        return Description(f"{_TITLES.get(law.name, title[0].upper() + title[1:])} distribution", facts, measures)
 
     def _findings(self) -> Findings:
         from maxpost.distribution.inference.findings import law_findings
         from maxpost.estimate.findings import parameter_intervals
 
         found = law_findings(self.law, lambda q: self.quantile(q).to_numpy(), parameter_intervals(self))
+        if peaks := self._exceedances:
+            among = f"{count(peaks.above)} of {count(peaks.rows)} values exceed {peaks.threshold:.12g}."
+            found = replace(found, sentences=[f"{among} The rest is about those.", *found.sentences])
         if self._truncation == (-inf, inf):
             return found
         return replace(found, caveat=f"{found.caveat} They include the values that truncation kept from being seen.")
@@ -200,7 +238,8 @@ class DistributionEstimate(Estimate):
 
     def _state(self) -> dict[str, object]:
         return {
-            "law": self._kind_of_law.name,
+            "law": saved_name(self._kind_of_law),
+            **({"exceedances": list(self._exceedances)} if self._exceedances else {}),
             "fixed": self._fixed,
             "truncation": self._truncation,
             "observations": self._counts(),
@@ -209,12 +248,18 @@ class DistributionEstimate(Estimate):
 
     @classmethod
     def _restored(cls, saved: Saved) -> dict[str, Any]:
-        if (law := LAWS.get(saved.get("law", str))) is None:
+        law: LawKind | None = LAWS.get(name := saved.get("law", str)) or ScipyKind.named(name)
+        if law is None:
             raise saved.wrong("law")
+        peaks = Exceedances(*saved.vector("exceedances", 3).tolist()) if saved.has("exceedances") else None
+        if peaks is not None:
+            if not 0 < peaks.above <= peaks.rows < inf:
+                raise saved.wrong("exceedances")
+            law = law_above(law, peaks.threshold, None)[0]
         params = saved.section("params").numbers()
         if list(params) != list(law.domains):
             raise saved.wrong("params")
-        law(**params)
+        law(*params.values())
         if not set(saved.texts("fixed")) <= set(params):
             raise saved.wrong("fixed")
         laws = saved.matrix("outline", None, len(params)) if saved.has("outline") else None
@@ -223,13 +268,14 @@ class DistributionEstimate(Estimate):
         return {
             "_saved_outline": laws,
             "_kind_of_law": law,
+            "_exceedances": peaks,
             "_fixed": saved.texts("fixed"),
             "_truncation": tuple(saved.vector("truncation", 2).tolist()),
             "_counts": known(saved.section("observations").numbers()),
         }
 
 
-def _are_laws(law: type[Law], points: Array) -> list[bool]:
+def _are_laws(law: LawKind, points: Array) -> list[bool]:
     return [all(map(Domain.holds, law.domains.values(), point)) for point in points.tolist()]
 
 
@@ -241,12 +287,13 @@ def _band(values: Array, index: Array, name: str) -> pd.DataFrame:
 
 def fit_distribution(
     x: ArrayLike | Censored,
-    law: str | type[Law],
+    law: str | type[Law] | Any,
     *,
     weights: ArrayLike | None = None,
     prior: object = None,
     fixed: Mapping[str, float] | None = None,
     truncation: Truncation | None = None,
+    threshold: float | None = None,
 ) -> DistributionEstimate:
     """The most probable parameters of a law, given a sample. No starting values are needed.
 
@@ -255,7 +302,8 @@ def fit_distribution(
 
     Args:
         x: The values, shape `(n,)`, or `mp.Censored(lower, upper)`.
-        law: A name such as `"weibull"`, or a class such as `mp.Weibull`.
+        law: A name such as `"weibull"`, a class such as `mp.Weibull`, or a continuous SciPy law such as
+            `scipy.stats.skewnorm`, whose parameters are then named as there.
         weights: How many times each row counts, shape `(n,)`.
         prior: A dict of laws by parameter, such as `{"shape": mp.Gamma(2, 1)}`, one law for all the
             estimated parameters, or an earlier estimate. None gives the maximum-likelihood estimate.
@@ -263,6 +311,8 @@ def fit_distribution(
         truncation: `(lower, upper)`, where values outside that range, ends included, could never have entered
             the sample. An end is a number, None, or has an entry for each row, as ages at entry do.
             For counts in which zeros could not be seen, pass `(1, None)`.
+        threshold: For `"generalised_pareto"` and `"pareto"`: the law begins there, and is fitted to the values
+            strictly above it. The other rows count only for `return_level`.
 
     Raises:
         InputError: A value is missing, or lies outside the law's support or the truncation.
@@ -270,7 +320,14 @@ def fit_distribution(
     """
     with np.errstate(all="ignore"):
         sample = read_sample(x, weights, truncation)
-        estimate = DistributionEstimate(**law_fields(sample, law_named(law), prior, fixed))
+        kind, peaks = law_named(law), None
+        if threshold is not None:
+            kind, fixed = law_above(kind, threshold, fixed)
+            rows, sample = sample.n, rows_above(sample, threshold)
+            peaks = Exceedances(float(threshold), sample.n, rows)
+            if (earlier := getattr(prior, "_exceedances", None)) and earlier.threshold == threshold:
+                peaks = peaks._replace(above=earlier.above + peaks.above, rows=earlier.rows + rows)
+        estimate = DistributionEstimate(**law_fields(sample, kind, prior, fixed), _exceedances=peaks)
     if estimate.law.discrete:
         sample.warn_if_zeros_seem_meant()
     for limit in with_rows(estimate._refittable, "A fit").infinite_estimates():

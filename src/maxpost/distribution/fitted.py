@@ -42,6 +42,9 @@ class FittedLaw(ParametricFit):
     def limits(self) -> LawLimits:
         """Those of the likelihood that the default limits rest on."""
         fit = self if self.pooled is None else self.pooled.both
+        if (soft := fit.likelihood.softened()) is not fit.likelihood:
+            with np.errstate(all="ignore"):
+                fit = self.solve(soft, fit.sample, fit.fixed, fit.prior, fit.penalty)
         return LawLimits(fit.likelihood, fit)
 
     def profile_limits(self, values: Array, se: Array, critical: float) -> Array:
@@ -116,6 +119,9 @@ class FittedLaw(ParametricFit):
 
     def _flat_mode(self) -> Mode:
         return self.likelihood.mode(Penalty.flat(len(self.fixed)), self.fixed)
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + self.likelihood.remarks(self.mode)
 
     def _without_errors(self, stuck: BoolArray) -> list[str]:
         return self.infinite_estimates() + super()._without_errors(stuck)

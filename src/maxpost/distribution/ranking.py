@@ -16,11 +16,14 @@ from maxpost.distribution.inference.empirical import empirical
 from maxpost.errors import ConvergenceError, Error, InputError, listed, warn
 from maxpost.estimate.comparison import akaike_weights
 from maxpost.laws import LAWS, Law
+from maxpost.laws.base import LawKind
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _KINDS = ("continuous", "discrete")
+# These are for maxima and for the values above a threshold. Only the user knows that the data are such.
+_OF_EXTREMES = ("gev", "generalised_pareto", "pareto")
 _AGAINST_CHANCE = 1e6
 
 
@@ -40,7 +43,7 @@ def rank_distributions(
     Args:
         laws: Names, `"continuous"` or `"discrete"`. A density and a probability cannot be compared, so the
             kinds are never mixed. Left out, uncensored whole numbers of at least 0 are taken as counts,
-            unless they come in round steps, such as of 10.
+            unless they come in round steps, such as of 10. The laws of extremes and SciPy's are ranked only if named.
     """
     import pandas as pd
 
@@ -83,13 +86,14 @@ def _are_counts(sample: Sample) -> bool:
     return bool(step <= 1 or (len(np.unique(values[values > 0])) - 1) * np.log(step) < np.log(_AGAINST_CHANCE))
 
 
-def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) -> list[type[Law]]:
+def _candidates(sample: Sample, laws: str | Iterable[str | type[Law]] | None) -> list[LawKind]:
     if laws is None:
         laws = "discrete" if _are_counts(sample) else "continuous"
     if isinstance(laws, str) and laws in _KINDS:
         # An interval that reaches past 1 is possible under a beta law, but is not one of a proportion.
         reach = sample.upper.max(where=sample.upper < inf, initial=-inf)
-        return [law for law in LAWS.values() if law.discrete == (laws == "discrete") and law.support[1] >= reach]
+        usual = (law for name, law in LAWS.items() if name not in _OF_EXTREMES)
+        return [law for law in usual if law.discrete == (laws == "discrete") and law.support[1] >= reach]
     chosen = list(dict.fromkeys(map(law_named, laws if np.iterable(laws) and not isinstance(laws, str) else [laws])))
     if not chosen:
         raise InputError("laws is empty. Name some, or leave it out to try all that suit the data.")

@@ -17,6 +17,7 @@ from maxpost.estimate.lazy import known
 from maxpost.estimate.record import EstimateRecord
 from maxpost.estimate.saved import ByName, Saved, plain
 from maxpost.laws import LAWS, Law
+from maxpost.laws.from_scipy import ScipyKind, saved_name
 from maxpost.priors.forms import Auto, ElasticNet, JointNormal, Key, Prior, SinglePrior
 from maxpost.priors.matrices import PenaltyMatrix
 from maxpost.priors.multivariate import MultivariateNormal
@@ -195,7 +196,7 @@ def prior_entry(prior: Prior) -> dict[str, Any] | None:
         case dict():
             return {"form": "by_name", "priors": {str(key): _keyed_entry(key, each) for key, each in prior.items()}}
         case Law():
-            return {"form": prior.name, "parameters": prior.parameters}
+            return {"form": saved_name(prior), "parameters": prior.parameters}
         case ElasticNet():
             return {"form": "elastic_net", "parameters": asdict(prior)}
         case Auto():
@@ -258,4 +259,6 @@ def _read_single_prior(saved: Saved, key: str) -> SinglePrior:
             return JointNormal(names, entry.vector("mean", len(names)), entry.root("root", len(names)))
         case form if form in LAWS:
             return LAWS[form](**entry.section("parameters").numbers())
+        case form if kind := ScipyKind.named(form):
+            return kind(*(entry.section("parameters").get(name, float) for name in kind.domains))
     raise saved.wrong(key)

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,7 +46,7 @@ class Law(ABC):
     Attributes:
         name: The law's name as text.
         discrete: Whether it is a law of whole numbers.
-        support: Its least and greatest values.
+        support: Its least and greatest values. Where they move with the parameters, the class has the widest.
         domains: The values that each parameter may take, in the order of the arguments.
     """
 
@@ -54,16 +54,27 @@ class Law(ABC):
     discrete: ClassVar[bool] = False
     support: ClassVar[tuple[float, float]]
     domains: ClassVar[dict[str, Domain]]
+    _stated: ClassVar[dict[str, Domain]] = {}  # further arguments, which no fit estimates
     _scipy_name: ClassVar[str] = ""  # where it is not `name`
 
     def __post_init__(self) -> None:
-        for parameter, domain in self.domains.items():
+        for parameter, domain in (self.domains | self._stated).items():
             value = getattr(self, parameter)
             if isinstance(value, np.ndarray) and value.ndim == 0:
                 value = value.item()
             if not domain.holds(value):
                 raise InputError(f"{type(self).__name__}'s {parameter} must be {domain.wording}; got {value!r}.")
             object.__setattr__(self, parameter, float(value))
+        if support := self._own_support():
+            object.__setattr__(self, "support", support)
+
+    def _own_support(self) -> tuple[float, float] | None:
+        """None for the laws that all have their class's."""
+        return None
+
+    def _with(self, values: Iterable[float]) -> Self:
+        """The same kind of law, with these values of the parameters that a fit estimates."""
+        return type(self)(*values, *(getattr(self, name) for name in self._stated))
 
     def __repr__(self) -> str:
         stated = (f"{name}={repr(value).removesuffix('.0')}" for name, value in self.parameters.items())
@@ -72,7 +83,7 @@ class Law(ABC):
     @property
     def parameters(self) -> dict[str, float]:
         """The parameters by name, in the order of the arguments."""
-        return {name: getattr(self, name) for name in self.domains}
+        return {name: getattr(self, name) for name in self.domains | self._stated}
 
     @property
     @abstractmethod
@@ -168,6 +179,21 @@ class Law(ABC):
 
     def _in_scipy(self, stats: Any) -> Any:
         return getattr(stats, self._scipy_name or self.name)(*self.parameters.values())
+
+
+class BoundKind(ABC):
+    """Stands in for the class of a law where something is bound to it, such as a threshold. Calling it makes a law."""
+
+    discrete = False
+    name: str
+    support: tuple[float, float]
+    domains: dict[str, Domain]
+
+    @abstractmethod
+    def __call__(self, *values: float) -> Law: ...
+
+
+LawKind = type[Law] | BoundKind
 
 
 class FromTails(Law):

@@ -7,13 +7,13 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.data.observations import Observations
 from maxpost.errors import ConvergenceError, NoEstimateError, listed
-from maxpost.laws import Law
+from maxpost.laws.base import LawKind
 from maxpost.parametric import diagnosis
 
 _SPREADS = {"normal": "sd", "lognormal": "sdlog", "gamma": "shape", "weibull": "shape", "loglogistic": "shape"}
 
 
-def refuse_known_cases(law: type[Law], data: Observations) -> None:
+def refuse_known_cases(law: LawKind, data: Observations) -> None:
     """Raise if the data's pattern alone rules out an estimate with every parameter free."""
     if not law.discrete and (known := _pattern(law, data)) is not None:
         cause, names = known
@@ -21,7 +21,7 @@ def refuse_known_cases(law: type[Law], data: Observations) -> None:
 
 
 def no_estimate(
-    law: type[Law], data: Observations, covered: BoolArray, start: Array, end: Array, travel: Array, loose: BoolArray
+    law: LawKind, data: Observations, covered: BoolArray, start: Array, end: Array, travel: Array, loose: BoolArray
 ) -> NoEstimateError:
     """For a search that moved `travel` in working coordinates, and ended flat in the `loose` parameters, if in any."""
     went = np.abs(travel * loose if loose.any() else travel)
@@ -48,12 +48,12 @@ def no_estimate(
     return NoEstimateError(f"No estimate exists for the {law.name} law: {cause}. {remedy}", names)
 
 
-def not_reached(law: type[Law], x: Array) -> ConvergenceError:
+def not_reached(law: LawKind, x: Array) -> ConvergenceError:
     advice = "Check that the law, and any fixed value or prior, suit the data and their units."
     return diagnosis.not_reached(list(law.domains), x, advice, of=f" of the {law.name} law")
 
 
-def _remedy(law: type[Law], names: list[str]) -> str:
+def _remedy(law: LawKind, names: list[str]) -> str:
     name = "df" if law.name == "student_t" and "df" in names else names[0]
     real = law.domains[name].lower < 0
     prior = "mp.Normal(guess, sd)" if real else "mp.Beta(2, 2)" if name == "p" else "mp.LogNormal(log_guess, 1)"
@@ -61,7 +61,7 @@ def _remedy(law: type[Law], names: list[str]) -> str:
     return f"If you know something of {name}, {fixing}pass prior={{{name!r}: {prior}}}. Or try another law."
 
 
-def _pattern(law: type[Law], data: Observations) -> tuple[str, list[str]] | None:
+def _pattern(law: LawKind, data: Observations) -> tuple[str, list[str]] | None:
     """A pattern in the data that leaves the likelihood without a peak, and the parameters that run off."""
     names, exact = list(law.domains), data.exact
     if exact is not None and (exact.values[:8] != exact.values[0]).any():
@@ -74,7 +74,7 @@ def _pattern(law: type[Law], data: Observations) -> tuple[str, list[str]] | None
         return "every value is right-censored, so the data give only lower limits", position
     if exact is None and all(group.kind == "below" for group in seen):
         return "every value is left-censored, so the data give only upper limits", position
-    lowest, highest = _common_range(data)
+    lowest, highest = common_range(data)
     if lowest > highest:
         return None
     if law.discrete or len(names) == 1:
@@ -89,7 +89,7 @@ def _pattern(law: type[Law], data: Observations) -> tuple[str, list[str]] | None
     return f"the data are constant (every value is {lowest:.15g}), so nothing shows the spread", spread
 
 
-def _common_range(data: Observations) -> tuple[float, float]:
+def common_range(data: Observations) -> tuple[float, float]:
     """The values that every row allows, or comes arbitrarily close to."""
     lowest, highest = -inf, inf
     for group in data.groups:

@@ -12,7 +12,8 @@ from maxpost.arrays import Array, BoolArray
 from maxpost.distribution.data.sample import Sample
 from maxpost.distribution.data.sums import weighted_sum
 from maxpost.errors import InputError, NoEstimateError
-from maxpost.laws import Beta, Exponential, Gamma, Law, LogNormal, Weibull
+from maxpost.laws import Beta, Exponential, Gamma, GeneralisedPareto, LogNormal, Pareto, Weibull
+from maxpost.laws.base import LawKind
 
 Kind = Literal["exact", "above", "below", "between"]
 
@@ -130,7 +131,7 @@ class Observations:
         return Group("exact", np.concatenate(values), np.concatenate(weights))
 
 
-def observe(sample: Sample, law: type[Law]) -> Observations:
+def observe(sample: Sample, law: LawKind) -> Observations:
     """Sort the rows into groups. Raises if the law could not have given one of them."""
     lower, upper, weights = sample.lower, sample.upper, sample.weights
     floor, ceiling = _window(sample, law)
@@ -171,7 +172,7 @@ def observe(sample: Sample, law: type[Law]) -> Observations:
     return Observations(exact, tuple(intervals), sample.n)
 
 
-def off_level_edges(sample: Sample, law: type[Law], fixed: Array) -> Sample:
+def off_level_edges(sample: Sample, law: LawKind, fixed: Array) -> Sample:
     """A shape that is fixed at 1 makes the density level at its edge, so a value there can move just inside."""
     if law not in (Gamma, Weibull, Beta) or 1 not in fixed:
         return sample
@@ -185,12 +186,12 @@ def off_level_edges(sample: Sample, law: type[Law], fixed: Array) -> Sample:
     return replace(sample, lower=values, upper=np.where(exact, values, sample.upper) if sample.censored else values)
 
 
-def open_floor(law: type[Law]) -> float:
+def open_floor(law: LawKind) -> float:
     """The lower end of an interval that just includes the whole support."""
     return law.support[0] - law.discrete
 
 
-def _window(sample: Sample, law: type[Law]) -> tuple[Array, Array]:
+def _window(sample: Sample, law: LawKind) -> tuple[Array, Array]:
     """Truncation, which includes both its ends, as an interval (floor, ceiling] within the support."""
     floor, ceiling = sample.floor, sample.ceiling
     if not sample.truncated:
@@ -214,7 +215,7 @@ def _group(kind: Kind, values: Array, weights: Array | None, kept: BoolArray, si
 
 
 def _intervals(
-    law: type[Law], lower: Array, upper: Array, weights: Array | None, kept: BoolArray, sign: int
+    law: LawKind, lower: Array, upper: Array, weights: Array | None, kept: BoolArray, sign: int
 ) -> list[Group]:
     from_below, from_above = kept & (lower > open_floor(law)), kept & (upper < law.support[1])
     both = from_below & from_above
@@ -226,7 +227,7 @@ def _intervals(
     return [group for group in groups if group is not None]
 
 
-def _check_limits(sample: Sample, law: type[Law], outside: tuple[BoolArray, BoolArray]) -> None:
+def _check_limits(sample: Sample, law: LawKind, outside: tuple[BoolArray, BoolArray]) -> None:
     """A row's only limit is a value that was seen, as an age is. One end of a bin may well overhang the support."""
     if (wrong := (outside[0] & (sample.upper == inf)) | (outside[1] & (sample.lower == -inf))).any():
         raise InputError(
@@ -235,7 +236,7 @@ def _check_limits(sample: Sample, law: type[Law], outside: tuple[BoolArray, Bool
         )
 
 
-def _check_exact(sample: Sample, law: type[Law], exact: Group, is_exact: BoolArray) -> None:
+def _check_exact(sample: Sample, law: LawKind, exact: Group, is_exact: BoolArray) -> None:
     values, (least, greatest) = sample.lower, law.support
     if sample.truncated and (outside := is_exact & ((values < sample.floor) | (values > sample.ceiling))).any():
         raise InputError(
@@ -253,11 +254,11 @@ def _check_exact(sample: Sample, law: type[Law], exact: Group, is_exact: BoolArr
             f"The {law.name} law is for {allowed} {span}, but {sample.describe(wrong)}. "
             "Choose another law: mp.rank_distributions lists those that suit the data."
         )
-    if law.discrete or law is Exponential:
+    if law.discrete or law is Exponential or law.name == GeneralisedPareto.name:
         return
     if exact.least == least or (greatest < inf and exact.greatest == greatest):
         edge = sample.describe(is_exact & ((values == least) | (values == greatest)))
-        effect = "its density is 0" if law is LogNormal else "its density is infinite for every shape below 1"
+        effect = "its density is 0" if law in (LogNormal, Pareto) else "its density is infinite for every shape below 1"
         what = "zeros" if greatest == inf else "zeros or ones"
         raise NoEstimateError(
             f"No estimate exists: the {law.name} law cannot take exact {what}, where {effect}, and {edge}. "

@@ -16,7 +16,7 @@ def outlined_band(function: Callable[[Law], Array], law: Law, outline: Array) ->
     """Columns: the function's value, and its least and greatest among the laws with these parameters."""
     estimate = least = most = function(law)
     for parameters in outline.tolist():
-        values = function(type(law)(*parameters))
+        values = function(law._with(parameters))
         least, most = np.fmin(least, values), np.fmax(most, values)
     return np.column_stack([estimate, least, most])
 
@@ -44,7 +44,7 @@ def quantile_band(law: Law, root: Array, q: Array, critical: float) -> Array:
             return np.where(k < inf, np.log(k + (q - law.cdf(k - 1)) / law.pdf(k)), inf)
 
         limits = np.clip(np.ceil(np.expm1(_limits(smoothed, law, root, critical))), *law.support) + 0.0
-    elif law.support[0] == -inf:
+    elif type(law).support[0] == -inf or law.support[0] < 0:
         limits = _limits(lambda law: law.quantile(q), law, root, critical)
     else:
         there, back = (np.log, np.exp) if law.support[1] == inf else (logit, expit)
@@ -54,7 +54,7 @@ def quantile_band(law: Law, root: Array, q: Array, critical: float) -> Array:
 
 def _limits(function: Callable[[Law], Array], law: Law, root: Array, critical: float) -> Array:
     """Differences along the columns of the covariance's root, which are the independent errors."""
-    values, centre = np.array(list(law.parameters.values())), function(law)
+    values, centre = np.array([getattr(law, name) for name in law.domains]), function(law)
     room = [
         min(value - domain.lower, domain.upper - value)
         for value, domain in zip(values, law.domains.values(), strict=True)
@@ -62,6 +62,6 @@ def _limits(function: Callable[[Law], Array], law: Law, root: Array, critical: f
     error = np.zeros(len(centre))
     for column in root.T:
         step = min(_LONGEST_STEP, _MOST_CHANGE / np.nanmax(np.abs(column) / room, initial=0))
-        ahead, behind = (function(type(law)(*(values + side * column).tolist())) for side in (step, -step))
+        ahead, behind = (function(law._with((values + side * column).tolist())) for side in (step, -step))
         error = np.hypot(error, (ahead - behind) / (2 * step))
     return np.asarray(centre + np.outer([-critical, critical], np.where(np.isinf(centre), 0, error)))

@@ -132,6 +132,8 @@ class LawLimits:
         is_rough = kernel.cornered or any(isinstance(axis, ReciprocalAxis) for axis in kernel.axes)
         if chart.penalty.covered[estimated].all():
             return 1.0 if chart.free[estimated].all() else 0.0
+        if not kernel.has_reference:
+            return 0.0
         if kernel.data.truncated:
             return 0.25
         return 0.5 if kernel.data.intervals or kernel.law.discrete or is_rough else 1.0
@@ -139,6 +141,8 @@ class LawLimits:
     def _is_normal(self, chart: WorkingChart, place: int) -> bool:
         """Whether the sample is so large that walking the profile would cost much and change nothing."""
         if self.kernel.n < _FEW_VALUES or not chart.free[place] or chart.penalty.has_kinks:
+            return False
+        if not self.kernel.is_nearly_normal(chart.origin):
             return False
         if chart.penalty.is_nonquadratic and self.fit.effective_parameters() < len(self.places) - _SMALL_ERROR:
             return False  # a prior that is not normal has a say

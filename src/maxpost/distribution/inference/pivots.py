@@ -1,13 +1,13 @@
-"""The limits that are known exactly: those of complete samples from four laws, without a prior."""
+"""The limits that are known exactly: those of complete samples from five laws, without a prior."""
 
 from collections.abc import Callable
-from math import sqrt
+from math import exp, log, sqrt
 
 import numpy as np
 from scipy.special import betainc, betaincinv, gammainc, gammainccinv, gammaincinv, ndtr, stdtrit
 
 from maxpost.distribution.kernels.kernel import Kernel
-from maxpost.laws import Bernoulli, Exponential, LogNormal, Normal, Poisson
+from maxpost.laws import Bernoulli, Exponential, LogNormal, Normal, Pareto, Poisson
 from maxpost.parametric.likelihood import Chart
 
 Limits = tuple[float, float]
@@ -32,6 +32,12 @@ def exact_limits(kernel: Kernel, optimum: Chart, place: int, critical: float) ->
         )
         return (lower, upper) if value <= 0.5 else (1 - upper, 1 - lower)
     df = n - (not held.any())
+    if law is Pareto and df > 0:
+        if place == 1:
+            return value * gammaincinv(df, tail) / n, value * gammainccinv(df, tail) / n
+        # The scale cannot pass the least value, whose excess over it is exponential in logarithms.
+        excess = -log(2 * tail) / n if held[1] else (2 * tail) ** (-1 / df) - 1
+        return value * exp(-excess / optimum.origin[1]), value
     if law not in (Normal, LogNormal) or df <= 0:
         return None
     if place == 1:

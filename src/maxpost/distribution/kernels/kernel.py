@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from math import inf, isfinite
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from maxpost.distribution.data import existence
 from maxpost.distribution.data.observations import THINNED_ROWS, Group, Observations
 from maxpost.errors import InputError
 from maxpost.laws import Law
-from maxpost.laws.base import Domain
+from maxpost.laws.base import Domain, LawKind
 from maxpost.parametric.likelihood import Descent, Failure, Mode, ParametricPosterior, prior_centre
 from maxpost.parametric.modes import best_mode
 from maxpost.parametric.transformed import TransformedLikelihood
@@ -32,12 +33,14 @@ class Kernel(TransformedLikelihood):
     Attributes:
         position: Which parameter moves the law along, where the others shape it.
         rows: How many rows one evaluation costs.
+        has_reference: Whether a prior that is flat along the axes is known to match repeated sampling.
     """
 
     position = -1
     rows: int
+    has_reference = True
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(tuple(law.domains), data.n, (data.exact or data).n)
         self.law, self.data = law, data
 
@@ -65,6 +68,17 @@ class Kernel(TransformedLikelihood):
         if penalty.is_flat and not objective.held.any():
             existence.refuse_known_cases(self.law, self.data)
         return best_mode(objective, self.all_starts(objective))
+
+    def softened(self) -> Self:
+        """The likelihood that limits rest on. It differs where the optimum puts an end of the support on a value."""
+        return self
+
+    def is_nearly_normal(self, x: Array) -> bool:
+        """Whether small errors at `x` mean that the likelihood is normal there."""
+        return True
+
+    def remarks(self, mode: Mode) -> list[str]:
+        return []
 
     def all_starts(self, objective: ParametricPosterior) -> list[Array]:
         """Those that the data suggest, and the prior's centre: far from the data it can make a second mode."""

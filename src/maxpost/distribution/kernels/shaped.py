@@ -12,7 +12,8 @@ from maxpost.distribution.data.observations import Group, Observations
 from maxpost.distribution.data.sums import moments, weighted_sum
 from maxpost.distribution.kernels.kernel import Kernel, filled
 from maxpost.distribution.kernels.standardised import cancellation, group_sums
-from maxpost.laws import Law, LogNormal
+from maxpost.laws import LogNormal
+from maxpost.laws.base import LawKind
 from maxpost.laws.shapes import GUMBEL_MAX, GUMBEL_MIN, LOGISTIC, NORMAL, Shape
 from maxpost.parametric.axes import LogAxis, LogSinhAxis, SinhAxis
 from maxpost.parametric.chart import SecondOrder
@@ -34,7 +35,7 @@ class LocationScaleKernel(Kernel):
 
     position = 0
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.shape = _SHAPES.get(law.name, NORMAL)
         self.work, self.origin, self.constant = data, 0.0, 0.0
@@ -144,7 +145,7 @@ class LogLocationScaleKernel(LocationScaleKernel):
     position = 1
     _ORDER = np.array([[0.0, -1.0], [1.0, 0.0]])
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.set_axes(LogAxis(), LogSinhAxis(self.location))
 
@@ -165,7 +166,7 @@ class LogLocationScaleKernel(LocationScaleKernel):
 class ExponentialKernel(LocationScaleKernel):
     """The exponential law: a Weibull law of shape 1, which sees only the mean of the exact values."""
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.set_axes(LogAxis())
 

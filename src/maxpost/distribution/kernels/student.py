@@ -13,7 +13,7 @@ from maxpost.distribution.data.sums import moments, weighted_sum
 from maxpost.distribution.kernels.kernel import filled
 from maxpost.distribution.kernels.shaped import LocationScaleKernel
 from maxpost.distribution.kernels.standardised import group_sums, point_sums, standardise
-from maxpost.laws import Law
+from maxpost.laws.base import LawKind
 from maxpost.laws.shapes import Shape, StudentShape, student
 from maxpost.parametric.axes import LogAxis, ReciprocalAxis
 from maxpost.parametric.chart import SecondOrder
@@ -30,7 +30,7 @@ class StudentKernel(LocationScaleKernel):
 
     position = 1
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.df = ReciprocalAxis(4.0)
         self.set_axes(self.df, self.location, LogAxis())

@@ -15,6 +15,7 @@ from maxpost.distribution.data.observations import Group, Observations
 from maxpost.distribution.data.sums import log_gap, weighted_sum
 from maxpost.distribution.kernels.kernel import Kernel, filled
 from maxpost.laws import Law
+from maxpost.laws.base import LawKind
 from maxpost.laws.densities import (
     beta_logpdf,
     gamma_log_peak_derivatives,
@@ -49,7 +50,7 @@ def log_probabilities(law: Law, group: Group) -> Array:
 
 
 class SufficientKernel(Kernel):
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.intervals = [group.merged() for group in data.intervals]
         self.rows = 50 * sum(map(len, self.intervals))
@@ -114,7 +115,7 @@ def _shape_for(gap: float) -> float:
 class GammaKernel(SufficientKernel):
     paired = True
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.set_axes(LogAxis(), LogAxis())
         self.gap = 0.0 if data.exact is None else _gap(data.exact)
@@ -145,7 +146,7 @@ class GammaKernel(SufficientKernel):
 class BetaKernel(SufficientKernel):
     paired = True
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.set_axes(LogAxis(), LogAxis())
         self.gaps = (0.0, 0.0) if data.exact is None else self._gaps(data.exact)
@@ -188,7 +189,7 @@ class BetaKernel(SufficientKernel):
 
 
 class BernoulliKernel(SufficientKernel):
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         self.set_axes(LogitAxis(1e-4 / max(data.n, 1)))
 
@@ -208,7 +209,7 @@ class BernoulliKernel(SufficientKernel):
 class CountKernel(SufficientKernel):
     """The Poisson and negative binomial laws. The mean is the last parameter of both."""
 
-    def __init__(self, law: type[Law], data: Observations) -> None:
+    def __init__(self, law: LawKind, data: Observations) -> None:
         super().__init__(law, data)
         if data.exact is not None:
             self.table = _tabulated(data.exact)

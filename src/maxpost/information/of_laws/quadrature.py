@@ -127,15 +127,31 @@ def _rays(p: Law, q: Law) -> list[_Ray]:
     if isinstance(p, Beta):  # measured from each end, since numbers near 1 are too coarse
         upper = Beta(p.b, p.a), _mirrored(q)
         return [_ray_from_zero(*pair, -math.log(2)) for pair in ((p, q), upper)]
+    if p._own_support():
+        return _rays_from_ends(p, q)
     if p.support[0] == 0:
         return [_ray_from_zero(p, q, None)]
     *_, centre, scale = p.parameters.values()
     standard = _in_units(p, centre, scale)
     # Moving q's parameters, and not each x, keeps the digits of laws far from zero.
-    other = _Moved(_in_units(q, centre, scale), 0, 1) if q.support[0] < 0 else _Moved(q, centre, scale)
+    other = (
+        _Moved(_in_units(q, centre, scale), 0, 1)
+        if q.support[0] < 0 and not q._own_support()
+        else _Moved(q, centre, scale)
+    )
     return [
         _ray_from_zero(_Moved(standard, 0, side), other._replace(scale=side * other.scale), None) for side in (1, -1)
     ]
+
+
+def _rays_from_ends(p: Law, q: Law) -> list[_Ray]:
+    """For each half of p, a ray in from its end, or out from the median where it has none."""
+    lower, median, upper = p.quantile([0.25, 0.5, 0.75]).tolist()
+    rays = []
+    for end, side in zip(p.support, (-1, 1), strict=True):
+        origin, scale = (end, median - end) if math.isfinite(end) else (median, side * (upper - lower))
+        rays.append(_ray_from_zero(_Moved(p, origin, scale), _Moved(q, origin, scale), 0 if origin == end else None))
+    return rays
 
 
 def _in_units(law: Any, centre: float, scale: float) -> Any:
