@@ -32,10 +32,12 @@ if TYPE_CHECKING:
         surprisal,
     )
     from maxpost.laws import (
+        GEV,
         Bernoulli,
         Beta,
         Exponential,
         Gamma,
+        GeneralisedPareto,
         Gumbel,
         Laplace,
         Law,
@@ -44,11 +46,13 @@ if TYPE_CHECKING:
         LogNormal,
         NegativeBinomial,
         Normal,
+        Pareto,
         Poisson,
         StudentT,
         Weibull,
     )
     from maxpost.loading import load
+    from maxpost.mixture import fit_mixture
     from maxpost.priors.forms import Auto, ElasticNet
     from maxpost.priors.matrices import PenaltyMatrix
     from maxpost.priors.multivariate import MultivariateNormal
@@ -68,9 +72,10 @@ _ROOMS = {
     "fusion": "bayes fuse maximize",
     "information": "Counts Logits Samples calibrate conditional_entropy cross_entropy entropy entropy_interval "
     "feature_information js kl log_loss max_entropy mutual_information surprisal",
-    "laws": "Bernoulli Beta Exponential Gamma Gumbel Laplace Law Logistic LogLogistic LogNormal "
-    "NegativeBinomial Normal Poisson StudentT Weibull",
+    "laws": "Bernoulli Beta Exponential Gamma GeneralisedPareto GEV Gumbel Laplace Law Logistic LogLogistic "
+    "LogNormal NegativeBinomial Normal Pareto Poisson StudentT Weibull",
     "loading": "load",
+    "mixture": "fit_mixture",
     "priors.forms": "Auto ElasticNet",
     "priors.matrices": "PenaltyMatrix",
     "priors.multivariate": "MultivariateNormal",
@@ -82,6 +87,7 @@ _ROOMS = {
 _ROOM_OF = {name: room for room, names in _ROOMS.items() for name in names.split()}
 
 __all__ = [
+    "GEV",
     "Auto",
     "Bernoulli",
     "Beta",
@@ -96,6 +102,7 @@ __all__ = [
     "File",
     "FitWarning",
     "Gamma",
+    "GeneralisedPareto",
     "Gumbel",
     "InputError",
     "Laplace",
@@ -108,6 +115,7 @@ __all__ = [
     "NegativeBinomial",
     "NoEstimateError",
     "Normal",
+    "Pareto",
     "PenaltyMatrix",
     "Poisson",
     "PriorTerm",
@@ -124,6 +132,7 @@ __all__ = [
     "feature_information",
     "fit",
     "fit_distribution",
+    "fit_mixture",
     "fuse",
     "js",
     "kl",

@@ -19,6 +19,7 @@ _MODULES = {
     "fusion": "maxpost.fusion.fusing",
     "track": "maxpost.fusion.tracking",
     "likelihood": "maxpost.fusion.maximizing",
+    "mixture": "maxpost.mixture.estimate",
 }
 _AGAIN = "Restore the file from a copy, or fit and save the model again."
 
