@@ -29,6 +29,7 @@ GROUPS = (
     "questions",
     "information",
     "distributions",
+    "mixtures",
     "measurements",
     "files",
     "beyond_memory",

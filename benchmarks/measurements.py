@@ -4,14 +4,17 @@
 """
 
 import json
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, log_expit, ndtri
 
 import maxpost as mp
+from benchmarks import data
 from benchmarks.harness import Contest, Peer, workload
 
 NIST = Path(__file__).resolve().parents[2] / "shared" / "reference" / "nist" / "cases.json"
@@ -93,7 +96,7 @@ if NIST.exists():
     workload("nist", "nonlinear `fuse`, NIST's sets", target=1)(nist)
 
 
-@workload("fuse_curve", "nonlinear `fuse`, 1e6 readings, 3 parameters", target=1)
+@workload("fuse_curve", "nonlinear `fuse`, 1e6 readings, 3 parameters", target=1.5)
 def long_curve() -> Contest:
     t = np.linspace(0, 10, 1_000_000)
 
@@ -104,6 +107,22 @@ def long_curve() -> Contest:
     problem = Problem("decay", z, model, {"a": 1, "b": 1, "c": 0})
     return Contest(
         ours=lambda: by_maxpost(problem),
+        peers=[Peer("lmfit", lambda: by_lmfit(problem), blas_threads=(1,))],
+        objective=problem.nats,
+    )
+
+
+@workload("fuse_curve_x", "the same, with the places as `x=`", target=1.5)
+def long_curve_with_x() -> Contest:
+    t = np.linspace(0, 10, 1_000_000)
+
+    def model(x: Any, a: float, b: float, c: float) -> Any:
+        return a * np.exp(-b * x) + c
+
+    z = model(t, 5, 0.5, 1) + np.random.default_rng(0).normal(0, 0.1, len(t))
+    problem = Problem("decay", z, lambda a, b, c: model(t, a, b, c), {"a": 1, "b": 1, "c": 0})
+    return Contest(
+        ours=lambda: mp.fuse(z, model, x=t, start=problem.start).params.to_numpy(),
         peers=[Peer("lmfit", lambda: by_lmfit(problem), blas_threads=(1,))],
         objective=problem.nats,
     )
@@ -132,3 +151,112 @@ def print_accuracy() -> None:
 
 if __name__ == "__main__":
     print_accuracy()
+
+
+def _counted_logistic(size: int, rows: int) -> tuple:
+    """A log-likelihood of one vector, a list that counts its calls, and its least loss with some entries held."""
+    X, y = data.logistic(rows, size - 1)
+    X, calls = np.column_stack([np.ones(rows), X]), []
+
+    def loglik(w: np.ndarray) -> float:
+        calls.append(1)
+        return log_expit((2 * y - 1) * (X @ w)).sum()
+
+    def least(place: int | None = None, value: float = 0.0) -> float:
+        free = np.arange(size) != place
+        w = np.where(free, 0, value)
+        for _ in range(12):
+            p = expit(X @ w)
+            w[free] += np.linalg.solve(X[:, free].T * p * (1 - p) @ X[:, free], (y - p) @ X[:, free])
+        return -log_expit((2 * y - 1) * (X @ w)).sum()
+
+    return loglik, calls, least
+
+
+def _minuit(loglik, size: int, tolerance: float = 0.1):
+    from iminuit import Minuit
+
+    search = Minuit(lambda w: -loglik(w), np.zeros(size))
+    search.errordef, search.tol = Minuit.LIKELIHOOD, tolerance
+    return search.migrad().hesse()
+
+
+def _counting(name: str, calls: list, run):
+    """It says how many calls the first run takes."""
+    said = set()
+
+    def counted(*arguments):
+        calls.clear()
+        answer = run(*arguments)
+        if arguments not in said:
+            said.add(arguments)
+            print(f"    {name}: {len(calls):,} calls", file=sys.stderr)
+        return answer
+
+    return counted
+
+
+@workload("profiles", "`maximize` and all the profiles of 21 parameters", target=0.5)
+def profiles() -> Contest:
+    loglik, calls, least = _counted_logistic(21, 1000)
+    height = least() + ndtri(0.975) ** 2 / 2
+
+    def ours() -> np.ndarray:
+        return mp.maximize(loglik, {"w": np.zeros(21)}).interval(method="profile").to_numpy()
+
+    def minos() -> np.ndarray:
+        found = _minuit(loglik, 21).minos(cl=0.95)
+        return np.array([[each.min + each.lower, each.min + each.upper] for each in found.merrors.values()])
+
+    def error(limits: np.ndarray) -> float:
+        return max(abs(least(place, limit) - height) for place, pair in enumerate(limits) for limit in pair)
+
+    peer = Peer("iminuit's MINOS", _counting("iminuit", calls, minos), blas_threads=(1,))
+    return Contest(_counting("maxpost", calls, ours), [peer], error, optimum=0, allowed=0.02)
+
+
+@workload("many_parameters", "`maximize` of 101 parameters, with errors", target=0.5)
+def many_parameters() -> Contest:
+    loglik, calls, least = _counted_logistic(101, 2000)
+
+    def ours() -> np.ndarray:
+        fit = mp.maximize(loglik, {"w": np.zeros(101)})
+        assert fit.se.notna().all()
+        return fit.params.to_numpy()
+
+    def migrad(tolerance: float) -> np.ndarray:
+        return np.array(_minuit(loglik, 101, tolerance).values)
+
+    peer = Peer("iminuit", _counting("iminuit", calls, migrad), (1, 0.1, 0.01), blas_threads=(1,))
+    return Contest(_counting("maxpost", calls, ours), [peer], lambda w: -loglik(w), optimum=least())
+
+
+@workload("kalman", "1,000 steps of Kalman's filter, 4 states and 2 readings", target=0.25)
+def kalman() -> Contest:
+    F, H, Q = np.eye(4) + np.eye(4, k=2), np.eye(2, 4), 0.01 * np.eye(4)
+    readings = np.random.default_rng(0).normal(size=(1001, 2)) + np.arange(1001)[:, None]
+
+    def ours() -> np.ndarray:
+        track = mp.fuse(readings[0], H, 1.0, mp.MultivariateNormal(np.zeros(4), 100 * np.eye(4)))
+        for z in readings[1:]:
+            track = track.advance(F, Q).update(z, model=H)
+        return track.params.to_numpy()
+
+    def filterpy() -> np.ndarray:
+        from filterpy.kalman import KalmanFilter
+
+        track = KalmanFilter(4, 2)
+        track.F, track.H, track.Q, track.P = F, H, Q, 100 * np.eye(4)
+        track.update(readings[0])
+        for z in readings[1:]:
+            track.predict()
+            track.update(z)
+        return track.x.ravel()
+
+    mean, covariance = np.zeros(4), 100 * np.eye(4)
+    for step, z in enumerate(readings):  # in the information form
+        mean, covariance = (F @ mean, F @ covariance @ F.T + Q) if step else (mean, covariance)
+        precision = np.linalg.inv(covariance)
+        mean = (covariance := np.linalg.inv(precision + H.T @ H)) @ (precision @ mean + H.T @ z)
+    peer = Peer("filterpy", filterpy, blas_threads=(1,))
+    return Contest(ours, [peer], lambda found: float(np.abs(found - mean).max()), optimum=0, allowed=1e-6, unit="units")

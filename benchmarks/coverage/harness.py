@@ -34,6 +34,7 @@ GROUPS = (
     "cox",
     "questions",
     "laws",
+    "mixtures",
     "measurements",
     "information",
 )

@@ -43,11 +43,38 @@ complete("Weibull law, 5 values", WEAR, 5, [0.1])
 complete("gamma law, 8 values", mp.Gamma(2, 0.5), 8)
 complete("beta law, 10 values", mp.Beta(2, 5), 10)
 complete("Gumbel law, 15 yearly maxima", mp.Gumbel(30, 8), 15, [0.99])
+complete("GEV law, 30 yearly maxima, shape 0.15", mp.GEV(30, 8, 0.15), 30, [0.99])
+complete("GEV law, 50 yearly maxima, shape −0.25", mp.GEV(30, 8, -0.25), 50, [0.99])
+complete("Pareto law, 10 values", mp.Pareto(2, 1.5), 10, [0.99])
 complete("Laplace law, 9 values", mp.Laplace(1, 2), 9)
 complete("Student's t law, 40 values", mp.StudentT(3, 0, 1), 40, forced="df may be infinite")
 complete("Poisson law, 4 events expected", mp.Poisson(0.4), 10)
 complete("Bernoulli law, 3 successes expected in 30", mp.Bernoulli(0.1), 30)
 complete("negative binomial law, 20 counts", mp.NegativeBinomial(2, 5), 20)
+
+
+@situation("generalised Pareto law, 40 of 800 values expected above the threshold")
+def peaks(generator: Generator) -> dict[str, Any]:
+    truth, periods = mp.GeneralisedPareto(2, 0.2), np.array([50, 2000])
+    threshold = float(truth.quantile(0.95))
+    fit = mp.fit_distribution(truth.sample(800, generator), truth.name, threshold=threshold)
+    names = ["scale", "shape", "the level of one row in 50", "of one in 2,000"]
+    own = covers(fit.interval(), np.array([2 + 0.2 * threshold, 0.2]))
+    return dict(zip(names, [*own, *covers(fit.return_level(periods), truth.quantile(1 - 1 / periods))], strict=True))
+
+
+def of_scipy(title: str, name: str, truth: tuple[float, ...], size: int, forced: str = "") -> None:
+    @situation(title, forced=forced)
+    def run(generator: Generator) -> dict[str, Any]:
+        from scipy import stats
+
+        law = getattr(stats, name)
+        fit = mp.fit_distribution(law.rvs(*truth, size=size, random_state=generator), law)
+        return dict(zip(fit.names, covers(fit.interval(), np.array(truth)), strict=True))
+
+
+of_scipy("SciPy's `genlogistic`, 100 values", "genlogistic", (0.6, 3, 2), 100)
+of_scipy("SciPy's `expon`, whose lower end is estimated, 20 values", "expon", (3, 2), 20, "a bound")
 
 
 @situation("Weibull law, 6 failures expected in 50")

@@ -144,3 +144,32 @@ def conflict_of_own_likelihood(generator: Generator) -> dict[str, Any]:
 @situation("`prior_conflict` of `update`, after 4 readings of unknown noise", alpha=0.05)
 def conflict(generator: Generator) -> dict[str, Any]:
     return {"p": fires(mp.fuse(generator.normal(size=4)).update(generator.normal(size=20)).prior_conflict, 0.05)}
+
+
+def peak(x: np.ndarray, height: float, centre: float, floor: float) -> np.ndarray:
+    return floor + height * np.exp(-np.square(x - centre) / 2)
+
+
+@situation("`fuse`, a peak of 12 on a floor of 2 in 20 bins, with Poisson noise")
+def histogram(generator: Generator) -> dict[str, Any]:
+    x, truth = np.linspace(-5, 5, 20), {"height": 12, "centre": 0, "floor": 2}
+    fit = mp.fuse(generator.poisson(peak(x, **truth)), peak, "poisson", x=x, start=truth)
+    found = dict(zip(truth, covers(fit.interval(), np.array(list(truth.values()))), strict=True))
+    return found | {"the curve": covers(fit.predict_interval(x), peak(x, **truth))}
+
+
+@situation("`fuse`, three sensors of unknown noise, 6 readings each")
+def sensors(generator: Generator) -> dict[str, Any]:
+    sds = np.array([0.5, 1, 3])
+    fit = mp.fuse(generator.normal(0, sds.repeat(6)), sensors=np.arange(3).repeat(6))
+    return {"x": covers(fit.interval(), 0), "the noises": covers(fit.auxiliary, sds)}
+
+
+@situation("`advance` and `update`, position and speed after 10 steps")
+def tracking(generator: Generator) -> dict[str, Any]:
+    motion, drift, state = np.array([[1.0, 1], [0, 1]]), np.array([0.01, 0.04]), generator.normal(size=2)
+    track: Any = mp.fuse([generator.normal(state[0])], [[1, 0]], 1, mp.MultivariateNormal(np.zeros(2), np.eye(2)))
+    for _ in range(10):
+        state = motion @ state + generator.normal(0, np.sqrt(drift))
+        track = track.advance(motion, drift).update(generator.normal(state[0]), [[1, 0]])
+    return dict(zip(("position", "speed"), covers(track.interval(), state), strict=True))
