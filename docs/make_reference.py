@@ -20,6 +20,7 @@ SECTIONS = {
     "sklearn": "scikit-learn",
     "priors": "Priors",
     "distribution": "Distributions",
+    "mixture": "Distributions",
     "fusion": "Measurements and any likelihood",
     "estimate": "Every estimate",
     "loading": "Every estimate",
