@@ -130,8 +130,10 @@ class DistributionEstimate(Estimate):
         if truncation is None and any(map(isnan, self._truncation)):
             raise InputError("This fit had a truncation for each row. Pass that of the new rows as truncation=.")
         window = self._truncation if truncation is None else truncation
-        stated = {"prior": self, "fixed": self.fixed, "threshold": self._exceedances and self._exceedances.threshold}
-        return fit_distribution(x, self._kind_of_law, weights=weights, truncation=window, **stated)  # type: ignore[arg-type]
+        threshold = self._exceedances.threshold if self._exceedances else None
+        return fit_distribution(
+            x, self._kind_of_law, weights=weights, prior=self, fixed=self.fixed, truncation=window, threshold=threshold
+        )
 
     def _default_limits(self, level: float) -> Array:
         lower, upper = with_rows(self._refittable, "Limits").limits().of_parameters(self._critical(level)).T

@@ -9,6 +9,7 @@ from math import inf, isfinite, nan
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maxpost.arrays import Array, IntArray
 from maxpost.errors import ConvergenceError
@@ -195,19 +196,20 @@ def _length(outline: list[_Trial], edge: int) -> float:
     return float(np.hypot(*(second.place - first.place))) * (1 if first.is_known or second.is_known else 0.1)
 
 
+def _as_complex(outline: list[_Trial]) -> NDArray[np.complex128]:
+    return np.array([complex(*each.place) for each in outline])
+
+
 def _turns(outline: list[_Trial]) -> Array:
     """The size of the angle at each point."""
-    places = np.array([each.place for each in outline]) @ [1, 1j]
+    places = _as_complex(outline)
     edges = np.roll(places, -1) - places
     return np.asarray(np.abs(np.angle(edges / np.roll(edges, 1))))
 
 
 def _least_missed(outline: list[_Trial]) -> int:
     """The point that adds the least area (Visvalingam and Whyatt 1993). One of each gap stays."""
-    places, is_lost = (
-        np.array([each.place for each in outline]) @ [1, 1j],
-        ~np.array([each.is_known for each in outline]),
-    )
+    places, is_lost = _as_complex(outline), ~np.array([each.is_known for each in outline])
     areas = np.abs(((np.roll(places, 1) - places).conj() * (np.roll(places, -1) - places)).imag)
     return int(np.where(is_lost & ~np.roll(is_lost, 1), inf, areas).argmin())
 

@@ -17,7 +17,7 @@ from maxpost.estimate.delta import Derived, Roots, mapped, touches
 from maxpost.estimate.lazy import Lazy, known
 from maxpost.estimate.likelihood_ratio import Nesting
 from maxpost.estimate.parameters import Links, vectors_among
-from maxpost.estimate.profile import HeldFit
+from maxpost.estimate.profile import HeldFit, warn_of_lost_limit
 from maxpost.estimate.ranges import Unbounded
 from maxpost.estimate.refittable import Refittable, with_rows
 from maxpost.laws import Law
@@ -238,10 +238,7 @@ class EstimateRecord:
         limits = self._profile_limits(level, se)
         for own in np.flatnonzero(np.isnan(limits[self._named]).any(axis=1)).tolist():
             if se[place := self._named[own]] > 0 or not np.isnan(limits[place]).all():
-                warn(
-                    f"A profile limit of {self.names[own]!r} is NaN: on the way there the likelihood "
-                    "became infinite, or its optimum was lost. A prior or a lower level may help."
-                )
+                warn_of_lost_limit(self.names[own])
         return limits
 
     def _holding(self, places: IntArray, units: Array) -> HeldFit:

@@ -11,7 +11,6 @@ import numpy as np
 from maxpost.arrays import Array
 from maxpost.errors import InputError
 from maxpost.laws.base import POSITIVE, REAL, BoundKind, Domain, Law, LawKind
-from maxpost.laws.special import LOG_TWO
 
 PREFIX = "scipy."
 # As a share of a value's own scale. Near the fourth root of the rounding, which suits a second difference.
@@ -142,9 +141,6 @@ class ScipyLaw(Law):
 
     def entropy(self) -> float:
         return float(self._call("entropy"))
-
-    def _is_high(self, x: Array) -> Any:
-        return self.logsf(x) < -LOG_TWO
 
     def _logpdf(self, x: Array) -> Array:
         return np.asarray(self._call("logpdf", x))

@@ -29,10 +29,6 @@ if TYPE_CHECKING:
 
 # Of more columns, a summary leaves out the correlations.
 _MOST_CORRELATED = 3
-_NORMAL_LIMITS = (
-    "The components overlap, and the fit is too large to follow each parameter's profile, so these limits are the "
-    'normal approximation\'s. For a few parameters, interval(method="profile", names=[…]) is surer.'
-)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -146,7 +142,7 @@ class MixtureEstimate(Estimate):
         if layout.width > _MOST_CORRELATED:
             notes.append(Legend("The correlations within each component are in table() and in .components."))
         name = layout.law.name.replace("student_t", "Student's t").replace("_", " ")
-        name = name.capitalize() if name in ("poisson", "weibull", "gumbel", "laplace", "pareto") else name
+        name = name.capitalize() if name in ("poisson", "weibull", "gumbel", "laplace") else name
         return Description(f"Mixture of {name} laws", facts, tables=tables, notes=notes)
 
     def _findings(self) -> Findings:

@@ -48,7 +48,7 @@ class Columns(NamedTuple):
             return
         if law.discrete:
             wrong, allowed = (self.values < 0) | (self.values % 1 != 0), "whole numbers from 0 up"
-        elif law.name in ("exponential", "generalised_pareto"):
+        elif law.name == "exponential":
             wrong, allowed = self.values < 0, "numbers from 0 up"
         else:
             wrong = (self.values <= least) | (self.values >= greatest)

@@ -10,6 +10,7 @@ import numpy as np
 from maxpost.arrays import Array, BoolArray
 from maxpost.mixture.ascent import Summit, climb
 from maxpost.mixture.model import Evaluation, Model
+from maxpost.solvers.dense import triangle
 
 _NEXT_TO_NOTHING = 1e-20
 # The prior's scale is settled once it is within this factor of what the fit gives.
@@ -47,7 +48,7 @@ def are_settled(model: Model, here: Evaluation) -> BoolArray:
 def harmonic_whitener(model: Model, here: Evaluation, chosen: BoolArray) -> Array:
     """The inverse root of the harmonic mean. It keeps its digits where a component is all but flat."""
     inverses = np.linalg.inv(model.roots(here.mixture.parts[chosen]))
-    return np.asarray(np.linalg.qr(inverses.reshape(-1, model.rows.width), "r") / np.sqrt(len(inverses)))
+    return np.asarray(triangle(inverses.reshape(-1, model.rows.width)) / np.sqrt(len(inverses)))
 
 
 def prior_shares(model: Model, here: Evaluation) -> Array:

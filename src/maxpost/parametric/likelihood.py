@@ -85,7 +85,7 @@ class ParametricLikelihood(ABC):
 
     @property
     def is_doubtful(self) -> bool:
-        """Whether its searches may have ended on one, for want of an exact curvature."""
+        """Whether its searches may have ended short of a minimum, for want of an exact curvature."""
         return False
 
     @property

@@ -55,11 +55,6 @@ class Interval(NamedTuple):
         return KeyFigure(label, estimate, f"95%: {lower} to {upper}" * self.has_limits)
 
 
-def with_limits(value: float, lower: float = math.nan, upper: float = math.nan, *, percent: bool = False) -> str:
-    """As in `10.5 (95% interval 7.2 to 13.7)`."""
-    return spelt_out(Interval(value, lower, upper).text(percent=percent))
-
-
 def spelt_out(text: str) -> str:
     """`Interval.text`, saying what its limits are."""
     return text.replace(" (", " (95% interval ", 1)
